@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.25)
+project(ingot VERSION 0.1.0 DESCRIPTION "An inference engine for CPUs and NVIDIA GPUs" LANGUAGES C CXX)
+
+option(INGOT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(INGOT_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
+set(INGOT_SANITIZERS "" CACHE STRING "For -fsanitize, such as address,undefined")
+
+include(GNUInstallDirs)
+include(cmake/Compiler.cmake)
+include(cmake/Dependencies.cmake)
+
+add_subdirectory(src)
+foreach(folder IN ITEMS cli examples)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+if(INGOT_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

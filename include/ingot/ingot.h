@@ -1,0 +1,12 @@
+// The whole C++ API.
+#pragma once
+
+#include "ingot/context.h"
+#include "ingot/device.h"
+#include "ingot/engine.h"
+#include "ingot/error.h"
+#include "ingot/graph.h"
+#include "ingot/import.h"
+#include "ingot/library.h"
+#include "ingot/ops.h"
+#include "ingot/tensor.h"

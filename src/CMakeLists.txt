@@ -1,0 +1,26 @@
+# ingot_objects holds all the code. The shared library exports the public API from it; tests link it whole.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+add_library(ingot_objects OBJECT ${sources})
+target_include_directories(ingot_objects PUBLIC ${PROJECT_SOURCE_DIR}/include . ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(ingot_objects PUBLIC fmt::fmt hwy::hwy JPEG::JPEG PNG::PNG ${INGOT_XXHASH} Threads::Threads
+                                           ${CMAKE_DL_LIBS})
+set_source_files_properties(base/library.cc PROPERTIES COMPILE_DEFINITIONS INGOT_VERSION="${PROJECT_VERSION}")
+
+# A folder with generated code or flags of its own keeps those rules in a rules.cmake.
+file(GLOB_RECURSE rules CONFIGURE_DEPENDS */rules.cmake)
+foreach(file IN LISTS rules)
+  include(${file})
+endforeach()
+
+add_library(ingot SHARED)
+add_library(ingot::ingot ALIAS ingot)
+target_link_libraries(ingot PRIVATE ingot_objects)
+target_include_directories(ingot PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                        $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(ingot PUBLIC cxx_std_20)
+set_target_properties(ingot PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+if(INGOT_BUILD_TESTS)
+  add_library(ingot_internal STATIC)
+  target_link_libraries(ingot_internal PUBLIC ingot_objects)
+endif()

@@ -1,0 +1,52 @@
+#include <cstdio>
+#include <mutex>
+
+#include "base/log.h"
+
+namespace ingot {
+namespace {
+
+/// A process-wide value. Readers take a copy, so a handler may itself call into the library.
+template <class T>
+class Shared {
+ public:
+  T get() {
+    const std::lock_guard lock(mutex_);
+    return value_;
+  }
+  void set(T value) {
+    const std::lock_guard lock(mutex_);
+    std::swap(value_, value);
+  }
+  static Shared& instance() {
+    static Shared shared;
+    return shared;
+  }
+
+ private:
+  std::mutex mutex_;
+  T value_;
+};
+
+}  // namespace
+
+const char* version() { return INGOT_VERSION; }
+
+void set_log_handler(LogHandler handler) { Shared<LogHandler>::instance().set(std::move(handler)); }
+void set_progress_handler(ProgressHandler handler) { Shared<ProgressHandler>::instance().set(std::move(handler)); }
+Limits limits() { return Shared<Limits>::instance().get(); }
+void set_limits(const Limits& limits) { Shared<Limits>::instance().set(limits); }
+
+void log_message(LogLevel level, std::string_view message) {
+  if (const LogHandler handler = Shared<LogHandler>::instance().get()) {
+    handler(level, message);
+  } else if (level == LogLevel::warning) {
+    std::fprintf(stderr, "ingot: warning: %.*s\n", static_cast<int>(message.size()), message.data());
+  }
+}
+
+void report_progress(std::string_view task, int64_t done, int64_t total) {
+  if (const ProgressHandler handler = Shared<ProgressHandler>::instance().get()) handler(task, done, total);
+}
+
+}  // namespace ingot

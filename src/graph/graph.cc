@@ -1,0 +1,167 @@
+#include "graph/graph.h"
+
+#include "base/error.h"
+#include "base/shape.h"
+#include "base/text.h"
+#include "graph/data.h"
+#include "ingot/library.h"
+
+namespace ingot {
+
+using detail::GraphAccess;
+using detail::GraphData;
+using detail::NodeData;
+using detail::ValueData;
+
+void GraphData::invent_name(int index, const std::string& stem) {
+  std::string name = fmt::format("{}:{}", stem, index);
+  while (!names.emplace(name, index).second) name += '\'';
+  values[index].name = std::move(name);
+  values[index].name_given = false;
+}
+
+void GraphData::check_name(int index, const std::string& name) const {
+  INGOT_CHECK(!name.empty(), invalid_argument, "a tensor's name cannot be empty");
+  const auto holder = names.find(name);
+  if (holder == names.end() || holder->second == index) return;
+  const ValueData& other = values[holder->second];
+  INGOT_CHECK(!other.name_given && !other.is_output, invalid_argument, "there is already a tensor called '{}'", name);
+}
+
+void GraphData::give_name(int index, const std::string& name) {
+  std::string wanted = name;  // `name` may be a tensor's own, which changes below
+  names.erase(values[index].name);
+  if (const auto holder = names.find(wanted); holder != names.end()) invent_name(holder->second, wanted);
+  names[wanted] = index;
+  values[index].name = std::move(wanted);
+  values[index].name_given = true;
+}
+
+namespace {
+
+Value append_value(const std::shared_ptr<GraphData>& graph, ValueData value, const std::string& stem) {
+  const int index = static_cast<int>(graph->values.size());
+  graph->values.push_back(std::move(value));
+  graph->invent_name(index, stem);
+  return GraphAccess::handle<Value>(graph, index);
+}
+
+/// Fills in `node`'s inputs and attributes, and returns its results.
+std::vector<ValueData> check_node(NodeData& node, const std::shared_ptr<GraphData>& graph,
+                                  const std::vector<Value>& inputs, const Attributes& attributes) {
+  node.attributes = complete_attributes(*node.op, attributes);
+  std::vector<OpQuery::Input> known;
+  for (const Value& input : inputs) {
+    node.inputs.push_back(index_of(input));
+    known.emplace_back();
+    if (!input) continue;
+    INGOT_CHECK(GraphAccess::owner(input) == graph, invalid_argument, "'{}' belongs to another graph", input.name());
+    const ValueData& data = GraphAccess::data(input);
+    known.back() = {&data.type, data.constant ? &data.constant : nullptr, data.partial ? &data.partial : nullptr};
+  }
+  while (!node.inputs.empty() && node.inputs.back() < 0) {
+    node.inputs.pop_back();
+    known.pop_back();
+  }
+  std::vector<ValueData> results;
+  for (TensorType& type : infer_types(*node.op, OpQuery(node.attributes, std::move(known)))) {
+    results.emplace_back().type = std::move(type);
+    results.back().producer = static_cast<int>(graph->nodes.size());
+  }
+  propagate_constants(node, *graph, results);
+  return results;
+}
+
+}  // namespace
+
+Graph::Graph() : data_(std::make_shared<GraphData>()) {}
+
+Value add_input(Graph& graph, const std::string& name, const TensorType& type) {
+  const auto& data = GraphAccess::owner(graph);
+  if (!name.empty()) data->check_name(-1, name);
+  if (type.shape) with_context(fmt::format("input '{}'", name), [&] { check_shape(*type.shape, type.dtype); });
+  ValueData input;
+  input.type = type;
+  input.is_input = true;
+  Value value = append_value(data, std::move(input), "input");
+  data->give_name(index_of(value), name.empty() ? value.name() : name);
+  data->inputs.push_back(index_of(value));
+  return value;
+}
+
+Value Graph::input(const std::string& name, const Shape& shape, DType dtype) {
+  data_->check_name(-1, name);
+  return add_input(*this, name, {dtype, shape});
+}
+
+Value Graph::constant(const Tensor& tensor) {
+  INGOT_CHECK(tensor, invalid_argument, "a constant needs a tensor");
+  ValueData value;
+  value.type = {tensor.dtype(), tensor.shape()};
+  value.constant = tensor.owns_data() ? tensor : tensor.clone();
+  return append_value(data_, std::move(value), "constant");
+}
+
+Value Graph::output(const std::string& name, const Value& value) {
+  const ValueData& data = GraphAccess::data(value);
+  INGOT_CHECK(GraphAccess::owner(value) == data_, invalid_argument, "'{}' belongs to another graph", data.name);
+  if (data.name == name && data.is_output) return value;
+  data_->check_name(index_of(value), name);
+  // The name of an input or output is already promised to the caller, so a second name takes a copy.
+  Value result = data.name != name && (data.is_input || data.is_output) ? add_op("Identity", {value}) : value;
+  data_->give_name(index_of(result), name);
+  GraphAccess::data(result).is_output = true;
+  data_->outputs.push_back(index_of(result));
+  return result;
+}
+
+Value Graph::output(const Value& value) { return output(value.name(), value); }
+
+void Graph::clear_outputs() {
+  for (const int index : data_->outputs) data_->values[index].is_output = false;
+  data_->outputs.clear();
+}
+
+std::vector<Value> Graph::add(std::string_view op, const std::vector<Value>& inputs, const Attributes& attributes) {
+  NodeData node;
+  node.name = data_->layer.empty() ? fmt::format("{}_{}", lower_case(op), data_->nodes.size()) : data_->layer;
+  node.op = find_op(op);
+  INGOT_CHECK(node.op, unsupported, "'{}': there is no operator '{}'; a custom one must be registered first", node.name,
+              op);
+  INGOT_CHECK(std::ssize(data_->nodes) < limits().nodes, limit_exceeded, "the graph is past the limit of {} nodes",
+              limits().nodes);
+  std::vector<Value> outputs;
+  for (ValueData& result : with_context(fmt::format("'{}' ({})", node.name, op),
+                                        [&] { return check_node(node, data_, inputs, attributes); })) {
+    outputs.push_back(append_value(data_, std::move(result), node.name));
+    node.outputs.push_back(index_of(outputs.back()));
+  }
+  data_->nodes.push_back(std::move(node));
+  return outputs;
+}
+
+void Graph::begin_layer(const std::string& name) { data_->layer = name; }
+
+std::vector<Value> Graph::inputs() const { return GraphAccess::handles<Value>(data_, data_->inputs); }
+std::vector<Value> Graph::outputs() const { return GraphAccess::handles<Value>(data_, data_->outputs); }
+
+std::vector<Node> Graph::nodes() const {
+  std::vector<Node> nodes;
+  nodes.reserve(data_->nodes.size());
+  for (int i = 0; i < std::ssize(data_->nodes); ++i) nodes.push_back(GraphAccess::handle<Node>(data_, i));
+  return nodes;
+}
+
+bool Graph::contains(std::string_view tensor_name) const { return data_->names.contains(std::string(tensor_name)); }
+
+Value Graph::value(std::string_view tensor_name) const {
+  const auto found = data_->names.find(std::string(tensor_name));
+  INGOT_CHECK(found != data_->names.end(), invalid_argument, "there is no tensor called '{}'", tensor_name);
+  return GraphAccess::handle<Value>(data_, found->second);
+}
+
+Graph Graph::clone() const { return Graph(std::make_shared<GraphData>(*data_)); }
+
+int value_count(const Graph& graph) { return static_cast<int>(GraphAccess::owner(graph)->values.size()); }
+
+}  // namespace ingot

@@ -1,0 +1,46 @@
+// What the library's own code may do with a graph, beyond the public API.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/op.h"
+#include "ingot/graph.h"
+
+namespace ingot {
+
+/// Values are numbered from 0 in each graph, as are nodes, so that passes can keep tables in vectors.
+int index_of(const Value& value);
+int index_of(const Node& node);
+int value_count(const Graph& graph);
+
+const OpDef& definition(const Node& node);
+const TensorType& type_of(const Value& value);
+/// Whether the rank and every size are known.
+bool has_static_shape(const Value& value);
+/// False if the graph made the name up.
+bool has_given_name(const Value& value);
+/// Renames `value` even if another tensor has the name; that one gets a made-up name.
+void take_name(const Value& value, const std::string& name);
+
+/// An input whose rank may be unknown. An empty name is made up.
+Value add_input(Graph& graph, const std::string& name, const TensorType& type);
+/// Adds an operator to the graph of its first input, and returns its first result.
+Value add_op(std::string_view op, const std::vector<Value>& inputs, const Attributes& attributes = {});
+/// An int64 vector in the graph of `beside`.
+Value ints_like(const Value& beside, const Ints& values);
+/// A scalar with the type and in the graph of `beside`.
+Value scalar_like(const Value& beside, double value);
+
+/// "'conv1' (Conv)", for messages.
+std::string describe(const Node& node);
+/// "float32[?, 3]".
+std::string to_string(const TensorType& type);
+/// Exact enough to tell any two settings apart. Subgraphs are printed in full.
+std::string to_string(const Attributes& attributes);
+
+/// Runs `graph` node by node with the reference operators.
+std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs);
+
+}  // namespace ingot

@@ -1,0 +1,85 @@
+// Value and Node: views into a graph's storage.
+#include "base/error.h"
+#include "base/shape.h"
+#include "graph/data.h"
+#include "graph/graph.h"
+
+namespace ingot {
+
+using detail::GraphAccess;
+
+detail::ValueData& GraphAccess::data(const Value& value) {
+  INGOT_CHECK(value, invalid_argument, "the value is empty");
+  return value.graph_->values[value.index_];
+}
+
+detail::NodeData& GraphAccess::data(const Node& node) {
+  INGOT_CHECK(node, invalid_argument, "the node is empty");
+  return node.graph_->nodes[node.index_];
+}
+
+const std::string& Value::name() const { return GraphAccess::data(*this).name; }
+DType Value::dtype() const { return type_of(*this).dtype; }
+bool Value::has_shape() const { return type_of(*this).shape.has_value(); }
+const Tensor& Value::constant() const { return GraphAccess::data(*this).constant; }
+Node Value::producer() const { return GraphAccess::handle<Node>(graph_, GraphAccess::data(*this).producer); }
+
+const Value& Value::rename(const std::string& name) const {
+  GraphAccess::data(*this);
+  graph_->check_name(index_, name);
+  graph_->give_name(index_, name);
+  return *this;
+}
+
+const Shape& Value::shape() const {
+  INGOT_CHECK(has_shape(), unsupported, "the rank of '{}' is not known before the network runs", name());
+  return *type_of(*this).shape;
+}
+
+Graph Value::graph() const {
+  GraphAccess::data(*this);
+  return GraphAccess::graph(graph_);
+}
+
+const std::string& Node::name() const { return GraphAccess::data(*this).name; }
+const std::string& Node::op() const { return definition(*this).name; }
+const Attributes& Node::attributes() const { return GraphAccess::data(*this).attributes; }
+std::vector<Value> Node::inputs() const { return GraphAccess::handles<Value>(graph_, GraphAccess::data(*this).inputs); }
+
+std::vector<Value> Node::outputs() const {
+  return GraphAccess::handles<Value>(graph_, GraphAccess::data(*this).outputs);
+}
+
+Value Node::input(size_t position) const {
+  const std::vector<int>& inputs = GraphAccess::data(*this).inputs;
+  return GraphAccess::handle<Value>(graph_, position < inputs.size() ? inputs[position] : -1);
+}
+
+Value Node::output(size_t position) const {
+  const std::vector<int>& outputs = GraphAccess::data(*this).outputs;
+  INGOT_CHECK(position < outputs.size(), invalid_argument, "{} has no output {}", describe(*this), position);
+  return GraphAccess::handle<Value>(graph_, outputs[position]);
+}
+
+int index_of(const Value& value) { return GraphAccess::index(value); }
+int index_of(const Node& node) { return GraphAccess::index(node); }
+const OpDef& definition(const Node& node) { return *GraphAccess::data(node).op; }
+const TensorType& type_of(const Value& value) { return GraphAccess::data(value).type; }
+bool has_static_shape(const Value& value) { return value.has_shape() && is_static(value.shape()); }
+bool has_given_name(const Value& value) { return GraphAccess::data(value).name_given; }
+void take_name(const Value& value, const std::string& name) {
+  GraphAccess::owner(value)->give_name(index_of(value), name);
+}
+
+Value add_op(std::string_view op, const std::vector<Value>& inputs, const Attributes& attributes) {
+  INGOT_CHECK(!inputs.empty() && inputs[0], invalid_argument, "{}: input 0 is missing", op);
+  return inputs[0].graph().add(op, inputs, attributes).at(0);
+}
+
+Value ints_like(const Value& beside, const Ints& values) { return beside.graph().constant(ints_tensor(values)); }
+
+Value scalar_like(const Value& beside, double value) {
+  return beside.graph().constant(Tensor::scalar(value).cast(beside.dtype()));
+}
+
+}  // namespace ingot

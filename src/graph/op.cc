@@ -1,0 +1,129 @@
+#include "graph/op.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "base/error.h"
+#include "base/shape.h"
+
+namespace ingot {
+namespace {
+
+struct Registry {
+  Registry() {
+    for (OpDef& op : builtin_ops()) ops.emplace(std::string(op.name), std::move(op));
+  }
+  std::mutex mutex;
+  std::map<std::string, OpDef, std::less<>> ops;
+};
+
+Registry& registry() {
+  // Never destroyed: graphs in static storage point into it.
+  static auto* const instance = new Registry;
+  return *instance;
+}
+
+/// `setting` as the kind of `like`. Whole numbers serve for reals.
+Attributes::Setting as_kind(const std::string& name, const Attributes::Setting& setting,
+                            const Attributes::Setting& like) {
+  if (setting.index() == like.index()) return setting;
+  if (const auto* whole = std::get_if<int64_t>(&setting); whole && std::holds_alternative<double>(like)) {
+    return static_cast<double>(*whole);
+  }
+  if (const auto* list = std::get_if<Ints>(&setting); list && std::holds_alternative<Attributes::Reals>(like)) {
+    return Attributes::Reals(list->begin(), list->end());
+  }
+  fail(ErrorCode::invalid_argument, "attribute '{}' is of the wrong kind", name);
+}
+
+}  // namespace
+
+const TensorType& OpQuery::type(size_t input) const {
+  INGOT_CHECK(has(input), invalid_argument, "input {} is missing", input);
+  return *inputs_[input].type;
+}
+
+std::optional<Ints> OpQuery::partial_ints(size_t input) const {
+  if (const Tensor* known = value(input)) return to_ints(*known);
+  const int64_t count = element_count(shape(input));
+  if (inputs_[input].partial) return to_ints(*inputs_[input].partial);
+  if (count == kFree || count > 1024) return std::nullopt;
+  return Ints(count, kUnknownElement);
+}
+
+const OpDef* find_op(std::string_view name) {
+  const std::lock_guard lock(registry().mutex);
+  const auto found = registry().ops.find(name);
+  return found == registry().ops.end() ? nullptr : &found->second;
+}
+
+void register_op(OpDef definition) {
+  const std::lock_guard lock(registry().mutex);
+  const std::string name = definition.name;
+  INGOT_CHECK(registry().ops.emplace(name, std::move(definition)).second, invalid_argument,
+              "there is already an operator called '{}'", name);
+}
+
+std::vector<const OpDef*> registered_ops() {
+  const std::lock_guard lock(registry().mutex);
+  std::vector<const OpDef*> ops;
+  for (const auto& [name, op] : registry().ops) ops.push_back(&op);
+  return ops;
+}
+
+Attributes complete_attributes(const OpDef& op, const Attributes& given) {
+  Attributes complete = op.attributes;
+  for (const auto& [name, setting] : given.entries()) {
+    const Attributes::Setting* fallback = op.attributes.find(name);
+    INGOT_CHECK(fallback || op.any_attributes, invalid_argument, "there is no attribute '{}'", name);
+    complete.set(name, fallback ? as_kind(name, setting, *fallback) : setting);
+  }
+  return complete;
+}
+
+std::vector<TensorType> infer_types(const OpDef& op, const OpQuery& query) {
+  INGOT_CHECK(query.count() <= static_cast<size_t>(op.max_inputs), invalid_argument,
+              "takes at most {} inputs, but has {}", op.max_inputs, query.count());
+  for (int i = 0; i < op.min_inputs; ++i) INGOT_CHECK(query.has(i), invalid_argument, "input {} is missing", i);
+
+  std::vector<TensorType> types;
+  for (const DType dtype : op.dtypes ? op.dtypes(query) : std::vector{query.dtype(0)}) types.push_back({dtype, {}});
+  for (size_t i = 0; i < query.count(); ++i) {
+    if (query.has(i) && !query.type(i).shape) return types;
+  }
+  Shapes shapes = op.shapes(query);
+  INGOT_CHECK(shapes.size() == types.size(), invalid_argument, "the shape rule gives {} results, and the type rule {}",
+              shapes.size(), types.size());
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (shapes[i]) check_shape(*shapes[i], types[i].dtype);
+    types[i].shape = std::move(shapes[i]);
+  }
+  return types;
+}
+
+std::vector<Tensor> evaluate(const OpDef& op, const Attributes& attributes, std::span<const Tensor> inputs) {
+  std::vector<TensorType> input_types(inputs.size());
+  std::vector<OpQuery::Input> known(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    input_types[i] = {inputs[i].dtype(), inputs[i].shape()};
+    if (inputs[i]) known[i] = {&input_types[i], &inputs[i]};
+  }
+  std::vector<Tensor> outputs;
+  for (const TensorType& type : infer_types(op, OpQuery(attributes, std::move(known)))) {
+    const bool settled = !op.dynamic && type.shape && is_static(*type.shape);
+    outputs.push_back(settled ? Tensor(type.dtype, *type.shape) : Tensor());
+  }
+  const bool all_empty =
+      std::all_of(outputs.begin(), outputs.end(), [](const Tensor& tensor) { return tensor && tensor.size() == 0; });
+  if (!all_empty) op.reference(attributes, inputs, outputs);
+  return outputs;
+}
+
+std::vector<Tensor> evaluate(std::string_view op, const std::vector<Tensor>& inputs, const Attributes& attributes) {
+  const OpDef* definition = find_op(op);
+  INGOT_CHECK(definition, unsupported, "there is no operator '{}'", op);
+  return evaluate(*definition, complete_attributes(*definition, attributes), inputs);
+}
+
+}  // namespace ingot

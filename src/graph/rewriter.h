@@ -1,0 +1,70 @@
+// Graphs are append-only, so a pass builds a new one. Every node that it adds is checked like any other.
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace ingot {
+
+/// Who reads each value of a graph.
+class Uses {
+ public:
+  explicit Uses(const Graph& graph);
+
+  /// A node that reads the value twice is listed twice.
+  const std::vector<Node>& readers(const Value& value) const { return readers_[index_of(value)]; }
+  bool is_output(const Value& value) const { return is_output_[index_of(value)]; }
+  /// The reader of a value that is read once and is not an output; else no node.
+  Node sole_reader(const Value& value) const;
+
+ private:
+  std::vector<std::vector<Node>> readers_;
+  std::vector<bool> is_output_;
+};
+
+/// Carries a source graph over to a target graph, node by node.
+class Rewriter {
+ public:
+  /// The target starts with the source's inputs.
+  explicit Rewriter(const Graph& source);
+  /// Adds to an existing graph. The caller `replace`s the source's inputs.
+  Rewriter(const Graph& source, Graph target);
+
+  Graph& target() { return target_; }
+  /// What stands for a source value in the target. Known values become plain constants; no value stays so.
+  Value operator[](const Value& source);
+  std::vector<Value> operator[](const std::vector<Value>& sources);
+  bool has(const Value& source) const { return static_cast<bool>(mapped_[index_of(source)]); }
+
+  /// Adds `node` as it is, unless its results are constants.
+  void copy(const Node& node);
+  /// Adds `node` with other inputs, which are the target's, and other attributes.
+  void copy(const Node& node, const std::vector<Value>& inputs, const Attributes& attributes);
+  /// Makes `value` stand for `source`, and gives it that name if it has none of its own.
+  void replace(const Value& source, const Value& value);
+  /// Marks the outputs and returns the target, without the nodes that no output needs.
+  Graph finish();
+
+ private:
+  Graph source_;
+  Graph target_;
+  std::vector<Value> mapped_;
+};
+
+/// Offers each node to `rewrite(node, rewriter)`, which either `replace`s the node's results and returns true, or
+/// returns false to have it copied. Nodes that it adds take the name of the node on offer.
+template <class Rewrite>
+Graph rewrite_nodes(const Graph& graph, Rewrite&& rewrite) {
+  Rewriter rewriter(graph);
+  for (const Node& node : graph.nodes()) {
+    rewriter.target().begin_layer(node.name());
+    if (!rewrite(node, rewriter)) rewriter.copy(node);
+  }
+  return rewriter.finish();
+}
+
+/// `graph` without the nodes that no output needs. Unused inputs stay.
+Graph remove_dead_nodes(const Graph& graph);
+
+}  // namespace ingot

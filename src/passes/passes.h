@@ -1,0 +1,16 @@
+// Rewrites that do not depend on the device or on the sizes of free dimensions. Each returns a new graph.
+#pragma once
+
+#include "ingot/graph.h"
+
+namespace ingot {
+
+/// Canonical forms, constant folding, dead and duplicate nodes, and scales folded into weights, in subgraphs too.
+/// Its result is what an engine keeps and saves.
+Graph simplify(const Graph& graph);
+
+/// Rewrites float operators between Dequantize and Quantize nodes into their integer forms, and folds the Dequantize
+/// nodes of weights that are left. Runs each time an engine is readied for a device, so it is never saved.
+Graph fuse_integer(const Graph& graph);
+
+}  // namespace ingot

@@ -1,0 +1,30 @@
+// From a static graph to a schedule: the steps that every backend shares.
+#pragma once
+
+#include <functional>
+
+#include "plan/constant_cache.h"
+#include "plan/schedule.h"
+
+namespace ingot {
+
+struct LoweringRules {
+  /// Whether this node's kernel takes an epilogue.
+  std::function<bool(const Node&)> takes_epilogue;
+  /// Whether softmax(a b) c becomes one Attention layer, given the depths of its queries and values.
+  std::function<bool(int64_t query_depth, int64_t value_depth)> takes_attention = {};
+  /// The most tensors that one expression may read.
+  size_t most_operands = 8;
+};
+
+/// A backend finds in the result:
+/// - Conv, ConvInteger and Pool of one or two spatial axes as two-dimensional and `channels_last`, with numeric pads.
+///   Weights stay [out, in / groups, height, width], and the bias has moved into the epilogue.
+/// - No ConvTranspose with constant weights and up to two spatial axes; no BatchNorm, Squeeze, Unsqueeze or Identity.
+/// - Elementwise nodes fused into expressions, in which every value is float32 or bool, except that the accumulator and
+///   operands may be of any type that a Cast or Dequantize reads, and the result of any that a Cast or Quantize writes.
+///   Arithmetic on other types stays a layer with `op` set.
+/// - Reshape for every plain copy. `plan_memory` makes views of those that it can.
+Schedule lower(const Graph& graph, const LoweringRules& rules, ConstantCache& cache);
+
+}  // namespace ingot

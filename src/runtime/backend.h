@@ -1,0 +1,119 @@
+// What a device must provide. A Backend turns static graphs into Segments, and a Worker runs them.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "ingot/context.h"
+
+namespace ingot {
+
+/// The part of a device that a context runs on.
+struct Slice {
+  Device device;
+  int units = 1;           ///< CPU threads, or GPU multiprocessors.
+  std::vector<int> cores;  ///< If not empty, CPU thread i is pinned to `cores[i]`. Thread 0 is the caller's to pin.
+  std::shared_ptr<const void> gpu_partition;  ///< Null for a whole GPU.
+};
+
+/// Everything but the graph that a segment depends on.
+struct PlanOptions {
+  Precision precision = Precision::fp32;
+  std::vector<std::string> fp32_layers;
+  bool allow_tf32 = false;
+  bool allow_fallback = true;
+  bool tune = false;
+  /// Prefer kernels that need little memory. Set when the default plan is past the caller's memory limit.
+  bool lean = false;
+  int units = 1;
+
+  bool operator==(const PlanOptions&) const = default;
+};
+
+/// A compiled graph whose shapes are all known. Immutable, and shared by contexts.
+class Segment {
+ public:
+  virtual ~Segment() = default;
+  virtual PlanInfo describe() const = 0;
+};
+
+/// The memory of one input or output, whose type and shape the segment knows.
+struct Binding {
+  void* data = nullptr;
+  bool on_device = false;
+
+  bool operator==(const Binding&) const = default;
+};
+
+/// Ways to watch a run. None of them changes the kernels or their results.
+struct Probe {
+  /// Receives one time per layer of `Segment::describe`.
+  std::vector<double>* layer_milliseconds = nullptr;
+  /// Is shown each stored tensor that the engine's graph has, once it is written, on the host and in the graph's
+  /// layout, with the layer that wrote it. The tensor keeps the type it is stored in, and is the observer's to keep.
+  std::function<void(const std::string& tensor_name, const LayerInfo& layer, const Tensor& tensor)> observer;
+};
+
+/// One context's threads or stream, and its arena. For one thread at a time.
+class Worker {
+ public:
+  using SegmentPtr = std::shared_ptr<const Segment>;
+  using Bindings = std::span<const Binding>;
+
+  virtual ~Worker() = default;
+  /// Gets the memory that `segment` needs, ahead of its first run.
+  virtual void reserve(const SegmentPtr& segment) = 0;
+  /// Returns when the outputs are written. Allocates nothing when it repeats a segment. `probe` may be null.
+  virtual void run(const SegmentPtr& segment, Bindings inputs, Bindings outputs, const Probe* probe) = 0;
+  /// Repeats a run that has just been made, and returns its time without host transfers.
+  virtual double time_ms(const SegmentPtr& segment, Bindings inputs, Bindings outputs);
+
+  // Only devices with streams and memory of their own override these.
+  virtual void enqueue(const SegmentPtr& segment, Bindings inputs, Bindings outputs, void* stream);
+  virtual void synchronize() {}
+  virtual Tensor pinned_tensor(DType dtype, const Shape& shape) { return {dtype, shape}; }
+  /// Between host and device memory, either way.
+  virtual void copy(Binding to, Binding from, size_t bytes);
+};
+
+/// One engine's state on one device: packed weights, compiled code, tuning results. Thread-safe.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+  /// Every shape in `graph` is static, every parameter is a constant, and no operator is `dynamic`.
+  virtual std::shared_ptr<const Segment> compile(const Graph& graph, const PlanOptions& options) = 0;
+  /// Readies the code for a graph like `graph` at any other size. Only devices that compile code override it.
+  virtual void warm_up(const Graph& /*graph*/, const PlanOptions& /*options*/) {}
+  virtual std::unique_ptr<Worker> make_worker(const Slice& slice) = 0;
+
+  /// Names the target and the kernels' version. An engine file's cache is offered only under the same key.
+  virtual std::string cache_key() const { return {}; }
+  /// Empty if there is nothing worth keeping.
+  virtual std::vector<std::byte> save_cache() const { return {}; }
+  /// The bytes have passed their checksum. If this throws, the cache is dropped.
+  virtual void load_cache(const Bytes& /*bytes*/) {}
+};
+
+/// The entry points of a kind of device.
+struct Driver {
+  /// Throws an error that says what is missing if device `index` cannot be used.
+  DeviceInfo (*info)(int index);
+  /// 0 if there is none; never throws.
+  int (*count)();
+  std::unique_ptr<Backend> (*make_backend)(int index);
+  /// `count` slices of `units` each; 0 units means an equal share. Slices overlap only if the device is too small.
+  std::vector<Slice> (*partition)(int index, int count, int units);
+};
+
+const Driver& driver_for(DeviceKind kind);
+
+// Each is defined by its backend.
+const Driver& reference_driver();
+const Driver& cpu_driver();
+const Driver& cuda_driver();
+
+}  // namespace ingot
