@@ -8,5 +8,7 @@
 #include "ingot/graph.h"
 #include "ingot/import.h"
 #include "ingot/library.h"
+#include "ingot/npy.h"
 #include "ingot/ops.h"
 #include "ingot/tensor.h"
+#include "ingot/vision.h"

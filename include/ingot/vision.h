@@ -1,0 +1,115 @@
+// Pictures on their way into a network, and results drawn on them.
+// A picture is a uint8 tensor [height, width, channels] with one channel (grey) or three (red, green, blue).
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ingot/engine.h"
+#include "ingot/ops.h"
+
+namespace ingot {
+
+/// Reads a JPEG, PNG, BMP, PPM or PGM file, whatever its name. The picture is turned upright as its EXIF data says,
+/// 16-bit samples are rounded to 8, CMYK becomes RGB, and alpha is dropped.
+INGOT_API Tensor read_picture(const std::string& path);
+/// The same for a file's contents.
+INGOT_API Tensor decode_picture(std::span<const std::byte> bytes);
+/// Writes the format that the extension names: .png, .jpg, .jpeg, .ppm or .pgm. An old file stays whole on failure.
+INGOT_API void write_picture(const std::string& path, const Tensor& picture);
+/// The paths in a folder that have a picture's extension, in any case, sorted. Hidden files are left out.
+INGOT_API std::vector<std::string> list_pictures(const std::string& folder);
+
+struct ResizeOptions {
+  Interpolation interpolation = Interpolation::linear;
+  /// True averages when shrinking, as Pillow and torchvision do. False only samples, as OpenCV does.
+  bool antialias = true;
+};
+
+INGOT_API Tensor resize_picture(const Tensor& picture, int64_t height, int64_t width,
+                                const ResizeOptions& options = {});
+INGOT_API Tensor crop_picture(const Tensor& picture, int64_t top, int64_t left, int64_t height, int64_t width);
+
+/// How a picture is brought to the size of an input.
+enum class Fit {
+  stretch,  ///< All of it is resized, whatever that does to its proportions.
+  crop,     ///< It is resized in proportion until it covers the input, and the centre is cut out.
+};
+
+enum class ChannelOrder { rgb, bgr };
+
+/// Where an input has its channels.
+enum class PictureLayout {
+  automatic,       ///< On the axis that has size 1 or 3; planar if both could be.
+  channels_first,  ///< [batch, channels, height, width]
+  channels_last,   ///< [batch, height, width, channels]
+};
+
+/// How pictures become a network's input. Each element is (pixel - mean) * scale, for pixels from 0 to 255.
+struct Preprocessing {
+  Fit fit = Fit::stretch;
+  /// With `Fit::crop`, the share of the resized picture that is kept: 0.875 resizes to 256 and cuts out 224.
+  double crop_fraction = 1;
+  ResizeOptions resize = {};
+  ChannelOrder order = ChannelOrder::rgb;
+  PictureLayout layout = PictureLayout::automatic;
+  /// One value, or one for each channel in the network's order.
+  std::vector<float> mean = {0};
+  std::vector<float> scale = {1};
+  /// Caffe's mean of each pixel, [channels, height, width] at the input's size. It is subtracted as well as `mean`.
+  Tensor mean_picture = {};
+};
+
+/// The tensor for `input` that holds `pictures` as its batch, whatever batch size `input` declares. Colour becomes
+/// grey, or grey colour, as the input needs. A free height or width is that of the first picture. For an integer input
+/// the values are rounded and saturated. An input with three axes, or two, takes one picture with no batch axis.
+INGOT_API Tensor preprocess(const std::vector<Tensor>& pictures, const Port& input, const Preprocessing& how = {});
+
+/// A copy of `graph` whose input of that name (empty for the only one) takes uint8 [batch, height, width, channels],
+/// and does layout, channel order, mean and scale on the device. Pictures still have to come in the input's size:
+/// `preprocess` with the default order, mean and scale gives them so.
+INGOT_API Graph add_preprocessing(const Graph& graph, const Preprocessing& how, const std::string& input = "");
+
+/// One class name per line; line n, counted from 0, names class n. Blank lines are skipped.
+INGOT_API std::vector<std::string> read_labels(const std::string& path);
+
+struct ClassScore {
+  int64_t index = 0;
+  float score = 0;
+};
+
+/// For each item of a batch of scores, [batch, classes...] or just [classes], the best `count`, best first.
+INGOT_API std::vector<std::vector<ClassScore>> top_classes(const Tensor& scores, int64_t count);
+
+/// Something found in a picture. Its edges are fractions of the picture's width and height.
+struct Box {
+  int64_t label = 0;
+  float score = 0;
+  float left = 0;
+  float top = 0;
+  float right = 0;
+  float bottom = 0;
+};
+
+/// The boxes of picture `item` of the batch that score above `threshold`, in the order of `rows`. Those are
+/// DetectionOutput's, [..., 7]: item, label, score, left, top, right, bottom.
+INGOT_API std::vector<Box> detected_boxes(const Tensor& rows, int64_t item, float threshold);
+
+/// A colour copy of `picture` with each box, its score and its name; a label past the end of `labels` shows as a
+/// number.
+INGOT_API Tensor draw_boxes(const Tensor& picture, const std::vector<Box>& boxes,
+                            const std::vector<std::string>& labels = {});
+
+struct HeatMapOptions {
+  float low = 0;   ///< This value and all below it are dark blue.
+  float high = 1;  ///< This value and all above it are dark red.
+  float opacity = 0.5F;
+};
+
+/// A colour copy of `picture` under `map`, which is stretched over it. `map` is [height, width], give or take axes of
+/// size 1. The colours are those of the "jet" scale.
+INGOT_API Tensor draw_heat_map(const Tensor& picture, const Tensor& map, const HeatMapOptions& options = {});
+
+}  // namespace ingot
