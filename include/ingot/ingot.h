@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ingot/context.h"
+#include "ingot/custom_op.h"
 #include "ingot/device.h"
 #include "ingot/engine.h"
 #include "ingot/error.h"
@@ -11,4 +12,5 @@
 #include "ingot/npy.h"
 #include "ingot/ops.h"
 #include "ingot/tensor.h"
+#include "ingot/text.h"
 #include "ingot/vision.h"
