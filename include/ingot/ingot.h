@@ -6,6 +6,7 @@
 #include "ingot/device.h"
 #include "ingot/engine.h"
 #include "ingot/error.h"
+#include "ingot/executor.h"
 #include "ingot/graph.h"
 #include "ingot/import.h"
 #include "ingot/library.h"
