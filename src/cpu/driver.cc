@@ -1,0 +1,61 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "cpu/segment.h"
+
+namespace ingot {
+namespace cpu {
+namespace {
+
+class CpuBackend final : public Backend {
+ public:
+  std::shared_ptr<const Segment> compile(const Graph& graph, const PlanOptions& options) override {
+    return std::make_shared<CpuSegment>(graph, Target{isa_, caches(), options.units, options.lean}, cache_);
+  }
+  std::unique_ptr<Worker> make_worker(const Slice& slice) override { return make_cpu_worker(slice); }
+
+ private:
+  Isa isa_ = chosen_isa();
+  ConstantCache cache_;
+};
+
+void check_index(int index) { INGOT_CHECK(index == 0, device, "there is no cpu:{}; all cores are one device", index); }
+
+DeviceInfo cpu_info(int index) {
+  check_index(index);
+  return {.name = processor_name(),
+          .architecture = std::string(display_name(chosen_isa())),
+          .cores = usable_core_count(),
+          .memory_bytes = physical_memory_bytes(),
+          .fast_precisions = {Precision::fp32, Precision::int8}};
+}
+
+std::unique_ptr<Backend> make_cpu_backend(int index) {
+  check_index(index);
+  return std::make_unique<CpuBackend>();
+}
+
+std::vector<Slice> partition_cores(int index, int count, int units) {
+  check_index(index);
+  INGOT_CHECK(count > 0 && units >= 0, invalid_argument, "cannot divide the CPU into {} slices of {} cores", count,
+              units);
+  const std::vector<int> cores = allowed_cores();
+  if (units == 0) units = std::max(1, usable_core_count() / count);
+  std::vector<Slice> slices(count);
+  size_t next = 0;
+  for (Slice& slice : slices) {
+    slice.units = units;
+    for (int i = 0; i < units; ++i) slice.cores.push_back(cores[next++ % cores.size()]);
+  }
+  return slices;
+}
+
+}  // namespace
+}  // namespace cpu
+
+const Driver& cpu_driver() {
+  static const Driver driver = {cpu::cpu_info, [] { return 1; }, cpu::make_cpu_backend, cpu::partition_cores};
+  return driver;
+}
+
+}  // namespace ingot

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "cpu/step.h"
+#include "runtime/backend.h"
+
+namespace ingot::cpu {
+
+/// A static graph as one step per layer.
+struct CpuSegment final : Segment {
+  CpuSegment(const Graph& graph, const Target& target, ConstantCache& cache);
+  PlanInfo describe() const override { return info; }
+
+  Schedule schedule;
+  MemoryPlan memory;
+  std::vector<std::shared_ptr<const Buffer>> weights;
+  std::vector<StepPtr> steps;
+  int threads;
+  size_t shared_scratch_bytes = 0;
+  size_t thread_scratch_bytes = 0;
+  PlanInfo info;
+};
+
+std::unique_ptr<Worker> make_cpu_worker(const Slice& slice);
+
+}  // namespace ingot::cpu
