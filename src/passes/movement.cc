@@ -1,0 +1,96 @@
+// Rules for operators that only move elements.
+#include <algorithm>
+#include <limits>
+
+#include "base/shape.h"
+#include "passes/match.h"
+#include "passes/rules.h"
+
+namespace ingot {
+namespace {
+
+bool is_reshaping(const Node& node) {
+  return node && (node.op() == "Reshape" || node.op() == "Squeeze" || node.op() == "Unsqueeze");
+}
+
+/// Whether the element count settles the whole shape.
+bool follows_from_count(const Value& value) {
+  return value.has_shape() && std::ranges::count(value.shape(), kFree) <= 1 &&
+         std::ranges::count(value.shape(), 0) == 0;
+}
+
+bool slices_everything(const Node& node) {
+  const std::vector<Value> inputs = node.inputs();
+  const Value& x = inputs[0];
+  if (!x.has_shape() || (node.input(4) && !is_filled_with(node.input(4), 1))) return false;
+  if (!std::all_of(inputs.begin() + 1, inputs.end(), [](const Value& input) { return !input || input.constant(); })) {
+    return false;
+  }
+  if (!is_filled_with(inputs[1], 0)) return false;
+  const Ints ends = to_ints(inputs[2].constant());
+  const Ints axes = node.input(3) ? to_ints(inputs[3].constant()) : Ints();
+  for (int64_t i = 0; i < std::ssize(ends); ++i) {
+    const int64_t size = x.shape()[normalize_axis(axes.empty() ? i : axes[i], rank_of(x.shape()))];
+    if (ends[i] < (size == kFree ? std::numeric_limits<int64_t>::max() : size)) return false;
+  }
+  return true;
+}
+
+bool moves_nothing(const Node& node) {
+  const std::string& op = node.op();
+  if (op == "Identity") return true;
+  if (op == "Concat") return node.inputs().size() == 1;
+  if (op == "Pad") return is_filled_with(node.input(1), 0);
+  if (op == "Slice") return slices_everything(node);
+  if (op == "Transpose") return node.input(0).has_shape() && std::ranges::is_sorted(permutation_of(node));
+  if (op == "Expand") return node.input(1).constant() && absorbs(node.input(0), to_ints(node.input(1).constant()));
+  return is_reshaping(node) && follows_from_count(node.output()) && type_of(node.input(0)) == type_of(node.output());
+}
+
+}  // namespace
+
+Value drop_idle_movement(const Node& node) { return moves_nothing(node) ? node.input(0) : Value(); }
+
+Value merge_transposes(const Node& node) {
+  const Node inner = node.op() == "Transpose" ? made_by(node.input(0), "Transpose") : Node();
+  if (!inner || !inner.input(0).has_shape()) return {};
+  return add_op("Transpose", {inner.input(0)},
+                {{"permutation", permuted(permutation_of(inner), permutation_of(node))}});
+}
+
+Value merge_reshapes(const Node& node) {
+  if (!is_reshaping(node) || !is_reshaping(node.input(0).producer())) return {};
+  const Value x = node.input(0).producer().input(0);
+  if (!follows_from_count(x) || !follows_from_count(node.output())) return {};
+  static_assert(kFree == -1, "Reshape works out the size that is given as -1");
+  return add_op("Reshape", {x, ints_like(x, node.output().shape())});
+}
+
+Value fold_pad_into_conv(const Node& node) {
+  if (node.op() != "Conv" || !node.input(0).has_shape()) return {};
+  if (node.attributes().text("auto_pad") != "explicit" || node.attributes().integer("channels_last")) return {};
+  // Models that keep channels last pad before they transpose.
+  const Node transpose = made_by(node.input(0), "Transpose");
+  const Node pad = made_by((transpose ? transpose : node).input(0), "Pad");
+  if (!pad || pad.attributes().text("mode") != "constant" || !pad.input(1).constant()) return {};
+  if (pad.input(2) && !is_filled_with(pad.input(2), 0)) return {};
+
+  const int rank = rank_of(node.input(0).shape());
+  const int spatial = rank - 2;
+  const Ints extra = to_ints(pad.input(1).constant());
+  Ints pads = node.attributes().integers("pads");
+  pads.resize(2 * static_cast<size_t>(spatial));
+  for (int axis = 0; axis < rank; ++axis) {
+    const int64_t source = transpose ? permutation_of(transpose)[axis] : axis;
+    for (const int side : {0, 1}) {
+      const int64_t amount = extra[side * rank + source];
+      if (amount < 0 || (axis < 2 && amount != 0)) return {};
+      if (axis >= 2) pads[side * spatial + axis - 2] = checked_add(pads[side * spatial + axis - 2], amount);
+    }
+  }
+  std::vector<Value> inputs = node.inputs();
+  inputs[0] = transpose ? add_op("Transpose", {pad.input(0)}, transpose.attributes()) : pad.input(0);
+  return add_op("Conv", inputs, Attributes(node.attributes()).set("pads", pads));
+}
+
+}  // namespace ingot
