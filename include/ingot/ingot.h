@@ -12,6 +12,7 @@
 #include "ingot/library.h"
 #include "ingot/npy.h"
 #include "ingot/ops.h"
+#include "ingot/quantize.h"
 #include "ingot/tensor.h"
 #include "ingot/text.h"
 #include "ingot/vision.h"
