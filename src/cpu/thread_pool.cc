@@ -25,14 +25,13 @@ constexpr std::chrono::microseconds kSpinTime{300};
 constexpr std::chrono::microseconds kSelfishSpinTime{50};
 constexpr int kRangesPerThread = 8;
 
-/// The core may have left the process's cpuset since it was listed. The thread then runs unpinned.
+}  // namespace
+
 void pin(std::thread& thread, int core) {
   std::array<cpu_set_t, 8> mask{};
   CPU_SET_S(core, sizeof(mask), mask.data());
   pthread_setaffinity_np(thread.native_handle(), sizeof(mask), mask.data());
 }
-
-}  // namespace
 
 uint32_t ThreadPool::Signal::await_change(uint32_t old) {
   const auto start = std::chrono::steady_clock::now();
