@@ -64,7 +64,7 @@ struct Preprocessing {
 
 /// The tensor for `input` that holds `pictures` as its batch, whatever batch size `input` declares. Colour becomes
 /// grey, or grey colour, as the input needs. A free height or width is that of the first picture. For an integer input
-/// the values are rounded and saturated. An input with three axes, or two, takes one picture with no batch axis.
+/// the values are rounded and saturated. An input with three axes is one picture, or a batch of grey ones.
 INGOT_API Tensor preprocess(const std::vector<Tensor>& pictures, const Port& input, const Preprocessing& how = {});
 
 /// A copy of `graph` whose input of that name (empty for the only one) takes uint8 [batch, height, width, channels],
@@ -72,8 +72,9 @@ INGOT_API Tensor preprocess(const std::vector<Tensor>& pictures, const Port& inp
 /// `preprocess` with the default order, mean and scale gives them so.
 INGOT_API Graph add_preprocessing(const Graph& graph, const Preprocessing& how, const std::string& input = "");
 
-/// One class name per line; line n, counted from 0, names class n. Blank lines are skipped.
-INGOT_API std::vector<std::string> read_labels(const std::string& path);
+/// One class name per line, from class 0. Blank lines are skipped, unless they bring the count to `classes`: then they
+/// are classes with no name. If `classes` is given, any other count draws a warning.
+INGOT_API std::vector<std::string> read_labels(const std::string& path, int64_t classes = 0);
 
 struct ClassScore {
   int64_t index = 0;

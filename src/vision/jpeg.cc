@@ -1,0 +1,148 @@
+// JPEG, through libjpeg.
+#include <algorithm>
+#include <csetjmp>
+#include <cstdio>
+#include <cstdlib>
+
+// These need <cstdio>, and the second needs the first.
+#include <jpeglib.h>
+
+#include <jerror.h>
+
+#include "base/error.h"
+#include "vision/codecs.h"
+
+namespace ingot {
+namespace {
+
+/// A libjpeg compressor or decompressor. The library reports errors by a long jump, which `call` turns into an `Error`.
+template <class State>
+class JpegCodec {
+ public:
+  JpegCodec() {
+    state.err = jpeg_std_error(&errors_);
+    state.client_data = this;
+    errors_.error_exit = stop;
+    errors_.emit_message = [](j_common_ptr common, int level) {
+      // Other warnings are about missing or corrupt pixels, which libjpeg would make up.
+      const int code = common->err->msg_code;
+      const bool harmless = code == JWRN_EXTRANEOUS_DATA || code == JWRN_JFIF_MAJOR || code == JWRN_ADOBE_XFORM ||
+                            code == JWRN_NOT_SEQUENTIAL;
+      if (level < 0 && !harmless) stop(common);
+    };
+  }
+  JpegCodec(const JpegCodec&) = delete;
+  JpegCodec& operator=(const JpegCodec&) = delete;
+  ~JpegCodec() { jpeg_destroy(common()); }
+
+  /// The jump skips destructors, so `step` may hold no object that has one while it is inside libjpeg.
+  template <class Step>
+  void call(Step&& step) {
+    if (setjmp(return_point_) == 0) return step();
+    char message[JMSG_LENGTH_MAX];
+    errors_.format_message(common(), message);
+    fail(ErrorCode::invalid_argument, "bad JPEG: {}", message);
+  }
+
+  State state{};
+
+ private:
+  j_common_ptr common() { return reinterpret_cast<j_common_ptr>(&state); }
+  [[noreturn]] static void stop(j_common_ptr common) {
+    std::longjmp(static_cast<JpegCodec*>(common->client_data)->return_point_, 1);
+  }
+
+  jpeg_error_mgr errors_{};
+  std::jmp_buf return_point_{};
+};
+
+/// Each scan of a progressive file costs a pass over the picture, so a tiny file could ask for hours of work.
+void limit_jpeg_scans(j_common_ptr common) {
+  constexpr int kMostScans = 500;
+  if (reinterpret_cast<j_decompress_ptr>(common)->input_scan_number <= kMostScans) return;
+  common->err->msg_code = JERR_BAD_SCAN_SCRIPT;
+  common->err->msg_parm.i[0] = kMostScans;
+  common->err->error_exit(common);
+}
+
+PictureBytes jpeg_exif(const jpeg_decompress_struct& state) {
+  constexpr std::string_view kPrefix("Exif\0\0", 6);
+  for (jpeg_saved_marker_ptr marker = state.marker_list; marker; marker = marker->next) {
+    const std::string_view text(reinterpret_cast<const char*>(marker->data), marker->data_length);
+    if (text.starts_with(kPrefix)) return PictureBytes(marker->data, text.size()).subspan(kPrefix.size());
+  }
+  return {};
+}
+
+/// Files with Adobe's marker store each ink inverted.
+void cmyk_to_rgb(const uint8_t* inks, bool inverted, int64_t pixels, uint8_t* rgb) {
+  const auto light = [&](uint8_t ink) { return inverted ? ink : 255 - ink; };
+  for (int64_t x = 0; x < pixels; ++x, inks += 4) {
+    for (int c = 0; c < 3; ++c) *rgb++ = static_cast<uint8_t>((light(inks[c]) * light(inks[3]) + 127) / 255);
+  }
+}
+
+}  // namespace
+
+Tensor decode_jpeg(PictureBytes file) {
+  JpegCodec<jpeg_decompress_struct> codec;
+  jpeg_decompress_struct& state = codec.state;
+  jpeg_progress_mgr progress{.progress_monitor = limit_jpeg_scans};
+  codec.call([&] {
+    jpeg_create_decompress(&state);
+    state.progress = &progress;
+    jpeg_mem_src(&state, file.data(), file.size());
+    jpeg_save_markers(&state, JPEG_APP0 + 1, 0xFFFF);
+    jpeg_read_header(&state, TRUE);
+  });
+  const bool cmyk = state.out_color_space == JCS_CMYK;
+  INGOT_CHECK(cmyk || state.out_color_space == JCS_RGB || state.out_color_space == JCS_GRAYSCALE, unsupported,
+              "a JPEG with {} channels is not supported", state.num_components);
+  const PictureSize size{state.image_height, state.image_width, state.out_color_space == JCS_GRAYSCALE ? 1 : 3};
+  Tensor picture = new_picture(size);
+  uint8_t* pixels = picture.values<uint8_t>().data();
+  std::vector<uint8_t> inks(cmyk ? size.width * 4 : 0);
+  codec.call([&] {
+    jpeg_start_decompress(&state);
+    for (int64_t y = 0; y < size.height; ++y) {
+      uint8_t* row = pixels + y * size.row_bytes();
+      JSAMPROW target = cmyk ? inks.data() : row;
+      jpeg_read_scanlines(&state, &target, 1);
+      if (cmyk) cmyk_to_rgb(target, state.saw_Adobe_marker != 0, size.width, row);
+    }
+  });
+  return turn_upright(picture, jpeg_exif(state));
+}
+
+std::vector<uint8_t> encode_jpeg(const Tensor& picture) {
+  constexpr int kQuality = 92;
+  const PictureSize size = picture_size(picture);
+  // libjpeg takes rows that are not const, but only reads them.
+  auto* pixels = const_cast<uint8_t*>(picture.values<uint8_t>().data());
+  struct Output {
+    ~Output() { std::free(data); }
+    unsigned char* data = nullptr;
+    unsigned long size = 0;
+  } output;
+  JpegCodec<jpeg_compress_struct> codec;
+  jpeg_compress_struct& state = codec.state;
+  codec.call([&] {
+    jpeg_create_compress(&state);
+    jpeg_mem_dest(&state, &output.data, &output.size);
+    state.image_height = static_cast<JDIMENSION>(size.height);
+    state.image_width = static_cast<JDIMENSION>(size.width);
+    state.input_components = static_cast<int>(size.channels);
+    state.in_color_space = size.channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
+    jpeg_set_defaults(&state);
+    jpeg_set_quality(&state, kQuality, TRUE);
+    jpeg_start_compress(&state, TRUE);
+    for (int64_t y = 0; y < size.height; ++y) {
+      JSAMPROW row = pixels + y * size.row_bytes();
+      jpeg_write_scanlines(&state, &row, 1);
+    }
+    jpeg_finish_compress(&state);
+  });
+  return {output.data, output.data + output.size};
+}
+
+}  // namespace ingot
