@@ -1,0 +1,202 @@
+// If and Loop.
+#include <algorithm>
+
+#include "graph/graph.h"
+#include "ingot/library.h"
+#include "ops/elements.h"
+#include "ops/families.h"
+#include "ops/loop.h"
+#include "ops/rules.h"
+
+namespace ingot {
+namespace {
+
+/// What can be said of a tensor that has one of two shapes.
+std::optional<Shape> either_shape(std::optional<Shape> a, const std::optional<Shape>& b) {
+  if (!a || !b || a->size() != b->size()) return std::nullopt;
+  for (size_t axis = 0; axis < a->size(); ++axis) {
+    if ((*a)[axis] != (*b)[axis]) (*a)[axis] = kFree;
+  }
+  return a;
+}
+
+bool is_true(const Tensor& condition) { return condition.cast(DType::boolean).values<bool>()[0]; }
+
+DTypes dtypes_of(const std::vector<Value>& values) {
+  DTypes dtypes;
+  for (const Value& value : values) dtypes.push_back(value.dtype());
+  return dtypes;
+}
+
+/// The types of `leading`, and then of the inputs from `first` on.
+DTypes passed_dtypes(DTypes leading, const OpQuery& query, size_t first) {
+  for (size_t i = first; i < query.count(); ++i) leading.push_back(query.dtype(i));
+  return leading;
+}
+
+DTypes if_dtypes(const OpQuery& query) {
+  expect_dtype(query, 0, DType::boolean, "the condition");
+  for (const char* branch : {"then", "else"}) {
+    INGOT_CHECK(dtypes_of(query.attributes.graph(branch).inputs()) == passed_dtypes({}, query, 1), invalid_argument,
+                "the inputs of the '{}' branch differ from the node's in number or type", branch);
+  }
+  DTypes dtypes = dtypes_of(query.attributes.graph("then").outputs());
+  INGOT_CHECK(!dtypes.empty() && dtypes == dtypes_of(query.attributes.graph("else").outputs()), invalid_argument,
+              "the branches must have outputs, equal in number and type");
+  return dtypes;
+}
+
+Shapes if_shapes(const OpQuery& query) {
+  expect_one_element(query, 0, "the condition");
+  const std::vector<Value> then = query.attributes.graph("then").outputs();
+  const std::vector<Value> otherwise = query.attributes.graph("else").outputs();
+  Shapes shapes;
+  for (size_t i = 0; i < then.size(); ++i) {
+    shapes.push_back(either_shape(type_of(then[i]).shape, type_of(otherwise[i]).shape));
+  }
+  return shapes;
+}
+
+void run_if(const Attributes& attributes, Inputs inputs, Outputs outputs) {
+  const std::vector<Tensor> results =
+      interpret(attributes.graph(is_true(inputs[0]) ? "then" : "else"), inputs.subspan(1));
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i]) outputs[i] = Tensor(results[i].dtype(), results[i].shape());
+    INGOT_CHECK(outputs[i].shape() == results[i].shape(), invalid_argument,
+                "the branch gives shape {}, but declares {}", to_string(results[i].shape()),
+                to_string(outputs[i].shape()));
+    convert_into(results[i], outputs[i]);
+  }
+}
+
+DTypes loop_dtypes(const OpQuery& query) {
+  expect_dtype(query, 0, DType::int64, "the trip count");
+  expect_dtype(query, 1, DType::boolean, "the condition");
+  INGOT_CHECK(query.has(0) || query.has(1), invalid_argument, "a loop with no trip count and no condition never ends");
+  const Graph& body = query.attributes.graph("body");
+  const DTypes taken = dtypes_of(body.inputs());
+  const DTypes given = dtypes_of(body.outputs());
+  INGOT_CHECK(taken == passed_dtypes({DType::int64, DType::boolean}, query, 2), invalid_argument,
+              "the body must take the iteration, the condition, and then the node's inputs from 2 on");
+  const int64_t carried = query.attributes.integer("carried");
+  INGOT_CHECK(carried >= 0 && carried < std::ssize(taken) - 1 && carried < std::ssize(given) && given.size() > 1 &&
+                  std::equal(given.begin(), given.begin() + 1 + carried, taken.begin() + 1),
+              invalid_argument, "the body must give the condition, and then the {} carried values in their types",
+              carried);
+  return {given.begin() + 1, given.end()};
+}
+
+Shapes loop_shapes(const OpQuery& query) {
+  expect_one_element(query, 0, "the trip count");
+  expect_one_element(query, 1, "the condition");
+  const std::vector<Value> given = query.attributes.graph("body").outputs();
+  const auto carried = static_cast<size_t>(query.attributes.integer("carried"));
+  Shapes shapes;
+  for (size_t i = 1; i < given.size(); ++i) {
+    std::optional<Shape> shape = type_of(given[i]).shape;
+    if (i <= carried) {
+      shape = either_shape(shape, query.shape(i + 1));
+    } else if (shape) {
+      shape->insert(shape->begin(), kFree);
+    }
+    shapes.push_back(shape);
+  }
+  return shapes;
+}
+
+/// One scanned result of a loop, as it grows.
+class Stack {
+ public:
+  explicit Stack(const Value& declared) : dtype_(declared.dtype()), shape_(type_of(declared).shape.value_or(Shape())) {
+    std::replace(shape_.begin(), shape_.end(), kFree, int64_t{0});
+    shape_.insert(shape_.begin(), 0);
+  }
+
+  void push(const Tensor& item) {
+    Shape shape = item.shape();
+    shape.insert(shape.begin(), shape_[0]);
+    INGOT_CHECK(shape_[0] == 0 || shape == shape_, invalid_argument,
+                "iteration {} gives a scanned result of shape {}, unlike those before it", shape_[0],
+                to_string(item.shape()));
+    shape_ = std::move(shape);
+    ++shape_[0];
+    check_shape(shape_, dtype_);
+    const auto* first = static_cast<const std::byte*>(item.data());
+    bytes_.insert(bytes_.end(), first, first + item.bytes());
+  }
+
+  Tensor tensor() const { return Tensor::copy_of(dtype_, shape_, bytes_); }
+
+ private:
+  DType dtype_;
+  Shape shape_;
+  std::vector<std::byte> bytes_;
+};
+
+void run_loop_plainly(const Attributes& attributes, Inputs inputs, Outputs outputs) {
+  const Graph& body = attributes.graph("body");
+  const std::vector<Tensor> results =
+      run_loop(attributes, inputs, [&](Inputs arguments) { return interpret(body, arguments); });
+  std::copy(results.begin(), results.end(), outputs.begin());
+}
+
+}  // namespace
+
+std::vector<Tensor> run_loop(const Attributes& attributes, std::span<const Tensor> inputs,
+                             const std::function<std::vector<Tensor>(std::span<const Tensor>)>& body) {
+  const int64_t carried = attributes.integer("carried");
+  const int64_t trips = inputs[0] ? to_ints(inputs[0]).at(0) : std::numeric_limits<int64_t>::max();
+  const Tensor condition = optional_input(inputs, 1);
+  const std::vector<Value> declared = attributes.graph("body").outputs();
+  std::vector<Stack> stacks(declared.begin() + 1 + carried, declared.end());
+
+  std::vector<Tensor> arguments(inputs.begin(), inputs.end());
+  arguments.resize(std::max<size_t>(arguments.size(), 2));
+  arguments[1] = Tensor::scalar(true);
+  const int64_t most_iterations = limits().loop_iterations;
+  bool goes_on = !condition || is_true(condition);
+  for (int64_t iteration = 0; goes_on && iteration < trips; ++iteration) {
+    INGOT_CHECK(iteration < most_iterations, limit_exceeded, "the loop is past the limit of {} iterations",
+                most_iterations);
+    arguments[0] = Tensor::scalar(iteration);
+    const std::vector<Tensor> results = body(arguments);
+    INGOT_CHECK(results[0].size() == 1, invalid_argument, "the body's condition has shape {}",
+                to_string(results[0].shape()));
+    // Without a condition of its own, the loop only counts.
+    goes_on = !condition || is_true(results[0]);
+    std::copy_n(results.begin() + 1, carried, arguments.begin() + 2);
+    for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push(results[1 + carried + i]);
+  }
+
+  std::vector<Tensor> outputs;
+  outputs.reserve(declared.size());
+  for (int64_t i = 0; i < carried; ++i) outputs.push_back(arguments[2 + i].clone());
+  for (const Stack& stack : stacks) outputs.push_back(stack.tensor());
+  return outputs;
+}
+
+void add_control_ops(std::vector<OpDef>& ops) {
+  ops.push_back({
+      .name = "If",
+      .summary = "(condition, captured...): runs one of two graphs on the captured values",
+      .max_inputs = kAnyNumber,
+      .attributes = {{"then", Graph()}, {"else", Graph()}},
+      .parameters = {0},
+      .dtypes = if_dtypes,
+      .shapes = if_shapes,
+      .reference = run_if,
+  });
+  ops.push_back({
+      .name = "Loop",
+      .summary = "(trips?, condition?, carried..., captured...): repeats a graph, and stacks its other results",
+      .min_inputs = 0,
+      .max_inputs = kAnyNumber,
+      .attributes = {{"body", Graph()}, {"carried", 0}},
+      .dtypes = loop_dtypes,
+      .shapes = loop_shapes,
+      .reference = run_loop_plainly,
+      .dynamic = true,
+  });
+}
+
+}  // namespace ingot

@@ -1,0 +1,152 @@
+// MatMul, MatMulInteger and Attention.
+#include <algorithm>
+#include <numeric>
+
+#include "ops/elements.h"
+#include "ops/families.h"
+#include "ops/panel.h"
+#include "ops/rules.h"
+
+namespace ingot {
+namespace {
+
+/// A product of [batch..., rows, depth] and [batch..., depth, columns], with vectors made matrices.
+struct ProductShape {
+  ProductShape(const Shape& a, const Shape& b) {
+    INGOT_CHECK(!a.empty() && !b.empty(), invalid_argument, "a scalar cannot be a factor; the shapes are {} and {}",
+                to_string(a), to_string(b));
+    if (a.size() > 1) {
+      a_batch.assign(a.begin(), a.end() - 2);
+      rows = a[a.size() - 2];
+    }
+    if (b.size() > 1) {
+      b_batch.assign(b.begin(), b.end() - 2);
+      columns = b.back();
+    }
+    depth = b[b_batch.size()];
+    INGOT_CHECK(sizes_agree(a.back(), depth), invalid_argument, "cannot multiply {} by {}: {} columns meet {} rows",
+                to_string(a), to_string(b), a.back(), depth);
+    result = batch = broadcast(a_batch, b_batch);
+    if (a.size() > 1) result.push_back(rows);
+    if (b.size() > 1) result.push_back(columns);
+  }
+
+  Shape a_batch, b_batch, batch, result;
+  int64_t rows = 1, depth = 1, columns = 1;
+};
+
+template <class Wide>
+void multiply_matrices(Inputs inputs, Tensor& y) {
+  const ProductShape shape(inputs[0].shape(), inputs[1].shape());
+  const int64_t depth = shape.depth;
+  Wide a_zero = 0;
+  std::vector<Wide> b_zero(shape.columns);
+  if (const Tensor zero = optional_input(inputs, 2)) load_lane(zero, {}, &a_zero);
+  if (const Tensor zero = optional_input(inputs, 3)) {
+    load_lane(zero, {0, shape.columns, zero.size() == 1 ? 0 : 1}, b_zero.data());
+  }
+
+  std::vector<Wide> a(shape.rows * depth);
+  std::vector<PanelRow<Wide>> panel(depth);
+  Walk walk(shape.batch,
+            {broadcast_strides(shape.a_batch, shape.batch), broadcast_strides(shape.b_batch, shape.batch)});
+  for (int64_t matrix = 0; !walk.done(); walk.next(), ++matrix) {
+    load_lane(inputs[0], {walk.offset(0) * std::ssize(a), std::ssize(a)}, a.data());
+    for (Wide& value : a) value -= a_zero;
+    for (int64_t first = 0; first < shape.columns; first += kPanelColumns) {
+      const int64_t count = std::min(kPanelColumns, shape.columns - first);
+      for (int64_t k = 0; k < depth; ++k) {
+        load_lane(inputs[1], {(walk.offset(1) * depth + k) * shape.columns + first, count}, panel[k].data());
+        for (int64_t column = 0; column < count; ++column) panel[k][column] -= b_zero[first + column];
+      }
+      for (int64_t row = 0; row < shape.rows; ++row) {
+        store_lane(y, {(matrix * shape.rows + row) * shape.columns + first, count},
+                   multiply_panel<Wide>(a.data() + row * depth, panel).data());
+      }
+    }
+  }
+}
+
+void run_matmul(const Attributes& /*attributes*/, Inputs inputs, Outputs outputs) {
+  if (outputs[0].size() == 0) return;
+  if (is_float(outputs[0].dtype())) return multiply_matrices<double>(inputs, outputs[0]);
+  // Unsigned arithmetic wraps, and has the bits of the signed result.
+  multiply_matrices<uint64_t>(inputs, outputs[0]);
+}
+
+DTypes matmul_dtypes(const OpQuery& query) {
+  INGOT_CHECK(query.dtype(0) != DType::boolean, invalid_argument, "takes numbers, not bool");
+  return {common_dtype(query)};
+}
+
+Shapes matmul_shapes(const OpQuery& query) {
+  const ProductShape shape(query.shape(0), query.shape(1));
+  expect_one_element(query, 2, "the zero point of input 0");
+  expect_one_or_per_channel(query, 3, shape.columns, "the zero point of input 1");
+  return {shape.result};
+}
+
+Shapes attention_shapes(const OpQuery& query) {
+  const Shape& q = query.shape(0);
+  const Shape& k = query.shape(1);
+  const Shape& v = query.shape(2);
+  const size_t rank = q.size();
+  const auto leading = [](const Shape& shape) { return Shape(shape.begin(), shape.end() - 2); };
+  INGOT_CHECK(rank >= 2 && k.size() == rank && v.size() == rank && fits(leading(k), leading(q)) &&
+                  fits(leading(v), leading(q)) && sizes_agree(q.back(), k.back()) &&
+                  sizes_agree(k[rank - 2], v[rank - 2]),
+              invalid_argument, "queries {}, keys {} and values {} do not fit each other", to_string(q), to_string(k),
+              to_string(v));
+  Shape shape = q;
+  shape.back() = k[rank - 2];
+  INGOT_CHECK(!query.has(3) || fits(broadcast(shape, query.shape(3)), shape), invalid_argument,
+              "the bias {} does not broadcast to the scores {}", to_string(query.shape(3)), to_string(shape));
+  shape.back() = v.back();
+  return {shape};
+}
+
+void run_attention(const Attributes& attributes, Inputs inputs, Outputs outputs) {
+  const auto wide = [&](size_t input) { return inputs[input].cast(DType::float64); };
+  Ints swap_last(inputs[0].shape().size());
+  std::iota(swap_last.begin(), swap_last.end(), 0);
+  std::iter_swap(swap_last.end() - 2, swap_last.end() - 1);
+  Tensor scores = evaluate("MatMul", {wide(0), evaluate("Transpose", {wide(1)}, {{"permutation", swap_last}})[0]})[0];
+  scores = evaluate("Mul", {scores, Tensor::scalar(attributes.real("scale"))})[0];
+  if (optional_input(inputs, 3)) scores = evaluate("Add", {scores, wide(3)})[0];
+  convert_into(evaluate("MatMul", {evaluate("Softmax", {scores})[0], wide(2)})[0], outputs[0]);
+}
+
+}  // namespace
+
+void add_matmul_ops(std::vector<OpDef>& ops) {
+  ops.push_back({
+      .name = "MatMul",
+      .summary = "(a, b): NumPy's matrix product",
+      .min_inputs = 2,
+      .max_inputs = 2,
+      .dtypes = matmul_dtypes,
+      .shapes = matmul_shapes,
+      .reference = run_matmul,
+  });
+  ops.push_back({
+      .name = "MatMulInteger",
+      .summary = "(a, b, a_zero?, b_zero?): 8-bit matrix product with an exact int32 result",
+      .min_inputs = 2,
+      .max_inputs = 4,
+      .dtypes = integer_product_type,
+      .shapes = matmul_shapes,
+      .reference = run_matmul,
+  });
+  ops.push_back({
+      .name = "Attention",
+      .summary = "(q, k, v, bias?): softmax(q kᵀ * scale + bias) v",
+      .min_inputs = 3,
+      .max_inputs = 4,
+      .attributes = {{"scale", 1.0}},
+      .dtypes = same_float_type,
+      .shapes = attention_shapes,
+      .reference = run_attention,
+  });
+}
+
+}  // namespace ingot

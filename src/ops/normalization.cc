@@ -1,0 +1,118 @@
+// BatchNorm, LayerNorm and Softmax.
+#include <algorithm>
+#include <numeric>
+
+#include "ops/elements.h"
+#include "ops/families.h"
+#include "ops/rules.h"
+
+namespace ingot {
+namespace {
+
+/// Calls `change(index, values)` on each lane of `x`, and stores it in `y`.
+template <class Change>
+void change_lanes(const Tensor& x, const Lanes& lanes, Tensor& y, Change change) {
+  if (y.size() == 0) return;
+  std::vector<double> values(lanes.length());
+  for (int64_t i = 0; i < lanes.count(); ++i) {
+    load_lane(x, lanes[i], values.data());
+    change(i, values);
+    store_lane(y, lanes[i], values.data());
+  }
+}
+
+/// Lanes over all the axes from `axis` on.
+Lanes trailing_lanes(const Shape& shape, int axis) {
+  return {{element_count(shape, 0, axis), element_count(shape, axis, rank_of(shape))}, 1};
+}
+
+Shapes batch_norm_shapes(const OpQuery& query) {
+  const Shape& x = query.shape(0);
+  INGOT_CHECK(x.size() >= 2, invalid_argument, "the input must be [batch, channels, ...], but has shape {}",
+              to_string(x));
+  size_t input = 1;
+  for (const char* role : {"the scale", "the bias", "the mean", "the variance"}) {
+    expect_per_channel(query, input++, x[1], role);
+  }
+  return {x};
+}
+
+void run_batch_norm(const Attributes& attributes, Inputs inputs, Outputs outputs) {
+  const std::vector<double> scale = to_doubles(inputs[1]);
+  const std::vector<double> bias = to_doubles(inputs[2]);
+  const std::vector<double> mean = to_doubles(inputs[3]);
+  const std::vector<double> variance = to_doubles(inputs[4]);
+  const double epsilon = attributes.real("epsilon");
+  change_lanes(inputs[0], trailing_lanes(inputs[0].shape(), 2), outputs[0],
+               [&](int64_t plane, std::vector<double>& values) {
+                 const size_t c = plane % scale.size();
+                 const double factor = scale[c] / std::sqrt(variance[c] + epsilon);
+                 for (double& value : values) value = (value - mean[c]) * factor + bias[c];
+               });
+}
+
+Shapes along_axis_shapes(const OpQuery& query) {
+  normalize_axis(query.attributes.integer("axis"), rank_of(query.shape(0)));
+  return same_shape(query);
+}
+
+void run_layer_norm(const Attributes& attributes, Inputs inputs, Outputs outputs) {
+  const Shape& shape = inputs[0].shape();
+  const double epsilon = attributes.real("epsilon");
+  change_lanes(inputs[0], trailing_lanes(shape, normalize_axis(attributes.integer("axis"), rank_of(shape))), outputs[0],
+               [&](int64_t /*index*/, std::vector<double>& values) {
+                 const auto count = static_cast<double>(values.size());
+                 const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
+                 for (double& value : values) value -= mean;
+                 const double variance = std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / count;
+                 for (double& value : values) value /= std::sqrt(variance + epsilon);
+               });
+}
+
+void run_softmax(const Attributes& attributes, Inputs inputs, Outputs outputs) {
+  const bool logarithm = attributes.integer("log") != 0;
+  change_lanes(inputs[0], Lanes(inputs[0].shape(), attributes.integer("axis")), outputs[0],
+               [&](int64_t /*index*/, std::vector<double>& values) {
+                 const double largest = *std::max_element(values.begin(), values.end());
+                 double sum = 0;
+                 for (double& value : values) {
+                   const double power = std::exp(value - largest);
+                   sum += power;
+                   value = logarithm ? value - largest : power;
+                 }
+                 for (double& value : values) value = logarithm ? value - std::log(sum) : value / sum;
+               });
+}
+
+}  // namespace
+
+void add_normalization_ops(std::vector<OpDef>& ops) {
+  ops.push_back({
+      .name = "BatchNorm",
+      .summary = "(x, scale, bias, mean, variance): normalises each channel with stored statistics",
+      .min_inputs = 5,
+      .max_inputs = 5,
+      .attributes = {{"epsilon", 1e-5}},
+      .dtypes = same_float_type,
+      .shapes = batch_norm_shapes,
+      .reference = run_batch_norm,
+  });
+  ops.push_back({
+      .name = "LayerNorm",
+      .summary = "(x): zero mean and unit variance over all axes from `axis`",
+      .attributes = {{"axis", -1}, {"epsilon", 1e-5}},
+      .dtypes = same_float_type,
+      .shapes = along_axis_shapes,
+      .reference = run_layer_norm,
+  });
+  ops.push_back({
+      .name = "Softmax",
+      .summary = "(x): softmax along one axis, or its logarithm",
+      .attributes = {{"axis", -1}, {"log", 0}},
+      .dtypes = same_float_type,
+      .shapes = along_axis_shapes,
+      .reference = run_softmax,
+  });
+}
+
+}  // namespace ingot

@@ -1,0 +1,101 @@
+// Operators that make tensors out of sizes and positions: Shape, Range and NonZero.
+#include <algorithm>
+
+#include "ops/elements.h"
+#include "ops/families.h"
+#include "ops/rules.h"
+
+namespace ingot {
+namespace {
+
+int64_t range_length(const Tensor& start, const Tensor& stop, const Tensor& step) {
+  INGOT_CHECK(to_doubles(step)[0] != 0, invalid_argument, "the step cannot be 0");
+  if (is_float(start.dtype())) {
+    double steps = (to_doubles(stop)[0] - to_doubles(start)[0]) / to_doubles(step)[0];
+    // At the precision of the arguments, 0.3 is three steps of 0.1 and no more.
+    if (start.dtype() != DType::float64) steps = static_cast<float>(steps);
+    return std::max<int64_t>(convert<int64_t>(std::ceil(steps)), 0);
+  }
+  int64_t low = to_ints(start)[0];
+  int64_t high = to_ints(stop)[0];
+  const int64_t stride = to_ints(step)[0];
+  if (stride < 0) std::swap(low, high);
+  if (high <= low) return 0;
+  const uint64_t magnitude = stride < 0 ? -static_cast<uint64_t>(stride) : stride;
+  const uint64_t length = (static_cast<uint64_t>(high) - low - 1) / magnitude + 1;
+  return static_cast<int64_t>(std::min<uint64_t>(length, std::numeric_limits<int64_t>::max()));
+}
+
+Shapes range_shapes(const OpQuery& query) {
+  for (size_t i = 0; i < 3; ++i) expect_one_element(query, i, "each of start, stop and step");
+  const bool known = query.value(0) && query.value(1) && query.value(2);
+  return {Shape{known ? range_length(*query.value(0), *query.value(1), *query.value(2)) : kFree}};
+}
+
+template <class Wide>
+void fill_range(Inputs inputs, Tensor& y) {
+  Wide start = 0;
+  Wide step = 0;
+  load_lane(inputs[0], {}, &start);
+  load_lane(inputs[2], {}, &step);
+  for (int64_t i = 0; i < y.size(); ++i) {
+    const Wide value = start + static_cast<Wide>(i) * step;
+    store_lane(y, {i}, &value);
+  }
+}
+
+void run_non_zero(const Attributes& /*attributes*/, Inputs inputs, Outputs outputs) {
+  const Tensor mask = inputs[0].cast(DType::boolean);
+  const auto flags = mask.values<bool>();
+  const Shape& shape = mask.shape();
+  const Shape strides = dense_strides(shape);
+  const int64_t count = std::count(flags.begin(), flags.end(), true);
+  outputs[0] = Tensor(DType::int64, {std::ssize(shape), count});
+  const auto indices = outputs[0].values<int64_t>();
+  for (int64_t i = 0, found = 0; i < mask.size(); ++i) {
+    if (!flags[i]) continue;
+    for (size_t axis = 0; axis < shape.size(); ++axis) indices[axis * count + found] = i / strides[axis] % shape[axis];
+    ++found;
+  }
+}
+
+DTypes int64_result(const OpQuery& /*query*/) { return {DType::int64}; }
+
+}  // namespace
+
+void add_shape_ops(std::vector<OpDef>& ops) {
+  ops.push_back({
+      .name = "Shape",
+      .summary = "(x): its sizes, as an int64 vector",
+      .dtypes = int64_result,
+      .shapes = [](const OpQuery& query) { return Shapes{Shape{std::ssize(query.shape(0))}}; },
+      .reference = [](const Attributes&, Inputs inputs,
+                      Outputs outputs) { convert_into(ints_tensor(inputs[0].shape()), outputs[0]); },
+  });
+  ops.push_back({
+      .name = "Range",
+      .summary = "(start, stop, step): evenly spaced numbers",
+      .min_inputs = 3,
+      .max_inputs = 3,
+      .parameters = {0, 1, 2},
+      .dtypes = [](const OpQuery& query) { return DTypes{common_dtype(query)}; },
+      .shapes = range_shapes,
+      .reference =
+          [](const Attributes&, Inputs inputs, Outputs outputs) {
+            (is_float(outputs[0].dtype()) ? fill_range<double> : fill_range<uint64_t>)(inputs, outputs[0]);
+          },
+  });
+  ops.push_back({
+      .name = "NonZero",
+      .summary = "(x): the indices of the elements that are not zero, as int64 [rank, count]",
+      .dtypes = int64_result,
+      .shapes =
+          [](const OpQuery& query) {
+            return Shapes{Shape{std::ssize(query.shape(0)), kFree}};
+          },
+      .reference = run_non_zero,
+      .dynamic = true,
+  });
+}
+
+}  // namespace ingot
