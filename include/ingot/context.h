@@ -73,6 +73,8 @@ class INGOT_API Context {
   /// Binds an input, or the memory that an output is written to. Nothing is copied until a run.
   void bind(std::string_view name, const Tensor& tensor);
   void bind(std::string_view name, const DeviceBuffer& buffer);
+  /// Lets go of every tensor and buffer that is bound.
+  void clear_bindings();
   /// Runs on what is bound, and waits for the results. With unchanged shapes it allocates nothing.
   void run();
   /// Queues a run on a CUDA stream (a `cudaStream_t`) and returns. Every input and output must be bound to GPU memory

@@ -40,7 +40,8 @@ std::string to_string(const TensorType& type);
 /// Exact enough to tell any two settings apart. Subgraphs are printed in full.
 std::string to_string(const Attributes& attributes);
 
-/// Runs `graph` node by node with the reference operators.
-std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs);
+/// Runs `graph` node by node with the reference operators. `observe` is shown each node's results.
+std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs,
+                              const std::function<void(const Node&, const std::vector<Tensor>&)>& observe = {});
 
 }  // namespace ingot

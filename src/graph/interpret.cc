@@ -3,7 +3,8 @@
 
 namespace ingot {
 
-std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs) {
+std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs,
+                              const std::function<void(const Node&, const std::vector<Tensor>&)>& observe) {
   const std::vector<Value> declared = graph.inputs();
   INGOT_CHECK(inputs.size() == declared.size(), invalid_argument, "the graph has {} inputs, but {} are given",
               declared.size(), inputs.size());
@@ -21,6 +22,7 @@ std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs
     const std::vector<Tensor> results = with_context(
         describe(node), [&] { return evaluate(definition(node), node.attributes(), read(node.inputs())); });
     for (size_t i = 0; i < results.size(); ++i) tensors[index_of(node.output(i))] = results[i];
+    if (observe) observe(node, results);
   }
   return read(graph.outputs());
 }

@@ -25,6 +25,9 @@ struct Instruction {
 /// A convolution with bias, residual and ReLU is: accumulator, operand 0, add, operand 1, add, relu.
 using Expression = std::vector<Instruction>;
 
+/// The instruction for an elementwise operator, Quantize or Dequantize, without its type, arguments and scale.
+Instruction instruction_for(std::string_view op, const Attributes& attributes);
+
 /// "relu(add(acc, operand0))".
 std::string to_string(const Expression& expression);
 

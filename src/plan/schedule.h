@@ -16,8 +16,8 @@ struct Slot {
   DType dtype = DType::float32;
   Shape shape;
   Tensor constant;  ///< Only for constants.
-  /// Stored axis i is axis `axes[i]` of the engine's tensor of this name. Empty if they are in the same order.
-  Shape axes;
+  /// The engine's tensor of this name has `source_shape`, and is stored with its axes in the order `axes`.
+  Shape source_shape, axes;
   /// Whether the engine's graph has a tensor of this name with these values.
   bool in_source = false;
 };

@@ -1,0 +1,124 @@
+#include <set>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "engine/state.h"
+#include "graph/rewriter.h"
+#include "passes/passes.h"
+
+namespace ingot {
+
+using detail::EngineState;
+
+namespace {
+
+std::vector<Port> ports_of(const std::vector<Value>& values) {
+  std::vector<Port> ports;
+  ports.reserve(values.size());
+  for (const Value& value : values) {
+    ports.push_back({value.name(), value.dtype(), type_of(value).shape.value_or(Shape()), value.has_shape()});
+  }
+  return ports;
+}
+
+bool is_quantized(const Graph& graph) {
+  for (const Node& node : graph.nodes()) {
+    if (node.op() == "Dequantize" || node.op() == "ConvInteger" || node.op() == "MatMulInteger") return true;
+    for (const auto& [name, setting] : node.attributes().entries()) {
+      if (const auto* subgraph = std::get_if<Graph>(&setting); subgraph && is_quantized(*subgraph)) return true;
+    }
+  }
+  return false;
+}
+
+std::shared_ptr<EngineState> build_state(const Graph& graph, const EngineOptions& options) {
+  INGOT_CHECK(!graph.outputs().empty(), invalid_argument, "the graph has no outputs; mark one with Graph::output");
+  detail::check_precision(graph, options.precision);
+  std::set<std::string> layers;
+  for (const Node& node : graph.nodes()) layers.insert(node.name());
+  for (const std::string& name : options.fp32_layers) {
+    INGOT_CHECK(layers.contains(name), invalid_argument, "there is no layer called '{}' to keep in FP32", name);
+  }
+  return std::make_shared<EngineState>(EngineImage{options.optimize ? simplify(graph) : graph.clone(), options});
+}
+
+std::shared_ptr<EngineState> read_state(const Bytes& file, const LoadOptions& options) {
+  EngineImage image = read_engine(file);
+  if (!options.use_cached_code) image.caches.clear();
+  return std::make_shared<EngineState>(std::move(image));
+}
+
+}  // namespace
+
+void detail::check_precision(const Graph& graph, Precision precision) {
+  INGOT_CHECK(precision != Precision::int8 || is_quantized(graph), invalid_argument,
+              "INT8 needs a quantised model, and this one is not: calibrate it first");
+}
+
+EngineState::EngineState(EngineImage image)
+    : image_(std::move(image)), inputs_(ports_of(graph().inputs())), outputs_(ports_of(graph().outputs())) {}
+
+Planner& EngineState::planner(const Device& device) {
+  const std::lock_guard lock(mutex_);
+  const std::string name = to_string(device);
+  if (const auto found = planners_.find(name); found != planners_.end()) return found->second;
+  std::unique_ptr<Backend> backend = driver_for(device.kind).make_backend(device.index);
+  if (const auto cache = image_.caches.find(backend->cache_key()); cache != image_.caches.end()) {
+    try {
+      backend->load_cache(cache->second);
+    } catch (const Error& error) {
+      log_message(LogLevel::warning, fmt::format("the engine's cache for {} is rebuilt: {}", name, error.what()));
+      backend = driver_for(device.kind).make_backend(device.index);
+    }
+  }
+  return planners_.try_emplace(name, device, std::move(backend)).first->second;
+}
+
+std::shared_ptr<const Program> EngineState::program(DeviceKind kind) {
+  const std::lock_guard lock(mutex_);
+  const bool fuse = kind != DeviceKind::reference && options().optimize;
+  std::shared_ptr<const Program>& program = fuse ? fused_program_ : plain_program_;
+  if (!program) program = std::make_shared<Program>(fuse ? fuse_integer(graph()) : graph());
+  return program;
+}
+
+EngineImage EngineState::image() {
+  const std::lock_guard lock(mutex_);
+  EngineImage image = image_;
+  for (const auto& [name, planner] : planners_) {
+    const std::vector<std::byte> cache = planner.backend().save_cache();
+    if (!cache.empty()) image.caches[planner.backend().cache_key()] = copy_bytes(cache);
+  }
+  return image;
+}
+
+Engine::Engine(const Graph& graph, const EngineOptions& options) : state_(build_state(graph, options)) {}
+
+Engine Engine::load(const std::string& path, const LoadOptions& options) {
+  const Bytes file = map_file(path);
+  return Engine(with_context(path, [&] { return read_state(file, options); }));
+}
+
+Engine Engine::deserialize(std::span<const std::byte> bytes, const LoadOptions& options) {
+  return Engine(read_state(copy_bytes(bytes), options));
+}
+
+void Engine::save(const std::string& path) const {
+  AtomicFile file(path);
+  write_engine(state_->image(), [&](std::span<const std::byte> piece) { file.write(piece); });
+  file.commit();
+}
+
+std::vector<std::byte> Engine::serialize() const {
+  std::vector<std::byte> bytes;
+  write_engine(state_->image(),
+               [&](std::span<const std::byte> piece) { bytes.insert(bytes.end(), piece.begin(), piece.end()); });
+  return bytes;
+}
+
+const std::vector<Port>& Engine::inputs() const { return state_->inputs(); }
+const std::vector<Port>& Engine::outputs() const { return state_->outputs(); }
+const EngineOptions& Engine::options() const { return state_->options(); }
+Graph Engine::graph() const { return state_->graph().clone(); }
+
+}  // namespace ingot

@@ -1,0 +1,46 @@
+// What the copies of an Engine and its contexts share.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "engine/file.h"
+#include "runtime/planner.h"
+
+namespace ingot::detail {
+
+/// Thread-safe.
+class EngineState {
+ public:
+  explicit EngineState(EngineImage image);
+
+  const Graph& graph() const { return image_.graph; }
+  const EngineOptions& options() const { return image_.options; }
+  const std::vector<Port>& inputs() const { return inputs_; }
+  const std::vector<Port>& outputs() const { return outputs_; }
+
+  /// Made on first use, with the cache that the engine's file has for the device.
+  Planner& planner(const Device& device);
+  std::shared_ptr<const Program> program(DeviceKind kind);
+  /// With each device's cache as it now stands.
+  EngineImage image();
+
+ private:
+  const EngineImage image_;
+  std::vector<Port> inputs_;
+  std::vector<Port> outputs_;
+  std::mutex mutex_;
+  std::map<std::string, Planner> planners_;
+  std::shared_ptr<const Program> plain_program_;
+  std::shared_ptr<const Program> fused_program_;
+};
+
+struct EngineAccess {
+  static EngineState& state(const Engine& engine) { return *engine.state_; }
+};
+
+/// Throws unless `graph` can run in `precision`.
+void check_precision(const Graph& graph, Precision precision);
+
+}  // namespace ingot::detail

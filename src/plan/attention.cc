@@ -1,0 +1,93 @@
+#include <numeric>
+
+#include "base/shape.h"
+#include "graph/rewriter.h"
+#include "plan/stages.h"
+
+namespace ingot {
+namespace {
+
+struct AttentionMatch {
+  Value queries, keys_transposed, values, bias;
+  double scale = 1;
+};
+
+/// The node that computes `value`, if it is an `op` and nothing else reads the value.
+Node private_producer(const Value& value, std::string_view op, const Uses& uses) {
+  const Node node = value.producer();
+  return node && node.op() == op && uses.sole_reader(value) ? node : Node();
+}
+
+/// Moves multiplications and divisions by a number from `value` into `scale`.
+Value without_scale(Value value, double& scale, const Uses& uses) {
+  const auto number = [](const Value& operand) { return operand.constant() && operand.constant().size() == 1; };
+  while (true) {
+    const Node product = private_producer(value, "Mul", uses);
+    const Node node = product ? product : private_producer(value, "Div", uses);
+    if (!node) return value;
+    const int factor = product && number(node.input(0)) ? 0 : 1;
+    if (!number(node.input(factor)) || node.input(1 - factor).shape() != value.shape()) return value;
+    const double by = to_doubles(node.input(factor).constant())[0];
+    scale *= product ? by : 1 / by;
+    value = node.input(1 - factor);
+  }
+}
+
+std::optional<AttentionMatch> match_attention(const Node& last, const Uses& uses) {
+  if (last.op() != "MatMul" || last.output().dtype() != DType::float32) return std::nullopt;
+  const Node softmax = private_producer(last.input(0), "Softmax", uses);
+  if (!softmax || softmax.attributes().integer("log")) return std::nullopt;
+  const Value scores = softmax.input(0);
+  const int rank = rank_of(scores.shape());
+  if (rank < 2 || normalize_axis(softmax.attributes().integer("axis"), rank) != rank - 1) return std::nullopt;
+
+  const Node sum = private_producer(scores, "Add", uses);
+  for (int side = 0; side < (sum ? 2 : 1); ++side) {
+    AttentionMatch match;
+    const Value product = without_scale(sum ? sum.input(side) : scores, match.scale, uses);
+    const Node first = private_producer(product, "MatMul", uses);
+    if (!first || product.shape() != scores.shape()) continue;
+    match.queries = without_scale(first.input(0), match.scale, uses);
+    match.keys_transposed = without_scale(first.input(1), match.scale, uses);
+    match.values = last.input(1);
+    if (sum) match.bias = sum.input(1 - side);
+    const auto same_batch = [&](const Value& value) {
+      const Shape& shape = value.shape();
+      return rank_of(shape) == rank && std::equal(shape.begin(), shape.end() - 2, scores.shape().begin());
+    };
+    if (same_batch(match.queries) && same_batch(match.keys_transposed) && same_batch(match.values)) return match;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Graph fuse_attention(const Graph& graph, const LoweringRules& rules) {
+  const std::vector<Node> nodes = graph.nodes();
+  if (!rules.takes_attention) return graph;
+  const Uses uses(graph);
+  std::map<int, AttentionMatch> matches;
+  for (const Node& node : nodes) {
+    const auto match = match_attention(node, uses);
+    if (match && element_count(match->keys_transposed.shape()) > 0 &&
+        rules.takes_attention(match->queries.shape().back(), match->values.shape().back())) {
+      matches.emplace(index_of(node), *match);
+    }
+  }
+  if (matches.empty()) return graph;
+  return rewrite_nodes(graph, [&](const Node& node, Rewriter& rewriter) {
+    const auto found = matches.find(index_of(node));
+    if (found == matches.end()) return false;
+    const AttentionMatch& match = found->second;
+    Ints swap(match.queries.shape().size());
+    std::iota(swap.begin(), swap.end(), 0);
+    std::swap(swap[swap.size() - 2], swap.back());
+    const Value keys = add_op("Transpose", {rewriter[match.keys_transposed]}, {{"permutation", swap}});
+    rewriter.replace(node.output(),
+                     add_op("Attention", {rewriter[match.queries], keys, rewriter[match.values], rewriter[match.bias]},
+                            {{"scale", match.scale}}));
+    return true;
+  });
+}
+
+}  // namespace ingot

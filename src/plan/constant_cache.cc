@@ -1,0 +1,41 @@
+#include "plan/constant_cache.h"
+
+#include <fmt/core.h>
+
+namespace ingot {
+
+ConstantCache::Erased ConstantCache::find_or_make(const std::string& recipe, const std::vector<Tensor>& sources,
+                                                  const std::function<Erased()>& make) {
+  std::string key = recipe;
+  for (const Tensor& source : sources) {
+    key += fmt::format("|{} {}{}", source.data(), to_string(source.dtype()), to_string(source.shape()));
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    const auto found = entries_.find(key);
+    if (Erased alive = found == entries_.end() ? nullptr : found->second.lock()) return alive;
+  }
+
+  // The result keeps its sources, so that no other tensor can take one of their addresses while the entry is alive.
+  const auto holder = std::make_shared<std::pair<Erased, std::vector<Tensor>>>(make(), sources);
+  Erased made(holder, holder->first.get());
+
+  const std::lock_guard lock(mutex_);
+  std::weak_ptr<const void>& entry = entries_[key];
+  if (Erased raced = entry.lock()) return raced;
+  entry = made;
+  if (entries_.size() >= sweep_at_) {
+    std::erase_if(entries_, [](const auto& item) { return item.second.expired(); });
+    sweep_at_ = 2 * entries_.size() + 64;
+  }
+  return made;
+}
+
+Tensor ConstantCache::tensor(const std::string& recipe, const std::vector<Tensor>& sources,
+                             const std::function<Tensor()>& make) {
+  const auto kept = get<Tensor>(recipe, sources, make);
+  Tensor shared = *kept;
+  return Tensor::wrap(shared.dtype(), shared.shape(), shared.data(), kept);
+}
+
+}  // namespace ingot

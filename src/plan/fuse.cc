@@ -1,0 +1,231 @@
+// Groups grow backwards from their last node. A node joins the group that holds all of its readers, so nothing outside
+// a group ever needs one of its inner values.
+#include <algorithm>
+#include <set>
+
+#include "base/shape.h"
+#include "base/text.h"
+#include "graph/rewriter.h"
+#include "plan/stages.h"
+
+namespace ingot {
+namespace {
+
+constexpr size_t kMostNodesInExpression = 48;
+
+bool is_expression_type(const Value& value) {
+  return value.dtype() == DType::float32 || value.dtype() == DType::boolean;
+}
+
+bool is_literal(const Value& value) {
+  return value.constant() && value.constant().size() == 1 && is_expression_type(value);
+}
+
+bool fits_expression(const Node& node) {
+  if (!is_pointwise(node)) return false;
+  const std::vector<Value> inputs = node.inputs();
+  if (node.op() == "Cast" || !elementwise_function(node.op())) {
+    return is_expression_type(inputs[0]) || is_expression_type(node.output());
+  }
+  return std::all_of(inputs.begin(), inputs.end(), is_expression_type);
+}
+
+/// The inputs that become arguments: not the scale and zero point of a Quantize or Dequantize.
+std::vector<Value> arguments_of(const Node& node) {
+  return elementwise_function(node.op()) ? node.inputs() : std::vector{node.input(0)};
+}
+
+double flops_of(const Node& node) {
+  const auto outputs = static_cast<double>(element_count(node.output().shape()));
+  const std::string& op = node.op();
+  if (op == "Conv" || op == "ConvInteger") {
+    const Shape& weights = node.input(1).shape();
+    return 2 * outputs * static_cast<double>(element_count(weights, 1, rank_of(weights)));
+  }
+  if (op == "MatMul" || op == "MatMulInteger") return 2 * outputs * static_cast<double>(node.input(0).shape().back());
+  if (op != "Attention") return 0;
+  const Shape& keys = node.input(1).shape();
+  return 2 * (outputs + static_cast<double>(element_count(node.input(0).shape()))) *
+         static_cast<double>(keys[keys.size() - 2]);
+}
+
+struct Group {
+  Node anchor;
+  std::vector<Node> pointwise;  ///< Last node first.
+  std::set<int> operands;
+};
+
+class Fuser {
+ public:
+  Fuser(const LaidOutGraph& laid_out, const LoweringRules& rules)
+      : laid_out_(laid_out), rules_(rules), uses_(laid_out.graph), slots_(value_count(laid_out.graph), -1) {}
+
+  Schedule run() {
+    const Graph& graph = laid_out_.graph;
+    for (const Value& input : graph.inputs()) schedule_.inputs.push_back(slot(input));
+    const std::vector<Node> nodes = graph.nodes();
+    group_of_.resize(nodes.size());
+    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) assign(*node);
+    for (auto group = groups_.rbegin(); group != groups_.rend(); ++group) schedule_.layers.push_back(layer(*group));
+    for (const Value& output : graph.outputs()) {
+      schedule_.outputs.push_back(output.producer() && !output.constant() ? slot(output) : copy_of(output));
+    }
+    return std::move(schedule_);
+  }
+
+ private:
+  /// The group that holds every reader of `value` and computes a result of its shape, or -1.
+  int reading_group(const Value& value) const {
+    const std::vector<Node>& readers = uses_.readers(value);
+    if (readers.empty() || uses_.is_output(value)) return -1;
+    const int index = group_of_[index_of(readers[0])];
+    const Group& group = groups_[index];
+    const bool all_inside = std::all_of(readers.begin(), readers.end(), [&](const Node& reader) {
+      return group_of_[index_of(reader)] == index && reader != group.anchor;
+    });
+    return all_inside && group.pointwise[0].output().shape() == value.shape() ? index : -1;
+  }
+
+  /// Adds a pointwise node, unless the expression would grow too large.
+  bool absorb(Group& group, const Node& node) const {
+    std::set<int> operands = group.operands;
+    operands.erase(index_of(node.output()));
+    for (const Value& input : arguments_of(node)) {
+      if (!is_literal(input)) operands.insert(index_of(input));
+    }
+    const bool too_large = operands.size() > rules_.most_operands || group.pointwise.size() >= kMostNodesInExpression;
+    if (too_large && !group.pointwise.empty()) return false;
+    group.operands = std::move(operands);
+    group.pointwise.push_back(node);
+    return true;
+  }
+
+  void assign(const Node& node) {
+    const bool pointwise = fits_expression(node);
+    int index = node.outputs().size() == 1 ? reading_group(node.output()) : -1;
+    if (index >= 0) {
+      Group& group = groups_[index];
+      if (pointwise) {
+        if (!is_expression_type(node.output()) || !absorb(group, node)) index = -1;
+      } else if (!group.anchor && node.op() != "Reshape" && node.op() != "Identity" && rules_.takes_epilogue(node)) {
+        group.anchor = node;
+        group.operands.erase(index_of(node.output()));
+      } else {
+        index = -1;
+      }
+    }
+    if (index < 0) {
+      index = static_cast<int>(groups_.size());
+      Group& group = groups_.emplace_back();
+      if (pointwise) {
+        absorb(group, node);
+      } else {
+        group.anchor = node;
+      }
+    }
+    group_of_[index_of(node)] = index;
+  }
+
+  int add_slot(Slot slot) {
+    schedule_.slots.push_back(std::move(slot));
+    return static_cast<int>(schedule_.slots.size()) - 1;
+  }
+
+  int slot(const Value& value) {
+    if (!value) return -1;
+    int& index = slots_[index_of(value)];
+    if (index >= 0) return index;
+    Slot made{value.name(), value.dtype(), value.shape(), value.constant()};
+    if (const auto source = laid_out_.sources.find(value.name()); source != laid_out_.sources.end()) {
+      made.source_shape = source->second.shape;
+      made.axes = source->second.axes;
+      made.in_source = true;
+    }
+    return index = add_slot(std::move(made));
+  }
+
+  void make_copy(Layer& layer, int from) {
+    const Tensor shape = ints_tensor(schedule_.slot(from).shape);
+    layer.op = find_op("Reshape");
+    layer.attributes = complete_attributes(*layer.op, {{"allow_zero", 1}});
+    layer.inputs = {from, add_slot({"", shape.dtype(), shape.shape(), shape})};
+  }
+
+  /// An output that is an input or a constant still has to reach the caller's buffer.
+  int copy_of(const Value& value) {
+    Layer copy{.name = value.name(), .operators = "Identity"};
+    make_copy(copy, slot(value));
+    copy.outputs = {add_slot({value.name(), value.dtype(), value.shape()})};
+    schedule_.layers.push_back(copy);
+    return copy.outputs[0];
+  }
+
+  void write_expression(const Group& group, Layer& layer) {
+    std::map<int, int> positions;
+    const auto append = [&](const Value& value, Instruction step) {
+      step.dtype = value.dtype();
+      layer.epilogue.push_back(step);
+      return positions[index_of(value)] = static_cast<int>(layer.epilogue.size()) - 1;
+    };
+    const auto position = [&](const Value& value) {
+      if (const auto found = positions.find(index_of(value)); found != positions.end()) return found->second;
+      // A layer that is only an expression takes its shape from its operands, so it keeps at least one.
+      if (is_literal(value) && (group.anchor || !group.operands.empty())) {
+        return append(value, {.function = Function::literal, .alpha = to_doubles(value.constant())[0]});
+      }
+      layer.operands.push_back(slot(value));
+      return append(value, {.function = Function::operand, .arguments = {int(layer.operands.size()) - 1, -1, -1}});
+    };
+    if (group.anchor) append(group.anchor.output(), {});
+    for (auto node = group.pointwise.rbegin(); node != group.pointwise.rend(); ++node) {
+      Instruction step = instruction_for(node->op(), node->attributes());
+      if (step.function == Function::quantize || step.function == Function::dequantize) {
+        step.alpha = to_doubles(node->input(1).constant())[0];
+        step.beta = node->input(2) ? to_doubles(node->input(2).constant())[0] : 0;
+      }
+      for (int i = 0; i < info(step.function).arity; ++i) step.arguments[i] = position(node->input(i));
+      append(node->output(), step);
+    }
+  }
+
+  Layer layer(const Group& group) {
+    std::vector<Node> nodes(group.pointwise.rbegin(), group.pointwise.rend());
+    if (group.anchor) nodes.insert(nodes.begin(), group.anchor);
+    Layer layer{.name = nodes[0].name()};
+    std::vector<std::string> operators;
+    for (const Node& node : nodes) {
+      operators.push_back(node.op());
+      if (std::find(layer.sources.begin(), layer.sources.end(), node.name()) == layer.sources.end()) {
+        layer.sources.push_back(node.name());
+      }
+    }
+    layer.operators = join(operators, "+");
+    if (group.anchor && group.anchor.op() == "Identity") {
+      make_copy(layer, slot(group.anchor.input(0)));
+    } else if (group.anchor) {
+      layer.op = &definition(group.anchor);
+      layer.attributes = group.anchor.attributes();
+      layer.flops = flops_of(group.anchor);
+      for (const Value& input : group.anchor.inputs()) layer.inputs.push_back(slot(input));
+    }
+    if (!group.pointwise.empty()) write_expression(group, layer);
+    for (const Value& output : (group.pointwise.empty() ? group.anchor : group.pointwise[0]).outputs()) {
+      layer.outputs.push_back(slot(output));
+    }
+    return layer;
+  }
+
+  const LaidOutGraph& laid_out_;
+  const LoweringRules& rules_;
+  Uses uses_;
+  std::vector<int> slots_;
+  std::vector<int> group_of_;
+  std::vector<Group> groups_;
+  Schedule schedule_;
+};
+
+}  // namespace
+
+Schedule fuse_layers(const LaidOutGraph& laid_out, const LoweringRules& rules) { return Fuser(laid_out, rules).run(); }
+
+}  // namespace ingot

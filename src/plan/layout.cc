@@ -1,0 +1,342 @@
+// Every tensor is stored with its axes in some order. A Transpose of the source graph only changes that order on paper.
+// Operators that do not care follow their input, and real Transposes appear only where one insists on another order.
+#include <algorithm>
+#include <numeric>
+
+#include "base/shape.h"
+#include "graph/rewriter.h"
+#include "ops/reduce.h"
+#include "ops/slice.h"
+#include "plan/stages.h"
+
+namespace ingot {
+namespace {
+
+const Shape kChannelsLast = {0, 2, 3, 1};
+
+Shape natural_order(size_t rank) {
+  Shape axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+/// Stored axis i of `value` is axis `axes[i]` of the tensor that it stands for.
+struct Stored {
+  Value value;
+  Shape axes;
+};
+
+/// Runs of a Reshape's input and output axes that hold the same elements.
+struct AxisGroup {
+  Shape from, to;
+};
+
+std::vector<AxisGroup> reshape_groups(const Shape& from, const Shape& to) {
+  std::vector<AxisGroup> groups;
+  int64_t in = 0;
+  int64_t out = 0;
+  while (in < std::ssize(from) || out < std::ssize(to)) {
+    AxisGroup& group = groups.emplace_back();
+    const bool unit_in = in < std::ssize(from) && from[in] == 1;
+    const bool unit_out = out < std::ssize(to) && to[out] == 1;
+    if (unit_in) group.from.push_back(in++);
+    if (unit_out) group.to.push_back(out++);
+    if (unit_in || unit_out) continue;
+    int64_t taken = 1;
+    int64_t given = 1;
+    do {
+      if (taken <= given) {
+        taken *= from[in];
+        group.from.push_back(in++);
+      } else {
+        given *= to[out];
+        group.to.push_back(out++);
+      }
+    } while (taken != given);
+  }
+  return groups;
+}
+
+class LayoutChooser {
+ public:
+  LayoutChooser(const Graph& source, ConstantCache& cache)
+      : source_(source), uses_(source), rewriter_(source), cache_(cache), stored_(value_count(source)) {}
+
+  LaidOutGraph run() {
+    for (const Node& node : source_.nodes()) {
+      rewriter_.target().begin_layer(node.name());
+      visit(node);
+    }
+    for (const Value& output : source_.outputs()) {
+      rewriter_.target().begin_layer(output.producer() ? output.producer().name() : output.name());
+      rewriter_.replace(output, natural(output));
+      sources_[output.name()] = {output.shape(), {}};
+    }
+    return {rewriter_.finish(), std::move(sources_)};
+  }
+
+ private:
+  const Stored& stored(const Value& source) {
+    Stored& entry = stored_[index_of(source)];
+    if (!entry.value) entry = {rewriter_[source], natural_order(source.shape().size())};
+    return entry;
+  }
+
+  Value reorder(const Stored& from, const Shape& axes) {
+    const Shape permutation = permuted(inverse_permutation(from.axes), axes);
+    const Shape& shape = from.value.shape();
+    Shape moved = permutation;
+    std::erase_if(moved, [&](int64_t axis) { return shape[axis] == 1; });
+    if (std::is_sorted(moved.begin(), moved.end())) return reshape_to(from.value, permuted(shape, permutation));
+    const Attributes attributes = {{"permutation", permutation}};
+    if (const Tensor& constant = from.value.constant()) {
+      return rewriter_.target().constant(cache_.tensor("transpose" + to_string(permutation), {constant}, [&] {
+        return evaluate("Transpose", {constant}, attributes)[0];
+      }));
+    }
+    Value& made = transposes_[{index_of(from.value), permutation}];
+    if (!made) made = add_op("Transpose", {from.value}, attributes);
+    return made;
+  }
+
+  /// `source` with its axes in the order `axes`, after leading axes of size 1 have been added to reach that rank.
+  Value in_order(const Value& source, const Shape& axes) {
+    Stored from = stored(source);
+    const auto missing = static_cast<int64_t>(axes.size() - from.axes.size());
+    if (missing > 0) {
+      Shape shape(missing, 1);
+      shape.insert(shape.end(), from.value.shape().begin(), from.value.shape().end());
+      Shape longer = natural_order(missing);
+      for (const int64_t axis : from.axes) longer.push_back(axis + missing);
+      from = {reshape_to(from.value, shape), longer};
+    }
+    return reorder(from, axes);
+  }
+
+  Value natural(const Value& source) {
+    return source ? in_order(source, natural_order(source.shape().size())) : source;
+  }
+
+  std::vector<Value> natural_inputs(const Node& node, size_t from = 0) {
+    std::vector<Value> inputs = node.inputs();
+    for (size_t i = from; i < inputs.size(); ++i) inputs[i] = natural(inputs[i]);
+    return inputs;
+  }
+
+  void define(const Value& source, const Value& value, const Shape& axes) {
+    stored_[index_of(source)] = {value, axes};
+    const Node producer = value.producer();
+    const Value written = producer && producer.op() == "Reshape" ? producer.input(0) : value;
+    if (has_given_name(written) || uses_.is_output(source)) return;
+    take_name(written, source.name());
+    sources_[source.name()] = {source.shape(), axes};
+  }
+
+  /// The order of the first of `values` that is not in the natural one and has that rank and at least that size.
+  Shape leading_order(const std::vector<Value>& values, size_t rank, int64_t size) {
+    for (const Value& value : values) {
+      if (value.shape().size() != rank || element_count(value.shape()) < size) continue;
+      const Shape& axes = stored(value).axes;
+      if (!std::is_sorted(axes.begin(), axes.end())) return axes;
+    }
+    return natural_order(rank);
+  }
+
+  /// If an input is a Reshape, and all can take the shape before it, they do: so the node joins that one's producer.
+  static void hoist_above_reshape(std::vector<Value>& inputs, const Shape& shape) {
+    const auto lead = std::find_if(inputs.begin(), inputs.end(), [&](const Value& input) {
+      return input.shape() == shape && input.producer() && input.producer().op() == "Reshape";
+    });
+    if (lead == inputs.end()) return;
+    const Shape before = lead->producer().input(0).shape();
+    std::vector<Shape> shapes;
+    for (const Value& input : inputs) {
+      const int64_t count = element_count(input.shape());
+      Shape& wanted = shapes.emplace_back(before.size(), 1);
+      if (input.shape() == shape) {
+        wanted = before;
+      } else if (count != 1) {
+        if (before.empty() || count != input.shape().back() || count != before.back()) return;
+        wanted.back() = count;
+      }
+    }
+    for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = reshape_to(inputs[i], shapes[i]);
+  }
+
+  void pointwise(const Node& node) {
+    const Shape& shape = node.output().shape();
+    const auto function = elementwise_function(node.op());
+    std::vector<Value> inputs = node.inputs();
+    inputs.resize(function ? inputs.size() : 1);
+    const Shape axes = leading_order(inputs, shape.size(), element_count(shape));
+    for (Value& input : inputs) input = in_order(input, axes);
+    hoist_above_reshape(inputs, permuted(shape, axes));
+    for (size_t i = inputs.size(); i < node.inputs().size(); ++i) inputs.push_back(natural(node.input(i)));
+    Attributes attributes = node.attributes();
+    if (!function) attributes.set("axis", 0);
+    define(node.output(), reshape_to(add_op(node.op(), inputs, attributes), permuted(shape, axes)), axes);
+  }
+
+  /// A dense layer after a flatten takes its weights' rows in the order that the picture is stored in.
+  bool flatten_into_weights(const Node& product) {
+    const Node flatten = product.input(0).producer();
+    const Tensor& weights = product.input(1).constant();
+    if (!flatten || flatten.op() != "Reshape" || !weights || weights.shape().size() != 2) return false;
+    const Shape& picture = flatten.input(0).shape();
+    const Shape& rows = flatten.output().shape();
+    const Stored from = stored(flatten.input(0));
+    if (rows.size() != 2 || picture.size() < 3 || rows[0] != picture[0] || from.axes[0] != 0) return false;
+    if (std::is_sorted(from.axes.begin(), from.axes.end())) return false;
+
+    Shape unfolded(picture.begin() + 1, picture.end());
+    unfolded.push_back(weights.shape()[1]);
+    Shape order;
+    for (size_t i = 1; i < from.axes.size(); ++i) order.push_back(from.axes[i] - 1);
+    order.push_back(rank_of(picture) - 1);
+    const Stored table = {rewriter_.target().constant(weights.reshaped(unfolded)), natural_order(order.size())};
+    std::vector<Value> inputs = natural_inputs(product, 2);
+    inputs[0] = reshape_to(from.value, rows);
+    inputs[1] = reshape_to(reorder(table, order), weights.shape());
+    define(product.output(), add_op(product.op(), inputs, product.attributes()), {0, 1});
+    return true;
+  }
+
+  void reshape(const Node& node) {
+    const Shape& to = node.output().shape();
+    const Shape position = inverse_permutation(stored(node.input(0)).axes);
+    // Groups keep their stored order, and a new axis of size 1 stays behind its neighbour.
+    std::vector<std::pair<int64_t, AxisGroup>> groups;
+    for (AxisGroup& group : reshape_groups(node.input(0).shape(), to)) {
+      int64_t first = group.from.empty() ? (groups.empty() ? -1 : groups.back().first) : std::ssize(position);
+      for (const int64_t axis : group.from) first = std::min(first, position[axis]);
+      groups.emplace_back(first, std::move(group));
+    }
+    std::stable_sort(groups.begin(), groups.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
+    Shape from_axes;
+    Shape to_axes;
+    for (const auto& [first, group] : groups) {
+      from_axes.insert(from_axes.end(), group.from.begin(), group.from.end());
+      to_axes.insert(to_axes.end(), group.to.begin(), group.to.end());
+    }
+    define(node.output(), reshape_to(in_order(node.input(0), from_axes), permuted(to, to_axes)), to_axes);
+  }
+
+  void reduce(const Node& node) {
+    const auto& [x, axes] = stored(node.input(0));
+    const std::vector<bool> reduced = reduced_axes(rank_of(axes), node.input(1) ? node.input(1).constant() : Tensor());
+    const bool keep = node.attributes().integer("keep_axes") != 0;
+    Ints stored_axes;
+    Shape result_axes;
+    for (int i = 0; i < rank_of(axes); ++i) {
+      if (reduced[axes[i]]) stored_axes.push_back(i);
+      const int64_t dropped = keep ? 0 : std::count(reduced.begin(), reduced.begin() + axes[i], true);
+      if (keep || !reduced[axes[i]]) result_axes.push_back(axes[i] - dropped);
+    }
+    define(node.output(), add_op("Reduce", {x, ints_like(x, stored_axes)}, node.attributes()), result_axes);
+  }
+
+  void slice(const Node& node) {
+    const auto& [x, axes] = stored(node.input(0));
+    std::vector<Tensor> parameters;
+    for (size_t i = 1; i < node.inputs().size(); ++i)
+      parameters.push_back(node.input(i) ? node.input(i).constant() : Tensor());
+    const SliceRanges ranges = slice_ranges(node.input(0).shape(), parameters);
+    Shape ends(axes.size());
+    for (size_t axis = 0; axis < axes.size(); ++axis) {
+      ends[axis] =
+          ranges.starts[axis] + (ranges.counts[axis] - 1) * ranges.steps[axis] + (ranges.steps[axis] > 0 ? 1 : -1);
+      if (ends[axis] < 0) ends[axis] = -node.input(0).shape()[axis] - 1;  // before the first element
+    }
+    define(node.output(),
+           add_op("Slice", {x, ints_like(x, permuted(ranges.starts, axes)), ints_like(x, permuted(ends, axes)), Value(),
+                            ints_like(x, permuted(ranges.steps, axes))}),
+           axes);
+  }
+
+  /// For Pad and Resize, whose parameters are one or two runs with an entry per axis.
+  void per_axis_parameters(const Node& node) {
+    const auto& [x, axes] = stored(node.input(0));
+    std::vector<Value> inputs = natural_inputs(node, 1);
+    inputs[0] = x;
+    for (const int position : definition(node).parameters) {
+      if (position >= std::ssize(inputs) || !inputs[position] || inputs[position].constant().size() < 2) continue;
+      const Tensor& values = inputs[position].constant();
+      Ints order(values.size());
+      for (size_t i = 0; i < order.size(); ++i)
+        order[i] = static_cast<int64_t>(i - i % axes.size()) + axes[i % axes.size()];
+      inputs[position] = rewriter_.target().constant(evaluate("Gather", {values, ints_tensor(order)})[0]);
+    }
+    define(node.output(), add_op(node.op(), inputs, node.attributes()), axes);
+  }
+
+  /// For operators that keep the rank and work along their attribute `axis`.
+  void along_one_axis(const Node& node) {
+    const size_t rank = node.output().shape().size();
+    std::vector<Value> inputs = node.inputs();
+    const Shape axes = leading_order(inputs, rank, 0);
+    for (Value& input : inputs) input = in_order(input, axes);
+    Attributes attributes = node.attributes();
+    attributes.set("axis", inverse_permutation(axes)[normalize_axis(attributes.integer("axis"), rank_of(axes))]);
+    define(node.output(), add_op(node.op(), inputs, attributes), axes);
+  }
+
+  bool follow_layout(const Node& node) {
+    const std::string& op = node.op();
+    const Value result = node.output();
+    if (is_pointwise(node)) {
+      pointwise(node);
+    } else if (element_count(result.shape()) == 0 || node.inputs().empty() ||
+               (op != "Concat" && element_count(node.input(0).shape()) == 0)) {
+      return false;
+    } else if ((op == "Conv" || op == "ConvInteger" || op == "Pool") && result.shape().size() == 4 &&
+               !node.attributes().integer("channels_last")) {
+      std::vector<Value> inputs = natural_inputs(node, 1);
+      inputs[0] = in_order(inputs[0], kChannelsLast);
+      define(result, add_op(op, inputs, Attributes(node.attributes()).set("channels_last", 1)), kChannelsLast);
+    } else if (op == "Transpose") {
+      Shape permutation = node.attributes().integers("permutation");
+      const int rank = rank_of(result.shape());
+      for (int64_t& axis : permutation) axis = normalize_axis(axis, rank);
+      for (int axis = permutation.empty() ? rank : 0; axis-- > 0;) permutation.push_back(axis);
+      const Stored from = stored(node.input(0));
+      define(result, from.value, permuted(inverse_permutation(permutation), from.axes));
+    } else if (op == "Identity") {
+      stored_[index_of(result)] = stored(node.input(0));
+    } else if (op == "Reshape") {
+      reshape(node);
+    } else if (op == "Reduce") {
+      reduce(node);
+    } else if (op == "Slice") {
+      slice(node);
+    } else if (op == "Pad" || op == "Resize") {
+      per_axis_parameters(node);
+    } else if (op == "Concat" || op == "Softmax") {
+      along_one_axis(node);
+    } else {
+      return (op == "MatMul" || op == "MatMulInteger") && flatten_into_weights(node);
+    }
+    return true;
+  }
+
+  void visit(const Node& node) {
+    if (follow_layout(node)) return;
+    const std::vector<Value> results = rewriter_.target().add(node.op(), natural_inputs(node), node.attributes());
+    for (size_t i = 0; i < results.size(); ++i) {
+      define(node.output(i), results[i], natural_order(results[i].shape().size()));
+    }
+  }
+
+  Graph source_;
+  Uses uses_;
+  Rewriter rewriter_;
+  ConstantCache& cache_;
+  std::vector<Stored> stored_;
+  std::map<std::pair<int, Shape>, Value> transposes_;
+  std::map<std::string, SourceLayout> sources_;
+};
+
+}  // namespace
+
+LaidOutGraph choose_layouts(const Graph& graph, ConstantCache& cache) { return LayoutChooser(graph, cache).run(); }
+
+}  // namespace ingot

@@ -1,0 +1,28 @@
+#include "plan/lower.h"
+
+#include "base/shape.h"
+#include "graph/graph.h"
+#include "plan/stages.h"
+
+namespace ingot {
+
+bool is_pointwise(const Node& node) {
+  if (node.op() != "Quantize" && node.op() != "Dequantize") return elementwise_function(node.op()).has_value();
+  const auto is_scalar = [](const Value& value) {
+    return !value || (value.constant() && value.constant().size() == 1);
+  };
+  return is_scalar(node.input(1)) && is_scalar(node.input(2));
+}
+
+Value reshape_to(const Value& x, const Shape& shape) {
+  if (x.shape() == shape) return x;
+  if (x.constant()) return x.graph().constant(x.constant().reshaped(shape));
+  if (const Node before = x.producer(); before && before.op() == "Reshape") return reshape_to(before.input(0), shape);
+  return add_op("Reshape", {x, ints_like(x, shape)}, {{"allow_zero", 1}});
+}
+
+Schedule lower(const Graph& graph, const LoweringRules& rules, ConstantCache& cache) {
+  return fuse_layers(choose_layouts(to_kernel_forms(fuse_attention(graph, rules), cache), cache), rules);
+}
+
+}  // namespace ingot

@@ -1,0 +1,217 @@
+#include "plan/memory.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/shape.h"
+#include "plan/views.h"
+
+namespace ingot {
+namespace {
+
+/// Past this many layers, the table of which follows which would be too large, and they run in order.
+constexpr size_t kMostConcurrentLayers = 2048;
+
+/// A piece of the arena, with the layers that use it in running order.
+struct Buffer {
+  size_t bytes = 0;
+  size_t offset = 0;
+  std::vector<int> users;
+  std::vector<int> writers;
+};
+
+class ArenaPlanner {
+ public:
+  ArenaPlanner(Schedule& schedule, const MemoryRules& rules)
+      : schedule_(schedule),
+        rules_(rules),
+        views_(find_views(schedule, rules)),
+        concurrent_(rules.concurrent && schedule.layers.size() <= kMostConcurrentLayers),
+        buffers_(schedule.slots.size()),
+        buffer_of_(schedule.slots.size()) {
+    std::iota(buffer_of_.begin(), buffer_of_.end(), 0);
+    plan_.placements.resize(schedule.slots.size());
+    for (int i = 0; i < std::ssize(schedule.inputs); ++i) plan_.placements[schedule.inputs[i]] = {Space::input, i};
+    for (int i = 0; i < std::ssize(schedule.outputs); ++i) plan_.placements[schedule.outputs[i]] = {Space::output, i};
+  }
+
+  MemoryPlan run() {
+    drop_free_layers();
+    collect_buffers();
+    if (rules_.overwrites) share_overwritten_buffers();
+    assign_offsets();
+    for (int slot = 0; slot < std::ssize(schedule_.slots); ++slot) {
+      const View& view = views_.of_slot[slot];
+      Placement placement = plan_.placements[view.root];
+      const Buffer& buffer = buffers_[buffer_of_[view.root]];
+      if (schedule_.slot(slot).constant) placement.space = Space::constant;
+      if (!buffer.users.empty()) placement.space = Space::arena;
+      placement.offset = buffer.offset + view.offset;
+      placement.pitch = view.pitch;
+      plan_.placements[slot] = placement;
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  using Space = Placement::Space;
+
+  /// Also works out who waits for whom, which runs through the layers that are dropped.
+  void drop_free_layers() {
+    std::vector<std::vector<int>> makers(schedule_.slots.size());
+    std::vector<Layer> kept;
+    for (size_t i = 0; i < schedule_.layers.size(); ++i) {
+      Layer& layer = schedule_.layers[i];
+      const int index = static_cast<int>(kept.size());
+      std::vector<int> before;
+      if (concurrent_) {
+        for (const int slot : layer.reads()) before.insert(before.end(), makers[slot].begin(), makers[slot].end());
+        std::sort(before.begin(), before.end());
+        before.erase(std::unique(before.begin(), before.end()), before.end());
+      } else if (index > 0) {
+        before = {index - 1};
+      }
+      for (const int slot : layer.outputs) makers[slot] = views_.layer_is_free[i] ? before : std::vector{index};
+      if (views_.layer_is_free[i]) continue;
+      if (concurrent_) {
+        std::vector<bool>& ancestors = ancestors_.emplace_back(index);
+        for (const int parent : before) {
+          ancestors[parent] = true;
+          for (int older = 0; older < parent; ++older) ancestors[older] = ancestors[older] || ancestors_[parent][older];
+        }
+      }
+      if (rules_.concurrent) plan_.dependencies.push_back(std::move(before));
+      kept.push_back(std::move(layer));
+    }
+    schedule_.layers = std::move(kept);
+  }
+
+  void collect_buffers() {
+    const auto use = [&](int slot, int layer, bool writes) {
+      const int root = views_.of_slot[slot].root;
+      if (schedule_.slot(root).constant || plan_.placements[root].space != Space::unused) return;
+      Buffer& buffer = buffers_[root];
+      buffer.bytes =
+          round_up(static_cast<int64_t>(bytes_of(schedule_.slot(root))), static_cast<int64_t>(rules_.alignment));
+      if (buffer.users.empty() || buffer.users.back() != layer) buffer.users.push_back(layer);
+      if (writes) buffer.writers.push_back(layer);
+    };
+    for (int i = 0; i < std::ssize(schedule_.layers); ++i) {
+      for (const int slot : schedule_.layers[i].reads()) use(slot, i, false);
+      for (const int slot : schedule_.layers[i].outputs) use(slot, i, true);
+    }
+  }
+
+  bool finishes_before(int first, int second) const {
+    return first < second && (!concurrent_ || ancestors_[second][first]);
+  }
+
+  int buffer_for(int slot) const { return buffer_of_[views_.of_slot[slot].root]; }
+
+  /// Whether the slot fills a buffer of the arena.
+  bool fills_buffer(int slot) const {
+    const int root = views_.of_slot[slot].root;
+    return !buffers_[buffer_of_[root]].users.empty() &&
+           bytes_of(schedule_.slot(root)) == bytes_of(schedule_.slot(slot));
+  }
+
+  bool may_overwrite(int index, int operand) const {
+    const Layer& layer = schedule_.layers[index];
+    const Slot& result = schedule_.slot(layer.outputs[0]);
+    const Slot& old = schedule_.slot(operand);
+    if (old.dtype != result.dtype || old.shape != result.shape || !fills_buffer(operand)) return false;
+    const std::vector<int> reads = layer.reads();
+    const auto shares = [&](int slot) { return buffer_for(slot) == buffer_for(operand); };
+    const std::vector<int>& users = buffers_[buffer_for(operand)].users;
+    return std::count_if(reads.begin(), reads.end(), shares) == 1 && users.back() == index &&
+           std::all_of(users.begin(), users.end() - 1, [&](int user) { return finishes_before(user, index); }) &&
+           rules_.overwrites(layer, operand);
+  }
+
+  void share_overwritten_buffers() {
+    for (int i = 0; i < std::ssize(schedule_.layers); ++i) {
+      const Layer& layer = schedule_.layers[i];
+      if (layer.outputs.size() != 1 || !fills_buffer(layer.outputs[0])) continue;
+      const auto operand =
+          std::find_if(layer.operands.begin(), layer.operands.end(), [&](int slot) { return may_overwrite(i, slot); });
+      if (operand == layer.operands.end()) continue;
+      const int root = views_.of_slot[layer.outputs[0]].root;
+      const Buffer merged = std::exchange(buffers_[root], {});
+      buffer_of_[root] = buffer_for(*operand);
+      std::vector<int>& users = buffers_[buffer_of_[root]].users;
+      users.insert(users.end(), merged.users.begin() + 1, merged.users.end());
+    }
+  }
+
+  bool dies_before(const Buffer& a, const Buffer& b) const {
+    return a.users.back() < b.users.front() && std::all_of(a.users.begin(), a.users.end(), [&](int user) {
+             return std::all_of(b.writers.begin(), b.writers.end(),
+                                [&](int writer) { return finishes_before(user, writer); });
+           });
+  }
+
+  /// Largest first, each into the smallest gap among the buffers that are live with it.
+  void assign_offsets() {
+    std::vector<Buffer*> order;
+    for (Buffer& buffer : buffers_) {
+      if (!buffer.users.empty() && buffer.bytes > 0) order.push_back(&buffer);
+    }
+    std::stable_sort(order.begin(), order.end(), [](const Buffer* a, const Buffer* b) { return a->bytes > b->bytes; });
+    std::vector<std::vector<const Buffer*>> live(schedule_.layers.size());
+    std::vector<size_t> live_bytes(live.size());
+    for (size_t placed = 0; placed < order.size(); ++placed) {
+      Buffer& buffer = *order[placed];
+      std::vector<std::pair<size_t, size_t>> taken;
+      for (int step = buffer.users.front(); step <= buffer.users.back(); ++step) {
+        for (const Buffer* other : live[step]) {
+          const bool is_new = step == buffer.users.front() || step == other->users.front();
+          if (is_new && !concurrent_) taken.emplace_back(other->offset, other->bytes);
+        }
+        live[step].push_back(&buffer);
+        plan_.peak_live_bytes = std::max(plan_.peak_live_bytes, live_bytes[step] += buffer.bytes);
+      }
+      for (size_t i = 0; concurrent_ && i < placed; ++i) {
+        const Buffer& other = *order[i];
+        if (!dies_before(other, buffer) && !dies_before(buffer, other)) taken.emplace_back(other.offset, other.bytes);
+      }
+      buffer.offset = smallest_gap(std::move(taken), buffer.bytes);
+      plan_.arena_bytes = std::max(plan_.arena_bytes, buffer.offset + buffer.bytes);
+    }
+  }
+
+  static size_t smallest_gap(std::vector<std::pair<size_t, size_t>> taken, size_t bytes) {
+    std::sort(taken.begin(), taken.end());
+    size_t end = 0;
+    std::optional<std::pair<size_t, size_t>> best;  // size and start
+    for (const auto& [offset, size] : taken) {
+      if (offset >= end + bytes && (!best || offset - end < best->first)) best = {offset - end, end};
+      end = std::max(end, offset + size);
+    }
+    return best ? best->second : end;
+  }
+
+  Schedule& schedule_;
+  const MemoryRules& rules_;
+  Views views_;
+  bool concurrent_;
+  std::vector<std::vector<bool>> ancestors_;
+  std::vector<Buffer> buffers_;  ///< By the slot that is their root.
+  std::vector<int> buffer_of_;   ///< Differs from the root where a result overwrites an operand.
+  MemoryPlan plan_;
+};
+
+}  // namespace
+
+MemoryPlan plan_memory(Schedule& schedule, const MemoryRules& rules) { return ArenaPlanner(schedule, rules).run(); }
+
+bool is_in_place(const Schedule& schedule, const MemoryPlan& memory, const Layer& concat, size_t part) {
+  if (bytes_of(schedule.slot(concat.inputs[part])) == 0) return true;
+  const Placement& whole = memory.placements[concat.outputs[0]];
+  const Placement& piece = memory.placements[concat.inputs[part]];
+  // The two are live together, so only a view can lie at this address.
+  return piece.space == whole.space && piece.index == whole.index &&
+         piece.offset == whole.offset + concat_offset(schedule, concat, part);
+}
+
+}  // namespace ingot

@@ -1,0 +1,43 @@
+// The stages of `lower`, in order.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "plan/lower.h"
+
+namespace ingot {
+
+/// Finds softmax(q kT * scale + bias) v, and makes it one node.
+Graph fuse_attention(const Graph& graph, const LoweringRules& rules);
+
+/// Rewrites operators that no backend has a kernel for in terms of those that they do.
+Graph to_kernel_forms(const Graph& graph, ConstantCache& cache);
+
+/// The ConvTranspose of `x` as a convolution that computes every phase of the stride as channels, and a shuffle.
+Value conv_transpose_as_conv(const Value& x, const Tensor& weights, const Attributes& attributes, ConstantCache& cache);
+
+/// How a tensor of the source graph is stored: see `Slot`.
+struct SourceLayout {
+  Shape shape, axes;
+};
+
+struct LaidOutGraph {
+  Graph graph;
+  std::map<std::string, SourceLayout> sources;
+};
+
+/// Puts pictures channels last, and leaves as few Transposes as it can.
+LaidOutGraph choose_layouts(const Graph& graph, ConstantCache& cache);
+
+/// Groups the nodes into layers.
+Schedule fuse_layers(const LaidOutGraph& laid_out, const LoweringRules& rules);
+
+/// Whether the node maps each element on its own: an elementwise function, or a Quantize or Dequantize with one
+/// constant scale.
+bool is_pointwise(const Node& node);
+
+/// A Reshape, unless `x` has that shape. It reads through a Reshape before it.
+Value reshape_to(const Value& x, const Shape& shape);
+
+}  // namespace ingot

@@ -1,0 +1,138 @@
+#include "plan/views.h"
+
+#include <algorithm>
+
+#include "base/shape.h"
+#include "ops/slice.h"
+
+namespace ingot {
+namespace {
+
+int64_t row_length(const Slot& slot) { return slot.shape.empty() ? 1 : slot.shape.back(); }
+
+int concat_axis(const Schedule& schedule, const Layer& concat) {
+  return normalize_axis(concat.attributes.integer("axis"), rank_of(schedule.slot(concat.outputs[0]).shape));
+}
+
+class ViewFinder {
+ public:
+  ViewFinder(const Schedule& schedule, const MemoryRules& rules)
+      : schedule_(schedule), rules_(rules), fixed_(schedule.slots.size()), touchers_(schedule.readers()) {
+    for (int i = 0; i < std::ssize(schedule.slots); ++i) {
+      views_.of_slot.push_back({i, 0, row_length(schedule.slot(i))});
+      fixed_[i] = static_cast<bool>(schedule.slot(i).constant);
+    }
+    for (const int slot : schedule.inputs) fixed_[slot] = true;
+    for (const int slot : schedule.outputs) fixed_[slot] = true;
+    for (int i = 0; i < std::ssize(schedule.layers); ++i) {
+      for (const int slot : schedule.layers[i].outputs) touchers_[slot].push_back(i);
+    }
+    views_.layer_is_free.resize(schedule.layers.size());
+  }
+
+  Views run() {
+    // Backwards, producers are told to write where their results will be needed; forwards, readers look into results.
+    for (int i = static_cast<int>(schedule_.layers.size()); i-- > 0;) {
+      const Layer& layer = schedule_.layers[i];
+      if (is_plain(layer, "Concat")) views_.layer_is_free[i] = place_parts(i);
+      if (is_plain(layer, "Reshape") && fixed_[layer.outputs[0]]) {
+        views_.layer_is_free[i] = place_dense(layer.inputs[0], layer.outputs[0], 0);
+      }
+    }
+    for (int i = 0; i < std::ssize(schedule_.layers); ++i) {
+      const Layer& layer = schedule_.layers[i];
+      if (is_plain(layer, "Reshape") && place_dense(layer.outputs[0], layer.inputs[0], 0))
+        views_.layer_is_free[i] = true;
+      if (is_plain(layer, "Slice")) views_.layer_is_free[i] = place_slice(i);
+      if (std::all_of(layer.outputs.begin(), layer.outputs.end(), [&](int slot) { return is_empty(slot); })) {
+        views_.layer_is_free[i] = true;
+      }
+    }
+    return std::move(views_);
+  }
+
+ private:
+  static bool is_plain(const Layer& layer, std::string_view op) { return layer.is(op) && layer.epilogue.empty(); }
+  bool is_empty(int slot) const { return bytes_of(schedule_.slot(slot)) == 0; }
+  bool is_dense(int slot) const { return views_.of_slot[slot].pitch == row_length(schedule_.slot(slot)); }
+
+  bool place(int slot, int parent, size_t offset, int64_t pitch) {
+    const View outer = views_.of_slot[parent];
+    const Slot& host = schedule_.slot(parent);
+    if (fixed_[slot] || host.constant || host.dtype != schedule_.slot(slot).dtype) return false;
+    if ((outer.offset + offset) % std::max(rules_.view_alignment, size_of(host.dtype)) != 0) return false;
+    views_.of_slot[slot] = {outer.root, outer.offset + offset, pitch};
+    fixed_[slot] = true;
+    return true;
+  }
+
+  bool place_dense(int slot, int parent, size_t offset) {
+    return is_dense(parent) && place(slot, parent, offset, row_length(schedule_.slot(slot)));
+  }
+
+  /// Places `slot` as a range of `axis` of `parent`. `layer` is the one that this would spare.
+  bool place_range(int slot, int parent, int axis, size_t offset, int layer) {
+    const Slot& host = schedule_.slot(parent);
+    const bool one_run = element_count(host.shape, 0, axis) == 1;
+    if (one_run && place_dense(slot, parent, offset)) return true;
+    const int64_t pitch = views_.of_slot[parent].pitch;
+    if (axis != rank_of(host.shape) - 1 || !rules_.takes_pitch) return false;
+    if (pitch * size_of(host.dtype) % rules_.view_alignment != 0) return false;
+    const bool all_agree = std::all_of(touchers_[slot].begin(), touchers_[slot].end(), [&](int toucher) {
+      const Layer& other = schedule_.layers[toucher];
+      return toucher == layer || (!is_plain(other, "Reshape") && rules_.takes_pitch(other, slot));
+    });
+    return all_agree && place(slot, parent, offset, pitch);
+  }
+
+  bool place_parts(int index) {
+    const Layer& concat = schedule_.layers[index];
+    const int axis = concat_axis(schedule_, concat);
+    bool all_placed = true;
+    for (size_t part = 0; part < concat.inputs.size(); ++part) {
+      const int slot = concat.inputs[part];
+      if (is_empty(slot)) continue;
+      // A part that is listed twice is also copied from, which its own Concat may not be able to do with a pitch.
+      const bool once = std::count(concat.inputs.begin(), concat.inputs.end(), slot) == 1;
+      all_placed &= once && place_range(slot, concat.outputs[0], axis, concat_offset(schedule_, concat, part), index);
+    }
+    return all_placed;
+  }
+
+  bool place_slice(int index) {
+    const Layer& slice = schedule_.layers[index];
+    const Slot& whole = schedule_.slot(slice.inputs[0]);
+    const SliceRanges ranges =
+        slice_ranges(whole.shape, std::span<const Tensor>(schedule_.constants(slice.inputs)).subspan(1));
+    int cut = -1;
+    for (int axis = 0; axis < rank_of(whole.shape); ++axis) {
+      if (ranges.steps[axis] != 1 && ranges.counts[axis] > 1) return false;
+      if (ranges.counts[axis] == whole.shape[axis]) continue;
+      if (cut >= 0) return false;
+      cut = axis;
+    }
+    if (cut < 0) return place_dense(slice.outputs[0], slice.inputs[0], 0);
+    const size_t offset = ranges.starts[cut] * dense_strides(whole.shape)[cut] * size_of(whole.dtype);
+    return place_range(slice.outputs[0], slice.inputs[0], cut, offset, index);
+  }
+
+  const Schedule& schedule_;
+  const MemoryRules& rules_;
+  std::vector<bool> fixed_;  ///< The slot's place is settled.
+  std::vector<std::vector<int>> touchers_;
+  Views views_;
+};
+
+}  // namespace
+
+size_t concat_offset(const Schedule& schedule, const Layer& concat, size_t part) {
+  const Slot& whole = schedule.slot(concat.outputs[0]);
+  const int axis = concat_axis(schedule, concat);
+  int64_t start = 0;
+  for (size_t i = 0; i < part; ++i) start += schedule.slot(concat.inputs[i]).shape[axis];
+  return start * dense_strides(whole.shape)[axis] * size_of(whole.dtype);
+}
+
+Views find_views(const Schedule& schedule, const MemoryRules& rules) { return ViewFinder(schedule, rules).run(); }
+
+}  // namespace ingot

@@ -1,0 +1,28 @@
+// The first half of memory planning: which tensors lie inside others.
+#pragma once
+
+#include <vector>
+
+#include "plan/memory.h"
+
+namespace ingot {
+
+/// A slot's place inside the slot `root`, which has memory of its own. A root is its own view.
+struct View {
+  int root = 0;
+  size_t offset = 0;
+  int64_t pitch = 0;
+};
+
+struct Views {
+  std::vector<View> of_slot;
+  std::vector<bool> layer_is_free;  ///< The layer has nothing left to do.
+};
+
+Views find_views(const Schedule& schedule, const MemoryRules& rules);
+
+/// Bytes from the start of a Concat's output to where `part` begins, if the output's rows are dense or the axis is the
+/// last.
+size_t concat_offset(const Schedule& schedule, const Layer& concat, size_t part);
+
+}  // namespace ingot

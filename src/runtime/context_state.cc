@@ -1,0 +1,281 @@
+#include "runtime/context_state.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/shape.h"
+#include "base/text.h"
+#include "engine/state.h"
+
+namespace ingot::detail {
+namespace {
+
+/// `ports.size()` if there is none of that name.
+size_t port_position(const std::vector<Port>& ports, std::string_view name) {
+  return std::find_if(ports.begin(), ports.end(), [&](const Port& port) { return port.name == name; }) - ports.begin();
+}
+
+std::string port_names(const std::vector<Port>& ports) {
+  std::vector<std::string> names;
+  names.reserve(ports.size());
+  for (const Port& port : ports) names.push_back("'" + port.name + "'");
+  return join(names, ", ");
+}
+
+size_t input_position(const Engine& engine, std::string_view name) {
+  const size_t position = port_position(engine.inputs(), name);
+  INGOT_CHECK(position < engine.inputs().size(), invalid_argument, "there is no input called '{}'; the inputs are {}",
+              name, port_names(engine.inputs()));
+  return position;
+}
+
+void check_port_shape(const Port& port, std::string_view role, const Shape& shape) {
+  INGOT_CHECK(is_static(shape) && (!port.has_shape || fits(shape, port.shape)), invalid_argument,
+              "{} '{}' has shape {}, but {} is given", role, port.name, to_string(port.shape), to_string(shape));
+  check_shape(shape, port.dtype);
+}
+
+PlanRequest request_for(const Engine& engine, const ContextOptions& options, const Slice& slice) {
+  PlanOptions plan{options.precision.value_or(engine.options().precision), engine.options().fp32_layers,
+                   engine.options().allow_tf32, options.allow_fallback, options.tune};
+  plan.units = slice.units;
+  if (options.precision) check_precision(EngineAccess::state(engine).graph(), plan.precision);
+  if (plan.precision == Precision::fp16 && slice.device.kind != DeviceKind::cuda) {
+    log_message(LogLevel::warning,
+                fmt::format("device '{}' has no FP16 kernels, so it computes in FP32", to_string(slice.device)));
+    plan.precision = Precision::fp32;
+  }
+  return {plan, options.memory_limit};
+}
+
+}  // namespace
+
+ContextState::ContextState(const Engine& engine, const ContextOptions& options, const Slice& slice)
+    : engine_(engine),
+      device_(slice.device),
+      planner_(EngineAccess::state(engine).planner(slice.device)),
+      program_(EngineAccess::state(engine).program(slice.device.kind)),
+      request_(request_for(engine, options, slice)),
+      worker_(planner_.backend().make_worker(slice)),
+      inputs_(engine.inputs().size()),
+      outputs_(engine.outputs().size()),
+      input_memory_(inputs_.size()),
+      output_memory_(outputs_.size()) {}
+
+size_t ContextState::output_position(std::string_view name) const {
+  const size_t position = port_position(engine_.outputs(), name);
+  INGOT_CHECK(position < outputs_.size(), invalid_argument, "there is no output called '{}'; the outputs are {}", name,
+              port_names(engine_.outputs()));
+  return position;
+}
+
+void ContextState::bind(std::string_view name, DType dtype, const Shape& shape, Binding memory, const Tensor& host) {
+  size_t position = port_position(engine_.inputs(), name);
+  const bool is_input = position < inputs_.size();
+  if (!is_input) position = port_position(engine_.outputs(), name);
+  INGOT_CHECK(is_input || position < outputs_.size(), invalid_argument,
+              "there is no input or output called '{}'; the inputs are {} and the outputs {}", name,
+              port_names(engine_.inputs()), port_names(engine_.outputs()));
+  const Port& port = (is_input ? engine_.inputs() : engine_.outputs())[position];
+  const std::string_view role = is_input ? "input" : "output";
+  INGOT_CHECK(memory.data || (memory.on_device && element_count(shape) == 0), invalid_argument,
+              "{} '{}' is bound to no memory", role, name);
+  INGOT_CHECK(dtype == port.dtype, invalid_argument, "{} '{}' holds {}, but {} is given", role, name,
+              to_string(port.dtype), to_string(dtype));
+  check_port_shape(port, role, shape);
+  if (memory.on_device) {
+    INGOT_CHECK(device_.kind == DeviceKind::cuda, invalid_argument,
+                "{} '{}' is in GPU memory, but the context is on '{}'", role, name, to_string(device_));
+    INGOT_CHECK(reinterpret_cast<uintptr_t>(memory.data) % 16 == 0, invalid_argument,
+                "{} '{}' is not aligned to 16 bytes", role, name);
+  }
+  Bound& bound = (is_input ? inputs_ : outputs_)[position];
+  bound.by_caller = true;
+  bound.shape = shape;
+  bound.memory = memory;
+  bound.host = host;
+  has_run_ = has_run_ && is_input;
+}
+
+void ContextState::clear_bindings() {
+  for (std::vector<Bound>* side : {&inputs_, &outputs_}) {
+    for (Bound& bound : *side) {
+      if (bound.by_caller) bound = {};
+    }
+  }
+  has_run_ = false;
+}
+
+Tensor ContextState::host_input(size_t position) {
+  const Bound& bound = inputs_[position];
+  if (!bound.memory.on_device) return bound.host;
+  Tensor copy(engine_.inputs()[position].dtype, bound.shape);
+  worker_->copy({copy.data()}, bound.memory, copy.bytes());
+  return copy;
+}
+
+void ContextState::settle_plan() {
+  bool current = plan_ != nullptr;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    INGOT_CHECK(inputs_[i].by_caller, invalid_argument, "input '{}' is not given", engine_.inputs()[i].name);
+    input_memory_[i] = inputs_[i].memory;
+    current = current && *planned_for_[i].type.shape == inputs_[i].shape;
+    if (current && program_->is_parameter[i]) {
+      const Tensor& planned = planned_for_[i].value;
+      current = std::memcmp(planned.data(), host_input(i).data(), planned.bytes()) == 0;
+    }
+  }
+  if (current) return;
+  std::vector<KnownInput> known;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    known.push_back(
+        {{engine_.inputs()[i].dtype, inputs_[i].shape}, program_->is_parameter[i] ? host_input(i).clone() : Tensor()});
+  }
+  plan_ = planner_.plan(*program_, known, request_);
+  planned_for_ = std::move(known);
+}
+
+void ContextState::check_output_shape(size_t position, const Shape& shape) const {
+  INGOT_CHECK(outputs_[position].shape == shape, invalid_argument,
+              "output '{}' has shape {} for these inputs, but is bound to {}", engine_.outputs()[position].name,
+              to_string(shape), to_string(outputs_[position].shape));
+}
+
+void ContextState::settle_outputs(bool pinned) {
+  const auto range = [](const Bound& bound, const Port& port) {
+    const auto begin = reinterpret_cast<uintptr_t>(bound.memory.data);
+    return std::pair(begin, begin + element_count(bound.shape) * size_of(port.dtype));
+  };
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    Bound& bound = outputs_[i];
+    const Port& port = engine_.outputs()[i];
+    const Shape& shape = *plan_->segment_outputs[i].shape;
+    // Kernels write outputs while others still read inputs, so the two must not share memory.
+    const auto overlaps = [&](const Bound& other, const Port& other_port) {
+      const auto [begin, end] = range(bound, port);
+      const auto [other_begin, other_end] = range(other, other_port);
+      return std::max(begin, other_begin) < std::min(end, other_end);
+    };
+    bool is_read = false;
+    for (size_t input = 0; input < inputs_.size(); ++input)
+      is_read |= overlaps(inputs_[input], engine_.inputs()[input]);
+    if (bound.by_caller) {
+      check_output_shape(i, shape);
+      for (size_t other = 0; other < i; ++other) is_read |= overlaps(outputs_[other], engine_.outputs()[other]);
+      INGOT_CHECK(!is_read, invalid_argument, "output '{}' shares memory with an input or another output", port.name);
+    } else if (!bound.host || bound.shape != shape || is_read) {
+      bound.host = pinned ? worker_->pinned_tensor(port.dtype, shape) : Tensor(port.dtype, shape);
+      bound.shape = shape;
+      bound.memory = {bound.host.data()};
+    }
+    output_memory_[i] = bound.memory;
+  }
+}
+
+void ContextState::run_in_stages(const Watch& watch) {
+  std::vector<Tensor> tensors;
+  for (size_t i = 0; i < inputs_.size(); ++i) tensors.push_back(host_input(i));
+  tensors = Runner{planner_, *worker_, request_, watch}.run(program_, std::move(tensors));
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    if (outputs_[i].by_caller) {
+      check_output_shape(i, tensors[i].shape());
+      worker_->copy(outputs_[i].memory, {tensors[i].data()}, tensors[i].bytes());
+    } else {
+      outputs_[i] = {false, tensors[i].shape(), {tensors[i].data()}, tensors[i]};
+    }
+  }
+}
+
+void ContextState::run(const Watch& watch) {
+  has_run_ = false;
+  settle_plan();
+  if (plan_->later) {
+    run_in_stages(watch);
+  } else {
+    settle_outputs(true);
+    Runner{planner_, *worker_, request_, watch}.run_segment(plan_->segment, input_memory_, output_memory_);
+  }
+  has_run_ = true;
+}
+
+TensorMap ContextState::run(const TensorMap& inputs) {
+  clear_bindings();
+  for (Bound& bound : outputs_) bound = {};
+  for (auto [name, tensor] : inputs) {
+    input_position(engine_, name);
+    bind(name, tensor.dtype(), tensor.shape(), {tensor.data()}, tensor);
+  }
+  settle_plan();
+  if (!plan_->later) settle_outputs(false);
+  run(Watch());
+  TensorMap results;
+  for (size_t i = 0; i < outputs_.size(); ++i) results[engine_.outputs()[i].name] = std::exchange(outputs_[i], {}).host;
+  return results;
+}
+
+void ContextState::enqueue(void* stream) {
+  has_run_ = false;
+  settle_plan();
+  INGOT_CHECK(!plan_->later, unsupported,
+              "this network's shapes or branches depend on its data, so it cannot be queued; use Context::run");
+  settle_outputs(true);
+  worker_->enqueue(plan_->segment, input_memory_, output_memory_, stream);
+  has_run_ = true;
+}
+
+double ContextState::time_ms() {
+  INGOT_CHECK(has_run_, invalid_argument, "there is no run to repeat yet");
+  settle_plan();
+  if (!plan_->later) {
+    settle_outputs(true);
+    return worker_->time_ms(plan_->segment, input_memory_, output_memory_);
+  }
+  const auto start = std::chrono::steady_clock::now();
+  run_in_stages({});
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+}
+
+Tensor ContextState::output(std::string_view name) const {
+  const Bound& bound = outputs_[output_position(name)];
+  INGOT_CHECK(!bound.memory.on_device, invalid_argument, "output '{}' is bound to GPU memory", name);
+  INGOT_CHECK(has_run_ && bound.host, invalid_argument, "output '{}' is not there until Context::run() has made it",
+              name);
+  return bound.host;
+}
+
+Shape ContextState::output_shape(std::string_view name) {
+  const size_t position = output_position(name);
+  settle_plan();
+  return plan_->later ? plan_->later->graph.outputs()[position].shape() : *plan_->segment_outputs[position].shape;
+}
+
+PlanInfo ContextState::prepare(const std::map<std::string, Shape>& shapes) {
+  for (const auto& [name, shape] : shapes)
+    check_port_shape(engine_.inputs()[input_position(engine_, name)], "input", shape);
+  std::vector<KnownInput> known;
+  for (const Port& port : engine_.inputs()) {
+    const size_t position = known.size();
+    const Bound& bound = inputs_[position];
+    const auto listed = shapes.find(port.name);
+    const bool declared = listed == shapes.end() && !bound.by_caller;
+    Shape shape = declared ? port.shape : listed != shapes.end() ? listed->second : bound.shape;
+    if (!shape.empty() && shape[0] == kFree) shape[0] = 1;
+    INGOT_CHECK(is_static(shape) && (port.has_shape || !declared), invalid_argument,
+                "input '{}' has the free shape {}; give it a shape", port.name, to_string(port.shape));
+    const bool is_parameter = program_->is_parameter[position];
+    if (is_parameter && (!bound.by_caller || bound.shape != shape)) return {.depends_on_data = true};
+    known.push_back({{port.dtype, shape}, is_parameter ? host_input(position).clone() : Tensor()});
+  }
+  planner_.warm_up(*program_, known, request_.options);
+  const std::shared_ptr<const Plan> plan = planner_.plan(*program_, known, request_);
+  if (plan->segment) worker_->reserve(plan->segment);
+  PlanInfo info = plan->segment ? plan->segment->describe() : PlanInfo();
+  info.depends_on_data = plan->later != nullptr;
+  return info;
+}
+
+}  // namespace ingot::detail

@@ -1,0 +1,60 @@
+// A context's bindings, its current plan, and its worker.
+#pragma once
+
+#include "ingot/context.h"
+#include "runtime/runner.h"
+
+namespace ingot::detail {
+
+class ContextState {
+ public:
+  ContextState(const Engine& engine, const ContextOptions& options, const Slice& slice);
+
+  const Engine& engine() const { return engine_; }
+  Worker& worker() { return *worker_; }
+
+  /// `host` keeps host memory alive, and is empty for device memory.
+  void bind(std::string_view name, DType dtype, const Shape& shape, Binding memory, const Tensor& host);
+  void clear_bindings();
+  TensorMap run(const TensorMap& inputs);
+  void run(const Watch& watch);
+  void enqueue(void* stream);
+  double time_ms();
+  Tensor output(std::string_view name) const;
+  Shape output_shape(std::string_view name);
+  PlanInfo prepare(const std::map<std::string, Shape>& shapes);
+
+ private:
+  struct Bound {
+    bool by_caller = false;
+    Shape shape;
+    Binding memory;
+    Tensor host;
+  };
+
+  size_t output_position(std::string_view name) const;
+  Tensor host_input(size_t position);
+  /// Makes `plan_` the plan for the bound inputs.
+  void settle_plan();
+  /// Fills `output_memory_` for a static plan. Outputs that the caller has not bound get memory of their own.
+  void settle_outputs(bool pinned);
+  void check_output_shape(size_t position, const Shape& shape) const;
+  void run_in_stages(const Watch& watch);
+
+  Engine engine_;
+  Device device_;
+  Planner& planner_;
+  std::shared_ptr<const Program> program_;
+  PlanRequest request_;
+  std::unique_ptr<Worker> worker_;
+
+  std::vector<Bound> inputs_;
+  std::vector<Bound> outputs_;
+  std::vector<Binding> input_memory_;
+  std::vector<Binding> output_memory_;
+  std::vector<KnownInput> planned_for_;
+  std::shared_ptr<const Plan> plan_;
+  bool has_run_ = false;
+};
+
+}  // namespace ingot::detail

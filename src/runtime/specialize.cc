@@ -1,0 +1,139 @@
+#include "runtime/specialize.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/shape.h"
+#include "graph/rewriter.h"
+
+namespace ingot {
+namespace {
+
+/// Copies the nodes of `source`, whose inputs the rewriter has already replaced.
+void inline_nodes(const Graph& source, Rewriter& rewriter) {
+  for (const Node& node : source.nodes()) {
+    if (node.output().constant()) continue;
+    const OpDef& op = definition(node);
+    const std::vector<Value> inputs = rewriter[node.inputs()];
+    std::vector<Value> results;
+    if (op.name == "If" && inputs[0].constant()) {
+      const Ints condition = to_ints(inputs[0].constant());
+      INGOT_CHECK(condition.size() == 1, invalid_argument, "{}: the condition is not one value", describe(node));
+      const Graph& branch = node.attributes().graph(condition[0] ? "then" : "else");
+      Rewriter inner(branch, rewriter.target());
+      size_t position = 1;
+      for (const Value& input : branch.inputs()) inner.replace(input, inputs.at(position++));
+      inline_nodes(branch, inner);
+      results = inner[branch.outputs()];
+    } else if (op.foldable &&
+               std::all_of(inputs.begin(), inputs.end(), [](const Value& x) { return !x || x.constant(); })) {
+      std::vector<Tensor> tensors;
+      tensors.reserve(inputs.size());
+      for (const Value& input : inputs) tensors.push_back(input ? input.constant() : Tensor());
+      for (const Tensor& result :
+           with_context(describe(node), [&] { return evaluate(op, node.attributes(), tensors); })) {
+        results.push_back(rewriter.target().constant(result));
+      }
+    } else {
+      rewriter.copy(node, inputs, node.attributes());
+    }
+    for (size_t i = 0; i < results.size(); ++i) rewriter.replace(node.output(i), results[i]);
+  }
+}
+
+enum class Stage { now, between, later };
+
+Stage stage_of(const Node& node, const std::vector<Stage>& stages) {
+  for (const Value& input : node.inputs()) {
+    if (input && input.producer() && stages[index_of(input.producer())] != Stage::now) return Stage::later;
+  }
+  if (definition(node).dynamic) return Stage::between;
+  for (const int position : definition(node).parameters) {
+    if (node.input(position) && !node.input(position).constant()) return Stage::later;
+  }
+  const std::vector<Value> outputs = node.outputs();
+  return std::all_of(outputs.begin(), outputs.end(), has_static_shape) ? Stage::now : Stage::between;
+}
+
+}  // namespace
+
+std::vector<bool> parameter_inputs(const Graph& graph) {
+  std::vector<bool> is_parameter(value_count(graph));
+  for (const Node& node : graph.nodes()) {
+    if (definition(node).dynamic) continue;
+    for (const int position : definition(node).parameters) {
+      if (node.input(position)) is_parameter[index_of(node.input(position))] = true;
+    }
+  }
+  std::vector<bool> result;
+  for (const Value& input : graph.inputs()) result.push_back(is_parameter[index_of(input)]);
+  return result;
+}
+
+Graph specialize(const Graph& graph, std::span<const KnownInput> inputs) {
+  Rewriter rewriter(graph, Graph());
+  size_t position = 0;
+  for (const Value& input : graph.inputs()) {
+    const KnownInput& known = inputs[position++];
+    const Value declared = add_input(rewriter.target(), input.name(), known.type);
+    rewriter.replace(input, known.value ? rewriter.target().constant(known.value) : declared);
+  }
+  inline_nodes(graph, rewriter);
+  for (const Value& output : graph.outputs()) {
+    // An input that is also an output keeps its name only if it is passed on itself, not its value.
+    if (!output.producer() && !output.constant()) rewriter.replace(output, rewriter.target().value(output.name()));
+  }
+  return rewriter.finish();
+}
+
+Stages split_into_stages(const Graph& graph) {
+  const std::vector<Node> nodes = graph.nodes();
+  std::vector<Stage> stages;
+  stages.reserve(nodes.size());
+  for (const Node& node : nodes) stages.push_back(stage_of(node, stages));
+  if (std::all_of(stages.begin(), stages.end(), [](Stage stage) { return stage == Stage::now; })) return {graph};
+
+  std::vector<int> position(value_count(graph), -1);
+  int count = 0;
+  for (const Value& input : graph.inputs()) position[index_of(input)] = count++;
+
+  const Uses uses(graph);
+  Rewriter now(graph);
+  for (const Node& node : nodes) {
+    if (stages[index_of(node)] != Stage::now) continue;
+    now.copy(node);
+    for (const Value& result : node.outputs()) {
+      const std::vector<Node>& readers = uses.readers(result);
+      const bool waited_for = std::any_of(readers.begin(), readers.end(),
+                                          [&](const Node& reader) { return stages[index_of(reader)] != Stage::now; });
+      if (!waited_for && !uses.is_output(result)) continue;
+      now.target().output(now[result]);
+      position[index_of(result)] = count++;
+    }
+  }
+
+  Stages result{now.target()};
+  Rewriter later(graph, Graph());
+  const auto hand_over = [&](const std::vector<Value>& values) {
+    for (const Value& value : values) {
+      if (!value || later.has(value) || position[index_of(value)] < 0) continue;
+      later.replace(value, add_input(later.target(), value.name(), type_of(value)));
+      result.later_inputs.push_back(position[index_of(value)]);
+    }
+  };
+  for (const Node& node : nodes) {
+    if (stages[index_of(node)] == Stage::between) {
+      Stages::DynamicNode& step = result.dynamic_nodes.emplace_back(Stages::DynamicNode{node});
+      for (const Value& input : node.inputs()) step.inputs.push_back(input ? position[index_of(input)] : -1);
+      for (const Value& output : node.outputs()) position[index_of(output)] = count++;
+    } else if (stages[index_of(node)] == Stage::later) {
+      hand_over(node.inputs());
+      later.copy(node);
+    }
+  }
+  hand_over(graph.outputs());
+  result.later = later.finish();
+  return result;
+}
+
+}  // namespace ingot

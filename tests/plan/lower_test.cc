@@ -1,0 +1,227 @@
+// Lowering and memory planning, checked by running each schedule with the reference operators inside its planned arena.
+#include <cstring>
+
+#include "base/shape.h"
+#include "graph/graph.h"
+#include "plan/lower.h"
+#include "plan/memory.h"
+#include "support/support.h"
+
+namespace ingot {
+namespace {
+
+using test::random_tensor;
+
+struct Lowered {
+  Schedule schedule;
+  MemoryPlan memory;
+
+  std::vector<std::string> operators() const {
+    std::vector<std::string> names;
+    for (const Layer& layer : schedule.layers) names.push_back(layer.operators);
+    return names;
+  }
+};
+
+/// Moves a slot's rows between a dense tensor and the memory where the plan puts them.
+class PlannedMemory {
+ public:
+  explicit PlannedMemory(const Lowered& plan) : plan_(plan), arena_(plan.memory.arena_bytes, std::byte{0xff}) {
+    for (const int slot : plan.schedule.inputs) inputs_.emplace_back(bytes_of(plan.schedule.slot(slot)));
+    for (const int slot : plan.schedule.outputs) outputs_.emplace_back(bytes_of(plan.schedule.slot(slot)));
+  }
+
+  Tensor read(int index) {
+    if (index < 0) return {};
+    const Slot& slot = plan_.schedule.slot(index);
+    if (slot.constant) return slot.constant;
+    Tensor tensor(slot.dtype, slot.shape);
+    move(index, tensor, false);
+    return tensor;
+  }
+
+  void move(int index, Tensor tensor, bool write) {
+    const Placement& place = plan_.memory.placements[index];
+    std::vector<std::byte>& space = place.space == Placement::Space::input    ? inputs_[place.index]
+                                    : place.space == Placement::Space::output ? outputs_[place.index]
+                                                                              : arena_;
+    const Shape& shape = plan_.schedule.slot(index).shape;
+    const size_t row = (shape.empty() ? 1 : shape.back()) * size_of(tensor.dtype());
+    for (size_t done = 0; done < tensor.bytes(); done += row) {
+      const size_t at = place.offset + done / row * place.pitch * size_of(tensor.dtype());
+      ASSERT_LE(at + row, space.size());
+      std::byte* dense = static_cast<std::byte*>(tensor.data()) + done;
+      std::memcpy(write ? &space[at] : dense, write ? dense : &space[at], row);
+    }
+  }
+
+ private:
+  const Lowered& plan_;
+  std::vector<std::byte> arena_;
+  std::vector<std::vector<std::byte>> inputs_, outputs_;
+};
+
+Lowered lower_and_check(const Graph& graph, bool concurrent = false) {
+  ConstantCache cache;
+  Lowered plan{lower(graph,
+                     {[](const Node& node) { return node.op() == "Conv" || node.op() == "MatMul"; },
+                      [](int64_t, int64_t) { return true; }},
+                     cache)};
+  const auto always = [](const Layer&, int) { return true; };
+  plan.memory = plan_memory(plan.schedule, {.takes_pitch = always, .overwrites = always, .concurrent = concurrent});
+
+  const TensorMap inputs = test::random_inputs(graph);
+  const TensorMap want = test::reference_outputs(graph, inputs);
+  PlannedMemory memory(plan);
+  for (const int slot : plan.schedule.inputs) memory.move(slot, inputs.at(plan.schedule.slot(slot).name), true);
+  for (const Layer& layer : plan.schedule.layers) {
+    std::vector<Tensor> arguments;
+    std::vector<Tensor> operands;
+    for (const int slot : layer.inputs) arguments.push_back(memory.read(slot));
+    for (const int slot : layer.operands) operands.push_back(memory.read(slot));
+    const std::vector<Tensor> results = evaluate(layer, arguments, operands);
+    for (size_t i = 0; i < results.size(); ++i) memory.move(layer.outputs[i], results[i], true);
+  }
+  for (const int slot : plan.schedule.outputs) {
+    const std::string& name = plan.schedule.slot(slot).name;
+    EXPECT_TRUE(test::is_close(memory.read(slot), want.at(name), 1e-5)) << name;
+  }
+  return plan;
+}
+
+Value conv_to(const Value& x, int64_t channels, int64_t size = 3) {
+  const auto seed = static_cast<unsigned>(index_of(x) + channels);
+  return conv(x, random_tensor({channels, x.shape()[1], size, size}, seed), random_tensor({channels}, seed + 1),
+              {.pads = {size / 2}});
+}
+
+using Names = std::vector<std::string>;
+
+TEST(Lower, FusesAResidualBlockAndWritesOverTheResidual) {
+  Graph graph;
+  const Value x = relu(conv_to(graph.input("x", {2, 3, 6, 5}), 16));
+  graph.output("y", global_average_pool(relu(conv_to(relu(conv_to(x, 16)), 16) + x)));
+  const Lowered plan = lower_and_check(graph);
+  EXPECT_EQ(plan.operators(), (Names{"Transpose", "Conv+Add+Relu", "Conv+Add+Relu", "Conv+Add+Add+Relu", "Reduce"}));
+  EXPECT_EQ(plan.memory.arena_bytes, 2 * sizeof(float) * 2 * 16 * 6 * 5);
+}
+
+TEST(Lower, KeepsAnIntermediateThatIsAnOutput) {
+  Graph graph;
+  const Value before = graph.output("before", conv_to(graph.input("x", {1, 2, 4, 4}), 3));
+  graph.output("after", relu(before));
+  EXPECT_EQ(lower_and_check(graph).operators()[1], "Conv+Add");
+}
+
+TEST(Lower, FusesAValueThatIsReadTwice) {
+  Graph graph;
+  const Value y = matmul(graph.input("x", {3, 4}), random_tensor({4, 5}, 1));
+  graph.output("y", y * sigmoid(y) + 2);
+  const Lowered plan = lower_and_check(graph);
+  ASSERT_EQ(plan.operators(), Names{"MatMul+Sigmoid+Mul+Add"});
+  EXPECT_EQ(to_string(plan.schedule.layers[0].epilogue), "add(mul(acc, sigmoid(acc)), 2)");
+}
+
+TEST(Lower, CancelsTheTransposesOfAChannelsLastModel) {
+  Graph graph;
+  const Value x = transpose(graph.input("x", {2, 5, 6, 3}), {0, 3, 1, 2});
+  graph.output("y", flatten(transpose(conv_to(x, 4), {0, 2, 3, 1})));
+  EXPECT_EQ(lower_and_check(graph).operators(), Names{"Conv+Add"});
+}
+
+TEST(Lower, FlattensIntoTheWeightsOfADenseLayer) {
+  Graph graph;
+  const Value x = conv_to(graph.input("x", {2, 1, 4, 3}), 5);
+  graph.output("y", matmul(flatten(x), random_tensor({60, 7}, 2)));
+  EXPECT_EQ(lower_and_check(graph).operators(), (Names{"Conv+Add", "MatMul"}));
+}
+
+TEST(Lower, GrowsADenseBlockInOneBuffer) {
+  for (const bool concurrent : {false, true}) {
+    Graph graph;
+    std::vector<Value> parts = {conv_to(graph.input("x", {2, 1, 4, 4}), 4)};
+    for (int i = 0; i < 3; ++i) parts.push_back(conv_to(concat(parts, 1), 2 + i));
+    graph.output("y", global_average_pool(concat(parts, 1)));
+    EXPECT_EQ(lower_and_check(graph, concurrent).operators(),
+              (Names{"Conv+Add", "Conv+Add", "Conv+Add", "Conv+Add", "Reduce"}));
+  }
+}
+
+TEST(Lower, LetsBranchesRunSideBySide) {
+  Graph graph;
+  const Value x = graph.input("x", {1, 1, 4, 4});
+  const Value left = max_pool(conv_to(conv_to(x, 16), 16), {2});
+  graph.output("y", concat({left, max_pool(conv_to(conv_to(x, 32), 16), {2})}, 1));
+  const Lowered plan = lower_and_check(graph, true);
+  EXPECT_EQ(plan.memory.dependencies[3], std::vector<int>{});
+  EXPECT_GT(plan.memory.arena_bytes, lower_and_check(graph).memory.arena_bytes);
+}
+
+TEST(Lower, FollowsTheLayoutThroughOperatorsWithAxes) {
+  Graph graph;
+  const Value x = conv_to(graph.input("x", {2, 3, 5, 4}), 6);
+  graph.output("padded", pad(x, {1, 0, 2}, {0, 3, 1}, 0.5));
+  graph.output("resized", resize(x, {7, 9}));
+  graph.output("backwards", slice(slice(x, 3, -1, -100, -1), 1, 4, 0, -3));
+  graph.output("halves", slice(x, 1, 0, 3) * slice(x, 1, 3, 6));
+  graph.output("softmax", softmax(x, 1));
+  graph.output("sums", reduce(x, Reduction::sum, {2}));
+  graph.output("scaled", x / reduce(x * x, Reduction::max, {1}, true) + random_tensor({5, 4}, 3));
+  graph.output("shuffled", reshape(transpose(reshape(x, {2, 2, 3, 5, 4}), {0, 2, 1, 3, 4}), {2, 6, 5, 4}));
+  graph.output("twice", concat({x, x}, 2));
+  lower_and_check(graph);
+}
+
+TEST(Lower, FusesThroughTheReshapesOfAOneDimensionalConvolution) {
+  Graph graph;
+  const Value x = relu(conv(graph.input("x", {2, 1, 9}), random_tensor({4, 1, 3}, 1), random_tensor({4}, 2)));
+  graph.output("y", reduce(max_pool(x, {2}), Reduction::mean, {2}));
+  EXPECT_EQ(lower_and_check(graph).operators(), (Names{"Conv+Add+Relu", "Pool", "Reduce"}));
+}
+
+TEST(Lower, TurnsTransposedConvolutionsIntoOrdinaryOnes) {
+  for (const Attributes& attributes :
+       std::vector<Attributes>{{},
+                               {{"strides", Ints{2, 2}}, {"pads", Ints{1, 1, 1, 1}}, {"output_padding", Ints{1, 0}}},
+                               {{"strides", Ints{3, 4}}, {"dilations", Ints{2, 1}}, {"groups", 2}},
+                               {{"strides", Ints{1, 2}}, {"pads", Ints{3, -3, 2, -1}}},
+                               {{"strides", Ints{2, 3}}, {"auto_pad", "same_lower"}}}) {
+    Graph graph;
+    const Value x = graph.input("x", {2, 4, 5, 3});
+    graph.output("y", add_op("ConvTranspose", {x, graph.constant(random_tensor({4, 3, 3, 2}, 1))}, attributes));
+    EXPECT_EQ(lower_and_check(graph).operators()[1], "Conv") << to_string(attributes);
+  }
+}
+
+TEST(Lower, FindsAttention) {
+  Graph graph;
+  const Value q = graph.input("q", {2, 3, 5, 4});
+  const Value k = transpose(graph.input("k", {2, 3, 6, 4}), {0, 1, 3, 2});
+  const Value scores = matmul(q * 0.5, k) / 3 + graph.input("mask", {2, 1, 1, 6});
+  graph.output("y", matmul(softmax(scores), graph.input("v", {2, 3, 6, 7})));
+  EXPECT_EQ(lower_and_check(graph).operators(), Names{"Attention"});
+  graph.output("scores", scores);
+  EXPECT_EQ(lower_and_check(graph).operators().back(), "MatMul");
+}
+
+TEST(Lower, CopiesInputsAndConstantsThatAreOutputs) {
+  Graph graph;
+  const Value x = graph.output(graph.input("x", {3}));
+  graph.output("again", x);
+  graph.output("fixed", graph.constant(random_tensor({2}, 1)));
+  EXPECT_EQ(lower_and_check(graph).schedule.layers.size(), 3);
+}
+
+TEST(ConstantCache, MakesOnceAndForgetsWhatNobodyHolds) {
+  ConstantCache cache;
+  const Tensor source = random_tensor({4}, 1);
+  int made = 0;
+  const auto get = [&] { return cache.get<int>("recipe", {source}, [&] { return ++made; }); };
+  auto held = get();
+  EXPECT_EQ(*get(), 1);
+  held.reset();
+  EXPECT_EQ(*get(), 2);
+}
+
+}  // namespace
+}  // namespace ingot
