@@ -63,11 +63,11 @@ class INGOT_API Executable {
   /// As `Context::pinned_tensor`.
   Tensor pinned_tensor(DType dtype, const Shape& shape);
 
-  /// Queues a job on `inputs`, and on what is bound for the rest. Nothing is copied: the job reads its inputs when it
-  /// runs. Mistakes in them are the job's error.
-  Job submit(const TensorMap& inputs = {}, const JobOptions& options = {});
+  /// Queues a job on what is bound, and on `tensors`, which are bound for this job alone. Nothing is copied: the job
+  /// reads its inputs when it runs. Mistakes in them are the job's error.
+  Job submit(const TensorMap& tensors = {}, const JobOptions& options = {});
   /// The same, but the job is held back until `Executor::trigger`.
-  Job stage(const TensorMap& inputs = {}, const JobOptions& options = {});
+  Job stage(const TensorMap& tensors = {}, const JobOptions& options = {});
 
   const Engine& engine() const;
 
@@ -104,8 +104,8 @@ class INGOT_API Executor {
   /// Calls `shutdown`.
   ~Executor();
 
-  /// Readies `engine` on the calling thread, and plans for `shapes` as `Context::prepare` does; without them, free
-  /// dimensions wait for the first job. The executor's device and cores replace those of `options`.
+  /// Readies `engine` on the calling thread, and plans for `shapes` as `Context::prepare` does; if that needs shapes
+  /// that are not given, the first job does it. The executor's device and cores replace those of `options`.
   Executable prepare(const Engine& engine, const ContextOptions& options = {},
                      const std::map<std::string, Shape>& shapes = {});
 
