@@ -1,6 +1,7 @@
 // The whole C++ API.
 #pragma once
 
+#include "ingot/compare.h"
 #include "ingot/context.h"
 #include "ingot/custom_op.h"
 #include "ingot/device.h"

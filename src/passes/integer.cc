@@ -149,7 +149,7 @@ Value fold_dequantized_weights(const Node& node) {
   return node.output().graph().constant(evaluate(definition(node), node.attributes(), inputs)[0]);
 }
 
-/// A Dequantize with one reader fuses into it, and is never stored.
+/// A Dequantize with one reader fuses into it, and is never stored. Each copy belongs to its reader's layer.
 Graph dequantize_per_reader(const Graph& graph) {
   std::vector<bool> taken(value_count(graph));
   for (const Value& output : graph.outputs()) taken[index_of(output)] = true;
@@ -159,7 +159,8 @@ Graph dequantize_per_reader(const Graph& graph) {
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Node dequantize = made_by(inputs[i], "Dequantize");
       if (!dequantize) continue;
-      if (taken[index_of(sources[i])]) inputs[i] = with_inputs(dequantize, dequantize.inputs());
+      inputs[i] = with_inputs(dequantize, dequantize.inputs());
+      if (!taken[index_of(sources[i])]) take_name(inputs[i], sources[i].name());
       taken[index_of(sources[i])] = true;
     }
     rewriter.copy(node, inputs, node.attributes());

@@ -1,0 +1,163 @@
+#include "quant/calibration.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/shape.h"
+#include "base/text_file.h"
+#include "passes/passes.h"
+#include "quant/fingerprint.h"
+#include "quant/observe.h"
+
+namespace ingot {
+
+using detail::CalibrationData;
+using detail::TensorStatistics;
+
+namespace {
+
+/// Gathers one tensor's statistics, batch by batch.
+class Accumulator {
+ public:
+  void track_means(int channel_axis) { statistics_.channel_axis = channel_axis; }
+
+  void add(const Tensor& tensor) {
+    statistics_.histogram.add(tensor);
+    if (statistics_.channel_axis == 0 || tensor.size() == 0) return;
+    const Shape& shape = tensor.shape();
+    const int axis = normalize_axis(statistics_.channel_axis, rank_of(shape));
+    const int64_t span = element_count(shape, axis + 1, rank_of(shape));
+    sums_.resize(shape[axis]);
+    const std::span<const float> values = tensor.values<float>();
+    for (auto next = values.begin(); next != values.end();) {
+      for (double& sum : sums_) {
+        sum = std::accumulate(next, next + span, sum);
+        next += span;
+      }
+    }
+    per_channel_ += tensor.size() / shape[axis];
+  }
+
+  TensorStatistics result() const {
+    TensorStatistics statistics = statistics_;
+    for (const double sum : sums_)
+      statistics.means.push_back(static_cast<float>(sum / static_cast<double>(per_channel_)));
+    return statistics;
+  }
+
+ private:
+  TensorStatistics statistics_;
+  std::vector<double> sums_;
+  int64_t per_channel_ = 0;
+};
+
+/// Makes an output of each tensor that may become 8-bit.
+std::map<std::string, Accumulator> watch_tensors(Graph& graph) {
+  const Placement placement(graph);
+  std::map<std::string, Accumulator> watched;
+  for (const ScaleGroup& group : placement.groups()) {
+    for (const Value& tensor : group.members) watched[graph.output(tensor).name()] = {};
+  }
+  for (const Node& node : graph.nodes()) {
+    if (placement.is_integer_layer(node)) watched.at(node.input(0).name()).track_means(input_channel_axis(node));
+  }
+  return watched;
+}
+
+void run_batch(Context& context, const TensorMap& batch) {
+  bind_inputs(context, batch);
+  for (const auto& entry : batch) {
+    with_context(fmt::format("input '{}'", entry.first), [&] { check_finite(entry.second); });
+  }
+  context.run();
+}
+
+CalibrationData parse_cache(const Bytes& text) {
+  return detail::is_native_cache(text.text()) ? detail::parse_native_cache(text.text())
+                                              : detail::parse_tensorrt_cache(text.text());
+}
+
+}  // namespace
+
+Calibration Calibration::measure(const Graph& graph, const Batches& batches, const ContextOptions& options) {
+  INGOT_CHECK(batches.next, invalid_argument, "calibration needs a source of batches");
+  Graph watched_graph = simplify(graph);
+  std::map<std::string, Accumulator> watched = watch_tensors(watched_graph);
+  ContextOptions in_fp32 = options;
+  in_fp32.precision = Precision::fp32;
+  in_fp32.tune = false;
+  Context context(Engine(watched_graph), in_fp32);
+
+  constexpr std::string_view kTask = "calibrating";
+  int64_t done = 0;
+  while (const std::optional<TensorMap> batch = batches.next()) {
+    report_progress(kTask, done, batches.count > done ? batches.count : 0);
+    with_context(fmt::format("calibration batch {}", done), [&] {
+      run_batch(context, *batch);
+      for (auto& entry : watched) {
+        with_context(fmt::format("tensor '{}'", entry.first), [&] { entry.second.add(context.output(entry.first)); });
+      }
+    });
+    ++done;
+  }
+  INGOT_CHECK(done > 0, invalid_argument, "there are no batches to calibrate with");
+  report_progress(kTask, done, done);
+
+  auto data = std::make_shared<CalibrationData>();
+  data->network = fingerprint(graph);
+  for (const auto& [name, accumulator] : watched) data->tensors[name] = accumulator.result();
+  return Calibration(std::move(data));
+}
+
+Calibration Calibration::load(const std::string& path) {
+  const Bytes text = read_text(path);
+  auto data = std::make_shared<CalibrationData>(with_context(path, [&] { return parse_cache(text); }));
+  data->path = path;
+  return Calibration(std::move(data));
+}
+
+Calibration Calibration::deserialize(std::span<const std::byte> bytes) {
+  return Calibration(std::make_shared<CalibrationData>(parse_cache(decode_text({bytes, nullptr}))));
+}
+
+void Calibration::save(const std::string& path) const { write_file(path, serialize()); }
+
+std::vector<std::byte> Calibration::serialize() const {
+  const std::string text = data_->is_measured() ? detail::print_native_cache(*data_) : to_tensorrt();
+  const auto bytes = std::as_bytes(std::span(text));
+  return {bytes.begin(), bytes.end()};
+}
+
+std::string Calibration::to_tensorrt(const QuantizeOptions& options) const {
+  check_range_options(options);
+  return detail::print_tensorrt_cache(*data_, options);
+}
+
+bool Calibration::matches(const Graph& graph) const {
+  if (data_->is_measured()) return data_->network == fingerprint(graph);
+  // Unrelated networks often call their inputs and outputs the same, so one of the tensors between must be there.
+  bool has_inner_tensor = false;
+  const Uses uses(graph);
+  for (const Node& node : graph.nodes()) {
+    for (const Value& result : node.outputs()) {
+      if (uses.is_output(result) || result.constant()) continue;
+      if (data_->has(result.name())) return true;
+      has_inner_tensor = true;
+    }
+  }
+  return !has_inner_tensor && missing_tensors(graph).empty();
+}
+
+std::vector<std::string> Calibration::missing_tensors(const Graph& graph) const {
+  std::vector<std::string> missing;
+  const Placement placement(simplify(graph));
+  for (const ScaleGroup& group : placement.groups()) {
+    if (std::ranges::any_of(group.members, [&](const Value& member) { return data_->has(member.name()); })) continue;
+    for (const Value& tensor : group.deciding) missing.push_back(tensor.name());
+  }
+  return missing;
+}
+
+}  // namespace ingot

@@ -1,0 +1,142 @@
+// Ingot's calibration cache. docs/int8.md describes the format.
+#include <xxhash.h>
+
+#include <cmath>
+#include <limits>
+
+#include "base/error.h"
+#include "base/text_file.h"
+#include "quant/calibration.h"
+
+namespace ingot::detail {
+namespace {
+
+constexpr std::string_view kCacheMagic = "ingot-calibration";
+constexpr int64_t kCacheVersion = 1;
+
+/// Over words, so that line ends and spacing do not matter.
+uint64_t chain_checksum(uint64_t checksum, std::string_view text) {
+  for (auto word = take_word(text); !word.empty(); word = take_word(text)) {
+    checksum = XXH3_64bits_withSeed(word.data(), word.size(), checksum);
+  }
+  return checksum;
+}
+
+std::string escape_name(std::string_view name) {
+  std::string word;
+  for (const unsigned char c : name) {
+    word += c <= ' ' || c > '~' || c == '%' ? fmt::format("%{:02x}", c) : std::string(1, static_cast<char>(c));
+  }
+  return word;
+}
+
+std::string unescape_name(std::string_view word) {
+  std::string name;
+  for (size_t i = 0; i < word.size(); ++i) {
+    if (word[i] != '%') {
+      name += word[i];
+      continue;
+    }
+    const std::optional<uint64_t> code = parse_hex(word.substr(i + 1, 2));
+    INGOT_CHECK(code, invalid_model, "'{}' is not a tensor's name", excerpt(word));
+    name += static_cast<char>(*code);
+    i += 2;
+  }
+  return name;
+}
+
+int64_t take_cache_integer(std::string_view& line, int64_t least, int64_t most) {
+  const std::string_view word = take_word(line);
+  const std::optional<int64_t> value = parse_integer(word);
+  INGOT_CHECK(value && *value >= least && *value <= most, invalid_model, "'{}' is not a whole number from {} to {}",
+              excerpt(word), least, most);
+  return *value;
+}
+
+float take_cache_float(std::string_view& line) {
+  const std::string_view word = take_word(line);
+  const std::optional<double> value = parse_real(word);
+  INGOT_CHECK(value && std::abs(*value) <= std::numeric_limits<float>::max(), invalid_model,
+              "'{}' is not a finite number", excerpt(word));
+  return static_cast<float>(*value);
+}
+
+void parse_statistic(std::string_view keyword, std::string_view line, TensorStatistics& tensor) {
+  constexpr int64_t kMostCount = std::numeric_limits<int64_t>::max();
+  Histogram& histogram = tensor.histogram;
+  if (keyword == "range") {
+    histogram.min = take_cache_float(line);
+    histogram.max = take_cache_float(line);
+    INGOT_CHECK(histogram.min <= 0 && histogram.max >= 0, invalid_model, "the range does not include 0");
+  } else if (keyword == "zeros") {
+    histogram.zeros = take_cache_integer(line, 0, kMostCount);
+  } else if (keyword == "bins") {
+    histogram.exponent =
+        static_cast<int>(take_cache_integer(line, Histogram::kLeastExponent, Histogram::kMostExponent));
+    histogram.counts.clear();
+    while (!line.empty() && histogram.counts.size() < Histogram::kBins) {
+      histogram.counts.push_back(take_cache_integer(line, 0, kMostCount));
+    }
+  } else {
+    INGOT_CHECK(keyword == "means", invalid_model, "'{}' is not an entry of a calibration cache", excerpt(keyword));
+    tensor.channel_axis = static_cast<int>(take_cache_integer(line, -1, 1));
+    while (!line.empty()) tensor.means.push_back(take_cache_float(line));
+  }
+  INGOT_CHECK(line.empty(), invalid_model, "there is more than '{}' takes", keyword);
+}
+
+}  // namespace
+
+bool is_native_cache(std::string_view text) { return take_word(text) == kCacheMagic; }
+
+CalibrationData parse_native_cache(std::string_view text) {
+  CalibrationData data;
+  TensorStatistics* tensor = nullptr;
+  uint64_t checksum = 0;
+  bool ended = false;
+  LineReader lines(text);
+  while (const std::optional<std::string_view> whole = lines.next()) {
+    with_context(fmt::format("line {}", lines.number()), [&] {
+      INGOT_CHECK(!ended, invalid_model, "there is text after the end of the calibration cache");
+      std::string_view line = *whole;
+      const std::string_view keyword = take_word(line);
+      if (keyword == kCacheMagic) {
+        const int64_t version = take_cache_integer(line, 1, std::numeric_limits<int>::max());
+        INGOT_CHECK(version <= kCacheVersion, unsupported,
+                    "the calibration cache has format {}, from a newer release; this one reads format {}", version,
+                    kCacheVersion);
+      } else if (keyword == "network") {
+        data.network = take_word(line);
+      } else if (keyword == "tensor") {
+        tensor = &data.tensors[unescape_name(take_word(line))];
+      } else if (keyword == "end") {
+        INGOT_CHECK(parse_hex(trim(line)) == checksum && data.is_measured(), invalid_model,
+                    "the calibration cache is damaged: its checksum is wrong");
+        ended = true;
+      } else {
+        INGOT_CHECK(tensor, invalid_model, "'{}' comes before any tensor", excerpt(keyword));
+        parse_statistic(keyword, line, *tensor);
+      }
+    });
+    checksum = chain_checksum(checksum, *whole);
+  }
+  INGOT_CHECK(ended, invalid_model, "the calibration cache is cut short");
+  return data;
+}
+
+std::string print_native_cache(const CalibrationData& data) {
+  std::string text = fmt::format("{} {}\nnetwork {}\n", kCacheMagic, kCacheVersion, data.network);
+  for (const auto& [name, tensor] : data.tensors) {
+    const Histogram& histogram = tensor.histogram;
+    // Floats are printed as doubles, which is how they are read, so that they come back exactly.
+    text += fmt::format("tensor {}\nrange {} {}\nzeros {}\nbins {}", escape_name(name), double{histogram.min},
+                        double{histogram.max}, histogram.zeros, histogram.exponent);
+    for (const uint64_t count : histogram.counts) text += ' ' + std::to_string(count);
+    if (!tensor.means.empty()) text += fmt::format("\nmeans {}", tensor.channel_axis);
+    for (const double mean : tensor.means) text += fmt::format(" {}", mean);
+    text += '\n';
+  }
+  return text + fmt::format("end {:016x}\n", chain_checksum(0, text));
+}
+
+}  // namespace ingot::detail

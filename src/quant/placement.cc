@@ -1,0 +1,183 @@
+#include "quant/placement.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <ranges>
+
+#include "base/shape.h"
+#include "ops/elementwise.h"
+#include "passes/match.h"
+#include "passes/quantized.h"
+
+namespace ingot {
+namespace {
+
+bool is_activation_tensor(const Value& value) { return value && !value.constant() && value.dtype() == DType::float32; }
+
+/// The inputs that carry a node's data, as opposed to its weights and parameters.
+std::vector<Value> data_inputs(const Node& node) {
+  std::vector<Value> inputs = node.inputs();
+  if (!elementwise_function(node.op()) && node.op() != "Concat" && !inputs.empty()) inputs.resize(1);
+  std::erase_if(inputs, [](const Value& input) { return !is_activation_tensor(input); });
+  return inputs;
+}
+
+bool is_square(const Node& node) { return node.op() == "Mul" && node.input(0) == node.input(1); }
+
+/// Whether rounding a node's inputs to 8 bits does no more to its result than rounding that result would.
+bool tolerates_8bit(const Node& node) {
+  constexpr std::string_view kGentle[] = {"Add",       "Clip",    "Elu", "Gelu",  "GeluTanh", "HardSigmoid",
+                                          "LeakyRelu", "Max",     "Min", "PRelu", "Relu",     "Resize",
+                                          "Shape",     "Sigmoid", "Sub", "Tanh"};
+  if (node.op() == "Mul") return !is_square(node);
+  if (node.op() == "Div") return bool(node.input(1).constant());
+  return selects_elements(node) || averages_elements(node) || std::ranges::count(kGentle, node.op()) > 0;
+}
+
+/// Probabilities and squares span more orders of magnitude than 8 bits can.
+bool needs_wide_range(const Value& value) {
+  Node source = value.producer();
+  while (source && selects_elements(source) && source.op() != "Concat") source = source.input(0).producer();
+  return source && (source.op() == "Softmax" || source.op() == "Exp" || is_square(source));
+}
+
+bool can_be_integer(const Node& node) {
+  if (node.op() != "Conv" && node.op() != "MatMul") return false;
+  const Value x = node.input(0);
+  const Tensor& weights = node.input(1).constant();
+  if (!is_activation_tensor(x) || !x.has_shape() || !weights || weights.size() == 0 || needs_wide_range(x))
+    return false;
+  if (node.op() == "MatMul") return rank_of(weights.shape()) == 2;
+  return rank_of(weights.shape()) <= 4 && (!node.input(2) || node.input(2).constant());
+}
+
+/// By node, the kernel that it is likely to run in, numbered by its first node. An elementwise node joins the latest of
+/// the kernels that give it a full-sized input.
+std::vector<int> likely_kernels(const std::vector<Node>& nodes) {
+  std::vector<int> kernels(nodes.size());
+  for (const Node& node : nodes) {
+    int latest = -1;
+    for (const Value& input : elementwise_function(node.op()) ? data_inputs(node) : std::vector<Value>()) {
+      if (input.producer() && type_of(input) == type_of(node.output())) {
+        latest = std::max(latest, kernels[index_of(input.producer())]);
+      }
+    }
+    kernels[index_of(node)] = latest < 0 ? index_of(node) : latest;
+  }
+  return kernels;
+}
+
+}  // namespace
+
+Placement::Placement(const Graph& graph, const std::vector<std::string>& float_layers)
+    : uses_(graph),
+      float_layers_(float_layers.begin(), float_layers.end()),
+      is_feature_map_(value_count(graph)),
+      is_8bit_(value_count(graph)) {
+  const std::vector<Node> nodes = graph.nodes();
+  for (const Node& node : nodes) is_integer_layer_.push_back(can_be_integer(node) && !is_pinned(node));
+  find_feature_maps(nodes);
+  choose_tensors(nodes);
+  form_groups(nodes);
+}
+
+bool Placement::reads_8bit(const Node& reader, const Value& value) const {
+  if (!value || !is_8bit_[index_of(value)] || is_pinned(reader)) return false;
+  return is_integer_layer(reader) || is_feature_map_[index_of(value)] ||
+         (selects_elements(reader) && is_8bit_[index_of(reader.output())]);
+}
+
+void Placement::find_feature_maps(const std::vector<Node>& nodes) {
+  std::vector<bool> feeds_conv(is_8bit_.size());
+  for (const Node& node : std::views::reverse(nodes)) {
+    const bool passes_on = tolerates_8bit(node) && !is_pinned(node) && feeds_conv[index_of(node.output())];
+    if (!passes_on && !(node.op() == "Conv" && is_integer_layer(node))) continue;
+    for (const Value& input : data_inputs(node)) feeds_conv[index_of(input)] = true;
+  }
+
+  std::vector<bool> from_conv(is_8bit_.size());
+  const auto comes_from_conv = [&](const Value& value) { return bool(from_conv[index_of(value)]); };
+  const auto takes_8bit = [&](const Node& reader) {
+    return is_integer_layer(reader) || (tolerates_8bit(reader) && !is_pinned(reader));
+  };
+  for (const Node& node : nodes) {
+    const bool is_conv = node.op() == "Conv" || node.op() == "ConvTranspose";
+    if (!is_conv && !tolerates_8bit(node)) continue;
+    const std::vector<Value> inputs = data_inputs(node);
+    const Value result = node.output();
+    if (inputs.empty() || !is_activation_tensor(result)) continue;
+    from_conv[index_of(result)] = is_conv || std::ranges::all_of(inputs, comes_from_conv);
+    is_feature_map_[index_of(result)] = comes_from_conv(result) && feeds_conv[index_of(result)] &&
+                                        !uses_.is_output(result) &&
+                                        std::ranges::all_of(uses_.readers(result), takes_8bit);
+  }
+}
+
+void Placement::choose_tensors(const std::vector<Node>& nodes) {
+  const std::vector<int> kernels = likely_kernels(nodes);
+  for (const Node& node : std::views::reverse(nodes)) {
+    // Rounding commutes with copying, so it may as well come first, where it fuses into the layer before.
+    const bool rounds_first = selects_elements(node) && node.op() != "Gather" && node.op() != "Slice" &&
+                              !is_pinned(node) && is_8bit_[index_of(node.output())];
+    for (const Value& input : data_inputs(node)) {
+      // A tensor that is broadcast, such as a gate for each channel, is too small to be worth its error.
+      const bool is_broadcast = elementwise_function(node.op()) && type_of(input).shape != type_of(node.output()).shape;
+      const bool is_stored_map = is_feature_map_[index_of(input)] && node.op() != "Shape" && !is_broadcast &&
+                                 kernels[index_of(input.producer())] != kernels[index_of(node)];
+      if (is_integer_layer(node) || is_stored_map || (rounds_first && uses_.sole_reader(input))) {
+        is_8bit_[index_of(input)] = true;
+      }
+    }
+  }
+}
+
+void Placement::form_groups(const std::vector<Node>& nodes) {
+  std::vector<int> parent(is_8bit_.size());
+  std::iota(parent.begin(), parent.end(), 0);
+  const auto root = [&](const Value& value) {
+    int index = index_of(value);
+    while (parent[index] != index) index = parent[index] = parent[parent[index]];
+    return index;
+  };
+
+  std::map<int, Value> tensors;
+  std::vector<bool> only_copied(is_8bit_.size());
+  for (const Node& node : nodes) {
+    for (const Value& input : data_inputs(node)) {
+      if (!is_8bit_[index_of(input)]) continue;
+      tensors.emplace(index_of(input), input);
+      if (!selects_elements(node) || !is_8bit_[index_of(node.output())] || !reads_8bit(node, input)) continue;
+      only_copied[index_of(input)] = bool(uses_.sole_reader(input));
+      // A part with other readers keeps its own scale, or the widest part of a dense block would set every scale in it.
+      if (node.op() != "Concat" || only_copied[index_of(input)]) parent[root(input)] = root(node.output());
+    }
+  }
+
+  std::map<int, ScaleGroup> groups;
+  for (const auto& [index, tensor] : tensors) {
+    ScaleGroup& group = groups[root(tensor)];
+    group.members.push_back(tensor);
+    if (!only_copied[index]) group.deciding.push_back(tensor);
+  }
+  for (auto& [index, group] : groups) groups_.push_back(std::move(group));
+}
+
+std::vector<bool> never_negative(const Graph& graph) {
+  std::vector<bool> result(value_count(graph));
+  for (const Node& node : graph.nodes()) {
+    const std::string& op = node.op();
+    const auto holds_for = [&](const Value& input) { return bool(result[index_of(input)]); };
+    bool holds = op == "Relu" || op == "Sigmoid" || op == "HardSigmoid" || op == "Abs" ||
+                 (op == "Clip" && node.attributes().real("min") >= 0);
+    if (op == "Concat" || op == "Add" || op == "Mul") {
+      holds = std::ranges::all_of(node.inputs(), holds_for);
+    } else if (selects_elements(node) || averages_elements(node)) {
+      holds = holds_for(node.input(0));
+    }
+    if (holds) result[index_of(node.output())] = true;
+  }
+  return result;
+}
+
+}  // namespace ingot
