@@ -17,3 +17,4 @@
 #include "ingot/tensor.h"
 #include "ingot/text.h"
 #include "ingot/vision.h"
+#include "ingot/weights.h"

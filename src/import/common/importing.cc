@@ -1,0 +1,50 @@
+#include "import/common/importing.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "graph/graph.h"
+
+namespace ingot {
+
+void UnsupportedLayers::report() const {
+  std::vector<std::string> kinds;
+  kinds.reserve(layers_.size());
+  for (const auto& [type, names] : layers_) {
+    kinds.push_back(fmt::format("{} ('{}'{})", type, names[0],
+                                names.size() > 1 ? fmt::format(" and {} more", names.size() - 1) : ""));
+  }
+  INGOT_CHECK(kinds.empty(), unsupported, "unsupported operators: {}. A custom operator can supply each",
+              join(kinds, ", "));
+}
+
+std::vector<std::optional<Shape>> given_shapes(const ImportOptions& options, const std::vector<std::string>& inputs) {
+  std::vector<std::optional<Shape>> shapes(inputs.size());
+  for (const auto& [name, shape] : options.shapes) {
+    INGOT_CHECK(!name.empty() || inputs.size() == 1, invalid_argument, "say which input has the shape {}: {}",
+                to_string(shape), join(inputs, ", "));
+    const auto found = name.empty() ? inputs.begin() : std::find(inputs.begin(), inputs.end(), name);
+    INGOT_CHECK(found != inputs.end(), invalid_argument, "there is no input '{}'; the inputs are: {}", name,
+                join(inputs, ", "));
+    shapes[found - inputs.begin()] = shape;
+  }
+  return shapes;
+}
+
+Value name_result(const Value& result, const std::string& name) {
+  if (name.empty() || result.name() == name) return result;
+  Value named = has_given_name(result) ? add_op("Identity", {result}) : result;
+  take_name(named, name);
+  return named;
+}
+
+Attributes::Setting custom_setting(const std::string& op, const std::string& name, Attributes::Setting list) {
+  const Attributes::Setting* fallback = find_op(op)->attributes.find(name);
+  if (std::get_if<Ints>(fallback) || std::get_if<Attributes::Reals>(fallback)) return list;
+  if (const auto* ints = std::get_if<Ints>(&list); ints && ints->size() == 1) return ints->front();
+  if (const auto* reals = std::get_if<Attributes::Reals>(&list); reals && reals->size() == 1) return reals->front();
+  return list;
+}
+
+}  // namespace ingot

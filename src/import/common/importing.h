@@ -1,0 +1,34 @@
+// What every importer does around its layers.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ingot/import.h"
+
+namespace ingot {
+
+/// Gathers the kinds of layer that cannot be imported, so that one error can list them all.
+class UnsupportedLayers {
+ public:
+  void add(const std::string& type, const std::string& layer) { layers_[type].push_back(layer); }
+  /// Throws if there are any.
+  void report() const;
+
+ private:
+  std::map<std::string, std::vector<std::string>> layers_;
+};
+
+/// The shape that the caller gives for each of a model's `inputs`. Throws if one is given for any other name.
+std::vector<std::optional<Shape>> given_shapes(const ImportOptions& options, const std::vector<std::string>& inputs);
+
+/// Gives a layer's result the name that the model has for it. One that already has a name is copied first.
+Value name_result(const Value& result, const std::string& name);
+
+/// A custom operator's attribute from the values that a file lists under `name`. One value is a scalar, unless the
+/// operator's default is a list; whole numbers are integers.
+Attributes::Setting custom_setting(const std::string& op, const std::string& name, Attributes::Setting list);
+
+}  // namespace ingot

@@ -1,0 +1,61 @@
+#include "ingot/weights.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/shape.h"
+#include "base/text.h"
+#include "base/text_file.h"
+#include "import/weights/wts.h"
+
+namespace ingot {
+
+Weights::Weights(const std::string& path) : path_(path) {
+  const Bytes bytes = map_file(path);
+  tensors_ = with_context(path, [&] {
+    return lower_case(path).ends_with(".wts2") ? parse_wts2(bytes.text()) : parse_wts(decode_text(bytes).text());
+  });
+}
+
+Tensor Weights::get(std::string_view name, const Shape& shape) const {
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end()) {
+    // Checkpoints differ most often by a prefix, such as "model." or "module.".
+    const auto similar = std::find_if(tensors_.begin(), tensors_.end(), [&](const auto& entry) {
+      return entry.first.ends_with(name) || name.ends_with(entry.first);
+    });
+    fail(ErrorCode::invalid_model, "{}: there is no tensor '{}' among its {}{}", path_, name, tensors_.size(),
+         similar == tensors_.end() ? "" : fmt::format(", but there is '{}'", similar->first));
+  }
+  const Tensor& tensor = found->second;
+  INGOT_CHECK(std::count(shape.begin(), shape.end(), kFree) <= 1, invalid_argument,
+              "'{}': only one size of {} can be free", name, to_string(shape));
+  Shape settled = shape;
+  const auto free = std::find(settled.begin(), settled.end(), kFree);
+  if (free != settled.end()) {
+    *free = 1;
+    *free = tensor.size() / std::max<int64_t>(element_count(settled), 1);
+  }
+  INGOT_CHECK(element_count(settled) == tensor.size(), invalid_model, "{}: '{}' has {} values, but shape {} needs {}",
+              path_, name, tensor.size(), to_string(shape),
+              is_static(shape) ? std::to_string(element_count(shape)) : "a multiple of its known sizes");
+  return tensor.reshaped(std::move(settled));
+}
+
+Tensor read_raw(const std::string& path, int64_t offset, const Shape& shape, DType dtype) {
+  const Bytes bytes = map_file(path);
+  return with_context(path, [&] {
+    INGOT_CHECK(is_static(shape) && offset >= 0, invalid_argument, "cannot read shape {} at offset {}",
+                to_string(shape), offset);
+    check_shape(shape, dtype);
+    const int64_t size = element_count(shape) * static_cast<int64_t>(size_of(dtype));
+    INGOT_CHECK(offset <= std::ssize(bytes.span) - size, invalid_model,
+                "{}{} at offset {} needs {} bytes, but the file has only {} in all", to_string(dtype), to_string(shape),
+                offset, size, bytes.span.size());
+    const Tensor stored =
+        Tensor::copy_of(dtype == DType::boolean ? DType::uint8 : dtype, shape, bytes.span.subspan(offset, size));
+    return stored.cast(dtype);
+  });
+}
+
+}  // namespace ingot
