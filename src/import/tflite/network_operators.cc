@@ -1,0 +1,168 @@
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/shape.h"
+#include "import/common/lowering.h"
+#include "import/tflite/operator.h"
+#include "ingot/ops.h"
+
+namespace ingot::tflite {
+namespace {
+
+Ints to_planar() { return {0, 3, 1, 2}; }
+Ints from_planar() { return {0, 2, 3, 1}; }
+
+/// The options of every operator with a window start with these.
+struct WindowOption {
+  enum : uint8_t { padding, stride_width, stride_height };
+};
+
+bool pads_to_same(const Operator& op) { return op.options.byte(WindowOption::padding) == 0; }
+
+/// Options list the width before the height.
+Ints height_and_width(const Operator& op, int width_field, int32_t fallback = 0) {
+  return {op.options.integer(width_field + 1, fallback), op.options.integer(width_field, fallback)};
+}
+
+Attributes window_of(const Operator& op) {
+  return {{"strides", height_and_width(op, WindowOption::stride_width)},
+          {"auto_pad", pads_to_same(op) ? "same_upper" : "explicit"}};
+}
+
+Value optional_input(const Operator& op, size_t position) { return op.has(position) ? op.input(position) : Value(); }
+
+/// Weights are [out, height, width, in / groups], or if depthwise [1, height, width, out].
+template <bool kDepthwise>
+void convolution(const Operator& op) {
+  constexpr int kActivation = kDepthwise ? 4 : 3;
+  constexpr int kDilationWidth = kActivation + 1;
+  const Value x = op.input(0, to_planar());
+  const Value weights = op.input(1, kDepthwise ? Ints{3, 0, 1, 2} : to_planar());
+  INGOT_CHECK(x.shape()[1] > 0 && weights.shape()[1] > 0, invalid_model, "the number of channels must be known");
+  Attributes attributes = window_of(op);
+  attributes.set("dilations", height_and_width(op, kDilationWidth, 1));
+  attributes.set("groups", std::max<int64_t>(x.shape()[1] / weights.shape()[1], 1));
+  op.give(op.activated(add_op("Conv", {x, weights, optional_input(op, 2)}, attributes), kActivation), from_planar());
+}
+
+void transposed_convolution(const Operator& op) {
+  constexpr int kActivation = 3;
+  const Value x = op.input(2, to_planar());
+  const Value weights = op.input(1, {3, 0, 1, 2});
+  const Shape output = constant_ints(slice(op.sizes(0), 0, 1, 3), "the output's height and width");
+  const Ints strides = height_and_width(op, WindowOption::stride_width);
+  const Ints pads = transposed_pads({x.shape()[2], x.shape()[3]}, output, {weights.shape()[2], weights.shape()[3]},
+                                    strides, pads_to_same(op));
+  const Value y = add_op("ConvTranspose", {x, weights, optional_input(op, 3)}, {{"strides", strides}, {"pads", pads}});
+  op.give(op.activated(y, kActivation), from_planar());
+}
+
+void pooling(const Operator& op, const char* mode) {
+  enum : uint8_t { filter_width = 3, activation = 5 };
+  const Attributes attributes = window_of(op).set("kernel", height_and_width(op, filter_width)).set("mode", mode);
+  op.give(op.activated(add_op("Pool", {op.input(0, to_planar())}, attributes), activation), from_planar());
+}
+
+void fully_connected(const Operator& op) {
+  enum : uint8_t { activation, weights_format, keep_axes };
+  INGOT_CHECK(op.options.byte(weights_format) == 0, unsupported, "shuffled weights are not supported");
+  const Value weights = op.input(1, {1, 0});
+  Value x = op.input();
+  const Shape rows = {kFree, weights.shape()[0]};
+  if (!op.options.byte(keep_axes) && !fits(x.shape(), rows)) {
+    // Reshaping the stored tensor leaves its Dequantize beside the product.
+    x = op.tensors.dequantized(op.number(0), reshape(op.tensors.stored(op.number(0)), rows));
+  }
+  const Value product = matmul(x, weights);
+  op.give(op.activated(op.has(2) ? product + op.input(2) : product, activation));
+}
+
+void batch_matmul(const Operator& op) {
+  const auto factor = [&](int position) {
+    if (!op.options.byte(position)) return op.input(position);
+    const int rank = rank_of(op.tensors.stored(op.number(position)));
+    INGOT_CHECK(rank >= 2, invalid_model, "input {} is not a matrix", position);
+    return op.input(position, swapped_axes(rank, rank - 2, rank - 1));
+  };
+  op.give(matmul(factor(0), factor(1)));
+}
+
+void resize_to(const Operator& op, const Attributes& attributes) {
+  const Value x = op.input(0, to_planar());
+  op.give(add_op("Resize", {x, {}, concat({sizes_of(x, 0, 2), op.sizes(1)}, 0)}, attributes), from_planar());
+}
+
+void resize_bilinear(const Operator& op) {
+  enum : uint8_t { align_corners = 2, half_pixel };
+  const char* unaligned = op.options.byte(half_pixel) ? "half_pixel" : "asymmetric";
+  resize_to(op, {{"mode", "linear"}, {"coordinates", op.options.byte(align_corners) ? "align_corners" : unaligned}});
+}
+
+void resize_nearest(const Operator& op) {
+  enum : uint8_t { align_corners, half_pixel };
+  const bool aligned = op.options.byte(align_corners);
+  INGOT_CHECK(!aligned || !op.options.byte(half_pixel), unsupported, "cannot both align corners and use half pixels");
+  const char* unaligned = op.options.byte(half_pixel) ? "tf_half_pixel_for_nn" : "asymmetric";
+  resize_to(op, {{"mode", "nearest"},
+                 {"coordinates", aligned ? "align_corners" : unaligned},
+                 {"rounding", aligned ? "round_prefer_ceil" : "floor"}});
+}
+
+void scaled_softmax(const Operator& op) {
+  const auto beta = op.options.scalar<float>(0);
+  op.give(softmax(beta == 1 ? op.input() : op.input() * beta));
+}
+
+void l2_normalization(const Operator& op) {
+  constexpr double kLeastNorm = 1e-6;
+  const Value x = op.input();
+  op.give(op.activated(x / with_scalar("Max", sqrt(reduce(x * x, Reduction::sum, {-1}, true)), kLeastNorm), 0));
+}
+
+void local_response(const Operator& op) {
+  enum : uint8_t { radius, bias, alpha, beta };
+  const Table& options = op.options;
+  op.give(normalize_locally(op.input(), -1, options.integer(radius), options.integer(radius),
+                            options.scalar<float>(bias), options.scalar<float>(alpha), options.scalar<float>(beta)));
+}
+
+template <Reduction kKind>
+void reduction(const Operator& op) {
+  const Value x = op.input();
+  Ints axes;
+  for (const int64_t axis : constant_ints(op.sizes(1), "the list of axes")) {
+    const int positive = normalize_axis(axis, rank_of(x));
+    if (std::ranges::count(axes, positive) == 0) axes.push_back(positive);
+  }
+  op.give(axes.empty() ? x : reduce(x, kKind, axes, op.options.byte(0)));
+}
+
+}  // namespace
+
+Converters network_operators() {
+  return {
+      {"AVERAGE_POOL_2D", [](const Operator& op) { pooling(op, "average"); }},
+      {"BATCH_MATMUL", batch_matmul},
+      {"CONV_2D", convolution<false>},
+      {"DEPTHWISE_CONV_2D", convolution<true>},
+      {"FULLY_CONNECTED", fully_connected},
+      {"L2_NORMALIZATION", l2_normalization},
+      {"LOCAL_RESPONSE_NORMALIZATION", local_response},
+      {"LOG_SOFTMAX",
+       [](const Operator& op) {
+         op.give(add_op("Softmax", {op.input()}, {{"log", 1}}));
+       }},
+      {"MAX_POOL_2D", [](const Operator& op) { pooling(op, "max"); }},
+      {"MEAN", reduction<Reduction::mean>},
+      {"REDUCE_MAX", reduction<Reduction::max>},
+      {"REDUCE_MIN", reduction<Reduction::min>},
+      {"REDUCE_PROD", reduction<Reduction::product>},
+      {"RESIZE_BILINEAR", resize_bilinear},
+      {"RESIZE_NEAREST_NEIGHBOR", resize_nearest},
+      {"SOFTMAX", scaled_softmax},
+      {"SUM", reduction<Reduction::sum>},
+      {"TRANSPOSE_CONV", transposed_convolution},
+  };
+}
+
+}  // namespace ingot::tflite

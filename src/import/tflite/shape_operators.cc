@@ -1,0 +1,165 @@
+#include <algorithm>
+#include <limits>
+
+#include "base/error.h"
+#include "base/shape.h"
+#include "import/common/lowering.h"
+#include "import/tflite/operator.h"
+#include "ingot/ops.h"
+
+namespace ingot::tflite {
+namespace {
+
+void reshaped(const Operator& op) {
+  const Value x = op.input();
+  const bool has_sizes = op.has(1) && op.tensors.declared(op.number(1)).shape.size() == 1;
+  Value sizes = has_sizes ? op.sizes(1) : ints_like(x, op.options.integers(0));
+  if (sizes.constant() && sizes.constant().size() > 0) {
+    // Converters write the batch size into the target. Where the caller has changed it, the target follows.
+    Ints target = to_ints(sizes.constant());
+    const Shape declared = op.tensors.declared(op.number(0)).shape;
+    if (!declared.empty() && rank_of(x) > 0 && target[0] == declared[0]) target[0] = 0;
+    sizes = ints_like(x, target);
+  }
+  op.give(add_op("Reshape", {x, sizes}));
+}
+
+void padded(const Operator& op) {
+  op.give(pad_by_rows(op.input(), op.sizes(1), op.has(2) ? reshape(op.input(2), {}) : Value()));
+}
+
+void mirror_padded(const Operator& op) {
+  const bool repeats_edge = op.options.byte(0) != 0;
+  const Value rows = op.sizes(1);
+  INGOT_CHECK(
+      !repeats_edge || std::ranges::all_of(constant_ints(rows, "the padding"), [](int64_t n) { return n <= 1; }),
+      unsupported, "symmetric padding is supported up to 1");
+  op.give(pad_by_rows(op.input(), rows, {}, repeats_edge ? "edge" : "reflect"));
+}
+
+void sliced(const Operator& op) {
+  const Value x = op.input();
+  const Ints starts = constant_ints(op.sizes(1), "the slice's begin");
+  Ints stops = constant_ints(op.sizes(2), "the slice's size");
+  INGOT_CHECK(starts.size() == stops.size(), invalid_model, "begin and size differ in length");
+  for (size_t i = 0; i < stops.size(); ++i) {
+    stops[i] = stops[i] == -1 ? std::numeric_limits<int64_t>::max() : checked_add(starts[i], stops[i]);
+  }
+  op.give(add_op("Slice", {x, ints_like(x, starts), ints_like(x, stops)}));
+}
+
+void sliced_with_strides(const Operator& op) {
+  enum : uint8_t { begin, end, ellipsis, new_axis, shrink, ends_are_lengths };
+  const Table& masks = op.options;
+  const Value stops = masks.byte(ends_are_lengths) ? op.sizes(1) + op.sizes(2) : op.sizes(2);
+  op.give(strided_slice(op.input(), op.sizes(1), stops, op.sizes(3),
+                        {masks.integer(begin), masks.integer(end), masks.integer(ellipsis), masks.integer(new_axis),
+                         masks.integer(shrink)}));
+}
+
+/// One part per output. Without `lengths` they are equal; a length of -1 takes what is left.
+std::vector<Value> cut(const Operator& op, const Value& x, int64_t axis, Ints lengths = {}) {
+  const int64_t size = x.shape()[normalize_axis(axis, rank_of(x))];
+  INGOT_CHECK(size != kFree, unsupported, "cannot split an axis of free size");
+  if (lengths.empty()) lengths.assign(op.outputs.size(), size / std::ssize(op.outputs));
+  int64_t left = size;
+  for (const int64_t length : lengths) left -= std::clamp<int64_t>(length, 0, size + 1);
+  if (const auto open = std::ranges::find(lengths, -1); open != lengths.end()) *open = std::exchange(left, 0);
+  INGOT_CHECK(left == 0 && std::ranges::min(lengths) >= 0, invalid_model, "cannot split {} into {}", size,
+              to_string(lengths));
+  std::vector<Value> parts;
+  int64_t start = 0;
+  for (const int64_t length : lengths) {
+    parts.push_back(slice(x, axis, start, start + length));
+    start += length;
+  }
+  return parts;
+}
+
+void unpacked(const Operator& op) {
+  const int64_t axis = op.options.integer(1);
+  std::vector<Value> parts = cut(op, op.input(), axis);
+  for (Value& part : parts) part = squeeze(part, {axis});
+  op.give(parts);
+}
+
+void gathered(const Operator& op) {
+  INGOT_CHECK(op.options.integer(1) == 0, unsupported, "batch_dims is not supported");
+  op.give(gather(op.input(), op.tensors.stored(op.number(1)), op.options.integer(0)));
+}
+
+void tiled(const Operator& op) {
+  Value x = op.input();
+  const Ints repeats = constant_ints(op.sizes(1), "the number of repeats");
+  INGOT_CHECK(std::ssize(repeats) == rank_of(x), invalid_model, "needs a number of repeats for each axis");
+  for (int axis = 0; axis < rank_of(x); ++axis) x = repeat(x, axis, repeats[axis]);
+  op.give(x);
+}
+
+template <bool kToSpace>
+void move_blocks(const Operator& op) {
+  const int64_t block = op.options.integer(0);
+  const Value x = op.input();
+  INGOT_CHECK(block > 0 && rank_of(x) == 4, invalid_model, "needs a picture and a positive block size");
+  const auto side = [&](int axis) {
+    const Value size = sizes_of(x, axis, axis + 1);
+    return kToSpace ? size : size / static_cast<double>(block);
+  };
+  const Value batch = sizes_of(x, 0, 1);
+  const Value edge = ints_like(x, {block});
+  const Value depth = ints_like(x, {kToSpace ? x.shape()[3] / (block * block) : x.shape()[3]});
+  const Value split = concat(kToSpace ? std::vector{batch, side(1), side(2), edge, edge, depth}
+                                      : std::vector{batch, side(1), edge, side(2), edge, depth},
+                             0);
+  const Value moved = transpose(add_op("Reshape", {x, split}), {0, 1, 3, 2, 4, 5});
+  op.give(kToSpace ? merge_axes(merge_axes(moved, 3, 5), 1, 3) : merge_axes(moved, 3, 6));
+}
+
+template <int kLargest>
+void extreme_index(const Operator& op) {
+  op.give(add_op("ArgMax", {op.input()}, {{"axis", op.axis(1)}, {"largest", kLargest}}));
+}
+
+}  // namespace
+
+Converters shape_operators() {
+  using Op = const Operator&;
+  return {
+      {"ARG_MAX", extreme_index<1>},
+      {"ARG_MIN", extreme_index<0>},
+      {"BROADCAST_TO",
+       [](Op op) {
+         op.give(add_op("Expand", {op.input(), op.sizes(1)}));
+       }},
+      {"CONCATENATION", [](Op op) { op.give(op.activated(concat(op.all_inputs(), op.options.integer(0)), 1)); }},
+      {"DEPTH_TO_SPACE", move_blocks<true>},
+      {"EXPAND_DIMS", [](Op op) { op.give(unsqueeze(op.input(), {op.axis(1)})); }},
+      {"GATHER", gathered},
+      {"GATHER_ND",
+       [](Op op) {
+         op.give(add_op("GatherND", {op.input(), op.sizes(1)}));
+       }},
+      {"MIRROR_PAD", mirror_padded},
+      {"PACK", [](Op op) { op.give(stack(op.all_inputs(), op.options.integer(1))); }},
+      {"PAD", padded},
+      {"PADV2", padded},
+      {"RESHAPE", reshaped},
+      {"SHAPE", [](Op op) { op.give(add_op("Shape", {op.tensors.stored(op.number(0))})); }},
+      {"SLICE", sliced},
+      {"SPACE_TO_DEPTH", move_blocks<false>},
+      {"SPLIT", [](Op op) { op.give(cut(op, op.input(1), op.axis(0))); }},
+      {"SPLIT_V", [](Op op) { op.give(cut(op, op.input(), op.axis(2), constant_ints(op.sizes(1), "the lengths"))); }},
+      {"SQUEEZE", [](Op op) { op.give(squeeze_axes(op.input(), op.options.integers(0))); }},
+      {"STRIDED_SLICE", sliced_with_strides},
+      {"TILE", tiled},
+      {"TOPK_V2",
+       [](Op op) {
+         const TopK best = top_k(op.input(), op.axis(1));
+         op.give({best.values, best.indices});
+       }},
+      {"TRANSPOSE", [](Op op) { op.give(transpose(op.input(), constant_ints(op.sizes(1), "the permutation"))); }},
+      {"UNPACK", unpacked},
+  };
+}
+
+}  // namespace ingot::tflite
