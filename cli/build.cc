@@ -1,0 +1,58 @@
+// ingot build: a model into an engine file.
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "commands.h"
+#include "model.h"
+#include "report.h"
+#include "terminal.h"
+
+namespace ingot::cli {
+namespace {
+
+struct BuildOptions : Options {
+  std::string path;
+  Shapes typical_shapes;
+  /// The input that is to take uint8 pictures, if any; empty for the only one.
+  std::optional<std::string> picture_input;
+};
+
+void build_file(const BuildOptions& options) {
+  Model model = load_model(options);
+  Engine engine = build_engine(model, options);
+  if (options.picture_input) {
+    engine = Engine(add_preprocessing(engine.graph(), options.pictures, *options.picture_input), engine.options());
+    model.graph = engine.graph();
+  }
+  // Planning leaves its kernels in the engine, and finds out now whether the device can run it.
+  const Shapes shapes = planning_shapes(model, options.typical_shapes);
+  Context context(engine, options.context);
+  if (const std::string problem = unsettled_shape(model, shapes, "--typical-shape"); problem.empty()) {
+    context.prepare(shapes);
+  } else if (options.context.device.kind == DeviceKind::cuda || options.context.tune) {
+    print_message("warning: the file will hold no prepared kernels, since " + problem);
+  }
+  engine.save(options.path);
+  std::error_code not_a_file;
+  const uintmax_t bytes = std::filesystem::file_size(options.path, not_a_file);
+  if (!not_a_file) print_message(fmt::format("wrote {} ({})", options.path, mebibytes(bytes)));
+}
+
+}  // namespace
+
+void add_build_command(CLI::App& app) {
+  const auto options = std::make_shared<BuildOptions>();
+  CLI::App& command = add_model_command(app, "build", "Optimise a model into an engine file", *options);
+  command.add_option("-o", options->path, "The file to write")->type_name("FILE.ingot")->required();
+  add_shape_option(command, "--typical-shape", options->typical_shapes,
+                   "Prepare kernels for this shape, and leave its sizes free");
+  command.add_flag_callback(
+      "--take-pictures", [options] { options->picture_input = ""; },
+      "Make the engine take uint8 pictures, and apply the picture options on the device");
+  add_parsed_option(command, "--picture-input", "NAME", "The same for one of several inputs",
+                    [options](const std::string& name) { options->picture_input = name; });
+  command.callback([options] { build_file(*options); });
+}
+
+}  // namespace ingot::cli

@@ -1,0 +1,163 @@
+#include "model.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "parse.h"
+#include "report.h"
+#include "terminal.h"
+
+namespace ingot::cli {
+namespace {
+
+std::vector<std::string> distinct(const std::vector<std::string>& names) {
+  std::vector<std::string> result;
+  for (const std::string& name : names) {
+    if (std::find(result.begin(), result.end(), name) == result.end()) result.push_back(name);
+  }
+  return result;
+}
+
+Model open_engine_file(const Options& options) {
+  const Engine engine = Engine::load(options.model, options.load);
+  Model model{.graph = engine.graph(), .stored = engine, .file_options = engine.options()};
+  const auto is_output = [&](const std::string& name) {
+    return std::any_of(engine.outputs().begin(), engine.outputs().end(),
+                       [&](const Port& port) { return port.name == name; });
+  };
+  const std::vector<std::string> names = distinct(options.import.outputs);
+  if (std::all_of(names.begin(), names.end(), is_output)) return model;
+  model.stored.reset();
+  model.graph.clear_outputs();
+  for (const std::string& name : names) {
+    if (!model.graph.contains(name)) {
+      throw Error(ErrorCode::invalid_argument,
+                  fmt::format("{}: has no tensor '{}'; an engine keeps only those that optimisation leaves",
+                              options.model, name));
+    }
+    model.graph.output(model.graph.value(name));
+  }
+  return model;
+}
+
+/// Caffe and UFF models take the shapes of their input files in place of those they declare. A picture's size counts
+/// only if no resizing was asked for and the network can take it.
+Graph import_for_inputs(const Options& options, ImportOptions import, const std::vector<GivenInput>& given) {
+  for (const GivenInput& input : given) {
+    if (input.pictures.empty()) import.shapes.emplace(input.name, read_npy(input.paths[0]).shape());
+  }
+  Graph graph = import_model(options.model, import);
+  for (const GivenInput& input : given) {
+    const Port port = find_input(graph, input.name);
+    if (input.pictures.empty() || port.shape.size() != 4) continue;
+    const bool shape_given = import.shapes.erase("") + import.shapes.erase(port.name) > 0;
+    Shape& shape = import.shapes[port.name] = port.shape;
+    if (shape[0] != kFree) shape[0] = std::ssize(input.pictures);
+    if (shape != port.shape) graph = import_model(options.model, import);
+    if (shape_given || options.resize_pictures) continue;
+
+    ImportOptions own_size = import;
+    const Shape& picture = input.pictures[0].shape();
+    std::copy_n(picture.begin(), 2, own_size.shapes[port.name].begin() + height_axis(shape, options.pictures.layout));
+    if (own_size.shapes == import.shapes) continue;
+    try {
+      graph = import_model(options.model, own_size);
+    } catch (const Error&) {
+      continue;  // Its dense layers need the declared size.
+    }
+    print_message(fmt::format("the picture's size replaces the shape {} of input '{}'; --resize stretch keeps it",
+                              to_string(port.shape), port.name));
+    import = own_size;
+  }
+  return graph;
+}
+
+Graph import_graph(const Options& options, const std::vector<GivenInput>& given) {
+  ImportOptions import = options.import;
+  import.outputs = distinct(import.outputs);
+  const std::string extension = extension_of(options.model);
+  const bool takes_any_shape = extension == ".prototxt" || extension == ".uff";
+  return takes_any_shape ? import_for_inputs(options, import, given) : import_model(options.model, import);
+}
+
+}  // namespace
+
+Model load_model(const Options& options) {
+  device_info(options.context.device);  // A missing GPU is reported before any long work.
+  std::vector<GivenInput> given = read_input_files(options.inputs);
+  Model model = extension_of(options.model) == ".ingot" ? open_engine_file(options)
+                                                        : Model{.graph = import_graph(options, given)};
+  model.output_names = options.import.outputs;
+  if (model.output_names.empty()) {
+    for (const Value& output : model.graph.outputs()) model.output_names.push_back(output.name());
+  }
+  for (GivenInput& input : given) {
+    const Port port = find_input(model.graph, input.name);
+    input.name = port.name;
+    if (!model.inputs.emplace(port.name, input_tensor(input, port, options.pictures)).second) {
+      throw CLI::ValidationError("--input", fmt::format("'{}' is given both with and without its name", port.name));
+    }
+  }
+  model.given = std::move(given);
+  return model;
+}
+
+EngineOptions engine_options(const Model& model, const Options& options) {
+  EngineOptions wanted = model.file_options;
+  wanted.precision = options.precision.value_or(wanted.precision);
+  wanted.allow_tf32 = wanted.allow_tf32 || options.tf32;
+  if (!options.fp32_layers.empty()) wanted.fp32_layers = options.fp32_layers;
+  wanted.optimize = options.context.device.kind != DeviceKind::reference;
+  return wanted;
+}
+
+Engine build_engine(const Model& model, const Options& options) {
+  const EngineOptions wanted = engine_options(model, options);
+  const EngineOptions& kept = model.file_options;
+  if (model.stored && wanted.precision == kept.precision && wanted.allow_tf32 == kept.allow_tf32 &&
+      wanted.fp32_layers == kept.fp32_layers) {
+    return *model.stored;
+  }
+  return Engine(model.graph, wanted);
+}
+
+void require_inputs(const Model& model) {
+  std::string missing;
+  for (const Value& input : model.graph.inputs()) {
+    if (model.inputs.contains(input.name())) continue;
+    missing += fmt::format("{}'{}' ({})", missing.empty() ? "" : ", ", input.name(), type_text(port_of(input)));
+  }
+  if (!missing.empty()) throw Error(ErrorCode::invalid_argument, "no --input is given for " + missing);
+}
+
+Shapes planning_shapes(const Model& model, const Shapes& given) {
+  Shapes shapes;
+  for (const auto& [name, shape] : given) {
+    const Port port = find_input(model.graph, name);
+    require_shape(port, shape, "the shape that is given");
+    shapes[port.name] = shape;
+  }
+  for (const auto& [name, tensor] : model.inputs) shapes[name] = tensor.shape();
+  for (const Value& input : model.graph.inputs()) {
+    if (!input.has_shape()) continue;
+    const Shape& declared = input.shape();
+    Shape& shape = shapes.emplace(input.name(), declared).first->second;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] == kFree) shape[axis] = axis == 0 && declared[0] == kFree ? 1 : declared[axis];
+    }
+  }
+  return shapes;
+}
+
+std::string unsettled_shape(const Model& model, const Shapes& shapes, std::string_view flag) {
+  for (const Value& input : model.graph.inputs()) {
+    const auto found = shapes.find(input.name());
+    if (found != shapes.end() && std::count(found->second.begin(), found->second.end(), kFree) == 0) continue;
+    return fmt::format("input '{}' is {}: give its sizes with {} {}=AxBxC", input.name(), type_text(port_of(input)),
+                       flag, input.name());
+  }
+  return "";
+}
+
+}  // namespace ingot::cli
