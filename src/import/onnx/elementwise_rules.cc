@@ -1,0 +1,183 @@
+// Arithmetic, comparisons, activations and casts.
+#include "import/onnx/rules.h"
+
+namespace ingot::onnx {
+namespace {
+
+/// An operator that has the canonical one's name and meaning.
+Value as_it_is(Call& call) { return add_op(call.op(), call.inputs()); }
+
+Value fold_inputs(Call& call, std::string_view op) {
+  Value result = call.input();
+  for (const Value& next : call.inputs(1)) result = add_op(op, {result, next});
+  return result;
+}
+
+Value lower_pow(Call& call) {
+  const Value base = call.input(0);
+  const Value exponent = call.input(1);
+  const DType dtype = is_integer(base.dtype()) && is_float(exponent.dtype()) ? DType::float64 : base.dtype();
+  return as_type(add_op("Pow", {as_type(base, dtype), as_type(exponent, dtype)}), base.dtype());
+}
+
+Value lower_clip(Call& call) {
+  Value x = call.input();
+  if (call.opset() < 11) return clip(x, call.real("min", -kInfinity), call.real("max", kInfinity));
+  const Value low = call.optional(1);
+  const Value high = call.optional(2);
+  const std::optional<double> least = low ? known_number(low) : -kInfinity;
+  const std::optional<double> most = high ? known_number(high) : kInfinity;
+  if (least && most && *least <= *most && is_float(x.dtype())) return clip(x, *least, *most);
+  if (low) x = maximum(x, as_scalar(low));
+  return high ? minimum(x, as_scalar(high)) : x;
+}
+
+Value lower_prelu(Call& call) {
+  const Value x = call.input(0);
+  const Value slope = call.input(1);
+  const bool by_channel = call.opset() < 7 && rank_of(slope) == 1 && rank_of(x) > 2;
+  return add_op("PRelu", {x, by_channel ? along_axis(slope, x, 1) : slope});
+}
+
+Value elu(const Value& x, double alpha) { return add_op("Elu", {x}, {{"alpha", alpha}}); }
+
+Value hard_sigmoid(const Value& x, double alpha, double beta) {
+  return add_op("HardSigmoid", {x}, {{"alpha", alpha}, {"beta", beta}});
+}
+
+Value swish(const Value& x, double alpha) { return x * sigmoid(scaled(x, alpha)); }
+
+Value lower_celu(Call& call) {
+  const double alpha = call.real("alpha", 1);
+  const Value x = call.input();
+  return where(less(x, scalar_like(x, 0)), elu(-magnitude(x) / alpha, alpha), x);
+}
+
+Value lower_shrink(Call& call) {
+  const Value x = as_type(call.input(), is_float(call.input().dtype()) ? call.input().dtype() : DType::float64);
+  const Value moved = x - add_op("Sign", {x}) * call.real("bias", 0);
+  return as_type(keep_where(less(scalar_like(x, call.real("lambd", 0.5)), magnitude(x)), moved), call.input().dtype());
+}
+
+Value lower_is_inf(Call& call) {
+  const Value x = call.input();
+  const auto is = [&](std::string_view attribute, double infinity) {
+    return with_scalar("Equal", x, call.flag(attribute, true) ? infinity : std::nan(""));
+  };
+  return add_op("Or", {is("detect_positive", kInfinity), is("detect_negative", -kInfinity)});
+}
+
+// Near zero, x / log(u) cancels the error of having rounded u = exp(x), and x / (u - 1) that of u = 1 + x.
+
+Value lower_expm1(Call& call) {
+  const Value x = call.input();
+  const Value u = exp(x);
+  const Value near_zero = where(with_scalar("Equal", u, 1), x, (u - 1) * (x / log(u)));
+  return where(with_scalar("Less", magnitude(x), 0.5), near_zero, u - 1);
+}
+
+Value lower_log1p(Call& call) {
+  const Value x = call.input();
+  const Value u = x + 1;
+  const Value near_zero = where(with_scalar("Equal", u, 1), x, log(u) * (x / (u - 1)));
+  return where(with_scalar("Less", magnitude(x), 0.5), near_zero, log(u));
+}
+
+Items cast_input(Call& call, const ElementType& type) {
+  call.ignore({"saturate", "round_mode"});  // They concern only 8-bit floats.
+  if (&call.input_type(0) == &type && !type.is_short_float()) return {{call.input(), &type}};
+  return {convert_to(call.input(), type)};
+}
+
+Items lower_bit_cast(Call& call) {
+  const ElementType& from = call.input_type(0);
+  const ElementType& to = element_type(call.integer("to"));
+  INGOT_CHECK(!from.is_packed() && !to.is_packed(), unsupported, "types of under 8 bits are unsupported");
+  const Value bits = add_op("BitCast", {as_type(call.input(), from.dtype.value())}, {{"to", std::string(to.name)}});
+  return {{as_type(bits, to.working_dtype()), &to}};
+}
+
+Items lower_dropout(Call& call) {
+  call.ignore({"ratio", "seed", "is_test"});
+  const Value x = call.input();
+  const bool drops_none =
+      !call.optional(2) || known_number(call.input(2)) == 0.0 || known_number(call.optional(1)) == 0.0;
+  INGOT_CHECK(drops_none, unsupported, "training mode is unsupported; export the model for inference");
+  if (!call.wants(1)) return {x};
+  return {x, expand_to(as_type(scalar_like(x, 1), call.opset() < 10 ? x.dtype() : DType::boolean), {shape_of(x)})};
+}
+
+}  // namespace
+
+Value chosen_gelu(Call& call, const Value& x) {
+  return add_op(call.choice("approximate", {"none", "tanh"}) == "tanh" ? "GeluTanh" : "Gelu", {x});
+}
+
+Item convert_to(const Value& x, const ElementType& type) {
+  INGOT_CHECK(!type.is_packed(), unsupported, "a cast to {} is unsupported", type.name);
+  return {as_type(as_type(x, type.dtype.value()), type.working_dtype()), &type};
+}
+
+Rules elementwise_rules() {
+  Rules rules = {
+      {"Sum", [](Call& c) { return fold_inputs(c, "Add"); }},
+      {"Mean", [](Call& c) { return fold_inputs(c, "Add") / static_cast<double>(c.input_count()); }},
+      {"Min", [](Call& c) { return fold_inputs(c, "Min"); }},
+      {"Max", [](Call& c) { return fold_inputs(c, "Max"); }},
+      {"Pow", lower_pow},
+      {"Mod", [](Call& c) { return add_op(c.flag("fmod") ? "FMod" : "Mod", c.inputs()); }},
+      {"Greater", [](Call& c) { return less(c.input(1), c.input(0)); }},
+      {"GreaterOrEqual", [](Call& c) { return at_most(c.input(1), c.input(0)); }},
+      {"BitwiseAnd", [](Call& c) { return add_op("And", c.inputs()); }},
+      {"BitwiseOr", [](Call& c) { return add_op("Or", c.inputs()); }},
+      {"BitwiseXor", [](Call& c) { return add_op("Xor", c.inputs()); }},
+      {"BitwiseNot", [](Call& c) { return add_op("BitNot", c.inputs()); }},
+      {"BitShift",
+       [](Call& c) {
+         return add_op(c.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? "ShiftLeft" : "ShiftRight", c.inputs());
+       }},
+      {"IsInf", lower_is_inf},
+      {"Expm1", lower_expm1},
+      {"Log1p", lower_log1p},
+      {"Clip", lower_clip},
+      {"PRelu", lower_prelu},
+      {"LeakyRelu", [](Call& c) { return leaky_relu(c.input(), c.real("alpha", 0.01)); }},
+      {"Elu", [](Call& c) { return elu(c.input(), c.real("alpha", 1)); }},
+      {"Selu", [](Call& c) { return elu(c.input(), c.real("alpha", 1.6732632423)) * c.real("gamma", 1.0507009873); }},
+      {"Celu", lower_celu},
+      {"HardSigmoid", [](Call& c) { return hard_sigmoid(c.input(), c.real("alpha", 0.2), c.real("beta", 0.5)); }},
+      {"HardSwish", [](Call& c) { return c.input() * hard_sigmoid(c.input(), 1.0 / 6, 0.5); }},
+      {"Swish", [](Call& c) { return swish(c.input(), c.real("alpha", 1)); }},
+      {"SwiGLU", [](Call& c) { return swish(c.input(0), c.real("alpha", 1)) * c.input(1); }},
+      {"Gelu", [](Call& c) { return chosen_gelu(c, c.input()); }},
+      {"GeGLU", [](Call& c) { return chosen_gelu(c, c.input(0)) * c.input(1); }},
+      {"Mish", [](Call& c) { return c.input() * tanh(add_op("Softplus", {c.input()})); }},
+      {"Softsign", [](Call& c) { return c.input() / (magnitude(c.input()) + 1); }},
+      {"ThresholdedRelu",
+       [](Call& c) { return keep_where(less(scalar_like(c.input(), c.real("alpha", 1)), c.input()), c.input()); }},
+      {"Shrink", lower_shrink},
+      {"Cast", [](Call& c) { return cast_input(c, element_type(c.integer("to"))); }},
+      {"CastLike", [](Call& c) { return cast_input(c, c.input_type(1)); }},
+      {"BitCast", lower_bit_cast},
+      {"Identity", [](Call& c) { return Items{c.item(0)}; }},
+      {"Dropout", lower_dropout},
+      {"ai.onnx.ml.Binarizer",
+       [](Call& c) {
+         return cast(less(scalar_like(c.input(), c.real("threshold", 0)), c.input()), c.input().dtype());
+       }},
+      {"com.microsoft.Gelu", [](Call& c) { return gelu(c.input()); }},
+      {"com.microsoft.BiasGelu", [](Call& c) { return gelu(c.input(0) + c.input(1)); }},
+      {"com.microsoft.FastGelu", [](Call& c) { return add_op("GeluTanh", {plus(c.input(), c.optional(1))}); }},
+      {"com.microsoft.QuickGelu", [](Call& c) { return swish(c.input(), c.real("alpha", 1.702)); }},
+  };
+  for (const char* op :
+       {"Abs",   "Neg",   "Sign",  "Floor",   "Ceil",        "Round", "Sqrt", "Reciprocal", "Exp",  "Log",
+        "Sin",   "Cos",   "Tan",   "Asin",    "Acos",        "Atan",  "Sinh", "Cosh",       "Tanh", "Asinh",
+        "Acosh", "Atanh", "Erf",   "Sigmoid", "Softplus",    "Relu",  "Not",  "IsNaN",      "Add",  "Sub",
+        "Mul",   "Div",   "Equal", "Less",    "LessOrEqual", "And",   "Or",   "Xor",        "Where"}) {
+    rules.emplace_back(op, as_it_is);
+  }
+  return rules;
+}
+
+}  // namespace ingot::onnx

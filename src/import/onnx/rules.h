@@ -1,0 +1,47 @@
+// A rule turns one ONNX operator into canonical ones. Each family's file lists its own.
+#pragma once
+
+#include "base/error.h"
+#include "import/onnx/algebra.h"
+#include "import/onnx/call.h"
+
+namespace ingot::onnx {
+
+struct Rule {
+  constexpr Rule(std::string_view op, Value (*one)(Call&)) : op(op), one(one) {}
+  constexpr Rule(std::string_view op, Items (*many)(Call&)) : op(op), many(many) {}
+
+  std::string_view op;  ///< Outside the standard domain, as in "com.microsoft.QLinearAdd".
+  Value (*one)(Call&) = nullptr;
+  Items (*many)(Call&) = nullptr;
+};
+
+using Rules = std::vector<Rule>;
+
+Rules elementwise_rules();
+Rules layer_rules();
+Rules reduction_rules();
+Rules shape_rules();
+
+/// The operator's name, after its domain if that is not the standard one.
+std::string qualified_op(const NodeProto& node);
+/// Null if the operator is neither supported nor registered as a custom one.
+const Rule* find_rule(const NodeProto& node);
+/// Every supported operator, in order of name.
+Names supported_operators();
+
+// Rules that others build on, for operands other than the node's first inputs.
+
+Value convolve(Call& call, const Value& x, const Value& weights, const Value& bias);
+/// The attributes of Conv and ConvInteger.
+Attributes convolution_attributes(Call& call, const Value& weights);
+Value pool_average(Call& call, const Value& x);
+Value gemm(Call& call, const Value& a, const Value& b, const Value& c);
+/// Before opset 13, a softmax runs over all the axes from `axis` on.
+Value softmax_in_opset(Call& call, const Value& x, int64_t opset, bool logarithm = false);
+/// Applies Gelu as the attribute `approximate` says.
+Value chosen_gelu(Call& call, const Value& x);
+/// `x` with the values of `type`, held in its `working_dtype`.
+Item convert_to(const Value& x, const ElementType& type);
+
+}  // namespace ingot::onnx

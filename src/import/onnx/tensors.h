@@ -1,0 +1,48 @@
+// ONNX's element types and stored tensors.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "base/file.h"
+#include "import/onnx/model.h"
+
+namespace ingot::onnx {
+
+struct ElementType {
+  std::string_view name;
+  std::optional<DType> dtype;  ///< Integers of under 8 bits are held in bytes. Nothing if it is unsupported.
+  int bits = 0;
+
+  bool is_short_float() const { return dtype == DType::float16 || dtype == DType::bfloat16; }
+  bool is_packed() const { return bits < 8; }
+  /// The type that stands for it inside the graph.
+  DType working_dtype() const { return is_short_float() ? DType::float32 : dtype.value(); }
+};
+
+/// Throws unless the type with this `TensorProto.DataType` code is supported.
+const ElementType& element_type(int64_t code);
+const ElementType& element_type(DType dtype);
+
+struct TypedTensor {
+  Tensor tensor;  ///< Of the type's `working_dtype`.
+  const ElementType* type = nullptr;
+};
+
+/// Decodes the tensors of one model, including those in files beside it.
+class TensorReader {
+ public:
+  /// With no path, external data is an error.
+  explicit TensorReader(std::string model_path) : model_path_(std::move(model_path)) {}
+  TypedTensor read(const StoredTensor& stored);
+
+ private:
+  TypedTensor read_dense(std::string_view message);
+  TypedTensor read_sparse(std::string_view message);
+  std::string_view external_bytes(const std::vector<std::string_view>& entries, size_t needed);
+
+  std::string model_path_;
+  std::map<std::string, Bytes, std::less<>> files_;
+};
+
+}  // namespace ingot::onnx
