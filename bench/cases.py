@@ -1,0 +1,106 @@
+"""What is measured, and where its files are kept."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+BENCH = Path(__file__).resolve().parent
+PRECISIONS = ("fp32", "tf32", "fp16", "int8")
+
+# Named lists of NETWORK:BATCH, for the CPU and for the GPU.
+SUITES = {
+    "cpu": {
+        "main": "lenet:64 ncf:32 mobilenet_v1 resnet50 ssd300 efficientad_m",
+        "further": "mobilenet_v2 efficientnet_b0 resnext50_32x4d densenet121",
+        "real": "onnx_yunet_dynamic onnx_ppocr_cls",
+        "transformers": "minilm vit",
+        "int8": "mobilenet_v1:1:int8 resnet50:1:int8",
+    },
+    "cuda": {
+        "main": "lenet:64 ncf:32 mobilenet_v1:1,64 resnet50:1,64 ssd300:1,32 efficientad_m:1,16",
+        "further": "mobilenet_v2:1,32 efficientnet_b0:1,32 resnext50_32x4d:1,32 densenet121:1,32",
+        "transformers": "minilm:1,32 vit:1,32",
+        "int8": "resnet50:256:int8 ssd300:32:int8 efficientad_m:16:int8",
+        "fp32": "resnet50:1,64:fp32,tf32",
+    },
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    """One row of results: a network of the zoo, or a folder of test data with a case.json, at one size."""
+
+    network: str
+    batch: int
+    precision: str
+    cache: Path
+
+    def __str__(self) -> str:
+        return f"{self.network}:{self.batch}:{self.precision}"
+
+    @property
+    def real_folder(self) -> Path | None:
+        folder = Path(os.environ.get("INGOT_TEST_DATA", BENCH.parents[1] / "shared"), "cases", self.network)
+        return folder if (folder / "case.json").is_file() else None
+
+    @property
+    def folder(self) -> Path:
+        """Its name changes with the zoo, so a stale export is never used."""
+        return self.cache / f"{self.network}-{hashlib.sha256((BENCH / 'zoo.py').read_bytes()).hexdigest()[:8]}"
+
+    @property
+    def model(self) -> Path:
+        return self.folder / "model.onnx"
+
+    @property
+    def quantized_model(self) -> Path:
+        return self.folder / "int8.onnx"
+
+    @property
+    def data(self) -> Path:
+        """Holds inputs/NAME.npy, and expected.npz with the FP32 outputs in the model's order."""
+        return self.folder / f"batch{self.batch}"
+
+    def input_files(self) -> dict[str, Path]:
+        return {path.stem: path for path in sorted((self.data / "inputs").glob("*.npy"))}
+
+    def inputs(self) -> dict[str, np.ndarray]:
+        return {name: np.load(path) for name, path in self.input_files().items()}
+
+    def error_of(self, outputs: list[np.ndarray]) -> float:
+        """The largest relative L2 distance of an output from the expected one."""
+        with np.load(self.data / "expected.npz") as archive:
+            expected = [array.astype(np.float64) for array in archive.values()]
+        if [array.shape for array in outputs] != [array.shape for array in expected]:
+            raise RuntimeError(f"the outputs have shapes {[array.shape for array in outputs]}")
+        pairs = zip(outputs, expected, strict=True)
+        error = np.max([np.linalg.norm(got - want) / np.linalg.norm(want) for got, want in pairs])
+        if not np.isfinite(error):
+            raise RuntimeError("the outputs are not finite")
+        return float(error)
+
+
+def parse_cases(words: list[str], device: str, precision: str, cache: Path) -> list[Case]:
+    """Each word is a suite, "all", or NETWORK[:BATCHES[:PRECISIONS]] with commas in the lists."""
+    suites = {**SUITES[device], "all": " ".join(SUITES[device].values())}
+    cases = []
+    for spec in (spec for word in words for spec in suites.get(word, word).split()):
+        network, *rest = spec.split(":")
+        batches = rest[0] if rest else "1"
+        precisions = rest[1].split(",") if len(rest) > 1 else [precision]
+        if len(rest) > 2 or not set(precisions) <= set(PRECISIONS):
+            raise ValueError(f"'{spec}' is not NETWORK[:BATCHES[:PRECISIONS]]")
+        cases += [Case(network, int(batch), each, cache) for each in precisions for batch in batches.split(",")]
+    return list(dict.fromkeys(cases))
+
+
+def read_saved_outputs(folder: Path) -> list[np.ndarray]:
+    """What `ingot --save` wrote."""
+    names = json.loads((folder / "outputs.json").read_text())
+    return [np.load(folder / f"{i}.npy") for i in range(len(names))]
