@@ -8,6 +8,7 @@ set(INGOT_SANITIZERS "" CACHE STRING "For -fsanitize, such as address,undefined"
 include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Unity.cmake)
 
 add_subdirectory(src)
 foreach(folder IN ITEMS cli examples)
