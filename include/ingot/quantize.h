@@ -80,6 +80,7 @@ class INGOT_API Calibration {
   std::vector<std::byte> serialize() const;
   /// The text of a TensorRT cache, with the ranges that `options` choose.
   std::string to_tensorrt(const QuantizeOptions& options = {}) const;
+  void save_tensorrt(const std::string& path, const QuantizeOptions& options = {}) const;
 
   /// Whether this was measured on `graph` and its weights. TensorRT's caches hold only names, so they match any graph
   /// that has some of those.
@@ -96,5 +97,8 @@ class INGOT_API Calibration {
 /// `graph`, simplified, with 8-bit weights and with Quantize and Dequantize nodes around its convolutions and dense
 /// layers. Its inputs and outputs keep their types. Throws unless `calibration` matches `graph`.
 INGOT_API Graph quantize(const Graph& graph, const Calibration& calibration, const QuantizeOptions& options = {});
+
+/// Whether any layer has 8-bit weights or inputs, as `Precision::int8` requires.
+INGOT_API bool is_quantized(const Graph& graph);
 
 }  // namespace ingot

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "engine/state.h"
 #include "graph/rewriter.h"
+#include "ingot/quantize.h"
 #include "passes/passes.h"
 
 namespace ingot {
@@ -19,16 +20,6 @@ std::vector<Port> ports_of(const std::vector<Value>& values) {
     ports.push_back({value.name(), value.dtype(), type_of(value).shape.value_or(Shape()), value.has_shape()});
   }
   return ports;
-}
-
-bool is_quantized(const Graph& graph) {
-  for (const Node& node : graph.nodes()) {
-    if (node.op() == "Dequantize" || node.op() == "ConvInteger" || node.op() == "MatMulInteger") return true;
-    for (const auto& [name, setting] : node.attributes().entries()) {
-      if (const auto* subgraph = std::get_if<Graph>(&setting); subgraph && is_quantized(*subgraph)) return true;
-    }
-  }
-  return false;
 }
 
 std::shared_ptr<EngineState> build_state(const Graph& graph, const EngineOptions& options) {

@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "base/shape.h"
 #include "graph/rewriter.h"
+#include "ingot/quantize.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 #include "passes/quantized.h"

@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/shape.h"
+#include "ingot/quantize.h"
 #include "passes/match.h"
 
 namespace ingot {
@@ -35,7 +36,7 @@ std::optional<Quantized> as_quantized(const Node& node) {
 
 bool is_quantized(const Graph& graph) {
   for (const Node& node : graph.nodes()) {
-    if (node.op() == "Dequantize") return true;
+    if (node.op() == "Dequantize" || node.op() == "ConvInteger" || node.op() == "MatMulInteger") return true;
     for (const auto& [name, setting] : node.attributes().entries()) {
       if (const auto* subgraph = std::get_if<Graph>(&setting); subgraph && is_quantized(*subgraph)) return true;
     }

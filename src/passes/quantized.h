@@ -24,9 +24,6 @@ struct Quantized {
 /// `node` may be empty.
 std::optional<Quantized> as_quantized(const Node& node);
 
-/// Whether the graph or a subgraph has a Dequantize.
-bool is_quantized(const Graph& graph);
-
 /// Whether each element of the result is 0 or an element of the first input (for Concat, of any), and the same one
 /// whether that input is quantised or not.
 bool selects_elements(const Node& node);

@@ -135,6 +135,11 @@ std::string Calibration::to_tensorrt(const QuantizeOptions& options) const {
   return detail::print_tensorrt_cache(*data_, options);
 }
 
+void Calibration::save_tensorrt(const std::string& path, const QuantizeOptions& options) const {
+  const std::string text = to_tensorrt(options);
+  write_file(path, std::as_bytes(std::span(text)));
+}
+
 bool Calibration::matches(const Graph& graph) const {
   if (data_->is_measured()) return data_->network == fingerprint(graph);
   // Unrelated networks often call their inputs and outputs the same, so one of the tensors between must be there.

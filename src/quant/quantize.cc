@@ -23,6 +23,16 @@ struct Steps {
   bool is_unsigned = false;
 };
 
+/// A smaller scale comes from a tensor that was 0 throughout, or from a line of a cache that was cut short. Neither
+/// says what the range is.
+constexpr float kLeastScale = 1e-20F;
+
+float scale_of(const std::string& tensor, int steps, const CalibrationData& data, const QuantizeOptions& options) {
+  const auto count = static_cast<float>(steps);
+  return data.is_measured() ? choose_range(data.tensors.at(tensor).histogram, steps, options) / count
+                            : data.tensorrt_scales.at(tensor) * (127 / count);
+}
+
 std::optional<Steps> choose_steps(const ScaleGroup& group, const CalibrationData& data,
                                   const std::vector<bool>& never_negative, const QuantizeOptions& options) {
   const auto known = [&](std::vector<Value> tensors) {
@@ -38,14 +48,8 @@ std::optional<Steps> choose_steps(const ScaleGroup& group, const CalibrationData
   });
   const int steps = is_unsigned ? 255 : 127;
   float scale = 0;
-  for (const Value& tensor : tensors) {
-    scale = std::max(
-        scale, data.is_measured()
-                   ? choose_range(data.tensors.at(tensor.name()).histogram, steps, options) / static_cast<float>(steps)
-                   : data.tensorrt_scales.at(tensor.name()) * (127.0F / static_cast<float>(steps)));
-  }
-  // A tensor that was 0 throughout says nothing about its range on other inputs.
-  return std::isnormal(scale) ? std::optional(Steps{scale, is_unsigned}) : std::nullopt;
+  for (const Value& tensor : tensors) scale = std::max(scale, scale_of(tensor.name(), steps, data, options));
+  return scale >= kLeastScale ? std::optional(Steps{scale, is_unsigned}) : std::nullopt;
 }
 
 class Quantizer {

@@ -41,8 +41,7 @@ CalibrationData parse_tensorrt_cache(std::string_view text) {
                 lines.number(), excerpt(*line));
     const std::string name(trim(line->substr(0, colon)));
     const auto scale = std::bit_cast<float>(static_cast<uint32_t>(*bits));
-    // A number that was cut short would pass for a denormal or a vanishing scale.
-    INGOT_CHECK(*bits == 0 || (scale > 0 && std::isfinite(scale) && *bits >= 0x10000000), invalid_model,
+    INGOT_CHECK(scale >= 0 && std::isfinite(scale), invalid_model,
                 "line {}: the scale of '{}' is {}, which cannot be right", lines.number(), excerpt(name), scale);
     INGOT_CHECK(data.tensorrt_scales.emplace(name, scale).first->second == scale, invalid_model,
                 "line {}: '{}' has two different scales", lines.number(), excerpt(name));
