@@ -9,6 +9,7 @@ void add_run_command(CLI::App& app);
 void add_build_command(CLI::App& app);
 void add_bench_command(CLI::App& app);
 void add_inspect_command(CLI::App& app);
+void add_compare_command(CLI::App& app);
 void add_devices_command(CLI::App& app);
 
 }  // namespace ingot::cli

@@ -23,6 +23,7 @@ int dispatch(int argc, char** argv) {
   add_build_command(app);
   add_bench_command(app);
   add_inspect_command(app);
+  add_compare_command(app);
   add_devices_command(app);
   try {
     app.parse(argc, argv);

@@ -116,10 +116,10 @@ Engine build_engine(const Model& model, const Options& options) {
   const EngineOptions wanted = engine_options(model, options);
   const EngineOptions& kept = model.file_options;
   if (model.stored && wanted.precision == kept.precision && wanted.allow_tf32 == kept.allow_tf32 &&
-      wanted.fp32_layers == kept.fp32_layers) {
+      wanted.fp32_layers == kept.fp32_layers && !options.calibration.any()) {
     return *model.stored;
   }
-  return Engine(model.graph, wanted);
+  return build_calibrated(model, options, wanted);
 }
 
 void require_inputs(const Model& model) {

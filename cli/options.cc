@@ -106,6 +106,7 @@ CLI::App& add_model_command(CLI::App& app, const std::string& name, const std::s
       ->required();
   add_reading_options(command, options);
   add_device_options(command, options);
+  add_calibration_options(command, options.calibration);
   add_picture_options(command, options);
   command.option_defaults()->group("Options");
   return command;

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "calibration.h"
 #include "ingot/ingot.h"
 
 namespace ingot::cli {
@@ -32,6 +33,7 @@ struct Options {
   std::vector<std::string> fp32_layers;
   bool tf32 = false;
   ContextOptions context;
+  CalibrationFlags calibration;
 
   Preprocessing pictures;
   /// Whether the user asked for pictures to be brought to the size that the model declares.
