@@ -11,6 +11,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/npy_mapping.h"
 #include "base/shape.h"
 
 namespace ingot {
@@ -141,13 +142,18 @@ Tensor from_fortran_order(const Tensor& stored) {
   return result;
 }
 
-Tensor decode_npy(std::string_view file) {
+/// With an `owner` of the file, the tensor shares its elements if they are usable as they lie.
+Tensor decode_npy(std::string_view file, std::shared_ptr<const void> owner = nullptr) {
   const NpyHeader header = take_npy_header(file);
   check_shape(header.shape, header.dtype);
   const size_t element = size_of(header.dtype);
   const size_t bytes = element_count(header.shape) * element;
   INGOT_CHECK(file.size() == bytes, invalid_argument, "{}{} takes {} bytes, but {} follow the header",
               to_string(header.dtype), to_string(header.shape), bytes, file.size());
+  const bool is_plain = !header.big_endian && !header.fortran_order && header.dtype != DType::boolean;
+  if (owner && is_plain && reinterpret_cast<uintptr_t>(file.data()) % element == 0) {
+    return Tensor::wrap(header.dtype, header.shape, const_cast<char*>(file.data()), std::move(owner));
+  }
   Tensor tensor = Tensor::copy_of(header.dtype, header.shape, std::as_bytes(std::span(file)));
   auto* data = static_cast<uint8_t*>(tensor.data());
   if (header.big_endian) {
@@ -158,6 +164,8 @@ Tensor decode_npy(std::string_view file) {
   }
   return header.fortran_order ? from_fortran_order(tensor) : tensor;
 }
+
+}  // namespace
 
 Tensor convert_within_kind(const Tensor& tensor, DType dtype) {
   if (tensor.dtype() == dtype) return tensor;
@@ -174,7 +182,10 @@ Tensor convert_within_kind(const Tensor& tensor, DType dtype) {
   return result;
 }
 
-}  // namespace
+Tensor map_npy(const std::string& path) {
+  const Bytes file = map_file(path);
+  return with_context(path, [&] { return decode_npy(file.text(), file.owner); });
+}
 
 Tensor read_npy(const std::string& path) {
   const Bytes file = map_file(path);

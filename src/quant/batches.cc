@@ -2,9 +2,11 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/npy_mapping.h"
 #include "base/shape.h"
 #include "graph/graph.h"
 #include "ingot/quantize.h"
+#include "quant/histogram.h"
 #include "quant/sample_files.h"
 
 namespace ingot {
@@ -33,9 +35,7 @@ class SampleStream {
       Shape shape = file_.shape();
       shape[0] = 1;
       if (!samples.empty() && shape != samples[0].shape()) break;
-      const size_t bytes = file_.bytes() / file_.shape()[0];
-      const auto* start = static_cast<const std::byte*>(file_.data()) + taken_++ * bytes;
-      samples.push_back(Tensor::copy_of(file_.dtype(), shape, {start, bytes}));
+      samples.push_back(take_sample(shape));
     }
     if (samples.empty()) return {};
     // A batch that must be full repeats its samples, which keeps them all in the calibration.
@@ -45,6 +45,17 @@ class SampleStream {
   }
 
  private:
+  Tensor take_sample(const Shape& shape) {
+    const int64_t index = taken_++;
+    const size_t bytes = file_.bytes() / file_.shape()[0];
+    const auto* start = static_cast<const std::byte*>(file_.data()) + index * bytes;
+    return with_context(fmt::format("{}: sample {}", files_.paths[next_file_ - 1], index), [&] {
+      Tensor sample = convert_within_kind(Tensor::copy_of(file_.dtype(), shape, {start, bytes}), input_.dtype);
+      check_finite(sample);
+      return sample;
+    });
+  }
+
   bool has_sample() {
     while (!file_ || taken_ == file_.shape()[0]) {
       if (next_file_ == files_.paths.size()) return false;

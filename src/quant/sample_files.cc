@@ -6,14 +6,12 @@
 #include <filesystem>
 #include <map>
 
-#include "base/dtype.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/npy_mapping.h"
 #include "base/shape.h"
 #include "base/text.h"
-#include "ingot/npy.h"
 #include "ingot/vision.h"
-#include "quant/histogram.h"
 
 namespace ingot {
 namespace {
@@ -71,7 +69,8 @@ Tensor as_samples(const Tensor& array, const Port& input) {
   }
   INGOT_CHECK(fits(shape, pattern), invalid_argument, "its shape {} does not fit input '{}', of shape {}",
               to_string(array.shape()), input.name, to_string(input.shape));
-  check_finite(array);
+  INGOT_CHECK(array.size() > 0 || shape[0] == 0, invalid_argument, "its samples, of shape {}, are empty",
+              to_string(shape));
   return array.reshaped(shape);
 }
 
@@ -114,11 +113,9 @@ std::string path_of_input(const std::string& folder, const std::string& input) {
 Tensor read_samples(const std::string& path, SampleKind kind, const Port& input, const PictureReader& reader) {
   Tensor array;
   if (kind == SampleKind::npy) {
-    array = read_npy(path, input.dtype);
+    array = map_npy(path);
   } else if (kind == SampleKind::tensorrt_batch) {
-    INGOT_CHECK(is_float(input.dtype), invalid_argument, "{}: a .batch file holds floats, but input '{}' is {}", path,
-                input.name, to_string(input.dtype));
-    array = read_tensorrt_batch(path).cast(input.dtype);
+    array = read_tensorrt_batch(path);
   } else if (reader) {
     array = reader(path, input);
   } else {

@@ -22,7 +22,7 @@ SampleFiles list_samples(const std::string& path);
 /// The folder or `.npy` file in `folder` that is named after an input. A name's '/' and ':' may be written as '_'.
 std::string path_of_input(const std::string& folder, const std::string& input);
 
-/// The samples in one file, along its first axis, checked against `input`.
+/// The samples in one file, along its first axis, with a shape that fits `input`. They keep the file's type.
 Tensor read_samples(const std::string& path, SampleKind kind, const Port& input, const PictureReader& reader);
 
 }  // namespace ingot

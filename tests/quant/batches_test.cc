@@ -59,7 +59,7 @@ TEST(Batches, TakeArraysWithOrWithoutABatchAxis) {
   EXPECT_EQ(drain(taking({kFree, kFree}), folder.path("b.npy"), {.batch_size = 8}), (Numbers{{3, 4, 5, 6}}));
   EXPECT_TRUE(fails_with([&] { drain(taking({1, 3}), folder.path()); }, "a.npy: its shape [2] does not fit input 'x'"));
   write_npy(folder.path("d.npy"), Tensor::of<float>({2}, {1, NAN}));
-  EXPECT_TRUE(fails_with([&] { drain(taking({1, 2}), folder.path()); }, "d.npy: element 1 is NaN"));
+  EXPECT_TRUE(fails_with([&] { drain(taking({1, 2}), folder.path()); }, "d.npy: sample 0: element 1 is NaN"));
 }
 
 TEST(Batches, FindEachOfSeveralInputs) {
