@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_kind.h"
 #include "base/shape.h"
 #include "import/common/wire.h"
 #include "ingot/weights.h"
@@ -67,6 +68,7 @@ Tensor decode_blob(std::string_view blob) {
 ingot::Tensor ingot::read_binaryproto(const std::string& path) {
   const Bytes bytes = map_file(path);
   return with_context(path, [&] {
+    reject_foreign_file(bytes.text());
     const Tensor mean = caffe::decode_blob(bytes.text());
     const Shape& shape = mean.shape();
     INGOT_CHECK(shape.size() == 3 || (shape.size() == 4 && shape[0] == 1), invalid_model,

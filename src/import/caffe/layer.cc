@@ -25,7 +25,8 @@ Tensor Layer::blob(size_t position, Shape shape) const {
     *free = 1;
     *free = stored.size() / std::max<int64_t>(element_count(shape), 1);
   }
-  INGOT_CHECK(element_count(shape) == stored.size(), invalid_model,
+  const bool is_padded_or_flat = stored.shape().size() != shape.size();
+  INGOT_CHECK(is_padded_or_flat ? element_count(shape) == stored.size() : shape == stored.shape(), invalid_model,
               "blob {} must be {} for the input {}, but the .caffemodel has {}", position, to_string(wanted),
               to_string(bottom().shape()), to_string(stored.shape()));
   return stored.reshaped(std::move(shape));

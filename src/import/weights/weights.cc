@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/file_kind.h"
 #include "base/shape.h"
 #include "base/text.h"
 #include "base/text_file.h"
@@ -13,6 +14,7 @@ namespace ingot {
 Weights::Weights(const std::string& path) : path_(path) {
   const Bytes bytes = map_file(path);
   tensors_ = with_context(path, [&] {
+    reject_foreign_file(bytes.text());
     return lower_case(path).ends_with(".wts2") ? parse_wts2(bytes.text()) : parse_wts(decode_text(bytes).text());
   });
 }
