@@ -1,6 +1,6 @@
 #include <cstring>
 
-#include "cpu/step.h"
+#include "cpu/steps.h"
 
 namespace ingot::cpu {
 namespace {

@@ -4,31 +4,32 @@
 #include <map>
 
 #include "base/error.h"
+#include "cpu/fusion.h"
 #include "plan/lower.h"
 
 namespace ingot::cpu {
 namespace {
 
+/// Packing is bound by memory and page faults, which more threads do not speed up.
+constexpr int kMostPackingThreads = 8;
+
 LoweringRules lowering_rules() {
-  return {.takes_epilogue = [](const Node&) { return false; }};
+  const auto takes_epilogue = [](const Node& node) {
+    const std::string& op = node.op();
+    return op == "Conv" || op == "ConvInteger" || op == "MatMul" || op == "MatMulInteger" || op == "LayerNorm";
+  };
+  return {.takes_epilogue = takes_epilogue, .takes_attention = [](int64_t, int64_t) { return true; }};
 }
 
-MemoryRules memory_rules(const Schedule& schedule) {
-  return {.takes_pitch =
-              [&](const Layer& layer, int slot) {
-                const StepKind& kind = step_kind(schedule, layer);
-                return kind.takes_pitch && kind.takes_pitch(schedule, layer, slot);
-              },
-          .overwrites = [&](const Layer& layer, int) { return step_kind(schedule, layer).in_place; }};
-}
-
-/// Packed weights, and the constants that kernels read as they are.
-size_t weight_bytes(const CpuSegment& segment) {
+/// Packed weights, and the other constants, which kernels read as they are.
+size_t weight_bytes(const Schedule& schedule, const PackedWeights& packed) {
   std::map<const void*, size_t> blocks;
-  for (const auto& buffer : segment.weights) blocks[buffer.get()] = buffer->bytes();
-  for (const Layer& layer : segment.schedule.layers) {
-    for (const Tensor& constant : segment.schedule.constants(layer.reads())) blocks[constant.data()] = constant.bytes();
+  for (const Layer& layer : schedule.layers) {
+    for (const Tensor& constant : schedule.constants(layer.reads())) {
+      if (!packed.sources.contains(constant.data())) blocks[constant.data()] = constant.bytes();
+    }
   }
+  for (const auto& buffer : packed.buffers) blocks[buffer.get()] = buffer->bytes();
   size_t total = 0;
   for (const auto& [address, bytes] : blocks) total += bytes;
   return total;
@@ -38,18 +39,26 @@ size_t weight_bytes(const CpuSegment& segment) {
 
 CpuSegment::CpuSegment(const Graph& graph, const Target& target, ConstantCache& cache)
     : schedule(lower(graph, lowering_rules(), cache)), threads(target.threads) {
-  memory = plan_memory(schedule, memory_rules(schedule));
-  const StepContext context{schedule, memory, target, cache, weights};
+  const Fusion fusion(schedule, target);
+  memory = plan_memory(schedule, fusion.memory_rules());
+  ThreadPool packers(std::min(threads, kMostPackingThreads));
+  const StepContext context{schedule, memory, target, cache, packers, weights};
   for (const Layer& layer : schedule.layers) {
-    const Step& step = *steps.emplace_back(with_context(
-        fmt::format("layer '{}'", layer.name), [&] { return step_kind(schedule, layer).make(context, layer); }));
-    shared_scratch_bytes = std::max(shared_scratch_bytes, step.shared_scratch.bytes());
-    thread_scratch_bytes = std::max(thread_scratch_bytes, step.thread_scratch.bytes());
+    const Step& step = *steps.emplace_back(
+        with_context(fmt::format("layer '{}'", layer.name), [&] { return fusion.make_step(context, layer); }));
     info.layers.push_back(ingot::describe(schedule, layer, step.kernel));
   }
-  info.weight_bytes = weight_bytes(*this);
+  info.weight_bytes = weight_bytes(schedule, weights);
   info.activation_bytes = memory.arena_bytes;
   info.peak_live_bytes = memory.peak_live_bytes;
+  measure_scratch();
+}
+
+void CpuSegment::measure_scratch() {
+  for (const StepPtr& step : steps) {
+    shared_scratch_bytes = std::max(shared_scratch_bytes, step->shared_scratch.bytes());
+    thread_scratch_bytes = std::max(thread_scratch_bytes, step->thread_scratch.bytes());
+  }
   info.scratch_bytes = shared_scratch_bytes + threads * thread_scratch_bytes;
 }
 

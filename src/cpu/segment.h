@@ -9,10 +9,12 @@ namespace ingot::cpu {
 struct CpuSegment final : Segment {
   CpuSegment(const Graph& graph, const Target& target, ConstantCache& cache);
   PlanInfo describe() const override { return info; }
+  /// Sets the sizes of scratch memory to what the steps need.
+  void measure_scratch();
 
   Schedule schedule;
   MemoryPlan memory;
-  std::vector<std::shared_ptr<const Buffer>> weights;
+  PackedWeights weights;
   std::vector<StepPtr> steps;
   int threads;
   size_t shared_scratch_bytes = 0;

@@ -1,7 +1,9 @@
 // A step is one layer made ready to run: its kernel chosen, its weights packed and its work divided.
 #pragma once
 
+#include <algorithm>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -13,6 +15,15 @@
 #include "plan/memory.h"
 
 namespace ingot::cpu {
+
+/// A slot seen as rows, which are runs of its last axis.
+struct Matrix {
+  int slot = -1;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t pitch = 0;  ///< Elements between the starts of rows.
+  int64_t element_bytes = 0;
+};
 
 /// The memory and threads of one run.
 struct Frame {
@@ -26,6 +37,12 @@ struct Frame {
   template <class T>
   T* at(int slot) const {
     return slot < 0 ? nullptr : reinterpret_cast<T*>(addresses[slot]);
+  }
+  /// Null if the matrix has no slot.
+  template <class T>
+  T* at(const Matrix& matrix, int64_t row = 0, int64_t column = 0) const {
+    if (matrix.slot < 0) return nullptr;
+    return reinterpret_cast<T*>(addresses[matrix.slot] + (row * matrix.pitch + column) * matrix.element_bytes);
   }
   template <class T>
   T* scratch(int thread, size_t offset = 0) const {
@@ -60,6 +77,24 @@ class Step {
 };
 using StepPtr = std::unique_ptr<Step>;
 
+/// A step that can compute any rows of its result by themselves, so that the next layer can take them while they are
+/// in the cache. A row is a run of the last axis.
+class RowStep : public Step {
+ public:
+  /// At most `kMostRows` at a time. `output` is where row `first` goes.
+  virtual void compute_rows(const Frame& frame, int thread, int64_t first, int64_t rows, void* output,
+                            int64_t pitch) const = 0;
+  static constexpr int64_t kMostRows = 192;
+
+ protected:
+  /// Computes the whole result in tasks of at least `grain` rows.
+  void run_rows(const Frame& frame, const Matrix& output, int64_t grain) const;
+};
+using RowStepPtr = std::unique_ptr<RowStep>;
+
+/// The fewest elements of simple work that are worth handing to another thread.
+inline constexpr int64_t kGrain = 8192;
+
 /// What steps are planned for.
 struct Target {
   Isa isa;
@@ -68,24 +103,29 @@ struct Target {
   bool lean = false;
 };
 
+struct PackedWeights {
+  std::vector<std::shared_ptr<const Buffer>> buffers;
+  std::set<const void*> sources;  ///< The constants that they stand for.
+};
+
 /// What a step is made from. None of it outlives the planning, except `weights`.
 struct StepContext {
   const Schedule& schedule;
   const MemoryPlan& memory;
   Target target;
   ConstantCache& cache;
-  std::vector<std::shared_ptr<const Buffer>>& weights;
+  ThreadPool& pool;  ///< For packing weights.
+  PackedWeights& weights;
 
   const Slot& slot(int index) const { return schedule.slot(index); }
-  /// Elements between the starts of a slot's rows.
-  int64_t pitch(int index) const {
-    const Shape& shape = slot(index).shape;
-    return std::max(memory.placements[index].pitch, shape.empty() ? 1 : shape.back());
-  }
+  Matrix matrix(int index) const;
+  /// Elements between neighbours on each axis.
+  Shape strides(int index) const;
   /// The buffer that `make` returns, shared with other plans and kept as long as this one.
   template <class T, class Make>
   const T* pack(const std::string& recipe, const std::vector<Tensor>& sources, Make&& make) const {
-    return weights.emplace_back(cache.get<Buffer>(recipe, sources, make))->template as<T>();
+    for (const Tensor& source : sources) weights.sources.insert(source.data());
+    return weights.buffers.emplace_back(cache.get<Buffer>(recipe, sources, make))->template as<T>();
   }
 };
 
@@ -97,6 +137,8 @@ struct StepKind {
   bool (*takes_pitch)(const Schedule& schedule, const Layer& layer, int slot) = nullptr;
   /// Whether the output may be written over an operand of its type and shape.
   bool in_place = false;
+  /// Set if the steps are `RowStep`s. `producer`, if not null, computes input 0; only dense layers are given one.
+  RowStepPtr (*make_rows)(const StepContext& context, const Layer& layer, RowStepPtr producer) = nullptr;
 };
 
 template <class Kind>
@@ -104,10 +146,6 @@ StepPtr make_step(const StepContext& context, const Layer& layer) {
   return std::make_unique<Kind>(context, layer);
 }
 
-/// The best kind that accepts the layer.
-const StepKind& step_kind(const Schedule& schedule, const Layer& layer);
-
-/// Runs any layer with the reference operators. It is slow, and it allocates.
-extern const StepKind kReferenceStep;
+inline bool takes_any_pitch(const Schedule& /*schedule*/, const Layer& /*layer*/, int /*slot*/) { return true; }
 
 }  // namespace ingot::cpu

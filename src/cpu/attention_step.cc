@@ -1,0 +1,225 @@
+// Products of two activations: batched MatMul and Attention. The right factors are packed as they are needed.
+#include "cpu/epilogue.h"
+#include "cpu/filters.h"
+#include "cpu/steps.h"
+
+namespace ingot::cpu {
+namespace {
+
+/// The last two axes of a slot, for each entry of a batch that its other axes broadcast to.
+struct Matrices {
+  Matrices() = default;
+  /// `shape` is the slot's, with at least two axes.
+  Matrices(int slot, const Shape& shape, const Shape& batch)
+      : slot(slot),
+        rows(shape[shape.size() - 2]),
+        columns(shape.back()),
+        sizes(batch),
+        strides(broadcast_strides({shape.begin(), shape.end() - 2}, batch)) {}
+
+  float* at(const Frame& frame, int64_t entry) const {
+    int64_t matrix = 0;
+    for (size_t axis = sizes.size(); axis-- > 0; entry /= sizes[axis]) matrix += entry % sizes[axis] * strides[axis];
+    return frame.at<float>(slot) + matrix * rows * columns;
+  }
+
+  int slot = -1;
+  int64_t rows = 0, columns = 0;
+  Shape sizes, strides;
+};
+
+/// Into how many parts to cut `rows`, so that there are tasks for all threads and each part fits the cache.
+int64_t row_parts(const Target& target, int64_t other_tasks, int64_t rows, int64_t row_bytes) {
+  const int64_t for_threads =
+      target.threads == 1 ? 1 : std::min(ceil_div(4 * target.threads, other_tasks), ceil_div(rows, 24));
+  return std::max(for_threads, ceil_div(rows, std::clamp<int64_t>(target.caches.l2 / 4 / row_bytes, 24, 768)));
+}
+
+class BatchedProductStep final : public Step {
+ public:
+  BatchedProductStep(const StepContext& context, const Layer& layer)
+      : output_(context.matrix(layer.outputs[0])),
+        gemm_(float_gemm(context.target.isa)),
+        kernels_(row_kernels(context.target.isa)),
+        epilogue_(context, layer) {
+    kernel = "batched gemm";
+    Shape a = context.slot(layer.inputs[0]).shape;
+    const Shape& b = context.slot(layer.inputs[1]).shape;
+    if (a.size() == 1) a.insert(a.begin(), 1);
+    if (b.size() == 2) a = {element_count(a) / a.back(), a.back()};
+    const Shape batch = broadcast({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
+    a_ = {layer.inputs[0], a, batch};
+    b_ = {layer.inputs[1], b, batch};
+    panels_ = ceil_div(b_.columns, gemm_.panel_columns);
+    parts_ = row_parts(context.target, element_count(batch) * panels_, a_.rows, a_.columns * 4);
+    tasks_ = element_count(batch) * panels_ * parts_;
+    panel_ = thread_scratch.add<float>(b_.rows * gemm_.panel_columns);
+    if (epilogue_.has_rest()) tile_ = thread_scratch.add<float>(ceil_div(a_.rows, parts_) * gemm_.panel_columns);
+  }
+
+  void run(const Frame& frame) const override {
+    const int64_t grain = ceil_div(kGrain, ceil_div(a_.rows, parts_) * a_.columns);
+    frame.pool.run_ranges(tasks_, grain, [&](int64_t first, int64_t last, int thread) {
+      for (int64_t task = first; task < last; ++task)
+        multiply(frame, thread, task, task == first || task % parts_ == 0);
+    });
+  }
+
+ private:
+  void multiply(const Frame& frame, int thread, int64_t task, bool new_panel) const {
+    const int64_t entry = task / parts_ / panels_;
+    const int64_t column = task / parts_ % panels_ * gemm_.panel_columns;
+    const int64_t columns = std::min(gemm_.panel_columns, b_.columns - column);
+    const int64_t first = a_.rows * (task % parts_) / parts_;
+    const int64_t rows = a_.rows * (task % parts_ + 1) / parts_ - first;
+    const int64_t row = entry * a_.rows + first;
+    auto* panel = frame.scratch<float>(thread, panel_);
+    if (new_panel) pack_panel(kernels_, b_.at(frame, entry) + column, b_.columns, 1, b_.rows, columns, panel);
+    auto* output = frame.at<float>(output_, row, column);
+    const bool direct = !epilogue_.has_rest();
+    const Gemm<float> gemm{.rows = rows,
+                           .columns = columns,
+                           .a = a_.at(frame, entry) + first * a_.columns,
+                           .a_pitch = a_.columns,
+                           .depth = a_.columns,
+                           .b = panel,
+                           .c = direct ? output : frame.scratch<float>(thread, tile_),
+                           .c_pitch = direct ? output_.pitch : columns,
+                           .bias = epilogue_.bias + column,
+                           .addend = frame.at<float>(epilogue_.addend, row, column),
+                           .addend_pitch = epilogue_.addend.pitch,
+                           .clamp = epilogue_.clamp};
+    gemm_.run(gemm);
+    if (!direct) epilogue_.finish(frame, {row, rows, column, columns, gemm.c, columns, output, output_.pitch});
+  }
+
+  Matrices a_, b_;
+  Matrix output_;
+  GemmKernel<float> gemm_;
+  const RowKernels& kernels_;
+  FloatEpilogue epilogue_;
+  int64_t panels_, parts_, tasks_;
+  size_t panel_;
+  size_t tile_ = 0;
+};
+
+/// A few queries at a time go through both products and the softmax, so their scores never leave the cache.
+class AttentionStep final : public Step {
+ public:
+  AttentionStep(const StepContext& context, const Layer& layer)
+      : gemm_(float_gemm(context.target.isa)),
+        kernels_(row_kernels(context.target.isa)),
+        scale_(static_cast<float>(layer.attributes.real("scale"))) {
+    kernel = "attention";
+    const Shape& shape = context.slot(layer.inputs[0]).shape;
+    const Shape batch(shape.begin(), shape.end() - 2);
+    const auto matrices = [&](int slot) {
+      Shape full = context.slot(slot).shape;
+      full.insert(full.begin(), shape.size() - full.size(), 1);
+      return Matrices(slot, full, batch);
+    };
+    queries_ = matrices(layer.inputs[0]);
+    keys_ = matrices(layer.inputs[1]);
+    values_ = matrices(layer.inputs[2]);
+    if (layer.inputs.size() > 3 && layer.inputs[3] >= 0) bias_ = matrices(layer.inputs[3]);
+    output_ = matrices(layer.outputs[0]);
+    parts_ = row_parts(context.target, element_count(batch), queries_.rows, 1);
+    tasks_ = element_count(batch) * parts_;
+    score_pitch_ = round_up(keys_.rows, gemm_.lanes);
+    packed_keys_ = thread_scratch.add<float>(keys_.columns * score_pitch_);
+    packed_values_ = thread_scratch.add<float>(values_.rows * round_up(values_.columns, gemm_.lanes));
+    scores_ = thread_scratch.add<float>(kQueries * score_pitch_);
+  }
+
+  void run(const Frame& frame) const override {
+    frame.pool.run_ranges(tasks_, 1, [&](int64_t first, int64_t last, int thread) {
+      for (int64_t task = first; task < last; ++task) {
+        const int64_t part = task % parts_;
+        if (task == first || part == 0) pack(frame, thread, task / parts_);
+        const int64_t end = queries_.rows * (part + 1) / parts_;
+        for (int64_t row = queries_.rows * part / parts_; row < end; row += kQueries) {
+          attend(frame, thread, task / parts_, row, std::min(kQueries, end - row));
+        }
+      }
+    });
+  }
+
+ private:
+  static constexpr int64_t kQueries = 24;
+
+  /// The keys take the scale.
+  void pack(const Frame& frame, int thread, int64_t entry) const {
+    auto* keys = frame.scratch<float>(thread, packed_keys_);
+    const int64_t depth = keys_.columns;
+    for (int64_t key = 0; key < keys_.rows; key += gemm_.panel_columns) {
+      pack_panel(kernels_, keys_.at(frame, entry) + key * depth, 1, depth, depth,
+                 std::min(gemm_.panel_columns, keys_.rows - key), keys + key * depth);
+    }
+    const int32_t itself = 0;
+    kernels_.blend(keys, &itself, &scale_, 1, keys, 1, depth * score_pitch_);
+    for (int64_t column = 0; column < values_.columns; column += gemm_.panel_columns) {
+      pack_panel(kernels_, values_.at(frame, entry) + column, values_.columns, 1, values_.rows,
+                 std::min(gemm_.panel_columns, values_.columns - column),
+                 frame.scratch<float>(thread, packed_values_) + column * values_.rows);
+    }
+  }
+
+  void attend(const Frame& frame, int thread, int64_t entry, int64_t row, int64_t rows) const {
+    auto* scores = frame.scratch<float>(thread, scores_);
+    Gemm<float> first{.rows = rows,
+                      .a = queries_.at(frame, entry) + row * queries_.columns,
+                      .a_pitch = queries_.columns,
+                      .depth = queries_.columns,
+                      .c_pitch = score_pitch_,
+                      .addend_pitch = bias_.rows > 1 ? bias_.columns : 0};
+    const float* bias = bias_.slot < 0 ? nullptr : bias_.at(frame, entry) + row * first.addend_pitch;
+    for (int64_t key = 0; key < keys_.rows; key += gemm_.panel_columns) {
+      first.columns = std::min(gemm_.panel_columns, keys_.rows - key);
+      first.b = frame.scratch<float>(thread, packed_keys_) + key * first.depth;
+      first.c = scores + key;
+      first.addend = bias ? bias + key : nullptr;
+      gemm_.run(first);
+    }
+    kernels_.softmax(scores, scores, rows, keys_.rows, score_pitch_, false);
+    Gemm<float> second{
+        .rows = rows, .a = scores, .a_pitch = score_pitch_, .depth = keys_.rows, .c_pitch = output_.columns};
+    for (int64_t column = 0; column < values_.columns; column += gemm_.panel_columns) {
+      second.columns = std::min(gemm_.panel_columns, values_.columns - column);
+      second.b = frame.scratch<float>(thread, packed_values_) + column * second.depth;
+      second.c = output_.at(frame, entry) + row * output_.columns + column;
+      gemm_.run(second);
+    }
+  }
+
+  Matrices queries_, keys_, values_, bias_, output_;
+  GemmKernel<float> gemm_;
+  const RowKernels& kernels_;
+  float scale_;
+  int64_t parts_, tasks_, score_pitch_;
+  size_t packed_keys_, packed_values_, scores_;
+};
+
+bool accepts_attention(const Schedule& schedule, const Layer& layer) {
+  if (!layer.is("Attention") || schedule.slot(layer.inputs[0]).dtype != DType::float32) return false;
+  const Shape& keys = schedule.slot(layer.inputs[1]).shape;
+  if (element_count(keys) == 0) return false;
+  if (layer.inputs.size() < 4 || layer.inputs[3] < 0) return true;
+  const Shape& bias = schedule.slot(layer.inputs[3]).shape;
+  return !bias.empty() && bias.back() == keys[keys.size() - 2];
+}
+
+}  // namespace
+
+const StepKind kBatchedProductStep = {
+    .accepts =
+        [](const Schedule& schedule, const Layer& layer) {
+          return layer.is("MatMul") && schedule.slot(layer.inputs[0]).dtype == DType::float32 &&
+                 schedule.slot(layer.inputs[1]).shape.size() >= 2;
+        },
+    .make = make_step<BatchedProductStep>,
+    .in_place = true,
+};
+
+const StepKind kAttentionStep = {.accepts = accepts_attention, .make = make_step<AttentionStep>};
+
+}  // namespace ingot::cpu

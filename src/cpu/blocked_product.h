@@ -1,0 +1,64 @@
+#pragma once
+
+#include "cpu/windows.h"
+
+namespace ingot::cpu {
+
+/// What float and integer convolutions and dense layers share: the division of the result into blocks of rows and runs
+/// of panels, and a left factor that may come from the layer before.
+class BlockedProduct : public RowStep {
+ public:
+  void run(const Frame& frame) const final;
+  void compute_rows(const Frame& frame, int thread, int64_t first, int64_t rows, void* output,
+                    int64_t pitch) const final;
+
+ protected:
+  BlockedProduct(const StepContext& context, const Layer& layer, int64_t lanes, int64_t panel_columns,
+                 RowStepPtr producer);
+
+  /// Rows count those of the result.
+  struct Task {
+    int thread;
+    int64_t first, rows;
+    std::span<const Panel> panels;
+    std::byte* output;  ///< Where column 0 of row `first` goes.
+    int64_t pitch;
+  };
+  /// Readies a block's left factor in scratch memory, for any number of calls of `multiply`.
+  virtual void prepare(const Frame& frame, int thread, int64_t first, int64_t rows) const = 0;
+  virtual void multiply(const Frame& frame, const Task& task) const = 0;
+
+  struct Footprint {
+    int64_t row_bytes;  ///< Of the left factor, that should stay in the cache for each row of the result.
+    int64_t weight_bytes;
+    int64_t rows_per_result = 1;
+    int64_t least_panels = 1;  ///< That a task should have, if there are enough.
+  };
+  /// Sets `block_rows_` and `task_panels_`.
+  void divide_work(const Target& target, const Footprint& footprint);
+
+  /// For a pointwise layer: runs the producer if there is one.
+  void produce(const Frame& frame, int thread, int64_t first, int64_t rows) const;
+  /// For a pointwise layer, after `produce`: row `first` of the input. Rows are `input_.pitch` apart.
+  const std::byte* input_rows(const Frame& frame, int thread, int64_t first) const {
+    return producer_ ? frame.scratch<std::byte>(thread, produced_) : frame.at<std::byte>(input_, first);
+  }
+  /// The packed weights of the panel after this one, which are `depth` words deep.
+  Upcoming panel_after(const Panel& panel, const void* weights, int64_t depth) const;
+
+  Geometry geometry_;
+  FilterLayout layout_;
+  Matrix input_;
+  Matrix output_;
+  RowStepPtr producer_;
+  std::optional<Windows> windows_;  ///< Unless the layer is pointwise.
+  int64_t block_rows_ = 0;
+  int64_t task_panels_ = 0;
+
+ private:
+  int64_t blocks_ = 0;
+  size_t produced_ = 0;
+  size_t prepared_block_ = 0;
+};
+
+}  // namespace ingot::cpu

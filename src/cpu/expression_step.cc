@@ -1,0 +1,76 @@
+// A layer that is only an expression.
+#include "cpu/program.h"
+#include "cpu/steps.h"
+
+namespace ingot::cpu {
+namespace {
+
+/// As many trailing axes as can count as one, so that rows are long.
+int first_mergeable_axis(const StepContext& context, const Layer& layer) {
+  const Shape& result = context.slot(layer.outputs[0]).shape;
+  const int rank = rank_of(result);
+  const auto merges_from = [&](int axis, int slot) {
+    const int64_t count = element_count(context.slot(slot).shape, axis, rank);
+    const Matrix matrix = context.matrix(slot);
+    return matrix.pitch == matrix.columns && (count == 1 || count == element_count(result, axis, rank));
+  };
+  int axis = std::max(rank - 1, 0);
+  while (axis > 0 && merges_from(axis - 1, layer.outputs[0]) &&
+         std::ranges::all_of(layer.operands, [&](int slot) { return merges_from(axis - 1, slot); })) {
+    --axis;
+  }
+  return axis;
+}
+
+class ExpressionStep final : public RowStep {
+ public:
+  ExpressionStep(const StepContext& context, const Layer& layer, int first_column_axis)
+      : program_(compile_program(context, layer, layer.epilogue, first_column_axis)),
+        interpret_(interpreter(context.target.isa)),
+        output_(context.matrix(layer.outputs[0])) {
+    kernel = "expression";
+    const int64_t rows = element_count(context.slot(output_.slot).shape, 0, first_column_axis);
+    if (rows != output_.rows) {
+      output_.columns = output_.pitch = output_.columns * output_.rows / rows;
+      output_.rows = rows;
+    }
+  }
+
+  void run(const Frame& frame) const override {
+    const bool by_rows = output_.rows >= 4 * frame.pool.size() || output_.columns < kGrain;
+    const int64_t grain = ceil_div(kGrain, by_rows ? output_.columns : output_.rows);
+    frame.pool.run_ranges(by_rows ? output_.rows : output_.columns, grain, [&](int64_t first, int64_t last, int) {
+      Block block =
+          by_rows ? Block{first, last - first, 0, output_.columns} : Block{0, output_.rows, first, last - first};
+      block.output = frame.at<void>(output_, block.row, block.column);
+      block.output_pitch = output_.pitch;
+      interpret_(program_, frame.addresses, block);
+    });
+  }
+
+  void compute_rows(const Frame& frame, int /*thread*/, int64_t first, int64_t rows, void* output,
+                    int64_t pitch) const override {
+    interpret_(program_, frame.addresses, {first, rows, 0, output_.columns, nullptr, 0, output, pitch});
+  }
+
+ private:
+  Program program_;
+  Interpreter interpret_;
+  Matrix output_;
+};
+
+}  // namespace
+
+const StepKind kExpressionStep = {
+    .accepts = [](const Schedule&, const Layer& layer) { return !layer.op; },
+    .make = [](const StepContext& context, const Layer& layer) -> StepPtr {
+      return std::make_unique<ExpressionStep>(context, layer, first_mergeable_axis(context, layer));
+    },
+    .takes_pitch = takes_any_pitch,
+    .in_place = true,
+    .make_rows = [](const StepContext& context, const Layer& layer, RowStepPtr) -> RowStepPtr {
+      return std::make_unique<ExpressionStep>(context, layer, rank_of(context.slot(layer.outputs[0]).shape) - 1);
+    },
+};
+
+}  // namespace ingot::cpu

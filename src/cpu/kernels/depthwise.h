@@ -1,0 +1,35 @@
+#pragma once
+
+#include "cpu/geometry.h"
+#include "cpu/kernels/gemm.h"
+
+namespace ingot::cpu {
+
+/// output = clamp(sum + bias + addend) for a run of output pixels. Pitches count elements.
+struct Depthwise {
+  const Geometry* geometry;
+  const void* input;
+  int64_t input_pitch;
+  const void* padding;   ///< One pixel, which stands for all those outside the picture.
+  const float* weights;  ///< [channels / lanes, taps, lanes].
+  const float* bias;     ///< Readable for whole vectors.
+  const void** table;    ///< Room for `depthwise_table_size` entries.
+
+  int64_t first_pixel;
+  int64_t pixels;
+  float* output;
+  int64_t output_pitch;
+  const float* addend;  ///< May be null.
+  int64_t addend_pitch;
+  Clamp clamp;
+};
+
+/// Neighbouring outputs that are computed together, and share their loads.
+inline constexpr int kDepthwiseRun = 7;
+inline int64_t depthwise_table_size(const Geometry& geometry) { return geometry.taps() * kDepthwiseRun; }
+
+using DepthwiseKernel = void (*)(const Depthwise& depthwise);
+/// The input is float32, int8 or uint8.
+DepthwiseKernel depthwise_kernel(Isa isa, const Axis& x, DType input);
+
+}  // namespace ingot::cpu

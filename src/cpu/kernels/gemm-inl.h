@@ -1,0 +1,192 @@
+// The register tile of every matrix product. Included once per target.
+#if defined(INGOT_CPU_GEMM_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef INGOT_CPU_GEMM_INL
+#undef INGOT_CPU_GEMM_INL
+#else
+#define INGOT_CPU_GEMM_INL
+#endif
+
+#include <array>
+#include <utility>
+
+#include "cpu/kernels/gemm.h"
+#include "cpu/kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ingot::cpu::HWY_NAMESPACE {
+
+// A tile's sums, one row of b and one broadcast word of a must fit in registers, and each row of a takes a pointer.
+inline constexpr int kPanelVectors = kRegisters / 8;
+constexpr int tile_rows(int vectors) { return vectors == kPanelVectors ? 6 : 8; }
+
+/// Walks over an `Upcoming` range, one step per turn of the innermost loop.
+struct Lookahead {
+  uintptr_t address;
+  uintptr_t step;
+
+  Lookahead(const Upcoming& upcoming, const void* fallback, int64_t turns)
+      : address(reinterpret_cast<uintptr_t>(upcoming.data ? upcoming.data : fallback)),
+        step(upcoming.bytes > 0 ? std::min<int64_t>(64, upcoming.bytes / std::max<int64_t>(turns, 1) + 1) : 0) {}
+
+  HWY_INLINE void advance() {
+    prefetch_to_l2(address);
+    address += step;
+  }
+};
+
+/// `Product` gives the type `Word`, and `multiply_add(a, b, sum)` on vectors of them.
+template <class Product, int kVectors>
+struct GemmPanel {
+  using Word = typename Product::Word;
+  using Tag = hn::ScalableTag<Word>;
+  using Vector = hn::Vec<Tag>;
+  static constexpr int64_t kWidth = kVectors * kLanes;
+  /// Words of depth per turn: narrow tiles need several to hide the loop's own instructions.
+  static constexpr int kUnroll = kLanes == 16 && kVectors > 2 ? 1 : 2;
+
+  template <int kRows>
+  static HWY_INLINE void accumulate(const char* const (&a)[kRows], int64_t k, const Word* b,
+                                    Vector (&sums)[kRows][kVectors]) {
+    Vector factors[kVectors];
+    INGOT_UNROLL
+    for (int v = 0; v < kVectors; ++v) factors[v] = hn::LoadU(Tag(), b + v * kLanes);
+    INGOT_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      Word word;
+      std::memcpy(&word, a[i] + k * sizeof(Word), sizeof(Word));
+      const Vector broadcast = hn::Set(Tag(), word);
+      INGOT_UNROLL
+      for (int v = 0; v < kVectors; ++v) sums[i][v] = Product::multiply_add(broadcast, factors[v], sums[i][v]);
+    }
+  }
+
+  template <int kRows>
+  static HWY_INLINE void finish(const Gemm<Word>& gemm, int64_t row, int64_t last_lanes,
+                                Vector (&sums)[kRows][kVectors]) {
+    if (gemm.addend) {
+      const Word* addend = gemm.addend + row * gemm.addend_pitch;
+      INGOT_UNROLL
+      for (int i = 0; i < kRows; ++i, addend += gemm.addend_pitch) {
+        INGOT_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          sums[i][v] += load_lanes(addend + v * kLanes, v == kVectors - 1 ? last_lanes : kLanes);
+        }
+      }
+    }
+    if constexpr (std::is_same_v<Word, float>) {
+      if (gemm.clamp.low != Clamp().low) {
+        INGOT_UNROLL
+        for (int i = 0; i < kRows * kVectors; ++i) {
+          sums[i / kVectors][i % kVectors] = at_least(sums[i / kVectors][i % kVectors], splat(gemm.clamp.low));
+        }
+      }
+      if (gemm.clamp.high != Clamp().high) {
+        INGOT_UNROLL
+        for (int i = 0; i < kRows * kVectors; ++i) {
+          sums[i / kVectors][i % kVectors] = at_most(sums[i / kVectors][i % kVectors], splat(gemm.clamp.high));
+        }
+      }
+    }
+    const int64_t pitch = gemm.c_pitch;
+    Word* c = gemm.c + row * pitch;
+    INGOT_UNROLL
+    for (int i = 0; i < kRows; ++i, c += pitch) {
+      INGOT_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        store_lanes(sums[i][v], c + v * kLanes, v == kVectors - 1 ? last_lanes : kLanes);
+    }
+  }
+
+  template <int kRows>
+  static HWY_INLINE void prefetch_tile(const Word* tile, int64_t pitch) {
+    INGOT_UNROLL
+    for (int i = 0; i < kRows; ++i, tile += pitch) {
+      INGOT_UNROLL
+      for (int64_t byte = 0; byte < kWidth * 4; byte += 64) prefetch(tile, byte);
+    }
+  }
+
+  /// `count` tiles of `kRows` rows, from `row` on.
+  template <int kRows>
+  static HWY_NOINLINE void tiles(const Gemm<Word>& gemm, int64_t row, int64_t count, Lookahead (&lookaheads)[2]) {
+    Lookahead next_a = lookaheads[0];
+    Lookahead next_b = lookaheads[1];
+    const int64_t depth = gemm.depth;
+    for (; count > 0; --count, row += kRows) {
+      Vector sums[kRows][kVectors];
+      INGOT_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const Vector bias = gemm.bias ? hn::LoadU(Tag(), gemm.bias + v * kLanes) : hn::Zero(Tag());
+        INGOT_UNROLL
+        for (int i = 0; i < kRows; ++i) sums[i][v] = bias;
+      }
+      prefetch_tile<kRows>(gemm.c + row * gemm.c_pitch, gemm.c_pitch);
+      if (gemm.addend && gemm.addend != gemm.c) {
+        prefetch_tile<kRows>(gemm.addend + row * gemm.addend_pitch, gemm.addend_pitch);
+      }
+      const Word* b = gemm.b;
+      int64_t segment = 0;
+      do {
+        const char* a[kRows];
+        if (gemm.table) {
+          INGOT_UNROLL
+          for (int i = 0; i < kRows; ++i) {
+            a[i] = static_cast<const char*>(gemm.table[(row + i) * gemm.a_pitch + segment]) + gemm.a_offset * 4;
+          }
+        } else {
+          INGOT_UNROLL
+          for (int i = 0; i < kRows; ++i) a[i] = static_cast<const char*>(gemm.a) + (row + i) * gemm.a_pitch * 4;
+        }
+        int64_t k = 0;
+        for (; k + kUnroll <= depth; k += kUnroll, b += kUnroll * kWidth) {
+          next_a.advance();
+          next_b.advance();
+          INGOT_UNROLL
+          for (int u = 0; u < kUnroll; ++u) accumulate<kRows>(a, k + u, b + u * kWidth, sums);
+        }
+        if (kUnroll > 1 && k < depth) {
+          accumulate<kRows>(a, k, b, sums);
+          b += kWidth;
+        }
+      } while (++segment < gemm.segments);
+      finish<kRows>(gemm, row, gemm.columns - (kWidth - kLanes), sums);
+    }
+    lookaheads[0] = next_a;
+    lookaheads[1] = next_b;
+  }
+
+  template <size_t... kLess>
+  static constexpr auto tile_functions(std::index_sequence<kLess...>) {
+    return std::array{&tiles<kLess + 1>...};
+  }
+
+  static void run(const Gemm<Word>& gemm) {
+    constexpr int kMostRows = tile_rows(kVectors);
+    static constexpr auto kTiles = tile_functions(std::make_index_sequence<kMostRows>());
+    // Rows are spread evenly, since a short last tile would leave the arithmetic units waiting.
+    const int64_t count = (gemm.rows + kMostRows - 1) / kMostRows;
+    const int64_t rows = gemm.rows / count;
+    const int64_t longer = gemm.rows % count;
+    const int64_t turns = count * gemm.segments * (gemm.depth / kUnroll);
+    Lookahead lookaheads[2] = {{gemm.next_a, gemm.b, turns}, {gemm.next_b, gemm.b, turns}};
+    if (longer > 0) kTiles[rows](gemm, 0, longer, lookaheads);
+    kTiles[rows - 1](gemm, longer * (rows + 1), count - longer, lookaheads);
+  }
+};
+
+template <class Product, int kVectors = kPanelVectors>
+void multiply_panel(const Gemm<typename Product::Word>& gemm) {
+  if constexpr (kVectors > 1) {
+    if (gemm.columns <= (kVectors - 1) * kLanes) return multiply_panel<Product, kVectors - 1>(gemm);
+  }
+  GemmPanel<Product, kVectors>::run(gemm);
+}
+
+template <class Product>
+inline constexpr GemmKernel<typename Product::Word> kGemmKernel = {multiply_panel<Product>, kLanes,
+                                                                   kPanelVectors* kLanes, tile_rows(kPanelVectors)};
+
+}  // namespace ingot::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,71 @@
+// The matrix product behind convolutions, dense layers, Winograd and attention.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "cpu/topology.h"
+
+namespace ingot::cpu {
+
+struct Clamp {
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+};
+
+/// Memory that the next call will read. A kernel fetches it bit by bit while it computes.
+struct Upcoming {
+  const void* data = nullptr;
+  int64_t bytes = 0;
+};
+
+/// c = clamp(a b + bias + addend), for one panel of b. `Word` is float, or int32_t for sums of integers, in which case
+/// each word of a and b holds several factors and nothing is clamped. Pitches and depths count words.
+template <class Word>
+struct Gemm {
+  int64_t rows = 0;
+  int64_t columns = 0;  ///< At most the kernel's `panel_columns`.
+
+  /// Row i of a is `depth` words from `a + i * a_pitch`. With a `table` it is instead `segments` runs of that length,
+  /// and run s starts `a_offset` words after `table[i * a_pitch + s]`.
+  const void* a = nullptr;
+  int64_t a_pitch = 0;
+  int64_t depth = 0;
+  const void* const* table = nullptr;
+  int64_t segments = 1;
+  int64_t a_offset = 0;
+
+  /// [segments * depth, columns rounded up to whole vectors].
+  const Word* b = nullptr;
+
+  Word* c = nullptr;
+  int64_t c_pitch = 0;
+  const Word* bias = nullptr;    ///< Null, or readable for whole vectors.
+  const Word* addend = nullptr;  ///< May be null, or c itself.
+  int64_t addend_pitch = 0;
+  Clamp clamp;
+
+  Upcoming next_a;
+  Upcoming next_b;
+};
+
+template <class Word>
+struct GemmKernel {
+  void (*run)(const Gemm<Word>& gemm);
+  int64_t lanes;
+  int64_t panel_columns;
+  int64_t tile_rows;  ///< Of a full panel.
+};
+
+GemmKernel<float> float_gemm(Isa isa);
+
+/// What a word holds for an instruction set's exact integer product.
+enum class IntegerFactors : uint8_t {
+  int16_pairs,     ///< Two int16 of a, and two of b.
+  unsigned_quads,  ///< Four uint8 of a, and four int8 of b.
+  signed_quads,    ///< Four int8 of a, and four of b.
+};
+IntegerFactors integer_factors(Isa isa);
+GemmKernel<int32_t> integer_gemm(Isa isa);
+
+}  // namespace ingot::cpu

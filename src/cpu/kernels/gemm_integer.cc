@@ -1,0 +1,74 @@
+#include "cpu/kernels/targets.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/kernels/gemm_integer.cc"
+#include <hwy/foreach_target.h>
+
+#include "cpu/kernels/gemm-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ingot::cpu::HWY_NAMESPACE {
+namespace {
+
+/// Two products of 16 bits in each lane. x86's instruction for pairs of bytes saturates, so it is never used.
+struct PairProduct {
+  using Word = int32_t;
+  static HWY_INLINE Int32s multiply_add(Int32s a, Int32s b, Int32s sum) {
+#if HWY_TARGET == HWY_NEON
+    const int16x8_t x = vreinterpretq_s16_s32(a.raw);
+    const int16x8_t y = vreinterpretq_s16_s32(b.raw);
+    return sum + Int32s(vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
+#else
+#if HWY_TARGET == HWY_AVX3
+    sum += Int32s{_mm512_madd_epi16(a.raw, b.raw)};
+#elif HWY_TARGET == HWY_AVX2
+    sum += Int32s{_mm256_madd_epi16(a.raw, b.raw)};
+#else
+    sum += Int32s{_mm_madd_epi16(a.raw, b.raw)};
+#endif
+    // Keeps the compiler from regrouping the additions, which takes more registers than there are.
+    asm("" : "+v"(sum.raw));
+    return sum;
+#endif
+  }
+};
+
+// Highway has no target for the dot products of four bytes, so they are written out and chosen at run time.
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON
+struct QuadProduct {
+  using Word = int32_t;
+  static HWY_INLINE Int32s multiply_add(Int32s a, Int32s b, Int32s sum) {
+    auto result = sum.raw;
+#if HWY_TARGET == HWY_AVX3
+    asm("vpdpbusd %2, %1, %0" : "+v"(result) : "v"(a.raw), "v"(b.raw));
+#else
+    asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(result) : "w"(a.raw), "w"(b.raw));
+#endif
+    return Int32s{result};
+  }
+};
+#else
+using QuadProduct = PairProduct;
+#endif
+
+constexpr GemmKernel<int32_t> kPairGemm = kGemmKernel<PairProduct>;
+constexpr GemmKernel<int32_t> kQuadGemm = kGemmKernel<QuadProduct>;
+
+}  // namespace
+}  // namespace ingot::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ingot::cpu {
+
+IntegerFactors integer_factors(Isa isa) {
+  if (isa == Isa::avx512_vnni) return IntegerFactors::unsigned_quads;
+  return isa == Isa::neon_dot ? IntegerFactors::signed_quads : IntegerFactors::int16_pairs;
+}
+
+GemmKernel<int32_t> integer_gemm(Isa isa) {
+  if (integer_factors(isa) == IntegerFactors::int16_pairs) return INGOT_FOR_ISA(isa, kPairGemm);
+  return INGOT_FOR_ISA(isa, kQuadGemm);
+}
+
+}  // namespace ingot::cpu
+#endif

@@ -1,0 +1,180 @@
+#include "cpu/kernels/integer.h"
+
+#include "cpu/kernels/targets.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/kernels/integer.cc"
+#include <hwy/foreach_target.h>
+
+#include "cpu/kernels/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ingot::cpu::HWY_NAMESPACE {
+namespace {
+
+template <bool kWiden>
+void stage(const Staging& given) {
+  const Staging job = given;
+  constexpr int64_t kBytes = (kWiden ? 2 : 4) * kLanes;
+  const hn::CappedTag<uint8_t, kBytes> bytes;
+  const hn::ScalableTag<int16_t> shorts;
+  for (int64_t row = 0; row < job.rows; ++row) {
+    auto* to = reinterpret_cast<std::conditional_t<kWiden, int16_t, uint8_t>*>(static_cast<char*>(job.output) +
+                                                                               row * job.output_pitch);
+    for (int64_t segment = 0; segment < job.segments; ++segment, to += job.length) {
+      const uint8_t* from =
+          job.offset + (job.table ? static_cast<const uint8_t*>(job.table[row * job.segments + segment])
+                                  : job.input + row * job.input_pitch);
+      for (int64_t i = 0; i < job.length; i += kBytes) {
+        const auto loaded =
+            i + kBytes <= job.length ? hn::LoadU(bytes, from + i) : load_first(bytes, from + i, job.length - i);
+        const auto flipped = hn::Xor(loaded, hn::Set(bytes, job.flip));
+        if constexpr (kWiden) {
+          hn::StoreU(hn::PromoteTo(shorts, flipped) - hn::Set(shorts, job.zero_point), shorts, to + i);
+        } else {
+          hn::StoreU(flipped, bytes, to + i);
+        }
+      }
+    }
+  }
+}
+
+void sum_rows(const uint8_t* input, int64_t pitch, int64_t rows, int64_t length, bool is_signed, int32_t* sums) {
+  const hn::ScalableTag<uint8_t> bytes;
+  const hn::ScalableTag<uint64_t> wide;
+  constexpr int64_t kBytes = 4 * kLanes;
+  // Flipping the sign bit adds 128 to every lane, those past the end too.
+  const auto flip = hn::Set(bytes, is_signed ? 0x80 : 0);
+  const uint64_t excess = is_signed ? 128 * ((length + kBytes - 1) / kBytes * kBytes) : 0;
+  for (int64_t row = 0; row < rows; ++row, input += pitch) {
+    auto total = hn::Zero(wide);
+    for (int64_t i = 0; i < length; i += kBytes) {
+      const auto loaded = i + kBytes <= length ? hn::LoadU(bytes, input + i) : load_first(bytes, input + i, length - i);
+      total += hn::SumsOf8(hn::Xor(loaded, flip));
+    }
+    sums[row] = static_cast<int32_t>(hn::GetLane(hn::SumOfLanes(wide, total)) - excess);
+  }
+}
+
+void outer_product(const int32_t* row_factors, int64_t rows, const int32_t* column_factors, int64_t columns,
+                   int32_t* output, int64_t pitch) {
+  for (int64_t row = 0; row < rows; ++row, output += pitch) {
+    for (int64_t i = 0; i < columns; i += kLanes) {
+      store_lanes(hn::Set(kI32, row_factors[row]) * load_lanes(column_factors + i), output + i);
+    }
+  }
+}
+
+/// The correctly rounded quotient. With a fused multiply-add, one correction of the product with the rounded reciprocal
+/// gives it, in a fraction of the divider's time.
+HWY_INLINE Floats divide(Floats x, Floats divisor, [[maybe_unused]] Floats reciprocal) {
+#if HWY_NATIVE_FMA
+  const Floats guess = x * reciprocal;
+  return hn::MulAdd(hn::NegMulAdd(guess, divisor, x), reciprocal, guess);
+#else
+  return x / divisor;
+#endif
+}
+
+/// `Addend` is void if there is none.
+template <class Sum, class Addend, class Result>
+struct Requantizer {
+  const float* scale;
+  const float* bias;
+  Floats addend_scale, addend_zero, low, high, divisor, reciprocal;
+  Int32s zero_point;
+
+  HWY_INLINE Floats real_value(const Sum* sums, const Addend* addend, int64_t i, int64_t lanes) const {
+    Floats value = load(sums + i) * load(scale + i) + load(bias + i);
+    if constexpr (!std::is_void_v<Addend>) value += (load(addend + i, lanes) - addend_zero) * addend_scale;
+    return clamp(value, low, high);
+  }
+
+  HWY_INLINE void row(const Sum* sums, const Addend* addend, Result* output, int64_t columns) const {
+    int64_t i = 0;
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    if constexpr (sizeof(Result) == 1) {
+      for (; i + 4 * kLanes <= columns; i += 4 * kLanes) {
+        Int32s steps[4];
+        INGOT_UNROLL
+        for (int v = 0; v < 4; ++v) {
+          steps[v] = nearest(divide(real_value(sums, addend, i + v * kLanes, kLanes), divisor, reciprocal));
+        }
+        store_four(steps, output + i);
+      }
+    }
+#endif
+    for (; i < columns; i += kLanes) {
+      const Floats value = real_value(sums, addend, i, columns - i);
+      if constexpr (sizeof(Result) == 1) {
+        store_bytes(nearest(divide(value, divisor, reciprocal)) + zero_point, output + i, columns - i);
+      } else {
+        store(value, output + i, columns - i);
+      }
+    }
+  }
+
+  // Packing works within each 128 bits, and the permutation puts the results back in order.
+#if HWY_TARGET == HWY_AVX3
+  HWY_INLINE void store_four(const Int32s (&steps)[4], Result* output) const {
+    const __m512i zero = _mm512_packs_epi32(zero_point.raw, zero_point.raw);
+    const __m512i a = _mm512_add_epi16(_mm512_packs_epi32(steps[0].raw, steps[1].raw), zero);
+    const __m512i b = _mm512_add_epi16(_mm512_packs_epi32(steps[2].raw, steps[3].raw), zero);
+    const __m512i packed = std::is_signed_v<Result> ? _mm512_packs_epi16(a, b) : _mm512_packus_epi16(a, b);
+    const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    _mm512_storeu_si512(output, _mm512_permutexvar_epi32(order, packed));
+  }
+#elif HWY_TARGET == HWY_AVX2
+  HWY_INLINE void store_four(const Int32s (&steps)[4], Result* output) const {
+    const __m256i zero = _mm256_packs_epi32(zero_point.raw, zero_point.raw);
+    const __m256i a = _mm256_add_epi16(_mm256_packs_epi32(steps[0].raw, steps[1].raw), zero);
+    const __m256i b = _mm256_add_epi16(_mm256_packs_epi32(steps[2].raw, steps[3].raw), zero);
+    const __m256i packed = std::is_signed_v<Result> ? _mm256_packs_epi16(a, b) : _mm256_packus_epi16(a, b);
+    const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(output), _mm256_permutevar8x32_epi32(packed, order));
+  }
+#endif
+
+  static void run(const Requantization& how, const Block& given, const void* addends, int64_t addend_pitch) {
+    const Block block = given;
+    const Requantizer self{
+        how.scale + block.column,     how.bias + block.column,     splat(how.addend.scale),
+        splat(how.addend.zero_point), splat(how.clamp.low),        splat(how.clamp.high),
+        splat(how.result.scale),      splat(1 / how.result.scale), nearest(splat(how.result.zero_point))};
+    for (int64_t row = 0; row < block.rows; ++row) {
+      const void* addend = static_cast<const char*>(addends) + row * addend_pitch;
+      self.row(static_cast<const Sum*>(block.accumulator) + row * block.accumulator_pitch,
+               static_cast<const Addend*>(addend), static_cast<Result*>(block.output) + row * block.output_pitch,
+               block.columns);
+    }
+  }
+};
+
+template <class Sum, class Addend>
+RequantizeKernel for_result(DType result) {
+  if (result == DType::float32) return Requantizer<Sum, Addend, float>::run;
+  return result == DType::int8 ? Requantizer<Sum, Addend, int8_t>::run : Requantizer<Sum, Addend, uint8_t>::run;
+}
+
+template <class Sum>
+RequantizeKernel for_addend(std::optional<DType> addend, DType result) {
+  if (!addend) return for_result<Sum, void>(result);
+  return addend == DType::int8 ? for_result<Sum, int8_t>(result) : for_result<Sum, uint8_t>(result);
+}
+
+RequantizeKernel requantize_kernel(DType sums, std::optional<DType> addend, DType result) {
+  return sums == DType::int32 ? for_addend<int32_t>(addend, result) : for_addend<float>(addend, result);
+}
+
+constexpr IntegerKernels kIntegerKernels = {stage<false>, stage<true>, sum_rows, outer_product, requantize_kernel};
+
+}  // namespace
+}  // namespace ingot::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ingot::cpu {
+
+const IntegerKernels& integer_kernels(Isa isa) { return INGOT_FOR_ISA(isa, kIntegerKernels); }
+
+}  // namespace ingot::cpu
+#endif

@@ -1,0 +1,57 @@
+// What surrounds an integer matrix product: bringing its left factor into form, and requantising its sums.
+#pragma once
+
+#include <optional>
+
+#include "cpu/kernels/gemm.h"
+#include "cpu/kernels/interpreter.h"
+
+namespace ingot::cpu {
+
+struct Affine {
+  float scale = 1;
+  float zero_point = 0;
+};
+
+/// quantize(clamp(sum * scale + bias + dequantize(addend))), each operation rounded to float32 as the reference does.
+struct Requantization {
+  const float* scale;  ///< Per column, readable for whole vectors.
+  const float* bias;
+  Affine addend;
+  Clamp clamp;  ///< Tight enough that quantisation cannot saturate.
+  Affine result;
+};
+
+/// `addend` is at the block's first element.
+using RequantizeKernel = void (*)(const Requantization& requantization, const Block& block, const void* addend,
+                                  int64_t addend_pitch);
+
+/// Gathers each row's runs of bytes into one, with `flip` XORed into each byte. To widen, each then becomes an int16
+/// with `zero_point` subtracted. Pitches count bytes. Up to 64 bytes after a row may be overwritten.
+struct Staging {
+  int64_t rows;
+  const uint8_t* input;  ///< Used if there is no table.
+  int64_t input_pitch;
+  const void* const* table;
+  int64_t segments, length, offset;
+  uint8_t flip;
+  int16_t zero_point;
+  void* output;
+  int64_t output_pitch;
+};
+
+struct IntegerKernels {
+  void (*stage_bytes)(const Staging& staging);
+  void (*stage_widened)(const Staging& staging);
+  /// The sum of each row's `length` bytes, which are int8 if `is_signed`.
+  void (*sum_rows)(const uint8_t* input, int64_t pitch, int64_t rows, int64_t length, bool is_signed, int32_t* sums);
+  /// `output[i * pitch + j] = row_factors[i] * column_factors[j]`, in whole vectors.
+  void (*outer_product)(const int32_t* row_factors, int64_t rows, const int32_t* column_factors, int64_t columns,
+                        int32_t* output, int64_t pitch);
+  /// Sums are int32 or float32, an addend is 8-bit, and the result is 8-bit or float32.
+  RequantizeKernel (*requantize)(DType sums, std::optional<DType> addend, DType result);
+};
+
+const IntegerKernels& integer_kernels(Isa isa);
+
+}  // namespace ingot::cpu

@@ -1,0 +1,289 @@
+#include "cpu/kernels/rows.h"
+
+#include <cmath>
+
+#include "cpu/kernels/targets.h"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/kernels/rows.cc"
+#include <hwy/foreach_target.h>
+
+#include "cpu/kernels/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ingot::cpu::HWY_NAMESPACE {
+namespace {
+
+template <Combiner kCombiner>
+HWY_INLINE Floats combine(Floats a, Floats b) {
+  return kCombiner == Combiner::sum ? a + b : kCombiner == Combiner::max ? larger(a, b) : smaller(a, b);
+}
+
+template <Combiner kCombiner>
+HWY_INLINE Floats neutral() {
+  return splat(kCombiner == Combiner::sum ? 0 : kCombiner == Combiner::max ? -INFINITY : INFINITY);
+}
+
+/// `kVectors` vectors of channels from `channel` on; the last has `last_lanes`.
+template <Combiner kCombiner, class In, int kVectors>
+HWY_INLINE void pool_channels(const Pooling& pooling, int64_t pixel, int64_t channel, int64_t last_lanes) {
+  using Out = std::conditional_t<kCombiner == Combiner::sum, float, In>;
+  const In* row = static_cast<const In*>(pooling.input) + pixel * pooling.pixel_step + channel;
+  Floats totals[kVectors];
+  INGOT_UNROLL
+  for (int v = 0; v < kVectors; ++v) totals[v] = neutral<kCombiner>();
+  for (int64_t y = 0; y < pooling.height; ++y, row += pooling.row_step) {
+    for (int64_t x = 0; x < pooling.width; ++x) {
+      INGOT_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        const Floats value = load(row + x * pooling.column_step + v * kLanes, v == kVectors - 1 ? last_lanes : kLanes);
+        totals[v] = combine<kCombiner>(totals[v], value);
+      }
+    }
+  }
+  Out* output = static_cast<Out*>(pooling.output) + pixel * pooling.output_pitch + channel;
+  INGOT_UNROLL
+  for (int v = 0; v < kVectors; ++v) {
+    // The mean of integers is often a tie for the quantisation that follows, so it is rounded as the reference does.
+    if (kCombiner == Combiner::sum) {
+      totals[v] = sizeof(In) == 1 ? totals[v] / splat(pooling.divisor) : totals[v] * splat(1 / pooling.divisor);
+    }
+    store(totals[v], output + v * kLanes, v == kVectors - 1 ? last_lanes : kLanes);
+  }
+}
+
+template <Combiner kCombiner, class In>
+void pool(const Pooling& given) {
+  const Pooling pooling = given;
+  for (int64_t pixel = 0; pixel < pooling.pixels; ++pixel) {
+    int64_t channel = 0;
+    for (; channel + 4 * kLanes <= pooling.channels; channel += 4 * kLanes) {
+      pool_channels<kCombiner, In, 4>(pooling, pixel, channel, kLanes);
+    }
+    for (; channel + kLanes < pooling.channels; channel += 2 * kLanes) {
+      pool_channels<kCombiner, In, 2>(pooling, pixel, channel, pooling.channels - channel - kLanes);
+    }
+    if (channel < pooling.channels)
+      pool_channels<kCombiner, In, 1>(pooling, pixel, channel, pooling.channels - channel);
+  }
+}
+
+/// Needs no conversion, so a vector holds four times the channels.
+template <Combiner kCombiner, class Byte>
+void pool_bytes(const Pooling& given) {
+  const Pooling pooling = given;
+  const hn::ScalableTag<Byte> tag;
+  for (int64_t pixel = 0; pixel < pooling.pixels; ++pixel) {
+    for (int64_t channel = 0; channel < pooling.channels; channel += 4 * kLanes) {
+      const int64_t lanes = std::min(4 * kLanes, pooling.channels - channel);
+      const Byte* row = static_cast<const Byte*>(pooling.input) + pixel * pooling.pixel_step + channel;
+      auto best = hn::Set(tag, kCombiner == Combiner::max ? hwy::LimitsMin<Byte>() : hwy::LimitsMax<Byte>());
+      for (int64_t y = 0; y < pooling.height; ++y, row += pooling.row_step) {
+        for (int64_t x = 0; x < pooling.width; ++x) {
+          const Byte* from = row + x * pooling.column_step;
+          const auto value = lanes == 4 * kLanes ? hn::LoadU(tag, from) : load_first(tag, from, lanes);
+          best = kCombiner == Combiner::max ? hn::Max(best, value) : hn::Min(best, value);
+        }
+      }
+      Byte* output = static_cast<Byte*>(pooling.output) + pixel * pooling.output_pitch + channel;
+      lanes == 4 * kLanes ? hn::StoreU(best, tag, output) : store_first(best, tag, output, lanes);
+    }
+  }
+}
+
+template <class Byte>
+PoolKernel byte_pool_kernel(Combiner combiner) {
+  if (combiner == Combiner::sum) return pool<Combiner::sum, Byte>;
+  return combiner == Combiner::max ? pool_bytes<Combiner::max, Byte> : pool_bytes<Combiner::min, Byte>;
+}
+
+PoolKernel pool_kernel(Combiner combiner, DType dtype) {
+  if (dtype == DType::int8) return byte_pool_kernel<int8_t>(combiner);
+  if (dtype == DType::uint8) return byte_pool_kernel<uint8_t>(combiner);
+  if (combiner == Combiner::sum) return pool<Combiner::sum, float>;
+  return combiner == Combiner::max ? pool<Combiner::max, float> : pool<Combiner::min, float>;
+}
+
+/// The result is in every lane. Long rows are halved, which keeps the rounding error of a sum small.
+template <Combiner kCombiner>
+Floats reduce_row(const float* row, int64_t length) {
+  if (length > 256 * kLanes) {
+    const int64_t half = length / 2 / kLanes * kLanes;
+    return combine<kCombiner>(reduce_row<kCombiner>(row, half), reduce_row<kCombiner>(row + half, length - half));
+  }
+  Floats even = neutral<kCombiner>();
+  Floats odd = even;
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= length; i += 2 * kLanes) {
+    even = combine<kCombiner>(even, load(row + i));
+    odd = combine<kCombiner>(odd, load(row + i + kLanes));
+  }
+  for (; i < length; i += kLanes) {
+    even = combine<kCombiner>(even, first_or(load(row + i, length - i), length - i, neutral<kCombiner>()));
+  }
+  const Floats total = combine<kCombiner>(even, odd);
+  if (kCombiner == Combiner::sum) return hn::SumOfLanes(kF32, total);
+  if (!hn::AllTrue(kF32, total == total)) return splat(NAN);
+  return kCombiner == Combiner::max ? hn::MaxOfLanes(kF32, total) : hn::MinOfLanes(kF32, total);
+}
+
+void reduce(Combiner combiner, const float* input, int64_t rows, int64_t length, float divisor, float* output) {
+  for (int64_t row = 0; row < rows; ++row, input += length) {
+    output[row] = hn::GetLane(combiner == Combiner::sum   ? reduce_row<Combiner::sum>(input, length) / splat(divisor)
+                              : combiner == Combiner::max ? reduce_row<Combiner::max>(input, length)
+                                                          : reduce_row<Combiner::min>(input, length));
+  }
+}
+
+void softmax(const float* input, float* output, int64_t rows, int64_t length, int64_t pitch, bool log) {
+  for (int64_t row = 0; row < rows; ++row, input += pitch, output += pitch) {
+    const Floats peak = reduce_row<Combiner::max>(input, length);
+    Floats total = splat(0);
+    for (int64_t i = 0; i < length; i += kLanes) {
+      const Floats shifted = load(input + i, length - i) - peak;
+      const Floats power = first_or(exp(shifted), length - i, splat(0));
+      total += power;
+      store(log ? shifted : power, output + i, length - i);
+    }
+    const float sum = hn::GetLane(hn::SumOfLanes(kF32, total));
+    const Floats gain = splat(log ? 1 : 1 / sum);
+    const Floats offset = splat(log ? -std::log(sum) : 0);
+    for (int64_t i = 0; i < length; i += kLanes) {
+      store(hn::MulAdd(load(output + i, length - i), gain, offset), output + i, length - i);
+    }
+  }
+}
+
+void softmax_columns(const float* input, float* output, int64_t columns, int64_t length, int64_t pitch, bool log) {
+  for (; columns > 0; columns -= kLanes, input += kLanes, output += kLanes) {
+    Floats peak = neutral<Combiner::max>();
+    for (int64_t i = 0; i < length; ++i) peak = larger(peak, load(input + i * pitch, columns));
+    Floats total = splat(0);
+    for (int64_t i = 0; i < length; ++i) {
+      const Floats shifted = load(input + i * pitch, columns) - peak;
+      const Floats power = exp(shifted);
+      total += power;
+      store(log ? shifted : power, output + i * pitch, columns);
+    }
+    float offsets[kLanes] = {};
+    if (log) {
+      store(total, offsets);
+      for (float& offset : offsets) offset = -std::log(offset);
+    }
+    const Floats gain = log ? splat(1) : splat(1) / total;
+    for (int64_t i = 0; i < length; ++i) {
+      store(hn::MulAdd(load(output + i * pitch, columns), gain, load(offsets)), output + i * pitch, columns);
+    }
+  }
+}
+
+/// In every lane, the sum of the squared distances from `mean`.
+Floats squared_deviation(const float* row, int64_t length, Floats mean) {
+  if (length > 256 * kLanes) {
+    const int64_t half = length / 2 / kLanes * kLanes;
+    return squared_deviation(row, half, mean) + squared_deviation(row + half, length - half, mean);
+  }
+  Floats total = splat(0);
+  for (int64_t i = 0; i < length; i += kLanes) {
+    const Floats distance = first_or(load(row + i, length - i) - mean, length - i, splat(0));
+    total = hn::MulAdd(distance, distance, total);
+  }
+  return hn::SumOfLanes(kF32, total);
+}
+
+void layer_norm(const float* input, float* output, int64_t rows, int64_t length, float epsilon) {
+  const Floats count = splat(static_cast<float>(length));
+  for (int64_t row = 0; row < rows; ++row, input += length, output += length) {
+    const Floats mean = reduce_row<Combiner::sum>(input, length) / count;
+    const Floats gain = splat(1) / hn::Sqrt(squared_deviation(input, length, mean) / count + splat(epsilon));
+    for (int64_t i = 0; i < length; i += kLanes)
+      store((load(input + i, length - i) - mean) * gain, output + i, length - i);
+  }
+}
+
+void blend(const float* input, const int32_t* indices, const float* weights, int taps, float* output, int64_t rows,
+           int64_t length) {
+  // An infinite neighbour that has no weight must not turn the result into NaN.
+  for (int64_t row = 0; row < rows; ++row, indices += taps, weights += taps, output += length) {
+    if (length == 1) {
+      float sum = 0;
+      for (int tap = 0; tap < taps; ++tap) sum += weights[tap] == 0 ? 0 : weights[tap] * input[indices[tap]];
+      *output = sum;
+      continue;
+    }
+    for (int64_t i = 0; i < length; i += kLanes) {
+      Floats sum = splat(0);
+      for (int tap = 0; tap < taps; ++tap) {
+        if (weights[tap] != 0)
+          sum = hn::MulAdd(splat(weights[tap]), load(input + indices[tap] * length + i, length - i), sum);
+      }
+      store(sum, output + i, length - i);
+    }
+  }
+}
+
+void add_rows(const float* const* sources, int64_t terms, int64_t rows, int64_t length, const float* bias, Clamp bounds,
+              float* output, int64_t pitch) {
+  for (int64_t row = 0; row < rows; ++row, sources += terms, output += pitch) {
+    for (int64_t i = 0; i < length; i += kLanes) {
+      Floats sum = load(bias + i);
+      for (int64_t term = 0; term < terms; ++term) sum += load(sources[term] + i);
+      store(clamp(sum, splat(bounds.low), splat(bounds.high)), output + i, length - i);
+    }
+  }
+}
+
+HWY_INLINE void transpose_4x4(const float* from, int64_t from_pitch, float* to, int64_t to_pitch) {
+  const hn::Full128<float> tag;
+  const auto a = hn::LoadU(tag, from);
+  const auto b = hn::LoadU(tag, from + from_pitch);
+  const auto c = hn::LoadU(tag, from + 2 * from_pitch);
+  const auto d = hn::LoadU(tag, from + 3 * from_pitch);
+  const auto low_ac = hn::InterleaveLower(tag, a, c);
+  const auto low_bd = hn::InterleaveLower(tag, b, d);
+  const auto high_ac = hn::InterleaveUpper(tag, a, c);
+  const auto high_bd = hn::InterleaveUpper(tag, b, d);
+  hn::StoreU(hn::InterleaveLower(tag, low_ac, low_bd), tag, to);
+  hn::StoreU(hn::InterleaveUpper(tag, low_ac, low_bd), tag, to + to_pitch);
+  hn::StoreU(hn::InterleaveLower(tag, high_ac, high_bd), tag, to + 2 * to_pitch);
+  hn::StoreU(hn::InterleaveUpper(tag, high_ac, high_bd), tag, to + 3 * to_pitch);
+}
+
+void transpose(const void* source, int64_t from_pitch, void* target, int64_t to_pitch, int64_t rows, int64_t columns) {
+  const auto* from = static_cast<const float*>(source);
+  auto* to = static_cast<float*>(target);
+  if (rows == 3 && to_pitch == 3) {  // The planes of a colour picture.
+    for (; columns >= kLanes; columns -= kLanes, from += kLanes, to += 3 * kLanes) {
+      hn::StoreInterleaved3(load(from), load(from + from_pitch), load(from + 2 * from_pitch), kF32, to);
+    }
+  }
+  // Bands of 16 rows fill whole cache lines of the output.
+  for (int64_t band = 0; band < rows; band += 16) {
+    const int64_t end = std::min(rows, band + 16);
+    for (int64_t column = 0; column < columns; column += 4) {
+      int64_t row = band;
+      for (; column + 4 <= columns && row + 4 <= end; row += 4) {
+        transpose_4x4(from + row * from_pitch + column, from_pitch, to + column * to_pitch + row, to_pitch);
+      }
+      for (; row < end; ++row) {
+        for (int64_t i = column; i < std::min(columns, column + 4); ++i) {
+          std::memcpy(to + i * to_pitch + row, from + row * from_pitch + i, sizeof(float));
+        }
+      }
+    }
+  }
+}
+
+constexpr RowKernels kRowKernels = {kLanes,     pool_kernel, reduce,   softmax,  softmax_columns,
+                                    layer_norm, blend,       add_rows, transpose};
+
+}  // namespace
+}  // namespace ingot::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ingot::cpu {
+
+const RowKernels& row_kernels(Isa isa) { return INGOT_FOR_ISA(isa, kRowKernels); }
+
+}  // namespace ingot::cpu
+#endif

@@ -1,0 +1,49 @@
+// Kernels that stream over rows: pooling, reductions, normalisation, blending and transposition.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/kernels/gemm.h"
+#include "ingot/tensor.h"
+
+namespace ingot::cpu {
+
+enum class Combiner : uint8_t { sum, max, min };
+
+/// For each of `pixels` results of `channels` elements, combines a rectangle of input pixels. Steps count elements.
+struct Pooling {
+  const void* input;
+  int64_t height, row_step;
+  int64_t width, column_step;
+  int64_t pixels, pixel_step;
+  int64_t channels;
+  float divisor;  ///< Of a sum.
+  void* output;
+  int64_t output_pitch;
+};
+using PoolKernel = void (*)(const Pooling& pooling);
+
+struct RowKernels {
+  int64_t lanes;
+  /// For float32, int8 or uint8. A sum is float32; the others keep the type.
+  PoolKernel (*pool)(Combiner combiner, DType dtype);
+  /// Each row of `length` to one number. A sum is divided by `divisor`.
+  void (*reduce)(Combiner combiner, const float* input, int64_t rows, int64_t length, float divisor, float* output);
+  /// Over each row. The output may be the input.
+  void (*softmax)(const float* input, float* output, int64_t rows, int64_t length, int64_t pitch, bool log);
+  /// Over each of `columns` columns of `length` rows.
+  void (*softmax_columns)(const float* input, float* output, int64_t columns, int64_t length, int64_t pitch, bool log);
+  void (*layer_norm)(const float* input, float* output, int64_t rows, int64_t length, float epsilon);
+  /// Each output row is a weighted sum of `taps` input rows. `indices` and `weights` are [rows, taps].
+  void (*blend)(const float* input, const int32_t* indices, const float* weights, int taps, float* output, int64_t rows,
+                int64_t length);
+  /// Output row i is clamp(bias + the `terms` rows from `sources[i * terms]` on). All are readable for whole vectors.
+  void (*add_rows)(const float* const* sources, int64_t terms, int64_t rows, int64_t length, const float* bias,
+                   Clamp clamp, float* output, int64_t pitch);
+  /// `to[column * to_pitch + row] = from[row * from_pitch + column]`, for any elements of four bytes.
+  void (*transpose)(const void* from, int64_t from_pitch, void* to, int64_t to_pitch, int64_t rows, int64_t columns);
+};
+
+const RowKernels& row_kernels(Isa isa);
+
+}  // namespace ingot::cpu

@@ -1,0 +1,148 @@
+// Vector types, and the loads, stores and comparisons that Highway lacks. Included once per target.
+#if defined(INGOT_CPU_SIMD_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef INGOT_CPU_SIMD_INL
+#undef INGOT_CPU_SIMD_INL
+#else
+#define INGOT_CPU_SIMD_INL
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <cstring>
+#include <type_traits>
+
+HWY_BEFORE_NAMESPACE();
+namespace ingot::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+inline constexpr hn::ScalableTag<float> kF32;
+inline constexpr hn::ScalableTag<int32_t> kI32;
+using Floats = hn::Vec<hn::ScalableTag<float>>;
+using Int32s = hn::Vec<hn::ScalableTag<int32_t>>;
+
+inline constexpr int64_t kLanes = hn::MaxLanes(kF32);
+inline constexpr int kRegisters = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 32 : 16;
+
+HWY_INLINE Floats splat(float value) { return hn::Set(kF32, value); }
+
+/// The first `count` lanes, and zeros. Touches no memory past them.
+template <class D, class T = hn::TFromD<D>>
+HWY_INLINE hn::Vec<D> load_first(D tag, const T* from, int64_t count) {
+#if HWY_TARGET == HWY_AVX3
+  return hn::MaskedLoad(hn::FirstN(tag, count), tag, from);
+#else
+#if HWY_TARGET == HWY_AVX2
+  if constexpr (sizeof(T) == 4) return hn::MaskedLoad(hn::FirstN(tag, count), tag, from);
+#endif
+  T lanes[hn::MaxLanes(D())] = {};
+  std::memcpy(lanes, from, count * sizeof(T));
+  return hn::LoadU(tag, lanes);
+#endif
+}
+
+template <class D, class T = hn::TFromD<D>>
+HWY_INLINE void store_first(hn::Vec<D> value, D tag, T* to, int64_t count) {
+#if HWY_TARGET == HWY_AVX3
+  hn::BlendedStore(value, hn::FirstN(tag, count), tag, to);
+#else
+#if HWY_TARGET == HWY_AVX2
+  if constexpr (sizeof(T) == 4) return hn::BlendedStore(value, hn::FirstN(tag, count), tag, to);
+#endif
+  T lanes[hn::MaxLanes(D())];
+  hn::StoreU(value, tag, lanes);
+  std::memcpy(to, lanes, count * sizeof(T));
+#endif
+}
+
+/// A vector of `T`, or its first `count` lanes if that is fewer.
+template <class T>
+HWY_INLINE auto load_lanes(const T* from, int64_t count = kLanes) {
+  const hn::Rebind<T, hn::ScalableTag<float>> tag;
+  return HWY_LIKELY(count >= kLanes) ? hn::LoadU(tag, from) : load_first(tag, from, count);
+}
+
+template <class V, class T>
+HWY_INLINE void store_lanes(V value, T* to, int64_t count = kLanes) {
+  const hn::Rebind<T, hn::ScalableTag<float>> tag;
+  HWY_LIKELY(count >= kLanes) ? hn::StoreU(value, tag, to) : store_first(value, tag, to, count);
+}
+
+/// As `load_lanes`, converted from float, int32, int8 or uint8.
+template <class T>
+HWY_INLINE Floats load(const T* from, int64_t count = kLanes) {
+  if constexpr (std::is_same_v<T, float>) {
+    return load_lanes(from, count);
+  } else if constexpr (sizeof(T) == 4) {
+    return hn::ConvertTo(kF32, load_lanes(from, count));
+  } else {
+    return hn::ConvertTo(kF32, hn::PromoteTo(kI32, load_lanes(from, count)));
+  }
+}
+
+/// Rounds to the nearest integer, ties to even. The value must fit.
+HWY_INLINE Int32s nearest(Floats value) {
+#if HWY_TARGET == HWY_AVX3
+  return Int32s{_mm512_cvtps_epi32(value.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return Int32s{_mm256_cvtps_epi32(value.raw)};
+#else
+  return hn::NearestInt(value);
+#endif
+}
+
+/// The values must fit `T`, which is 8 bits wide.
+template <class T>
+HWY_INLINE void store_bytes(Int32s value, T* to, int64_t count = kLanes) {
+#if HWY_TARGET == HWY_AVX3
+  store_lanes(hn::Vec128<T>{_mm512_cvtepi32_epi8(value.raw)}, to, count);
+#else
+  store_lanes(hn::DemoteTo(hn::Rebind<T, hn::ScalableTag<float>>(), value), to, count);
+#endif
+}
+
+/// For an integer `T` the values must be ones that it holds.
+template <class T>
+HWY_INLINE void store(Floats value, T* to, int64_t count = kLanes) {
+  if constexpr (std::is_same_v<T, float>) {
+    store_lanes(value, to, count);
+  } else if constexpr (sizeof(T) == 4) {
+    store_lanes(nearest(value), to, count);
+  } else {
+    store_bytes(nearest(value), to, count);
+  }
+}
+
+// These pass on a NaN in `value`. x86 returns the second argument if either is NaN.
+#if HWY_TARGET == HWY_NEON
+HWY_INLINE Floats at_least(Floats value, Floats low) { return Floats(vmaxq_f32(low.raw, value.raw)); }
+HWY_INLINE Floats at_most(Floats value, Floats high) { return Floats(vminq_f32(high.raw, value.raw)); }
+#else
+HWY_INLINE Floats at_least(Floats value, Floats low) { return hn::Max(low, value); }
+HWY_INLINE Floats at_most(Floats value, Floats high) { return hn::Min(high, value); }
+#endif
+HWY_INLINE Floats clamp(Floats value, Floats low, Floats high) { return at_most(at_least(value, low), high); }
+
+// These pass on a NaN in either.
+HWY_INLINE Floats larger(Floats a, Floats b) { return hn::IfThenElse(hn::Eq(a, a), at_least(b, a), a); }
+HWY_INLINE Floats smaller(Floats a, Floats b) { return hn::IfThenElse(hn::Eq(a, a), at_most(b, a), a); }
+
+/// `value`, with `filler` in the lanes from `count` on.
+HWY_INLINE Floats first_or(Floats value, int64_t count, Floats filler) {
+  return count >= kLanes ? value : hn::IfThenElse(hn::FirstN(kF32, count), value, filler);
+}
+
+// A prefetch never faults, so these take addresses as numbers, which may lie outside any object.
+HWY_INLINE void prefetch_to_l2(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
+HWY_INLINE void prefetch(const void* base, int64_t bytes = 0) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes), 0, 3);
+}
+
+}  // namespace ingot::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

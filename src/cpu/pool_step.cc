@@ -1,0 +1,176 @@
+// Pool and Reduce.
+#include <optional>
+
+#include "base/dtype.h"
+#include "cpu/fused_pool.h"
+#include "cpu/steps.h"
+#include "ops/reduce.h"
+
+namespace ingot::cpu {
+namespace {
+
+bool has_pool_kernel(DType dtype) { return dtype == DType::float32 || is_8bit(dtype); }
+
+/// Neighbouring outputs along one axis whose windows have the same taps inside the picture.
+struct WindowRun {
+  int64_t output, outputs;
+  int64_t input, taps;  ///< The first output's first tap that is inside, and how many are.
+  int64_t divisor;
+};
+
+std::vector<WindowRun> window_runs(const Axis& axis, bool count_padding, bool merge) {
+  std::vector<WindowRun> runs;
+  for (int64_t i = 0; i < axis.output; ++i) {
+    const auto taps_before = [&](int64_t edge) {
+      return std::min(ceil_div(std::max<int64_t>(edge - axis.origin(i), 0), axis.dilation), axis.kernel);
+    };
+    const int64_t taps = taps_before(axis.input) - taps_before(0);
+    const WindowRun run{i, 1, taps > 0 ? axis.origin(i) + taps_before(0) * axis.dilation : 0, taps,
+                        count_padding ? taps_before(axis.input + axis.pad_end) : taps};
+    if (merge && !runs.empty() && taps == axis.kernel && runs.back().taps == taps) {
+      ++runs.back().outputs;
+    } else {
+      runs.push_back(run);
+    }
+  }
+  return runs;
+}
+
+class PoolStep final : public Step {
+ public:
+  PoolStep(const StepContext& context, const Layer& layer)
+      : geometry_(geometry_of(context.schedule, layer)),
+        input_(context.matrix(layer.inputs[0])),
+        output_(context.matrix(layer.outputs[0])),
+        pool_(row_kernels(context.target.isa).pool(pool_combiner(layer), context.slot(input_.slot).dtype)),
+        rows_(window_runs(geometry_.y, layer.attributes.integer("count_padding") != 0, false)),
+        columns_(window_runs(geometry_.x, layer.attributes.integer("count_padding") != 0, true)) {
+    kernel = "pool";
+  }
+
+  void run(const Frame& frame) const override {
+    const Axis& y = geometry_.y;
+    const Axis& x = geometry_.x;
+    const int64_t grain = ceil_div(kGrain, x.input * input_.columns);
+    frame.pool.run_ranges(geometry_.batch * y.output, grain, [&](int64_t first, int64_t last, int) {
+      for (int64_t line = first; line < last; ++line) {
+        const WindowRun& row = rows_[line % y.output];
+        for (const WindowRun& run : columns_) {
+          pool_({.input = frame.at<void>(input_, (line / y.output * y.input + row.input) * x.input + run.input),
+                 .height = row.taps,
+                 .row_step = y.dilation * x.input * input_.pitch,
+                 .width = run.taps,
+                 .column_step = x.dilation * input_.pitch,
+                 .pixels = run.outputs,
+                 .pixel_step = x.stride * input_.pitch,
+                 .channels = input_.columns,
+                 .divisor = std::max(static_cast<float>(row.divisor) * static_cast<float>(run.divisor), 1.0F),
+                 .output = frame.at<void>(output_, line * x.output + run.output),
+                 .output_pitch = output_.pitch});
+        }
+      }
+    });
+  }
+
+ private:
+  Geometry geometry_;
+  Matrix input_;
+  Matrix output_;
+  PoolKernel pool_;
+  std::vector<WindowRun> rows_;
+  std::vector<WindowRun> columns_;
+};
+
+/// A tensor as [outer, length, inner], of which the middle is reduced.
+struct ReducedShape {
+  int64_t outer = 1, length = 1, inner = 1;
+};
+
+std::optional<ReducedShape> reduced_shape(const Schedule& schedule, const Layer& layer) {
+  const Shape& shape = schedule.slot(layer.inputs[0]).shape;
+  const std::vector<Tensor> constants = schedule.constants(layer.inputs);
+  const std::vector<bool> reduced = reduced_axes(rank_of(shape), constants.size() > 1 ? constants[1] : Tensor());
+  ReducedShape result;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) continue;
+    if (reduced[axis] && result.inner > 1) return std::nullopt;
+    (reduced[axis] ? result.length : result.length > 1 ? result.inner : result.outer) *= shape[axis];
+  }
+  return result;
+}
+
+class ReduceStep final : public Step {
+ public:
+  ReduceStep(const StepContext& context, const Layer& layer)
+      : shape_(reduced_shape(context.schedule, layer).value_or(ReducedShape())),
+        input_(context.matrix(layer.inputs[0])),
+        output_(context.matrix(layer.outputs[0])),
+        kernels_(row_kernels(context.target.isa)),
+        dtype_(context.slot(input_.slot).dtype) {
+    const std::string& kind = layer.attributes.text("kind");
+    kernel = "reduce";
+    combiner_ = kind == "max" ? Combiner::max : kind == "min" ? Combiner::min : Combiner::sum;
+    divisor_ = kind == "mean" ? static_cast<float>(shape_.length) : 1;
+  }
+
+  void run(const Frame& frame) const override {
+    const auto [outer, length, inner] = shape_;
+    if (inner == 1 && dtype_ == DType::float32) {
+      frame.pool.run_ranges(outer, ceil_div(kGrain, length), [&](int64_t first, int64_t last, int) {
+        kernels_.reduce(combiner_, frame.at<float>(input_.slot) + first * shape_.length, last - first, shape_.length,
+                        divisor_, frame.at<float>(output_.slot) + first);
+      });
+      return;
+    }
+    const int64_t chunk = 4 * kernels_.lanes;
+    const int64_t chunks = ceil_div(inner, chunk);
+    const PoolKernel pool = kernels_.pool(combiner_, dtype_);
+    frame.pool.run_ranges(outer * chunks, ceil_div(kGrain, length * chunk), [&](int64_t first, int64_t last, int) {
+      for (int64_t task = first; task < last; ++task) {
+        const int64_t block = task / chunks * shape_.inner;
+        const int64_t column = task % chunks * chunk;
+        pool({.input = frame.at<void>(input_, 0, block * shape_.length + column),
+              .height = 1,
+              .width = shape_.length,
+              .column_step = shape_.inner,
+              .pixels = 1,
+              .channels = std::min(chunk, shape_.inner - column),
+              .divisor = divisor_,
+              .output = frame.at<void>(output_, 0, block + column)});
+      }
+    });
+  }
+
+ private:
+  ReducedShape shape_;
+  Matrix input_;
+  Matrix output_;
+  const RowKernels& kernels_;
+  DType dtype_;
+  Combiner combiner_;
+  float divisor_;
+};
+
+bool accepts_reduce(const Schedule& schedule, const Layer& layer) {
+  if (!layer.is("Reduce")) return false;
+  const DType dtype = schedule.slot(layer.inputs[0]).dtype;
+  const std::string& kind = layer.attributes.text("kind");
+  return has_pool_kernel(dtype) && kind != "product" && (kind != "sum" || dtype == DType::float32) &&
+         reduced_shape(schedule, layer);
+}
+
+}  // namespace
+
+const StepKind kPoolStep = {
+    .accepts =
+        [](const Schedule& schedule, const Layer& layer) {
+          return layer.is("Pool") && has_planar_window(schedule, layer) &&
+                 has_pool_kernel(schedule.slot(layer.inputs[0]).dtype);
+        },
+    .make = make_step<PoolStep>,
+    .takes_pitch = takes_any_pitch,
+};
+
+const StepKind kReduceStep = {.accepts = accepts_reduce, .make = make_step<ReduceStep>};
+
+}  // namespace ingot::cpu

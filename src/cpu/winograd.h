@@ -1,0 +1,38 @@
+// Convolution by Winograd's method: tiles of the input are transformed, multiplied position by position with
+// transformed weights, and transformed back.
+#pragma once
+
+#include <optional>
+
+#include "cpu/fused_pool.h"
+
+namespace ingot::cpu {
+
+struct WinogradPlan {
+  int side = 0;     ///< Of a tile of the input.
+  int outputs = 0;  ///< The side of a tile of the output.
+  int64_t blocks = 0;
+  /// All threads work on one block of tiles at a time, each with its own positions and so its own part of the weights.
+  /// Otherwise each takes whole blocks, which are small enough for its cache.
+  bool cooperative = false;
+  double cycles = 0;  ///< Estimated, summed over the threads.
+};
+
+/// The quickest plan, or nothing if a direct convolution is expected to do as well. `pool` may be null.
+std::optional<WinogradPlan> plan_winograd(const Target& target, const Geometry& geometry, const Geometry* pool);
+/// Whether applying the pool in the convolution is worth the plans that it rules out.
+bool pays_to_fuse_pool(const Target& target, const Geometry& geometry, const Geometry& pool);
+
+/// A tile's outputs along one axis: `count` of them from `first` on, a dilation apart. So a dilated convolution is
+/// several undilated ones, interleaved.
+struct TileSpan {
+  int64_t first;
+  int count;
+};
+/// The tiles that cover the outputs which the pool, if any, reads.
+std::vector<TileSpan> tile_spans(const Axis& axis, const Axis* pool, int outputs);
+
+StepPtr make_winograd_step(const StepContext& context, const Layer& layer, const WinogradPlan& plan,
+                           const std::optional<FusedPool>& pool);
+
+}  // namespace ingot::cpu

@@ -1,0 +1,58 @@
+// Runs graphs on the CPU backend directly, for every instruction set that this machine has.
+#pragma once
+
+#include "cpu/segment.h"
+#include "graph/graph.h"
+#include "support/support.h"
+
+namespace ingot::test {
+
+/// Each instruction set on one thread with large caches, and on three with caches so small that all blocking happens.
+std::vector<cpu::Target> cpu_targets();
+
+/// Inputs and outputs lie against pages that fault, at their ends or else at their starts.
+std::vector<Tensor> run_guarded(const std::shared_ptr<const cpu::CpuSegment>& segment,
+                                const std::vector<Tensor>& inputs, bool guard_ends);
+
+struct Expected {
+  std::string kernel;  ///< Part of the name of some layer's kernel. No layer may fall back on the reference.
+  double tolerance = 0;
+  std::vector<Tensor> inputs = {};  ///< Random if empty.
+  std::function<void(cpu::CpuSegment&, const cpu::Target&)> adjust = {};
+};
+
+/// Makes `result` an output of its graph, and compares all outputs with the reference on all targets.
+testing::AssertionResult runs_right(const Value& result, const Expected& expected);
+
+/// Sums of a few hundred products in float32.
+inline constexpr double kSumTolerance = 2e-6;
+
+/// A constant of random values in the graph of `beside`.
+Value random_constant(const Value& beside, const Shape& shape, DType dtype = DType::float32, double scale = 1);
+/// The input of a new graph.
+inline Value new_input(const Shape& shape, DType dtype = DType::float32) { return Graph().input("x", shape, dtype); }
+
+/// A convolution of a channels-last input, so that the kernel itself touches the caller's memory.
+struct ConvCase {
+  Shape input;  ///< [batch, height, width, channels].
+  int64_t outputs;
+  Ints kernel = {1, 1};
+  Ints strides = {1, 1};
+  Ints pads = {0, 0, 0, 0};
+  Ints dilations = {1, 1};
+  int64_t groups = 1;
+
+  Shape weight_shape() const { return {outputs, input[3] / groups, kernel[0], kernel[1]}; }
+  Attributes attributes() const {
+    return {{"strides", strides}, {"pads", pads}, {"dilations", dilations}, {"groups", groups}};
+  }
+  std::string text() const {
+    return to_string(input) + " " + to_string(weight_shape()) + " " + to_string(attributes());
+  }
+  /// With random weights and bias. The result is channels first.
+  Value build() const;
+};
+inline Value channels_first(const Value& x) { return transpose(x, {0, 3, 1, 2}); }
+inline Value channels_last(const Value& x) { return transpose(x, {0, 2, 3, 1}); }
+
+}  // namespace ingot::test

@@ -1,0 +1,111 @@
+// Integer layers must equal the reference bit for bit.
+#include "cpu/harness.h"
+
+namespace ingot::test {
+namespace {
+
+constexpr DType kByteTypes[] = {DType::uint8, DType::int8};
+
+Tensor filled(DType dtype, const Shape& shape, int value) {
+  return Tensor::of(shape, std::vector<int>(element_count(shape), value)).cast(dtype);
+}
+
+Value integer_conv(const ConvCase& test, DType input, DType weights, bool zero_points) {
+  const Value x = channels_first(new_input(test.input, input));
+  std::vector<Value> inputs = {x, random_constant(x, test.weight_shape(), weights)};
+  if (zero_points) inputs.push_back(random_constant(x, {}, input));
+  if (zero_points) inputs.push_back(random_constant(x, {test.outputs}, weights));
+  return channels_last(add_op("ConvInteger", inputs, test.attributes()));
+}
+
+Value to_real(const Value& sums) {
+  const Shape columns = {sums.shape().back()};
+  const Value scaled = cast(sums, DType::float32) * random_constant(sums, columns, DType::float32, 1e-4);
+  return scaled + random_constant(sums, columns);
+}
+
+Value to_bytes(const Value& real, DType dtype, float scale = 0.0371F) {
+  return quantize(real, Tensor::scalar(scale), filled(dtype, {}, dtype == DType::int8 ? -7 : 101));
+}
+
+TEST(CpuInteger, ConvolutionsAreExact) {
+  const std::vector<ConvCase> cases = {
+      {{1, 9, 7, 64}, 70},
+      {{1, 5, 3, 13}, 5},
+      {{2, 13, 11, 3}, 20, {7, 7}, {2, 2}, {3, 3, 3, 3}},
+      {{1, 6, 5, 68}, 33, {3, 3}, {1, 1}, {1, 1, 1, 1}},
+      {{1, 6, 6, 24}, 48, {3, 2}, {2, 1}, {0, 2, 1, 0}, {1, 2}, 6},
+      {{1, 4, 5, 16}, 40, {1, 1}, {1, 1}, {0, 0, 0, 0}, {1, 1}, 2},
+      {{1, 5, 23, 37}, 37, {3, 3}, {1, 1}, {1, 1, 1, 1}, {1, 1}, 37},
+      {{2, 7, 20, 16}, 16, {3, 3}, {2, 2}, {0, 0, 1, 1}, {1, 1}, 16},
+      {{1, 6, 9, 9}, 9, {5, 5}, {1, 1}, {2, 2, 2, 2}, {1, 1}, 9},
+  };
+  for (const ConvCase& test : cases) {
+    for (const DType input : kByteTypes) {
+      EXPECT_TRUE(runs_right(integer_conv(test, input, DType::int8, false), {"int8"})) << test.text();
+      EXPECT_TRUE(runs_right(integer_conv(test, input, input, true), {"int8"})) << test.text();
+    }
+  }
+}
+
+TEST(CpuInteger, ExtremesDoNotSaturate) {
+  for (const DType input : kByteTypes) {
+    for (const DType weights : kByteTypes) {
+      for (const bool opposite : {false, true}) {
+        const auto lowest = [](DType dtype) { return dtype == DType::int8 ? -128 : 0; };
+        const Value x = new_input({3, 1027}, input);
+        Graph graph = x.graph();
+        const Value sums = add_op(
+            "MatMulInteger", {x, graph.constant(filled(weights, {1027, 18}, lowest(weights) + (opposite ? 0 : 255))),
+                              graph.constant(filled(input, {}, lowest(input))),
+                              graph.constant(filled(weights, {}, lowest(weights) + (opposite ? 255 : 0)))});
+        EXPECT_TRUE(runs_right(sums, {"int8 gemm", 0, {filled(input, x.shape(), lowest(input) + 255)}}));
+      }
+    }
+  }
+}
+
+TEST(CpuInteger, RequantisesAsTheReferenceDoes) {
+  const ConvCase dense{{1, 15, 14, 24}, 83};
+  const ConvCase depthwise{{1, 9, 16, 70}, 70, {3, 3}, {1, 1}, {1, 1, 1, 1}, {1, 1}, 70};
+  for (const ConvCase& test : {dense, depthwise}) {
+    for (const DType dtype : kByteTypes) {
+      const auto real = [&] { return to_real(integer_conv(test, dtype, DType::int8, true)); };
+      EXPECT_TRUE(runs_right(clip(real(), -1, 1), {"int8"}));
+      EXPECT_TRUE(runs_right(to_bytes(real(), dtype, 0.005F), {"int8"}));
+      EXPECT_TRUE(runs_right(to_bytes(leaky_relu(real(), 0.25), dtype), {"int8"}));
+      const Value y = real();
+      const Value other =
+          dequantize(y.graph().input("other", y.shape(), dtype), Tensor::scalar(0.013F), filled(dtype, {}, 9));
+      EXPECT_TRUE(runs_right(to_bytes(relu(y + other), dtype), {"int8"}));
+    }
+  }
+}
+
+TEST(CpuInteger, TiesGoToEven) {
+  // Dividing by 6 is inexact as a product with the reciprocal, and every sixth sum is a tie.
+  const Value x = new_input({300, 4}, DType::uint8);
+  const Value sums = add_op("MatMulInteger", {x, x.graph().constant(filled(DType::int8, {4, 65}, 1))});
+  EXPECT_TRUE(runs_right(to_bytes(cast(sums, DType::float32), DType::int8, 6), {"int8 gemm"}));
+}
+
+TEST(CpuInteger, DepthwiseFeedsPointwise) {
+  const ConvCase test{{1, 15, 15, 24}, 24, {3, 3}, {1, 1}, {1, 1, 1, 1}, {1, 1}, 24};
+  const Value x = to_bytes(to_real(integer_conv(test, DType::uint8, DType::uint8, true)), DType::uint8);
+  const Value sums = add_op("MatMulInteger", {x, random_constant(x, {24, 40}, DType::uint8)});
+  EXPECT_TRUE(runs_right(to_bytes(to_real(sums), DType::uint8), {"int8 depthwise + int8 gemm"}));
+}
+
+TEST(CpuInteger, PoolsAndAddsBytes) {
+  for (const DType dtype : kByteTypes) {
+    const auto picture = [&] { return channels_first(new_input({2, 7, 6, 71}, dtype)); };
+    EXPECT_TRUE(runs_right(channels_last(max_pool(picture(), {3}, {.strides = {2}, .pads = {1}})), {"pool"}));
+    EXPECT_TRUE(runs_right(average_pool(picture(), {3}, {.strides = {2}, .pads = {1}}), {"pool"}));
+    EXPECT_TRUE(runs_right(reduce(picture(), Reduction::mean, {2, 3}), {"reduce"}));
+    const Value real = dequantize(picture(), Tensor::scalar(0.02F), filled(dtype, {}, 3));
+    EXPECT_TRUE(runs_right(to_bytes(real + real * real, dtype), {"expression"}));
+  }
+}
+
+}  // namespace
+}  // namespace ingot::test

@@ -1,0 +1,182 @@
+// The steps other than products.
+#include <cmath>
+
+#include "cpu/harness.h"
+
+namespace ingot::test {
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+Tensor with_special_values(Tensor tensor, int64_t step) {
+  int64_t position = 0;
+  for (const float value : {0.0F, -0.0F, kInfinity, -kInfinity, kNan, 0.5F, -1.5F, 2.5F}) {
+    tensor.values<float>()[position += step] = value;
+  }
+  return tensor;
+}
+
+TEST(CpuExpression, EveryFloatFunction) {
+  for (int index = 0; index < static_cast<int>(Function::quantize); ++index) {
+    const FunctionInfo& function = kFunctions[index];
+    if (std::set<std::string_view>{"Not", "BitNot", "Cast", "And", "Or", "Xor", "ShiftLeft", "ShiftRight", "Where"}
+            .contains(function.op)) {
+      continue;
+    }
+    // The tolerance is relative to the largest result, so each range is tried by itself.
+    for (const double range : {1e-4, 0.9, 12.0}) {
+      Graph graph;
+      Expected expected{"expression", 1e-6};
+      for (int i = 0; i < function.arity; ++i) {
+        graph.input(std::to_string(i), {3, 67});
+        const Tensor values = random_tensor({3, 67}, i, DType::float32, range);
+        expected.inputs.push_back(range > 1 ? with_special_values(values, 1 + i) : values);
+      }
+      EXPECT_TRUE(runs_right(add_op(function.op, graph.inputs()), expected)) << function.op << " within " << range;
+    }
+  }
+}
+
+TEST(CpuExpression, ExpCoversItsRange) {
+  for (const float x : {-87.0F, -30.3F, 40.7F, 88.7F, 88.8F, -1e30F}) {
+    EXPECT_TRUE(runs_right(exp(new_input({})), {"expression", 3e-7, {Tensor::scalar(x)}})) << x;
+  }
+}
+
+TEST(CpuExpression, Broadcasts) {
+  const std::vector<std::pair<Shape, Shape>> cases = {
+      {{2, 3, 4, 5}, {5}},       {{2, 3, 4, 5}, {3, 1, 1}}, {{2, 3, 4, 5}, {2, 1, 1, 5}},
+      {{2, 1, 4, 1}, {3, 1, 5}}, {{70, 1}, {70, 1}},        {{6, 7, 1}, {6, 1, 1}},
+      {{3, 9001}, {9001}},       {{5000, 4}, {5000, 1}},    {{40000}, {1}}};
+  for (const auto& [left, right] : cases) {
+    const Value a = new_input(left);
+    const Value b = a.graph().input("b", right);
+    EXPECT_TRUE(runs_right((a - b) * b + a * 3.0, {"expression"})) << to_string(left) << to_string(right);
+  }
+}
+
+TEST(CpuExpression, LogicAndCasts) {
+  for (const DType dtype : {DType::float16, DType::float64, DType::int8, DType::uint8, DType::int32, DType::int64}) {
+    const Value x = cast(new_input({5, 19}, dtype), DType::float32);
+    const Value small = add_op("Less", {x, scalar_like(x, 0.3)});
+    const Value either = add_op("Xor", {add_op("Not", {small}), cast(x - 1.0, DType::boolean)});
+    x.graph().output(add_op("Or", {add_op("And", {small, either}), add_op("IsNaN", {x})}));
+    EXPECT_TRUE(runs_right(cast(add_op("Where", {either, x * 2.5, -x}), dtype), {"expression"})) << to_string(dtype);
+  }
+  const Tensor input = with_special_values(random_tensor({40}, 1, DType::float32, 200), 2);
+  EXPECT_TRUE(runs_right(quantize(new_input({40}), Tensor::scalar(1.0F), Tensor::scalar<int8_t>(3)),
+                         {"expression", 0, {input}}));
+}
+
+TEST(CpuPool, WindowsAtEveryEdge) {
+  for (const char* mode : {"max", "average"}) {
+    for (int variant = 0; variant < 8; ++variant) {
+      const Value x = channels_first(new_input({2, 8, 11, 1 + 13 * variant}));
+      const Attributes attributes = {{"mode", mode},
+                                     {"kernel", Ints{3, 2 + variant % 3}},
+                                     {"strides", Ints{2, 1 + variant % 3}},
+                                     {"pads", Ints{1, variant % 2, 2, 1}},
+                                     {"dilations", Ints{1, 1 + variant / 4}},
+                                     {"ceil_mode", variant % 2},
+                                     {"count_padding", variant / 2 % 2}};
+      const Tensor input = with_special_values(random_tensor(x.graph().inputs()[0].shape(), 1), 17);
+      EXPECT_TRUE(runs_right(channels_last(add_op("Pool", {x}, attributes)), {"pool", kSumTolerance, {input}}))
+          << to_string(attributes);
+    }
+  }
+}
+
+TEST(CpuRows, Reductions) {
+  for (const Reduction kind : {Reduction::sum, Reduction::mean, Reduction::max, Reduction::min}) {
+    for (const Ints& axes : {Ints{0}, Ints{1}, Ints{2}, Ints{1, 2}, Ints{0, 1, 2}}) {
+      EXPECT_TRUE(runs_right(reduce(new_input({3, 37, 83}), kind, axes), {"reduce", kSumTolerance})) << to_string(axes);
+    }
+    EXPECT_TRUE(runs_right(reduce(new_input({9, 21}), kind, {1}),
+                           {"reduce", kSumTolerance, {with_special_values(random_tensor({9, 21}, 1), 20)}}));
+  }
+  EXPECT_TRUE(runs_right(reduce(new_input({3, 4, 5}), Reduction::sum, {0, 2}), {"reference"}));
+}
+
+TEST(CpuRows, SoftmaxAndLayerNorm) {
+  for (const int64_t length : {1, 5, 16, 70, 4200}) {
+    for (const int axis : {0, 1, 2}) {
+      const Shape shape = {2, 3, length};
+      const Expected expected{"softmax", kSumTolerance, {random_tensor(shape, 1, DType::float32, 60)}};
+      EXPECT_TRUE(runs_right(add_op("Softmax", {new_input(shape)}, {{"axis", axis}, {"log", length % 2}}), expected));
+      const Value normalized = add_op("LayerNorm", {new_input(shape)}, {{"axis", axis}});
+      EXPECT_TRUE(runs_right(axis == 0 ? normalized : normalized * random_tensor({length}, 2) + 1.0,
+                             {"layer norm", kSumTolerance}));
+    }
+  }
+}
+
+TEST(CpuRows, TopKAndArgMaxOrderTiesAndNans) {
+  const Tensor input =
+      with_special_values(random_tensor({4, 30, 3}, 1, DType::float32, 4).cast(DType::int8).cast(DType::float32), 11);
+  for (const int largest : {0, 1}) {
+    for (const int64_t k : {1, 4, 30}) {
+      const TopK top = top_k(new_input(input.shape()), k, 1, largest != 0);
+      top.values.graph().output(top.values);
+      EXPECT_TRUE(runs_right(top.indices, {"top k", 0, {input}}));
+    }
+    for (const int last : {0, 1}) {
+      const Attributes attributes = {{"axis", 1}, {"largest", largest}, {"last", last}};
+      EXPECT_TRUE(runs_right(add_op("ArgMax", {new_input(input.shape())}, attributes), {"top k", 0, {input}}));
+    }
+  }
+}
+
+TEST(CpuMovement, Transposes) {
+  for (const DType dtype : {DType::float32, DType::uint8, DType::int64}) {
+    for (const Shape& shape : {Shape{2, 3, 9, 37}, Shape{1, 70, 41, 6}}) {
+      for (const Ints& order : {Ints{0, 2, 3, 1}, Ints{0, 3, 1, 2}, Ints{0, 2, 1, 3}, Ints{3, 2, 1, 0}}) {
+        EXPECT_TRUE(runs_right(transpose(new_input(shape, dtype), order), {"copy"})) << to_string(order);
+      }
+    }
+  }
+}
+
+TEST(CpuMovement, SlicesConcatsAndExpands) {
+  for (const DType dtype : {DType::float32, DType::int16}) {
+    const Value x = new_input({4, 9, 10}, dtype);
+    x.graph().output(slice(slice(x, 2, 8, -100, -3), 1, 1, 8, 2));
+    x.graph().output(concat({x, slice(x, 2, 3, 4), random_constant(x, {4, 9, 2}, dtype)}, 2));
+    x.graph().output(add_op("Expand", {slice(x, 1, 2, 3), ints_like(x, {2, 4, 5, 10})}));
+    EXPECT_TRUE(runs_right(reshape(x, {360}), {"copy"}));
+  }
+}
+
+TEST(CpuMovement, Pads) {
+  for (const std::string mode : {"constant", "reflect", "edge", "wrap"}) {
+    for (const Ints& pads : {Ints{0, 2, 0, 0, 1, 0}, Ints{1, 0, 3, 0, 2, 1}, Ints{0, -1, 2, 1, 2, -3}}) {
+      const Value x = new_input({2, 4, 7});
+      std::vector<Value> inputs = {x, ints_like(x, pads)};
+      if (mode == "constant" && pads[0] == 0) inputs.push_back(scalar_like(x, 2.5));
+      EXPECT_TRUE(runs_right(add_op("Pad", inputs, {{"mode", mode}}), {mode == "constant" ? "copy" : "remap"}))
+          << mode << to_string(pads);
+    }
+  }
+}
+
+TEST(CpuMovement, Gathers) {
+  for (const int axis : {0, 1, 2}) {
+    const Value x = new_input({4, 5, 6});
+    const Value picked = gather(x, x.graph().input("indices", {3}, DType::int64), axis);
+    EXPECT_TRUE(runs_right(picked, {"gather", 0, {random_tensor(x.shape(), 1), Tensor::of<int64_t>({3}, {3, -4, 0})}}));
+  }
+}
+
+TEST(CpuMovement, Resizes) {
+  for (const Interpolation mode : {Interpolation::nearest, Interpolation::linear, Interpolation::cubic}) {
+    for (const Ints& sizes : {Ints{13, 4}, Ints{6, 20}, Ints{12, 14}}) {
+      const Expected expected{mode == Interpolation::nearest ? "remap" : "resize", kSumTolerance};
+      EXPECT_TRUE(runs_right(resize(new_input({2, 3, 6, 7}), sizes, mode), expected));
+      const Value picture = ConvCase{{2, 6, 7, 2}, 19}.build();
+      EXPECT_TRUE(runs_right(channels_last(resize(picture, sizes, mode, Coordinates::align_corners)), expected));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace ingot::test
