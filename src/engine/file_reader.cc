@@ -7,6 +7,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/file_kind.h"
 #include "base/log.h"
 #include "base/shape.h"
 #include "engine/file.h"
@@ -24,7 +25,10 @@ void expect_intact(bool condition, std::string_view what) {
 EngineHeader read_engine_header(const Bytes& file) {
   INGOT_CHECK(!file.span.empty(), invalid_model, "the file is empty");
   const std::string_view magic(kEngineMagic.data(), kEngineMagic.size());
-  INGOT_CHECK(magic.starts_with(file.text().substr(0, magic.size())), invalid_model, "not an Ingot engine file");
+  if (!magic.starts_with(file.text().substr(0, magic.size()))) {
+    reject_foreign_file(file.text());
+    fail(ErrorCode::invalid_model, "is not an Ingot engine file");
+  }
   EngineHeader header{};
   INGOT_CHECK(file.span.size() >= sizeof(header), invalid_model, "the engine file is truncated within its header");
   std::memcpy(&header, file.span.data(), sizeof(header));

@@ -133,6 +133,11 @@ TEST(EngineFile, SaysWhenItIsFromANewerRelease) {
   EXPECT_TRUE(fails_with([&] { read_back(file); }, "format 2, from a newer release"));
 }
 
+TEST(EngineFile, NamesAnotherKindOfFile) {
+  const std::string_view page = "<!DOCTYPE html><html><body>Sign in</body></html>";
+  EXPECT_TRUE(fails_with([&] { read_back(std::as_bytes(std::span(page))); }, "HTML"));
+}
+
 TEST(EngineFile, NamesAnOperatorThatIsNotRegistered) {
   FileBytes file = written(varied_image());
   file[copy_bytes(file).text().find("Conv")] = std::byte{'K'};

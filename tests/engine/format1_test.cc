@@ -1,0 +1,55 @@
+// The files in format1/ were written by release 0.1.0, and every later release must give the same results from them.
+// Never write them again: a new format gets a folder of its own.
+#include "support/support.h"
+
+namespace ingot::test {
+namespace {
+
+std::string frozen(const std::string& name) { return "tests/engine/format1/" + name; }
+
+void register_frozen_operator() {
+  static const bool registered = [] {
+    register_custom_op(
+        {.name = "FrozenShift",
+         .infer = [](const Attributes&, std::span<const TensorInfo> inputs) { return std::vector{inputs[0]}; },
+         .cpu =
+             [](const Attributes& attributes, std::span<const Tensor> inputs, std::span<Tensor> outputs) {
+               const auto x = inputs[0].values<float>();
+               const auto shift = static_cast<float>(attributes.real("shift"));
+               for (size_t i = 0; i < x.size(); ++i) outputs[0].values<float>()[i] = x[i] + shift;
+             }});
+    return true;
+  }();
+  ASSERT_TRUE(registered);
+}
+
+/// NAME.ingot takes "x" and gives "y". NAME.npy holds what the reference device gave for x.npy.
+void expect_frozen_results(const Engine& engine, const std::string& name, double tolerance) {
+  for (const char* device : {"reference", "cpu"}) {
+    const TensorMap outputs = Context(engine, {.device = device}).run({{"x", read_npy(frozen("x.npy"))}});
+    EXPECT_TRUE(is_close(outputs.at("y"), read_npy(frozen(name + ".npy")), tolerance)) << name << " on " << device;
+  }
+}
+
+TEST(Format1, FloatEnginesGiveTheirResults) {
+  register_frozen_operator();
+  for (const std::string name : {"fp32", "free_batch", "custom", "branch"}) {
+    expect_frozen_results(Engine::load(frozen(name + ".ingot")), name, 1e-5);
+  }
+  EXPECT_EQ(Engine::load(frozen("free_batch.ingot")).inputs()[0].shape, (Shape{kFree, 3, 8, 8}));
+}
+
+TEST(Format1, AnInt8EngineGivesItsResults) {
+  const Engine engine = Engine::load(frozen("int8.ingot"));
+  EXPECT_EQ(engine.options().precision, Precision::int8);
+  expect_frozen_results(engine, "int8", 1e-5);
+}
+
+TEST(Format1, ACalibrationCacheStillQuantisesItsModel) {
+  const Graph graph = Engine::load(frozen("fp32.ingot")).graph();
+  const Graph quantized = quantize(graph, Calibration::load(frozen("fp32.calibration")), {CalibrationMethod::min_max});
+  expect_frozen_results(Engine(quantized, {.precision = Precision::int8}), "int8", 1e-5);
+}
+
+}  // namespace
+}  // namespace ingot::test
