@@ -20,5 +20,12 @@ foreach(main IN LISTS mains)
 endforeach()
 install(PROGRAMS efficientad/checkpoint_to_wts.py TYPE BIN RENAME ingot-checkpoint-to-wts)
 
+# ingot-multi finds the bundled LeNet at the same place beside it, built or installed.
+set(demo ${PROJECT_SOURCE_DIR}/demo/lenet.onnx ${PROJECT_SOURCE_DIR}/demo/digits ${PROJECT_SOURCE_DIR}/demo/README.md)
+file(RELATIVE_PATH bin_to_demo ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/ingot/demo)
+file(COPY ${demo} DESTINATION ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${bin_to_demo})
+install(DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${bin_to_demo}/ DESTINATION ${CMAKE_INSTALL_DATADIR}/ingot/demo)
+target_compile_definitions(ingot-multi PRIVATE INGOT_DEMO_FOLDER="${bin_to_demo}")
+
 add_subdirectory(custom_op)
 add_dependencies(ingot_examples soft_shrink)

@@ -26,7 +26,7 @@ CommandLine::~CommandLine() = default;
 
 std::string CommandLine::with_two_dashes(const std::string& names) {
   const std::string first = names.substr(0, names.find(','));
-  if (first.size() <= 2 || first.starts_with("--")) return names;
+  if (first.size() <= 2 || first[0] != '-' || first[1] == '-') return names;
   long_names_with_one_dash_.push_back(first);
   return "-" + names;
 }
@@ -75,7 +75,7 @@ void CommandLine::heading(const std::string& title) { app_->option_defaults()->g
 int CommandLine::run(int argc, char** argv, const std::function<int()>& body) {
   constexpr int kFailure = 1;
   constexpr int kBadUsage = 2;
-  if (argc <= 1) {
+  if (argc <= 1 && needs_arguments_) {
     note(app_->help());
     return kBadUsage;
   }

@@ -39,6 +39,8 @@ class CommandLine {
   void option(const std::string& names, const std::function<void(const std::string&)>& read, const std::string& help);
   /// Puts the options that follow under a heading of their own in the help.
   void heading(const std::string& title);
+  /// Without this, giving no arguments prints the help.
+  void allow_no_arguments() { needs_arguments_ = false; }
 
   /// Reads the arguments and runs `body`. Gives its result, or 1 for a bad model or input, or 2 for bad usage.
   int run(int argc, char** argv, const std::function<int()>& body);
@@ -48,6 +50,7 @@ class CommandLine {
 
   std::unique_ptr<CLI::App> app_;
   std::vector<std::string> long_names_with_one_dash_;
+  bool needs_arguments_ = true;
 };
 
 /// Prints a line on stderr.
