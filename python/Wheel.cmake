@@ -1,0 +1,33 @@
+# What goes into a wheel, beside the Python sources.
+
+# A wheel cannot hold links, so the library is only the file that programs ask for.
+set_property(TARGET ingot PROPERTY VERSION)
+set_target_properties(ingot PROPERTIES INSTALL_RPATH "$ORIGIN")
+set_target_properties(ingot_python PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+set_target_properties(ingot_cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+install(TARGETS ingot LIBRARY DESTINATION ingot/lib NAMELINK_SKIP)
+install(TARGETS ingot_python DESTINATION ingot)
+install(TARGETS ingot_cli DESTINATION ingot/bin)
+install(FILES ${package}/_core.pyi DESTINATION ingot)
+
+# All but the libraries that the manylinux standard lets a wheel expect.
+install(CODE [[
+  file(GET_RUNTIME_DEPENDENCIES LIBRARIES $<TARGET_FILE:ingot> RESOLVED_DEPENDENCIES_VAR libraries
+       PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc[+][+]|z)[.]so")
+  foreach(library IN LISTS libraries)
+    cmake_path(GET library FILENAME name)
+    file(REAL_PATH ${library} contents)
+    file(INSTALL ${contents} DESTINATION ${CMAKE_INSTALL_PREFIX}/ingot/lib RENAME ${name})
+  endforeach()
+]])
+
+# The notices of the code that the wheel now carries, where the system keeps them as Debian does.
+foreach(name IN ITEMS libfmt-dev libhwy-dev libjpeg62-turbo libjpeg-turbo8 libpng-dev libxxhash-dev libprotozero-dev
+                      libflatbuffers-dev nlohmann-json3-dev libcli11-dev)
+  if(EXISTS /usr/share/doc/${name}/copyright)
+    file(REAL_PATH /usr/share/doc/${name}/copyright notice)
+    install(FILES ${notice} DESTINATION ingot/licenses RENAME ${name})
+  endif()
+endforeach()
+file(GLOB notice ${NB_DIR}/../nanobind-*.dist-info/licenses/LICENSE)
+install(FILES ${notice} DESTINATION ingot/licenses RENAME nanobind)

@@ -1,0 +1,50 @@
+"""The part of the Ray jobs that needs no Ray."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import ingot
+from ingot.ray.predictor import Predictor, Settings
+
+PICTURES = np.random.default_rng(3).integers(0, 256, (7, 20, 24, 3), np.uint8)
+
+
+@pytest.mark.parametrize("batch", [None, 1, 3])
+def test_batches_give_what_single_runs_give(make_classifier, batch):
+    alone = ingot.Context(ingot.Engine(make_classifier()))
+    predictor = Predictor(ingot.Engine(make_classifier(batch)), Settings(batch_size=4, preprocessing={"scale": 0.01}))
+    samples = [predictor.sample_from_picture(picture) for picture in PICTURES]
+    for sample, result in zip(samples, predictor.predict(samples), strict=True):
+        assert_allclose(result["outputs"]["y"], alone.run(sample)["y"], atol=1e-5)
+
+
+def test_a_bad_sample_spoils_no_other(lookup):
+    predictor = Predictor(lookup, Settings())
+    results = predictor.predict([predictor.sample_from_json({"ids": ids}) for ids in ([1], [99], [2, 0], [3])])
+    assert "out of range" in str(results.pop(1))
+    assert [result["outputs"]["rows"] for result in results] == [[[2, 3]], [[4, 5], [0, 1]], [[6, 7]]]
+
+
+def test_top_classes_carry_labels_and_overflow_is_null(affine):
+    sample = {"x": np.array([[0, 3e38, 1, -1]], np.float32)}
+    best = Predictor(affine, Settings(top=2, labels=["a", "b"])).predict([sample])
+    assert best == [{"top": [{"class": 1, "label": "b", "score": None}, {"class": 2, "score": 3}]}]
+    assert Predictor(affine, Settings()).predict([sample]) == [{"outputs": {"y": [[1, None, 3, -1]]}}]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        (None, "holds exactly"),
+        ({"ids": [1], "more": [2]}, "holds exactly"),
+        ({"ids": [[1], [2, 3]]}, "not a rectangular"),
+        ({"ids": ["1"]}, "only numbers"),
+        ({"ids": [10**30]}, "only numbers"),
+        ({"ids": [1.5]}, "int64 cannot hold"),
+        ({"ids": [float("nan")]}, "int64 cannot hold"),
+    ],
+)
+def test_malformed_inputs_are_named(lookup, inputs, message):
+    with pytest.raises(ingot.Error, match=message):
+        Predictor(lookup, Settings()).sample_from_json(inputs)
