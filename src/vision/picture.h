@@ -25,7 +25,7 @@ Tensor new_picture(const PictureSize& size);
 /// `picture` itself if it has that many channels. Colour becomes grey with the weights of ITU-R BT.601.
 Tensor with_channels(const Tensor& picture, int64_t channels);
 /// The nearest byte; 0 for NaN.
-inline uint8_t to_byte(float value) { return value > 0 ? static_cast<uint8_t>(value < 255 ? value + 0.5F : 255) : 0; }
+inline uint8_t to_byte(double value) { return value > 0 ? static_cast<uint8_t>(value < 255 ? value + 0.5 : 255) : 0; }
 /// A sample that runs from 0 to `largest`, as one from 0 to 255.
 inline uint8_t scale_sample(uint64_t sample, uint64_t largest) {
   return static_cast<uint8_t>((sample * 255 + largest / 2) / largest);

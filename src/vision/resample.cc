@@ -1,5 +1,8 @@
 // Resizing on the host, from the tables of the Resize operator.
 #include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
 
 #include "base/shape.h"
 #include "ops/resize.h"
@@ -22,35 +25,39 @@ Attributes resampling_attributes(const ResizeOptions& options) {
           {"extrapolation", 0.0}};
 }
 
-/// Calls `add(input, weight)` for each input sample that goes into sample `output`.
-template <class Add>
-void for_each_tap(const ResizeAxis& axis, int64_t output, Add&& add) {
-  if (axis.identity) return add(output, 1.0F);
-  for (int64_t tap = output * axis.taps; tap < (output + 1) * axis.taps; ++tap) {
-    if (axis.weights[tap] != 0) add(axis.indices[tap], axis.weights[tap]);
-  }
+ResizeAxis identity_table(int64_t size) {
+  ResizeAxis table{.indices = std::vector<int32_t>(size), .weights = std::vector<float>(size, 1)};
+  std::iota(table.indices.begin(), table.indices.end(), 0);
+  return table;
 }
 
-template <class T>
-void resample_rows(const Tensor& source, const std::vector<ResizeAxis>& axes, Tensor& result) {
-  const int64_t channels = source.shape()[2];
-  std::vector<float> row(source.shape()[1] * channels);
-  const T* from = source.values<T>().data();
-  T* to = result.values<T>().data();
-  for (int64_t y = 0; y < result.shape()[0]; ++y) {
-    std::fill(row.begin(), row.end(), 0.0F);
-    for_each_tap(axes[0], y, [&](int64_t input, float weight) {
-      const T* line = from + input * row.size();
-      for (size_t i = 0; i < row.size(); ++i) row[i] += weight * line[i];
-    });
-    for (int64_t x = 0; x < result.shape()[1]; ++x) {
-      for (int64_t c = 0; c < channels; ++c) {
-        float sum = 0;
-        for_each_tap(axes[1], x, [&](int64_t input, float weight) { sum += weight * row[input * channels + c]; });
-        *to++ = std::is_same_v<T, float> ? static_cast<T>(sum) : to_byte(sum);
+/// Resizes `axis` of `source`, and leaves the other two as they are.
+template <class From, class To>
+Tensor resample_axis(const Tensor& source, int axis, int64_t outputs, const ResizeAxis& table) {
+  if (table.identity) return resample_axis<From, To>(source, axis, outputs, identity_table(outputs));
+  std::vector<double> weights(table.weights.begin(), table.weights.end());
+  if constexpr (std::is_same_v<To, uint8_t>) {
+    // With Pillow's 22-bit weights the sums are exact, and round to the bytes that it gives.
+    for (double& weight : weights) weight = std::round(weight * 0x1p22) / 0x1p22;
+  }
+  Shape shape = source.shape();
+  const int64_t inputs = std::exchange(shape[axis], outputs);
+  Tensor result(dtype_of<To>(), shape);
+  std::vector<double> sums(element_count(shape, axis + 1, 3));
+  To* to = result.values<To>().data();
+  for (int64_t line = 0, lines = element_count(shape, 0, axis); line < lines; ++line) {
+    const From* start = source.values<From>().data() + line * inputs * sums.size();
+    for (int64_t output = 0; output < outputs; ++output) {
+      std::fill(sums.begin(), sums.end(), 0);
+      for (int64_t tap = output * table.taps; tap < (output + 1) * table.taps; ++tap) {
+        if (weights[tap] == 0) continue;  // Zero times infinity would spread NaN.
+        const From* from = start + table.indices[tap] * sums.size();
+        for (size_t i = 0; i < sums.size(); ++i) sums[i] += weights[tap] * from[i];
       }
+      for (const double sum : sums) *to++ = std::is_same_v<To, float> ? static_cast<To>(sum) : to_byte(sum);
     }
   }
+  return result;
 }
 
 }  // namespace
@@ -59,14 +66,17 @@ Tensor resample(const Tensor& source, int64_t height, int64_t width, const Resiz
   const Shape shape = {height, width, source.shape()[2]};
   check_picture_size({height, width, shape[2]});
   if (shape == source.shape()) return source;
-  const auto axes = resize_tables(resampling_attributes(options), source.shape(), {}, ints_tensor(shape), {});
-  Tensor result(source.dtype(), shape);
-  if (source.dtype() == DType::uint8) {
-    resample_rows<uint8_t>(source, axes, result);
-  } else {
-    resample_rows<float>(source, axes, result);
+  const auto tables = resize_tables(resampling_attributes(options), source.shape(), {}, ints_tensor(shape), {});
+  if (source.dtype() == DType::float32) {
+    return resample_axis<float, float>(resample_axis<float, float>(source, 1, width, tables[1]), 0, height, tables[0]);
   }
-  return result;
+  // Pillow rounds to bytes between the two passes, and OpenCV does not.
+  if (options.antialias) {
+    return resample_axis<uint8_t, uint8_t>(resample_axis<uint8_t, uint8_t>(source, 1, width, tables[1]), 0, height,
+                                           tables[0]);
+  }
+  return resample_axis<float, uint8_t>(resample_axis<uint8_t, float>(source, 1, width, tables[1]), 0, height,
+                                       tables[0]);
 }
 
 Tensor resize_picture(const Tensor& picture, int64_t height, int64_t width, const ResizeOptions& options) {
