@@ -6,8 +6,9 @@ namespace ingot::cli {
 namespace {
 
 void set_mean(const std::string& text, Options& options) {
-  if (extension_of(text) == ".npy") {
-    options.pictures.mean_picture = read_npy(text);
+  const std::string extension = extension_of(text);
+  if (extension == ".npy" || extension == ".binaryproto") {
+    options.pictures.mean_picture = extension == ".npy" ? read_npy(text) : read_binaryproto(text);
     options.resize_pictures = true;
   } else {
     options.pictures.mean = parse_numbers(text);
