@@ -21,8 +21,8 @@ struct Layer {
   const Value& bottom(size_t position = 0) const;
   /// An axis of the first bottom, made positive.
   int axis(int64_t axis) const;
-  /// Weights as `shape`, of which one size may be `kFree`. Old files pad shapes with 1s.
-  Tensor blob(size_t position, Shape shape) const;
+  /// Weights as `shape`, whose free sizes follow from the file. Old files pad shapes with 1s.
+  Tensor blob(size_t position, const Shape& shape) const;
   /// The same as a constant of the graph.
   Value weights(size_t position, const Shape& shape) const;
 };

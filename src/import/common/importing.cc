@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/shape.h"
 #include "base/text.h"
 #include "graph/graph.h"
 
@@ -30,6 +31,14 @@ std::vector<std::optional<Shape>> given_shapes(const ImportOptions& options, con
     shapes[found - inputs.begin()] = shape;
   }
   return shapes;
+}
+
+Tensor fit_weights(const Tensor& weights, Shape shape) {
+  if (const auto free = std::find(shape.begin(), shape.end(), kFree); free != shape.end()) {
+    *free = 1;
+    *free = weights.size() / std::max<int64_t>(element_count(shape), 1);
+  }
+  return element_count(shape) == weights.size() ? weights.reshaped(std::move(shape)) : Tensor();
 }
 
 Value name_result(const Value& result, const std::string& name) {

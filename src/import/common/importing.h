@@ -24,6 +24,9 @@ class UnsupportedLayers {
 /// The shape that the caller gives for each of a model's `inputs`. Throws if one is given for any other name.
 std::vector<std::optional<Shape>> given_shapes(const ImportOptions& options, const std::vector<std::string>& inputs);
 
+/// `weights` as `shape`, in which one free size follows from their number. No tensor if the counts disagree.
+Tensor fit_weights(const Tensor& weights, Shape shape);
+
 /// Gives a layer's result the name that the model has for it. One that already has a name is copied first.
 Value name_result(const Value& result, const std::string& name);
 

@@ -58,6 +58,7 @@ Converters elementwise_operators() {
        [](Op op) { op.give(as_type(op.tensors.stored(op.number(0)), op.tensors.declared(op.outputs.at(0)).dtype)); }},
       {"CEIL", plain<Function::ceil>},
       {"COS", plain<Function::cos>},
+      {"DENSIFY", [](Op op) { op.give(op.tensors.stored(op.number(0))); }},
       {"DEQUANTIZE", converted},
       {"DIV", with_activation<Function::div>},
       {"ELU", plain<Function::elu>},

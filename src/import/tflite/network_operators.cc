@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "base/shape.h"
@@ -55,6 +56,20 @@ void transposed_convolution(const Operator& op) {
                                     strides, pads_to_same(op));
   const Value y = add_op("ConvTranspose", {x, weights, optional_input(op, 3)}, {{"strides", strides}, {"pads", pads}});
   op.give(op.activated(y, kActivation), from_planar());
+}
+
+/// MediaPipe's own transposed convolution. Its options are three int32: padding (1 is SAME), then the strides.
+void mediapipe_transposed_convolution(const Operator& op) {
+  std::array<int32_t, 3> options{};
+  INGOT_CHECK(op.custom_options.size() >= sizeof options, invalid_model, "its options are missing");
+  std::memcpy(options.data(), op.custom_options.data(), sizeof options);
+  const Ints strides = {options[2], options[1]};
+  const Value weights = op.input(1, {3, 0, 1, 2});
+  const Shape kernel = {weights.shape()[2], weights.shape()[3]};
+  // SAME multiplies the size by the stride, and takes the same pads at any size.
+  const Ints pads = options[0] == 1 ? transposed_pads({1, 1}, strides, kernel, strides, true) : Ints{0};
+  op.give(conv_transpose(op.input(0, to_planar()), weights, op.input(2), {.strides = strides, .pads = pads}),
+          from_planar());
 }
 
 void pooling(const Operator& op, const char* mode) {
@@ -144,6 +159,7 @@ Converters network_operators() {
       {"AVERAGE_POOL_2D", [](const Operator& op) { pooling(op, "average"); }},
       {"BATCH_MATMUL", batch_matmul},
       {"CONV_2D", convolution<false>},
+      {"Convolution2DTransposeBias", mediapipe_transposed_convolution},
       {"DEPTHWISE_CONV_2D", convolution<true>},
       {"FULLY_CONNECTED", fully_connected},
       {"L2_NORMALIZATION", l2_normalization},

@@ -1,10 +1,29 @@
 #include "import/tflite/operator.h"
 
+// Keeps FlatBuffers header-only. No text is parsed as a number here, so the locale does not matter.
+#define FLATBUFFERS_LOCALE_INDEPENDENT 0
+#include <flatbuffers/flexbuffers.h>
+
 #include "base/error.h"
+#include "base/file.h"
 #include "import/common/lowering.h"
 #include "ingot/ops.h"
 
 namespace ingot::tflite {
+namespace {
+
+template <class List>
+Attributes::Setting flex_numbers(const List& list) {
+  Ints integers;
+  Attributes::Reals reals;
+  for (size_t i = 0; i < list.size(); ++i) {
+    if (list[i].IsIntOrUint() || list[i].IsBool()) integers.push_back(list[i].AsInt64());
+    reals.push_back(list[i].IsNumeric() || list[i].IsBool() ? list[i].AsDouble() : 0);
+  }
+  return integers.size() == reals.size() ? Attributes::Setting(integers) : reals;
+}
+
+}  // namespace
 
 int64_t Operator::number(size_t input) const {
   INGOT_CHECK(has(input), invalid_model, "input {} is missing", input);
@@ -47,6 +66,31 @@ Value Operator::activated(const Value& x, int field) const {
     default:
       fail(ErrorCode::unsupported, "fused activation {} is not supported", options.byte(field));
   }
+}
+
+Attributes Operator::custom_attributes() const {
+  if (custom_options.empty()) return {};
+  const Bytes aligned = copy_bytes(std::as_bytes(std::span(custom_options)));
+  const auto* data = reinterpret_cast<const uint8_t*>(aligned.span.data());
+  std::vector<uint8_t> visited;
+  if (!flexbuffers::VerifyBuffer(data, custom_options.size(), &visited) ||
+      !flexbuffers::GetRoot(data, custom_options.size()).IsMap()) {
+    return {{"options", std::string(custom_options)}};
+  }
+  const flexbuffers::Map map = flexbuffers::GetRoot(data, custom_options.size()).AsMap();
+  INGOT_CHECK(map.Keys().size() == map.size(), invalid_model, "its options are damaged");
+  Attributes attributes;
+  for (size_t i = 0; i < map.size(); ++i) {
+    const std::string name = map.Keys()[i].AsKey();
+    const flexbuffers::Reference value = map.Values()[i];
+    if (value.IsIntOrUint() || value.IsBool()) attributes.set(name, value.AsInt64());
+    if (value.IsFloat()) attributes.set(name, value.AsDouble());
+    if (value.IsString()) attributes.set(name, value.AsString().str());
+    if (value.IsUntypedVector()) attributes.set(name, flex_numbers(value.AsVector()));
+    if (value.IsTypedVector()) attributes.set(name, flex_numbers(value.AsTypedVector()));
+    if (value.IsFixedTypedVector()) attributes.set(name, flex_numbers(value.AsFixedTypedVector()));
+  }
+  return attributes;
 }
 
 }  // namespace ingot::tflite

@@ -14,6 +14,7 @@ struct Operator {
   Ints inputs;  ///< Tensor numbers; -1 for one that is left out.
   Ints outputs;
   Table options;
+  std::string_view custom_options;
 
   bool has(size_t input) const { return input < inputs.size() && inputs[input] >= 0; }
   int64_t number(size_t input) const;
@@ -31,6 +32,8 @@ struct Operator {
   void give(const std::vector<Value>& results, const Ints& permutation = {}) const;
   /// `x` after the fused activation that option `field` names.
   Value activated(const Value& x, int field) const;
+  /// By convention `custom_options` are a FlexBuffer map. Any others are handed over as the text "options".
+  Attributes custom_attributes() const;
 };
 
 using Converter = void (*)(const Operator&);
@@ -42,5 +45,6 @@ Converters network_operators();
 Converters elementwise_operators();
 /// Operators that move and select elements.
 Converters shape_operators();
+void detection_postprocess(const Operator& op);
 
 }  // namespace ingot::tflite

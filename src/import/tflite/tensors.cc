@@ -8,6 +8,7 @@
 #include "base/shape.h"
 #include "import/common/importing.h"
 #include "import/common/lowering.h"
+#include "import/tflite/sparse.h"
 #include "ingot/ops.h"
 
 namespace ingot::tflite {
@@ -95,15 +96,17 @@ Declared Tensors::declared(int64_t index) const {
 }
 
 Tensor Tensors::constant(int64_t index, const Declared& tensor) const {
-  INGOT_CHECK(!table(index).table(TensorField::sparsity), unsupported, "sparse tensors are not supported");
   const auto number = table(index).scalar<uint32_t>(TensorField::buffer);
   const Table buffer = number < buffers_.size() ? buffers_[number] : Table();
   const auto offset = buffer.scalar<uint64_t>(BufferField::offset);
   const std::string_view data =
       offset > 1 ? buffer.range(offset, buffer.scalar<uint64_t>(BufferField::size)) : buffer.bytes(BufferField::data);
+  const DType stored_type = tensor.dtype == DType::boolean ? DType::uint8 : tensor.dtype;
+  if (const Table sparsity = table(index).table(TensorField::sparsity)) {
+    return densify(sparsity, stored_type, tensor.shape, data).cast(graph_type(tensor.dtype));
+  }
   INGOT_CHECK(!data.empty() || element_count(tensor.shape) == 0, invalid_model,
               "it has no data, and no earlier operator gives it");
-  const DType stored_type = tensor.dtype == DType::boolean ? DType::uint8 : tensor.dtype;
   return Tensor::copy_of(stored_type, tensor.shape, std::as_bytes(std::span(data))).cast(graph_type(tensor.dtype));
 }
 

@@ -1,7 +1,5 @@
 #include "import/tflite/tflite.h"
 
-#include <flatbuffers/flexbuffers.h>
-
 #include <algorithm>
 
 #include "base/error.h"
@@ -65,47 +63,11 @@ Converter find_converter(std::string_view name) {
     Converters all = network_operators();
     all.merge(elementwise_operators());
     all.merge(shape_operators());
+    all["TFLite_Detection_PostProcess"] = detection_postprocess;
     return all;
   }();
   const auto found = converters.find(name);
   return found == converters.end() ? nullptr : found->second;
-}
-
-template <class List>
-Attributes::Setting flex_numbers(const List& list) {
-  Ints integers;
-  Attributes::Reals reals;
-  for (size_t i = 0; i < list.size(); ++i) {
-    if (list[i].IsIntOrUint() || list[i].IsBool()) integers.push_back(list[i].AsInt64());
-    reals.push_back(list[i].IsNumeric() || list[i].IsBool() ? list[i].AsDouble() : 0);
-  }
-  return integers.size() == reals.size() ? Attributes::Setting(integers) : reals;
-}
-
-/// By convention a custom operator's options are a FlexBuffer map. Any others are handed over as the text "options".
-Attributes custom_attributes(std::string_view options) {
-  if (options.empty()) return {};
-  const Bytes aligned = copy_bytes(std::as_bytes(std::span(options)));
-  const auto* data = reinterpret_cast<const uint8_t*>(aligned.span.data());
-  std::vector<uint8_t> visited;
-  if (!flexbuffers::VerifyBuffer(data, options.size(), &visited) ||
-      !flexbuffers::GetRoot(data, options.size()).IsMap()) {
-    return {{"options", std::string(options)}};
-  }
-  const flexbuffers::Map map = flexbuffers::GetRoot(data, options.size()).AsMap();
-  INGOT_CHECK(map.Keys().size() == map.size(), invalid_model, "its options are damaged");
-  Attributes attributes;
-  for (size_t i = 0; i < map.size(); ++i) {
-    const std::string name = map.Keys()[i].AsKey();
-    const flexbuffers::Reference value = map.Values()[i];
-    if (value.IsIntOrUint() || value.IsBool()) attributes.set(name, value.AsInt64());
-    if (value.IsFloat()) attributes.set(name, value.AsDouble());
-    if (value.IsString()) attributes.set(name, value.AsString().str());
-    if (value.IsUntypedVector()) attributes.set(name, flex_numbers(value.AsVector()));
-    if (value.IsTypedVector()) attributes.set(name, flex_numbers(value.AsTypedVector()));
-    if (value.IsFixedTypedVector()) attributes.set(name, flex_numbers(value.AsFixedTypedVector()));
-  }
-  return attributes;
 }
 
 void add_inputs(Tensors& tensors, const Ints& inputs, const ImportOptions& options) {
@@ -140,24 +102,24 @@ Graph parse_tflite(std::string_view file, const ImportOptions& options) {
     for (const Table& source : operators) {
       const auto code = source.scalar<uint32_t>(OperatorField::code_index);
       const Operator op{tensors, source.integers(OperatorField::inputs), source.integers(OperatorField::outputs),
-                        source.table(OperatorField::options)};
+                        source.table(OperatorField::options), source.bytes(OperatorField::custom_options)};
       INGOT_CHECK(code < codes.size() && !op.outputs.empty(), invalid_model, "an operator has no type or no result");
-      visit(op, source, operator_name(codes[code]), tensors.name(op.outputs[0]));
+      visit(op, operator_name(codes[code]), tensors.name(op.outputs[0]));
     }
   };
 
   UnsupportedLayers unsupported;
-  for_each_operator([&](const Operator&, const Table&, const std::string& type, const std::string& name) {
+  for_each_operator([&](const Operator&, const std::string& type, const std::string& name) {
     if (!find_converter(type) && !is_custom_op(type)) unsupported.add(type, name);
   });
   unsupported.report();
 
   add_inputs(tensors, subgraphs[0].integers(SubgraphField::inputs), options);
-  for_each_operator([&](const Operator& op, const Table& source, const std::string& type, const std::string& name) {
+  for_each_operator([&](const Operator& op, const std::string& type, const std::string& name) {
     graph.begin_layer(name);
     with_context(fmt::format("operator '{}' ({})", name, type), [&] {
       if (!is_custom_op(type)) return find_converter(type)(op);
-      op.give(graph.add(type, op.all_inputs(), custom_attributes(source.bytes(OperatorField::custom_options))));
+      op.give(graph.add(type, op.all_inputs(), op.custom_attributes()));
     });
   });
   graph.begin_layer("");

@@ -7,6 +7,7 @@
 #include "base/shape.h"
 #include "base/text.h"
 #include "base/text_file.h"
+#include "import/common/importing.h"
 #include "import/weights/wts.h"
 
 namespace ingot {
@@ -32,16 +33,11 @@ Tensor Weights::get(std::string_view name, const Shape& shape) const {
   const Tensor& tensor = found->second;
   INGOT_CHECK(std::count(shape.begin(), shape.end(), kFree) <= 1, invalid_argument,
               "'{}': only one size of {} can be free", name, to_string(shape));
-  Shape settled = shape;
-  const auto free = std::find(settled.begin(), settled.end(), kFree);
-  if (free != settled.end()) {
-    *free = 1;
-    *free = tensor.size() / std::max<int64_t>(element_count(settled), 1);
-  }
-  INGOT_CHECK(element_count(settled) == tensor.size(), invalid_model, "{}: '{}' has {} values, but shape {} needs {}",
-              path_, name, tensor.size(), to_string(shape),
+  Tensor fitted = fit_weights(tensor, shape);
+  INGOT_CHECK(fitted, invalid_model, "{}: '{}' has {} values, but shape {} needs {}", path_, name, tensor.size(),
+              to_string(shape),
               is_static(shape) ? std::to_string(element_count(shape)) : "a multiple of its known sizes");
-  return tensor.reshaped(std::move(settled));
+  return fitted;
 }
 
 Tensor read_raw(const std::string& path, int64_t offset, const Shape& shape, DType dtype) {
