@@ -32,6 +32,9 @@ void load_lane(const Tensor& tensor, Lane lane, Wide* values);
 template <class Wide>
 void store_lane(Tensor& tensor, Lane lane, const Wide* values);
 
+/// Keys that put the wanted elements of `lane` first, so that one search serves every type. NaN gets `nan_key`.
+void load_sort_keys(const Tensor& x, Lane lane, bool largest_first, uint64_t nan_key, std::vector<uint64_t>& keys);
+
 /// The lines of a dense tensor along one axis, numbered in the order of the other axes.
 class Lanes {
  public:

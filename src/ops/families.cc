@@ -8,6 +8,7 @@ std::vector<OpDef> builtin_ops() {
   std::vector<OpDef> ops = detection_ops();
   add_control_ops(ops);
   add_conv_ops(ops);
+  add_cumulative_ops(ops);
   add_elementwise_ops(ops);
   add_gather_ops(ops);
   add_matmul_ops(ops);
@@ -15,7 +16,9 @@ std::vector<OpDef> builtin_ops() {
   add_normalization_ops(ops);
   add_pool_ops(ops);
   add_quantization_ops(ops);
+  add_rare_ops(ops);
   add_reduction_ops(ops);
+  add_region_ops(ops);
   add_resize_ops(ops);
   add_shape_ops(ops);
   add_slice_ops(ops);

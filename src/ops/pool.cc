@@ -14,6 +14,10 @@ DTypes pool_dtypes(const OpQuery& query) {
   return same_float_type(query);
 }
 
+Shapes pool_shapes(const OpQuery& query) {
+  return {window_output_shape(query.attributes, pool_window(query.attributes, query.shape(0)))};
+}
+
 void run_pool(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   const Tensor& x = inputs[0];
   Tensor& y = outputs[0];
@@ -48,20 +52,44 @@ void run_pool(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   }
 }
 
+void run_pool_indices(const Attributes& attributes, Inputs inputs, Outputs outputs) {
+  const Window window = pool_window(attributes, inputs[0].shape());
+  const bool channels_last = attributes.integer("channels_last") != 0;
+  const int64_t channels = window.input_channels;
+  TapFinder finder(window);
+  std::vector<uint64_t> keys;
+  for (int64_t plane = 0; plane < window.batch * channels; ++plane) {
+    const Lane from = channel_lane(inputs[0].shape(), channels_last, plane / channels, plane % channels);
+    const Lane to = channel_lane(outputs[0].shape(), channels_last, plane / channels, plane % channels);
+    load_sort_keys(inputs[0], from, true, 0, keys);
+    for (int64_t target = 0; target < to.count; ++target) {
+      const std::vector<Tap>& taps = finder.at(target);
+      const auto best = std::ranges::min_element(taps, {}, [&](const Tap& tap) { return keys[tap.input]; });
+      outputs[0].values<int64_t>()[to.offset + target * to.step] =
+          best == taps.end() ? -1 : from.offset + best->input * from.step;
+    }
+  }
+}
+
 }  // namespace
 
 void add_pool_ops(std::vector<OpDef>& ops) {
+  const Attributes attributes = window_attributes({{"kernel", Ints{}}, {"ceil_mode", 0}, {"channels_last", 0}});
   ops.push_back({
       .name = "Pool",
       .summary = "(x): the maximum or average of each window; the average of an 8-bit tensor is float32",
-      .attributes = window_attributes(
-          {{"kernel", Ints{}}, {"mode", "max"}, {"ceil_mode", 0}, {"count_padding", 0}, {"channels_last", 0}}),
+      .attributes = Attributes(attributes).set("mode", "max").set("count_padding", 0),
       .dtypes = pool_dtypes,
-      .shapes =
-          [](const OpQuery& query) {
-            return Shapes{window_output_shape(query.attributes, pool_window(query.attributes, query.shape(0)))};
-          },
+      .shapes = pool_shapes,
       .reference = run_pool,
+  });
+  ops.push_back({
+      .name = "PoolIndices",
+      .summary = "(x): where each window's first maximum stands among all the elements of x",
+      .attributes = attributes,
+      .dtypes = [](const OpQuery&) { return DTypes{DType::int64}; },
+      .shapes = pool_shapes,
+      .reference = run_pool_indices,
   });
 }
 

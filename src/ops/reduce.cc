@@ -1,4 +1,4 @@
-// Reduce, ArgMax, TopK and CumSum.
+// Reduce, ArgMax and TopK.
 #include "ops/reduce.h"
 
 #include <algorithm>
@@ -79,21 +79,6 @@ void run_reduce(const Attributes& attributes, Inputs inputs, Outputs outputs) {
                   [&]<class Wide>(Wide) { reduce_as<Wide>(reduction_of(attributes), inputs[0], reduced, outputs[0]); });
 }
 
-/// Keys that put the wanted elements of `lane` first, so that one search serves every type. NaN gets `nan_key`.
-void load_sort_keys(const Tensor& x, Lane lane, bool largest_first, uint64_t nan_key, std::vector<uint64_t>& keys) {
-  constexpr uint64_t kSign = uint64_t{1} << 63;
-  keys.resize(lane.count);
-  visit_wide_type(x.dtype(), [&]<class Wide>(Wide) {
-    std::vector<Wide> values(lane.count);
-    load_lane(x, lane, values.data());
-    for (int64_t i = 0; i < lane.count; ++i) {
-      auto key = std::bit_cast<uint64_t>(values[i] + 0);  // Adding zero turns -0 into 0.
-      if constexpr (std::is_signed_v<Wide>) key = std::is_floating_point_v<Wide> && (key & kSign) ? ~key : key ^ kSign;
-      keys[i] = std::isnan(values[i]) ? nan_key : largest_first ? ~key : key;
-    }
-  });
-}
-
 Shapes arg_max_shapes(const OpQuery& query) {
   const Shape& x = query.shape(0);
   const int axis = normalize_axis(query.attributes.integer("axis"), rank_of(x));
@@ -145,34 +130,6 @@ void run_top_k(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   }
 }
 
-Shapes cum_sum_shapes(const OpQuery& query) {
-  expect_one_element(query, 1, "the axis");
-  if (query.value(1)) normalize_axis(to_ints(*query.value(1))[0], rank_of(query.shape(0)));
-  return same_shape(query);
-}
-
-void run_cum_sum(const Attributes& attributes, Inputs inputs, Outputs outputs) {
-  if (outputs[0].size() == 0) return;
-  const Lanes lanes(inputs[0].shape(), to_ints(inputs[1])[0]);
-  const bool exclusive = attributes.integer("exclusive") != 0;
-  const bool reverse = attributes.integer("reverse") != 0;
-  visit_wide_type(inputs[0].dtype(), [&]<class Wide>(Wide) {
-    std::vector<Wide> values(lanes.length());
-    for (int64_t i = 0; i < lanes.count(); ++i) {
-      Lane lane = lanes[i];
-      if (reverse) lane = {lane.offset + (lane.count - 1) * lane.step, lane.count, -lane.step};
-      load_lane(inputs[0], lane, values.data());
-      Wide total = 0;
-      for (Wide& value : values) {
-        const Wide before = total;
-        total = combine(Reduction::sum, total, value);
-        value = exclusive ? before : total;
-      }
-      store_lane(outputs[0], lane, values.data());
-    }
-  });
-}
-
 }  // namespace
 
 std::vector<bool> reduced_axes(int rank, const Tensor& axes) {
@@ -212,22 +169,6 @@ void add_reduction_ops(std::vector<OpDef>& ops) {
           },
       .shapes = top_k_shapes,
       .reference = run_top_k,
-  });
-  ops.push_back({
-      .name = "CumSum",
-      .summary = "(x, axis): running sums",
-      .min_inputs = 2,
-      .max_inputs = 2,
-      .attributes = {{"exclusive", 0}, {"reverse", 0}},
-      .parameters = {1},
-      .dtypes =
-          [](const OpQuery& query) {
-            expect_indices(query, 1, "the axis");
-            INGOT_CHECK(query.dtype(0) != DType::boolean, invalid_argument, "takes numbers, not bool");
-            return DTypes{query.dtype(0)};
-          },
-      .shapes = cum_sum_shapes,
-      .reference = run_cum_sum,
   });
 }
 

@@ -71,6 +71,17 @@ Value slice_between(const Value& x, int64_t axis, const Value& start, const Valu
 Value entry_at(const Value& x, int64_t axis, int64_t index) { return gather(x, index_like(x, index), axis); }
 Value reversed(const Value& x, int64_t axis) { return slice(x, axis, -1, -kToEnd, -1); }
 
+std::vector<Value> split_axis(const Value& x, int64_t axis, int64_t count, const std::function<Value(int64_t)>& size) {
+  std::vector<Value> parts;
+  Value start = ints_like(x, {0});
+  for (int64_t i = 0; i < count; ++i) {
+    const Value stop = start + as_type(size(i), DType::int64);
+    parts.push_back(slice_between(x, axis, start, stop));
+    start = stop;
+  }
+  return parts;
+}
+
 Value move_axis(const Value& x, int64_t from, int64_t to) {
   const int source = normalize_axis(from, rank_of(x));
   Ints order = axes_from(x, 0);
@@ -109,6 +120,8 @@ Value keep_where(const Value& condition, const Value& x, double number) {
 }
 
 Value magnitude(const Value& x) { return add_op("Abs", {x}); }
+Value softsign(const Value& x) { return x / (magnitude(x) + 1); }
+Value above_or_zero(const Value& x, double threshold) { return keep_where(less(scalar_like(x, threshold), x), x); }
 
 Value scaled(const Value& x, double factor) {
   if (factor == 1) return x;

@@ -2,6 +2,7 @@
 // rule serves fixed and free dimensions. Unless it says so, a function here needs no rank.
 #pragma once
 
+#include <functional>
 #include <limits>
 
 #include "base/dtype.h"
@@ -43,6 +44,8 @@ Value slice_between(const Value& x, int64_t axis, const Value& start, const Valu
 /// Entry `index` of an axis, without that axis.
 Value entry_at(const Value& x, int64_t axis, int64_t index);
 Value reversed(const Value& x, int64_t axis);
+/// The first `count` parts of an axis, of which part i is `size(i)` long.
+std::vector<Value> split_axis(const Value& x, int64_t axis, int64_t count, const std::function<Value(int64_t)>& size);
 
 // These need the rank.
 Value move_axis(const Value& x, int64_t from, int64_t to);
@@ -61,6 +64,8 @@ Value where(const Value& condition, const Value& a, const Value& b);
 /// `x` where the condition holds, and `number` elsewhere.
 Value keep_where(const Value& condition, const Value& x, double number = 0);
 Value magnitude(const Value& x);
+Value softsign(const Value& x);
+Value above_or_zero(const Value& x, double threshold);
 /// x * factor, with no node for a factor of 1.
 Value scaled(const Value& x, double factor);
 /// x + addend, which may be left out.

@@ -117,6 +117,10 @@ Rules reduction_rules() {
       {"TopK", lower_top_k},
       {"CumSum", [](Call& c) { return accumulate(c, "CumSum"); }},
       {"CumProd", [](Call& c) { return accumulate(c, "CumProd"); }},
+      {"LogCumSumExp",
+       [](Call& c) {
+         return add_op(c.op(), {c.input(), index_like(c.input(), c.integer("axis", 0))});
+       }},
       {"Unique", lower_unique},
       {"NegativeLogLikelihoodLoss", [](Call& c) { return likelihood_loss(c, c.input()); }},
       {"SoftmaxCrossEntropyLoss", lower_cross_entropy},

@@ -18,10 +18,19 @@ struct Rule {
 
 using Rules = std::vector<Rule>;
 
+Rules attention_rules();
+Rules control_rules();
+Rules einsum_rules();
 Rules elementwise_rules();
 Rules layer_rules();
+Rules quantized_rules();
+Rules recurrent_rules();
 Rules reduction_rules();
+Rules resize_rules();
+Rules sampling_rules();
+Rules sequence_rules();
 Rules shape_rules();
+Rules signal_rules();
 
 /// The operator's name, after its domain if that is not the standard one.
 std::string qualified_op(const NodeProto& node);

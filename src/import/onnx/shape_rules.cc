@@ -57,18 +57,15 @@ Items lower_split(Call& call) {
   INGOT_CHECK(call.integer("num_outputs", count) == count, invalid_model, "num_outputs is not the number of outputs");
   const Value sizes = call.list(1, "split");
   const Value whole = size_at(x, axis);
-  const Value share =
-      has_elements(sizes) ? Value() : (whole + static_cast<double>(count - 1)) / static_cast<double>(count);
-  Items parts;
-  Value start = ints_like(x, {0});
-  for (int64_t i = 0; i < count; ++i) {
-    const Value stop = start + (share ? share : gather(sizes, ints_like(x, {i})));
-    parts.emplace_back(slice_between(x, axis, start, stop));
-    start = stop;
-  }
-  INGOT_CHECK(share || !start.constant() || !whole.constant() || known_number(start) == known_number(whole),
-              invalid_model, "the parts do not add up to axis {} of {}", axis, to_string(x.shape()));
-  return parts;
+  const bool even = !has_elements(sizes);
+  INGOT_CHECK(even || !sizes.constant() || !whole.constant() ||
+                  (sizes.constant().size() == count && known_number(add_op("Reduce", {sizes})) == known_number(whole)),
+              invalid_model, "the sizes of its {} parts do not add up to axis {} of {}", count, axis,
+              to_string(x.shape()));
+  const Value share = even ? (whole + index_like(x, count - 1)) / index_like(x, count) : Value();
+  const Values parts =
+      split_axis(x, axis, count, [&](int64_t i) { return even ? share : gather(sizes, ints_like(x, {i})); });
+  return {parts.begin(), parts.end()};
 }
 
 Value lower_tile(Call& call) {

@@ -1,0 +1,122 @@
+// If, Loop and Scan.
+#include <algorithm>
+#include <array>
+
+#include "import/onnx/loops.h"
+#include "import/onnx/rules.h"
+
+namespace ingot::onnx {
+namespace {
+
+Values tensors_of(const Items& items, size_t first = 0, size_t last = std::numeric_limits<size_t>::max()) {
+  Values values;
+  for (size_t i = first; i < std::min(last, items.size()); ++i) {
+    INGOT_CHECK(items[i].value, unsupported,
+                "a subgraph gives a sequence or an optional that is not settled on import");
+    values.push_back(items[i].value);
+  }
+  return values;
+}
+
+Items lower_if(Call& call) {
+  const std::array<const GraphProto*, 2> branches = {&call.subgraph("then_branch"), &call.subgraph("else_branch")};
+  const Scope& scope = call.scope();
+  if (const auto known = known_number(call.input()))
+    return scope.inline_subgraph(*branches.at(*known != 0 ? 0 : 1), {});
+
+  Names names = branches[0]->outer_names;
+  names.insert(names.end(), branches[1]->outer_names.begin(), branches[1]->outer_names.end());
+  std::sort(names.begin(), names.end());
+  names.erase(std::unique(names.begin(), names.end()), names.end());
+  Values arguments;
+  Attributes attributes;
+  Items results;
+  for (size_t side = 0; side < branches.size(); ++side) {
+    Graph branch;
+    arguments = {call.input()};
+    Values captured = scope.capture(names);
+    for (Value& value : captured) value = pass_into(branch, value, arguments);
+    results = scope.add_subgraph(*branches.at(side), {}, branch, names, captured);
+    attributes.set(side == 0 ? "then" : "else", finish_subgraph(branch, tensors_of(results)));
+  }
+  const Values values = call.graph().add("If", arguments, attributes);
+  for (size_t i = 0; i < values.size(); ++i) results[i].value = values[i];
+  return results;
+}
+
+/// Adds one pass of a node's `body`, which must give at least `least_results`.
+Items add_body_pass(const Call& call, const GraphProto& body, const Pass& pass, const Values& arguments,
+                    size_t least_results) {
+  INGOT_CHECK(body.outputs.size() >= least_results, invalid_model, "its body gives {} results, but must give {}",
+              body.outputs.size(), least_results);
+  return call.scope().add_subgraph(body, {arguments.begin(), arguments.end()}, pass.iteration.graph(), body.outer_names,
+                                   pass.captured);
+}
+
+/// Whether the body hands its condition on unchanged, as exporters write a loop that only counts.
+bool keeps_condition(const GraphProto& body) {
+  if (body.inputs.size() < 2 || body.outputs.empty()) return false;
+  const Names from = {body.inputs[1].name};
+  const Names to = {body.outputs[0].name};
+  return from == to || std::any_of(body.nodes.begin(), body.nodes.end(), [&](const NodeProto& node) {
+           return node.op == "Identity" && node.inputs == from && node.outputs == to;
+         });
+}
+
+Items lower_loop(Call& call) {
+  const GraphProto& body = call.subgraph("body");
+  const Values carried = call.inputs(2);
+  const bool only_counts = call.optional(0) && known_number(call.optional(1)) == 1.0 && keeps_condition(body);
+  const Values results = add_loop(call.optional(0), only_counts ? Value() : call.optional(1), carried,
+                                  call.scope().capture(body.outer_names), [&](const Pass& pass) -> PassResults {
+                                    Values arguments = {pass.iteration, pass.condition};
+                                    arguments.insert(arguments.end(), pass.carried.begin(), pass.carried.end());
+                                    const size_t scanned = 1 + carried.size();
+                                    const Items given = add_body_pass(call, body, pass, arguments, scanned);
+                                    return {tensors_of(given, 1, scanned), tensors_of(given, scanned), given[0].value};
+                                  });
+  return {results.begin(), results.end()};
+}
+
+Items lower_scan(Call& call) {
+  INGOT_CHECK(call.opset() >= 9, unsupported, "the batched form of opset 8 is unsupported");
+  const GraphProto& body = call.subgraph("body");
+  const Values inputs = call.inputs();
+  const int64_t count = call.integer("num_scan_inputs");
+  INGOT_CHECK(count >= 1 && count <= std::ssize(inputs), invalid_model, "num_scan_inputs is {}, of {} inputs", count,
+              inputs.size());
+  const size_t states = inputs.size() - count;
+  const auto setting = [&](std::string_view name, size_t position) {
+    const Ints list = call.integers(name);
+    return position < list.size() ? list[position] : 0;
+  };
+  call.ignore({"scan_output_axes", "scan_output_directions"});  // There may be no scanned output.
+
+  Values captured = call.scope().capture(body.outer_names);
+  const size_t first_scanned = captured.size();
+  for (int64_t i = 0; i < count; ++i) {
+    const Value& input = inputs[states + i];
+    captured.push_back(setting("scan_input_directions", i) ? reversed(input, setting("scan_input_axes", i)) : input);
+  }
+  const Value length = size_at(inputs[states], setting("scan_input_axes", 0));
+  Values results = add_loop(length, {}, {inputs.begin(), inputs.end() - count}, captured, [&](const Pass& pass) {
+    Values arguments = pass.carried;
+    for (int64_t i = 0; i < count; ++i) {
+      arguments.push_back(gather(pass.captured[first_scanned + i], pass.iteration, setting("scan_input_axes", i)));
+    }
+    const Items given = add_body_pass(call, body, pass, arguments, states);
+    return PassResults{tensors_of(given, 0, states), tensors_of(given, states)};
+  });
+  for (size_t i = 0; states + i < results.size(); ++i) {
+    Value& result = results[states + i];
+    if (setting("scan_output_directions", i)) result = reversed(result, 0);
+    if (const int64_t axis = setting("scan_output_axes", i)) result = move_axis(result, 0, axis);
+  }
+  return {results.begin(), results.end()};
+}
+
+}  // namespace
+
+Rules control_rules() { return {{"If", lower_if}, {"Loop", lower_loop}, {"Scan", lower_scan}}; }
+
+}  // namespace ingot::onnx

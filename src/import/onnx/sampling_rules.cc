@@ -1,0 +1,226 @@
+// Operators that read or write pictures at computed places. Interpolation becomes a weighted sum of gathers.
+#include "import/onnx/rules.h"
+
+namespace ingot::onnx {
+namespace {
+
+struct Sampling {
+  Interpolation mode = Interpolation::linear;
+  enum class Padding { zeros, border, reflection } padding = Padding::zeros;
+  bool align_corners = false;
+};
+
+struct WeightedIndex {
+  Value index, weight;
+};
+
+/// Brings a position inside an axis of `length`, unless what is outside counts as zero.
+Value confine(Value position, const Value& length, const Sampling& sampling) {
+  if (sampling.padding == Sampling::Padding::zeros) return position;
+  if (sampling.padding == Sampling::Padding::reflection) {
+    const double edge = sampling.align_corners ? 0 : -0.5;
+    const Value span = with_scalar("Max", length - (1 + 2 * edge), 1);
+    position = span + edge - magnitude(add_op("Mod", {position - edge, span * 2}) - span);
+  }
+  return minimum(relu(position), length - 1);
+}
+
+std::vector<WeightedIndex> axis_neighbours(const Value& position, const Value& size, const Sampling& sampling) {
+  const Value length = cast(size, position.dtype());
+  const bool cubic = sampling.mode == Interpolation::cubic;
+  const Value centre = cubic ? position : confine(position, length, sampling);
+  const Value below = add_op(sampling.mode == Interpolation::nearest ? "Round" : "Floor", {centre});
+  const Value t = centre - below;
+  std::vector<WeightedIndex> taps = {{below, scalar_like(t, 1)}};
+  if (sampling.mode == Interpolation::linear) taps = {{below, 1 - t}, {below + 1, t}};
+  if (cubic) {
+    constexpr double kA = -0.75;
+    const auto inner = [](const Value& d) { return (d * (kA + 2) - (kA + 3)) * d * d + 1; };
+    const auto outer = [](const Value& d) { return (((d - 5) * d + 8) * d - 4) * kA; };
+    taps = {{below - 1, outer(t + 1)}, {below, inner(t)}, {below + 1, inner(1 - t)}, {below + 2, outer(2 - t)}};
+  }
+  for (WeightedIndex& tap : taps) {
+    const Value index = cast(cubic ? confine(tap.index, length, sampling) : tap.index, DType::int64);
+    tap.index = minimum(with_scalar("Max", index, 0), size - 1);
+    tap.weight = keep_where(equal(index, tap.index), tap.weight);
+  }
+  return taps;
+}
+
+/// `x` is [batch, channels, spatial...], and there is one [batch, points, 1] position per spatial axis, in pixels.
+/// The result is [batch, points, channels].
+Value interpolate(const Value& x, const Values& positions, const Sampling& sampling) {
+  INGOT_CHECK(!positions.empty() && positions.size() <= 4, unsupported, "only 1 to 4 spatial axes are supported");
+  std::vector<WeightedIndex> corners;
+  for (int64_t axis = 0; axis < std::ssize(positions); ++axis) {
+    const Value size = size_at(x, 2 + axis);
+    const std::vector<WeightedIndex> taps = axis_neighbours(positions[axis], size, sampling);
+    std::vector<WeightedIndex> wider;
+    for (const WeightedIndex& corner : corners) {
+      for (const WeightedIndex& tap : taps)
+        wider.push_back({corner.index * size + tap.index, corner.weight * tap.weight});
+    }
+    corners = axis == 0 ? taps : wider;
+  }
+  const Value pixels = transpose(reshape_to(x, {sizes_in(x, 0, 2), count_in(x, 2)}), {0, 2, 1});
+  Value sum;
+  for (const WeightedIndex& corner : corners) {
+    sum = plus(add_op("GatherND", {pixels, corner.index}, {{"batch_axes", 1}}) * corner.weight, sum);
+  }
+  return sum;
+}
+
+Value lower_grid_sample(Call& call) {
+  const Value grid = call.input(1);
+  const Value x = as_type(with_rank(call.input(0), rank_of(grid)), grid.dtype());
+  const std::string mode = call.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
+  const std::string padding = call.choice("padding_mode", {"zeros", "border", "reflection"});
+  Sampling sampling{.align_corners = call.flag("align_corners")};
+  if (mode == "nearest") sampling.mode = Interpolation::nearest;
+  if (mode.ends_with("cubic")) sampling.mode = Interpolation::cubic;
+  if (padding == "border") sampling.padding = Sampling::Padding::border;
+  if (padding == "reflection") sampling.padding = Sampling::Padding::reflection;
+
+  // The grid lists its coordinates innermost first, each from -1 to 1.
+  const int axes = rank_of(x) - 2;
+  const Value points = reshape_to(grid, {size_at(grid, 0), count_in(grid, 1, -1), ints_like(x, {axes})});
+  Values positions;
+  for (int axis = 0; axis < axes; ++axis) {
+    const Value from_edge = slice(points, 2, axes - 1 - axis, axes - axis) + 1;
+    const Value length = cast(size_at(x, 2 + axis), grid.dtype());
+    positions.push_back(sampling.align_corners ? from_edge / 2 * (length - 1) : (from_edge * length - 1) / 2);
+  }
+  const Value samples = transpose(interpolate(x, positions, sampling), {0, 2, 1});
+  return as_type(reshape_to(samples, {sizes_in(x, 0, 2), sizes_in(grid, 1, -1)}), call.input(0).dtype());
+}
+
+/// `vector`, shaped to run along one of `rank` axes.
+Value on_axis_of(const Value& vector, int64_t axis, int64_t rank) {
+  Shape shape(rank, 1);
+  shape[axis] = -1;
+  return reshape(vector, shape);
+}
+
+Value lower_affine_grid(Call& call) {
+  const Value theta = with_rank(call.input(0), 3);
+  const int64_t axes = theta.shape()[1];
+  INGOT_CHECK((axes == 2 || axes == 3) && fits(theta.shape(), {kFree, axes, axes + 1}), invalid_model,
+              "theta must be [batch, 2, 3] or [batch, 3, 4], not {}", to_string(theta.shape()));
+  const auto column = [&](int64_t index) {
+    return unsqueeze(entry_at(theta, 2, index), axes == 2 ? Ints{1, 2} : Ints{1, 2, 3});
+  };
+  const bool align_corners = call.flag("align_corners");
+  Value grid = column(axes);
+  for (int64_t axis = 0; axis < axes; ++axis) {
+    const Value size = gather(call.input(1), ints_like(theta, {2 + axis}));
+    const Value length = cast(size, theta.dtype());
+    const Value doubled = cast(indices_below(size), theta.dtype()) * 2 - (length - 1);
+    const Value places = doubled / (align_corners ? with_scalar("Max", length - 1, 1) : length);
+    grid = grid + on_axis_of(places, 1 + axis, axes + 2) * column(axes - 1 - axis);
+  }
+  return grid;
+}
+
+/// The attributes of a sliding window over `axes` axes, with their defaults.
+struct WindowSettings {
+  WindowSettings(Call& call, int64_t axes)
+      : strides(read(call, "strides", axes, 1)),
+        dilations(read(call, "dilations", axes, 1)),
+        pads(read(call, "pads", 2 * axes, 0)) {}
+
+  static Ints read(Call& call, std::string_view name, int64_t count, int64_t fallback) {
+    Ints values = call.has(name) ? call.integers(name) : Ints(count, fallback);
+    INGOT_CHECK(std::ssize(values) == count, invalid_model, "{} must have {} entries", name, count);
+    return values;
+  }
+
+  /// Where each tap of each window lies along `axis` of the padded input, shaped as [kernel..., windows...].
+  Value places(int64_t axis, const Value& taps, const Value& windows) const {
+    const auto axes = std::ssize(strides);
+    return on_axis_of(indices_below(taps) * index_like(taps, dilations[axis]), axis, 2 * axes) +
+           on_axis_of(indices_below(windows) * index_like(taps, strides[axis]), axes + axis, 2 * axes);
+  }
+
+  Ints strides, dilations, pads;
+};
+
+Value lower_deform_conv(Call& call) {
+  call.ignore({"kernel_shape"});
+  const Value weights = call.input(1);
+  const int axes = rank_of(weights) - 2;
+  INGOT_CHECK(axes >= 1, invalid_model, "the weights have no spatial axis");
+  const Value x = with_rank(call.input(0), axes + 2);
+  const WindowSettings window(call, axes);
+  const Value groups = ints_like(x, {call.integer("offset_group", 1)});
+  const Value pictures = size_at(x, 0) * groups;
+  const Value channels = size_at(x, 1) / groups;
+  const Value outputs = sizes_in(call.input(2), 2);
+  const Value taps = count_in(weights, 2);
+  const Value per_point = concat({pictures, taps * count_in(call.input(2), 2), ints_like(x, {1})}, 0);
+
+  const Value offsets = reshape_to(call.input(2), {pictures, sizes_in(weights, 2), ints_like(x, {axes}), outputs});
+  Values positions;
+  for (int axis = 0; axis < axes; ++axis) {
+    const Value regular = window.places(axis, size_at(weights, 2 + axis), size_at(call.input(2), 2 + axis));
+    const Value moved = cast(regular - index_like(x, window.pads[axis]), x.dtype()) + entry_at(offsets, 1 + axes, axis);
+    positions.push_back(reshape_to(moved, {per_point}));
+  }
+  Value samples = interpolate(reshape_to(x, {pictures, channels, sizes_in(x, 2)}), positions, {});
+  if (call.optional(4)) samples = samples * reshape_to(call.input(4), {per_point});
+  // Each tap of each channel is now a channel of its own, under a kernel of one element.
+  return conv(reshape_to(transpose(samples, {0, 2, 1}), {size_at(x, 0), size_at(x, 1) * taps, outputs}),
+              reshape_to(weights, {size_at(weights, 0), count_in(weights, 1), ints_like(x, Ints(axes, 1))}),
+              call.optional(3), {.groups = call.integer("group", 1)});
+}
+
+Value lower_col2im(Call& call) {
+  const Value columns = with_rank(call.input(0), 3);
+  const Value kernel = call.input(2);
+  const int64_t axes = constant_ints(count_in(call.input(1), 0), "the number of spatial axes")[0];
+  INGOT_CHECK(axes >= 1 && axes <= 8, unsupported, "only 1 to 8 spatial axes are supported");
+  const WindowSettings window(call, axes);
+  const Value pads = reshape(ints_like(columns, window.pads), {2, axes});
+  const Value padded = call.input(1) + reduce(pads, Reduction::sum, {0});
+  const Value extents = (kernel - 1) * ints_like(columns, window.dilations) + 1;
+  const Value windows = (padded - extents) / ints_like(columns, window.strides) + 1;
+  Value places = index_like(columns, 0);
+  for (int64_t axis = 0; axis < axes; ++axis) {
+    places =
+        places * entry_at(padded, 0, axis) + window.places(axis, entry_at(kernel, 0, axis), entry_at(windows, 0, axis));
+  }
+  const auto product = [](const Value& sizes) { return reduce(sizes, Reduction::product, {0}, true); };
+  const Value planes = concat({size_at(columns, 0), size_at(columns, 1) / product(kernel)}, 0);
+  const Value updates = reshape_to(columns, {planes, product(kernel) * product(windows)});
+  const Value sums = add_op("ScatterElements",
+                            {expand_to(scalar_like(columns, 0), {planes, product(padded)}),
+                             expand_to(as_vector(places), {shape_of(updates)}), updates},
+                            {{"axis", 2}, {"reduction", "add"}});
+  return add_op("Pad", {reshape_to(sums, {planes, padded}), as_vector(pad(-pads, {2}, {0}))});
+}
+
+Value lower_roi_align(Call& call) {
+  const bool aligned = call.opset() >= 16 && call.choice("coordinate_transformation_mode",
+                                                         {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  const Value y = add_op("RoiAlign", {as_type(call.input(0), DType::float32), call.input(1), call.input(2)},
+                         {{"size", Ints{call.integer("output_height", 1), call.integer("output_width", 1)}},
+                          {"scale", call.real("spatial_scale", 1)},
+                          {"samples", call.integer("sampling_ratio", 0)},
+                          {"mode", call.choice("mode", {"avg", "max"}) == "max" ? "max" : "average"},
+                          {"aligned", int64_t{aligned}}});
+  return as_type(y, call.input(0).dtype());
+}
+
+Value lower_non_max_suppression(Call& call) {
+  return add_op(call.op(), {call.input(0), call.input(1), call.optional(2), call.optional(3), call.optional(4)},
+                {{"centered", call.integer("center_point_box", 0)}});
+}
+
+}  // namespace
+
+Rules sampling_rules() {
+  return {{"GridSample", lower_grid_sample}, {"AffineGrid", lower_affine_grid},
+          {"DeformConv", lower_deform_conv}, {"Col2Im", lower_col2im},
+          {"RoiAlign", lower_roi_align},     {"NonMaxSuppression", lower_non_max_suppression}};
+}
+
+}  // namespace ingot::onnx

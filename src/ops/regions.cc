@@ -1,0 +1,209 @@
+// Operators on boxes: NonMaxSuppression and RoiAlign.
+#include <algorithm>
+
+#include "ops/elements.h"
+#include "ops/families.h"
+#include "ops/rules.h"
+
+namespace ingot {
+namespace {
+
+/// Overlaps are worked out in float32, as in the frameworks whose thresholds they meet.
+struct CornerBox {
+  CornerBox(const float* box, bool centred) {
+    for (int axis = 0; axis < 2; ++axis) {
+      const float a = centred ? box[axis] - box[axis + 2] / 2 : box[axis];
+      const float b = centred ? box[axis] + box[axis + 2] / 2 : box[axis + 2];
+      low.at(axis) = std::min(a, b);
+      high.at(axis) = std::max(a, b);
+    }
+  }
+
+  float area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
+  float overlap(const CornerBox& other) const {
+    const auto shared = [&](int axis) {
+      return std::max(std::min(high.at(axis), other.high.at(axis)) - std::max(low.at(axis), other.low.at(axis)), 0.0F);
+    };
+    const float inside = shared(0) * shared(1);
+    return inside > 0 ? inside / (area() + other.area() - inside) : 0;
+  }
+
+  std::array<float, 2> low{}, high{};
+};
+
+DTypes suppression_dtypes(const OpQuery& query) {
+  expect_dtype(query, 0, DType::float32, "the boxes");
+  expect_dtype(query, 1, DType::float32, "the scores");
+  expect_indices(query, 2, "the most boxes per class");
+  expect_float(query, 3, "the overlap threshold");
+  expect_float(query, 4, "the score threshold");
+  return {DType::int64};
+}
+
+Shapes suppression_shapes(const OpQuery& query) {
+  const Shape& boxes = query.shape(0);
+  INGOT_CHECK(fits(boxes, {kFree, kFree, 4}) && fits(query.shape(1), {boxes[0], kFree, boxes[1]}), invalid_argument,
+              "boxes {} and scores {} must be [batch, boxes, 4] and [batch, classes, boxes]", to_string(boxes),
+              to_string(query.shape(1)));
+  for (size_t input = 2; input < 5; ++input) expect_one_element(query, input, "each limit");
+  return {Shape{kFree, 3}};
+}
+
+void run_suppression(const Attributes& attributes, Inputs inputs, Outputs outputs) {
+  const auto limit = [&](size_t input, double fallback) {
+    return optional_input(inputs, input) ? to_doubles(inputs[input])[0] : fallback;
+  };
+  const double most_boxes = limit(2, 0);
+  const double most_overlap = limit(3, 0);
+  const double least_score = limit(4, -std::numeric_limits<double>::infinity());
+  const bool centred = attributes.integer("centered") != 0;
+  const int64_t classes = inputs[1].shape()[1];
+  const int64_t count = inputs[1].shape()[2];
+
+  Ints rows;
+  for (int64_t list = 0; list * count < inputs[1].size(); ++list) {
+    const auto scores = inputs[1].values<float>().subspan(list * count, count);
+    Ints order;
+    for (int64_t i = 0; i < count; ++i) {
+      if (scores[i] > least_score) order.push_back(i);
+    }
+    std::sort(order.begin(), order.end(),
+              [&](int64_t a, int64_t b) { return std::pair(-scores[a], a) < std::pair(-scores[b], b); });
+    std::vector<CornerBox> kept;
+    for (const int64_t i : order) {
+      if (static_cast<double>(kept.size()) >= most_boxes) break;
+      const CornerBox box(&inputs[0].values<float>()[(list / classes * count + i) * 4], centred);
+      if (std::ranges::any_of(kept, [&](const CornerBox& other) { return box.overlap(other) > most_overlap; }))
+        continue;
+      kept.push_back(box);
+      rows.insert(rows.end(), {list / classes, list % classes, i});
+    }
+  }
+  outputs[0] = Tensor::of({std::ssize(rows) / 3, 3}, rows);
+}
+
+/// The two neighbours of a sample along one axis. One that is over a pixel outside has no weight.
+struct Neighbours {
+  Neighbours(double position, int64_t size) {
+    if (!(position >= -1 && position <= static_cast<double>(size))) return;
+    position = std::clamp(position, 0.0, static_cast<double>(size - 1));
+    index = {static_cast<int64_t>(position), std::min(static_cast<int64_t>(position) + 1, size - 1)};
+    weight = {1 - (position - std::floor(position)), position - std::floor(position)};
+  }
+
+  std::array<int64_t, 2> index{};
+  std::array<double, 2> weight{};
+};
+
+/// The samples of each bin along one axis of a region.
+struct BinSamples {
+  BinSamples(const Attributes& attributes, double from, double to, int64_t bins, int64_t size) {
+    constexpr int64_t kMostSamples = 4096;
+    const bool aligned = attributes.integer("aligned") != 0;
+    const double scale = attributes.real("scale");
+    const double length = aligned ? (to - from) * scale : std::max((to - from) * scale, 1.0);
+    const double step = length / static_cast<double>(bins);
+    per_bin = attributes.integer("samples");
+    if (per_bin <= 0) per_bin = std::max<int64_t>(convert<int64_t>(std::ceil(static_cast<float>(step))), 0);
+    INGOT_CHECK(per_bin <= kMostSamples, limit_exceeded, "a region needs over {} samples per bin", kMostSamples);
+    for (int64_t i = 0; i < bins * per_bin; ++i) {
+      const double offset = (static_cast<double>(i) + 0.5) * step / static_cast<double>(per_bin);
+      samples.emplace_back(from * scale - (aligned ? 0.5 : 0) + offset, size);
+    }
+  }
+
+  std::span<const Neighbours> of(int64_t bin) const { return std::span(samples).subspan(bin * per_bin, per_bin); }
+
+  int64_t per_bin;
+  std::vector<Neighbours> samples;
+};
+
+bool takes_maximum(const Attributes& attributes) { return choice(attributes, "mode", {"average", "max"}) == 1; }
+
+/// The maximum is ONNX's: that of the weighted neighbours, not of the interpolated samples.
+double pool_bin(const float* plane, int64_t width, std::span<const Neighbours> rows,
+                std::span<const Neighbours> columns, bool maximum) {
+  if (rows.empty() || columns.empty()) return 0;
+  double result = maximum ? -std::numeric_limits<double>::infinity() : 0;
+  for (const Neighbours& y : rows) {
+    for (const Neighbours& x : columns) {
+      for (int corner = 0; corner < 4; ++corner) {
+        const double term =
+            y.weight[corner / 2] * x.weight[corner % 2] * plane[y.index[corner / 2] * width + x.index[corner % 2]];
+        result = maximum ? std::max(result, term) : result + term;
+      }
+    }
+  }
+  return maximum ? result : result / static_cast<double>(rows.size() * columns.size());
+}
+
+DTypes roi_align_dtypes(const OpQuery& query) {
+  takes_maximum(query.attributes);
+  expect_dtype(query, 0, DType::float32, "the input");
+  expect_float(query, 1, "the regions");
+  expect_indices(query, 2, "the batch indices");
+  return {DType::float32};
+}
+
+Shapes roi_align_shapes(const OpQuery& query) {
+  const Shape& x = query.shape(0);
+  const Shape& regions = query.shape(1);
+  const Ints& size = query.attributes.integers("size");
+  INGOT_CHECK(
+      x.size() == 4 && x[2] != 0 && x[3] != 0 && fits(regions, {kFree, 4}) && fits(query.shape(2), {regions[0]}),
+      invalid_argument, "{}, {} and {} must be [batch, channels, height, width], [regions, 4] and [regions]",
+      to_string(x), to_string(regions), to_string(query.shape(2)));
+  INGOT_CHECK(size.size() == 2 && size[0] > 0 && size[1] > 0, invalid_argument,
+              "the size must be a height and a width");
+  return {Shape{regions[0], x[1], size[0], size[1]}};
+}
+
+void run_roi_align(const Attributes& attributes, Inputs inputs, Outputs outputs) {
+  const Shape& x = inputs[0].shape();
+  const Ints& size = attributes.integers("size");
+  const bool maximum = takes_maximum(attributes);
+  const std::vector<double> corners = to_doubles(inputs[1]);
+  const Ints pictures = to_ints(inputs[2]);
+  float* result = outputs[0].values<float>().data();
+  for (size_t region = 0; region < pictures.size(); ++region) {
+    INGOT_CHECK(pictures[region] >= 0 && pictures[region] < x[0], invalid_argument,
+                "batch index {} is out of range for {}", pictures[region], to_string(x));
+    const BinSamples rows(attributes, corners[4 * region + 1], corners[4 * region + 3], size[0], x[2]);
+    const BinSamples columns(attributes, corners[4 * region], corners[4 * region + 2], size[1], x[3]);
+    for (int64_t channel = 0; channel < x[1]; ++channel) {
+      const float* plane = &inputs[0].values<float>()[(pictures[region] * x[1] + channel) * x[2] * x[3]];
+      for (int64_t bin = 0; bin < size[0] * size[1]; ++bin) {
+        *result++ =
+            static_cast<float>(pool_bin(plane, x[3], rows.of(bin / size[1]), columns.of(bin % size[1]), maximum));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void add_region_ops(std::vector<OpDef>& ops) {
+  ops.push_back({
+      .name = "NonMaxSuppression",
+      .summary = "(boxes, scores, most?, overlap?, score?): the boxes that are kept, as rows of (batch, class, box)",
+      .min_inputs = 2,
+      .max_inputs = 5,
+      .attributes = {{"centered", 0}},
+      .dtypes = suppression_dtypes,
+      .shapes = suppression_shapes,
+      .reference = run_suppression,
+      .dynamic = true,
+  });
+  ops.push_back({
+      .name = "RoiAlign",
+      .summary = "(x, regions, batch_indices): pools bilinear samples of each (x1, y1, x2, y2) region",
+      .min_inputs = 3,
+      .max_inputs = 3,
+      .attributes = {{"size", Ints{1, 1}}, {"scale", 1.0}, {"samples", 0}, {"mode", "average"}, {"aligned", 1}},
+      .dtypes = roi_align_dtypes,
+      .shapes = roi_align_shapes,
+      .reference = run_roi_align,
+  });
+}
+
+}  // namespace ingot
