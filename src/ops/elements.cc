@@ -133,7 +133,8 @@ void Walk::next() {
   done_ = true;
 }
 
-void copy_block(const Shape& shape, const Tensor& from, const Placement& source, Tensor& to, const Placement& target) {
+void copy_block(const Shape& shape, const Tensor& from, const StridedView& source, Tensor& to,
+                const StridedView& target) {
   Walk walk(shape, {source.strides, target.strides});
   const Walk::Axis columns = walk.take_innermost();
   const bool contiguous = columns.strides[0] == 1 && columns.strides[1] == 1 && columns.size >= 8;

@@ -75,12 +75,13 @@ class Walk {
 };
 
 /// Where a block of elements lies in a tensor.
-struct Placement {
+struct StridedView {
   int64_t offset = 0;
   Shape strides;
 };
 
-void copy_block(const Shape& shape, const Tensor& from, const Placement& source, Tensor& to, const Placement& target);
+void copy_block(const Shape& shape, const Tensor& from, const StridedView& source, Tensor& to,
+                const StridedView& target);
 void copy_elements(const Tensor& from, int64_t source, Tensor& to, int64_t target, int64_t count);
 /// Fills `to` with the elements of `from`, which has as many, converted to its type.
 void convert_into(const Tensor& from, Tensor& to);

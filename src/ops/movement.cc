@@ -147,7 +147,7 @@ Shapes concat_shapes(const OpQuery& query) {
 }
 
 void run_concat(const Attributes& attributes, Inputs inputs, Outputs outputs) {
-  Placement target{0, dense_strides(outputs[0].shape())};
+  StridedView target{0, dense_strides(outputs[0].shape())};
   const int axis = normalize_axis(attributes.integer("axis"), rank_of(target.strides));
   for (const Tensor& part : inputs) {
     copy_block(part.shape(), part, {0, dense_strides(part.shape())}, outputs[0], target);

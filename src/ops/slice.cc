@@ -58,7 +58,7 @@ Shapes slice_shapes(const OpQuery& query) {
 
 void run_slice(const Attributes& /*attributes*/, Inputs inputs, Outputs outputs) {
   const SliceRanges ranges = slice_ranges(inputs[0].shape(), inputs.subspan(1));
-  Placement source{0, dense_strides(inputs[0].shape())};
+  StridedView source{0, dense_strides(inputs[0].shape())};
   for (size_t axis = 0; axis < ranges.counts.size(); ++axis) {
     source.offset += ranges.starts[axis] * source.strides[axis];
     source.strides[axis] *= ranges.steps[axis];
@@ -102,8 +102,8 @@ Shapes pad_shapes(const OpQuery& query) {
 
 void pad_with_constant(const Tensor& x, const Ints& pads, const Tensor& value, Tensor& y) {
   const size_t rank = x.shape().size();
-  Placement source{0, dense_strides(x.shape())};
-  Placement target{0, dense_strides(y.shape())};
+  StridedView source{0, dense_strides(x.shape())};
+  StridedView target{0, dense_strides(y.shape())};
   copy_block({y.size()}, value ? value : Tensor(y.dtype(), {}), {0, {0}}, y, {0, {1}});
   Shape kept(rank);
   for (size_t axis = 0; axis < rank; ++axis) {
