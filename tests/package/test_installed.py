@@ -43,7 +43,7 @@ def test_the_installed_programs_run(shell):
 
 def test_a_custom_operator_builds_against_it(shell):
     printed = shell('cmake -S "$CHECKOUT/examples/custom_op" -B . >&2 && cmake --build . >&2 && ./soft_shrink')
-    assert "7.5 10 10 10.5 14.5" in printed
+    assert printed.split() == ["7.5", "10", "10", "10.5", "14.5"]
 
 
 def test_the_debian_package_runs_and_names_its_dependencies(shell):
