@@ -85,6 +85,7 @@ ResizeAxis resize_table(const ResizeSettings& settings, const AxisGeometry& axis
     table.indices.resize(axis.output);
     std::iota(table.indices.begin(), table.indices.end(), 0);
     table.weights.assign(axis.output, 1);
+    table.exact_weights.assign(axis.output, 1);
     return table;
   }
   if (axis.output == 0) return table;
@@ -110,8 +111,9 @@ ResizeAxis resize_table(const ResizeSettings& settings, const AxisGeometry& axis
           settings.exclude_outside && inside != first + tap ? 0 : filter_weight(settings, (first + tap - x) * zoom);
     }
     const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
-    for (const double weight : weights) table.weights.push_back(total == 0 ? 0 : static_cast<float>(weight / total));
+    for (const double weight : weights) table.exact_weights.push_back(total == 0 ? 0 : weight / total);
   }
+  table.weights.assign(table.exact_weights.begin(), table.exact_weights.end());
   return table;
 }
 

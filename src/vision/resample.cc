@@ -1,7 +1,6 @@
 // Resizing on the host, from the tables of the Resize operator.
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <utility>
 
 #include "base/shape.h"
@@ -25,17 +24,10 @@ Attributes resampling_attributes(const ResizeOptions& options) {
           {"extrapolation", 0.0}};
 }
 
-ResizeAxis identity_table(int64_t size) {
-  ResizeAxis table{.indices = std::vector<int32_t>(size), .weights = std::vector<float>(size, 1)};
-  std::iota(table.indices.begin(), table.indices.end(), 0);
-  return table;
-}
-
 /// Resizes `axis` of `source`, and leaves the other two as they are.
 template <class From, class To>
 Tensor resample_axis(const Tensor& source, int axis, int64_t outputs, const ResizeAxis& table) {
-  if (table.identity) return resample_axis<From, To>(source, axis, outputs, identity_table(outputs));
-  std::vector<double> weights(table.weights.begin(), table.weights.end());
+  std::vector<double> weights = table.exact_weights;
   if constexpr (std::is_same_v<To, uint8_t>) {
     // With Pillow's 22-bit weights the sums are exact, and round to the bytes that it gives.
     for (double& weight : weights) weight = std::round(weight * 0x1p22) / 0x1p22;
