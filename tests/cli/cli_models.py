@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+
 from support.programs import ROOT
 
 LENET = ROOT / "demo/lenet.onnx"

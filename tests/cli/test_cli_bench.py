@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from cli_models import DIGITS, LENET, node, write_identity, write_model
+
 from support.programs import DEVICE, execute
 
 

@@ -6,6 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 from cli_models import DIGITS, LENET, node, write_array, write_identity, write_model
+
 from support.programs import execute
 
 SEVEN = DIGITS / "7.png"

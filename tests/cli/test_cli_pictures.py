@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from cli_models import DIGITS, LENET, node, noise, write_array, write_identity, write_model
 from PIL import Image, ImageOps
+
 from support.programs import assert_close, execute
 
 PHOTO = Image.fromarray(noise(6, 8, 3)).resize((61, 45), Image.Resampling.BILINEAR)

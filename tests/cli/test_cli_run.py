@@ -12,6 +12,7 @@ import onnxruntime
 import pytest
 from cli_models import DIGITS, LABELS, LENET, node, write_array, write_identity, write_model
 from PIL import Image
+
 from support.programs import DEVICE, assert_close, execute, run_model
 
 NAMES = LABELS.read_text().split()

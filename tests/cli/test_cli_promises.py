@@ -1,0 +1,28 @@
+"""Flags are promised for good. flags.txt lists each with the subcommands that take it; add to it, but never remove."""
+
+import re
+from pathlib import Path
+
+from support.programs import ROOT, execute
+
+
+def current_flags():
+    commands = re.findall(r"^  (\w+) ", execute("ingot", "--help").stdout, re.MULTILINE)
+    return {
+        (flag, command)
+        for command in commands
+        for names in re.findall(r"^  (-[-\w,]+)", execute("ingot", command, "--help").stdout, re.MULTILINE)
+        for flag in names.split(",")
+    }
+
+
+def test_the_list_of_flags_is_true():
+    lines = [line.split() for line in Path(__file__).with_name("flags.txt").read_text().splitlines()]
+    promised, current = {(flag, command) for flag, *commands in lines for command in commands}, current_flags()
+    assert promised - current == set(), "these were promised"
+    assert current - promised == set(), "add these to flags.txt"
+
+
+def test_every_flag_is_in_the_manual():
+    manual = " ".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    assert {flag for flag, _ in current_flags()} - set(re.findall(r"--?\w[-\w]*", manual)) <= {"-h"}
