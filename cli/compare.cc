@@ -19,6 +19,12 @@ struct CompareOptions : Options {
 
 std::string error_text(double error) { return std::isnan(error) ? "?" : fmt::format("{:.2e}", error); }
 
+std::string layer_title(const LayerError& row) {
+  std::string title = "'" + row.layer.name + "'";
+  for (const std::string& name : row.fused_with) title += " fused with '" + name + "'";
+  return title;
+}
+
 std::string finding(const LayerError& row) {
   if (row.overflows > 0) return fmt::format("overflows FP16 in {} elements", row.overflows);
   const std::string cause =
@@ -39,7 +45,7 @@ void print_comparison(const Comparison& comparison, const std::vector<LayerError
   }
   if (!worst.empty()) fmt::print("\nWorst layers:\n");
   for (const LayerError& row : worst)
-    fmt::print("  {}\n", printable(fmt::format("'{}': {}", row.layer.name, finding(row))));
+    fmt::print("  {}\n", printable(fmt::format("{}: {}", layer_title(row), finding(row))));
 }
 
 /// JSON has no infinity or NaN: both become null.
@@ -48,6 +54,7 @@ Json comparison_json(const Comparison& comparison, const std::vector<LayerError>
   for (const LayerError& row : comparison.layers) {
     json["layers"].push_back({{"name", row.layer.name},
                               {"operators", row.layer.operators},
+                              {"fused_with", row.fused_with},
                               {"tensor", row.tensor},
                               {"dtype", to_string(row.layer.dtype)},
                               {"own_error", row.own},

@@ -19,6 +19,8 @@ namespace ingot {
 /// How far one kernel's result is from FP32.
 struct LayerError {
   LayerInfo layer;
+  /// Other convolutions and matrix products that run in the same kernel, and so share this row.
+  std::vector<std::string> fused_with;
   std::string tensor;  ///< The result's name in the reference graph.
   /// What the error would be if all before the layer were exact, and its inputs were only rounded as they are stored.
   /// NaN where an overflow before it leaves that unknown.

@@ -7,6 +7,7 @@
 #include <future>
 #include <limits>
 #include <map>
+#include <set>
 
 #include "base/dtype.h"
 #include "base/error.h"
@@ -26,6 +27,7 @@ struct Versions {
   Tensor local;    ///< From the engine's own last stored tensors.
   Tensor rounded;  ///< From the exact values of those, rounded as they are stored.
   std::string stored_by;
+  std::set<std::string> products;  ///< The convolutions and matrix products since then.
 };
 
 /// A tensor of the reference graph, as its readers see it.
@@ -39,6 +41,14 @@ struct Tracked {
     return quantizer && !quantizer->float_readers.contains(reader.name()) ? quantized : plain;
   }
 };
+
+/// The layer behind the input that rounding has changed most.
+std::string most_rounded(std::vector<Versions> inputs) {
+  std::erase_if(inputs, [](const Versions& input) { return input.stored_by.empty(); });
+  if (inputs.empty()) return "";
+  return std::ranges::max_element(inputs, {}, [](const Versions& x) { return error_of(x.rounded, x.exact); })
+      ->stored_by;
+}
 
 class Walk {
  public:
@@ -60,7 +70,6 @@ class Walk {
 
   void step(const Node& node) {
     std::vector<Versions> inputs;
-    std::string stored_by;
     for (const Value& input : node.inputs()) {
       if (!input || input.constant()) {
         const Tensor tensor = input ? input.constant() : Tensor();
@@ -69,9 +78,12 @@ class Walk {
       }
       Tracked& tracked = tracked_[index_of(input)];
       inputs.push_back(tracked.seen_by(node));
-      if (stored_by.empty()) stored_by = inputs.back().stored_by;
       if (--tracked.readers_left == 0) tracked = {};
     }
+    const std::string stored_by = most_rounded(inputs);
+    std::set<std::string> products;
+    for (const Versions& input : inputs) products.insert(input.products.begin(), input.products.end());
+    if (node.op().starts_with("Conv") || node.op().starts_with("MatMul")) products.insert(node.name());
     auto local = std::async([&] { return evaluate_other(node, inputs, &Versions::local); });
     auto rounded = std::async([&] { return evaluate_other(node, inputs, &Versions::rounded); });
     const std::vector<Tensor> exact =
@@ -82,7 +94,7 @@ class Walk {
       const auto or_exact = [&](const std::vector<Tensor>& others) {
         return !others.empty() && others[i].shape() == exact[i].shape() ? others[i] : exact[i];
       };
-      define(node.output(i), {exact[i], or_exact(locals), or_exact(roundeds), stored_by});
+      define(node.output(i), {exact[i], or_exact(locals), or_exact(roundeds), stored_by, products});
     }
   }
 
@@ -124,7 +136,8 @@ class Walk {
     const bool is_half = observation.stored.dtype() == DType::float16;
     const bool limited = is_half || (observation.steps.empty() && stands_for_fp16_(observation.layer));
 
-    LayerError row{observation.layer, name};
+    LayerError row{.layer = observation.layer, .tensor = name};
+    std::ranges::remove_copy(before.products, std::back_inserter(row.fused_with), row.layer.name);
     const auto exact = before.exact.values<float>();
     const auto local = before.local.values<float>();
     const auto rounded = before.rounded.values<float>();

@@ -1,8 +1,10 @@
 #include "quant/histogram.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <tuple>
 #include <utility>
 
@@ -98,26 +100,33 @@ void check_finite(const Tensor& tensor) {
 }
 
 void Histogram::add(const Tensor& tensor) {
-  check_finite(tensor);
   const std::span<const float> values = tensor.values<float>();
-  float low = min;
-  float high = max;
-  uint64_t new_zeros = 0;
+  // Floats of one sign have the order of their bits, with infinity and NaN last.
+  int32_t highest = std::bit_cast<int32_t>(max);
+  uint32_t lowest = std::bit_cast<uint32_t>(-std::abs(min));
   for (const float x : values) {
-    low = std::min(low, x);
-    high = std::max(high, x);
-    new_zeros += x == 0;
+    highest = std::max(highest, std::bit_cast<int32_t>(x));
+    lowest = std::max(lowest, std::bit_cast<uint32_t>(x));
   }
-  min = low;
-  max = high;
+  if (!std::isfinite(std::bit_cast<float>(highest)) || !std::isfinite(std::bit_cast<float>(lowest)))
+    check_finite(tensor);
+  max = std::bit_cast<float>(highest);
+  min = std::min(0.0F, std::bit_cast<float>(lowest));
   for (; largest() >= std::ldexp(double{kBins}, exponent); ++exponent) {
     for (size_t i = 0; i < kBins / 2; ++i) counts[i] = counts[2 * i] + counts[2 * i + 1];
     std::fill(counts.begin() + kBins / 2, counts.end(), 0);
   }
+
+  // Zeros come in runs, so they take turns among a few spare bins rather than wait for one counter.
+  constexpr size_t kSpareBins = 8;
+  counts.resize(kBins + kSpareBins);
   const float per_unit = std::ldexp(1.0F, -exponent);
-  for (const float x : values) ++counts[static_cast<int>(std::abs(x) * per_unit)];
-  counts[0] -= new_zeros;
-  zeros += new_zeros;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const size_t is_zero = std::bit_cast<uint32_t>(values[i]) << 1 == 0;
+    ++counts[static_cast<int>(std::abs(values[i]) * per_unit) + is_zero * (kBins + i % kSpareBins)];
+  }
+  zeros = std::accumulate(counts.begin() + kBins, counts.end(), zeros);
+  counts.resize(kBins);
 }
 
 void check_range_options(const QuantizeOptions& options) {

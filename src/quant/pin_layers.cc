@@ -148,7 +148,10 @@ class PinSearch {
     const auto add = [&](const std::string& name) {
       if (unranked.erase(name) > 0) names.push_back(name);
     };
-    for (const LayerError& row : comparison.worst(comparison.layers.size())) add(row.layer.name);
+    for (const LayerError& row : comparison.worst(comparison.layers.size())) {
+      add(row.layer.name);
+      for (const std::string& name : row.fused_with) add(name);
+    }
     for (const Node& node : nodes) add(node.name());
     return names;
   }

@@ -26,7 +26,7 @@ std::function<Engine(const PinnedNames&)> int8_builder(const Graph& graph) {
 TEST(Compare, FindsFp32Exact) {
   const Graph graph = residual_network();
   const Comparison comparison = compared(graph, Engine(graph));
-  EXPECT_GE(comparison.layers.size(), 12U);
+  EXPECT_GE(comparison.layers.size(), 9U);
   for (const LayerError& row : comparison.layers) {
     EXPECT_LT(row.own, 1e-5) << row.layer.name;
     EXPECT_LT(row.accumulated, 1e-5) << row.layer.name;
@@ -47,7 +47,11 @@ TEST(Compare, SeesThePlanThatRuns) {
     ASSERT_TRUE(next++ != plan.end()) << row.layer.name;
     EXPECT_LT(row.own, 0.03) << row.layer.name;
   }
-  EXPECT_GE(comparison.layers.size(), 12U);
+  for (const std::string name : {"stem", "a2", "projection", "depthwise", "b2", "head", "classifier"}) {
+    EXPECT_TRUE(std::ranges::any_of(comparison.layers, [&](const LayerError& row) {
+      return row.layer.name == name || std::ranges::count(row.fused_with, name) > 0;
+    })) << name;
+  }
   EXPECT_DOUBLE_EQ(comparison.layers.back().accumulated, comparison.outputs.at("y"));
 }
 

@@ -41,10 +41,10 @@ Graph planted_network(float factor, int64_t channels) {
   for (int64_t i = 0; i < weights.size(); ++i) weights.values<float>()[i] /= factors[i % 16];
 
   Graph graph;
-  Value x = relu(named_conv(graph.input("x", {1, 8, 10, 10}), "first", 16));
-  x = relu(named_conv(x, "planted", 16) * Tensor::of({16, 1, 1}, factors));
+  const Value first = relu(named_conv(graph.input("x", {1, 8, 10, 10}), "first", 16));
+  const Value x = relu(named_conv(first, "planted", 16) * Tensor::of({16, 1, 1}, factors));
   graph.begin_layer("reader");
-  graph.output("y", named_conv(relu(conv(x, weights)), "last", 8));
+  graph.output("y", named_conv(relu(first + conv(x, weights)), "last", 8));
   return graph;
 }
 

@@ -13,7 +13,7 @@ Value named_conv(const Value& x, const std::string& name, int64_t channels, int6
 /// A stem, max pooling, a projected and a plain residual block, a depthwise layer, a concatenation and a classifier.
 Graph residual_network(int64_t batch = kFree);
 
-/// Three convolutions. The first `channels` results of the middle one, "planted", are `factor` times too large, which
+/// Four convolutions. The first `channels` results of the second, "planted", are `factor` times too large, which
 /// the weights of "reader" undo.
 Graph planted_network(float factor, int64_t channels);
 
