@@ -12,7 +12,7 @@ namespace {
 ingot::CalibrationMethod parse_method(const std::string& name) {
   using enum ingot::CalibrationMethod;
   const std::map<std::string, ingot::CalibrationMethod> methods = {
-      {"mse", mse}, {"entropy", entropy}, {"percentile", percentile}, {"min-max", min_max}};
+      {"mse", mse}, {"entropy", entropy}, {"percentile", percentile}, {"minmax", min_max}};
   if (!methods.contains(name)) throw UsageError("there is no calibration method '" + name + "'");
   return methods.at(name);
 }
@@ -39,12 +39,12 @@ Runner::Runner(CommandLine& command_line, const std::string& name)
   command_line.flag("--recalibrate", recalibrate_, "Ignore what the cache holds");
   command_line.option(
       "--calibration-method", [this](const std::string& text) { quantize_options_.method = parse_method(text); },
-      "mse (the default), entropy, percentile or min-max");
-  command_line.option("--quantile", quantize_options_.quantile, "For percentile", 0, 1);
-  command_line.option("--cutoff", quantize_options_.cutoff, "For percentile", 0, 1);
-  command_line.option("--calibration-batch", batch_options_.batch_size, "Samples per batch; 0 is the default", 0);
-  command_line.option("--first-batch", batch_options_.first_batch, "Batches to skip", 0);
-  command_line.option("--batches", batch_options_.batch_count, "Batches to read; 0 is all", 0);
+      "mse (the default), entropy, percentile or minmax");
+  command_line.option("--quantile", quantize_options_.quantile, "With --calibration-method percentile", 0, 1);
+  command_line.option("--cutoff", quantize_options_.cutoff, "Likewise: TensorRT's legacy cutoff", 0, 1);
+  command_line.option("--calibration-batch-size", batch_options_.batch_size, "Samples per batch; 0 is the default", 0);
+  command_line.option("--calibration-first-batch", batch_options_.first_batch, "Batches to skip", 0);
+  command_line.option("--calibration-batches", batch_options_.batch_count, "Batches to read; 0 is all", 0);
 }
 
 const ingot::Engine& Runner::start(const std::function<ingot::Graph()>& network) {
