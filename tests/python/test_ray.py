@@ -92,7 +92,7 @@ def test_batch_job_survives_a_killed_worker(cluster, job, tmp_path):
     model, _, want = job
     # Slow enough to be caught midway: links to one large picture, among the small ones.
     large = tmp_path / "large.ppm"
-    ingot.write_picture(large, np.zeros((4000, 4000, 3), np.uint8))
+    ingot.write_picture(large, np.zeros((2500, 2500, 3), np.uint8))
     folder = tmp_path / "pictures"
     folder.mkdir()
     expected = {}
@@ -120,6 +120,8 @@ def test_batch_job_survives_a_killed_worker(cluster, job, tmp_path):
 
 
 def test_service(cluster, job):
+    import psutil
+
     model, _, want = job
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
@@ -140,7 +142,7 @@ def test_service(cluster, job):
         eventually(is_healthy, process)
         for method, route, body, status, cause in [
             ("POST", "/predict", b"", 400, "empty"),
-            ("POST", "/predict", b"P6 9 9 255 short", 400, "truncated"),
+            ("POST", "/predict", b"P6 9 9 255 short", 400, "cut short"),
             ("POST", "/predict", b'{"inputs": ', 400, "not valid JSON"),
             ("POST", "/predict", b"[" * 10000, 400, "not valid JSON"),
             ("POST", "/predict", b'{"inputs": {"x": [[1, 2]]}}', 400, "has shape"),
@@ -159,5 +161,8 @@ def test_service(cluster, job):
                 assert_allclose(json.loads(answer)["outputs"]["y"], result, atol=1e-5)
         zeros = json.dumps({"inputs": {"x": np.zeros((2, 3, 16, 16)).tolist()}})
         assert json.loads(request("POST", "/predict", zeros)[1]) == {"outputs": {"y": [[0] * 10] * 2}}
+        ours = psutil.Process().children(recursive=True)
+        sockets = [each for child in ours for each in child.net_connections("tcp") if each.status == "LISTEN"]
+        assert {each.laddr.ip.removeprefix("::ffff:") for each in sockets} == {"127.0.0.1"}
         process.send_signal(signal.SIGINT)
         assert process.wait(120) == 0

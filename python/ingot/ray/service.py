@@ -20,8 +20,18 @@ _MOST_PIXELS = 1 << 26  # a small request can describe a huge picture
 _STATUS_OF_CODE = {"invalid_argument": 400, "invalid_model": 400, "io": 400, "unsupported": 415, "limit_exceeded": 413}
 
 
+def _keep_replica_on_loopback() -> None:
+    """Once a replica is made, Serve opens a port of its own in it on every interface, and has no setting for that."""
+    from ray.serve._private import replica
+
+    if ray.util.get_node_ip_address() == "127.0.0.1" and hasattr(replica, "add_port_to_grpc_server"):
+        add_port = replica.add_port_to_grpc_server
+        replica.add_port_to_grpc_server = lambda server, address: add_port(server, address.replace("[::]", "127.0.0.1"))
+
+
 class ModelService:
     def __init__(self, engine: "ray.ObjectRef[ingot.Engine]", settings: Settings, max_request_bytes: int) -> None:
+        _keep_replica_on_loopback()
         limits = ingot.limits()
         limits.picture_pixels = _MOST_PIXELS
         ingot.set_limits(limits)
