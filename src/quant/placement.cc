@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
-#include <ranges>
 
 #include "base/shape.h"
 #include "ops/elementwise.h"
@@ -90,7 +89,7 @@ bool Placement::reads_8bit(const Node& reader, const Value& value) const {
 
 void Placement::find_feature_maps(const std::vector<Node>& nodes) {
   std::vector<bool> feeds_conv(is_8bit_.size());
-  for (const Node& node : std::views::reverse(nodes)) {
+  for (const Node& node : std::vector<Node>(nodes.rbegin(), nodes.rend())) {
     const bool passes_on = tolerates_8bit(node) && !is_pinned(node) && feeds_conv[index_of(node.output())];
     if (!passes_on && !(node.op() == "Conv" && is_integer_layer(node))) continue;
     for (const Value& input : data_inputs(node)) feeds_conv[index_of(input)] = true;
@@ -116,7 +115,7 @@ void Placement::find_feature_maps(const std::vector<Node>& nodes) {
 
 void Placement::choose_tensors(const std::vector<Node>& nodes) {
   const std::vector<int> kernels = likely_kernels(nodes);
-  for (const Node& node : std::views::reverse(nodes)) {
+  for (const Node& node : std::vector<Node>(nodes.rbegin(), nodes.rend())) {
     // Rounding commutes with copying, so it may as well come first, where it fuses into the layer before.
     const bool rounds_first = selects_elements(node) && node.op() != "Gather" && node.op() != "Slice" &&
                               !is_pinned(node) && is_8bit_[index_of(node.output())];
