@@ -28,6 +28,7 @@ BlockedProduct::BlockedProduct(const StepContext& context, const Layer& layer, i
 }
 
 void BlockedProduct::divide_work(const Target& target, const Footprint& footprint) {
+  rows_per_result_ = footprint.rows_per_result;
   const int64_t rows = output_.rows;
   const int64_t panels = std::ssize(layout_.panels);
   const int64_t l2 = target.caches.l2;
@@ -73,6 +74,11 @@ Upcoming BlockedProduct::panel_after(const Panel& panel, const void* weights, in
   return {static_cast<const int32_t*>(weights) + next.start * depth, next.width * depth * 4};
 }
 
+Upcoming BlockedProduct::inputs_of(const Frame& frame, int64_t first, int64_t rows) const {
+  if (producer_) return producer_->inputs_of(frame, first, rows);
+  return new_inputs(frame, geometry_, input_, first * rows_per_result_, rows * rows_per_result_);
+}
+
 void BlockedProduct::run(const Frame& frame) const {
   const int64_t panels = std::ssize(layout_.panels);
   const int64_t runs = ceil_div(panels, task_panels_);
@@ -86,8 +92,11 @@ void BlockedProduct::run(const Frame& frame) const {
     if (runs == 1 || std::exchange(*frame.scratch<int64_t>(thread, prepared_block_), block) != block) {
       prepare(frame, thread, first, rows);
     }
+    // Large blocks would push their own data out of the cache, and use each input long enough to hide its fetching.
+    const int64_t next_rows = runs == 1 ? std::min(rows, output_.rows - first - rows) : 0;
+    const Upcoming next = next_rows > 0 ? inputs_of(frame, first + rows, next_rows) : Upcoming();
     const auto run_start = [&](int64_t run) { return layout_.panels.begin() + panels * run / runs; };
-    multiply(frame, {thread, first, rows, std::span(run_start(task % runs), run_start(task % runs + 1)),
+    multiply(frame, {thread, first, rows, std::span(run_start(task % runs), run_start(task % runs + 1)), next,
                      frame.at<std::byte>(output_, first), output_.pitch});
   });
 }
@@ -99,8 +108,13 @@ void BlockedProduct::compute_rows(const Frame& frame, int thread, int64_t first,
     prepare(frame, thread, first + done, count);
     for (int64_t panel = 0; panel < std::ssize(layout_.panels); panel += task_panels_) {
       const auto panels = std::span(layout_.panels).subspan(panel);
-      multiply(frame, {thread, first + done, count, panels.first(std::min(task_panels_, std::ssize(panels))),
-                       static_cast<std::byte*>(output) + done * pitch * output_.element_bytes, pitch});
+      multiply(frame, {thread,
+                       first + done,
+                       count,
+                       panels.first(std::min(task_panels_, std::ssize(panels))),
+                       {},
+                       static_cast<std::byte*>(output) + done * pitch * output_.element_bytes,
+                       pitch});
     }
   }
 }

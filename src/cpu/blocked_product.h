@@ -11,6 +11,7 @@ class BlockedProduct : public RowStep {
   void run(const Frame& frame) const final;
   void compute_rows(const Frame& frame, int thread, int64_t first, int64_t rows, void* output,
                     int64_t pitch) const final;
+  Upcoming inputs_of(const Frame& frame, int64_t first, int64_t rows) const final;
 
  protected:
   BlockedProduct(const StepContext& context, const Layer& layer, int64_t lanes, int64_t panel_columns,
@@ -21,7 +22,8 @@ class BlockedProduct : public RowStep {
     int thread;
     int64_t first, rows;
     std::span<const Panel> panels;
-    std::byte* output;  ///< Where column 0 of row `first` goes.
+    Upcoming next_inputs;  ///< For the block after this one.
+    std::byte* output;     ///< Where column 0 of row `first` goes.
     int64_t pitch;
   };
   /// Readies a block's left factor in scratch memory, for any number of calls of `multiply`.
@@ -57,6 +59,7 @@ class BlockedProduct : public RowStep {
 
  private:
   int64_t blocks_ = 0;
+  int64_t rows_per_result_ = 1;
   size_t produced_ = 0;
   size_t prepared_block_ = 0;
 };

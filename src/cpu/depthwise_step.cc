@@ -105,6 +105,10 @@ class DepthwiseStep final : public RowStep {
     }
   }
 
+  Upcoming inputs_of(const Frame& frame, int64_t first, int64_t rows) const override {
+    return new_inputs(frame, geometry_, input_, first, rows);
+  }
+
  private:
   Geometry geometry_;
   Matrix input_;

@@ -29,6 +29,10 @@ class ExpressionStep final : public RowStep {
         interpret_(interpreter(context.target.isa)),
         output_(context.matrix(layer.outputs[0])) {
     kernel = "expression";
+    for (const int slot : layer.operands) {
+      const Matrix operand = context.matrix(slot);
+      if (operand.rows == output_.rows && operand.pitch <= output_.columns * 3 / 2) streamed_ = operand;
+    }
     const int64_t rows = element_count(context.slot(output_.slot).shape, 0, first_column_axis);
     if (rows != output_.rows) {
       output_.columns = output_.pitch = output_.columns * output_.rows / rows;
@@ -53,7 +57,13 @@ class ExpressionStep final : public RowStep {
     interpret_(program_, frame.addresses, {first, rows, 0, output_.columns, nullptr, 0, output, pitch});
   }
 
+  Upcoming inputs_of(const Frame& frame, int64_t first, int64_t rows) const override {
+    if (streamed_.slot < 0) return {};
+    return {frame.at<void>(streamed_, first), rows * streamed_.pitch * streamed_.element_bytes};
+  }
+
  private:
+  Matrix streamed_;  ///< An operand as large as the result, if there is one whose rows are close together.
   Program program_;
   Interpreter interpret_;
   Matrix output_;

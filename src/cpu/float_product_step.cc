@@ -93,6 +93,7 @@ class FloatProductStep final : public BlockedProduct {
       gemm.next_b = panel_after(panel, weights_, layout_.depth());
     }
     gemm.next_b.bytes = count * step_depth * panel.width * 4;
+    if (step == 0) gemm.next_a = task.next_inputs.part(&panel - task.panels.data(), std::ssize(task.panels));
 
     if (windows_) {
       gemm.table = windows_->table(frame, task.thread) + step;
@@ -105,12 +106,6 @@ class FloatProductStep final : public BlockedProduct {
     gemm.a = input_rows(frame, task.thread, task.first) + (panel.group * layout_.group_inputs + step) * 4;
     gemm.a_pitch = input_.pitch;
     gemm.depth = count;
-    // Each panel of a task that has them all fetches a part of the next block.
-    if (!producer_ && task.panels.size() == layout_.panels.size() && input_.pitch == count &&
-        task.first + task.rows < input_.rows) {
-      const int64_t part = std::min(task.rows, input_.rows - task.first - task.rows) * count / std::ssize(task.panels);
-      gemm.next_a = {frame.at<float>(input_, task.first + task.rows, (&panel - task.panels.data()) * part), part * 4};
-    }
   }
 
   void finish(const Frame& frame, const Task& task, const Panel& panel, const float* tile) const {

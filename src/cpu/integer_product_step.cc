@@ -83,16 +83,17 @@ class IntegerProductStep final : public BlockedProduct {
       const Upcoming next = panel_after(panel, filters_.panels, filters_.words);
       for (int64_t part = 0; part < parts; ++part) {
         const int64_t row = task.rows * part / parts;
-        const int64_t share = next.bytes / parts;
-        multiply_rows(frame, task, panel, row, task.rows * (part + 1) / parts - row,
-                      {static_cast<const std::byte*>(next.data) + part * share, share});
+        multiply_rows(
+            frame, task, panel, row, task.rows * (part + 1) / parts - row,
+            task.next_inputs.part((&panel - task.panels.data()) * parts + part, std::ssize(task.panels) * parts),
+            next.part(part, parts));
       }
     }
   }
 
   /// `row` counts from the task's first.
   void multiply_rows(const Frame& frame, const Task& task, const Panel& panel, int64_t row, int64_t rows,
-                     Upcoming next_weights) const {
+                     Upcoming next_inputs, Upcoming next_weights) const {
     auto* tile = frame.scratch<int32_t>(task.thread, tile_);
     std::byte* output = task.output + (row * task.pitch + panel.column) * output_.element_bytes;
     Gemm<int32_t> gemm{.rows = rows,
@@ -101,6 +102,7 @@ class IntegerProductStep final : public BlockedProduct {
                        .c = raw_ ? reinterpret_cast<int32_t*>(output) : tile,
                        .c_pitch = raw_ ? task.pitch : panel.width,
                        .bias = filters_.column_offsets + panel.column,
+                       .next_a = next_inputs,
                        .next_b = next_weights};
     if (windows_ && !staged_) {
       gemm.a_pitch = gemm.segments = windows_->segments();

@@ -14,7 +14,21 @@ auto arguments_of(Described& instruction) {
   return std::span(instruction.arguments).first(info(instruction.function).arity);
 }
 
-/// Small powers become products, and casts that loads and stores make anyway are dropped.
+/// `x * gate(x)` becomes the gate alone, marked by a second argument.
+void merge_gate(const Expression& expression, Instruction& product) {
+  for (const int side : {0, 1}) {
+    const Instruction& gate = expression[product.arguments[side]];
+    const int x = product.arguments[1 - side];
+    if ((gate.function == Function::sigmoid || gate.function == Function::hard_sigmoid) &&
+        gate.arguments == std::array{x, -1, -1}) {
+      product = gate;
+      product.arguments[1] = x;
+      return;
+    }
+  }
+}
+
+/// Small powers become products, gates are merged, and casts that loads and stores make anyway are dropped.
 Expression simplified(Expression expression) {
   std::vector<int> alias(expression.size());
   for (int i = 0; i < std::ssize(expression); ++i) {
@@ -22,6 +36,7 @@ Expression simplified(Expression expression) {
     for (int& argument : arguments_of(instruction)) argument = alias[argument];
     const int x = instruction.arguments[0];
     alias[i] = instruction.function == Function::cast && instruction.dtype != DType::boolean ? x : i;
+    if (instruction.function == Function::mul) merge_gate(expression, instruction);
     if (instruction.function != Function::pow) continue;
     const Instruction& exponent = expression[instruction.arguments[1]];
     if (exponent.function != Function::literal) continue;
@@ -82,7 +97,8 @@ void allocate_registers(const Expression& expression, Program& program) {
     Operation operation{.function = instruction.function,
                         .dtype = instruction.dtype,
                         .alpha = static_cast<float>(instruction.alpha),
-                        .beta = static_cast<float>(instruction.beta)};
+                        .beta = static_cast<float>(instruction.beta),
+                        .gates = info(instruction.function).arity == 1 && instruction.arguments[1] >= 0};
     if (instruction.function == Function::operand) operation.arguments[0] = instruction.arguments[0];
     int position = 0;
     for (const int argument : arguments_of(instruction)) {
@@ -92,6 +108,7 @@ void allocate_registers(const Expression& expression, Program& program) {
         last_use[argument] = count;
       }
     }
+    if (position > 0) std::fill(operation.arguments + position, std::end(operation.arguments), operation.arguments[0]);
     if (spare.empty()) spare.push_back(program.registers++);
     operation.result = registers[i] = spare.back();
     spare.pop_back();

@@ -9,6 +9,7 @@
 
 #include "base/shape.h"
 #include "cpu/buffer.h"
+#include "cpu/kernels/gemm.h"
 #include "cpu/thread_pool.h"
 #include "cpu/topology.h"
 #include "plan/constant_cache.h"
@@ -85,6 +86,8 @@ class RowStep : public Step {
   virtual void compute_rows(const Frame& frame, int thread, int64_t first, int64_t rows, void* output,
                             int64_t pitch) const = 0;
   static constexpr int64_t kMostRows = 192;
+  /// Memory that is worth fetching before these rows are computed.
+  virtual Upcoming inputs_of(const Frame& /*frame*/, int64_t /*first*/, int64_t /*rows*/) const { return {}; }
 
  protected:
   /// Computes the whole result in tasks of at least `grain` rows.

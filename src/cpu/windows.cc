@@ -69,34 +69,54 @@ void Windows::list_border_window(const std::byte* image, int64_t top, int64_t le
 void Windows::list(const Frame& frame, int thread, int64_t first, int64_t rows) const {
   const Axis y = geometry_.y;
   const Axis x = geometry_.x;
-  const int64_t pool_height = pool_.y.kernel;
-  const int64_t pool_width = pool_.x.kernel;
   const int64_t pixel_bytes = input_.pitch * input_.element_bytes;
-  const std::span<const int64_t> offsets = offsets_;
+  // Entries and input bytes from one window of the pool to the next.
+  const int64_t entry_step = pool_.taps() * segments();
+  const int64_t byte_step = pool_.x.kernel * x.stride * pixel_bytes;
+  // The windows of the pool before this one end inside the picture.
+  const int64_t room = x.input + x.pad_begin - x.extent();
+  const int64_t inner_end = std::min(room < 0 ? 0 : room / x.stride + 1, x.output) / pool_.x.kernel;
   Cursor cursor{table(frame, thread), frame.scratch<std::byte>(thread, patches_)};
   for (int64_t window = first / pool_.taps(), end = window + rows / pool_.taps(); window < end;) {
     const int64_t line = window / pool_.x.output;
-    const int64_t window_y = line % pool_.y.output;
+    const int64_t first_y = line % pool_.y.output * pool_.y.kernel;
+    const int64_t window_x = window % pool_.x.output;
     const std::byte* image = frame.at<std::byte>(input_, line / pool_.y.output * y.input * x.input);
-    for (int64_t window_x = window % pool_.x.output; window_x < pool_.x.output && window < end; ++window_x, ++window) {
-      // A window of the pool that hangs over the edge repeats the last pixel.
-      for (int64_t dy = 0; dy < pool_height; ++dy) {
-        const int64_t top = y.origin(std::min(window_y * pool_height + dy, y.output - 1));
-        const bool rows_inside = top >= 0 && top + y.extent() <= y.input;
-        for (int64_t dx = 0; dx < pool_width; ++dx) {
-          const int64_t left = x.origin(std::min(window_x * pool_width + dx, x.output - 1));
-          if (!rows_inside || left < 0 || left + x.extent() > x.input) {
-            list_border_window(image, top, left, cursor);
-            continue;
-          }
-          const std::byte* corner = image + (top * x.input + left) * pixel_bytes;
-          const void** entry = cursor.entry;
-          for (const int64_t offset : offsets) *entry++ = corner + offset;
-          cursor.entry = entry;
+    // A window of the pool that hangs over the edge repeats the last pixel.
+    const auto top = [&](int64_t dy) { return y.origin(std::min(first_y + dy, y.output - 1)); };
+    const auto left = [&](int64_t dx) { return x.origin(std::min(window_x * pool_.x.kernel + dx, x.output - 1)); };
+    const bool inside =
+        top(0) >= 0 && top(pool_.y.kernel - 1) + y.extent() <= y.input && left(0) >= 0 && window_x < inner_end;
+    const int64_t count = inside ? std::min(inner_end - window_x, end - window) : 1;
+    for (int64_t dy = 0; dy < pool_.y.kernel; ++dy) {
+      for (int64_t dx = 0; dx < pool_.x.kernel; ++dx) {
+        if (!inside) {
+          list_border_window(image, top(dy), left(dx), cursor);
+          continue;
+        }
+        for (const int64_t offset : offsets_) {
+          const std::byte* run = image + (top(dy) * x.input + left(dx)) * pixel_bytes + offset;
+          const void** entry = cursor.entry++;
+          for (int64_t i = 0; i < count; ++i) entry[i * entry_step] = run + i * byte_step;
         }
       }
     }
+    cursor.entry += (count - 1) * entry_step;
+    window += count;
   }
+}
+
+Upcoming new_inputs(const Frame& frame, const Geometry& geometry, const Matrix& input, int64_t first, int64_t count) {
+  const Axis& y = geometry.y;
+  const Axis& x = geometry.x;
+  if (y.stride > y.kernel || input.pitch != input.columns) return {};
+  const auto reached_at = [&](int64_t pixel) {
+    const int64_t line = pixel / x.output;
+    const int64_t row = line / y.output * y.input + y.origin(line % y.output) + y.extent() - y.stride;
+    return std::clamp<int64_t>(row * x.input + pixel % x.output * x.stride * y.stride, 0, input.rows);
+  };
+  const int64_t start = reached_at(first);
+  return {frame.at<void>(input, start), (reached_at(first + count) - start) * input.pitch * input.element_bytes};
 }
 
 }  // namespace ingot::cpu

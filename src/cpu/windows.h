@@ -9,6 +9,9 @@ namespace ingot::cpu {
 /// `count` bytes of `value`.
 const std::byte* constant_bytes(const StepContext& context, int64_t count, uint8_t value = 0);
 
+/// Roughly the part of the input that these output pixels read and those before them do not.
+Upcoming new_inputs(const Frame& frame, const Geometry& geometry, const Matrix& input, int64_t first, int64_t count);
+
 /// Presents a convolution's windows as rows of a matrix without copying them: each row is a list of pointers to runs of
 /// the input. A run is a whole row of taps where those are adjacent in memory, else one tap.
 class Windows {

@@ -11,7 +11,7 @@ namespace {
 constexpr double kVectorProductsPerCycle = 1.75;
 constexpr double kMemoryBytesPerCycle = 3.5;
 constexpr double kSharedCacheBytesPerCycle = 5;
-constexpr double kTransformCyclesPerVector = 5;
+constexpr double kTransformCyclesPerVector = 7;
 /// Transformed weights are several times larger, so a small gain does not pay for them.
 constexpr double kLeastGain = 1.15;
 /// Bounds the transformed tiles of a cooperative block, so that they stay in the shared cache.
@@ -33,7 +33,7 @@ class CostModel {
         outputs_(round_up(geometry.output_channels, lanes_)) {}
 
   double direct() const {
-    return overlapped(product_cycles(geometry_.output_pixels() * geometry_.taps()),
+    return overlapped(product_cycles(geometry_.output_pixels(), geometry_.taps()),
                       weight_bytes(geometry_.taps()) / kMemoryBytesPerCycle);
   }
 
@@ -63,11 +63,10 @@ class CostModel {
   }
 
  private:
-  /// For this many products of a pixel with a matrix of weights.
-  double product_cycles(int64_t count) const {
-    // A tile has a fixed cost, which shallow products feel.
-    return static_cast<double>(count) * static_cast<double>((geometry_.input_channels + 4) * outputs_ / lanes_) /
-           kVectorProductsPerCycle;
+  double product_cycles(int64_t rows, int64_t taps = 1) const {
+    // Starting and storing a sum costs as much as several products.
+    const int64_t depth = taps * geometry_.input_channels + 8;
+    return static_cast<double>(rows) * static_cast<double>(depth * outputs_ / lanes_) / kVectorProductsPerCycle;
   }
   double weight_bytes(int64_t matrices) const {
     return static_cast<double>(matrices * geometry_.input_channels * outputs_ * 4);

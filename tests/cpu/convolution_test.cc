@@ -92,8 +92,8 @@ TEST(CpuConvolution, Depthwise) {
                           {1, size == 3 ? stride : 1},
                           channels};
       const Value y = channels_last(test.build());
-      EXPECT_TRUE(
-          runs_right(stride == 2 ? leaky_relu(y, 0.1) : clip(with_residual(y), 0, 2), {"depthwise", kSumTolerance}))
+      EXPECT_TRUE(runs_right(stride == 2 ? add_op("HardSigmoid", {y}) * y : clip(with_residual(y), 0, 2),
+                             {"depthwise", kSumTolerance}))
           << test.text();
     }
   }

@@ -17,6 +17,11 @@ struct Clamp {
 struct Upcoming {
   const void* data = nullptr;
   int64_t bytes = 0;
+
+  /// One of `count` equal parts.
+  Upcoming part(int64_t index, int64_t count) const {
+    return {static_cast<const char*>(data) + index * (bytes / count), bytes / count};
+  }
 };
 
 /// c = clamp(a b + bias + addend), for one panel of b. `Word` is float, or int32_t for sums of integers, in which case

@@ -17,17 +17,14 @@ struct PairProduct {
     const int16x8_t x = vreinterpretq_s16_s32(a.raw);
     const int16x8_t y = vreinterpretq_s16_s32(b.raw);
     return sum + Int32s(vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
+#elif HWY_TARGET == HWY_SSSE3
+    return sum + Int32s{_mm_madd_epi16(a.raw, b.raw)};
 #else
-#if HWY_TARGET == HWY_AVX3
-    sum += Int32s{_mm512_madd_epi16(a.raw, b.raw)};
-#elif HWY_TARGET == HWY_AVX2
-    sum += Int32s{_mm256_madd_epi16(a.raw, b.raw)};
-#else
-    sum += Int32s{_mm_madd_epi16(a.raw, b.raw)};
-#endif
-    // Keeps the compiler from regrouping the additions, which takes more registers than there are.
-    asm("" : "+v"(sum.raw));
-    return sum;
+    // As one statement, since the compiler would regroup the additions and run out of registers.
+    auto result = sum.raw;
+    auto product = a.raw;
+    asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(result), "=&v"(product) : "v"(a.raw), "v"(b.raw));
+    return Int32s{result};
 #endif
   }
 };

@@ -15,91 +15,92 @@ namespace {
 
 /// All registers together stay in the first-level cache.
 constexpr int64_t kRegisterFile = Program::kMostRegisters * 16;
-constexpr int64_t kLargestRegister = 512;
+constexpr int64_t kLargestRegister = 1024;
 
-/// The part of a block that the registers hold: `rows` runs of `width` floats, of which `columns` count.
+/// The part of a block that the registers hold. They hold it without gaps between its rows.
 struct Chunk {
-  int64_t row, rows, column, columns, width;
+  int64_t row, rows, column, columns;
 };
 
-template <class T>
-HWY_INLINE void load_rows(const T* from, int64_t pitch, float* to, const Chunk& chunk) {
-  for (int64_t row = 0; row < chunk.rows; ++row, from += pitch, to += chunk.width) {
+/// Where a value's rows are: in its register, or still in the memory that it comes from.
+struct View {
+  const float* data;
+  int64_t pitch;
+};
+
+template <class From, class To>
+HWY_INLINE void convert_rows(const From* from, int64_t from_pitch, To* to, int64_t to_pitch, int64_t rows,
+                             int64_t columns) {
+  for (; rows > 0; --rows, from += from_pitch, to += to_pitch) {
     int64_t i = 0;
-    for (; i + kLanes <= chunk.columns; i += kLanes) store(load(from + i), to + i);
-    if (i < chunk.columns) store(load(from + i, chunk.columns - i), to + i);
+    for (; i + kLanes <= columns; i += kLanes) store(load(from + i), to + i);
+    if (i < columns) store(load(from + i, columns - i), to + i, columns - i);
   }
 }
 
-void load_chunk(DType dtype, const void* base, int64_t offset, int64_t pitch, float* to, const Chunk chunk) {
+void load_rows(DType dtype, const void* base, int64_t offset, int64_t pitch, float* to, int64_t rows, int64_t columns) {
   switch (dtype) {
     case DType::float32:
-      return load_rows(static_cast<const float*>(base) + offset, pitch, to, chunk);
+      return convert_rows(static_cast<const float*>(base) + offset, pitch, to, columns, rows, columns);
     case DType::int32:
-      return load_rows(static_cast<const int32_t*>(base) + offset, pitch, to, chunk);
+      return convert_rows(static_cast<const int32_t*>(base) + offset, pitch, to, columns, rows, columns);
     case DType::int8:
-      return load_rows(static_cast<const int8_t*>(base) + offset, pitch, to, chunk);
+      return convert_rows(static_cast<const int8_t*>(base) + offset, pitch, to, columns, rows, columns);
     case DType::uint8:
     case DType::boolean:
-      return load_rows(static_cast<const uint8_t*>(base) + offset, pitch, to, chunk);
+      return convert_rows(static_cast<const uint8_t*>(base) + offset, pitch, to, columns, rows, columns);
     default:
-      for (int64_t row = 0; row < chunk.rows; ++row, to += chunk.width) {
-        store(splat(0), to + chunk.width - kLanes);
-        convert_to_floats(dtype, static_cast<const char*>(base) + (offset + row * pitch) * size_of(dtype), to,
-                          chunk.columns);
+      for (int64_t row = 0; row < rows; ++row, to += columns) {
+        convert_to_floats(dtype, static_cast<const char*>(base) + (offset + row * pitch) * size_of(dtype), to, columns);
       }
   }
 }
 
-template <class T>
-HWY_INLINE void store_rows(const float* from, T* to, int64_t pitch, const Chunk& chunk) {
-  for (int64_t row = 0; row < chunk.rows; ++row, from += chunk.width, to += pitch) {
-    int64_t i = 0;
-    for (; i + kLanes <= chunk.columns; i += kLanes) store(load(from + i), to + i);
-    if (i < chunk.columns) store(load(from + i), to + i, chunk.columns - i);
-  }
-}
-
-void store_chunk(const Program& program, const float* from, void* base, int64_t offset, int64_t pitch,
-                 const Chunk chunk) {
+void store_result(const Program& program, View from, void* base, int64_t offset, int64_t pitch, const Chunk& chunk) {
   const DType dtype = program.result_type;
-  if (dtype == DType::float32) return store_rows(from, static_cast<float*>(base) + offset, pitch, chunk);
-  if (program.result_fits && dtype == DType::int8) {
-    return store_rows(from, static_cast<int8_t*>(base) + offset, pitch, chunk);
-  }
-  if (program.result_fits && (dtype == DType::uint8 || dtype == DType::boolean)) {
-    return store_rows(from, static_cast<uint8_t*>(base) + offset, pitch, chunk);
-  }
-  for (int64_t row = 0; row < chunk.rows; ++row, from += chunk.width) {
-    convert_from_floats(dtype, from, static_cast<char*>(base) + (offset + row * pitch) * size_of(dtype), chunk.columns);
+  if (dtype == DType::float32) {
+    convert_rows(from.data, from.pitch, static_cast<float*>(base) + offset, pitch, chunk.rows, chunk.columns);
+  } else if (program.result_fits && dtype == DType::int8) {
+    convert_rows(from.data, from.pitch, static_cast<int8_t*>(base) + offset, pitch, chunk.rows, chunk.columns);
+  } else if (program.result_fits && (dtype == DType::uint8 || dtype == DType::boolean)) {
+    convert_rows(from.data, from.pitch, static_cast<uint8_t*>(base) + offset, pitch, chunk.rows, chunk.columns);
+  } else {
+    for (int64_t row = 0; row < chunk.rows; ++row) {
+      void* to = static_cast<char*>(base) + (offset + row * pitch) * size_of(dtype);
+      convert_from_floats(dtype, from.data + row * from.pitch, to, chunk.columns);
+    }
   }
 }
 
-HWY_INLINE void fill(float* to, int64_t count, float value) {
-  for (int64_t i = 0; i < count; i += kLanes) store(splat(value), to + i);
-}
-
-void load_operand(DType dtype, const OperandAccess& access, const void* base, float* to, Chunk chunk) {
+/// Loads the operand into `to`, unless it can be read where it is.
+View view_operand(DType dtype, const OperandAccess& access, const void* base, float* to, const Chunk& chunk) {
+  const int64_t columns = chunk.columns;
   // Rows are evenly spaced until the fastest term, the first, takes its next value or wraps.
-  for (const int64_t end = chunk.row + chunk.rows; chunk.row < end; chunk.row += chunk.rows) {
+  for (int64_t done = 0, rows = 0; done < chunk.rows; done += rows) {
+    const int64_t row = chunk.row + done;
     int64_t offset = access.varies_by_column ? chunk.column : 0;
     int64_t pitch = 0;
-    chunk.rows = end - chunk.row;
-    for (const auto& [divisor, size, stride] : access.terms) offset += chunk.row / divisor % size * stride;
+    rows = chunk.rows - done;
+    for (const auto& [divisor, size, stride] : access.terms) offset += row / divisor % size * stride;
     if (!access.terms.empty()) {
       const auto& [divisor, size, stride] = access.terms.front();
       const int64_t period = divisor == 1 ? size : divisor;
-      chunk.rows = std::min(chunk.rows, period - chunk.row % period);
+      rows = std::min(rows, period - row % period);
       if (divisor == 1) pitch = stride;
     }
-    if (access.varies_by_column) {
-      load_chunk(dtype, base, offset, pitch, to, chunk);
-    } else {
-      load_chunk(dtype, base, offset, pitch, to, {.rows = chunk.rows, .columns = 1, .width = chunk.width});
-      for (int64_t row = 0; row < chunk.rows; ++row) fill(to + row * chunk.width, chunk.width, to[row * chunk.width]);
+    // Short rows that repeat are better laid end to end.
+    const bool repeats = access.terms.empty() && columns < 4 * kLanes;
+    if (access.varies_by_column && dtype == DType::float32 && rows == chunk.rows && !repeats) {
+      return {static_cast<const float*>(base) + offset, pitch};
     }
-    to += chunk.rows * chunk.width;
+    float* first = to + done * columns;
+    load_rows(dtype, base, offset, pitch, first, rows, access.varies_by_column ? columns : 1);
+    for (int64_t i = access.varies_by_column ? 0 : rows; i-- > 0;) {
+      const Floats value = splat(first[i]);
+      for (int64_t j = 0; j < columns; j += kLanes) store(value, first + i * columns + j, columns - j);
+    }
   }
+  return {to, columns};
 }
 
 HWY_INLINE Floats truth(hn::Mask<hn::ScalableTag<float>> mask) { return hn::IfThenElseZero(mask, splat(1)); }
@@ -111,27 +112,39 @@ HWY_INLINE Floats quantize(Floats x, Floats scale, Floats zero_point, DType dtyp
   return clamp(hn::IfThenElseZero(steps == steps, steps) + zero_point, splat(low), splat(low + 255));
 }
 
-void compute(const Operation& operation, float* registers, int64_t stride, int64_t count) {
-  const float* first = registers + operation.arguments[0] * stride;
-  const float* second = registers + operation.arguments[1] * stride;
-  const float* third = registers + operation.arguments[2] * stride;
-  float* result = registers + operation.result * stride;
+void compute(const Operation& operation, View x, View y, View z, float* result, int64_t pitch, int64_t rows,
+             int64_t columns) {
+  if (x.pitch == columns && y.pitch == columns && z.pitch == columns && pitch == columns)
+    columns *= std::exchange(rows, 1);
   const Floats alpha = splat(operation.alpha);
   const Floats beta = splat(operation.beta);
   const Floats zero = splat(0);
   const DType dtype = operation.dtype;
 
-#define INGOT_CASE(name, value)                           \
-  case Function::name:                                    \
-    for (int64_t i = 0; i < count; i += kLanes) {         \
-      [[maybe_unused]] const Floats a = load(first + i);  \
-      [[maybe_unused]] const Floats b = load(second + i); \
-      store(value, result + i);                           \
-    }                                                     \
-    return;
+#define INGOT_MAP(value)                                                                               \
+  for (; rows > 0; --rows, x.data += x.pitch, y.data += y.pitch, z.data += z.pitch, result += pitch) { \
+    const auto map = [&](int64_t i, int64_t lanes) HWY_ATTR __attribute__((always_inline)) {           \
+      [[maybe_unused]] const Floats a = load(x.data + i, lanes);                                       \
+      [[maybe_unused]] const Floats b = load(y.data + i, lanes);                                       \
+      [[maybe_unused]] const Floats c = load(z.data + i, lanes);                                       \
+      store(value, result + i, lanes);                                                                 \
+    };                                                                                                 \
+    int64_t i = 0;                                                                                     \
+    for (; i + kLanes <= columns; i += kLanes) map(i, kLanes);                                         \
+    if (i < columns) map(i, std::min(columns - i, kLanes - 1));                                        \
+  }                                                                                                    \
+  return;
+#define INGOT_CASE(name, value) \
+  case Function::name:          \
+    INGOT_MAP(value)
 
+  if (operation.gates && operation.function == Function::sigmoid) {
+    INGOT_MAP(silu(a))
+  }
+  if (operation.gates) {
+    INGOT_MAP(hn::Mul(a, clamp(a * alpha + beta, zero, splat(1))))
+  }
   switch (operation.function) {
-    INGOT_CASE(literal, alpha)
     INGOT_CASE(abs, hn::Abs(a))
     INGOT_CASE(neg, hn::Neg(a))
     INGOT_CASE(sign, hn::IfThenElse(a == a, truth(a > zero) - truth(a < zero), a))
@@ -167,13 +180,17 @@ void compute(const Operation& operation, float* registers, int64_t stride, int64
     INGOT_CASE(bit_and, hn::And(a, b))
     INGOT_CASE(bit_or, hn::Or(a, b))
     INGOT_CASE(bit_xor, hn::Xor(a, b))
-    INGOT_CASE(where, hn::IfThenElse(a == zero, load(third + i), b))
+    INGOT_CASE(where, hn::IfThenElse(a == zero, c, b))
     INGOT_CASE(quantize, quantize(a, alpha, beta, dtype))
     INGOT_CASE(dequantize, (a - beta) * alpha)
     default:
-      apply_one_by_one(operation.function, first, second, result, count);
+      for (int64_t row = 0; row < rows; ++row) {
+        apply_one_by_one(operation.function, x.data + row * x.pitch, y.data + row * y.pitch, result + row * pitch,
+                         columns);
+      }
   }
 #undef INGOT_CASE
+#undef INGOT_MAP
 }
 
 void interpret(const Program& program, std::byte* const* addresses, const Block& given) {
@@ -183,29 +200,46 @@ void interpret(const Program& program, std::byte* const* addresses, const Block&
     block.columns *= std::exchange(block.rows, 1);
   }
   alignas(64) float registers[kRegisterFile];
+  View views[Program::kMostRegisters];
   const int64_t stride = std::min(kLargestRegister, kRegisterFile / program.registers / kLanes * kLanes);
+  // The last operation writes straight to a float output, unless only the first rows run it.
+  const size_t count = program.operations.size();
+  const bool direct = program.result_type == DType::float32 && program.row_invariant_count < count &&
+                      program.operations.back().function < Function::literal;
   for (int64_t column = 0; column < block.columns; column += stride) {
     Chunk chunk{.column = block.column + column, .columns = std::min(stride, block.columns - column)};
-    chunk.width = (chunk.columns + kLanes - 1) / kLanes * kLanes;
-    const int64_t most_rows = stride / chunk.width;
+    const int64_t most_rows = stride / chunk.columns;
     for (int64_t row = 0; row < block.rows; row += most_rows) {
       chunk.row = block.row + row;
       chunk.rows = std::min(most_rows, block.rows - row);
-      for (size_t i = row == 0 ? 0 : program.row_invariant_count; i < program.operations.size(); ++i) {
+      const int64_t output = row * block.output_pitch + column;
+      for (size_t i = row == 0 ? 0 : program.row_invariant_count; i < count; ++i) {
         const Operation& operation = program.operations[i];
         float* result = registers + operation.result * stride;
+        View view{result, chunk.columns};
         if (operation.function == Function::accumulator) {
-          load_chunk(operation.dtype, block.accumulator, row * block.accumulator_pitch + column,
-                     block.accumulator_pitch, result, chunk);
+          const int64_t offset = row * block.accumulator_pitch + column;
+          if (operation.dtype == DType::float32) {
+            view = {static_cast<const float*>(block.accumulator) + offset, block.accumulator_pitch};
+          } else {
+            load_rows(operation.dtype, block.accumulator, offset, block.accumulator_pitch, result, chunk.rows,
+                      chunk.columns);
+          }
         } else if (operation.function == Function::operand) {
           const OperandAccess& access = program.operands[operation.arguments[0]];
-          load_operand(operation.dtype, access, addresses[access.slot], result, chunk);
+          view = view_operand(operation.dtype, access, addresses[access.slot], result, chunk);
+        } else if (operation.function == Function::literal) {
+          for (int64_t j = 0; j < chunk.rows * chunk.columns; j += kLanes) store(splat(operation.alpha), result + j);
         } else {
-          compute(operation, registers, stride, chunk.rows * chunk.width);
+          const bool last = direct && i + 1 == count;
+          const int* arguments = operation.arguments;
+          compute(operation, views[arguments[0]], views[arguments[1]], views[arguments[2]],
+                  last ? static_cast<float*>(block.output) + output : result, last ? block.output_pitch : chunk.columns,
+                  chunk.rows, chunk.columns);
         }
+        views[operation.result] = view;
       }
-      store_chunk(program, registers + program.result * stride, block.output, row * block.output_pitch + column,
-                  block.output_pitch, chunk);
+      if (!direct) store_result(program, views[program.result], block.output, output, block.output_pitch, chunk);
     }
   }
 }

@@ -25,9 +25,11 @@ struct Operation {
   Function function;
   DType dtype;  ///< Of the memory that it reads, or the type that it quantises to.
   int result = 0;
-  int arguments[3] = {0, 0, 0};  ///< Registers. For `Function::operand`, the first is a position in `operands`.
+  /// Registers; the first stands in for those that are not needed. For `Function::operand`, a position in `operands`.
+  int arguments[3] = {0, 0, 0};
   float alpha = 0;
   float beta = 0;
+  bool gates = false;  ///< A sigmoid or hard sigmoid that is multiplied by its own argument.
 };
 
 /// Every value is a float32; a bool is 0 or 1.

@@ -33,7 +33,8 @@ HWY_INLINE Floats exp(Floats x) {
   const Floats n = shifted - magic;
   // ln 2 in two parts, the first short enough for its product with n to be exact.
   const Floats r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), bounded));
-  const Floats series = polynomial(r, 1.0F, 1.0F, 1.0F / 2, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720, 1.0F / 5040);
+  // The polynomial with the least relative error, 1e-7, for |r| up to ln 2 / 2.
+  const Floats series = polynomial(r, 1.0F, 0.999999707F, 0.499991495F, 0.166676362F, 0.0418979293F, 0.00829031463F);
 #if HWY_TARGET == HWY_AVX3
   const Floats result{_mm512_scalef_ps(series.raw, n.raw)};
 #else
@@ -47,6 +48,8 @@ HWY_INLINE Floats exp(Floats x) {
 }
 
 HWY_INLINE Floats sigmoid(Floats x) { return splat(1) / (splat(1) + exp(hn::Neg(x))); }
+
+HWY_INLINE Floats silu(Floats x) { return x / (splat(1) + exp(hn::Neg(x))); }
 
 HWY_INLINE Floats tanh(Floats x) {
   const Floats decay = exp(hn::Abs(x) * splat(-2));
@@ -81,7 +84,7 @@ HWY_INLINE Floats gelu(Floats x) {
 
 HWY_INLINE Floats gelu_tanh(Floats x) {
   constexpr float kGain = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
-  return x * sigmoid(x * polynomial(x * x, kGain, kGain * 0.044715F));
+  return x / (splat(1) + exp(x * polynomial(x * x, -kGain, -kGain * 0.044715F)));
 }
 
 }  // namespace ingot::cpu::HWY_NAMESPACE
