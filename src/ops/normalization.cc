@@ -73,14 +73,16 @@ void run_softmax(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   const bool logarithm = attributes.integer("log") != 0;
   change_lanes(inputs[0], Lanes(inputs[0].shape(), attributes.integer("axis")), outputs[0],
                [&](int64_t /*index*/, std::vector<double>& values) {
-                 const double largest = *std::max_element(values.begin(), values.end());
-                 double sum = 0;
+                 const auto peak = std::max_element(values.begin(), values.end());
+                 const double largest = *peak;
+                 // The peak's own term of 1 is kept out of the sum, where it would round the small ones away.
+                 double others = 0;
                  for (double& value : values) {
                    const double power = std::exp(value - largest);
-                   sum += power;
+                   others += &value == &*peak ? power - 1 : power;
                    value = logarithm ? value - largest : power;
                  }
-                 for (double& value : values) value = logarithm ? value - std::log(sum) : value / sum;
+                 for (double& value : values) value = logarithm ? value - std::log1p(others) : value / (1 + others);
                });
 }
 

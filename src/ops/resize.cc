@@ -37,7 +37,6 @@ struct ResizeSettings {
 struct AxisGeometry {
   int64_t input, output;
   double stretched;  ///< The input's length times the scale, which need not be whole.
-  double span;       ///< From the first output to the last.
   double roi_start = 0, roi_end = 1;
 };
 
@@ -45,19 +44,20 @@ double source_coordinate(const ResizeSettings& settings, const AxisGeometry& axi
   using enum ResizeSettings::Mapping;
   const auto i = static_cast<double>(index);
   const auto input = static_cast<double>(axis.input);
+  const auto span = static_cast<double>(axis.output - 1);
   const double centre = (i + 0.5) * input / axis.stretched;
   // clang-format off
   switch (settings.mapping) {
     case half_pixel: return centre - 0.5;
     case symmetric: return centre - 0.5 + input / 2 * (1 - static_cast<double>(axis.output) / axis.stretched);
     case pytorch: return axis.output > 1 ? centre - 0.5 : 0;
-    case align_corners: return axis.output > 1 ? i * (input - 1) / axis.span : 0;
+    case align_corners: return axis.output > 1 ? i * (input - 1) / span : 0;
     case asymmetric: return i * input / axis.stretched;
     case tf_for_nearest: return centre;
     case crop: break;
   }
   // clang-format on
-  return (axis.roi_start + (axis.roi_end - axis.roi_start) * (axis.output > 1 ? i / axis.span : 0.5)) * (input - 1);
+  return (axis.roi_start + (axis.roi_end - axis.roi_start) * (axis.output > 1 ? i / span : 0.5)) * (input - 1);
 }
 
 double nearest_sample(ResizeSettings::Rounding rounding, double exact) {
@@ -226,9 +226,7 @@ std::vector<ResizeAxis> resize_tables(const Attributes& attributes, const Shape&
   const Shape y = resized_shape(x, factors, sizes ? to_ints(sizes) : Ints());
   std::vector<ResizeAxis> tables;
   for (size_t i = 0; i < x.size(); ++i) {
-    const auto length = static_cast<double>(y[i]);
-    const double stretched = scales ? static_cast<double>(x[i]) * factors[i] : length;
-    AxisGeometry axis{x[i], y[i], stretched, (sizes ? length : stretched) - 1};
+    AxisGeometry axis{x[i], y[i], scales ? static_cast<double>(x[i]) * factors[i] : static_cast<double>(y[i])};
     if (roi && settings.mapping == ResizeSettings::Mapping::crop) {
       axis.roi_start = region[i];
       axis.roi_end = region[x.size() + i];

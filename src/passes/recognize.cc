@@ -127,6 +127,22 @@ Value as_layer_norm(const Value& centred, const Value& deviation) {
   return add_op("LayerNorm", {x}, {{"axis", variance->first_axis - rank_of(x.shape())}, {"epsilon", *epsilon}});
 }
 
+struct AxisReduction {
+  Value x;
+  int64_t axis = 0;
+
+  bool operator==(const AxisReduction&) const = default;
+};
+
+/// If `value` is that kind of reduction over one axis, and keeps it.
+std::optional<AxisReduction> as_axis_reduction(const Value& value, std::string_view kind) {
+  const Node node = made_by(value, "Reduce");
+  if (!node || node.attributes().text("kind") != kind || !node.attributes().integer("keep_axes")) return std::nullopt;
+  const std::optional<double> axis = node.input(1) ? scalar_value(node.input(1)) : std::nullopt;
+  if (!axis || !node.input(0).has_shape()) return std::nullopt;
+  return AxisReduction{node.input(0), normalize_axis(static_cast<int64_t>(*axis), rank_of(node.input(0).shape()))};
+}
+
 }  // namespace
 
 Value recognize_gated_activation(const Node& node) {
@@ -154,6 +170,17 @@ Value recognize_layer_norm(const Node& node) {
     if (inverse) return as_layer_norm(node.input(1 - side), inverse.input(0));
   }
   return {};
+}
+
+Value recognize_softmax(const Node& node) {
+  const Node logarithm = node.op() == "Sub" ? made_by(node.input(1), "Log") : Node();
+  if (!logarithm && node.op() != "Div") return {};
+  const auto sum = as_axis_reduction(logarithm ? logarithm.input(0) : node.input(1), "sum");
+  const Node power = sum ? made_by(sum->x, "Exp") : Node();
+  const Node shift = power ? made_by(power.input(0), "Sub") : Node();
+  if (!sum || !shift || node.input(0) != (logarithm ? shift : power).output()) return {};
+  if (as_axis_reduction(shift.input(1), "max") != AxisReduction{shift.input(0), sum->axis}) return {};
+  return add_op("Softmax", {shift.input(0)}, {{"axis", sum->axis}, {"log", logarithm ? 1 : 0}});
 }
 
 }  // namespace ingot

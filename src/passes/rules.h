@@ -36,5 +36,6 @@ Value fold_pad_into_conv(const Node& node);
 // recognize.cc
 Value recognize_gated_activation(const Node& node);
 Value recognize_layer_norm(const Node& node);
+Value recognize_softmax(const Node& node);
 
 }  // namespace ingot

@@ -170,6 +170,17 @@ TEST(Simplify, RecognizesLayerNorm) {
   EXPECT_EQ(simplified(written_out(row(), 1, 2)), "Mul Reduce Sub Mul Reduce Add Sqrt Div");
 }
 
+TEST(Simplify, RecognizesSoftmax) {
+  const auto written_out = [](const Value& x, int64_t axis, bool logarithm) {
+    const Value shifted = x - reduce(x, Reduction::max, {-1}, true);
+    const Value sum = reduce(exp(shifted), Reduction::sum, {axis}, true);
+    return logarithm ? shifted - log(sum) : exp(shifted) / sum;
+  };
+  EXPECT_EQ(simplified(written_out(row(), 2, false)), "Mul Softmax");
+  EXPECT_EQ(simplified(written_out(row(), -1, true)), "Mul Softmax");
+  EXPECT_EQ(simplified(written_out(row(), 1, false)), "Mul Reduce Sub Exp Reduce Div");
+}
+
 TEST(Simplify, WorksInSubgraphsAndKeepsThemApart) {
   const auto branch = [](double factor) {
     const Value y = small_conv(picture()) * factor;

@@ -33,10 +33,19 @@ def application(name, *arguments, **options):
     return execute(f"ingot-{name}", *arguments, "--device", DEVICE, "--no-fallback", **options)
 
 
-def run_model(model, inputs, *arguments, outputs=(), device=DEVICE, status=0):
+def run_model(model, inputs, *arguments, outputs=(), device=DEVICE, status=0, fallback=False):
     """The outputs of `ingot run` by name; its message if it is expected to fail."""
     with tempfile.TemporaryDirectory() as folder:
-        command = ["run", model, *arguments, "--device", device, "--no-fallback", "--save", folder]
+        command = [
+            "run",
+            model,
+            *arguments,
+            "--device",
+            device,
+            "--save",
+            folder,
+            *([] if fallback else ["--no-fallback"]),
+        ]
         for number, (name, array) in enumerate(inputs.items()):
             np.save(f"{folder}/input{number}.npy", array)
             command += ["--input", f"{name}={folder}/input{number}.npy"]

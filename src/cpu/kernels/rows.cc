@@ -134,19 +134,27 @@ void reduce(Combiner combiner, const float* input, int64_t rows, int64_t length,
   }
 }
 
+/// Moves the powers that are 1 into `peaks`. Summed apart, they cannot round the small ones away.
+HWY_INLINE Floats without_peaks(Floats power, Floats& peaks) {
+  const Floats ones = hn::IfThenElseZero(power == splat(1), power);
+  peaks += ones;
+  return power - ones;
+}
+
 void softmax(const float* input, float* output, int64_t rows, int64_t length, int64_t pitch, bool log) {
   for (int64_t row = 0; row < rows; ++row, input += pitch, output += pitch) {
     const Floats peak = reduce_row<Combiner::max>(input, length);
     Floats total = splat(0);
+    Floats peaks = total;
     for (int64_t i = 0; i < length; i += kLanes) {
       const Floats shifted = load(input + i, length - i) - peak;
       const Floats power = first_or(exp(shifted), length - i, splat(0));
-      total += power;
+      total += log ? without_peaks(power, peaks) : power;
       store(log ? shifted : power, output + i, length - i);
     }
     const float sum = hn::GetLane(hn::SumOfLanes(kF32, total));
     const Floats gain = splat(log ? 1 : 1 / sum);
-    const Floats offset = splat(log ? -std::log(sum) : 0);
+    const Floats offset = splat(log ? -std::log1p(sum + (hn::GetLane(hn::SumOfLanes(kF32, peaks)) - 1)) : 0);
     for (int64_t i = 0; i < length; i += kLanes) {
       store(hn::MulAdd(load(output + i, length - i), gain, offset), output + i, length - i);
     }
@@ -158,16 +166,17 @@ void softmax_columns(const float* input, float* output, int64_t columns, int64_t
     Floats peak = neutral<Combiner::max>();
     for (int64_t i = 0; i < length; ++i) peak = larger(peak, load(input + i * pitch, columns));
     Floats total = splat(0);
+    Floats peaks = total;
     for (int64_t i = 0; i < length; ++i) {
       const Floats shifted = load(input + i * pitch, columns) - peak;
       const Floats power = exp(shifted);
-      total += power;
+      total += log ? without_peaks(power, peaks) : power;
       store(log ? shifted : power, output + i * pitch, columns);
     }
     float offsets[kLanes] = {};
     if (log) {
-      store(total, offsets);
-      for (float& offset : offsets) offset = -std::log(offset);
+      store(total + (peaks - splat(1)), offsets);
+      for (float& offset : offsets) offset = -std::log1p(offset);
     }
     const Floats gain = log ? splat(1) : splat(1) / total;
     for (int64_t i = 0; i < length; ++i) {

@@ -11,8 +11,7 @@ namespace {
 Values tensors_of(const Items& items, size_t first = 0, size_t last = std::numeric_limits<size_t>::max()) {
   Values values;
   for (size_t i = first; i < std::min(last, items.size()); ++i) {
-    INGOT_CHECK(items[i].value, unsupported,
-                "a subgraph gives a sequence or an optional that is not settled on import");
+    INGOT_CHECK(items[i].value, unsupported, "a sequence or optional that depends on a run is unsupported");
     values.push_back(items[i].value);
   }
   return values;

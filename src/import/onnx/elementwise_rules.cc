@@ -85,7 +85,7 @@ Value lower_log1p(Call& call) {
 
 Items cast_input(Call& call, const ElementType& type) {
   call.ignore({"saturate", "round_mode"});  // They concern only 8-bit floats.
-  if (&call.input_type(0) == &type && !type.is_short_float()) return {{call.input(), &type}};
+  if (&call.input_type(0) == &type) return {{call.input(), &type}};
   return {convert_to(call.input(), type)};
 }
 

@@ -49,7 +49,10 @@ Value lower_conv_transpose(Call& call) {
 Attributes pooling_attributes(Call& call) {
   // Automatic padding settles the output's size whatever the rounding.
   const bool ceil_mode = call.flag("ceil_mode") && call.text("auto_pad", "") != "VALID";
-  return sliding_attributes(call).set("kernel", call.integers("kernel_shape")).set("ceil_mode", int64_t{ceil_mode});
+  return sliding_attributes(call)
+      .set("kernel", call.integers("kernel_shape"))
+      .set("ceil_mode", int64_t{ceil_mode})
+      .set("channels_last", 0);
 }
 
 Items lower_max_pool(Call& call) {
@@ -245,9 +248,17 @@ Value convolve(Call& call, const Value& x, const Value& weights, const Value& bi
 }
 
 Value pool_average(Call& call, const Value& x) {
-  return add_op(
-      "Pool", {x},
-      pooling_attributes(call).set("mode", "average").set("count_padding", call.integer("count_include_pad", 0)));
+  const Attributes attributes =
+      pooling_attributes(call).set("mode", "average").set("count_padding", call.integer("count_include_pad", 0));
+  const bool dilated = std::ranges::any_of(call.integers("dilations"), [](int64_t dilation) { return dilation > 1; });
+  const auto overhangs = [&] {
+    const Shape rounded_down = pool_window(Attributes(attributes).set("ceil_mode", 0), x.shape()).output;
+    return !is_static(rounded_down) || rounded_down != pool_window(attributes, x.shape()).output;
+  };
+  // The standard's own tests divide such a window by the whole kernel, and undilated ones by the part that is inside.
+  INGOT_CHECK(!(dilated && call.flag("ceil_mode") && call.flag("count_include_pad") && overhangs()), unsupported,
+              "count_include_pad is unsupported for dilated windows that ceil_mode lets overhang");
+  return add_op("Pool", {x}, attributes);
 }
 
 Value gemm(Call& call, const Value& a, const Value& b, const Value& c) {

@@ -79,7 +79,7 @@ Items lower_dynamic_quantize(Call& call) {
   };
   const Value lowest = bound("min", "Min");
   const Value range = bound("max", "Max") - lowest;
-  const Value scale = where(with_scalar("Equal", range, 0), scalar_like(x, 1), range) / 255;
+  const Value scale = where(with_scalar("Equal", range, 0), scalar_like(x, 1), range / 255);
   const Value zero_point = cast(add_op("Round", {-lowest / scale}), DType::uint8);
   return {quantize(x, scale, zero_point), scale, zero_point};
 }

@@ -1,6 +1,5 @@
 // Resize and Upsample.
 #include <algorithm>
-#include <utility>
 
 #include "import/onnx/rules.h"
 
@@ -43,11 +42,6 @@ Value lower_resize(Call& call) {
     scales =
         expand_to(reduce(ratios, policy == "not_larger" ? Reduction::min : Reduction::max, {0}), {shape_of(sizes)});
     sizes = cast(scales * lengths() + 0.5, DType::int64);
-  }
-  // With a scale, ONNX aligns the far corner with a fractional length, and PyTorch, whose exporter means its own rule,
-  // with the last output.
-  if (scales && !sizes && coordinates == "align_corners" && call.scope().state().model.producer == "pytorch") {
-    sizes = cast(std::exchange(scales, {}) * lengths(), DType::int64);
   }
   if (axes) {
     const auto over = [&](const Value& defaults, const Value& some) {

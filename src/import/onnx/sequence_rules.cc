@@ -52,9 +52,11 @@ Items lower_split_to_sequence(Call& call) {
     return as_sequence(
         split_axis(x, axis, split.shape()[0], [&](int64_t i) { return gather(split, ints_like(x, {i})); }));
   }
-  const int64_t length = split ? constant_ints(split, "the parts' size").at(0) : 1;
+  INGOT_CHECK((!split || split.constant()) && size_at(x, axis).constant(), unsupported,
+              "a number of parts that depends on a run is unsupported");
+  const int64_t length = split ? to_ints(as_scalar(split).constant())[0] : 1;
   INGOT_CHECK(length > 0, invalid_model, "the parts' size must be positive");
-  const int64_t whole = constant_ints(size_at(x, axis), "the size of the axis that is split")[0];
+  const int64_t whole = to_ints(size_at(x, axis).constant())[0];
   Values parts =
       split_axis(x, axis, whole == 0 ? 0 : (whole - 1) / length + 1, [&](int64_t) { return ints_like(x, {length}); });
   for (Value& part : parts) part = keep_axis ? part : squeeze(part, {axis});

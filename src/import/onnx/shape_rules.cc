@@ -147,8 +147,6 @@ Items lower_one_hot(Call& call) {
   return {{where(equal(indices, classes), entry_at(values, 0, 1), entry_at(values, 0, 0)), call.item(2).type}};
 }
 
-Value lower_non_zero(Call& call) { return add_op("NonZero", {call.input()}); }
-
 Value lower_compress(Call& call) {
   const Value kept = entry_at(add_op("NonZero", {as_vector(call.input(1))}), 0, 0);
   return gather(call.has("axis") ? call.input() : as_vector(call.input()), kept, call.integer("axis", 0));
@@ -163,9 +161,20 @@ Value lower_reverse_sequence(Call& call) {
   return add_op("GatherElements", {x, expand_to(sources, {shape_of(x)})}, {{"axis", time}});
 }
 
+Value scatter(Call& call, std::string_view op, Attributes attributes) {
+  const std::string reduction = call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  if (reduction != "mean") return add_op(op, call.inputs(), attributes.set("reduction", reduction));
+  const DType dtype = call.input().dtype();
+  const auto sum = [&](const auto& term) {
+    return add_op(op, {term(call.input(0)), call.input(1), term(call.input(2))}, attributes.set("reduction", "add"));
+  };
+  const Value total = sum([&](const Value& x) { return is_float(dtype) ? x : as_type(x, DType::int64); });
+  const Value count = sum([&](const Value& x) { return expand_to(scalar_like(total, 1), {shape_of(x)}); });
+  return is_float(dtype) ? total / count : as_type((total - add_op("Mod", {total, count})) / count, dtype);
+}
+
 Value lower_scatter_elements(Call& call) {
-  return add_op("ScatterElements", call.inputs(),
-                {{"axis", call.integer("axis", 0)}, {"reduction", call.text("reduction", "none")}});
+  return scatter(call, "ScatterElements", {{"axis", call.integer("axis", 0)}});
 }
 
 Value lower_tensor_scatter(Call& call) {
@@ -210,7 +219,7 @@ Rules shape_rules() {
       {"Trilu", lower_trilu},
       {"EyeLike", lower_eye_like},
       {"OneHot", lower_one_hot},
-      {"NonZero", lower_non_zero},
+      {"NonZero", [](Call& c) { return add_op("NonZero", {c.input()}); }},
       {"Compress", lower_compress},
       {"ReverseSequence", lower_reverse_sequence},
       {"Gather", [](Call& c) { return gather(c.input(0), c.input(1), c.integer("axis", 0)); }},
@@ -224,10 +233,7 @@ Rules shape_rules() {
        }},
       {"Scatter", lower_scatter_elements},
       {"ScatterElements", lower_scatter_elements},
-      {"ScatterND",
-       [](Call& c) {
-         return add_op(c.op(), c.inputs(), {{"reduction", c.text("reduction", "none")}});
-       }},
+      {"ScatterND", [](Call& c) { return scatter(c, "ScatterND", {}); }},
       {"TensorScatter", lower_tensor_scatter},
       {"ai.onnx.ml.ArrayFeatureExtractor",
        [](Call& c) {

@@ -29,6 +29,22 @@ Items lower_hamming_window(Call& call) {
   return cosine_window(call, {alpha, -call.real("beta", call.opset() < 29 ? 21.0 / 46 : 0.46)});
 }
 
+Items lower_mel_weight_matrix(Call& call) {
+  const auto number = [&](size_t input) { return as_scalar(cast(call.input(input), DType::float64)); };
+  const auto mel = [](const Value& hertz) { return log(hertz / 700 + 1); };
+  const Value bands = as_size(call.input(0));
+  const Value step = (mel(number(4)) - mel(number(3))) / (number(0) + 2);
+  const Value hertz = (exp(cast(indices_below(bands + 2), DType::float64) * step + mel(number(3))) - 1) * 700;
+  // Each band is a triangle over three neighbouring edges, which are whole bins.
+  const Value edges = add_op("Floor", {hertz * (number(1) + 1) / number(2)});
+  const Value bins = unsqueeze(cast(indices_below(as_size(call.input(1)) / 2 + 1), DType::float64), {1});
+  const Value centres = slice(edges, 0, 1, -1);
+  const Value reach =
+      where(less(bins, centres), centres - slice(edges, 0, 0, -2), slice(edges, 0, 2, kToEnd) - centres);
+  const Value weights = relu(1 - magnitude(bins - centres) / with_scalar("Max", reach, 1));
+  return {convert_to(weights, element_type(call.integer("output_datatype", 1)))};
+}
+
 /// [samples, 2, bins, 2]: what the real and imaginary part of each sample add to those of each bin.
 Value fourier_basis(const Value& samples, const Value& bins, const Value& length, bool inverse) {
   const Value turns = add_op("Mod", {unsqueeze(indices_below(samples), {1}) * indices_below(bins), length});
@@ -101,6 +117,7 @@ Rules signal_rules() {
          return cosine_window(c, {0.42, -0.5, 0.08});
        }},
       {"HammingWindow", lower_hamming_window},
+      {"MelWeightMatrix", lower_mel_weight_matrix},
       {"DFT", lower_dft},
       {"STFT", lower_stft},
   };
