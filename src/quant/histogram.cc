@@ -129,6 +129,12 @@ void Histogram::add(const Tensor& tensor) {
   counts.resize(kBins);
 }
 
+std::span<const uint64_t> Histogram::used_counts() const {
+  size_t used = counts.size();
+  while (used > 0 && counts[used - 1] == 0) --used;
+  return std::span(counts).first(used);
+}
+
 void check_range_options(const QuantizeOptions& options) {
   for (const auto& [name, value] : {std::pair("quantile", options.quantile), std::pair("cutoff", options.cutoff)}) {
     INGOT_CHECK(value > 0 && value <= 1, invalid_argument, "the {} must be above 0 and at most 1, not {}", name, value);
@@ -136,8 +142,7 @@ void check_range_options(const QuantizeOptions& options) {
 }
 
 float choose_range(const Histogram& histogram, int steps, const QuantizeOptions& options) {
-  std::span<const uint64_t> counts = histogram.counts;
-  while (!counts.empty() && counts.back() == 0) counts = counts.first(counts.size() - 1);
+  const std::span<const uint64_t> counts = histogram.used_counts();
   if (counts.empty()) return 0;
 
   auto bins = static_cast<double>(counts.size());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "ingot/quantize.h"
@@ -24,6 +25,8 @@ struct Histogram {
 
   /// Takes float32. Throws if a value is not finite.
   void add(const Tensor& tensor);
+  /// `counts` up to the last that is not 0.
+  std::span<const uint64_t> used_counts() const;
   float largest() const { return max > -min ? max : -min; }
 };
 

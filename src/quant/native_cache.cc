@@ -131,7 +131,7 @@ std::string print_native_cache(const CalibrationData& data) {
     // Floats are printed as doubles, which is how they are read, so that they come back exactly.
     text += fmt::format("tensor {}\nrange {} {}\nzeros {}\nbins {}", escape_name(name), double{histogram.min},
                         double{histogram.max}, histogram.zeros, histogram.exponent);
-    for (const uint64_t count : histogram.counts) text += ' ' + std::to_string(count);
+    for (const uint64_t count : histogram.used_counts()) text += ' ' + std::to_string(count);
     if (!tensor.means.empty()) text += fmt::format("\nmeans {}", tensor.channel_axis);
     for (const double mean : tensor.means) text += fmt::format(" {}", mean);
     text += '\n';

@@ -52,17 +52,21 @@ bool can_be_integer(const Node& node) {
 }
 
 /// By node, the kernel that it is likely to run in, numbered by its first node. An elementwise node joins the latest of
-/// the kernels that give it a full-sized input.
+/// the kernels that give it a full-sized input, and one that computes rather than one that copies. So does a Transpose:
+/// the layout pass cancels those that stand around each convolution of a model that keeps channels last.
 std::vector<int> likely_kernels(const std::vector<Node>& nodes) {
   std::vector<int> kernels(nodes.size());
+  const auto preference = [&](int kernel) { return std::pair(!selects_elements(nodes[kernel]), kernel); };
   for (const Node& node : nodes) {
-    int latest = -1;
-    for (const Value& input : elementwise_function(node.op()) ? data_inputs(node) : std::vector<Value>()) {
-      if (input.producer() && type_of(input) == type_of(node.output())) {
-        latest = std::max(latest, kernels[index_of(input.producer())]);
+    const bool is_transpose = node.op() == "Transpose";
+    std::vector<int> choices;
+    for (const Value& input :
+         is_transpose || elementwise_function(node.op()) ? data_inputs(node) : std::vector<Value>()) {
+      if (input.producer() && (is_transpose || type_of(input) == type_of(node.output()))) {
+        choices.push_back(kernels[index_of(input.producer())]);
       }
     }
-    kernels[index_of(node)] = latest < 0 ? index_of(node) : latest;
+    kernels[index_of(node)] = choices.empty() ? index_of(node) : std::ranges::max(choices, {}, preference);
   }
   return kernels;
 }

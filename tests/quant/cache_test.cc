@@ -43,6 +43,18 @@ TEST(Cache, GivesTheSameEngineBitForBit) {
   }
 }
 
+/// Every release must read this file, and make the same of it.
+TEST(Cache, ReadsFormat1) {
+  Graph graph;
+  const Value x = graph.input("x", {kFree, 2, 3, 3});
+  const Value hidden =
+      relu(conv(x, Tensor::of<float>({2, 2, 1, 1}, {1, -2, 0.5, 3}), {}, {.pads = {1}})).rename("hidden");
+  graph.output("y", conv(hidden, Tensor::of<float>({1, 2, 1, 1}, {1, 0.3F})));
+  const Calibration calibration = Calibration::load("tests/quant/format1.cache");
+  EXPECT_EQ(scales_of(quantize(graph, calibration, {.method = CalibrationMethod::min_max})),
+            (std::vector{0.99404192F / 127, 3.19486189F / 255}));
+}
+
 TEST(Cache, KnowsItsNetwork) {
   const Calibration calibration = calibrated(planted_network(1, 1));
   EXPECT_TRUE(calibration.matches(planted_network(1, 1)));

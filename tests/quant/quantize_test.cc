@@ -70,6 +70,24 @@ TEST(Quantize, ScalesWeightsPerChannel) {
   EXPECT_EQ(stored.scales, (std::vector<float>{2, 0.04F / 127, 1}));
 }
 
+TEST(Quantize, BalancesTheRoundingOfAKernel) {
+  Graph graph;
+  graph.output("y", conv(graph.input("x", {1, 1, 4, 4}), Tensor::of<float>({1, 1, 2, 2}, {127, 0.3F, 5.4F, -1.8F})));
+  const Node layer = quantize(graph, calibrated(graph)).outputs()[0].producer();
+  EXPECT_EQ(to_ints(layer.input(1).producer().input(0).constant()), (Ints{127, 0, 6, -2}));
+}
+
+TEST(Quantize, SeesThroughTheTransposesOfChannelsLastModels) {
+  const auto layer = [](const Value& x, const std::string& name, int64_t channels) {
+    return transpose(named_conv(transpose(x, {0, 3, 1, 2}), name, channels), {0, 2, 3, 1});
+  };
+  Graph graph;
+  const Value x = relu(layer(graph.input("x", {1, 6, 6, 3}), "a", 4));
+  const Value wider = layer(x, "b", 8);
+  graph.output("y", layer(relu(wider + pad(x, {0}, {4})), "c", 2));
+  EXPECT_EQ(layers_with(int8_engine(graph), "Quantize"), (Names{"transpose_0", "a", "b"}));
+}
+
 TEST(Quantize, CorrectsBiases) {
   // Every small weight rounds the same way, and the inputs are far from 0 on average.
   std::vector<float> weights(128, 0.4F);
