@@ -18,7 +18,9 @@ def read(part: str) -> tuple[np.ndarray, np.ndarray]:
     """The uint8 pictures [n, 1, 28, 28] and labels of "train" or "t10k"."""
     pictures = gzip.decompress((DATASET / f"{part}-images-idx3-ubyte.gz").read_bytes())
     labels = gzip.decompress((DATASET / f"{part}-labels-idx1-ubyte.gz").read_bytes())
-    return np.frombuffer(pictures, np.uint8, offset=16).reshape(-1, 1, 28, 28), np.frombuffer(labels, np.uint8, offset=8)
+    return np.frombuffer(pictures, np.uint8, offset=16).reshape(-1, 1, 28, 28), np.frombuffer(
+        labels, np.uint8, offset=8
+    )
 
 
 def layer(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> list[nn.Module]:
@@ -59,7 +61,9 @@ def train() -> nn.Module:
     )
     pictures, labels = (torch.tensor(array) for array in read("train"))
     optimizer = torch.optim.AdamW(network.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, epochs=EPOCHS, steps_per_epoch=-(-len(labels) // BATCH))
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimizer, 1e-2, epochs=EPOCHS, steps_per_epoch=-(-len(labels) // BATCH)
+    )
     for _ in range(EPOCHS):
         for batch in torch.randperm(len(labels)).split(BATCH):
             optimizer.zero_grad()

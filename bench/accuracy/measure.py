@@ -79,7 +79,9 @@ def resnet(name: str, bench: Bench) -> Iterator[Finding]:
     exact = peer.pop("fp32")
 
     def summary(logits: np.ndarray) -> str:
-        return f"{relative_error(logits, exact):.4f} (top class kept {np.mean(logits.argmax(1) == exact.argmax(1)):.0%})"
+        return (
+            f"{relative_error(logits, exact):.4f} (top class kept {np.mean(logits.argmax(1) == exact.argmax(1)):.0%})"
+        )
 
     got = bench.run(bench.folder / f"{name}.onnx", held_out, *bench.int8(calibration))
     for method, logits in peer.items():
@@ -100,7 +102,10 @@ def uav448(bench: Bench) -> Iterator[Finding]:
     exact = detect().reshape(-1, 7)
     got = detect(*bench.int8(crops.random_crops([picture], 16, 448, seed=1, least=0.7))).reshape(-1, 7)
     overlaps = [overlap(row[3:], got[got[:, 1] == row[1], 3:]).max(initial=0) for row in exact[exact[:, 2] > 0.7]]
-    yield min(overlaps) >= 0.8, f"INT8 finds the {len(overlaps)} boxes over 0.7 with IoU {min(overlaps):.3f} or more (0.8)"
+    yield (
+        min(overlaps) >= 0.8,
+        f"INT8 finds the {len(overlaps)} boxes over 0.7 with IoU {min(overlaps):.3f} or more (0.8)",
+    )
 
 
 def planted(precision: str, max_error: float, bench: Bench) -> Iterator[Finding]:
@@ -116,7 +121,9 @@ def planted(precision: str, max_error: float, bench: Bench) -> Iterator[Finding]
 
     exact = bench.run(model, x)
     before = relative_error(bench.run(model, x, *options), exact)
-    after = relative_error(bench.run(model, x, *samples, "--precision", precision, "--max-error", str(max_error)), exact)
+    after = relative_error(
+        bench.run(model, x, *samples, "--precision", precision, "--max-error", str(max_error)), exact
+    )
     yield after <= max_error, f"--max-error {max_error} takes the held-out error from {before:.3g} to {after:.3g}"
 
 
@@ -147,7 +154,9 @@ def main() -> int:
             continue
         with tempfile.TemporaryDirectory() as scratch:
             try:
-                findings = list(check(Bench(options.ingot, options.device, options.method, options.folder, Path(scratch))))
+                findings = list(
+                    check(Bench(options.ingot, options.device, options.method, options.folder, Path(scratch)))
+                )
             except RuntimeError as error:
                 findings = [(False, str(error))]
         for passed, text in findings:

@@ -62,7 +62,9 @@ def prepare_fashion(folder: Path) -> None:
     if not model.exists():
         export(fashion.train(), (1, 28, 28), model)
     pictures, labels = fashion.read("t10k")
-    np.savez_compressed(folder / "fashion.npz", calibration=fashion.read("train")[0][:512], test=pictures, labels=labels)
+    np.savez_compressed(
+        folder / "fashion.npz", calibration=fashion.read("train")[0][:512], test=pictures, labels=labels
+    )
     plant(model, folder / "planted_fp16.onnx", 1e5, slice(None))
     plant(model, folder / "planted_int8.onnx", 1e3, slice(0, 2))
 
@@ -100,7 +102,7 @@ def prepare_resnet(folder: Path, name: str, photos: list[np.ndarray]) -> None:
                 calibrate_method=method,
             )
             logits[method.name] = peer_logits(quantized, held_out)
-    np.savez(folder / f"{name}.npz", **logits)
+    np.savez(folder / f"{name}.npz", allow_pickle=False, **logits)
 
 
 def main() -> None:
