@@ -88,7 +88,7 @@ void allocate_registers(const Expression& expression, Program& program) {
     invariant[i] = invariant[i] && program.row_invariant_count < Program::kMostRegisters / 2;
     program.row_invariant_count += invariant[i] ? 1 : 0;
   }
-  std::ranges::stable_partition(order, [&](int i) { return invariant[i]; });
+  std::stable_partition(order.begin(), order.end(), [&](int i) { return invariant[i]; });
 
   std::vector<int> registers(count);
   std::vector<int> spare;

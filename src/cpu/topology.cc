@@ -109,7 +109,7 @@ std::vector<int> allowed_cores() {
   for (int core = 0; core < static_cast<int>(mask.size()) * CPU_SETSIZE; ++core) {
     if (CPU_ISSET_S(core, sizeof(mask), mask.data())) cores.push_back(core);
   }
-  std::ranges::stable_partition(cores, [](int core) {
+  std::stable_partition(cores.begin(), cores.end(), [](int core) {
     return leading_number(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", core)) == core;
   });
   return cores;

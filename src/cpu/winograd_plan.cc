@@ -52,8 +52,7 @@ class CostModel {
       if (outputs < 2 || (pool_ && (outputs % pool_->y.kernel != 0 || outputs % pool_->x.kernel != 0))) continue;
       const int64_t tiles = geometry_.batch * std::ssize(tile_spans(y, pool_ ? &pool_->y : nullptr, outputs)) *
                             std::ssize(tile_spans(x, pool_ ? &pool_->x : nullptr, outputs));
-      WinogradPlan plan =
-          std::ranges::min({separate(side, tiles), cooperative(side, tiles)}, {}, &WinogradPlan::cycles);
+      WinogradPlan plan = std::ranges::min(separate(side, tiles), cooperative(side, tiles), {}, &WinogradPlan::cycles);
       plan.outputs = outputs;
       if (plan.cycles >= to_beat) continue;
       best = plan;
