@@ -69,7 +69,9 @@ def test_functions_pass_attributes_and_optional_inputs(tmp_path):
       <domain: "local", opset_import: ["" : 17, "local" : 1]>
       Outer <slope> (x) => (y) { a = Neg (x)  y = local.Inner <leak: float = @slope> (a) }
       <domain: "local", opset_import: ["" : 17]>
-      Inner <leak: float = 0.25> (x, most) => (y) { a = LeakyRelu <alpha: float = @leak> (x)  y = Clip (a, "", most) }"""
+      Inner <leak: float = 0.25> (x, most) => (y) {
+        a = LeakyRelu <alpha: float = @leak> (x)
+        y = Clip (a, "", most) }"""
     got = run_model(save(parse(text, top=np.float32(0.3)), tmp_path), {"x": X})
     assert_close(got["y"], np.minimum(np.where(X > 0, -X * 0.5 * 0.25, -X), 0.3))
 
@@ -91,7 +93,8 @@ def test_all_unsupported_operators_are_listed_and_can_be_cut_off(tmp_path):
     text = """model (float[2, 3] x, bool c) => (float[2, 3] y) {
       a = Relu (x)
       b = local.First (a)
-      y = If (c) <then_branch = t () => (float[] t) { t = Second (b) }, else_branch = e () => (float[] e) { e = Neg (b) }> }"""
+      y = If (c) <then_branch = t () => (float[] t) { t = Second (b) },
+                  else_branch = e () => (float[] e) { e = Neg (b) }> }"""
     path = save(parse(text), tmp_path)
     assert "Second ('t'), local.First ('b')" in refusal(path)
     assert_close(run_model(path, {"x": X, "c": np.array(True)}, outputs=["a"])["a"], np.maximum(X, 0))
