@@ -54,7 +54,14 @@ def export_model(case: Case, model: nn.Module) -> None:
         warnings.simplefilter("ignore")
         free_batch = {name: {0: "batch"} for name in names}
         torch.onnx.export(
-            model, inputs, path, opset_version=17, dynamo=False, input_names=names, dynamic_axes=free_batch
+            model,
+            inputs,
+            path,
+            opset_version=17,
+            dynamo=False,
+            input_names=names,
+            output_names=["output0"],  # Without it, the exporter trips over modules that torch.fx made.
+            dynamic_axes=free_batch,
         )
 
 
