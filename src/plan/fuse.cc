@@ -100,13 +100,26 @@ class Fuser {
     return true;
   }
 
+  /// Whether this pointwise node could be in the epilogue of a node before it.
+  bool can_be_epilogue(const Node& node, size_t depth = 0) const {
+    const std::vector<Value> inputs = arguments_of(node);
+    return depth < kMostNodesInExpression && std::any_of(inputs.begin(), inputs.end(), [&](const Value& input) {
+             const Node before = input.producer();
+             if (!before || !uses_.sole_reader(input) || input.shape() != node.output().shape()) return false;
+             if (!fits_expression(before)) return rules_.takes_epilogue(before);
+             return is_expression_type(input) && can_be_epilogue(before, depth + 1);
+           });
+  }
+
   void assign(const Node& node) {
     const bool pointwise = fits_expression(node);
     int index = node.outputs().size() == 1 ? reading_group(node.output()) : -1;
     if (index >= 0) {
       Group& group = groups_[index];
       if (pointwise) {
-        if (!is_expression_type(node.output()) || !absorb(group, node)) index = -1;
+        // Where two convolutions are added, each keeps its own bias.
+        const bool stays_behind = group.anchor && can_be_epilogue(node);
+        if (!is_expression_type(node.output()) || stays_behind || !absorb(group, node)) index = -1;
       } else if (!group.anchor && node.op() != "Reshape" && node.op() != "Identity" && rules_.takes_epilogue(node)) {
         group.anchor = node;
         group.operands.erase(index_of(node.output()));
