@@ -6,27 +6,42 @@
 namespace ingot::cpu {
 namespace {
 
-/// The last two axes of a slot, for each entry of a batch that its other axes broadcast to.
+/// A matrix for each entry of a batch, which the other axes of a slot broadcast to.
 struct Matrices {
   Matrices() = default;
-  /// `shape` is the slot's, with at least two axes.
-  Matrices(int slot, const Shape& shape, const Shape& batch)
-      : slot(slot),
-        rows(shape[shape.size() - 2]),
-        columns(shape.back()),
-        sizes(batch),
-        strides(broadcast_strides({shape.begin(), shape.end() - 2}, batch)) {}
+  /// `stored` is the slot's shape, with at least two axes. Axis i of the matrices is its axis `order[i]`.
+  Matrices(int slot, const Shape& stored, const Shape& batch, const Ints& order = {}) : slot(slot), sizes(batch) {
+    Shape shape = order.empty() ? stored : permuted(stored, order);
+    strides = order.empty() ? dense_strides(stored) : permuted(dense_strides(stored), order);
+    strides.insert(strides.begin(), batch.size() + 2 - shape.size(), 0);
+    shape.insert(shape.begin(), batch.size() + 2 - shape.size(), 1);
+    for (size_t axis = 0; axis < shape.size(); ++axis) strides[axis] = shape[axis] == 1 ? 0 : strides[axis];
+    rows = shape[batch.size()];
+    columns = shape.back();
+    pitch = strides[batch.size()];
+  }
 
-  float* at(const Frame& frame, int64_t entry) const {
-    int64_t matrix = 0;
-    for (size_t axis = sizes.size(); axis-- > 0; entry /= sizes[axis]) matrix += entry % sizes[axis] * strides[axis];
-    return frame.at<float>(slot) + matrix * rows * columns;
+  float* at(const Frame& frame, int64_t entry, int64_t row = 0) const {
+    int64_t offset = row * pitch;
+    for (size_t axis = sizes.size(); axis-- > 0; entry /= sizes[axis]) offset += entry % sizes[axis] * strides[axis];
+    return frame.at<float>(slot) + offset;
   }
 
   int slot = -1;
-  int64_t rows = 0, columns = 0;
+  int64_t rows = 0, columns = 0, pitch = 0;
   Shape sizes, strides;
 };
+
+/// See `attention_order_attribute`. Empty if the axes are as they are stored.
+Ints order_of(const Layer& layer, int port) {
+  const std::string name = attention_order_attribute(port);
+  return layer.attributes.find(name) ? layer.attributes.integers(name) : Ints();
+}
+
+Shape attention_input_shape(const Schedule& schedule, const Layer& layer, int port) {
+  const Shape& stored = schedule.slot(layer.inputs[port]).shape;
+  return order_of(layer, port).empty() ? stored : permuted(stored, order_of(layer, port));
+}
 
 /// Into how many parts to cut `rows`, so that there are tasks for all threads and each part fits the cache.
 int64_t row_parts(const Target& target, int64_t other_tasks, int64_t rows, int64_t row_bytes) {
@@ -79,7 +94,7 @@ class BatchedProductStep final : public Step {
     const bool direct = !epilogue_.has_rest();
     const Gemm<float> gemm{.rows = rows,
                            .columns = columns,
-                           .a = a_.at(frame, entry) + first * a_.columns,
+                           .a = a_.at(frame, entry, first),
                            .a_pitch = a_.columns,
                            .depth = a_.columns,
                            .b = panel,
@@ -111,18 +126,19 @@ class AttentionStep final : public Step {
         kernels_(row_kernels(context.target.isa)),
         scale_(static_cast<float>(layer.attributes.real("scale"))) {
     kernel = "attention";
-    const Shape& shape = context.slot(layer.inputs[0]).shape;
+    const Shape shape = attention_input_shape(context.schedule, layer, 0);
     const Shape batch(shape.begin(), shape.end() - 2);
-    const auto matrices = [&](int slot) {
-      Shape full = context.slot(slot).shape;
-      full.insert(full.begin(), shape.size() - full.size(), 1);
-      return Matrices(slot, full, batch);
+    const auto matrices = [&](int port) {
+      const int slot = port < 0 ? layer.outputs[0] : layer.inputs[port];
+      Shape stored = context.slot(slot).shape;
+      if (stored.size() == 1) stored.insert(stored.begin(), 1);
+      return Matrices(slot, stored, batch, order_of(layer, port));
     };
-    queries_ = matrices(layer.inputs[0]);
-    keys_ = matrices(layer.inputs[1]);
-    values_ = matrices(layer.inputs[2]);
-    if (layer.inputs.size() > 3 && layer.inputs[3] >= 0) bias_ = matrices(layer.inputs[3]);
-    output_ = matrices(layer.outputs[0]);
+    queries_ = matrices(0);
+    keys_ = matrices(1);
+    values_ = matrices(2);
+    if (layer.inputs.size() > 3 && layer.inputs[3] >= 0) bias_ = matrices(3);
+    output_ = matrices(-1);
     parts_ = row_parts(context.target, element_count(batch), queries_.rows, 1);
     tasks_ = element_count(batch) * parts_;
     score_pitch_ = round_up(keys_.rows, gemm_.lanes);
@@ -152,13 +168,13 @@ class AttentionStep final : public Step {
     auto* keys = frame.scratch<float>(thread, packed_keys_);
     const int64_t depth = keys_.columns;
     for (int64_t key = 0; key < keys_.rows; key += gemm_.panel_columns) {
-      pack_panel(kernels_, keys_.at(frame, entry) + key * depth, 1, depth, depth,
+      pack_panel(kernels_, keys_.at(frame, entry, key), 1, keys_.pitch, depth,
                  std::min(gemm_.panel_columns, keys_.rows - key), keys + key * depth);
     }
     const int32_t itself = 0;
     kernels_.blend(keys, &itself, &scale_, 1, keys, 1, depth * score_pitch_);
     for (int64_t column = 0; column < values_.columns; column += gemm_.panel_columns) {
-      pack_panel(kernels_, values_.at(frame, entry) + column, values_.columns, 1, values_.rows,
+      pack_panel(kernels_, values_.at(frame, entry) + column, values_.pitch, 1, values_.rows,
                  std::min(gemm_.panel_columns, values_.columns - column),
                  frame.scratch<float>(thread, packed_values_) + column * values_.rows);
     }
@@ -167,12 +183,12 @@ class AttentionStep final : public Step {
   void attend(const Frame& frame, int thread, int64_t entry, int64_t row, int64_t rows) const {
     auto* scores = frame.scratch<float>(thread, scores_);
     Gemm<float> first{.rows = rows,
-                      .a = queries_.at(frame, entry) + row * queries_.columns,
-                      .a_pitch = queries_.columns,
+                      .a = queries_.at(frame, entry, row),
+                      .a_pitch = queries_.pitch,
                       .depth = queries_.columns,
                       .c_pitch = score_pitch_,
-                      .addend_pitch = bias_.rows > 1 ? bias_.columns : 0};
-    const float* bias = bias_.slot < 0 ? nullptr : bias_.at(frame, entry) + row * first.addend_pitch;
+                      .addend_pitch = bias_.pitch};
+    const float* bias = bias_.slot < 0 ? nullptr : bias_.at(frame, entry, row);
     for (int64_t key = 0; key < keys_.rows; key += gemm_.panel_columns) {
       first.columns = std::min(gemm_.panel_columns, keys_.rows - key);
       first.b = frame.scratch<float>(thread, packed_keys_) + key * first.depth;
@@ -182,11 +198,11 @@ class AttentionStep final : public Step {
     }
     kernels_.softmax(scores, scores, rows, keys_.rows, score_pitch_, false);
     Gemm<float> second{
-        .rows = rows, .a = scores, .a_pitch = score_pitch_, .depth = keys_.rows, .c_pitch = output_.columns};
+        .rows = rows, .a = scores, .a_pitch = score_pitch_, .depth = keys_.rows, .c_pitch = output_.pitch};
     for (int64_t column = 0; column < values_.columns; column += gemm_.panel_columns) {
       second.columns = std::min(gemm_.panel_columns, values_.columns - column);
       second.b = frame.scratch<float>(thread, packed_values_) + column * second.depth;
-      second.c = output_.at(frame, entry) + row * output_.columns + column;
+      second.c = output_.at(frame, entry, row) + column;
       gemm_.run(second);
     }
   }
@@ -201,7 +217,7 @@ class AttentionStep final : public Step {
 
 bool accepts_attention(const Schedule& schedule, const Layer& layer) {
   if (!layer.is("Attention") || schedule.slot(layer.inputs[0]).dtype != DType::float32) return false;
-  const Shape& keys = schedule.slot(layer.inputs[1]).shape;
+  const Shape keys = attention_input_shape(schedule, layer, 1);
   if (element_count(keys) == 0) return false;
   if (layer.inputs.size() < 4 || layer.inputs[3] < 0) return true;
   const Shape& bias = schedule.slot(layer.inputs[3]).shape;

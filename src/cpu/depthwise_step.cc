@@ -1,5 +1,7 @@
-// Convolutions with one channel per group. 8-bit ones are summed in float32, which is exact for small windows.
+// Convolutions with one channel per group. Without a dot product for them, 8-bit ones are summed in float32, which
+// is exact for small windows.
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "cpu/epilogue.h"
@@ -30,6 +32,29 @@ Buffer pack_depthwise(const Tensor& weights, const std::vector<int32_t>& zeros, 
   return packed;
 }
 
+/// Whether each weight, less its zero point, is an int8.
+bool fits_dots(const Tensor& weights, const std::vector<int32_t>& zeros) {
+  const std::vector<int64_t> values = to_ints(weights);
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!std::in_range<int8_t>(values[i] - zeros[i / 9])) return false;
+  }
+  return true;
+}
+
+/// As `pack_depthwise`, in the form that `depthwise_dot_kernel` takes.
+Buffer pack_dots(const Tensor& weights, const std::vector<int32_t>& zeros, int32_t input_zero, int64_t lanes) {
+  const std::vector<int64_t> values = to_ints(weights);
+  const int64_t padded = round_up(std::ssize(zeros), lanes);
+  Buffer packed(padded * 4 * sizeof(int32_t));
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    const int64_t channel = i / 9;
+    const auto weight = static_cast<int8_t>(values[i] - zeros[channel]);
+    packed.as<int8_t>()[((channel / lanes * 3 + i % 3) * lanes + channel % lanes) * 4 + i % 9 / 3] = weight;
+    packed.as<int32_t>()[padded * 3 + channel] -= weight * input_zero;
+  }
+  return packed;
+}
+
 class DepthwiseStep final : public RowStep {
  public:
   DepthwiseStep(const StepContext& context, const Layer& layer)
@@ -42,14 +67,20 @@ class DepthwiseStep final : public RowStep {
     const bool integer = layer.is("ConvInteger");
     const int32_t zero = input_zero_point(context.schedule, layer);
     const std::vector<Tensor> sources = weight_sources(context.schedule, layer);
-    weights_ = context.pack<float>(fmt::format("cpu depthwise, zero {}", zero), sources, [&] {
-      return pack_depthwise(sources[0], weight_zero_points(context.schedule, layer, channels), zero, lanes);
+    const std::vector<int32_t> zeros = weight_zero_points(context.schedule, layer, channels);
+    const DType type = context.slot(input_.slot).dtype;
+    const DepthwiseKernel dots = integer ? depthwise_dot_kernel(context.target.isa, geometry_, type) : nullptr;
+    const bool by_dots = dots && fits_dots(sources[0], zeros);
+    if (by_dots) convolve_ = dots;
+    const int32_t seen_zero = zero + (by_dots && type == DType::int8 ? 128 : 0);
+    weights_ = context.pack<float>(fmt::format("cpu depthwise, dots {}, zero {}", by_dots, seen_zero), sources, [&] {
+      return (by_dots ? pack_dots : pack_depthwise)(sources[0], zeros, seen_zero, lanes);
     });
     padding_ = constant_bytes(context, channels * input_.element_bytes, static_cast<uint8_t>(zero));
     tile_pitch_ = round_up(channels, lanes);
     if (integer) {
-      integer_epilogue_.emplace(context, layer, DType::float32);
-      bias_ = weights_ + tile_pitch_ * geometry_.taps();
+      integer_epilogue_.emplace(context, layer, by_dots ? DType::int32 : DType::float32);
+      bias_ = weights_ + tile_pitch_ * (by_dots ? 3 : geometry_.taps());
     } else {
       bias_ = float_epilogue_.emplace(context, layer).bias;
     }

@@ -108,15 +108,18 @@ const float* per_column(const StepContext& context, const Tensor& values, float 
   });
 }
 
-bool is_moderate(float value) { return std::abs(value) < 1e18F; }
-
 /// Whether the fused kernel, which does not expect NaNs, overflow or underflow, can stand for the expression.
 bool suits_requantization(const ExpressionPrefix& prefix, DType result) {
-  const auto all_moderate = [](const Tensor& t) { return !t || std::ranges::all_of(t.values<float>(), is_moderate); };
-  if (!prefix.rest.empty() || !all_moderate(prefix.scale) || !all_moderate(prefix.bias)) return false;
+  if (!prefix.rest.empty()) return false;
   if (!prefix.quantization) return result == DType::float32;
-  const float scale = prefix.quantization->scale;
-  return scale > 0 && is_moderate(scale) && is_moderate(1 / scale) && is_moderate(prefix.addend_affine.scale);
+  const float step = prefix.quantization->scale;
+  const auto all_below = [&](const Tensor& values, float absent, float steps) {
+    const auto is_below = [&](float value) { return std::abs(value) <= steps * step; };
+    return values ? std::ranges::all_of(values.values<float>(), is_below) : is_below(absent);
+  };
+  // Any int32 sum, with the bias and the addend, then comes to fewer than 2^31 steps.
+  return step > 1e-18F && step < 1e18F && all_below(prefix.scale, 1, 0.5F) && all_below(prefix.bias, 0, 1 << 28) &&
+         all_below({}, prefix.addend < 0 ? 0 : prefix.addend_affine.scale, 1 << 20);
 }
 
 int last_axis(const StepContext& context, const Layer& layer) {

@@ -1,5 +1,7 @@
 #include "cpu/fusion.h"
 
+#include <utility>
+
 #include "cpu/epilogue.h"
 #include "cpu/steps.h"
 #include "cpu/winograd.h"
@@ -46,6 +48,7 @@ bool is_dense(const Schedule& schedule, const Layer& layer) {
 
 Fusion::Fusion(Schedule& schedule, const Target& target) : schedule_(schedule), target_(target) {
   fold_embeddings();
+  fold_transposes_into_attention();
   merge_chains();
 }
 
@@ -81,6 +84,35 @@ void Fusion::fold_embeddings() {
       Layer& gather = schedule_.layers[writers[part]];
       dense.inputs.insert(dense.inputs.end(), gather.inputs.begin(), gather.inputs.end());
       absorb(dense, gather);
+    }
+  }
+  remove_absorbed(schedule_);
+}
+
+void Fusion::fold_transposes_into_attention() {
+  const std::vector<int> writers = private_writers(schedule_);
+  const auto is_attention = [&](const Layer& layer) {
+    return !layer.outputs.empty() && &step_kind(schedule_, layer) == &kAttentionStep;
+  };
+  const auto keeps_rows = [](const Layer& layer) {
+    if (!layer.is("Transpose") || layer.outputs.empty()) return false;
+    const Ints& order = layer.attributes.integers("permutation");
+    return !order.empty() && order.back() == std::ssize(order) - 1;
+  };
+  for (Layer& layer : schedule_.layers) {
+    for (int port = 0; port < std::min<int64_t>(std::ssize(layer.inputs), 3); ++port) {
+      if (layer.inputs[port] < 0 || writers[layer.inputs[port]] < 0) continue;
+      Layer& earlier = schedule_.layers[writers[layer.inputs[port]]];
+      if (keeps_rows(earlier) && is_attention(layer)) {
+        layer.attributes.set(attention_order_attribute(port), earlier.attributes.integers("permutation"));
+        layer.inputs[port] = earlier.inputs[0];
+        absorb(layer, earlier);
+      } else if (keeps_rows(layer) && is_attention(earlier) && earlier.outputs[0] == layer.inputs[0]) {
+        earlier.attributes.set(attention_order_attribute(-1),
+                               inverse_permutation(layer.attributes.integers("permutation")));
+        earlier.operators += "+" + layer.operators;
+        earlier.outputs = std::exchange(layer.outputs, {});
+      }
     }
   }
   remove_absorbed(schedule_);

@@ -17,6 +17,7 @@ class Fusion {
   /// The original layers, in order: a convolution and its Pool, or row steps that each feed the next.
   std::span<const Layer> members(const Layer& layer) const;
   void fold_embeddings();
+  void fold_transposes_into_attention();
   void merge_chains();
   bool takes_pool(const Layer& convolution, const Layer& pool) const;
   bool feeds(std::span<const Layer> chain, const Layer& dense) const;

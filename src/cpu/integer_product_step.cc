@@ -62,6 +62,8 @@ class IntegerProductStep final : public BlockedProduct {
   }
 
   void stage(const Frame& frame, int thread, int64_t first, int64_t rows, int64_t group) const {
+    const auto start = reinterpret_cast<uintptr_t>(frame.at<void>(input_));
+    const bool dense = !producer_ && input_.pitch == input_.columns;
     const Staging staging{
         .rows = rows,
         .input = windows_ ? nullptr : reinterpret_cast<const uint8_t*>(input_rows(frame, thread, first)),
@@ -70,6 +72,8 @@ class IntegerProductStep final : public BlockedProduct {
         .segments = windows_ ? windows_->segments() : 1,
         .length = windows_ ? windows_->segment_length() : layout_.group_inputs,
         .offset = group * layout_.group_inputs,
+        .readable_begin = start,
+        .readable_end = start + (dense ? input_.rows * input_.pitch : 0),
         .flip = filters_.input_flip,
         .zero_point = filters_.input_zero,
         .output = frame.scratch<uint8_t>(thread, staging_) + group * block_rows_ * staged_pitch_,

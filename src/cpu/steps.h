@@ -31,6 +31,10 @@ extern const StepKind kReferenceStep;
 /// that it applies to its result.
 StepPtr make_convolution(const StepContext& context, const Layer& layer, const Layer* pool);
 
+/// An Attention layer may have this attribute for an input, or for its output as port -1: the permutation, which
+/// leaves the last axis alone, from the slot's axes to the operator's.
+inline std::string attention_order_attribute(int port) { return "order " + std::to_string(port); }
+
 /// The operator of `kEmbeddingStep`: (weights, table, indices, table, indices...) gives the gathered rows, side by
 /// side, times the weights.
 const OpDef& embedding_product_op();

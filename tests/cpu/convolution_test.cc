@@ -183,6 +183,18 @@ TEST(CpuProducts, OfTwoActivations) {
   }
 }
 
+TEST(CpuProducts, AttentionTakesItsHeadsWhereTheyAre) {
+  Graph graph;
+  const auto heads = [&](const std::string& name, int64_t length, const Ints& order) {
+    return transpose(graph.input(name, {2, length, 3, 12}), order);
+  };
+  const Value queries = heads("queries", 29, {0, 2, 1, 3});
+  const Value scores = softmax(matmul(queries, heads("keys", 18, {0, 2, 3, 1})));
+  const Value y = transpose(matmul(scores, heads("values", 18, {0, 2, 1, 3})), {2, 0, 1, 3});
+  const auto one_step = [](cpu::CpuSegment& segment, const cpu::Target&) { EXPECT_EQ(segment.steps.size(), 1); };
+  EXPECT_TRUE(runs_right(y, {"attention", kSumTolerance, {}, one_step}));
+}
+
 TEST(CpuProducts, Attention) {
   for (const Shape& bias : {Shape{}, Shape{2, 1, 1, 67}, Shape{3, 53, 67}}) {
     const Value queries = new_input({2, 3, 53, 10});

@@ -10,11 +10,13 @@ Tensor filled(DType dtype, const Shape& shape, int value) {
   return Tensor::of(shape, std::vector<int>(element_count(shape), value)).cast(dtype);
 }
 
-Value integer_conv(const ConvCase& test, DType input, DType weights, bool zero_points) {
+enum class ZeroPoints : uint8_t { input, both };
+
+Value integer_conv(const ConvCase& test, DType input, DType weights, ZeroPoints zero_points) {
   const Value x = channels_first(new_input(test.input, input));
   std::vector<Value> inputs = {x, random_constant(x, test.weight_shape(), weights)};
-  if (zero_points) inputs.push_back(random_constant(x, {}, input));
-  if (zero_points) inputs.push_back(random_constant(x, {test.outputs}, weights));
+  inputs.push_back(random_constant(x, {}, input));
+  if (zero_points == ZeroPoints::both) inputs.push_back(random_constant(x, {test.outputs}, weights));
   return channels_last(add_op("ConvInteger", inputs, test.attributes()));
 }
 
@@ -42,8 +44,8 @@ TEST(CpuInteger, ConvolutionsAreExact) {
   };
   for (const ConvCase& test : cases) {
     for (const DType input : kByteTypes) {
-      EXPECT_TRUE(runs_right(integer_conv(test, input, DType::int8, false), {"int8"})) << test.text();
-      EXPECT_TRUE(runs_right(integer_conv(test, input, input, true), {"int8"})) << test.text();
+      EXPECT_TRUE(runs_right(integer_conv(test, input, DType::int8, ZeroPoints::input), {"int8"})) << test.text();
+      EXPECT_TRUE(runs_right(integer_conv(test, input, input, ZeroPoints::both), {"int8"})) << test.text();
     }
   }
 }
@@ -70,9 +72,10 @@ TEST(CpuInteger, RequantisesAsTheReferenceDoes) {
   const ConvCase depthwise{{1, 9, 16, 70}, 70, {3, 3}, {1, 1}, {1, 1, 1, 1}, {1, 1}, 70};
   for (const ConvCase& test : {dense, depthwise}) {
     for (const DType dtype : kByteTypes) {
-      const auto real = [&] { return to_real(integer_conv(test, dtype, DType::int8, true)); };
+      const auto real = [&] { return to_real(integer_conv(test, dtype, DType::int8, ZeroPoints::input)); };
       EXPECT_TRUE(runs_right(clip(real(), -1, 1), {"int8"}));
-      EXPECT_TRUE(runs_right(to_bytes(real(), dtype, 0.005F), {"int8"}));
+      for (const float step : {0.005F, 2e-4F, 1e-11F}) EXPECT_TRUE(runs_right(to_bytes(real(), dtype, step), {"int8"}));
+      EXPECT_TRUE(runs_right(to_bytes(clip(real(), -0.5, 1), dtype), {"int8"}));
       EXPECT_TRUE(runs_right(to_bytes(leaky_relu(real(), 0.25), dtype), {"int8"}));
       const Value y = real();
       const Value other =
@@ -91,7 +94,7 @@ TEST(CpuInteger, TiesGoToEven) {
 
 TEST(CpuInteger, DepthwiseFeedsPointwise) {
   const ConvCase test{{1, 15, 15, 24}, 24, {3, 3}, {1, 1}, {1, 1, 1, 1}, {1, 1}, 24};
-  const Value x = to_bytes(to_real(integer_conv(test, DType::uint8, DType::uint8, true)), DType::uint8);
+  const Value x = to_bytes(to_real(integer_conv(test, DType::uint8, DType::uint8, ZeroPoints::both)), DType::uint8);
   const Value sums = add_op("MatMulInteger", {x, random_constant(x, {24, 40}, DType::uint8)});
   EXPECT_TRUE(runs_right(to_bytes(to_real(sums), DType::uint8), {"int8 depthwise + int8 gemm"}));
 }

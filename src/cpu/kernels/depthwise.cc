@@ -13,9 +13,14 @@ namespace {
 
 /// The window is taken in strips of `kTaps` adjacent taps, whose inputs serve several outputs. With strips of one tap
 /// it suits any width, stride and dilation.
-template <class In, int kTaps, int kStride>
+template <class In, int kTaps, int kStride, bool kByDots = false>
 struct DepthwiseRuns {
   static constexpr int kSpan = (kDepthwiseRun - 1) * kStride + kTaps;
+
+  /// Whether input `i` of a strip is that tap of some output of the run.
+  static constexpr bool serves(int i, int tap) {
+    return i >= tap && (i - tap) % kStride == 0 && (i - tap) / kStride < kDepthwiseRun;
+  }
 
   /// Lists the `kSpan` input pixels of each strip. Returns whether none is padding.
   static bool list_inputs(const Depthwise& job, int64_t image, int64_t output_y, int64_t output_x) {
@@ -45,7 +50,7 @@ struct DepthwiseRuns {
 
   /// One vector of channels, of which `lanes` exist, for the `count` pixels from `pixel` of the job on.
   static HWY_INLINE void convolve(const Depthwise& job, int64_t strips, int64_t shift, int64_t pixel, int64_t count,
-                                  int64_t channel, int64_t lanes) {
+                                  int64_t channel, int64_t lanes, std::false_type /*by dots*/) {
     Floats sums[kDepthwiseRun];
     INGOT_UNROLL
     for (Floats& sum : sums) sum = load(job.bias + channel);
@@ -60,8 +65,7 @@ struct DepthwiseRuns {
         const Floats value = load(static_cast<const In*>(inputs[i]) + shift + channel, lanes);
         INGOT_UNROLL
         for (int tap = 0; tap < kTaps; ++tap) {
-          if (i < tap || (i - tap) % kStride != 0 || (i - tap) / kStride >= kDepthwiseRun) continue;
-          sums[(i - tap) / kStride] = hn::MulAdd(value, taps[tap], sums[(i - tap) / kStride]);
+          if (serves(i, tap)) sums[(i - tap) / kStride] = hn::MulAdd(value, taps[tap], sums[(i - tap) / kStride]);
         }
       }
     }
@@ -75,6 +79,45 @@ struct DepthwiseRuns {
       store(sums[i], job.output + (pixel + i) * job.output_pitch + channel, lanes);
     }
   }
+
+#if HWY_TARGET == HWY_AVX3
+  /// Each lane gets its channel's bytes from the three rows of input column `i`.
+  static HWY_INLINE Int32s load_column(const Depthwise& job, int i, int64_t offset, int64_t lanes) {
+    const __m512i spread = _mm512_mullo_epi32(hn::Iota(kI32, 0).raw, _mm512_set1_epi32(0x01010101));
+    __m512i column;
+    INGOT_UNROLL
+    for (int row = 0; row < 3; ++row) {
+      const auto bytes = load_lanes(static_cast<const In*>(job.table[row * kSpan + i]) + offset, lanes);
+      const __m512i repeated = _mm512_broadcast_i32x4(bytes.raw);
+      column = row == 0 ? _mm512_shuffle_epi8(repeated, spread)
+                        : _mm512_mask_shuffle_epi8(column, 0x1111111111111111U << row, repeated, spread);
+    }
+    return Int32s{std::is_signed_v<In> ? _mm512_xor_si512(column, _mm512_set1_epi8(-128)) : column};
+  }
+
+  static HWY_INLINE void convolve(const Depthwise& job, int64_t /*strips*/, int64_t shift, int64_t pixel, int64_t count,
+                                  int64_t channel, int64_t lanes, std::true_type /*by dots*/) {
+    Int32s sums[kDepthwiseRun];
+    Int32s taps[3];
+    INGOT_UNROLL
+    for (Int32s& sum : sums) sum = hn::BitCast(kI32, load(job.bias + channel));
+    INGOT_UNROLL
+    for (int tap = 0; tap < 3; ++tap) taps[tap] = hn::BitCast(kI32, load(job.weights + channel * 3 + tap * kLanes));
+    INGOT_UNROLL
+    for (int i = 0; i < kSpan; ++i) {
+      const Int32s column = load_column(job, i, shift + channel, lanes);
+      INGOT_UNROLL
+      for (int tap = 0; tap < 3; ++tap) {
+        if (serves(i, tap)) sums[(i - tap) / kStride] = add_byte_dots(column, taps[tap], sums[(i - tap) / kStride]);
+      }
+    }
+    INGOT_UNROLL
+    for (int i = 0; i < kDepthwiseRun; ++i) {
+      if (i == count) break;
+      store(hn::BitCast(kF32, sums[i]), job.output + (pixel + i) * job.output_pitch + channel, lanes);
+    }
+  }
+#endif
 
   static void run(const Depthwise& given) {
     const Depthwise job = given;
@@ -98,9 +141,10 @@ struct DepthwiseRuns {
         const int64_t count = std::min<int64_t>({kDepthwiseRun, x.output - column, job.pixels - pixel});
         int64_t channel = 0;
         for (; channel + kLanes <= channels; channel += kLanes) {
-          convolve(job, strips, shift, pixel, count, channel, kLanes);
+          convolve(job, strips, shift, pixel, count, channel, kLanes, std::bool_constant<kByDots>());
         }
-        if (channel < channels) convolve(job, strips, shift, pixel, count, channel, channels - channel);
+        if (channel < channels)
+          convolve(job, strips, shift, pixel, count, channel, channels - channel, std::bool_constant<kByDots>());
         column += count;
         pixel += count;
       }
@@ -120,6 +164,16 @@ DepthwiseKernel choose_for_type(const Axis& x) {
   return DepthwiseRuns<In, 1, 1>::run;
 }
 
+DepthwiseKernel choose_dots([[maybe_unused]] int64_t stride, [[maybe_unused]] DType input) {
+#if HWY_TARGET == HWY_AVX3
+  if (input == DType::int8)
+    return stride == 1 ? DepthwiseRuns<int8_t, 3, 1, true>::run : DepthwiseRuns<int8_t, 3, 2, true>::run;
+  return stride == 1 ? DepthwiseRuns<uint8_t, 3, 1, true>::run : DepthwiseRuns<uint8_t, 3, 2, true>::run;
+#else
+  return nullptr;
+#endif
+}
+
 DepthwiseKernel choose(const Axis& x, DType input) {
   if (input == DType::float32) return choose_for_type<float>(x);
   return input == DType::int8 ? choose_for_type<int8_t>(x) : choose_for_type<uint8_t>(x);
@@ -133,6 +187,13 @@ HWY_AFTER_NAMESPACE();
 namespace ingot::cpu {
 
 DepthwiseKernel depthwise_kernel(Isa isa, const Axis& x, DType input) { return INGOT_FOR_ISA(isa, choose)(x, input); }
+
+DepthwiseKernel depthwise_dot_kernel(Isa isa, const Geometry& geometry, DType input) {
+  const Axis& x = geometry.x;
+  const bool suits =
+      isa == Isa::avx512_vnni && geometry.y.kernel == 3 && x.kernel == 3 && x.dilation == 1 && x.stride <= 2;
+  return suits ? INGOT_FOR_ISA(isa, choose_dots)(x.stride, input) : nullptr;
+}
 
 }  // namespace ingot::cpu
 #endif

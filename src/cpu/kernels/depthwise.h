@@ -31,5 +31,8 @@ inline int64_t depthwise_table_size(const Geometry& geometry) { return geometry.
 using DepthwiseKernel = void (*)(const Depthwise& depthwise);
 /// The input is float32, int8 or uint8.
 DepthwiseKernel depthwise_kernel(Isa isa, const Axis& x, DType input);
+/// Null unless the instruction set can take each column of this 8-bit window as one dot product. `weights` is then
+/// [channels / lanes, 3, lanes] words of three int8, int8 inputs are raised by 128, and `bias` and `output` are int32.
+DepthwiseKernel depthwise_dot_kernel(Isa isa, const Geometry& geometry, DType input);
 
 }  // namespace ingot::cpu

@@ -29,19 +29,10 @@ struct PairProduct {
   }
 };
 
-// Highway has no target for the dot products of four bytes, so they are written out and chosen at run time.
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON
 struct QuadProduct {
   using Word = int32_t;
-  static HWY_INLINE Int32s multiply_add(Int32s a, Int32s b, Int32s sum) {
-    auto result = sum.raw;
-#if HWY_TARGET == HWY_AVX3
-    asm("vpdpbusd %2, %1, %0" : "+v"(result) : "v"(a.raw), "v"(b.raw));
-#else
-    asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(result) : "w"(a.raw), "w"(b.raw));
-#endif
-    return Int32s{result};
-  }
+  static HWY_INLINE Int32s multiply_add(Int32s a, Int32s b, Int32s sum) { return add_byte_dots(a, b, sum); }
 };
 #else
 using QuadProduct = PairProduct;

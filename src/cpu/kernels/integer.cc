@@ -11,12 +11,11 @@ HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
 namespace {
 
-template <bool kWiden>
-void stage(const Staging& given) {
+template <bool kWiden, int64_t kBytes>
+void stage_by(const Staging& given) {
   const Staging job = given;
-  constexpr int64_t kBytes = (kWiden ? 2 : 4) * kLanes;
   const hn::CappedTag<uint8_t, kBytes> bytes;
-  const hn::ScalableTag<int16_t> shorts;
+  const hn::CappedTag<int16_t, kBytes> shorts;
   for (int64_t row = 0; row < job.rows; ++row) {
     auto* to = reinterpret_cast<std::conditional_t<kWiden, int16_t, uint8_t>*>(static_cast<char*>(job.output) +
                                                                                row * job.output_pitch);
@@ -25,8 +24,11 @@ void stage(const Staging& given) {
           job.offset + (job.table ? static_cast<const uint8_t*>(job.table[row * job.segments + segment])
                                   : job.input + row * job.input_pitch);
       for (int64_t i = 0; i < job.length; i += kBytes) {
-        const auto loaded =
-            i + kBytes <= job.length ? hn::LoadU(bytes, from + i) : load_first(bytes, from + i, job.length - i);
+        // Only AVX-512 loads a few bytes quickly. Elsewhere what follows a run is read too, if it is part of the input.
+        const auto address = reinterpret_cast<uintptr_t>(from + i);
+        const bool whole = i + kBytes <= job.length || (HWY_TARGET != HWY_AVX3 && address >= job.readable_begin &&
+                                                        address + kBytes <= job.readable_end);
+        const auto loaded = whole ? hn::LoadU(bytes, from + i) : load_first(bytes, from + i, job.length - i);
         const auto flipped = hn::Xor(loaded, hn::Set(bytes, job.flip));
         if constexpr (kWiden) {
           hn::StoreU(hn::PromoteTo(shorts, flipped) - hn::Set(shorts, job.zero_point), shorts, to + i);
@@ -36,6 +38,15 @@ void stage(const Staging& given) {
       }
     }
   }
+}
+
+template <bool kWiden>
+void stage(const Staging& job) {
+  constexpr int64_t kWidest = (kWiden ? 2 : 4) * kLanes;
+  // Wide, unaligned vectors cross cache lines, and the runs of a first layer are short.
+  if (job.length <= 16) return stage_by<kWiden, std::min<int64_t>(16, kWidest)>(job);
+  if (job.length <= 32) return stage_by<kWiden, std::min<int64_t>(32, kWidest)>(job);
+  stage_by<kWiden, kWidest>(job);
 }
 
 void sum_rows(const uint8_t* input, int64_t pitch, int64_t rows, int64_t length, bool is_signed, int32_t* sums) {
@@ -78,15 +89,17 @@ HWY_INLINE Floats divide(Floats x, Floats divisor, [[maybe_unused]] Floats recip
 /// `Addend` is void if there is none.
 template <class Sum, class Addend, class Result>
 struct Requantizer {
+  using Bytes = hn::Vec<hn::ScalableTag<Result>>;
   const float* scale;
   const float* bias;
   Floats addend_scale, addend_zero, low, high, divisor, reciprocal;
   Int32s zero_point;
+  Bytes low_bytes, high_bytes;
 
   HWY_INLINE Floats real_value(const Sum* sums, const Addend* addend, int64_t i, int64_t lanes) const {
     Floats value = load(sums + i) * load(scale + i) + load(bias + i);
     if constexpr (!std::is_void_v<Addend>) value += (load(addend + i, lanes) - addend_zero) * addend_scale;
-    return clamp(value, low, high);
+    return value;
   }
 
   HWY_INLINE void row(const Sum* sums, const Addend* addend, Result* output, int64_t columns) const {
@@ -104,7 +117,7 @@ struct Requantizer {
     }
 #endif
     for (; i < columns; i += kLanes) {
-      const Floats value = real_value(sums, addend, i, columns - i);
+      const Floats value = clamp(real_value(sums, addend, i, columns - i), low, high);
       if constexpr (sizeof(Result) == 1) {
         store_bytes(nearest(divide(value, divisor, reciprocal)) + zero_point, output + i, columns - i);
       } else {
@@ -113,33 +126,50 @@ struct Requantizer {
     }
   }
 
-  // Packing works within each 128 bits, and the permutation puts the results back in order.
+  HWY_INLINE void store_clamped(Bytes bytes, Result* output) const {
+    hn::StoreU(hn::Min(hn::Max(bytes, low_bytes), high_bytes), hn::ScalableTag<Result>(), output);
+  }
+
+// Packing saturates, which leaves only the clamp of the packed bytes. It works within each 128 bits, and the
+// permutation puts the results back in order.
 #if HWY_TARGET == HWY_AVX3
   HWY_INLINE void store_four(const Int32s (&steps)[4], Result* output) const {
     const __m512i zero = _mm512_packs_epi32(zero_point.raw, zero_point.raw);
-    const __m512i a = _mm512_add_epi16(_mm512_packs_epi32(steps[0].raw, steps[1].raw), zero);
-    const __m512i b = _mm512_add_epi16(_mm512_packs_epi32(steps[2].raw, steps[3].raw), zero);
+    const __m512i a = _mm512_adds_epi16(_mm512_packs_epi32(steps[0].raw, steps[1].raw), zero);
+    const __m512i b = _mm512_adds_epi16(_mm512_packs_epi32(steps[2].raw, steps[3].raw), zero);
     const __m512i packed = std::is_signed_v<Result> ? _mm512_packs_epi16(a, b) : _mm512_packus_epi16(a, b);
     const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-    _mm512_storeu_si512(output, _mm512_permutexvar_epi32(order, packed));
+    store_clamped(Bytes{_mm512_permutexvar_epi32(order, packed)}, output);
   }
 #elif HWY_TARGET == HWY_AVX2
   HWY_INLINE void store_four(const Int32s (&steps)[4], Result* output) const {
     const __m256i zero = _mm256_packs_epi32(zero_point.raw, zero_point.raw);
-    const __m256i a = _mm256_add_epi16(_mm256_packs_epi32(steps[0].raw, steps[1].raw), zero);
-    const __m256i b = _mm256_add_epi16(_mm256_packs_epi32(steps[2].raw, steps[3].raw), zero);
+    const __m256i a = _mm256_adds_epi16(_mm256_packs_epi32(steps[0].raw, steps[1].raw), zero);
+    const __m256i b = _mm256_adds_epi16(_mm256_packs_epi32(steps[2].raw, steps[3].raw), zero);
     const __m256i packed = std::is_signed_v<Result> ? _mm256_packs_epi16(a, b) : _mm256_packus_epi16(a, b);
     const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(output), _mm256_permutevar8x32_epi32(packed, order));
+    store_clamped(Bytes{_mm256_permutevar8x32_epi32(packed, order)}, output);
   }
 #endif
 
+  static HWY_INLINE Bytes quantized(float bound, Affine result) {
+    const float steps = hn::GetLane(hn::Round(splat(bound / result.scale))) + result.zero_point;
+    return hn::Set(hn::ScalableTag<Result>(), static_cast<Result>(steps));
+  }
+
   static void run(const Requantization& how, const Block& given, const void* addends, int64_t addend_pitch) {
     const Block block = given;
-    const Requantizer self{
-        how.scale + block.column,     how.bias + block.column,     splat(how.addend.scale),
-        splat(how.addend.zero_point), splat(how.clamp.low),        splat(how.clamp.high),
-        splat(how.result.scale),      splat(1 / how.result.scale), nearest(splat(how.result.zero_point))};
+    const Requantizer self{how.scale + block.column,
+                           how.bias + block.column,
+                           splat(how.addend.scale),
+                           splat(how.addend.zero_point),
+                           splat(how.clamp.low),
+                           splat(how.clamp.high),
+                           splat(how.result.scale),
+                           splat(1 / how.result.scale),
+                           nearest(splat(how.result.zero_point)),
+                           quantized(how.clamp.low, how.result),
+                           quantized(how.clamp.high, how.result)};
     for (int64_t row = 0; row < block.rows; ++row) {
       const void* addend = static_cast<const char*>(addends) + row * addend_pitch;
       self.row(static_cast<const Sum*>(block.accumulator) + row * block.accumulator_pitch,

@@ -18,7 +18,7 @@ struct Requantization {
   const float* scale;  ///< Per column, readable for whole vectors.
   const float* bias;
   Affine addend;
-  Clamp clamp;  ///< Tight enough that quantisation cannot saturate.
+  Clamp clamp;  ///< Tight enough that quantisation cannot saturate. Even without it, the steps fit an int32.
   Affine result;
 };
 
@@ -34,6 +34,7 @@ struct Staging {
   int64_t input_pitch;
   const void* const* table;
   int64_t segments, length, offset;
+  uintptr_t readable_begin, readable_end;  ///< Memory that nothing writes meanwhile.
   uint8_t flip;
   int16_t zero_point;
   void* output;

@@ -282,8 +282,17 @@ void transpose(const void* source, int64_t from_pitch, void* target, int64_t to_
   }
 }
 
-constexpr RowKernels kRowKernels = {kLanes,     pool_kernel, reduce,   softmax,  softmax_columns,
-                                    layer_norm, blend,       add_rows, transpose};
+void interleave_bytes(const uint8_t* from, int64_t pitch, uint8_t* to, int64_t pixels) {
+  const hn::Full128<uint8_t> tag;
+  for (; pixels >= 16; pixels -= 16, from += 16, to += 48) {
+    hn::StoreInterleaved3(hn::LoadU(tag, from), hn::LoadU(tag, from + pitch), hn::LoadU(tag, from + 2 * pitch), tag,
+                          to);
+  }
+  for (int64_t i = 0; i < 3 * pixels; ++i) to[i] = from[i % 3 * pitch + i / 3];
+}
+
+constexpr RowKernels kRowKernels = {kLanes,     pool_kernel, reduce,   softmax,   softmax_columns,
+                                    layer_norm, blend,       add_rows, transpose, interleave_bytes};
 
 }  // namespace
 }  // namespace ingot::cpu::HWY_NAMESPACE

@@ -133,6 +133,20 @@ HWY_INLINE Floats first_or(Floats value, int64_t count, Floats filler) {
   return count >= kLanes ? value : hn::IfThenElse(hn::FirstN(kF32, count), value, filler);
 }
 
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON
+/// Adds the dot product of each lane's four bytes: unsigned by signed on x86, and both signed on Arm. Highway has no
+/// target for these instructions, so the caller must know that the CPU has them.
+HWY_INLINE Int32s add_byte_dots(Int32s a, Int32s b, Int32s sum) {
+  auto result = sum.raw;
+#if HWY_TARGET == HWY_AVX3
+  asm("vpdpbusd %2, %1, %0" : "+v"(result) : "v"(a.raw), "v"(b.raw));
+#else
+  asm(".arch armv8.2-a+crypto+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(result) : "w"(a.raw), "w"(b.raw));
+#endif
+  return Int32s{result};
+}
+#endif
+
 // A prefetch never faults, so these take addresses as numbers, which may lie outside any object.
 HWY_INLINE void prefetch_to_l2(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
