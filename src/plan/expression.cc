@@ -14,6 +14,18 @@ Instruction instruction_for(std::string_view op, const Attributes& attributes) {
   return step;
 }
 
+void add_to_accumulator(Expression& expression, int operand, DType dtype) {
+  Expression longer = {{Function::accumulator, dtype},
+                       {Function::operand, dtype, {operand, -1, -1}},
+                       {Function::add, dtype, {0, 1, -1}}};
+  // An epilogue's first instruction is the accumulator, whose readers now get the sum.
+  for (size_t i = 1; i < expression.size(); ++i) {
+    Instruction& step = longer.emplace_back(expression[i]);
+    for (int argument = 0; argument < info(step.function).arity; ++argument) step.arguments[argument] += 2;
+  }
+  expression = std::move(longer);
+}
+
 std::string to_string(const Expression& expression) {
   // A result that is read twice is written out once and then referred to by position, to keep the text short.
   std::vector<std::string> texts;

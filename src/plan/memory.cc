@@ -80,6 +80,10 @@ class ArenaPlanner {
           ancestors[parent] = true;
           for (int older = 0; older < parent; ++older) ancestors[older] = ancestors[older] || ancestors_[parent][older];
         }
+        const std::vector<int> direct = before;
+        std::erase_if(before, [&](int parent) {
+          return std::any_of(direct.begin(), direct.end(), [&](int other) { return finishes_before(parent, other); });
+        });
       }
       if (rules_.concurrent) plan_.dependencies.push_back(std::move(before));
       kept.push_back(std::move(layer));
@@ -87,13 +91,18 @@ class ArenaPlanner {
     schedule_.layers = std::move(kept);
   }
 
+  int64_t padded_bytes(int root) const {
+    const Slot& slot = schedule_.slot(root);
+    const int64_t rows = element_count(slot.shape, 0, std::max(0, rank_of(slot.shape) - 1));
+    return rows * views_.of_slot[root].pitch * static_cast<int64_t>(size_of(slot.dtype));
+  }
+
   void collect_buffers() {
     const auto use = [&](int slot, int layer, bool writes) {
       const int root = views_.of_slot[slot].root;
       if (schedule_.slot(root).constant || plan_.placements[root].space != Space::unused) return;
       Buffer& buffer = buffers_[root];
-      buffer.bytes =
-          round_up(static_cast<int64_t>(bytes_of(schedule_.slot(root))), static_cast<int64_t>(rules_.alignment));
+      buffer.bytes = round_up(padded_bytes(root), static_cast<int64_t>(rules_.alignment));
       if (buffer.users.empty() || buffer.users.back() != layer) buffer.users.push_back(layer);
       if (writes) buffer.writers.push_back(layer);
     };
@@ -113,7 +122,7 @@ class ArenaPlanner {
   bool fills_buffer(int slot) const {
     const int root = views_.of_slot[slot].root;
     return !buffers_[buffer_of_[root]].users.empty() &&
-           bytes_of(schedule_.slot(root)) == bytes_of(schedule_.slot(slot));
+           padded_bytes(root) == static_cast<int64_t>(bytes_of(schedule_.slot(slot)));
   }
 
   bool may_overwrite(int index, int operand) const {

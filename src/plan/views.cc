@@ -19,8 +19,8 @@ class ViewFinder {
   ViewFinder(const Schedule& schedule, const MemoryRules& rules)
       : schedule_(schedule), rules_(rules), fixed_(schedule.slots.size()), touchers_(schedule.readers()) {
     for (int i = 0; i < std::ssize(schedule.slots); ++i) {
-      views_.of_slot.push_back({i, 0, row_length(schedule.slot(i))});
-      fixed_[i] = static_cast<bool>(schedule.slot(i).constant);
+      views_.of_slot.push_back({i, 0, std::max(row_length(schedule.slot(i)), padded(i))});
+      fixed_[i] = schedule.slot(i).constant || padded(i) > 0;
     }
     for (const int slot : schedule.inputs) fixed_[slot] = true;
     for (const int slot : schedule.outputs) fixed_[slot] = true;
@@ -53,6 +53,7 @@ class ViewFinder {
 
  private:
   static bool is_plain(const Layer& layer, std::string_view op) { return layer.is(op) && layer.epilogue.empty(); }
+  int64_t padded(int slot) const { return rules_.own_pitch ? rules_.own_pitch(slot) : 0; }
   bool is_empty(int slot) const { return bytes_of(schedule_.slot(slot)) == 0; }
   bool is_dense(int slot) const { return views_.of_slot[slot].pitch == row_length(schedule_.slot(slot)); }
 

@@ -1,0 +1,238 @@
+#include "cuda/executable.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/shape.h"
+#include "cuda/expression_code.h"
+#include "cuda/parallel.h"
+
+namespace ingot::cuda {
+namespace {
+
+Owned upload(const Gpu& gpu, const Tensor& tensor) {
+  const ContextScope scope(gpu.context());
+  Owned memory = gpu.allocate(tensor.bytes());
+  const Owned stream = make_stream(gpu);
+  check(api().copy(memory.get(), tensor.data(), tensor.bytes(), stream.get()), "copy weights to the GPU");
+  check(api().synchronize_stream(stream.get()), "copy weights to the GPU");
+  return memory;
+}
+
+void encode_tensor_map(std::byte* map, const TensorMapSpec& spec, void* data) {
+  constexpr int kPromoteTo128Bytes = 2;
+  const int type = spec.element_bytes == 1 ? 0 : spec.element_bytes == 2 ? 6 : 7;  // uint8, float16, float32
+  const int swizzle = spec.box_bytes == 32 ? 1 : spec.box_bytes == 64 ? 2 : 3;
+  const unsigned box[] = {spec.box_bytes / spec.element_bytes, spec.box_rows};
+  check(spec.sizes.size() == 2 ? api().encode_tiled(map, type, 2, data, spec.sizes.data(), spec.stride_bytes.data(),
+                                                    box, spec.steps.data(), 0, swizzle, kPromoteTo128Bytes, 0)
+                               : api().encode_im2col(map, type, 4, data, spec.sizes.data(), spec.stride_bytes.data(),
+                                                     spec.lower.data(), spec.upper.data(), box[0], box[1],
+                                                     spec.steps.data(), 0, swizzle, kPromoteTo128Bytes, 0),
+        "describe a tensor to the GPU's copy engine");
+  // Drivers up to CUDA 13.1 set a bit that makes the engine fault near the end of a tensor below 128 KiB.
+  if (api().version <= 13010 && spec.sizes.back() * spec.stride_bytes.back() < uint64_t{128} * 1024)
+    map[10] &= ~std::byte{0x20};
+}
+
+/// Copies between a dense tensor and rows that lie `pitch` elements apart.
+void move_rows(Tensor& dense, Tensor& pitched, int64_t pitch, bool to_dense) {
+  const size_t row = (dense.shape().empty() ? 1 : dense.shape().back()) * size_of(dense.dtype());
+  auto* spread = static_cast<std::byte*>(pitched.data());
+  for (size_t done = 0; done < dense.bytes(); done += row, spread += pitch * size_of(dense.dtype())) {
+    std::byte* packed = static_cast<std::byte*>(dense.data()) + done;
+    std::memcpy(to_dense ? packed : spread, to_dense ? spread : packed, row);
+  }
+}
+
+}  // namespace
+
+GpuSegment::GpuSegment(Program made, const Gpu& gpu, KernelStore& kernels, ConstantCache& cache)
+    : program(std::move(made)),
+      gpu(gpu),
+      kernels(kernels),
+      constants(program.constants.size()),
+      reads_input(program.schedule.inputs.size()) {
+  kernels.require(program.kernels());
+  for_each_in_parallel(constants.size(), "", [&](size_t i) {
+    const Constant& constant = program.constants[i];
+    constants[i] =
+        cache.get<Owned>("device " + constant.recipe, constant.sources, [&] { return upload(gpu, constant.make()); });
+  });
+  for (size_t i = 0; i < program.steps.size(); ++i) {
+    capturable = capturable && program.steps[i].kind == Step::Kind::kernels;
+    for (const int slot : program.schedule.layers[i].reads()) {
+      const Placement& placement = program.memory.placements[slot];
+      if (placement.space == Placement::Space::input) reads_input[placement.index] = true;
+    }
+  }
+}
+
+BoundSegment::BoundSegment(const GpuSegment& segment, RunMemory memory)
+    : segment_(segment), program_(segment.program), memory_(std::move(memory)), steps_(program_.steps.size()) {
+  for (size_t step = 0; step < steps_.size(); ++step) choose(step, 0);
+}
+
+std::byte* BoundSegment::pointer(const Address& address) const {
+  void* base = nullptr;
+  if (address.space == Address::Space::arena) base = memory_.arena;
+  if (address.space == Address::Space::input) base = memory_.inputs[address.index];
+  if (address.space == Address::Space::output) base = memory_.outputs[address.index];
+  if (address.space == Address::Space::constant) base = segment_.constants[address.index]->get();
+  if (address.space == Address::Space::status) base = memory_.status;
+  return base ? static_cast<std::byte*>(base) + address.offset : nullptr;
+}
+
+void BoundSegment::choose(size_t step, size_t variant) {
+  steps_[step].clear();
+  for (const Launch& launch : program_.steps[step].variants[variant].launches) {
+    Tensor params = Tensor::copy_of(DType::uint8, {std::ssize(launch.params)}, launch.params);
+    auto* bytes = static_cast<std::byte*>(params.data());
+    for (const auto& [offset, address] : launch.pointers) {
+      const std::byte* target = pointer(address);
+      std::memcpy(bytes + offset, &target, sizeof(target));
+    }
+    for (const auto& [offset, spec] : launch.tensor_maps)
+      encode_tensor_map(bytes + offset, spec, pointer(spec.address));
+    steps_[step].push_back({&launch, segment_.kernels.function(launch.kernel), params});
+  }
+}
+
+void BoundSegment::run_step(size_t step, Handle stream) const {
+  constexpr int kClusterSize = 4;
+  constexpr int kLaunchEarly = 6;
+  if (program_.steps[step].kind == Step::Kind::custom) run_custom(program_.schedule.layers[step], stream);
+  if (program_.steps[step].kind == Step::Kind::host) run_on_host(program_.schedule.layers[step], stream);
+  for (const BoundLaunch& bound : steps_[step]) {
+    const Launch& launch = *bound.launch;
+    const LaunchAttribute attributes[] = {{kLaunchEarly, {1}}, {kClusterSize, {launch.cluster, 1, 1}}};
+    const unsigned count = segment_.gpu.target().architecture < 90 ? 0 : launch.cluster > 1 ? 2 : 1;
+    const LaunchConfig config{
+        {launch.grid[0], launch.grid[1], 1}, {launch.threads, 1, 1}, launch.shared_bytes, stream, attributes, count};
+    void* params = const_cast<void*>(bound.params.data());
+    if (const Result result = api().launch(&config, bound.function, &params, nullptr)) {
+      check(result, fmt::format("launch {} for '{}'", launch.kernel.file, program_.schedule.layers[step].name));
+    }
+  }
+}
+
+void BoundSegment::run_steps(Handle stream) const {
+  for (size_t step = 0; step < steps_.size(); ++step) run_step(step, stream);
+}
+
+void BoundSegment::run_custom(const Layer& layer, Handle stream) const {
+  const auto wrap = [&](const std::vector<int>& slots) {
+    std::vector<Tensor> tensors(slots.size());
+    for (size_t i = 0; i < slots.size(); ++i) {
+      if (slots[i] < 0) continue;
+      const Slot& slot = program_.schedule.slot(slots[i]);
+      tensors[i] = Tensor::wrap(slot.dtype, slot.shape, pointer(program_.address_of(slots[i])));
+    }
+    return tensors;
+  };
+  std::vector<Tensor> outputs = wrap(layer.outputs);
+  with_context(fmt::format("'{}' ({})", layer.name, layer.operators),
+               [&] { layer.op->cuda_launch(layer.attributes, wrap(layer.inputs), outputs, stream); });
+}
+
+size_t BoundSegment::span_bytes(int slot) const {
+  const Slot& stored = program_.schedule.slot(slot);
+  if (stored.shape.empty() || bytes_of(stored) == 0) return bytes_of(stored);
+  const int64_t rows = element_count(stored.shape) / stored.shape.back();
+  return ((rows - 1) * program_.memory.placements[slot].pitch + stored.shape.back()) * size_of(stored.dtype);
+}
+
+Tensor BoundSegment::download(int slot, Handle stream) const {
+  const Slot& stored = program_.schedule.slot(slot);
+  if (stored.constant) return stored.constant;
+  Tensor dense(stored.dtype, stored.shape);
+  Tensor span =
+      span_bytes(slot) == dense.bytes() ? dense : Tensor(DType::uint8, {static_cast<int64_t>(span_bytes(slot))});
+  check(api().copy(span.data(), pointer(program_.address_of(slot)), span.bytes(), stream), "copy from the GPU");
+  check(api().synchronize_stream(stream), "run on the GPU");
+  if (span.data() != dense.data()) move_rows(dense, span, program_.memory.placements[slot].pitch, true);
+  return dense;
+}
+
+void BoundSegment::run_on_host(const Layer& layer, Handle stream) const {
+  const auto fetch = [&](const std::vector<int>& slots) {
+    std::vector<Tensor> tensors(slots.size());
+    for (size_t i = 0; i < slots.size(); ++i) {
+      if (slots[i] >= 0)
+        tensors[i] = download(slots[i], stream).cast(computed_type(program_.schedule.slot(slots[i]).dtype));
+    }
+    return tensors;
+  };
+  const std::vector<Tensor> results = with_context(fmt::format("'{}' ({})", layer.name, layer.operators), [&] {
+    return evaluate(layer, fetch(layer.inputs), fetch(layer.operands));
+  });
+  for (size_t i = 0; i < results.size(); ++i) {
+    // The gaps between rows belong to other tensors, so they make the round trip.
+    const int slot = layer.outputs[i];
+    Tensor dense = results[i].cast(program_.schedule.slot(slot).dtype);
+    Tensor span(DType::uint8, {static_cast<int64_t>(span_bytes(slot))});
+    std::byte* device = pointer(program_.address_of(slot));
+    check(api().copy(span.data(), device, span.bytes(), stream), "copy from the GPU");
+    check(api().synchronize_stream(stream), "copy from the GPU");
+    move_rows(dense, span, program_.memory.placements[slot].pitch, false);
+    check(api().copy(device, span.data(), span.bytes(), stream), "copy to the GPU");
+    check(api().synchronize_stream(stream), "copy to the GPU");
+  }
+}
+
+Owned BoundSegment::capture_graph(Handle stream, const std::function<void()>& enqueue) const {
+  constexpr int kRelaxed = 2;  // other threads may go on using the driver
+  Handle graph = nullptr;
+  check(api().begin_capture(stream, kRelaxed), "record a CUDA graph");
+  try {
+    enqueue();
+  } catch (...) {
+    if (api().end_capture(stream, &graph) == 0) api().destroy_graph(graph);
+    throw;
+  }
+  check(api().end_capture(stream, &graph), "record a CUDA graph");
+  const Owned recorded = segment_.gpu.own(graph, api().destroy_graph);
+  Handle executable = nullptr;
+  check(api().instantiate_graph(&executable, graph, 0), "prepare a CUDA graph");
+  return segment_.gpu.own(executable, api().destroy_executable);
+}
+
+Owned BoundSegment::capture(Handle stream) const {
+  constexpr unsigned kReplace = 1;
+  const std::vector<std::vector<int>>& dependencies = program_.memory.dependencies;
+  if (dependencies.empty()) return capture_graph(stream, [&] { run_steps(stream); });
+  return capture_graph(stream, [&] {
+    std::vector<Handle> last_nodes;
+    for (size_t step = 0; step < steps_.size(); ++step) {
+      std::vector<Handle> before;
+      for (const int earlier : dependencies[step]) before.push_back(last_nodes[earlier]);
+      check(api().set_capture_dependencies(stream, before.data(), before.size(), kReplace), "record a CUDA graph");
+      run_step(step, stream);
+      int status = 0;
+      const Handle* nodes = nullptr;
+      size_t count = 0;
+      check(api().capture_info(stream, &status, nullptr, nullptr, &nodes, &count), "record a CUDA graph");
+      INGOT_CHECK(count == 1, internal, "a step of a CUDA graph ends in {} nodes", count);
+      last_nodes.push_back(nodes[0]);
+    }
+    // A capture must end with every branch joined.
+    check(api().set_capture_dependencies(stream, last_nodes.data(), last_nodes.size(), kReplace),
+          "record a CUDA graph");
+  });
+}
+
+Owned BoundSegment::capture_repeats(Handle stream, size_t step, int count) const {
+  return capture_graph(stream, [&] {
+    for (int i = 0; i < count; ++i) run_step(step, stream);
+  });
+}
+
+double Stopwatch::milliseconds() const {
+  float elapsed = 0;
+  check(api().synchronize_event(stop_.get()), "run on the GPU");
+  check(api().elapsed_time(&elapsed, start_.get(), stop_.get()), "time a run");
+  return elapsed;
+}
+
+}  // namespace ingot::cuda

@@ -1,0 +1,91 @@
+// A program whose weights and kernels are on a GPU, and the same bound to one worker's memory.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "cuda/kernel_store.h"
+#include "cuda/program.h"
+
+namespace ingot::cuda {
+
+class GpuSegment : public Segment {
+ public:
+  GpuSegment(Program program, const Gpu& gpu, KernelStore& kernels, ConstantCache& cache);
+  PlanInfo describe() const override { return program.describe(); }
+
+  const Program program;
+  const Gpu& gpu;
+  KernelStore& kernels;
+  std::vector<std::shared_ptr<const Owned>> constants;
+  std::vector<bool> reads_input;
+  /// Whether every step is Ingot's own kernels, so that they can be captured as a graph.
+  bool capturable = true;
+};
+
+/// The memory that a run works in, all of it on the device.
+struct RunMemory {
+  std::byte* arena = nullptr;
+  std::vector<void*> inputs, outputs;
+  int* status = nullptr;
+
+  bool operator==(const RunMemory&) const = default;
+};
+
+/// The GPU's context must be current for all of this.
+class BoundSegment {
+ public:
+  BoundSegment(const GpuSegment& segment, RunMemory memory);
+
+  const RunMemory& memory() const { return memory_; }
+  /// Makes another of a step's variants the one that runs.
+  void choose(size_t step, size_t variant);
+  void run_step(size_t step, Handle stream) const;
+  void run_steps(Handle stream) const;
+  /// All the steps as a graph, in which those that do not depend on each other run side by side.
+  Owned capture(Handle stream) const;
+  /// One step, `count` times in a row.
+  Owned capture_repeats(Handle stream, size_t step, int count) const;
+
+  std::byte* pointer(const Address& address) const;
+  /// Waits for the stream.
+  Tensor download(int slot, Handle stream) const;
+
+ private:
+  struct BoundLaunch {
+    const Launch* launch;
+    Handle function;
+    Tensor params;  ///< A tensor, for its alignment.
+  };
+
+  void run_custom(const Layer& layer, Handle stream) const;
+  void run_on_host(const Layer& layer, Handle stream) const;
+  /// From the slot's first element to its last, with any gaps between rows.
+  size_t span_bytes(int slot) const;
+  Owned capture_graph(Handle stream, const std::function<void()>& enqueue) const;
+
+  const GpuSegment& segment_;
+  const Program& program_;
+  RunMemory memory_;
+  std::vector<std::vector<BoundLaunch>> steps_;
+};
+
+/// Milliseconds between two events around `enqueue`, once the stream has run it.
+class Stopwatch {
+ public:
+  explicit Stopwatch(const Gpu& gpu) : start_(make_event(gpu, true)), stop_(make_event(gpu, true)) {}
+
+  template <class Enqueue>
+  void time(Handle stream, Enqueue enqueue) const {
+    check(api().record_event(start_.get(), stream), "time a run");
+    enqueue();
+    check(api().record_event(stop_.get(), stream), "time a run");
+  }
+  /// Waits.
+  double milliseconds() const;
+
+ private:
+  Owned start_, stop_;
+};
+
+}  // namespace ingot::cuda

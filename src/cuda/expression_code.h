@@ -1,0 +1,61 @@
+// Turns an expression over strided tensors into the struct that kernels/io.cuh describes, and its run-time arguments.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cuda/kernels/params.h"
+#include "cuda/program.h"
+
+namespace ingot::cuda {
+
+/// A tensor, with a stride in elements for each axis that a kernel iterates over.
+struct Strided {
+  Address address;
+  DType dtype = DType::float32;
+  Shape strides;
+
+  /// False for a constant that is the same in every row.
+  bool varies_by_row() const;
+  /// Whether `vector` elements of the last axis can be moved as one Pack.
+  bool is_packed(const Shape& shape, int vector) const;
+};
+
+/// An expression at every point of `shape`, whose last axis is the columns.
+struct ExpressionSpec {
+  Shape shape;
+  std::optional<Strided> result;
+  std::vector<Strided> operands;
+  Expression expression;  ///< Empty means the accumulator.
+  int vector = 1;
+
+  /// Axis i becomes what axis `axes[i]` was.
+  void permute(const Shape& axes);
+  /// Adds a last axis of size 1.
+  void add_unit_column();
+  /// Makes the rows as long as the strides allow. The first axis stays, so that the kernel is the same at every batch.
+  void merge_columns();
+  /// The largest power of two up to `most` that divides the columns.
+  int dividing_vector(int most) const;
+  int64_t rows() const;
+};
+
+/// An expression that is just the tensor.
+ExpressionSpec reading(const Shape& shape, const Strided& tensor);
+
+struct ExpressionCode {
+  std::string text;
+  Io io;  ///< Without its pointers.
+};
+
+/// `fast` allows a multiplication in place of Quantize's division.
+ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& spec, bool fast);
+
+/// The type's name in kernels/common.cuh.
+std::string type_name(DType dtype);
+/// The type that kernels compute `stored` in.
+DType computed_type(DType stored);
+Divisor divisor(int64_t value);
+
+}  // namespace ingot::cuda

@@ -1,0 +1,64 @@
+// A convolution or matrix product as the matrix kernels see it, and its weights as they read them.
+#pragma once
+
+#include <optional>
+
+#include "cuda/kernels/params.h"
+#include "cuda/program.h"
+
+namespace ingot::cuda {
+
+/// See `RepackParams`.
+struct RepackForm {
+  Shape shape;  ///< [images, rows, columns, depth].
+  int height = 1, width = 1;
+  int taps = 0;  ///< Kernel rows folded into a pixel; 0 if pixels keep their channels.
+  int stride = 1, dilation = 1, top = 0, left = 0;
+  float fill = 0;
+
+  bool operator==(const RepackForm&) const = default;
+};
+
+struct GemmForm {
+  DType element = DType::float32;  ///< Of the activations. Integer weights are int8.
+  int images = 1;
+  Pair input = {1, 1}, output = {1, 1}, kernel = {1, 1}, stride = {1, 1}, pad, dilation = {1, 1};
+  /// Narrow groups are merged, with zeros between their weights; these count the merged ones.
+  int groups = 1, group_channels = 0, group_columns = 0;
+  int block_bytes = 128;
+  /// Integer weights less their zero point may not fit int8. They are then split into a sum of this many parts.
+  int parts = 1;
+  /// With a second factor that is not constant: that many products, each with `input.x / batches` rows.
+  int batches = 0;
+
+  /// What must be done to the activations first, whatever their storage.
+  std::optional<RepackForm> repack;
+  /// For few channels, a "pixel" is a whole row of the kernel. Pixels then overlap, and are this many elements apart.
+  int folded_pitch = 0;
+  /// Elements between the packed weights of neighbouring kernel rows and columns.
+  Pair tap_offsets;
+
+  int element_bytes() const { return static_cast<int>(size_of(element)); }
+  int tap_bytes() const { return (group_channels * element_bytes() + block_bytes - 1) / block_bytes * block_bytes; }
+  int depth_bytes() const { return parts * kernel.y * kernel.x * tap_bytes(); }
+  int group_b_rows() const { return (group_columns + 31) / 32 * 32; }
+};
+
+/// Whether the layer runs on the matrix kernels.
+bool is_matrix_product(const Schedule& schedule, const Layer& layer);
+/// Whether the layer runs on the window kernel.
+bool is_depthwise(const Schedule& schedule, const Layer& layer);
+
+GemmForm gemm_form(const Schedule& schedule, const Layer& layer, DType element);
+
+/// The activations' zero point; 0 for floats.
+int input_zero_point(const Schedule& schedule, const Layer& layer);
+
+/// [groups * group_b_rows, depth_bytes], with each 32 rows in the order of `WarpTile`.
+Constant packed_weights(const Schedule& schedule, const Layer& layer, const GemmForm& form, bool round_to_tf32);
+/// Float32 [taps, channels], less the zero point.
+Constant depthwise_weights(const Schedule& schedule, const Layer& layer);
+/// Int32 [columns]: what the activations' zero point adds to each sum, negated.
+Tensor zero_point_correction(const Schedule& schedule, const Layer& layer, ConstantCache& cache);
+
+}  // namespace ingot::cuda

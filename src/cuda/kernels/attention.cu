@@ -1,0 +1,119 @@
+// softmax(q kT * scale + bias) v in FP16, without storing the scores. A warp takes 16 queries through the keys, 64 at
+// a time, and rescales its sums whenever a row's maximum grows.
+// Set by the host: DEPTH and VALUE_DEPTH (multiples of 16), WARPS, HAS_BIAS, Bias, Result.
+#include "mma.cuh"
+
+constexpr int kKeys = 64;
+constexpr int kKeyPitch = 2 * DEPTH + 16;
+constexpr int kValuePitch = 2 * VALUE_DEPTH + 16;
+constexpr int kStageBytes = kKeys * (kKeyPitch + kValuePitch);
+constexpr float kLog2E = 1.4426950408889634F;
+
+template <class T>
+INLINE const T* head_of(const AttentionParams& p, const AttentionParams::Heads& tensor) {
+  return static_cast<const T*>(tensor.data) +
+         (int(blockIdx.x) / p.heads * tensor.batch + int(blockIdx.x) % p.heads * tensor.head);
+}
+
+template <int kDepth>
+INLINE void load_keys(const AttentionParams& p, const AttentionParams::Heads& tensor, int first, uint32 to) {
+  const float16* head = head_of<float16>(p, tensor);
+  for (int i = threadIdx.x; i < kKeys * kDepth / 8; i += 32 * WARPS) {
+    const int key = i / (kDepth / 8);
+    const int column = i % (kDepth / 8) * 8;
+    copy_16(to + key * (2 * kDepth + 16) + 2 * column, head + (min(first + key, p.keys - 1) * tensor.position + column),
+            first + key < p.keys ? 16 : 0);
+  }
+}
+
+INLINE uint32 two_halves(float a, float b) {
+  const float pair[2] = {a, b};
+  return Pack<float16, 2>::of(pair).words[0];
+}
+
+KERNEL(AttentionParams, 32 * WARPS) {
+  extern __shared__ __align__(16) char memory[];
+  const int lane = threadIdx.x % 32;
+  const int first_query = (blockIdx.y * WARPS + threadIdx.x / 32) * 16 + lane / 4;
+  const int queries[2] = {min(first_query, p.queries - 1), min(first_query + 8, p.queries - 1)};
+  const auto load_stage = [&](int first) {
+    const uint32 stage = shared_address(memory) + first / kKeys % 2 * kStageBytes;
+    load_keys<DEPTH>(p, p.k, first, stage);
+    load_keys<VALUE_DEPTH>(p, p.v, first, stage + kKeys * kKeyPitch);
+    commit_copies();
+  };
+  begin_kernel();
+  load_stage(0);
+
+  uint32 q[DEPTH / 16][4];
+  UNROLL for (int i = 0; i < DEPTH / 4; ++i) {
+    const float16* row = head_of<float16>(p, p.q) + queries[i % 2] * p.q.position;
+    q[i / 4][i % 4] = Pack<float16, 2>::load(row + i / 2 * 8 + lane % 4 * 2).words[0];
+  }
+  float sums[VALUE_DEPTH / 2] = {};
+  float largest[2] = {-infinity(), -infinity()};
+  float totals[2] = {};
+
+  for (int first = 0; first < p.keys; first += kKeys) {
+    wait_for_copies<0>();
+    __syncthreads();
+    if (first + kKeys < p.keys) load_stage(first + kKeys);
+    const uint32 keys = shared_address(memory) + first / kKeys % 2 * kStageBytes;
+    const uint32 values = keys + kKeys * kKeyPitch;
+
+    float scores[kKeys / 2] = {};
+    UNROLL for (int j = 0; j < kKeys / 16; ++j) {
+      UNROLL for (int d = 0; d < DEPTH / 16; ++d) {
+        uint32 k[4];
+        load_matrices(k, keys + (16 * j + lane % 8 + lane / 16 * 8) * kKeyPitch + 32 * d + lane / 8 % 2 * 16);
+        mma<float16>(&scores[8 * j], q[d], k[0], k[1]);
+        mma<float16>(&scores[8 * j + 4], q[d], k[2], k[3]);
+      }
+    }
+
+    float next[2] = {largest[0], largest[1]};
+    UNROLL for (int i = 0; i < kKeys / 2; ++i) {
+      const int key = first + i / 4 * 8 + lane % 4 * 2 + i % 2;
+      const int at = queries[i / 2 % 2] * p.bias.position + min(key, p.keys - 1) * p.bias_key_stride;
+      const float bias = HAS_BIAS ? read<Bias>(head_of<Bias>(p, p.bias), at) : 0;
+      scores[i] = key < p.keys ? scores[i] * p.scale + bias : -infinity();
+      next[i / 2 % 2] = fmaxf(next[i / 2 % 2], scores[i]);
+    }
+    float centre[2];
+    UNROLL for (int r = 0; r < 2; ++r) {
+      next[r] = fmaxf(next[r], __shfl_xor_sync(~0U, next[r], 1));
+      next[r] = fmaxf(next[r], __shfl_xor_sync(~0U, next[r], 2));
+      centre[r] = next[r] == -infinity() ? 0 : next[r];  // every key so far is masked out
+      const float shrink = exp2f((largest[r] - centre[r]) * kLog2E);
+      largest[r] = next[r];
+      totals[r] *= shrink;
+      UNROLL for (int i = 0; i < VALUE_DEPTH / 4; ++i) sums[i / 2 * 4 + 2 * r + i % 2] *= shrink;
+    }
+    UNROLL for (int i = 0; i < kKeys / 2; ++i) {
+      scores[i] = __expf(scores[i] - centre[i / 2 % 2]);
+      totals[i / 2 % 2] += scores[i];
+    }
+
+    UNROLL for (int j = 0; j < kKeys / 16; ++j) {
+      uint32 weights[4];
+      UNROLL for (int i = 0; i < 4; ++i) weights[i] = two_halves(scores[8 * j + 2 * i], scores[8 * j + 2 * i + 1]);
+      UNROLL for (int d = 0; d < VALUE_DEPTH / 16; ++d) {
+        uint32 v[4];
+        load_matrices<true>(v, values + (16 * j + lane % 16) * kValuePitch + 32 * d + lane / 16 * 16);
+        mma<float16>(&sums[8 * d], weights, v[0], v[1]);
+        mma<float16>(&sums[8 * d + 4], weights, v[2], v[3]);
+      }
+    }
+  }
+
+  UNROLL for (int r = 0; r < 2; ++r) {
+    totals[r] += __shfl_xor_sync(~0U, totals[r], 1);
+    totals[r] += __shfl_xor_sync(~0U, totals[r], 2);
+    const float factor = 1 / totals[r];
+    Result* row = const_cast<Result*>(head_of<Result>(p, p.result)) + queries[r] * p.result.position;
+    UNROLL for (int i = 0; i < VALUE_DEPTH / 8; ++i) {
+      const float pair[2] = {sums[4 * i + 2 * r] * factor, sums[4 * i + 2 * r + 1] * factor};
+      if (first_query + 8 * r < p.queries) Pack<Result, 2>::of(pair).store(row + 8 * i + lane % 4 * 2);
+    }
+  }
+}

@@ -1,0 +1,65 @@
+// Hopper's shared-memory barriers, and the copy engine that completes on them.
+#pragma once
+
+#include "common.cuh"
+
+INLINE void init_barrier(uint32 barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
+}
+
+INLINE void arrive(uint32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+INLINE void arrive_and_expect(uint32 barrier, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+/// Returns once the phase of this parity is complete. A fault ends in a trap, not in a GPU that hangs.
+INLINE void wait_for(uint32 barrier, uint32 parity) {
+  for (uint32 tries = 0, done = 0;; ++tries) {
+    asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
+                 : "=r"(done)
+                 : "r"(barrier), "r"(parity)
+                 : "memory");
+    if (done) return;
+    if (tries > (1U << 24)) asm volatile("trap;");
+  }
+}
+
+/// Orders this thread's earlier shared-memory writes before the copy engine's and the tensor cores' accesses.
+INLINE void publish_to_async_units() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+
+INLINE void copy_box(uint32 to, const TensorMap& map, uint32 barrier, int x, int y) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];" ::"r"(
+          to),
+      "l"(&map), "r"(barrier), "r"(x), "r"(y)
+      : "memory");
+}
+
+INLINE void copy_pixels(uint32 to, const TensorMap& map, uint32 barrier, int channel, int x, int y, int image, int dx,
+                        int dy) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+      "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(uint16(dx)), "h"(uint16(dy))
+      : "memory");
+}
+
+/// A position in a ring of stages, with the parity of the lap.
+struct RingCursor {
+  int stage = 0;
+  uint32 parity = 0;
+
+  INLINE void advance(int stages) {
+    if (++stage == stages) stage = 0, parity ^= 1;
+  }
+  INLINE void skip(int count, int stages) {
+    const int laps = (stage + count) / stages;
+    stage += count - laps * stages;
+    parity ^= laps & 1;
+  }
+};

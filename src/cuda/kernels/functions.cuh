@@ -1,0 +1,146 @@
+// The elementwise functions of ops/elementwise.h, under the same names. FAST_MATH is set where results are rounded to
+// 16 or 8 bits anyway.
+#pragma once
+
+#include "common.cuh"
+
+namespace fn {
+
+#define FUNCTION(name, ...) \
+  template <class T>        \
+  INLINE auto name(__VA_ARGS__)
+#define FROM_LIBRARY(name) \
+  FUNCTION(name, T x) { return ::name(x); }
+
+// clang-format off
+FROM_LIBRARY(floor) FROM_LIBRARY(ceil) FROM_LIBRARY(sqrt) FROM_LIBRARY(log) FROM_LIBRARY(erf) FROM_LIBRARY(tanh)
+FROM_LIBRARY(sin) FROM_LIBRARY(cos) FROM_LIBRARY(tan) FROM_LIBRARY(asin) FROM_LIBRARY(acos) FROM_LIBRARY(atan)
+FROM_LIBRARY(sinh) FROM_LIBRARY(cosh) FROM_LIBRARY(asinh) FROM_LIBRARY(acosh) FROM_LIBRARY(atanh)
+
+FUNCTION(is_negative, T x) { if constexpr (T(-1) > T(0)) return false; else return x < 0; }
+FUNCTION(neg, T x) { if constexpr (kIsFloat<T>) return -x; else return T(-uint64(x)); }
+FUNCTION(abs, T x) { if constexpr (kIsFloat<T>) return ::fabs(x); else return is_negative(x) ? neg(x) : x; }
+FUNCTION(add, T x, T y) { if constexpr (kIsFloat<T>) return x + y; else return T(uint64(x) + uint64(y)); }
+FUNCTION(sub, T x, T y) { if constexpr (kIsFloat<T>) return x - y; else return T(uint64(x) - uint64(y)); }
+FUNCTION(mul, T x, T y) { if constexpr (kIsFloat<T>) return x * y; else return T(uint64(x) * uint64(y)); }
+FUNCTION(exp, T x) { if constexpr (FAST_MATH && kSame<T, float>) return __expf(x); else return ::exp(x); }
+// clang-format on
+
+FUNCTION(div, T x, T y) {
+  if constexpr (FAST_MATH && kSame<T, float>) {
+    float result;
+    asm("div.full.f32 %0, %1, %2;" : "=f"(result) : "f"(x), "f"(y));
+    return result;
+  } else if constexpr (kIsFloat<T>) {
+    return x / y;
+  } else {
+    return y == 0 ? T(0) : is_negative(y) && y == T(-1) ? neg(x) : T(x / y);
+  }
+}
+
+FUNCTION(max, T x, T y) {
+  if constexpr (kSame<T, float>) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+  } else {
+    return y != y || y > x ? y : x;
+  }
+}
+
+FUNCTION(min, T x, T y) {
+  if constexpr (kSame<T, float>) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+  } else {
+    return y != y || y < x ? y : x;
+  }
+}
+
+FUNCTION(fmod, T x, T y) {
+  if constexpr (kIsFloat<T>) {
+    return ::fmod(x, y);
+  } else {
+    return y == 0 || (is_negative(y) && y == T(-1)) ? T(0) : T(x % y);
+  }
+}
+
+FUNCTION(mod, T x, T y) {
+  const T rest = fmod(x, y);
+  if (rest == 0) return T(T(0) * (is_negative(y) ? T(-1) : T(1)));
+  return is_negative(rest) != is_negative(y) ? T(rest + y) : rest;
+}
+
+FUNCTION(pow, T x, T y) {
+  if constexpr (kIsFloat<T>) {
+    return ::pow(x, y);
+  } else {
+    if (is_negative(y) && x != 1 && x != T(-1)) return T(0);
+    uint64 result = 1;
+    for (uint64 base = x, bits = is_negative(y) ? -uint64(y) : uint64(y); bits != 0; base *= base, bits >>= 1) {
+      if (bits & 1) result *= base;
+    }
+    return T(result);
+  }
+}
+
+FUNCTION(sigmoid, T x) {
+  if constexpr (FAST_MATH && kSame<T, float>) {
+    return __fdividef(1, 1 + __expf(-x));
+  } else {
+    return 1 / (1 + exp(-x));
+  }
+}
+
+FUNCTION(gelu, T x) {
+  if constexpr (FAST_MATH && kSame<T, float>) {
+    // Abramowitz and Stegun 7.1.26, within 1.5e-7 of erfc.
+    const float z = fabsf(x) * 0.70710678F;
+    const float t = __fdividef(1, 1 + 0.3275911F * z);
+    const float series =
+        t * (0.254829592F + t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F))));
+    const float tail = 0.5F * series * __expf(-z * z);
+    return x * (x < 0 ? tail : 1 - tail);
+  } else {
+    return T(0.5) * x * erfc(x * T(-0.70710678118654752));
+  }
+}
+
+FUNCTION(gelu_tanh, T x) { return x * sigmoid(T(1.5957691216057308) * (x + T(0.044715) * x * x * x)); }
+FUNCTION(sign, T x) { return x > 0 ? T(1) : is_negative(x) ? T(-1) : x; }
+FUNCTION(round, T x) { return rint(x); }
+FUNCTION(reciprocal, T x) { return div(T(1), x); }
+FUNCTION(softplus, T x) { return max(x, T(0)) + log1p(exp(-abs(x))); }
+FUNCTION(relu, T x) { return max(x, T(0)); }
+FUNCTION(prelu, T x, T slope) { return is_negative(x) ? mul(x, slope) : x; }
+FUNCTION(leaky_relu, T x, T alpha) { return prelu(x, alpha); }
+FUNCTION(elu, T x, T alpha) { return x < 0 ? alpha * expm1(x) : x; }
+FUNCTION(clip, T x, T low, T high) { return min(max(x, low), high); }
+FUNCTION(hard_sigmoid, T x, T alpha, T beta) { return clip(alpha * x + beta, T(0), T(1)); }
+FUNCTION(logical_not, T x) { return !x; }
+FUNCTION(bit_not, T x) { return T(~x); }
+FUNCTION(is_nan, T x) { return x != x; }
+FUNCTION(equal, T x, T y) { return x == y; }
+FUNCTION(less, T x, T y) { return x < y; }
+FUNCTION(less_or_equal, T x, T y) { return x <= y; }
+FUNCTION(bit_and, T x, T y) { return T(x & y); }
+FUNCTION(bit_or, T x, T y) { return T(x | y); }
+FUNCTION(bit_xor, T x, T y) { return T(x ^ y); }
+FUNCTION(shift_left, T x, T y) { return uint64(y) < 64 ? T(uint64(x) << y) : T(0); }
+FUNCTION(shift_right, T x, T y) { return uint64(y) < 8 * sizeof(T) ? T(x >> y) : is_negative(x) ? T(-1) : T(0); }
+FUNCTION(where, bool condition, T x, T y) { return condition ? x : y; }
+
+/// `x` is already divided by the scale.
+FUNCTION(quantize, float x, float zero) {
+  if constexpr (sizeof(T) <= 2) {
+    // Floats near 1.5 * 2^23 are 1 apart, so the addition rounds, and leaves the integer in the low bits.
+    const float bounded = fminf(fmaxf(x, float(lowest<T>()) - zero), float(highest<T>()) - zero);
+    return T(__float_as_int(bounded + 12582912.0F) + int(zero));
+  } else {
+    return convert<T>(rint(double(x)) + zero);
+  }
+}
+
+#undef FROM_LIBRARY
+#undef FUNCTION
+
+}  // namespace fn

@@ -1,0 +1,227 @@
+// What the matrix kernels share: the walk over tiles and depth, and all that follows the products.
+// Set by the host: Accumulator, TILE_ROWS, TILE_COLUMNS, POOL (0, or 1 for max, or 2 for average), CAN_SPLIT, and
+// PREFETCH_ROWS and PREFETCH_COLUMNS where there are registers to load the epilogue's operands early.
+#pragma once
+
+struct Tile {
+  int row;         ///< The first.
+  int column;      ///< The first, in the result.
+  int end_column;  ///< Of its group.
+  int b_row;
+  int a_byte;  ///< Where its group's channels start.
+
+  INLINE Tile(const GemmParams& p, int index) {
+    if (p.backwards) index = p.tiles - 1 - index;
+    int group = take(index, p.column_tiles);
+    const int in_group = take(group, p.tiles_per_group) * TILE_COLUMNS;
+    row = index * TILE_ROWS;
+    column = group * p.group_columns + in_group;
+    end_column = (group + 1) * p.group_columns;
+    b_row = group * p.group_b_rows + in_group;
+    a_byte = group * p.group_a_bytes;
+  }
+};
+
+/// The input pixel under a row's first tap.
+struct Origin {
+  int image, y, x;
+
+  INLINE Origin() {}
+  INLINE Origin(const GemmParams& p, int row) {
+    x = take(row, p.output_width) * p.stride.x - p.pad.x;
+    y = take(row, p.output_height) * p.stride.y - p.pad.y;
+    image = row;
+  }
+};
+
+/// The blocks of the depth that this thread block multiplies.
+struct Share {
+  int tile, rank, first, count;
+
+  INLINE explicit Share(const GemmParams& p) {
+    tile = blockIdx.x;
+    rank = CAN_SPLIT ? take(tile, p.split) : 0;
+    first = CAN_SPLIT ? quotient(rank * p.blocks, p.split) : 0;
+    count = CAN_SPLIT ? quotient((rank + 1) * p.blocks, p.split) - first : p.blocks;
+  }
+};
+
+/// Steps through the depth without dividing.
+struct DepthCursor {
+  int block, tap_x, tap_y;
+  Pair shift;
+
+  INLINE DepthCursor(const GemmParams& p, int first, int phase) {
+    block = take(first, p.blocks_per_tap);
+    tap_x = take(first, p.kernel_width);
+    tap_y = take(first, p.kernel_height);
+    if (POOL) {
+      shift.x = take(phase, p.pool_width) * p.phase_step.x;
+      shift.y = phase * p.phase_step.y;
+    }
+  }
+  INLINE int dx(const GemmParams& p) const { return tap_x * p.dilation.x + shift.x; }
+  INLINE int dy(const GemmParams& p) const { return tap_y * p.dilation.y + shift.y; }
+  INLINE void advance(const GemmParams& p) {
+    if (++block < p.blocks_per_tap.value) return;
+    block = 0;
+    if (++tap_x < p.kernel_width.value) return;
+    tap_x = 0;
+    if (++tap_y == p.kernel_height.value) tap_y = 0;
+  }
+};
+
+INLINE void sync_cluster() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
+#endif
+}
+
+/// One warp's part of a tile: `kBlocks` blocks of 16 rows, `kBlockStep` apart, by `kGroups` groups of 32 columns.
+/// The weights' rows are packed in an order that gives each thread 8 neighbouring columns of a group, for two rows of
+/// each block. Those 8 are a fragment.
+template <int kBlocks, int kBlockStep, int kGroups, int kWarps>
+struct WarpTile {
+  using Values = Epilogue::Values;
+  static constexpr int kRows = 2 * kBlocks;
+
+  Accumulator sums[kBlocks][16 * kGroups];
+  Values early[kRows][kGroups];
+  Results<Epilogue> pooled[kRows][kGroups];
+  int row, end_row, column, end_column;
+
+  INLINE int row_at(int r) const { return row + r / 2 * kBlockStep + r % 2 * 8; }
+  INLINE bool has_group(int g) const { return column + 32 * g < end_column; }
+  INLINE Row<Epilogue::kRowAxes> locate(const GemmParams& p, int r) const {
+    return {p.io, min(row_at(r), end_row - 1)};
+  }
+  INLINE Accumulator& sum(int r, int g, int i) { return sums[r / 2][16 * g + 4 * (i / 2) + 2 * (r % 2) + i % 2]; }
+
+  /// Starts the loads that the products will hide.
+  INLINE void begin(const GemmParams& p, const Tile& tile, int row_in_tile, int column_in_tile) {
+    const int lane = threadIdx.x % 32;
+    row = int(blockIdx.y) * p.rows + tile.row + row_in_tile + lane / 4;
+    end_row = int(blockIdx.y + 1) * p.rows;
+    column = tile.column + column_in_tile + lane % 4 * 8;
+    end_column = tile.end_column;
+    UNROLL for (int g = 0; g < kGroups; ++g) {
+      const int inside = has_group(g) ? column + 32 * g : 0;
+      if (PREFETCH_COLUMNS) Epilogue::load_columns(p.io, inside, early[0][g]);
+      UNROLL for (int r = 0; r < kRows; ++r) {
+        if (PREFETCH_COLUMNS) early[r][g] = early[0][g];
+      }
+      UNROLL for (int r = 0; r < kRows; ++r) {
+        if (PREFETCH_ROWS) Epilogue::load_row(p.io, locate(p, r), inside, early[r][g]);
+      }
+    }
+  }
+
+  INLINE Results<Epilogue> results(const GemmParams& p, int r, int g) {
+    Values values = early[r][g];
+    const int inside = has_group(g) ? column + 32 * g : 0;
+    if (!PREFETCH_COLUMNS) Epilogue::load_columns(p.io, inside, values);
+    if (!PREFETCH_ROWS) Epilogue::load_row(p.io, locate(p, r), inside, values);
+    Accumulator fragment[8];
+    UNROLL for (int i = 0; i < 8; ++i) fragment[i] = sum(r, g, i);
+    return compute_results<Epilogue>(p.io, fragment, values);
+  }
+
+  INLINE void store(const GemmParams& p, int r, int g, const Results<Epilogue>& fragment) const {
+    if (row_at(r) < end_row && has_group(g)) store_results<Epilogue>(p.io, locate(p, r), column + 32 * g, fragment);
+  }
+
+  template <class T>
+  static INLINE Pack<T, 8> pool_step(const Pack<T, 8>& so_far, const Pack<T, 8>& next, bool first, float scale) {
+    if constexpr (kSame<T, float16>) {
+      const float scales[2] = {scale, scale};
+      const uint32 factor = Pack<T, 2>::of(scales).words[0];
+      Pack<T, 8> result;
+      UNROLL for (int i = 0; i < 4; ++i) {
+        const uint32 old = first ? (POOL == 1 ? next.words[i] : 0) : so_far.words[i];
+        if (POOL == 1) asm("max.NaN.f16x2 %0, %1, %2;" : "=r"(result.words[i]) : "r"(next.words[i]), "r"(old));
+        if (POOL == 2)
+          asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result.words[i]) : "r"(next.words[i]), "r"(factor), "r"(old));
+      }
+      return result;
+    } else if constexpr (sizeof(T) == 1) {
+      Pack<T, 8> result;
+      UNROLL for (int i = 0; i < 2; ++i) {
+        const uint32 old = first ? next.words[i] : so_far.words[i];
+        result.words[i] = kSame<T, int8> ? __vmaxs4(old, next.words[i]) : __vmaxu4(old, next.words[i]);
+      }
+      return result;
+    } else {
+      Wide<T> result[8];
+      UNROLL for (int i = 0; i < 8; ++i) {
+        result[i] =
+            POOL == 1 ? fn::max(first ? next[i] : so_far[i], next[i]) : (first ? 0 : so_far[i]) + next[i] * scale;
+      }
+      return Pack<T, 8>::of(result);
+    }
+  }
+
+  /// After the products of one phase.
+  INLINE void finish(const GemmParams& p, int phase) {
+    bool counts[kRows];
+    UNROLL for (int r = 0; r < kRows; ++r) {
+      // Only a maximum's window can hang over the edge.
+      int pixel = row_at(r);
+      int phase_y = phase;
+      const int x = take(pixel, p.output_width) * p.pool_stride.x + take(phase_y, p.pool_width);
+      counts[r] =
+          POOL != 1 || (x < p.unpooled.x && take(pixel, p.output_height) * p.pool_stride.y + phase_y < p.unpooled.y);
+    }
+    UNROLL for (int g = 0; g < kGroups; ++g) {
+      UNROLL for (int r = 0; r < kRows; ++r) {
+        if constexpr (POOL == 0) {
+          store(p, r, g, results(p, r, g));
+        } else {
+          const auto next = pool_step(pooled[r][g], results(p, r, g), phase == 0, p.pool_scale);
+          if (counts[r]) pooled[r][g] = next;
+        }
+      }
+    }
+    if (POOL == 0 || phase < p.phases - 1) return;
+    UNROLL for (int g = 0; g < kGroups; ++g) { UNROLL for (int r = 0; r < kRows; ++r) store(p, r, g, pooled[r][g]); }
+  }
+
+  /// After the products of a block that has a part of the depth. Each warp's fragment goes to one block of the cluster,
+  /// which adds the parts in a fixed order. `buffer` is shared memory that the products are done with. Every thread of
+  /// the block must meet both barriers.
+  INLINE void finish_split(const GemmParams& p, int rank, int warp, char* buffer) {
+#if __CUDA_ARCH__ >= 900
+    buffer += threadIdx.x % 32 * 16;
+    sync_cluster();
+    UNROLL for (int f = 0; f < kRows * kGroups; ++f) {
+      int round = f * kWarps + warp;
+      const int owner = take(round, p.split);
+      uint32 remote;
+      asm("mapa.shared::cluster.u32 %0, %1, %2;"
+          : "=r"(remote)
+          : "r"(shared_address(buffer) + (round * p.split.value + rank) * 1024), "r"(owner));
+      UNROLL for (int i = 0; i < 8; i += 4) {
+        const auto bits = [&](int j) { return bits_as<uint32>(sum(f % kRows, f / kRows, i + j)); };
+        asm volatile("st.shared::cluster.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(remote + i * 128), "r"(bits(0)),
+                     "r"(bits(1)), "r"(bits(2)), "r"(bits(3))
+                     : "memory");
+      }
+    }
+    sync_cluster();
+    UNROLL for (int f = 0; f < kRows * kGroups; ++f) {
+      int round = f * kWarps + warp;
+      if (take(round, p.split) != rank) continue;
+      const int r = f % kRows;
+      const int g = f / kRows;
+      UNROLL for (int i = 0; i < 8; ++i) sum(r, g, i) = 0;
+      _Pragma("unroll 2") for (int part = 0; part < p.split.value; ++part) {
+        UNROLL for (int i = 0; i < 8; i += 4) {
+          const auto four = Pack<Accumulator, 4>::load(
+              reinterpret_cast<const Accumulator*>(buffer + (round * p.split.value + part) * 1024 + i * 128));
+          UNROLL for (int j = 0; j < 4; ++j) sum(r, g, i + j) += four[j];
+        }
+      }
+      store(p, r, g, results(p, r, g));
+    }
+#endif
+  }
+};

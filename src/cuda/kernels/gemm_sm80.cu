@@ -1,0 +1,135 @@
+// Convolution and matrix product on any GPU from sm_80, and wherever Hopper's kernel does not apply: exact FP32, and
+// products of two activations. One tile per block.
+// Set by the host, besides what gemm.cuh lists: Element, BLOCK_BYTES, STAGES, WARPS_DOWN, WARPS_ACROSS, EXACT_FP32,
+// and PACKED_B unless b is a plain [columns, depth] matrix.
+#include "gemm.cuh"
+#include "mma.cuh"
+
+constexpr int kThreads = 32 * WARPS_DOWN * WARPS_ACROSS;
+constexpr int kRowBlocks = TILE_ROWS / 16 / WARPS_DOWN;
+constexpr int kGroups = TILE_COLUMNS / 32 / WARPS_ACROSS;
+constexpr int kPitch = BLOCK_BYTES + 16;  // so that 8 rows meet every bank
+constexpr int kStageBytes = (TILE_ROWS + TILE_COLUMNS) * kPitch;
+constexpr int kRowsPerPass = kThreads / (BLOCK_BYTES / 16);
+constexpr int kAPasses = (TILE_ROWS + kRowsPerPass - 1) / kRowsPerPass;
+constexpr int kBPasses = (TILE_COLUMNS + kRowsPerPass - 1) / kRowsPerPass;
+
+using Part = WarpTile<kRowBlocks, 16, kGroups, WARPS_DOWN * WARPS_ACROSS>;
+
+/// Each thread copies 16 bytes from each of a few rows.
+struct Loader {
+  const int row = threadIdx.x / (BLOCK_BYTES / 16);
+  const int byte = threadIdx.x % (BLOCK_BYTES / 16) * 16;
+  Origin origins[kAPasses];
+
+  INLINE Loader(const GemmParams& p, const Tile& tile) {
+    UNROLL for (int i = 0; i < kAPasses; ++i) {
+      origins[i] = Origin(p, int(blockIdx.y) * p.rows + min(tile.row + row + i * kRowsPerPass, p.rows - 1));
+    }
+  }
+
+  INLINE void load(const GemmParams& p, const Tile& tile, const DepthCursor& depth, int block, uint32 stage) const {
+    const int channel = depth.block * BLOCK_BYTES + byte;
+    const int bytes = max(0, min(16, p.channel_bytes - channel));
+    UNROLL for (int i = 0; i < kAPasses; ++i) {
+      const int r = row + i * kRowsPerPass;
+      const int y = origins[i].y + depth.dy(p);
+      const int x = origins[i].x + depth.dx(p);
+      const bool inside = bytes > 0 && within(y, p.input.y) && within(x, p.input.x);
+      const int64 offset =
+          origins[i].image * p.a_image_bytes + y * p.a_row_bytes + int64(x) * p.a_pixel_bytes + (tile.a_byte + channel);
+      if (r < TILE_ROWS) copy_16(stage + r * kPitch + byte, p.a + (inside ? offset : 0), inside ? bytes : 0);
+    }
+    UNROLL for (int i = 0; i < kBPasses; ++i) {
+      const int r = row + i * kRowsPerPass;
+      const int source = PACKED_B ? r : (r & ~31) + r % 8 / 2 * 8 + r % 32 / 8 * 2 + r % 2;
+      const bool inside =
+          PACKED_B ? tile.column + (r & ~31) < tile.end_column : bytes > 0 && tile.column + source < tile.end_column;
+      const int64 offset =
+          blockIdx.y * p.b_batch_bytes + int64(tile.b_row + source) * p.b_row_bytes + (block * BLOCK_BYTES + byte);
+      if (r < TILE_COLUMNS) {
+        copy_16(stage + (TILE_ROWS + r) * kPitch + byte, p.b + (inside ? offset : 0),
+                !inside    ? 0
+                : PACKED_B ? 16
+                           : bytes);
+      }
+    }
+  }
+};
+
+/// With ordinary multiply-adds, into the same places as the tensor cores use.
+template <class Sums>
+INLINE void multiply_exactly(Sums& sums, const char* a, const char* b) {
+  const int lane = threadIdx.x % 32;
+  const auto four = [](const char* at) { return Pack<float, 4>::load(reinterpret_cast<const float*>(at)); };
+  UNROLL for (int byte = 0; byte < BLOCK_BYTES; byte += 16) {
+    Pack<float, 4> rows[2 * kRowBlocks];
+    UNROLL for (int r = 0; r < 2 * kRowBlocks; ++r) rows[r] = four(a + (8 * r + lane / 4) * kPitch + byte);
+    UNROLL for (int c = 0; c < 8 * kGroups; ++c) {
+      const auto column = four(b + (c / 2 * 8 + lane % 4 * 2 + c % 2) * kPitch + byte);
+      UNROLL for (int k = 0; k < 4; ++k) {
+        UNROLL for (int r = 0; r < 2 * kRowBlocks; ++r) sums[r / 2][c / 2 * 4 + r % 2 * 2 + c % 2] +=
+            rows[r][k] * column[k];
+      }
+    }
+  }
+}
+
+INLINE void multiply_on_tensor_cores(Part& part, uint32 a, uint32 b) {
+  const int lane = threadIdx.x % 32;
+  UNROLL for (int byte = 0; byte < BLOCK_BYTES; byte += 32) {
+    uint32 rows[kRowBlocks][4];
+    UNROLL for (int i = 0; i < kRowBlocks; ++i)
+        load_matrices(rows[i], a + (16 * i + lane % 16) * kPitch + byte + lane / 16 * 16);
+    UNROLL for (int j = 0; j < 2 * kGroups; ++j) {
+      uint32 columns[4];
+      load_matrices(columns, b + (16 * j + lane % 8 + lane / 16 * 8) * kPitch + byte + lane / 8 % 2 * 16);
+      UNROLL for (int i = 0; i < kRowBlocks; ++i) {
+        mma<Element>(&part.sums[i][8 * j], rows[i], columns[0], columns[1]);
+        mma<Element>(&part.sums[i][8 * j + 4], rows[i], columns[2], columns[3]);
+      }
+    }
+  }
+}
+
+KERNEL(GemmParams, kThreads, 1) {
+  extern __shared__ __align__(16) char memory[];
+  const Share share(p);
+  const Tile tile(p, share.tile);
+  const Loader loader(p, tile);
+  const int warp = threadIdx.x / 32;
+  const int first_row = warp % WARPS_DOWN * 16 * kRowBlocks;
+  const int first_column = warp / WARPS_DOWN * 32 * kGroups;
+  Part part;
+  begin_kernel();
+  part.begin(p, tile, first_row, first_column);
+
+  for (int phase = 0; phase < (POOL ? p.phases : 1); ++phase) {
+    UNROLL for (int i = 0; i < kRowBlocks; ++i) { UNROLL for (int j = 0; j < 16 * kGroups; ++j) part.sums[i][j] = 0; }
+    DepthCursor depth(p, share.first, phase);
+    // Step k waits for block k, starts block k + STAGES - 1 in the stage that step k - 1 read, and multiplies.
+    for (int k = 1 - STAGES; k < share.count; ++k) {
+      wait_for_copies<STAGES - 2>();
+      __syncthreads();
+      const int next = k + STAGES - 1;
+      if (next < share.count) {
+        loader.load(p, tile, depth, share.first + next, shared_address(memory) + next % STAGES * kStageBytes);
+        depth.advance(p);
+      }
+      commit_copies();
+      if (k < 0) continue;
+      const char* a = memory + k % STAGES * kStageBytes + first_row * kPitch;
+      const char* b = memory + k % STAGES * kStageBytes + (TILE_ROWS + first_column) * kPitch;
+      if (EXACT_FP32) {
+        multiply_exactly(part.sums, a, b);
+      } else {
+        multiply_on_tensor_cores(part, shared_address(a), shared_address(b));
+      }
+    }
+    if (CAN_SPLIT && p.split.value > 1) {
+      part.finish_split(p, share.rank, warp, memory);
+    } else {
+      part.finish(p, phase);
+    }
+  }
+}

@@ -1,0 +1,103 @@
+// Reading the operands of an expression and writing its result, `V` columns at a time. For each expression, the host
+// generates a struct E (see cuda/expression_code.h) with:
+//
+//   kVector, kRowAxes, Stored, kResultColumns
+//   Values                           one Pack per operand
+//   load_columns(io, column, values) the constants that are the same in every row
+//   load_row(io, row, column, values) the others
+//   compute(io, accumulator, values, i)
+#pragma once
+
+#include "functions.cuh"
+
+enum class Columns {
+  same,     ///< One element serves the whole row.
+  packed,   ///< Dense, aligned for a Pack, and a whole number of them.
+  strided,  ///< Anything else.
+};
+
+/// A row's position on each row axis.
+template <int kAxes>
+struct Row {
+  int at[kAxes];
+
+  INLINE Row(const Io& io, int index) {
+    UNROLL for (int axis = 0; axis < kAxes - 1; ++axis) at[axis] = take(index, io.row_sizes[axis]);
+    at[kAxes - 1] = index;
+  }
+  INLINE int offset(const Access& access) const {
+    int sum = 0;
+    UNROLL for (int axis = 0; axis < kAxes; ++axis) sum += at[axis] * access.row_strides[axis];
+    return sum;
+  }
+};
+
+template <class T, int V, Columns kColumns, bool kConstant>
+INLINE Pack<T, V> load_operand(const Io& io, const Access& access, int row_offset, int column) {
+  const T* data = static_cast<const T*>(access.data);
+  if constexpr (kColumns == Columns::packed) {
+    return Pack<T, V>::template load<kConstant>(data + (row_offset + column));
+  } else {
+    T values[V];
+    UNROLL for (int i = 0; i < V; ++i) {
+      const int inside = i == 0 ? column : min(column + i, io.columns - 1);
+      values[i] = data[row_offset + (kColumns == Columns::same ? 0 : inside * access.column_stride)];
+    }
+    return Pack<T, V>::of(values);
+  }
+}
+
+template <class E>
+using Results = Pack<typename E::Stored, E::kVector>;
+
+template <class E>
+INLINE typename E::Values load_operands(const Io& io, const Row<E::kRowAxes>& row, int column) {
+  typename E::Values values;
+  E::load_columns(io, column, values);
+  E::load_row(io, row, column, values);
+  return values;
+}
+
+template <class E, class Accumulator>
+INLINE Results<E> compute_results(const Io& io, const Accumulator (&accumulators)[E::kVector],
+                                  const typename E::Values& values) {
+  decltype(E::compute(io, accumulators[0], values, 0)) results[E::kVector];
+  UNROLL for (int i = 0; i < E::kVector; ++i) results[i] = E::compute(io, accumulators[i], values, i);
+  return Results<E>::of(results);
+}
+
+template <class E>
+INLINE void store_results(const Io& io, const Row<E::kRowAxes>& row, int column, const Results<E>& results) {
+  using T = typename E::Stored;
+  T* data = static_cast<T*>(const_cast<void*>(io.result.data));
+  const int offset = row.offset(io.result);
+  if constexpr (E::kResultColumns == Columns::packed) {
+    results.store(data + (offset + column));
+  } else {
+    UNROLL for (int i = 0; i < E::kVector; ++i) {
+      if (column + i < io.columns) data[offset + (column + i) * io.result.column_stride] = convert<T>(results[i]);
+    }
+  }
+}
+
+/// Runs the epilogue on one vector of accumulators.
+template <class E, class Accumulator>
+INLINE void finish(const Io& io, int row_index, int column, const Accumulator (&accumulators)[E::kVector]) {
+  const Row<E::kRowAxes> row(io, row_index);
+  store_results<E>(io, row, column, compute_results<E>(io, accumulators, load_operands<E>(io, row, column)));
+}
+
+/// The same for one element, counted through the whole result.
+template <class E, class Accumulator>
+INLINE void finish_element(const Io& io, int index, Accumulator accumulator) {
+  static_assert(E::kVector == 1);
+  const Accumulator one[1] = {accumulator};
+  finish<E>(io, index / io.columns, index % io.columns, one);
+}
+
+/// One vector of an expression that has no accumulator.
+template <class E, class T>
+INLINE void evaluate(const Io& io, int row_index, int column, T (&results)[E::kVector]) {
+  const auto values = load_operands<E>(io, Row<E::kRowAxes>(io, row_index), column);
+  UNROLL for (int i = 0; i < E::kVector; ++i) results[i] = convert<T>(E::compute(io, 0, values, i));
+}

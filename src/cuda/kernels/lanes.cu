@@ -1,0 +1,76 @@
+// TopK, ArgMax and CumSum. Set by the host: Element, Result, KIND, LARGEST, LAST, EXCLUSIVE, REVERSE, CAPACITY, TEAM.
+#include "select.cuh"
+#include "team.cuh"
+
+#define RANK_EACH 0
+#define SELECT 1
+#define BEST 2
+#define CUMULATE 3
+
+using T = Wide<Element>;
+
+/// A run along the axis, in a tensor whose axis has `length` entries.
+struct Lane {
+  int first, step;
+
+  INLINE Lane(const LaneParams& p, int index, int length)
+      : first(index / p.inner * length * p.inner + index % p.inner), step(p.inner) {}
+  INLINE int operator[](int i) const { return first + i * step; }
+};
+
+/// NaN counts as the largest value, except for ArgMax, where it always wins.
+INLINE bool ranks_before(T a, int a_index, T b, int b_index) {
+  if (a == b || (a != a && b != b)) return LAST ? a_index > b_index : a_index < b_index;
+  if (a != a || b != b) return (a != a) == (LARGEST || KIND == BEST);
+  return LARGEST ? a > b : a < b;
+}
+
+INLINE void write_entry(const LaneParams& p, int lane, int place, int index) {
+  const int at = Lane(p, lane, p.k)[place];
+  if (p.values)
+    static_cast<Result*>(p.values)[at] = convert<Result>(read<Element>(p.x, Lane(p, lane, p.length)[index]));
+  p.indices[at] = index;
+}
+
+KERNEL(LaneParams, KIND == SELECT ? 1024 : 256) {
+  begin_kernel();
+#if KIND == RANK_EACH
+  const int lane = thread_index() / p.length;
+  const int index = thread_index() % p.length;
+  if (lane >= p.lanes) return;
+  const Lane in(p, lane, p.length);
+  const T own = read<Element>(p.x, in[index]);
+  int place = 0;
+  for (int i = 0; i < p.length; ++i) place += ranks_before(read<Element>(p.x, in[i]), i, own, index);
+  if (place < p.k) write_entry(p, lane, place, index);
+#elif KIND == SELECT
+  extern __shared__ uint64 keys[];
+  const Lane in(p, blockIdx.x, p.length);
+  const auto key = [&](int i) {
+    const uint32 bits = ordered_bits(read<Element>(p.x, in[i]));
+    return sort_key(LARGEST ? bits : ~bits, i);
+  };
+  select_largest(key, p.length, p.k, keys, keys + CAPACITY, CAPACITY);
+  for (int place = threadIdx.x; place < p.k; place += blockDim.x)
+    write_entry(p, blockIdx.x, place, index_in(keys[place]));
+#elif KIND == BEST
+  const Lane in(p, min(team_index(), p.lanes - 1), p.length);
+  const auto better = [&](int a, int b) {
+    return ranks_before(read<Element>(p.x, in[a]), a, read<Element>(p.x, in[b]), b) ? a : b;
+  };
+  int best = min(int(threadIdx.x % TEAM), p.length - 1);
+  for (int i = best + TEAM; i < p.length; i += TEAM) best = better(i, best);
+  best = reduce_team(best, better);
+  if (team_index() < p.lanes && threadIdx.x % TEAM == 0) write_entry(p, team_index(), 0, best);
+#else
+  if (thread_index() >= p.lanes) return;
+  const Lane in(p, thread_index(), p.length);
+  T total = 0;
+  for (int i = 0; i < p.length; ++i) {
+    const int at = in[REVERSE ? p.length - 1 - i : i];
+    const T next = fn::add(total, read<Element>(p.x, at));
+    static_cast<Result*>(p.values)[at] = convert<Result>(EXCLUSIVE ? total : next);
+    total = next;
+  }
+#endif
+}

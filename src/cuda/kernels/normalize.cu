@@ -1,0 +1,59 @@
+// Softmax and layer normalisation: a team takes one row. Set by the host: Accumulator, KIND, TEAM, and HELD, the
+// vectors that a thread keeps in registers; with 0, it reads the row again for each pass.
+#include "team.cuh"
+
+enum { kSoftmax, kLogSoftmax, kLayerNorm };
+constexpr int V = Source::kVector;
+using T = Accumulator;
+
+KERNEL(ReduceParams, 256) {
+  const int row = team_index();
+  const int columns = row < p.results ? p.source.columns : 0;
+  const int first = threadIdx.x % TEAM * V;
+  begin_kernel();
+
+  T held[HELD ? HELD : 1][V];
+  UNROLL for (int i = 0; i < HELD; ++i) {
+    if (first + i * TEAM * V < columns) evaluate<Source>(p.source, row, first + i * TEAM * V, held[i]);
+  }
+  const auto for_each_vector = [&](auto visit) {
+    UNROLL for (int i = 0; i < HELD; ++i) {
+      if (first + i * TEAM * V < columns) visit(first + i * TEAM * V, held[i]);
+    }
+    for (int column = first; HELD == 0 && column < columns; column += TEAM * V) {
+      evaluate<Source>(p.source, row, column, held[0]);
+      visit(column, held[0]);
+    }
+  };
+  const auto reduce = [&](T total, auto term, auto combine) {
+    for_each_vector(
+        [&](int, const T(&values)[V]) { UNROLL for (int i = 0; i < V; ++i) total = combine(total, term(values[i])); });
+    return reduce_team(total, combine);
+  };
+  const auto itself = [](T x) { return x; };
+  const auto add = [](T a, T b) { return a + b; };
+
+  const T centre = KIND == kLayerNorm ? reduce(0, itself, add) / p.source.columns
+                                      : reduce(lowest<T>(), itself, [](T a, T b) { return fn::max(a, b); });
+  const auto term = [&](T x) { return KIND == kLayerNorm ? (x - centre) * (x - centre) : fn::exp(x - centre); };
+  T factor;
+  if (KIND == kLogSoftmax) {
+    // The peak's own 1 is kept out of the sum, or it would swallow the small terms.
+    const T peaks = reduce(
+        0, [&](T x) { return T(x - centre == 0); }, add);
+    factor = log1p(reduce(
+                       0, [&](T x) { return x - centre == 0 ? 0 : term(x); }, add) +
+                   (peaks - 1));
+  } else {
+    const T total = reduce(0, term, add);
+    factor = KIND == kLayerNorm ? 1 / sqrt(total / p.source.columns + p.epsilon) : 1 / total;
+  }
+  for_each_vector([&](int column, const T(&values)[V]) {
+    T results[V];
+    UNROLL for (int i = 0; i < V; ++i) {
+      const T x = values[i] - centre;
+      results[i] = KIND == kLayerNorm ? x * factor : KIND == kSoftmax ? fn::exp(x) * factor : x - factor;
+    }
+    finish<Epilogue>(p.io, row, column, results);
+  });
+}

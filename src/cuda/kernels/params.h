@@ -1,0 +1,213 @@
+// Each kernel's one argument. Both the host and NVRTC compile this file, so it includes nothing.
+#pragma once
+
+namespace ingot::cuda {
+
+/// Division of a number below 2^31 by multiplication: the quotient is (mulhi(n, multiplier) + n) >> shift.
+struct Divisor {
+  int value = 1;
+  unsigned multiplier = 0;
+  int shift = 0;
+};
+
+inline constexpr int kMostRowAxes = 7;
+inline constexpr int kMostOperands = 8;
+inline constexpr int kMostNumbers = 24;
+
+/// A tensor as rows and columns. Strides count elements, and the innermost row axis comes first.
+struct Access {
+  const void* data = nullptr;
+  int row_strides[kMostRowAxes] = {};
+  int column_stride = 0;
+};
+
+/// The tensors and numbers of one expression. The generated struct that goes with it knows their types.
+struct Io {
+  Access result;
+  Access operands[kMostOperands];
+  Divisor row_sizes[kMostRowAxes - 1];
+  int columns = 0;
+  float numbers[kMostNumbers] = {};
+};
+
+struct MapParams {
+  Io io;
+  int items = 0;
+  Divisor vectors;  ///< Per row.
+  Divisor run;      ///< Neighbouring threads take this many rows before they move on to the next vector.
+};
+
+/// From `source`, which is [batch, height, width, channels], to dense [batch, rows, columns, depth]. Entry
+/// `tap * channels + c` of pixel (y, x) is channel c at (y * stride + tap * dilation - top, x - left).
+struct RepackParams {
+  Io source;
+  void* result = nullptr;
+  int items = 0;
+  Divisor vectors, columns, rows;
+  int height = 1, width = 1;
+  int stride = 1, dilation = 1, top = 0, left = 0;
+  float fill = 0;
+};
+
+struct alignas(64) TensorMap {
+  unsigned long long opaque[16];
+};
+
+struct Pair {
+  int y = 0, x = 0;
+};
+
+/// A convolution as a matrix product: a row is an output pixel, and the depth runs over taps, then channels, in blocks.
+struct GemmParams {
+  TensorMap a_map, b_map;
+  Io io;
+  const char* a = nullptr;
+  const char* b = nullptr;
+  long long a_image_bytes = 0, a_row_bytes = 0, b_batch_bytes = 0;
+  int a_pixel_bytes = 0, b_row_bytes = 0;
+  int channel_bytes = 0;  ///< Of one group, for one tap.
+
+  int rows = 0;  ///< For each of the grid's batches.
+  Divisor output_width, output_height;
+  Pair input, stride, pad, dilation;
+  Divisor blocks_per_tap, kernel_width, kernel_height;
+  int blocks = 0;  ///< Past the last tap they start again at the first, for integer weights that come in parts.
+
+  Divisor column_tiles, tiles_per_group;
+  int group_columns = 0, group_b_rows = 0, group_a_bytes = 0;
+  int tiles = 0;
+  int backwards = 0;
+  int stages = 0;
+  Divisor split;  ///< Blocks of a cluster that share a tile, each with a part of the depth.
+
+  // With pooling, a row is a pooled pixel, and each place in the window is a phase with a product of its own.
+  int phases = 1;
+  Divisor pool_width;
+  Pair phase_step, pool_stride, unpooled;
+  float pool_scale = 1;
+};
+
+/// Depthwise convolution and pooling, channels last.
+struct WindowParams {
+  Io io;
+  const void* x = nullptr;
+  const float* weights = nullptr;  ///< [taps, channels].
+  int pitch = 0;
+  int items = 0;
+  int backwards = 0;
+  Divisor vectors, tiles_x, tiles_y;
+  Pair input, output, pad;
+  Pair counted_begin, counted_end;  ///< The places that count toward an average's divisor.
+  float zero = 0;
+};
+
+inline constexpr int kMostDirectAxes = 3;
+
+/// Convolution, transposed convolution and pooling with up to three spatial axes, in either layout.
+struct DirectParams {
+  struct Axis {
+    int input = 1, output = 1, kernel = 1, stride = 1, dilation = 1, pad = 0, counted_begin = 0, counted_end = 1;
+    int x_stride = 0;
+  };
+  Io io;
+  const void *x = nullptr, *weights = nullptr, *x_zero = nullptr, *weights_zero = nullptr;
+  int items = 0;
+  int batch_stride = 0, channel_stride = 0, zero_stride = 0;
+  int channels = 0, group_inputs = 1, group_outputs = 1;
+  Axis axes[kMostDirectAxes];
+};
+
+/// A matrix product of any type. The operands of `factors` are a, b and their zero points, over [..., m, n, depth].
+struct DotParams {
+  Io io, factors;
+  int items = 0;
+};
+
+/// Each result takes in `run` consecutive rows of `source`: their columns too, or each column on its own.
+struct ReduceParams {
+  Io io, source;
+  int results = 0;
+  int run = 0;
+  Divisor vectors;
+  float epsilon = 0;
+};
+
+inline constexpr int kMostSampleAxes = 8;
+
+/// Resize and Pad: on each axis, an output is a weighted sum of the inputs that a table names. -1 stands for `fill`.
+struct SampleParams {
+  struct Axis {
+    Divisor size;
+    int stride = 0;
+    int table = 0;  ///< Where the axis starts in `indices` and `weights`.
+  };
+  Io io;
+  const void *x = nullptr, *fill = nullptr;
+  const int* indices = nullptr;
+  const float* weights = nullptr;
+  int items = 0;
+  Axis axes[kMostSampleAxes];
+};
+
+inline constexpr int kMostIndexedAxes = 8;
+
+/// The gather and scatter families. The operands of `source` give, for each moved element, its place in the data as if
+/// every index were 0, and its first index.
+struct IndexParams {
+  Io io, source;
+  int* status = nullptr;
+  int error = 0;
+  int items = 0;
+  int run = 1;  ///< Scatter: consecutive rows that one thread takes in order, since they may meet.
+  Divisor vectors;
+  int sizes[kMostIndexedAxes] = {}, strides[kMostIndexedAxes] = {};
+};
+
+/// Operators along one axis of a dense [outer, length, inner] tensor.
+struct LaneParams {
+  const void* x = nullptr;
+  void* values = nullptr;
+  long long* indices = nullptr;
+  int lanes = 0, length = 0, inner = 0, k = 0;
+};
+
+struct DetectionParams {
+  const float *offsets = nullptr, *scores = nullptr, *priors = nullptr;
+  unsigned long long* accepted = nullptr;  ///< [batch, classes, kept_per_class] sort keys; 0 for none.
+  float* rows = nullptr;
+  int* count = nullptr;
+  int prior_count = 0, classes = 0, background = 0, top_k = 0, keep_top_k = 0, kept_per_class = 0;
+  int code = 0, share_location = 0, variance_in_offsets = 0, clip = 0;
+  float confidence_threshold = 0, nms_threshold = 0, eta = 1;
+};
+
+struct AttentionParams {
+  /// [batch, heads, positions, depth] with the last axis dense; for the bias, [batch, heads, queries, keys].
+  struct Heads {
+    const void* data = nullptr;
+    int batch = 0, head = 0, position = 0;
+  };
+  Heads q, k, v, bias, result;
+  int bias_key_stride = 0;
+  int heads = 1, queries = 0, keys = 0;
+  float scale = 1;
+};
+
+inline constexpr int kMostChainLayers = 8;
+
+/// Small dense layers in a row. The first reads the pieces side by side; a piece with indices is a table to gather
+/// from.
+struct ChainParams {
+  struct Piece {
+    const void *data = nullptr, *indices = nullptr;
+    int pitch = 0, table_rows = 0;
+  };
+  Io io;
+  Piece pieces[kMostOperands];
+  const float* weights = nullptr;
+  int* status = nullptr;
+  int error = 0;
+  int rows = 0;
+};
+
+}  // namespace ingot::cuda

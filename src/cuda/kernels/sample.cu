@@ -1,0 +1,56 @@
+// Resize and Pad. Set by the host: Element, Fill, Accumulator, AXES, and kTaps with one entry per axis; 0 means that
+// the axis has no table. A vector of more than one element lies along a last axis that has none.
+
+constexpr int V = Epilogue::kVector;
+
+template <int kAxis>
+INLINE void gather_taps(const SampleParams& p, const int (&at)[AXES], int offset, float weight,
+                        Accumulator (&sums)[V]) {
+  if constexpr (kAxis == AXES) {
+    const auto values = Pack<Element, V>::load(static_cast<const Element*>(p.x) + offset);
+    UNROLL for (int i = 0; i < V; ++i) {
+      sums[i] = WEIGHTED ? Accumulator(sums[i] + weight * values[i]) : Accumulator(values[i]);
+    }
+  } else if constexpr (kTaps[kAxis] == 0) {
+    gather_taps<kAxis + 1>(p, at, offset + at[kAxis] * p.axes[kAxis].stride, weight, sums);
+  } else {
+    constexpr int kCount = kTaps[kAxis];
+#pragma unroll kCount <= 4 ? kCount : 1
+    for (int tap = 0; tap < kCount; ++tap) {
+      const int entry = p.axes[kAxis].table + at[kAxis] * kCount + tap;
+      const float share = WEIGHTED ? __ldg(p.weights + entry) : 1;
+      // A tap without weight is skipped, since its input may be infinite.
+      if (share != 0)
+        gather_taps<kAxis + 1>(p, at, offset + __ldg(p.indices + entry) * p.axes[kAxis].stride, weight * share, sums);
+    }
+  }
+}
+
+template <int kAxis>
+INLINE bool is_outside(const SampleParams& p, const int (&at)[AXES]) {
+  if constexpr (kAxis == AXES) {
+    return false;
+  } else {
+    constexpr int kCount = kTaps[kAxis];
+    return (kCount > 0 && __ldg(p.indices + p.axes[kAxis].table + at[kAxis] * kCount) < 0) ||
+           is_outside<kAxis + 1>(p, at);
+  }
+}
+
+KERNEL(SampleParams, 256) {
+  begin_kernel();
+  int item = thread_index();
+  if (item >= p.items) return;
+  int at[AXES];
+  at[AXES - 1] = take(item, p.axes[AXES - 1].size) * V;
+  const int row = item;
+  UNROLL for (int axis = AXES - 2; axis >= 0; --axis) at[axis] = take(item, p.axes[axis].size);
+
+  Accumulator sums[V] = {};
+  if (is_outside<0>(p, at)) {
+    UNROLL for (int i = 0; i < V; ++i) sums[i] = convert<Accumulator>(read<Fill>(p.fill, 0));
+  } else {
+    gather_taps<0>(p, at, 0, 1, sums);
+  }
+  finish<Epilogue>(p.io, row, at[AXES - 1], sums);
+}

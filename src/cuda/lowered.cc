@@ -1,0 +1,52 @@
+#include "cuda/lowered.h"
+
+#include <algorithm>
+
+namespace ingot::cuda {
+
+const Note& Lowered::note(const Layer& layer) const {
+  static const Note none;
+  const auto found = notes.find(layer.outputs[0]);
+  return found == notes.end() ? none : found->second;
+}
+
+int Lowered::add_slot(Slot slot) {
+  schedule.slots.push_back(std::move(slot));
+  return static_cast<int>(schedule.slots.size()) - 1;
+}
+
+std::vector<int> Lowered::writers() const {
+  std::vector<int> result(schedule.slots.size(), -1);
+  for (int i = 0; i < std::ssize(schedule.layers); ++i) {
+    for (const int slot : schedule.layers[i].outputs) result[slot] = i;
+  }
+  return result;
+}
+
+void Lowered::remove_unused_layers() {
+  std::vector<bool> needed(schedule.slots.size());
+  for (const int slot : schedule.outputs) needed[slot] = true;
+  std::vector<Layer> kept;
+  for (auto layer = schedule.layers.rbegin(); layer != schedule.layers.rend(); ++layer) {
+    if (std::none_of(layer->outputs.begin(), layer->outputs.end(), [&](int slot) { return needed[slot]; })) continue;
+    for (const int slot : layer->reads()) needed[slot] = true;
+    kept.push_back(std::move(*layer));
+  }
+  schedule.layers.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
+}
+
+bool computes_in_fp16(const Layer& layer, const PlanOptions& options) {
+  return options.precision != Precision::fp32 &&
+         std::find_first_of(layer.sources.begin(), layer.sources.end(), options.fp32_layers.begin(),
+                            options.fp32_layers.end()) == layer.sources.end();
+}
+
+bool takes_pitch(const Layer& layer) {
+  if (!layer.op || elementwise_function(layer.op->name)) return true;
+  static const std::set<std::string_view> ops = {"Conv",   "ConvInteger", "MatMul",    "MatMulInteger", "Pool",
+                                                 "Reduce", "Softmax",     "Transpose", "Slice",         "Expand",
+                                                 "Concat", "Resize",      "Pad",       "Gather"};
+  return ops.contains(layer.op->name);
+}
+
+}  // namespace ingot::cuda

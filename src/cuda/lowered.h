@@ -1,0 +1,58 @@
+// A schedule with what the GPU's own rewrites have decided, and those rewrites in order.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "cuda/gemm_form.h"
+#include "cuda/program.h"
+#include "ops/window.h"
+
+namespace ingot::cuda {
+
+struct FusedPool {
+  Window window;
+  bool is_max = true;
+};
+
+/// What a layer does beyond its operator and epilogue.
+struct Note {
+  /// Conv: pools its results.
+  std::optional<FusedPool> pool;
+  /// Conv and MatMul: runs as this matrix product.
+  std::optional<GemmForm> gemm;
+  /// Reduce: takes this expression of `inputs[2...]`, which broadcast to `source_shape`, in place of input 0.
+  Expression prologue;
+  /// Repack, which is a layer with no operator: its expression has this shape, and its output that form.
+  Shape source_shape;
+  std::optional<RepackForm> repack;
+  /// The kernel sees stored axis `axes[i]` of these slots as its axis i.
+  std::map<int, Shape> axes;
+};
+
+struct Lowered {
+  Schedule schedule;
+  std::map<int, Note> notes;       ///< By the layer's first output.
+  std::map<int, int64_t> pitches;  ///< Slots whose rows are padded.
+
+  const Note& note(const Layer& layer) const;
+  int add_slot(Slot slot);
+  /// For each slot, the layer that writes it, or -1.
+  std::vector<int> writers() const;
+  /// Drops the layers whose results nothing needs.
+  void remove_unused_layers();
+};
+
+/// Whether the layer is to compute in FP16: the plan asks for it, and the layer is not pinned.
+bool computes_in_fp16(const Layer& layer, const PlanOptions& options);
+/// Whether the layer's kernel takes rows with gaps between them.
+bool takes_pitch(const Layer& layer);
+
+/// Pools into the convolutions before them, expressions into reductions, and transposes into attention.
+void fuse_neighbours(Lowered& lowered, const PlanOptions& options);
+/// Stores tensors in FP16 where that is safe.
+void choose_storage(Lowered& lowered, const PlanOptions& options);
+/// Gives each matrix product its form, and inputs that it can read.
+void prepare_products(Lowered& lowered, const PlanOptions& options, ConstantCache& cache);
+
+}  // namespace ingot::cuda

@@ -1,0 +1,189 @@
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/dtype.h"
+#include "base/shape.h"
+#include "cuda/lowered.h"
+#include "plan/storage.h"
+
+namespace ingot::cuda {
+namespace {
+
+Shape unpermuted(size_t rank) {
+  Shape axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+class ProductPreparer {
+ public:
+  ProductPreparer(Lowered& lowered, const PlanOptions& options, ConstantCache& cache)
+      : lowered_(lowered),
+        schedule_(lowered.schedule),
+        options_(options),
+        cache_(cache),
+        readers_(schedule_.readers()),
+        writers_(lowered.writers()) {}
+
+  void run() {
+    for (Layer layer : schedule_.layers) {
+      if (layer.is("Attention")) narrow_attention_inputs(layer);
+      if (is_matrix_product(schedule_, layer)) prepare(layer);
+      layers_.push_back(std::move(layer));
+    }
+    schedule_.layers = std::move(layers_);
+    lowered_.remove_unused_layers();
+  }
+
+ private:
+  struct Repacked {
+    int source;
+    Shape axes;
+    RepackForm form;
+    int result;
+  };
+
+  /// A layer that is the expression "this slot".
+  Layer copy_of(int slot, const Layer& reader, const std::string& operators) const {
+    const DType stored = schedule_.slot(slot).dtype;
+    return {.name = reader.name,
+            .epilogue = {{Function::operand, stored == DType::float16 ? DType::float32 : stored, {0, -1, -1}}},
+            .operands = {slot},
+            .operators = operators};
+  }
+
+  const Layer* writer_of(int slot) const { return writers_[slot] < 0 ? nullptr : &schedule_.layers[writers_[slot]]; }
+
+  /// Copies `source`, seen through `axes` and broadcast to `shape`, into `form`. The copy reads through a Transpose,
+  /// and computes an expression that nothing else needs.
+  int repack(const Layer& reader, int source, Shape axes, const Shape& shape, const RepackForm& form, DType element) {
+    for (const Repacked& made : repacked_) {
+      if (made.source == source && made.axes == axes && made.form == form &&
+          schedule_.slot(made.result).dtype == element) {
+        return made.result;
+      }
+    }
+    const int result = lowered_.add_slot({"", element, form.shape});
+    repacked_.push_back({source, axes, form, result});
+    if (const Layer* transpose = writer_of(source);
+        transpose && transpose->is("Transpose") && transpose->epilogue.empty()) {
+      axes = permuted(transpose->attributes.integers("permutation"), axes);
+      source = transpose->inputs[0];
+    }
+    Layer layer = copy_of(source, reader, "Repack");
+    if (const Layer* map = writer_of(source);
+        map && !map->op && readers_[source].size() == 1 && !schedule_.is_output(source)) {
+      layer.epilogue = map->epilogue;
+      layer.operands = map->operands;
+      layer.operators = map->operators + "+Repack";
+    }
+    layer.outputs = {result};
+    Note& note = lowered_.notes[result];
+    note.repack = form;
+    note.source_shape = shape;
+    for (const int operand : layer.operands) note.axes[operand] = axes;
+    layers_.push_back(std::move(layer));
+    return result;
+  }
+
+  /// The same rows, each padded to a multiple of 16 bytes.
+  int repack_rows(const Layer& reader, int source, const Shape& axes, const Shape& shape, DType element) {
+    const int64_t rows = element_count(shape, 0, rank_of(shape) - 1);
+    const int64_t depth = round_up(shape.back(), 16 / static_cast<int64_t>(size_of(element)));
+    return repack(reader, source, axes, shape, {{1, 1, rows, depth}, 1, static_cast<int>(rows)}, element);
+  }
+
+  /// Whether the slot's rows are aligned, or can be made so by the layer that writes them.
+  bool align_rows(int slot) {
+    const Slot& stored = schedule_.slot(slot);
+    const int64_t pitch = round_up(stored.shape.back(), 16 / static_cast<int64_t>(size_of(stored.dtype)));
+    if (pitch == stored.shape.back()) return true;
+    const Layer* writer = writer_of(slot);
+    const auto reads_pitch = [&](int reader) { return takes_pitch(schedule_.layers[reader]); };
+    if (!writer || !takes_pitch(*writer) || schedule_.is_output(slot) ||
+        !std::all_of(readers_[slot].begin(), readers_[slot].end(), reads_pitch)) {
+      return false;
+    }
+    lowered_.pitches[slot] = pitch;
+    return true;
+  }
+
+  int readable_rows(const Layer& reader, int slot, const Shape& shape, DType element) {
+    const Slot stored = schedule_.slot(slot);
+    const bool as_it_is =
+        stored.dtype == element && element_count(stored.shape) == element_count(shape) && align_rows(slot);
+    return as_it_is ? slot : repack_rows(reader, slot, unpermuted(stored.shape.size()), shape, element);
+  }
+
+  void prepare_two_activations(Layer& layer, DType element) {
+    Shape shape = schedule_.slot(layer.outputs[0]).shape;
+    const int64_t columns = std::exchange(shape.back(), schedule_.slot(layer.inputs[0]).shape.back());
+    layer.inputs[0] = readable_rows(layer, layer.inputs[0], shape, element);
+    shape[shape.size() - 2] = columns;
+    Shape axes = unpermuted(schedule_.slot(layer.inputs[1]).shape.size());
+    std::swap(axes[axes.size() - 2], axes.back());
+    layer.inputs[1] = repack_rows(layer, layer.inputs[1], axes, shape, element);
+  }
+
+  /// The kernel multiplies the activations as they are stored, and the epilogue takes their zero point out.
+  void correct_for_zero_point(Layer& layer) {
+    Shape shape(schedule_.slot(layer.outputs[0]).shape.size(), 1);
+    const Tensor correction = zero_point_correction(schedule_, layer, cache_);
+    shape.back() = correction.size();
+    add_to_accumulator(layer.epilogue, static_cast<int>(layer.operands.size()), DType::int32);
+    layer.operands.push_back(lowered_.add_slot({"", DType::int32, shape, correction.reshaped(shape)}));
+  }
+
+  void prepare(Layer& layer) {
+    const Slot x = schedule_.slot(layer.inputs[0]);
+    const DType element = is_8bit(x.dtype)                    ? x.dtype
+                          : computes_in_fp16(layer, options_) ? DType::float16
+                                                              : DType::float32;
+    const GemmForm form = gemm_form(schedule_, layer, element);
+    lowered_.notes[layer.outputs[0]].gemm = form;
+    if (input_zero_point(schedule_, layer) != 0) correct_for_zero_point(layer);
+    if (form.batches > 0) return prepare_two_activations(layer, element);
+    layer.inputs[0] = form.repack ? repack(layer, layer.inputs[0], unpermuted(4), x.shape, *form.repack, element)
+                                  : readable_rows(layer, layer.inputs[0], x.shape, element);
+  }
+
+  void narrow_attention_inputs(Layer& attention) {
+    std::map<int, Shape>& axes = lowered_.notes[attention.outputs[0]].axes;
+    for (int i = 0; i < 3; ++i) {
+      const int source = attention.inputs[i];
+      if (schedule_.slot(source).dtype == DType::float16) continue;
+      attention.inputs[i] = lowered_.add_slot({"", DType::float16, schedule_.slot(source).shape});
+      if (axes.contains(source)) axes[attention.inputs[i]] = axes[source];
+      layers_.emplace_back(copy_of(source, attention, "Cast")).outputs = {attention.inputs[i]};
+    }
+  }
+
+  Lowered& lowered_;
+  Schedule& schedule_;
+  const PlanOptions& options_;
+  ConstantCache& cache_;
+  std::vector<std::vector<int>> readers_;
+  std::vector<int> writers_;
+  std::vector<Layer> layers_;
+  std::vector<Repacked> repacked_;
+};
+
+}  // namespace
+
+void choose_storage(Lowered& lowered, const PlanOptions& options) {
+  if (options.precision == Precision::fp32) return;
+  // A custom operator's kernel is promised the types that the graph has.
+  const std::vector<bool> narrow = fp16_slots(lowered.schedule, [&](const Layer& layer) {
+    return computes_in_fp16(layer, options) && !(layer.op && layer.op->any_attributes) && !layer.is("DetectionOutput");
+  });
+  for (size_t slot = 0; slot < narrow.size(); ++slot) {
+    if (narrow[slot]) lowered.schedule.slots[slot].dtype = DType::float16;
+  }
+}
+
+void prepare_products(Lowered& lowered, const PlanOptions& options, ConstantCache& cache) {
+  ProductPreparer(lowered, options, cache).run();
+}
+
+}  // namespace ingot::cuda

@@ -1,0 +1,167 @@
+#include "cuda/program.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/shape.h"
+#include "cuda/steps.h"
+#include "graph/graph.h"
+#include "plan/lower.h"
+
+namespace ingot::cuda {
+namespace {
+
+/// Kernels count elements in 32 bits, with room for a last block of threads.
+constexpr int64_t kMostElements = (int64_t{1} << 31) - (1 << 16);
+
+bool takes_epilogue(const Node& node) {
+  const std::string& op = node.op();
+  if (op == "LayerNorm") {
+    const int rank = rank_of(node.input(0).shape());
+    return normalize_axis(node.attributes().integer("axis"), rank) == rank - 1;
+  }
+  static const std::set<std::string_view> ops = {"Conv",   "ConvInteger", "ConvTranspose", "MatMul", "MatMulInteger",
+                                                 "Pool",   "Reduce",      "Softmax",       "Resize", "Pad",
+                                                 "Gather", "GatherND",    "GatherElements"};
+  return ops.contains(op);
+}
+
+Lowered lower_for_gpu(const Graph& graph, const PlanOptions& options, ConstantCache& cache) {
+  const auto takes_attention = [&](int64_t depth, int64_t value_depth) {
+    return options.precision != Precision::fp32 && options.fp32_layers.empty() && depth % 16 == 0 &&
+           value_depth % 16 == 0 && std::max(depth, value_depth) <= 128;
+  };
+  // One operand is kept free for an integer layer's zero-point correction.
+  Lowered lowered{lower(graph, {takes_epilogue, takes_attention, kMostOperands - 1}, cache)};
+  fuse_neighbours(lowered, options);
+  choose_storage(lowered, options);
+  prepare_products(lowered, options, cache);
+  return lowered;
+}
+
+MemoryPlan place_tensors(Lowered& lowered, const ProgramOptions& options) {
+  return plan_memory(
+      lowered.schedule,
+      {.takes_pitch = [](const Layer& layer, int) { return takes_pitch(layer); },
+       .overwrites =
+           [&](const Layer& layer, int) {
+             const Note& note = lowered.note(layer);
+             return !options.repeatable && !note.repack && (!layer.op || note.gemm);
+           },
+       .own_pitch = [&](int slot) { return lowered.pitches.contains(slot) ? lowered.pitches.at(slot) : 0; },
+       .view_alignment = 16,
+       .alignment = 256,
+       .concurrent = !options.plan.lean});
+}
+
+std::string signature_of(const LayerScope& scope) {
+  std::string text = fmt::format("{} {} {} {}", scope.layer.operators, to_string(scope.layer.attributes),
+                                 scope.options.plan.units, scope.options.plan.allow_tf32);
+  std::vector<int> slots = scope.layer.reads();
+  slots.push_back(scope.layer.outputs[0]);
+  for (const int slot : slots)
+    text += " " + to_string(TensorType{scope.schedule.slot(slot).dtype, scope.schedule.slot(slot).shape});
+  return text;
+}
+
+Offers offers_for(LayerScope& scope) {
+  std::vector<int> slots = scope.layer.reads();
+  slots.insert(slots.end(), scope.layer.outputs.begin(), scope.layer.outputs.end());
+  for (const int slot : slots) {
+    const Shape& shape = scope.schedule.slot(slot).shape;
+    INGOT_CHECK(shape.empty() || element_count(shape, 0, rank_of(shape) - 1) * scope.pitch(slot) <= kMostElements,
+                limit_exceeded,
+                "'{}': a tensor of shape {} is past the GPU kernels' limit of 2^31 elements; use a smaller batch",
+                scope.layer.name, to_string(shape));
+  }
+  for (const auto family : {gemm_offers, window_offers, direct_offers, map_offers, reduce_offers, sample_offers,
+                            index_offers, select_offers, attention_offers}) {
+    if (Offers offers = family(scope); !offers.empty()) return offers;
+  }
+  fail(ErrorCode::unsupported, "the operator has none");
+}
+
+Step kernel_step(LayerScope& scope) {
+  Offers offers = offers_for(scope);
+  Step step;
+  std::stable_sort(offers.begin(), offers.end(),
+                   [](const Offer& a, const Offer& b) { return a.estimate < b.estimate; });
+  if (offers.size() > 1) step.signature = signature_of(scope);
+  if (const auto* tuned = scope.options.tuned; tuned && tuned->contains(step.signature)) {
+    std::stable_partition(offers.begin(), offers.end(),
+                          [&](const Offer& offer) { return offer.name == tuned->at(step.signature); });
+  }
+  if (!scope.options.every_variant) offers.resize(1);
+  for (const Offer& offer : offers) step.variants.push_back({offer.name, offer.make(), offer.estimate});
+  return step;
+}
+
+Step step_for(LayerScope& scope) {
+  const Layer& layer = scope.layer;
+  if (layer.op && layer.op->cuda_launch) {
+    for (const int slot : layer.reads()) scope.address(slot);
+    return {Step::Kind::custom, {{"custom"}}};
+  }
+  try {
+    return kernel_step(scope);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unsupported) throw;
+    const std::string reason =
+        fmt::format("'{}' ({}) has no GPU kernel: {}", layer.name, layer.operators, error.what());
+    // The host computes only what the graph itself says, not a layer that the GPU's own rewrites have changed.
+    const Note& note = scope.note;
+    INGOT_CHECK(!note.gemm && !note.repack && note.prologue.empty() && note.axes.empty(), unsupported, "{}", reason);
+    INGOT_CHECK(scope.options.plan.allow_fallback, unsupported, "{}; and fallback to the CPU is off", reason);
+    return {Step::Kind::host, {{"host"}}, reason};
+  }
+}
+
+}  // namespace
+
+Address Program::address_of(int slot) const {
+  const Placement& placement = memory.placements[slot];
+  switch (placement.space) {
+    case Placement::Space::constant:
+      return constant_slots.at(slot);
+    case Placement::Space::input:
+      return {Address::Space::input, placement.index, placement.offset};
+    case Placement::Space::output:
+      return {Address::Space::output, placement.index, placement.offset};
+    default:
+      return {Address::Space::arena, 0, placement.offset};
+  }
+}
+
+std::set<KernelSource> Program::kernels() const {
+  std::set<KernelSource> sources;
+  for (const Step& step : steps) {
+    for (const Variant& variant : step.variants) {
+      for (const Launch& launch : variant.launches) sources.insert(launch.kernel);
+    }
+  }
+  return sources;
+}
+
+PlanInfo Program::describe() const {
+  PlanInfo info{.activation_bytes = memory.arena_bytes,
+                .peak_live_bytes = memory.peak_live_bytes,
+                .scratch_bytes = scratch_bytes};
+  for (size_t i = 0; i < steps.size(); ++i)
+    info.layers.push_back(ingot::describe(schedule, schedule.layers[i], steps[i].variants[0].name));
+  for (const Constant& constant : constants) info.weight_bytes += constant.bytes;
+  return info;
+}
+
+Program make_program(const Graph& graph, const ProgramOptions& options, ConstantCache& cache) {
+  Lowered lowered = lower_for_gpu(graph, options.plan, cache);
+  Program program;
+  program.memory = place_tensors(lowered, options);
+  program.schedule = std::move(lowered.schedule);
+  for (int i = 0; i < std::ssize(program.schedule.layers); ++i) {
+    LayerScope scope(program, lowered, options, i);
+    program.steps.push_back(step_for(scope));
+  }
+  return program;
+}
+
+}  // namespace ingot::cuda

@@ -1,0 +1,98 @@
+// A static graph as kernel launches. It is plain data, and making one needs no GPU.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "cuda/compiler.h"
+#include "plan/constant_cache.h"
+#include "plan/memory.h"
+#include "runtime/backend.h"
+
+namespace ingot::cuda {
+
+/// A place in memory that becomes a pointer once a worker binds the program.
+struct Address {
+  enum class Space : uint8_t { none, arena, input, output, constant, status };
+  Space space = Space::none;
+  int index = 0;
+  size_t offset = 0;
+};
+
+/// How the copy engine reads a tensor. Axes are listed innermost first.
+struct TensorMapSpec {
+  Address address;
+  int element_bytes = 0;
+  std::vector<uint64_t> sizes;
+  std::vector<uint64_t> stride_bytes;  ///< From the second axis on.
+  unsigned box_bytes = 0, box_rows = 0;
+  // With four axes, a box is a run of pixels whose first taps lie between the corners, `steps` apart.
+  std::array<int, 2> lower = {}, upper = {};
+  std::array<unsigned, 4> steps = {1, 1, 1, 1};
+};
+
+struct Launch {
+  KernelSource kernel;
+  std::array<unsigned, 2> grid = {1, 1};
+  unsigned threads = 256;
+  unsigned shared_bytes = 0;
+  unsigned cluster = 1;
+  std::vector<std::byte> params;
+  /// What is still to be filled in, by offset into `params`.
+  std::vector<std::pair<size_t, Address>> pointers;
+  std::vector<std::pair<size_t, TensorMapSpec>> tensor_maps;
+};
+
+/// One way to run a layer.
+struct Variant {
+  std::string name;
+  std::vector<Launch> launches;
+  double estimate = 0;  ///< Microseconds.
+};
+
+struct Step {
+  enum class Kind : uint8_t { kernels, custom, host };
+  Kind kind = Kind::kernels;
+  /// The first is the one that runs; the others are listed only on request.
+  std::vector<Variant> variants;
+  /// Layers with the same signature have the same best variant. For a step on the host, why it is there.
+  std::string signature;
+};
+
+/// Weights as a kernel reads them.
+struct Constant {
+  std::string recipe;
+  std::vector<Tensor> sources;
+  std::function<Tensor()> make;
+  size_t bytes = 0;
+};
+
+struct Program {
+  Schedule schedule;
+  MemoryPlan memory;
+  std::vector<Step> steps;  ///< One per layer.
+  std::vector<Constant> constants;
+  std::map<int, Address> constant_slots;
+  size_t scratch_bytes = 0;  ///< After the arena.
+
+  Address address_of(int slot) const;
+  std::set<KernelSource> kernels() const;
+  PlanInfo describe() const;
+};
+
+struct ProgramOptions {
+  Target target;
+  PlanOptions plan;
+  /// The variants that tuning chose, by signature.
+  const std::map<std::string, std::string>* tuned = nullptr;
+  bool every_variant = false;
+  /// No layer writes over what it reads, so each can be run again.
+  bool repeatable = false;
+};
+
+Program make_program(const Graph& graph, const ProgramOptions& options, ConstantCache& cache);
+
+}  // namespace ingot::cuda

@@ -1,0 +1,218 @@
+// Convolutions and matrix products on the two matrix kernels.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/dtype.h"
+#include "base/shape.h"
+#include "cuda/steps.h"
+#include "cuda/steps/gemm_tiles.h"
+
+namespace ingot::cuda {
+namespace {
+
+/// The instruction names every register, so its wrapper is written out for each width.
+std::string wgmma_code(int columns, DType element) {
+  const int count = columns / 2;
+  const bool integer = is_8bit(element);
+  std::string registers;
+  std::string constraints;
+  for (int i = 0; i < count; ++i) {
+    registers += fmt::format("{}%{}", i ? "," : "", i);
+    constraints += fmt::format(R"({}"+{}"(d[{}]))", i ? "," : "", integer ? 'r' : 'f', i);
+  }
+  const char* types = element == DType::float16   ? "k16.f32.f16.f16"
+                      : element == DType::float32 ? "k8.f32.tf32.tf32"
+                      : element == DType::uint8   ? "k32.s32.u8.s8"
+                                                  : "k32.s32.s8.s8";
+  return fmt::format(
+      "INLINE void wgmma(Accumulator (&d)[{0}], uint64 a, uint64 b, int accumulate) {{\n"
+      "  asm volatile(\"{{.reg .pred p; setp.ne.b32 p, %{1}, 0; wgmma.mma_async.sync.aligned.m64n{2}{3} {{{4}}}, %{0}, "
+      "%{5}, p{6};}}\" : {7} : \"l\"(a), \"l\"(b), \"r\"(accumulate));\n}}\n",
+      count, count + 2, columns, types, registers, count + 1,
+      integer                     ? ""
+      : element == DType::float16 ? ", 1, 1, 0, 0"
+                                  : ", 1, 1",
+      constraints);
+}
+
+/// All about a layer's launch that does not depend on the tile.
+class GemmLayer {
+ public:
+  explicit GemmLayer(LayerScope& scope) : scope_(scope), form_(*scope.note.gemm), epilogue_(scope.epilogue()) {
+    epilogue_.vector = 8;
+    describe_windows();
+    const bool tf32 = form_.element == DType::float32 && scope.options.plan.allow_tf32;
+    work_.exact_fp32 = form_.element == DType::float32 && !tf32;
+    work_.hopper = scope.options.target.hopper && !work_.exact_fp32 && form_.batches == 0 && suits_copy_engine();
+    describe_work();
+    a_ = scope.address(scope.layer.inputs[0]);
+    b_ = form_.batches > 0 ? scope.address(scope.layer.inputs[1])
+                           : scope.add_constant(packed_weights(scope.schedule, scope.layer, form_, tf32));
+  }
+
+  const GemmWork& work() const { return work_; }
+
+  Launch launch(const GemmTile& tile) const {
+    Draft<GemmParams> draft(scope_);
+    GemmParams& p = draft.p = params_;
+    p.tiles_per_group = divisor(ceil_div(form_.group_columns, tile.columns));
+    p.column_tiles = divisor(int64_t{p.tiles_per_group.value} * form_.groups);
+    p.tiles = static_cast<int>(tile.tiles);
+    p.stages = tile.stages;
+    p.split = divisor(tile.split);
+    draft.define_type("Accumulator", is_8bit(form_.element) ? DType::int32 : DType::float32);
+    draft.define("TILE_ROWS", tile.rows);
+    draft.define("TILE_COLUMNS", tile.columns);
+    draft.define("BLOCK_BYTES", work_.block_bytes);
+    draft.define("POOL", !scope_.note.pool ? 0 : scope_.note.pool->is_max ? 1 : 2);
+    draft.define("CAN_SPLIT", tile.can_split);
+    draft.define("PREFETCH_ROWS", tile.prefetch_rows);
+    draft.define("PREFETCH_COLUMNS", tile.prefetch_columns);
+    draft.add_expression("Epilogue", p.io, epilogue_, true);
+    if (work_.hopper) {
+      draft.define("WARPGROUPS", tile.down);
+      draft.define("TAKE_TURNS", tile.take_turns);
+      draft.define("IM2COL", !is_plain_matrix());
+      draft.define("ELEMENT_BYTES", form_.element_bytes());
+      draft.add_code(wgmma_code(tile.columns, form_.element));
+      draft.add_tensor_map(p.a_map, activations_map(tile.rows));
+      draft.add_tensor_map(p.b_map,
+                           matrix_map(b_, form_.depth_bytes() / form_.element_bytes(),
+                                      int64_t{form_.groups} * form_.group_b_rows(), form_.depth_bytes(), tile.columns));
+    } else {
+      draft.define_type("Element", form_.element);
+      draft.define("STAGES", tile.stages);
+      draft.define("WARPS_DOWN", tile.down);
+      draft.define("WARPS_ACROSS", tile.across);
+      draft.define("EXACT_FP32", work_.exact_fp32);
+      draft.define("PACKED_B", form_.batches == 0);
+      draft.point(p.a, a_);
+      draft.point(p.b, b_);
+    }
+    Launch launch =
+        draft.finish(work_.hopper ? "gemm_sm90.cu" : "gemm_sm80.cu", tile.blocks, tile.threads, tile.shared_bytes);
+    launch.grid[1] = work_.batches;
+    launch.cluster = tile.split;
+    return launch;
+  }
+
+ private:
+  void describe_windows() {
+    GemmParams& p = params_;
+    p.input = form_.input;
+    p.stride = p.phase_step = form_.stride;
+    p.pad = form_.pad;
+    p.dilation = form_.dilation;
+    p.unpooled = output_ = form_.output;
+    if (scope_.note.pool) {
+      const Window& pool = scope_.note.pool->window;
+      output_ = {static_cast<int>(pool.output[0]), static_cast<int>(pool.output[1])};
+      p.pool_stride = {static_cast<int>(pool.strides[0]), static_cast<int>(pool.strides[1])};
+      p.stride = {p.stride.y * p.pool_stride.y, p.stride.x * p.pool_stride.x};
+      p.phases = static_cast<int>(element_count(pool.kernel));
+      p.pool_width = divisor(pool.kernel[1]);
+      p.pool_scale = 1.0F / static_cast<float>(p.phases);
+    }
+    p.output_height = divisor(output_.y);
+    p.output_width = divisor(output_.x);
+    p.kernel_height = divisor(form_.kernel.y);
+    p.kernel_width = divisor(form_.kernel.x);
+
+    const int bytes = form_.element_bytes();
+    const int pitch = static_cast<int>(scope_.pitch(scope_.layer.inputs[0]));
+    p.a_pixel_bytes = (form_.folded_pitch ? form_.folded_pitch : pitch) * bytes;
+    p.a_row_bytes = (form_.folded_pitch ? scope_.input(0).shape[2] : form_.input.x) * pitch * bytes;
+    p.a_image_bytes = p.a_row_bytes * form_.input.y;
+    p.channel_bytes = p.group_a_bytes = form_.group_channels * bytes;
+  }
+
+  void describe_work() {
+    GemmParams& p = params_;
+    work_.batches = std::max(1, form_.batches);
+    work_.rows = p.rows = form_.images * output_.y * output_.x / work_.batches;
+    work_.columns = p.group_columns = form_.group_columns;
+    work_.groups = form_.groups;
+    work_.phases = p.phases;
+    work_.depth_bytes = form_.depth_bytes();
+    work_.block_bytes = work_.hopper ? form_.block_bytes : std::min(64, form_.block_bytes);
+    work_.result_bytes = static_cast<int>(size_of(epilogue_.result->dtype));
+    for (const Strided& operand : epilogue_.operands) {
+      // Elements that are loaded one by one take a register each.
+      const size_t bytes =
+          operand.is_packed(epilogue_.shape, 8) ? size_of(operand.dtype) : std::max<size_t>(4, size_of(operand.dtype));
+      (operand.varies_by_row() ? work_.row_operand_bytes : work_.column_operand_bytes) += static_cast<int>(bytes);
+    }
+    p.blocks = work_.depth_bytes / work_.block_bytes;
+    p.blocks_per_tap = divisor(form_.tap_bytes() / work_.block_bytes);
+    p.group_b_rows = form_.group_b_rows();
+    p.b_row_bytes = form_.batches > 0 ? static_cast<int>(scope_.input(1).shape.back()) * form_.element_bytes()
+                                      : form_.depth_bytes();
+    p.b_batch_bytes = form_.batches > 0 ? int64_t{p.b_row_bytes} * form_.group_columns : 0;
+    p.backwards = scope_.runs_backwards();
+  }
+
+  bool is_plain_matrix() const {
+    const GemmParams& p = params_;
+    return form_.kernel.y * form_.kernel.x * p.stride.y * p.stride.x * p.phases == 1 && !form_.folded_pitch &&
+           p.pad.y == 0 && p.pad.x == 0 && p.input.y == output_.y && p.input.x == output_.x;
+  }
+
+  /// How far the last window's first tap lies past the last pixel.
+  Pair upper_corner() const {
+    const GemmParams& p = params_;
+    return {(output_.y - 1) * p.stride.y - p.pad.y - (p.input.y - 1),
+            (output_.x - 1) * p.stride.x - p.pad.x - (p.input.x - 1)};
+  }
+
+  /// Its im2col mode has 8 bits for each corner and offset, and 3 for each stride.
+  bool suits_copy_engine() const {
+    const GemmParams& p = params_;
+    const Pair upper = upper_corner();
+    return std::max(p.stride.y, p.stride.x) <= 8 &&
+           std::max({p.pad.y, p.pad.x, std::abs(upper.y), std::abs(upper.x)}) < 128 &&
+           std::max((form_.kernel.y - 1) * p.dilation.y + p.stride.y,
+                    (form_.kernel.x - 1) * p.dilation.x + p.stride.x) < 256;
+  }
+
+  TensorMapSpec matrix_map(const Address& address, uint64_t columns, uint64_t rows, uint64_t row_bytes,
+                           unsigned box_rows) const {
+    return {address, form_.element_bytes(), {columns, rows}, {row_bytes}, static_cast<unsigned>(form_.block_bytes),
+            box_rows};
+  }
+
+  TensorMapSpec activations_map(int box_rows) const {
+    const GemmParams& p = params_;
+    TensorMapSpec map = matrix_map(a_, int64_t{form_.groups} * form_.group_channels, p.rows, p.a_pixel_bytes, box_rows);
+    if (is_plain_matrix()) return map;
+    map.sizes = {map.sizes[0], uint64_t(p.input.x), uint64_t(p.input.y), uint64_t(form_.images)};
+    map.stride_bytes = {uint64_t(p.a_pixel_bytes), uint64_t(p.a_row_bytes), uint64_t(p.a_image_bytes)};
+    map.lower = {-p.pad.x, -p.pad.y};
+    map.upper = {upper_corner().x, upper_corner().y};
+    map.steps = {1, unsigned(p.stride.x), unsigned(p.stride.y), 1};
+    return map;
+  }
+
+  const LayerScope& scope_;
+  const GemmForm& form_;
+  ExpressionSpec epilogue_;
+  GemmParams params_ = {};
+  GemmWork work_;
+  Pair output_;
+  Address a_, b_;
+};
+
+}  // namespace
+
+Offers gemm_offers(LayerScope& scope) {
+  if (!scope.note.gemm) return {};
+  const auto layer = std::make_shared<GemmLayer>(scope);
+  Offers offers;
+  for (const GemmTile& tile : gemm_tiles(layer->work(), scope.options.target, scope.options.plan.units)) {
+    offers.push_back(
+        {tile.name(layer->work()), tile.estimate, [layer, tile] { return std::vector{layer->launch(tile)}; }});
+  }
+  return offers;
+}
+
+}  // namespace ingot::cuda

@@ -1,0 +1,128 @@
+#include "cuda/steps/gemm_tiles.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <span>
+
+#include "base/shape.h"
+
+namespace ingot::cuda {
+namespace {
+
+constexpr GemmTile kHopperTiles[] = {
+    {64, 32, 1},           {64, 64, 1},           {64, 128, 1},          {128, 64, 1},           {128, 128, 2},
+    {128, 160, 2},         {128, 192, 2},         {128, 256, 2},         {256, 128, 2},          {256, 32, 2, 1, true},
+    {128, 64, 2, 1, true}, {256, 64, 2, 1, true}, {128, 96, 2, 1, true}, {128, 128, 2, 1, true},
+};
+constexpr GemmTile kPortableTiles[] = {
+    {32, 32, 2, 1}, {128, 32, 4, 1}, {64, 64, 2, 2}, {128, 64, 2, 2}, {128, 128, 2, 4}};
+
+int ceil_div_int(int a, int b) { return (a + b - 1) / b; }
+
+/// Registers that a thread can spend on sums and early loads, after those for addresses.
+int register_budget(const GemmTile& tile, const GemmWork& work) {
+  return !work.hopper ? (work.exact_fp32 ? 128 : 144) : tile.down == 2 ? 192 : 128;
+}
+
+/// Decides what is loaded early. False if the tile does not fit the registers at all.
+bool spend_registers(GemmTile& tile, const GemmWork& work) {
+  const int threads = !work.hopper ? 32 * tile.down * tile.across : tile.take_turns ? 128 : 128 * tile.down;
+  const int sums = tile.rows * tile.columns / threads;
+  int spare = register_budget(tile, work) - sums - (work.phases > 1 ? sums * work.result_bytes / 4 : 0);
+  if (spare < 0) return false;
+  const auto afford = [&](int registers) { return registers <= spare && (spare -= registers, true); };
+  tile.prefetch_rows = afford(sums * work.row_operand_bytes / 4);
+  tile.prefetch_columns = afford(tile.columns / tile.across / 4 * work.column_operand_bytes / 4);
+  return true;
+}
+
+int resident_blocks(const GemmTile& tile, const GemmWork& work) { return work.hopper && tile.down == 2 ? 1 : 2; }
+
+/// Settles the grid and shared memory. False if they do not fit.
+bool lay_out(GemmTile& tile, const GemmWork& work, const Target& target, int multiprocessors) {
+  const int share = ceil_div_int(work.depth_bytes / work.block_bytes, tile.split);
+  const int resident = resident_blocks(tile, work);
+  // Each warp's fragment takes 1 KiB, and every block has room for as many as the one with the most.
+  const int split_bytes =
+      tile.split > 1 ? static_cast<int>(round_up(tile.rows * tile.columns / 256, tile.split)) * 1024 : 0;
+  tile.tiles = ceil_div(work.rows, tile.rows) * ceil_div(work.columns, tile.columns) * work.groups;
+  tile.blocks = tile.tiles * tile.split;
+  if (work.hopper) {
+    constexpr int kAlignmentAndBarriers = 1024 + 256;
+    const int stage_bytes = (tile.rows + tile.columns) * work.block_bytes;
+    if (tile.split == 1) tile.blocks = std::min<int64_t>(tile.tiles, int64_t{multiprocessors} * resident);
+    const int64_t needed = ceil_div(tile.tiles * tile.split, tile.blocks) * share * work.phases;
+    const int room = ((target.shared_bytes + 1024) / resident - 1024 - kAlignmentAndBarriers) / stage_bytes;
+    tile.stages = static_cast<int>(
+        std::min<int64_t>({room, 16, std::max({needed, int64_t{2}, ceil_div(split_bytes, stage_bytes)})}));
+    tile.threads = tile.down == 1 ? 160 : 384;
+    tile.shared_bytes = tile.stages * stage_bytes + kAlignmentAndBarriers;
+    return tile.stages * stage_bytes >= split_bytes;
+  }
+  tile.stages = 4;
+  tile.threads = 32 * tile.down * tile.across;
+  tile.shared_bytes = std::max(split_bytes, tile.stages * (tile.rows + tile.columns) * (work.block_bytes + 16));
+  return tile.shared_bytes <= target.shared_bytes;
+}
+
+/// In microseconds. The rates are per multiprocessor and clock cycle, fitted to `--tune`'s timings on an H100.
+double estimate(const GemmTile& tile, const GemmWork& work, int multiprocessors) {
+  constexpr double kCyclesPerMicrosecond = 1700;
+  const double area = tile.rows * tile.columns;
+  const double depth = ceil_div_int(work.depth_bytes / work.block_bytes, tile.split) * work.block_bytes;
+  const double products = work.exact_fp32 ? area / 4 / 100 + (tile.rows + tile.columns) * 0.1
+                          : work.hopper   ? std::max(area / 4096, tile.rows / 64.0 * (64 + tile.columns) / 110)
+                                          : area / 2000;
+  const double loads = (tile.rows + tile.columns) / 50.0;
+  const double multiplying = work.phases * depth * std::max(products, loads);
+  const double exposed = tile.prefetch_rows ? 1 : 2;
+  const double finishing =
+      work.phases * (200 + area / 40) + area * (work.result_bytes + exposed * work.row_operand_bytes) / 32;
+
+  // Clusters cannot straddle the chip's groups of multiprocessors, which leaves a few unused.
+  const int usable = tile.split > 2 ? multiprocessors * 9 / 10 : multiprocessors;
+  const auto rounds = static_cast<double>(ceil_div(tile.tiles * tile.split * work.batches, std::max(1, usable)));
+  const bool overlaps = tile.take_turns || resident_blocks(tile, work) > 1;
+  double cycles = multiplying + finishing * (tile.take_turns ? 1.5 : 1) / tile.split;
+  cycles += (rounds - 1) * (overlaps ? std::max(multiplying, finishing) + 0.15 * std::min(multiplying, finishing)
+                                     : multiplying + finishing);
+  if (tile.split > 1) cycles += rounds * (1200 + area / 8);
+  return (cycles + (tile.threads > 256 ? 3500 : 2500)) / kCyclesPerMicrosecond;
+}
+
+}  // namespace
+
+std::string GemmTile::name(const GemmWork& work) const {
+  return fmt::format("{} {}x{}{}{}",
+                     work.hopper       ? "wgmma"
+                     : work.exact_fp32 ? "fma"
+                                       : "mma",
+                     rows, columns, take_turns ? " turns" : "", split > 1 ? fmt::format(" split {}", split) : "");
+}
+
+std::vector<GemmTile> gemm_tiles(const GemmWork& work, const Target& target, int multiprocessors) {
+  std::vector<GemmTile> tiles;
+  for (GemmTile tile :
+       work.hopper ? std::span<const GemmTile>(kHopperTiles) : std::span<const GemmTile>(kPortableTiles)) {
+    const bool wasteful = round_up(work.columns, tile.columns) * 3 > round_up(work.columns, 32) * 4;
+    const bool needlessly_narrow = tile.rows > 64 && tile.columns < 128 && work.columns % 128 == 0 && tile.take_turns;
+    const bool odd_fit =
+        (tile.columns == 96 || tile.columns == 160) && work.columns % 64 == 0 && work.columns % tile.columns != 0;
+    if (wasteful || needlessly_narrow || odd_fit || !spend_registers(tile, work)) continue;
+    const int blocks = work.depth_bytes / work.block_bytes;
+    tile.can_split =
+        target.hopper && !tile.take_turns && work.phases == 1 && blocks >= 4 && tile.rows * tile.columns <= 128 * 128;
+    for (const int split : {1, 2, 3, 4, 6, 8}) {
+      tile.split = split;
+      if (split > 1 && (!tile.can_split || blocks < 2 * split)) break;
+      if (!lay_out(tile, work, target, multiprocessors)) continue;
+      if (split > 1 && tile.blocks * work.batches > int64_t{multiprocessors} * resident_blocks(tile, work)) break;
+      tile.estimate = estimate(tile, work, multiprocessors);
+      tiles.push_back(tile);
+    }
+  }
+  return tiles;
+}
+
+}  // namespace ingot::cuda

@@ -1,0 +1,43 @@
+// The tiles that the matrix kernels come in, and what each is expected to cost.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cuda/target.h"
+
+namespace ingot::cuda {
+
+/// The sizes of a matrix product that decide its best tile.
+struct GemmWork {
+  int64_t rows = 0;
+  int columns = 0;  ///< Of one group.
+  int groups = 1, batches = 1, phases = 1;
+  int depth_bytes = 0, block_bytes = 0;
+  /// Bytes per element of the result, of the epilogue's operands that vary by row, and of its others.
+  int result_bytes = 0, row_operand_bytes = 0, column_operand_bytes = 0;
+  bool hopper = false;  ///< Which of the two kernels.
+  bool exact_fp32 = false;
+};
+
+struct GemmTile {
+  int rows = 0, columns = 0;
+  /// Hopper's kernel has one or two warpgroups, and the other has this many warps down and across.
+  int down = 1, across = 1;
+  bool take_turns = false;
+  bool can_split = false;
+  bool prefetch_rows = false, prefetch_columns = false;
+
+  int split = 1;
+  int stages = 0;
+  int64_t tiles = 0, blocks = 0;
+  int threads = 0, shared_bytes = 0;
+  double estimate = 0;  ///< Microseconds.
+
+  std::string name(const GemmWork& work) const;
+};
+
+/// Every tile that suits the product's columns and epilogue, with each split that may pay.
+std::vector<GemmTile> gemm_tiles(const GemmWork& work, const Target& target, int multiprocessors);
+
+}  // namespace ingot::cuda

@@ -1,0 +1,254 @@
+#include "cuda/worker.h"
+
+#include <algorithm>
+#include <list>
+#include <optional>
+#include <utility>
+
+#include "base/error.h"
+#include "base/shape.h"
+#include "cuda/executable.h"
+
+namespace ingot::cuda {
+namespace {
+
+constexpr size_t kMostReplays = 16;
+
+/// A segment bound to one set of addresses.
+struct Replay {
+  Worker::SegmentPtr segment;
+  BoundSegment bound;
+  Owned graph;
+  /// Buffers of the caller's that are seen once may never come again, so they are captured only the second time.
+  bool worth_capturing = false;
+};
+
+const GpuSegment& gpu_segment(const Worker::SegmentPtr& segment) { return static_cast<const GpuSegment&>(*segment); }
+
+size_t staged_bytes(const Slot& slot) { return round_up(static_cast<int64_t>(bytes_of(slot)), 256); }
+
+class GpuWorker : public Worker {
+ public:
+  GpuWorker(const Gpu& gpu, const Slice& slice)
+      : gpu_(gpu),
+        partition_(std::static_pointer_cast<const Partition>(slice.gpu_partition)),
+        context_(partition_ ? partition_->context : gpu.context()),
+        status_(gpu.allocate_pinned(sizeof(int))) {
+    const ContextScope scope(context_);
+    stream_ = make_stream(gpu, partition_.get());
+    queued_ = make_event(gpu, false);
+    stopwatch_.emplace(gpu);
+    memory_.status = static_cast<int*>(status_.get());
+    *memory_.status = 0;
+  }
+
+  ~GpuWorker() override {
+    if (queued_segment_) synchronize_event_(queued_.get());
+  }
+
+  /// The arena is followed by room for the inputs and outputs that are in host memory.
+  void reserve(const SegmentPtr& segment) override {
+    const Program& program = gpu_segment(segment).program;
+    size_t bytes = program.memory.arena_bytes + program.scratch_bytes;
+    for (const int slot : program.schedule.inputs) bytes += staged_bytes(program.schedule.slot(slot));
+    for (const int slot : program.schedule.outputs) bytes += staged_bytes(program.schedule.slot(slot));
+    if (arena_ && bytes <= arena_bytes_) return;
+    wait_for_queued_work();
+    replays_.clear();
+    arena_.reset();
+    arena_ = gpu_.allocate(bytes);
+    arena_bytes_ = bytes;
+  }
+
+  void run(const SegmentPtr& segment, Bindings inputs, Bindings outputs, const Probe* probe) override {
+    const ContextScope scope(context_);
+    synchronize();
+    Replay& replay = bind(segment, inputs, outputs);
+    transfer_inputs(replay, inputs, stream_.get());
+    if (probe) {
+      run_watched(replay, *probe);
+    } else {
+      launch(replay, stream_.get());
+    }
+    transfer_outputs(replay, outputs, stream_.get());
+    check(api().synchronize_stream(stream_.get()), "run on the GPU");
+    check_status(segment);
+  }
+
+  double time_ms(const SegmentPtr& segment, Bindings inputs, Bindings outputs) override {
+    const ContextScope scope(context_);
+    synchronize();
+    Replay& replay = bind(segment, inputs, outputs);
+    stopwatch_->time(stream_.get(), [&] { launch(replay, stream_.get()); });
+    const double milliseconds = stopwatch_->milliseconds();
+    check_status(segment);
+    return milliseconds;
+  }
+
+  void enqueue(const SegmentPtr& segment, Bindings inputs, Bindings outputs, void* stream) override {
+    const ContextScope scope(context_);
+    Replay& replay = bind(segment, inputs, outputs);
+    int capturing = 0;
+    check(api().capture_info(stream, &capturing, nullptr, nullptr, nullptr, nullptr), "use the caller's stream");
+    // Runs share the arena, so one on another stream must be over first.
+    if (queued_segment_ && !capturing) check(api().wait_event(stream, queued_.get(), 0), "use the caller's stream");
+    transfer_inputs(replay, inputs, stream);
+    if (capturing) {
+      replay.bound.run_steps(stream);
+    } else {
+      launch(replay, stream);
+    }
+    transfer_outputs(replay, outputs, stream);
+    if (capturing) return;
+    check(api().record_event(queued_.get(), stream), "use the caller's stream");
+    queued_segment_ = segment;
+  }
+
+  void synchronize() override {
+    wait_for_queued_work();
+    if (queued_segment_) check_status(std::exchange(queued_segment_, nullptr));
+  }
+
+  Tensor pinned_tensor(DType dtype, const Shape& shape) override {
+    check_shape(shape, dtype);
+    INGOT_CHECK(is_static(shape), invalid_argument, "a tensor cannot have the free shape {}", to_string(shape));
+    const size_t bytes = element_count(shape) * size_of(dtype);
+    const Owned memory = gpu_.allocate_pinned(bytes);
+    std::fill_n(static_cast<std::byte*>(memory.get()), bytes, std::byte{0});
+    return Tensor::wrap(dtype, shape, memory.get(), memory);
+  }
+
+  void copy(Binding to, Binding from, size_t bytes) override {
+    const ContextScope scope(context_);
+    check(api().copy(to.data, from.data, bytes, stream_.get()), "copy to or from the GPU");
+    check(api().synchronize_stream(stream_.get()), "copy to or from the GPU");
+  }
+
+ private:
+  void wait_for_queued_work() const {
+    if (queued_segment_) check(api().synchronize_event(queued_.get()), "run on the GPU");
+  }
+
+  void check_status(const SegmentPtr& segment) const {
+    const int status = std::exchange(*memory_.status, 0);
+    if (status == 0) return;
+    const std::vector<Layer>& layers = gpu_segment(segment).program.schedule.layers;
+    const Layer& layer = layers[std::min<size_t>(status, layers.size()) - 1];
+    fail(ErrorCode::invalid_argument, "'{}' ({}): an index is out of range", layer.name, layer.operators);
+  }
+
+  /// A wrong pointer would otherwise end in a fault that the whole process cannot recover from.
+  static void check_device_buffers(const Schedule& schedule, const std::vector<int>& slots, Bindings bindings) {
+    constexpr int kRangeStart = 11;
+    for (size_t i = 0; i < slots.size(); ++i) {
+      void* start = nullptr;
+      if (!bindings[i].on_device || bytes_of(schedule.slot(slots[i])) == 0) continue;
+      INGOT_CHECK(api().pointer_attribute(&start, kRangeStart, bindings[i].data) == 0, invalid_argument,
+                  "'{}' is bound to an address that is not GPU memory", schedule.slot(slots[i]).name);
+    }
+  }
+
+  Replay& bind(const SegmentPtr& segment, Bindings inputs, Bindings outputs) {
+    reserve(segment);
+    const Program& program = gpu_segment(segment).program;
+    memory_.arena = static_cast<std::byte*>(arena_.get());
+    std::byte* staging = memory_.arena + program.memory.arena_bytes + program.scratch_bytes;
+    bool all_staged = true;
+    const auto place = [&](const std::vector<int>& slots, Bindings bindings, std::vector<void*>& pointers) {
+      pointers.resize(slots.size());
+      for (size_t i = 0; i < slots.size(); staging += staged_bytes(program.schedule.slot(slots[i++]))) {
+        pointers[i] = bindings[i].on_device ? bindings[i].data : staging;
+        all_staged = all_staged && !bindings[i].on_device;
+      }
+    };
+    place(program.schedule.inputs, inputs, memory_.inputs);
+    place(program.schedule.outputs, outputs, memory_.outputs);
+
+    const auto found = std::find_if(replays_.begin(), replays_.end(), [&](const Replay& replay) {
+      return replay.segment == segment && replay.bound.memory() == memory_;
+    });
+    if (found != replays_.end()) {
+      replays_.splice(replays_.begin(), replays_, found);
+      found->worth_capturing = true;
+      return *found;
+    }
+    check_device_buffers(program.schedule, program.schedule.inputs, inputs);
+    check_device_buffers(program.schedule, program.schedule.outputs, outputs);
+    if (replays_.size() == kMostReplays) {
+      if (replays_.back().segment != segment) wait_for_queued_work();  // it may hold the last claim on weights in use
+      replays_.pop_back();
+    }
+    return replays_.emplace_front(Replay{segment, BoundSegment(gpu_segment(segment), memory_), nullptr, all_staged});
+  }
+
+  void launch(Replay& replay, Handle stream) const {
+    const GpuSegment& segment = gpu_segment(replay.segment);
+    if (!segment.capturable || !replay.worth_capturing || segment.program.steps.empty())
+      return replay.bound.run_steps(stream);
+    if (!replay.graph) replay.graph = replay.bound.capture(stream_.get());
+    check(api().launch_graph(replay.graph.get(), stream), "launch a CUDA graph");
+  }
+
+  static void transfer_inputs(const Replay& replay, Bindings inputs, Handle stream) {
+    const GpuSegment& segment = gpu_segment(replay.segment);
+    const Schedule& schedule = segment.program.schedule;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i].on_device || !segment.reads_input[i]) continue;
+      check(api().copy(replay.bound.memory().inputs[i], inputs[i].data, bytes_of(schedule.slot(schedule.inputs[i])),
+                       stream),
+            "copy an input to the GPU");
+    }
+  }
+
+  static void transfer_outputs(const Replay& replay, Bindings outputs, Handle stream) {
+    const Schedule& schedule = gpu_segment(replay.segment).program.schedule;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i].on_device) continue;
+      check(api().copy(outputs[i].data, replay.bound.memory().outputs[i], bytes_of(schedule.slot(schedule.outputs[i])),
+                       stream),
+            "run on the GPU");
+    }
+  }
+
+  void run_watched(Replay& replay, const Probe& probe) const {
+    const Program& program = gpu_segment(replay.segment).program;
+    const PlanInfo info = program.describe();
+    // A run ahead of the timed one keeps the GPU busy while the host queues, so the times hold no waiting for the host.
+    if (probe.layer_milliseconds) launch(replay, stream_.get());
+    std::vector<Stopwatch> stopwatches;
+    for (size_t step = 0; step < program.steps.size(); ++step) stopwatches.emplace_back(gpu_);
+    for (size_t step = 0; step < program.steps.size(); ++step) {
+      stopwatches[step].time(stream_.get(), [&] { replay.bound.run_step(step, stream_.get()); });
+      for (const int index : program.schedule.layers[step].outputs) {
+        const Slot& slot = program.schedule.slot(index);
+        if (!probe.observer || !slot.in_source) continue;
+        probe.observer(slot.name, info.layers[step],
+                       to_source_layout(slot, replay.bound.download(index, stream_.get())));
+      }
+    }
+    if (!probe.layer_milliseconds) return;
+    probe.layer_milliseconds->clear();
+    for (const Stopwatch& stopwatch : stopwatches) probe.layer_milliseconds->push_back(stopwatch.milliseconds());
+  }
+
+  const Gpu& gpu_;
+  Result (*synchronize_event_)(Handle) = api().synchronize_event;
+  std::shared_ptr<const Partition> partition_;
+  Handle context_;
+  Owned status_, stream_, arena_;
+  size_t arena_bytes_ = 0;
+  /// Marks the end of the last `enqueue`, whose segment is kept until `synchronize`.
+  Owned queued_;
+  SegmentPtr queued_segment_;
+  std::optional<Stopwatch> stopwatch_;
+  RunMemory memory_;
+  std::list<Replay> replays_;  ///< Most recently used first.
+};
+
+}  // namespace
+
+std::unique_ptr<Worker> make_gpu_worker(const Gpu& gpu, const Slice& slice) {
+  return std::make_unique<GpuWorker>(gpu, slice);
+}
+
+}  // namespace ingot::cuda

@@ -1,0 +1,101 @@
+#include "plan/storage.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/dtype.h"
+
+namespace ingot {
+namespace {
+
+constexpr double kLargestHalf = 65504;
+
+bool is_product(const Layer& layer) { return layer.flops > 0; }
+
+bool is_huge(double value) { return std::isfinite(value) && std::abs(value) > kLargestHalf; }
+
+bool holds_huge_values(const Tensor& constant) {
+  if (!constant || constant.dtype() != DType::float32) return false;
+  const auto values = constant.values<float>();
+  return std::any_of(values.begin(), values.end(), is_huge);
+}
+
+bool operator_is_wide(const Layer& layer, const std::function<bool(int)>& is_wide) {
+  if (!layer.op || is_product(layer) || layer.is("Softmax") || layer.is("LayerNorm")) return false;
+  if (layer.is("CumSum")) return true;
+  if (layer.is("Reduce")) {
+    // A reduction without a first input has absorbed an expression, such as a square.
+    const std::string& kind = layer.attributes.text("kind");
+    if (kind == "sum" || kind == "product" || layer.inputs[0] < 0) return true;
+  }
+  return std::any_of(layer.inputs.begin(), layer.inputs.end(), [&](int slot) { return slot >= 0 && is_wide(slot); });
+}
+
+bool result_is_wide(const Layer& layer, const std::function<bool(int)>& is_wide) {
+  using enum Function;
+  if (layer.epilogue.empty()) return operator_is_wide(layer, is_wide);
+  std::vector<bool> wide;
+  for (const Instruction& step : layer.epilogue) {
+    const auto& arguments = step.arguments;
+    bool result =
+        std::any_of(arguments.begin(), arguments.begin() + info(step.function).arity, [&](int i) { return wide[i]; });
+    // clang-format off
+    switch (step.function) {
+      case accumulator: result = operator_is_wide(layer, is_wide); break;
+      case operand: result = is_wide(layer.operands[arguments[0]]); break;
+      case literal: result = is_huge(step.alpha); break;
+      case mul: result = result || arguments[0] == arguments[1]; break;
+      case exp: case pow: case reciprocal: case sinh: case cosh: case tan: result = true; break;
+      case sigmoid: case hard_sigmoid: case tanh: case erf: case sin: case cos: case sign: case log: result = false; break;
+      case cast: result = result || (!is_product(layer) && size_of(layer.epilogue[arguments[0]].dtype) > 1 &&
+                                     is_integer(layer.epilogue[arguments[0]].dtype)); break;
+      default: break;
+    }
+    // clang-format on
+    wide.push_back(result && step.dtype != DType::boolean);
+  }
+  return wide.back();
+}
+
+}  // namespace
+
+std::vector<bool> fp16_slots(const Schedule& schedule, const std::function<bool(const Layer&)>& in_fp16) {
+  const size_t count = schedule.slots.size();
+  std::vector<bool> feeds_product(count);
+  std::vector<bool> is_factor(count);
+  std::vector<bool> pinned(count);
+  for (const int slot : schedule.outputs) pinned[slot] = true;
+  for (auto layer = schedule.layers.rbegin(); layer != schedule.layers.rend(); ++layer) {
+    const auto& outputs = layer->outputs;
+    const bool feeds =
+        is_product(*layer) || std::any_of(outputs.begin(), outputs.end(), [&](int s) { return feeds_product[s]; });
+    for (const int slot : layer->reads()) {
+      feeds_product[slot] = feeds_product[slot] || feeds;
+      pinned[slot] = pinned[slot] || !in_fp16(*layer);
+    }
+    const bool reshapes_factor = layer->is("Reshape") && is_factor[outputs[0]];
+    if (is_product(*layer) || reshapes_factor) is_factor[layer->inputs[0]] = true;
+    if (layer->is("Reshape") && pinned[outputs[0]]) pinned[layer->inputs[0]] = true;
+  }
+
+  std::vector<bool> wide(count);
+  std::vector<bool> narrow(count);
+  const auto is_wide = [&](int slot) {
+    // Gathered tables and the like are large and hold trained weights; masks and fill values are small.
+    const Tensor& constant = schedule.slot(slot).constant;
+    return wide[slot] || (constant.size() <= (1 << 20) && holds_huge_values(constant));
+  };
+  for (const Layer& layer : schedule.layers) {
+    const bool wide_result = result_is_wide(layer, is_wide);
+    for (const int slot : layer.outputs) {
+      wide[slot] = wide_result && !is_factor[slot];
+      // A Reshape keeps its input's type, so that it stays a view.
+      const bool follows_fp32 = layer.is("Reshape") && !narrow[layer.inputs[0]];
+      narrow[slot] = schedule.slot(slot).dtype == DType::float32 && in_fp16(layer) && feeds_product[slot] &&
+                     !pinned[slot] && !wide[slot] && !follows_fp32;
+    }
+  }
+  return narrow;
+}
+
+}  // namespace ingot

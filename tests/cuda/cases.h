@@ -1,0 +1,33 @@
+// Small graphs that between them reach every GPU kernel, tile edge and fusion.
+#pragma once
+
+#include <functional>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "cuda/program.h"
+
+namespace ingot::test {
+
+struct GpuCase {
+  std::string name;
+  /// Adds inputs, and returns the value that becomes the output, if it marks none itself.
+  std::function<Value(Graph&)> build;
+  Precision precision = Precision::fp32;
+  /// For `is_close`. FP16 cases allow a few roundings of 2^-11 each, and FP32 cases those of summing in another order.
+  double tolerance = 0;
+  bool allow_tf32 = false;
+
+  /// As the backend gets it.
+  Graph graph() const;
+  cuda::Program program(const cuda::Target& target, int multiprocessors, bool every_variant,
+                        ConstantCache& cache) const;
+
+  friend std::ostream& operator<<(std::ostream& stream, const GpuCase& test) { return stream << test.name; }
+};
+
+const std::vector<GpuCase>& gpu_cases();
+const GpuCase& gpu_case(const std::string& name);
+
+}  // namespace ingot::test

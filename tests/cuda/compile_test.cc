@@ -1,0 +1,99 @@
+// Plans and compiles the kernels, which needs NVRTC but no GPU.
+#include <mutex>
+
+#include "cuda/cases.h"
+#include "cuda/expression_code.h"
+#include "cuda/parallel.h"
+#include "support/support.h"
+
+namespace ingot::cuda {
+namespace {
+
+using test::gpu_case;
+
+std::set<KernelSource> kernels_of(const std::vector<std::string>& names, const Target& target, bool every_variant) {
+  ConstantCache cache;
+  std::set<KernelSource> kernels;
+  for (const std::string& name : names)
+    kernels.merge(gpu_case(name).program(target, 132, every_variant, cache).kernels());
+  return kernels;
+}
+
+void expect_clean_compilation(const std::set<KernelSource>& kernels, const Target& target) {
+  const std::vector<KernelSource> list(kernels.begin(), kernels.end());
+  std::vector<std::string> reports(list.size());
+  for_each_in_parallel(list.size(), "", [&](size_t i) {
+    try {
+      reports[i] = compile_kernel(list[i], target).report;
+    } catch (const Error& error) {
+      reports[i] = error.what();
+    }
+  });
+  for (size_t i = 0; i < list.size(); ++i) {
+    const bool spills = reports[i].find(" 0 bytes spill stores") == std::string::npos;
+    const bool serialises = reports[i].find("Performance Loss") != std::string::npos;
+    EXPECT_FALSE(spills || serialises) << list[i].file << '\n' << reports[i] << list[i].definitions;
+  }
+}
+
+class Compile : public testing::Test {
+  void SetUp() override {
+    if (!has_compiler()) GTEST_SKIP() << "NVRTC is not installed";
+  }
+};
+
+TEST_F(Compile, EveryCaseForHopperWithoutSpills) {
+  std::vector<std::string> names;
+  for (const test::GpuCase& test : test::gpu_cases()) {
+    if (!test.name.ends_with("_fp32") || test.name == "residual_fp32") names.push_back(test.name);
+  }
+  std::set<KernelSource> kernels = kernels_of(names, {}, false);
+  kernels.merge(kernels_of({"residual_fp16", "stem_pooled_fp16"}, {}, true));
+  expect_clean_compilation(kernels, {});
+}
+
+TEST_F(Compile, ThePortableKernelsForOtherGpus) {
+  for (const int architecture : {80, 86, 89, 120}) {
+    const Target target{architecture, 99 * 1024, false};
+    expect_clean_compilation(
+        kernels_of({architecture % 20 == 0 ? "masked_attention_fp16" : "requantized_int8"}, target, false), target);
+  }
+}
+
+std::vector<std::string> planned_operators(const std::string& name) {
+  ConstantCache cache;
+  std::vector<std::string> operators;
+  for (const LayerInfo& layer : gpu_case(name).program({}, 132, false, cache).describe().layers)
+    operators.push_back(layer.operators);
+  return operators;
+}
+
+TEST(GpuPlan, FusesPoolsAndPreprocessing) {
+  using Names = std::vector<std::string>;
+  EXPECT_EQ(planned_operators("lenet_fp16"),
+            (Names{"Repack", "Conv+Add+Pool", "Conv+Add+Pool", "MatMul+Relu", "MatMul", "Softmax"}));
+  EXPECT_EQ(planned_operators("stem_bytes_fp16"), (Names{"Cast+Div+Sub+Repack", "Conv+Add", "Transpose"}));
+}
+
+TEST(GpuPlan, KeepsSumsOfSquaresAndResultsInFp32) {
+  ConstantCache cache;
+  const PlanInfo plan = gpu_case("normalized_fp16").program({}, 132, false, cache).describe();
+  for (const LayerInfo& layer : plan.layers) {
+    const bool is_wide = layer.operators.find("Reduce") != std::string::npos || &layer >= &plan.layers.back() - 1;
+    if (is_wide || layer.operators == "Softmax") {
+      EXPECT_EQ(layer.dtype, is_wide ? DType::float32 : DType::float16) << layer.operators;
+    }
+  }
+}
+
+TEST(Divisor, DividesEveryNumberBelowTwoToThe31) {
+  for (const uint64_t by : {1, 2, 3, 7, 56, 641, 65537, 0x7fffffff}) {
+    const Divisor fast = divisor(static_cast<int64_t>(by));
+    for (const uint64_t n : {uint64_t{0}, by - 1, by, 0x7fffffff / by * by - 1, uint64_t{0x7fffffff}}) {
+      EXPECT_EQ(((n * fast.multiplier >> 32) + n) >> fast.shift, n / by);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace ingot::cuda

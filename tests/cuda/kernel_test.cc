@@ -1,0 +1,58 @@
+// Every variant of every kernel against the reference operators. Needs a GPU.
+#include <algorithm>
+
+#include "cuda/cases.h"
+#include "cuda/executable.h"
+#include "cuda/worker.h"
+#include "support/support.h"
+
+namespace ingot::cuda {
+namespace {
+
+class Kernels : public testing::TestWithParam<test::GpuCase> {};
+
+TEST_P(Kernels, MatchTheReference) {
+  if (Gpu::count() == 0) GTEST_SKIP() << "there is no GPU";
+  const Gpu& gpu = Gpu::get(0);
+  const Graph graph = GetParam().graph();
+  const TensorMap inputs = test::random_inputs(graph);
+  const TensorMap want = test::reference_outputs(graph, inputs);
+  std::vector<Binding> input_memory;
+  for (const Value& input : graph.inputs()) input_memory.push_back({Tensor(inputs.at(input.name())).data()});
+
+  ConstantCache cache;
+  KernelStore kernels(gpu);
+  Program program = GetParam().program(gpu.target(), gpu.info().cores, true, cache);
+  size_t rounds = 1;
+  for (const Step& step : program.steps) rounds = std::max(rounds, step.variants.size());
+  for (size_t round = 0; round < rounds; ++round) {
+    std::string chosen;
+    for (Step& step : program.steps) {
+      std::rotate(step.variants.begin(), step.variants.begin() + 1, step.variants.end());
+      chosen += "; " + step.variants[0].name;
+    }
+    const auto segment = std::make_shared<GpuSegment>(program, gpu, kernels, cache);
+    const auto worker = make_gpu_worker(gpu, {"cuda", gpu.info().cores});
+    std::vector<Tensor> outputs;
+    std::vector<Binding> output_memory;
+    for (const Value& output : graph.outputs())
+      output_memory.push_back({outputs.emplace_back(output.dtype(), output.shape()).data()});
+    // A run on other inputs comes first, so that an element which is never written cannot be right by chance.
+    std::vector<Tensor> others;
+    std::vector<Binding> other_memory;
+    for (const Value& input : graph.inputs())
+      other_memory.push_back({others.emplace_back(test::random_tensor(input.shape(), 99, input.dtype())).data()});
+    worker->run(segment, other_memory, output_memory, nullptr);
+    worker->run(segment, input_memory, output_memory, nullptr);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const std::string& name = graph.outputs()[i].name();
+      EXPECT_TRUE(test::is_close(outputs[i], want.at(name), GetParam().tolerance)) << name << chosen;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpu, Kernels, testing::ValuesIn(test::gpu_cases()),
+                         [](const auto& info) { return info.param.name; });
+
+}  // namespace
+}  // namespace ingot::cuda
