@@ -26,7 +26,10 @@ std::string layer_title(const LayerError& row) {
 }
 
 std::string finding(const LayerError& row) {
-  if (row.overflows > 0) return fmt::format("overflows FP16 in {} elements", row.overflows);
+  if (row.overflows > 0) {
+    const std::string subject = row.overflows_in == row.layer.name ? "" : "'" + row.overflows_in + "' ";
+    return fmt::format("{}overflows FP16 in {} elements", subject, row.overflows);
+  }
   const std::string cause =
       row.rounded_by.empty() ? "" : fmt::format(", mostly from rounding the result of '{}'", row.rounded_by);
   return fmt::format("own error {}{}", error_text(row.own), cause);
@@ -60,7 +63,8 @@ Json comparison_json(const Comparison& comparison, const std::vector<LayerError>
                               {"own_error", row.own},
                               {"accumulated_error", row.accumulated},
                               {"rounded_by", row.rounded_by},
-                              {"overflows", row.overflows}});
+                              {"overflows", row.overflows},
+                              {"overflows_in", row.overflows_in}});
   }
   for (const LayerError& row : worst) json["worst"].push_back(row.layer.name);
   return json;

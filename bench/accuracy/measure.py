@@ -116,7 +116,7 @@ def planted(precision: str, max_error: float, bench: Bench) -> Iterator[Finding]
 
     report = json.loads(bench.ingot("compare", model, "--input", bench.save("x", x), "--json", *options))
     worst = next(row for row in report["layers"] if row["name"] == report["worst"][0])
-    blamed = worst["name"] if worst["overflows"] else worst["rounded_by"] or worst["name"]
+    blamed = worst["overflows_in"] or worst["rounded_by"] or worst["name"]
     yield blamed == "planted", f"compare ranks '{worst['name']}' first and blames '{blamed}'"
 
     exact = bench.run(model, x)

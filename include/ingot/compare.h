@@ -30,6 +30,8 @@ struct LayerError {
   std::string rounded_by;
   /// Elements that FP16 cannot hold. A device that computes FP16 as FP32 reports those that a GPU would lose.
   int64_t overflows = 0;
+  /// The layer to pin for those, which may be one that is fused with this.
+  std::string overflows_in;
 };
 
 struct INGOT_API Comparison {

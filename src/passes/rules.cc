@@ -1,6 +1,7 @@
 #include "passes/rules.h"
 
 #include <algorithm>
+#include <set>
 #include <string>
 #include <unordered_map>
 
@@ -91,10 +92,12 @@ std::vector<Value> fold_constants(const Node& node) {
   if (!definition(node).foldable || has_subgraphs(node)) return {};
 
   std::vector<Tensor> inputs;
+  std::set<const void*> distinct;
   int64_t given = 0;
   for (const Value& input : node.inputs()) {
     if (input && !input.constant()) return {};
-    given += inputs.emplace_back(input ? input.constant() : Tensor()).size();
+    const Tensor& tensor = inputs.emplace_back(input ? input.constant() : Tensor());
+    if (distinct.insert(tensor.data()).second) given += tensor.size();
   }
   for (const Value& result : results) {
     if (has_static_shape(result) && element_count(result.shape()) > std::max(given, kMostGrownElements)) return {};

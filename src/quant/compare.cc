@@ -9,25 +9,36 @@
 #include <map>
 #include <set>
 
-#include "base/dtype.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "graph/rewriter.h"
 #include "quant/error_sum.h"
+#include "quant/fp16_parts.h"
 #include "quant/observe.h"
 
 namespace ingot {
 namespace {
 
-/// Magnitudes from here up round to infinity in FP16.
-constexpr float kHalfOverflow = 65520;
+/// What has happened to a tensor since the engine last stored those that it comes from.
+struct History {
+  std::string stored_by;
+  std::set<std::string> products;  ///< Convolutions and matrix products.
+  int64_t overflows = 0;
+  std::string overflows_in;
+
+  /// The first is kept, since it is the cause of those that follow.
+  void note_overflows(int64_t count, const std::string& layer) {
+    if (overflows > 0 || count == 0) return;
+    overflows = count;
+    overflows_in = layer;
+  }
+};
 
 struct Versions {
   Tensor exact;
   Tensor local;    ///< From the engine's own last stored tensors.
   Tensor rounded;  ///< From the exact values of those, rounded as they are stored.
-  std::string stored_by;
-  std::set<std::string> products;  ///< The convolutions and matrix products since then.
+  History history;
 };
 
 /// A tensor of the reference graph, as its readers see it.
@@ -42,59 +53,101 @@ struct Tracked {
   }
 };
 
-/// The layer behind the input that rounding has changed most.
-std::string most_rounded(std::vector<Versions> inputs) {
-  std::erase_if(inputs, [](const Versions& input) { return input.stored_by.empty(); });
-  if (inputs.empty()) return "";
-  return std::ranges::max_element(inputs, {}, [](const Versions& x) { return error_of(x.rounded, x.exact); })
-      ->stored_by;
+int64_t count_past_fp16(const Tensor& tensor) {
+  constexpr float kRoundsToInfinity = 65520;
+  if (tensor.dtype() != DType::float32) return 0;
+  return std::ranges::count_if(tensor.values<float>(),
+                               [](float x) { return std::isfinite(x) && std::abs(x) >= kRoundsToInfinity; });
+}
+
+std::vector<Tensor> evaluate_on(const Node& node, const std::vector<Versions>& inputs, Tensor Versions::*version) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(inputs.size());
+  for (const Versions& input : inputs) tensors.push_back(input.*version);
+  return evaluate(definition(node), node.attributes(), tensors);
+}
+
+/// Nothing if the exact results are to serve.
+std::vector<Tensor> evaluate_inexact(const Node& node, const std::vector<Versions>& inputs, Tensor Versions::*version) {
+  if (std::ranges::all_of(inputs, [&](const Versions& x) { return (x.*version).data() == x.exact.data(); })) return {};
+  try {
+    return evaluate_on(node, inputs, version);
+  } catch (const Error&) {
+    return {};  // Indices and sizes that come from inexact values need not fit the exact tensors.
+  }
+}
+
+/// The row of a tensor that the engine has stored as `stored`.
+LayerError measure_layer(const LayerInfo& layer, const Tensor& stored, const Versions& tensor) {
+  const auto exact = tensor.exact.values<float>();
+  const auto local = tensor.local.values<float>();
+  const auto rounded = tensor.rounded.values<float>();
+  const auto got = stored.values<float>();
+  Tensor alone = tensor.exact.clone();
+  const std::span<float> unmixed = alone.values<float>();
+  double made = 0;
+  double handed = 0;
+  int64_t lost = 0;
+  bool is_poisoned = false;
+  for (size_t i = 0; i < exact.size(); ++i) {
+    if (!std::isfinite(exact[i])) continue;
+    lost += !std::isfinite(got[i]) && std::isfinite(local[i]);
+    is_poisoned = is_poisoned || !std::isfinite(local[i]) || !std::isfinite(rounded[i]);
+    unmixed[i] = rounded[i] + (got[i] - local[i]);
+    made += std::pow(double{got[i]} - local[i], 2);
+    handed += std::pow(double{rounded[i]} - exact[i], 2);
+  }
+
+  History history = tensor.history;
+  if (!is_poisoned) history.note_overflows(lost, layer.name);
+  LayerError row{.layer = layer,
+                 .own = is_poisoned ? std::numeric_limits<double>::quiet_NaN() : error_of(alone, tensor.exact),
+                 .accumulated = error_of(stored, tensor.exact),
+                 .overflows = history.overflows,
+                 .overflows_in = history.overflows_in};
+  std::ranges::remove_copy(history.products, std::back_inserter(row.fused_with), layer.name);
+  if (handed > made && history.stored_by != layer.name) row.rounded_by = history.stored_by;
+  return row;
 }
 
 class Walk {
  public:
-  Walk(const Graph& reference, const ObservedRun& run, std::function<bool(const LayerInfo&)> stands_for_fp16)
-      : uses_(reference), run_(run), stands_for_fp16_(std::move(stands_for_fp16)), tracked_(value_count(reference)) {}
+  Walk(const Graph& reference, const ObservedRun& run, Fp16Parts fp16)
+      : uses_(reference), run_(run), fp16_(std::move(fp16)), tracked_(value_count(reference)) {}
 
   void define(const Value& value, const Versions& versions) {
     Tracked& tracked = tracked_[index_of(value)];
     tracked = {versions, {}, nullptr, uses_.readers(value).size() + size_t{uses_.is_output(value)}};
+    if (const auto writer = fp16_.tensors.find(value.name()); writer != fp16_.tensors.end()) {
+      tracked.plain.history.note_overflows(count_past_fp16(versions.exact), writer->second);
+    }
+
     const auto found = run_.tensors.find(value.name());
     if (found == run_.tensors.end() || versions.exact.dtype() != DType::float32) return;
-    for (const Observation& observation : found->second) {
-      if (observation.stored.shape() != versions.exact.shape()) continue;
-      const Versions stored = measure(value.name(), observation, tracked.plain);
-      (observation.steps.empty() ? tracked.plain : tracked.quantized) = stored;
-      if (!observation.steps.empty()) tracked.quantizer = &observation;
+    for (const Observation& seen : found->second) {
+      if (seen.stored.shape() != versions.exact.shape()) continue;
+      const Versions stored{versions.exact, seen.values(), seen.rounded(versions.exact), {seen.layer.name}};
+      LayerError& row = rows_[seen.order] = measure_layer(seen.layer, stored.local, tracked.plain);
+      row.tensor = value.name();
+      (seen.steps.empty() ? tracked.plain : tracked.quantized) = stored;
+      if (!seen.steps.empty()) tracked.quantizer = &seen;
     }
   }
 
   void step(const Node& node) {
-    std::vector<Versions> inputs;
-    for (const Value& input : node.inputs()) {
-      if (!input || input.constant()) {
-        const Tensor tensor = input ? input.constant() : Tensor();
-        inputs.push_back({tensor, tensor, tensor});
-        continue;
-      }
-      Tracked& tracked = tracked_[index_of(input)];
-      inputs.push_back(tracked.seen_by(node));
-      if (--tracked.readers_left == 0) tracked = {};
-    }
-    const std::string stored_by = most_rounded(inputs);
-    std::set<std::string> products;
-    for (const Versions& input : inputs) products.insert(input.products.begin(), input.products.end());
-    if (node.op().starts_with("Conv") || node.op().starts_with("MatMul")) products.insert(node.name());
-    auto local = std::async([&] { return evaluate_other(node, inputs, &Versions::local); });
-    auto rounded = std::async([&] { return evaluate_other(node, inputs, &Versions::rounded); });
+    const std::vector<Versions> inputs = take_inputs(node);
+    auto local = std::async([&] { return evaluate_inexact(node, inputs, &Versions::local); });
+    auto rounded = std::async([&] { return evaluate_inexact(node, inputs, &Versions::rounded); });
     const std::vector<Tensor> exact =
         with_context(describe(node), [&] { return evaluate_on(node, inputs, &Versions::exact); });
-    const std::vector<Tensor> locals = local.get();
-    const std::vector<Tensor> roundeds = rounded.get();
+    const std::vector<Tensor> from_local = local.get();
+    const std::vector<Tensor> from_rounded = rounded.get();
+    const History history = history_after(node, inputs);
     for (size_t i = 0; i < exact.size(); ++i) {
       const auto or_exact = [&](const std::vector<Tensor>& others) {
         return !others.empty() && others[i].shape() == exact[i].shape() ? others[i] : exact[i];
       };
-      define(node.output(i), {exact[i], or_exact(locals), or_exact(roundeds), stored_by, products});
+      define(node.output(i), {exact[i], or_exact(from_local), or_exact(from_rounded), history});
     }
   }
 
@@ -110,62 +163,46 @@ class Walk {
   }
 
  private:
-  static std::vector<Tensor> evaluate_on(const Node& node, const std::vector<Versions>& inputs,
-                                         Tensor Versions::*version) {
-    std::vector<Tensor> tensors;
-    tensors.reserve(inputs.size());
-    for (const Versions& input : inputs) tensors.push_back(input.*version);
-    return evaluate(definition(node), node.attributes(), tensors);
+  /// Lets go of those that nothing else reads.
+  std::vector<Versions> take_inputs(const Node& node) {
+    std::vector<Versions> inputs;
+    for (const Value& input : node.inputs()) {
+      if (!input || input.constant()) {
+        const Tensor tensor = input ? input.constant() : Tensor();
+        inputs.push_back({tensor, tensor, tensor});
+        continue;
+      }
+      Tracked& tracked = tracked_[index_of(input)];
+      inputs.push_back(tracked.seen_by(node));
+      if (--tracked.readers_left == 0) tracked = {};
+    }
+    return inputs;
   }
 
-  /// Nothing if the exact results are to serve.
-  static std::vector<Tensor> evaluate_other(const Node& node, const std::vector<Versions>& inputs,
-                                            Tensor Versions::*version) {
-    if (std::ranges::all_of(inputs, [&](const Versions& x) { return (x.*version).data() == x.exact.data(); }))
-      return {};
-    try {
-      return evaluate_on(node, inputs, version);
-    } catch (const Error&) {
-      return {};  // Indices and sizes that come from inexact values need not fit the exact tensors.
+  /// Of the layers that stored the inputs, it keeps the one whose rounding has changed its input most.
+  History history_after(const Node& node, const std::vector<Versions>& inputs) const {
+    History history;
+    double worst_rounding = -1;
+    for (const Versions& input : inputs) {
+      history.products.insert(input.history.products.begin(), input.history.products.end());
+      history.note_overflows(input.history.overflows, input.history.overflows_in);
+      if (input.history.stored_by.empty()) continue;
+      if (const double rounding = error_of(input.rounded, input.exact); rounding > worst_rounding) {
+        worst_rounding = rounding;
+        history.stored_by = input.history.stored_by;
+      }
     }
-  }
-
-  /// Adds the row of a stored tensor, and returns what its readers get.
-  Versions measure(const std::string& name, const Observation& observation, const Versions& before) {
-    Versions after{before.exact, observation.values(), observation.rounded(before.exact), observation.layer.name};
-    const bool is_half = observation.stored.dtype() == DType::float16;
-    const bool limited = is_half || (observation.steps.empty() && stands_for_fp16_(observation.layer));
-
-    LayerError row{.layer = observation.layer, .tensor = name};
-    std::ranges::remove_copy(before.products, std::back_inserter(row.fused_with), row.layer.name);
-    const auto exact = before.exact.values<float>();
-    const auto local = before.local.values<float>();
-    const auto rounded = before.rounded.values<float>();
-    const auto got = std::as_const(after.local).values<float>();
-    Tensor alone = before.exact.clone();
-    const std::span<float> unmixed = alone.values<float>();
-    double made = 0;
-    double handed = 0;
-    bool poisoned = false;
-    for (size_t i = 0; i < exact.size(); ++i) {
-      if (!std::isfinite(exact[i])) continue;
-      const bool lost = !std::isfinite(got[i]) && std::isfinite(local[i]);
-      row.overflows += lost || (limited && std::abs(exact[i]) >= kHalfOverflow);
-      poisoned = poisoned || !std::isfinite(local[i]) || !std::isfinite(rounded[i]);
-      unmixed[i] = rounded[i] + (got[i] - local[i]);
-      made += std::pow(double{got[i]} - local[i], 2);
-      handed += std::pow(double{rounded[i]} - exact[i], 2);
+    if (!node.op().starts_with("Conv") && !node.op().starts_with("MatMul")) return history;
+    history.products.insert(node.name());
+    if (fp16_.products.contains(node.name())) {
+      history.note_overflows(count_past_fp16(inputs[0].exact) + count_past_fp16(inputs[1].exact), node.name());
     }
-    row.own = poisoned ? std::numeric_limits<double>::quiet_NaN() : error_of(alone, before.exact);
-    row.accumulated = error_of(after.local, before.exact);
-    if (handed > made && before.stored_by != row.layer.name) row.rounded_by = before.stored_by;
-    rows_[observation.order] = std::move(row);
-    return after;
+    return history;
   }
 
   Uses uses_;
   const ObservedRun& run_;
-  std::function<bool(const LayerInfo&)> stands_for_fp16_;
+  Fp16Parts fp16_;
   std::vector<Tracked> tracked_;
   std::map<size_t, LayerError> rows_;
 };
@@ -185,12 +222,9 @@ std::vector<LayerError> Comparison::worst(size_t count) const {
 Comparison compare(const Graph& reference, const Engine& engine, const TensorMap& inputs,
                    const ContextOptions& options) {
   const ObservedRun run = observe(engine, inputs, options);
-  const bool fp16_as_fp32 = options.precision.value_or(engine.options().precision) != Precision::fp32 &&
-                            options.device.kind != DeviceKind::cuda;
+  const bool is_fp32 = options.precision.value_or(engine.options().precision) == Precision::fp32;
   const Graph graph = remove_dead_nodes(reference);
-  Walk walk(graph, run, [&](const LayerInfo& layer) {
-    return fp16_as_fp32 && std::ranges::count(engine.options().fp32_layers, layer.name) == 0;
-  });
+  Walk walk(graph, run, is_fp32 ? Fp16Parts() : fp16_parts(engine, inputs));
 
   for (const Value& input : graph.inputs()) {
     const auto found = inputs.find(input.name());

@@ -132,7 +132,7 @@ class PinSearch {
       Comparison comparison = compare(reference_, build_(names), worst_.inputs, options_);
       const size_t before = names.size();
       for (const LayerError& row : comparison.layers) {
-        if (row.overflows > 0 && std::ranges::count(names, row.layer.name) == 0) names.push_back(row.layer.name);
+        if (row.overflows > 0 && std::ranges::count(names, row.overflows_in) == 0) names.push_back(row.overflows_in);
       }
       if (names.size() == before) return comparison;
     }

@@ -23,6 +23,8 @@ TEST(Simplify, FoldsConstantsUnlessTheyGrow) {
   EXPECT_EQ(simplified(matmul(x, transpose(x.graph().constant(random_tensor({50, 64}, 1)), {1, 0}))), "MatMul");
   x = new_input({300, 300});
   EXPECT_EQ(simplified(x + add_op("Expand", {scalar_like(x, 2), ints_like(x, {300, 300})})), "Expand Add");
+  x = new_input({300, 300});
+  EXPECT_EQ(simplified(x + concat(std::vector(6, x.graph().constant(random_tensor({50, 300}, 1))), 0)), "Concat Add");
 }
 
 TEST(Simplify, SharesWeightsThatItLeavesAlone) {

@@ -77,14 +77,27 @@ TEST(Compare, NamesAndRepairsAnOverflow) {
   };
   const LayerError worst = compared(graph, build({})).worst(1).at(0);
   EXPECT_EQ(worst.layer.name, "planted");
+  EXPECT_EQ(worst.overflows_in, "planted");
   EXPECT_GT(worst.overflows, 0);
 
   const PinnedLayers pinned = pinned_for(graph, build, 5e-3);
-  EXPECT_EQ(pinned.names.at(0), "planted");
-  EXPECT_LE(pinned.names.size(), 2U);
+  EXPECT_EQ(pinned.names, (PinnedNames{"planted", "reader"}));
   EXPECT_LT(held_out_error(graph, build(pinned.names)), 5e-3);
   for (const LayerError& row : compared(graph, build(pinned.names)).layers)
     EXPECT_EQ(row.overflows, 0) << row.layer.name;
+}
+
+TEST(Compare, DoesNotFlagWhatStaysInFp32) {
+  Graph graph;
+  const Value x = named_conv(graph.input("x", {1, 8, 6, 6}), "first", 8) * 1000;
+  graph.begin_layer("norm");
+  const Value unit = x / sqrt(reduce(x * x, Reduction::sum, {1}, true));
+  graph.output("y", named_conv(unit, "last", 8));
+  graph.begin_layer("boxes");
+  graph.output("boxes", exp(graph.outputs()[0] + 20));
+  const Comparison comparison = compared(graph, Engine(graph, {.precision = Precision::fp16}));
+  for (const LayerError& row : comparison.layers) EXPECT_EQ(row.overflows, 0) << row.layer.operators;
+  for (const auto& [name, error] : comparison.outputs) EXPECT_LT(error, 5e-3) << name;
 }
 
 TEST(Compare, NamesAndRepairsALayerThatRuinsInt8) {
