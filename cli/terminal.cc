@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstdio>
 #include <mutex>
+#include <set>
 
 #include "ingot/library.h"
 
@@ -25,13 +26,21 @@ void update_terminal(const std::string& message, const std::string& progress) {
   shown = progress;
 }
 
+/// One command may build many engines, each of which warns alike.
+bool is_new_warning(std::string_view message) {
+  static std::mutex mutex;
+  static std::set<std::string, std::less<>> seen;
+  const std::lock_guard lock(mutex);
+  return seen.emplace(message).second;
+}
+
 }  // namespace
 
 void attach_terminal() {
   set_progress_handler(show_progress);
   set_log_handler([](LogLevel level, std::string_view message) {
     if (level == LogLevel::warning) {
-      print_message(fmt::format("warning: {}", message));
+      if (is_new_warning(message)) print_message(fmt::format("warning: {}", message));
     } else if (level == LogLevel::info || verbose_messages) {
       print_message(message);
     }
