@@ -129,6 +129,14 @@ CompiledKernel compile_kernel(const KernelSource& source, const Target& target) 
   const bool compiled = nvrtc()->compile(program, std::size(options), options) == 0;
   const std::string log = fetch(nvrtc()->log_size, nvrtc()->log);
   INGOT_CHECK(compiled, device, "NVRTC cannot compile {} for {}:\n{}", source.file, target.name(), log.c_str());
+  // If the assembler moves sums between registers while the tensor cores still work on them, the waits that it adds
+  // are not enough (seen with CUDA 13.0). A kernel that leaves nothing in flight across its loop is slower, but right.
+  constexpr std::string_view kCautious = "#define FINISH_EACH_STAGE\n";
+  if (log.find("warpgroup.wait is injected") != std::string::npos) {
+    INGOT_CHECK(!source.definitions.ends_with(kCautious), device, "this NVRTC miscompiles {}:\n{}", source.file,
+                log.c_str());
+    return {compile_kernel({source.file, source.definitions + std::string(kCautious)}, target).code, log};
+  }
   return {fetch(nvrtc()->code_size, nvrtc()->code), log};
 }
 

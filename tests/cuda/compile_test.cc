@@ -31,7 +31,8 @@ void expect_clean_compilation(const std::set<KernelSource>& kernels, const Targe
   });
   for (size_t i = 0; i < list.size(); ++i) {
     const bool spills = reports[i].find(" 0 bytes spill stores") == std::string::npos;
-    const bool serialises = reports[i].find("Performance Loss") != std::string::npos;
+    const bool serialises =
+        reports[i].find("Performance Loss") != std::string::npos || reports[i].find("is injected") != std::string::npos;
     EXPECT_FALSE(spills || serialises) << list[i].file << '\n' << reports[i] << list[i].definitions;
   }
 }

@@ -117,12 +117,16 @@ struct WarpTile {
   }
 
   INLINE Results<Epilogue> results(const GemmParams& p, int r, int g) {
+    Accumulator fragment[8];
+    UNROLL for (int i = 0; i < 8; ++i) fragment[i] = sum(r, g, i);
+    return results(p, r, g, fragment);
+  }
+
+  INLINE Results<Epilogue> results(const GemmParams& p, int r, int g, const Accumulator (&fragment)[8]) const {
     Values values = early[r][g];
     const int inside = has_group(g) ? column + 32 * g : 0;
     if (!PREFETCH_COLUMNS) Epilogue::load_columns(p.io, inside, values);
     if (!PREFETCH_ROWS) Epilogue::load_row(p.io, locate(p, r), inside, values);
-    Accumulator fragment[8];
-    UNROLL for (int i = 0; i < 8; ++i) fragment[i] = sum(r, g, i);
     return compute_results<Epilogue>(p.io, fragment, values);
   }
 
@@ -190,7 +194,7 @@ struct WarpTile {
   /// the block must meet both barriers.
   INLINE void finish_split(const GemmParams& p, int rank, int warp, char* buffer) {
 #if __CUDA_ARCH__ >= 900
-    buffer += threadIdx.x % 32 * 16;
+    buffer += threadIdx.x % 32 * 8;
     sync_cluster();
     UNROLL for (int f = 0; f < kRows * kGroups; ++f) {
       int round = f * kWarps + warp;
@@ -199,10 +203,10 @@ struct WarpTile {
       asm("mapa.shared::cluster.u32 %0, %1, %2;"
           : "=r"(remote)
           : "r"(shared_address(buffer) + (round * p.split.value + rank) * 1024), "r"(owner));
-      UNROLL for (int i = 0; i < 8; i += 4) {
+      // In pairs, which is how they lie in the tensor cores' registers.
+      UNROLL for (int i = 0; i < 8; i += 2) {
         const auto bits = [&](int j) { return bits_as<uint32>(sum(f % kRows, f / kRows, i + j)); };
-        asm volatile("st.shared::cluster.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(remote + i * 128), "r"(bits(0)),
-                     "r"(bits(1)), "r"(bits(2)), "r"(bits(3))
+        asm volatile("st.shared::cluster.v2.b32 [%0], {%1, %2};" ::"r"(remote + i * 128), "r"(bits(0)), "r"(bits(1))
                      : "memory");
       }
     }
@@ -212,15 +216,15 @@ struct WarpTile {
       if (take(round, p.split) != rank) continue;
       const int r = f % kRows;
       const int g = f / kRows;
-      UNROLL for (int i = 0; i < 8; ++i) sum(r, g, i) = 0;
+      Accumulator fragment[8] = {};
       _Pragma("unroll 2") for (int part = 0; part < p.split.value; ++part) {
-        UNROLL for (int i = 0; i < 8; i += 4) {
-          const auto four = Pack<Accumulator, 4>::load(
+        UNROLL for (int i = 0; i < 8; i += 2) {
+          const auto pair = Pack<Accumulator, 2>::load(
               reinterpret_cast<const Accumulator*>(buffer + (round * p.split.value + part) * 1024 + i * 128));
-          UNROLL for (int j = 0; j < 4; ++j) sum(r, g, i + j) += four[j];
+          fragment[i] += pair[0], fragment[i + 1] += pair[1];
         }
       }
-      store(p, r, g, results(p, r, g));
+      store(p, r, g, results(p, r, g, fragment));
     }
 #endif
   }

@@ -70,12 +70,20 @@ using Part = WarpTile<kRowBlocks, 64, TILE_COLUMNS / 32, 4 * kSharers>;
 INLINE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
 INLINE void pin(int& sum) { asm volatile("" : "+r"(sum)::"memory"); }
 
+INLINE void wait_for_products(Part& part) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  UNROLL for (int block = 0; block < kRowBlocks; ++block) {
+    UNROLL for (int i = 0; i < TILE_COLUMNS / 2; ++i) pin(part.sums[block][i]);
+  }
+}
+
 /// `hand_over` runs once the last stage has been seen full.
 template <class HandOver>
 INLINE void multiply(const Ring& ring, RingCursor& at, int count, int first_row, Part& part, HandOver hand_over) {
   const bool releases = threadIdx.x % 128 == 0;
   int previous = 0;
-  for (int k = 0; k < count; ++k, previous = at.stage, at.advance(ring.stages)) {
+  __builtin_assume(count > 0);
+  _Pragma("unroll 1") for (int k = 0; k < count; ++k, previous = at.stage, at.advance(ring.stages)) {
     wait_for(ring.full(at.stage), at.parity);
     const uint64 a = matrix_descriptor(ring.a(at.stage) + first_row * BLOCK_BYTES);
     const uint64 b = matrix_descriptor(ring.b(at.stage));
@@ -86,13 +94,13 @@ INLINE void multiply(const Ring& ring, RingCursor& at, int count, int first_row,
       }
     }
     asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
+#ifdef FINISH_EACH_STAGE
+    wait_for_products(part);
+#endif
     if (k > 0 && releases) arrive(ring.empty(previous));
   }
   hand_over();
-  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-  UNROLL for (int block = 0; block < kRowBlocks; ++block) {
-    UNROLL for (int i = 0; i < TILE_COLUMNS / 2; ++i) pin(part.sums[block][i]);
-  }
+  wait_for_products(part);
   if (releases) arrive(ring.empty(previous));
 }
 
@@ -147,7 +155,7 @@ KERNEL(GemmParams, WARPGROUPS == 1 ? 160 : 384, WARPGROUPS == 1 ? 2 : 1) {
   let_next_kernel_launch();
 
   if (warpgroup == WARPGROUPS) {
-    if (WARPGROUPS == 2) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (WARPGROUPS == 2) asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
     if (threadIdx.x == 128 * WARPGROUPS) produce(p, ring, share);
     __syncwarp();
     if (CAN_SPLIT && p.split.value > 1) {
@@ -155,7 +163,7 @@ KERNEL(GemmParams, WARPGROUPS == 1 ? 160 : 384, WARPGROUPS == 1 ? 2 : 1) {
       sync_cluster();
     }
   } else {
-    if (WARPGROUPS == 2) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    if (WARPGROUPS == 2) asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
     consume(p, ring, share, warpgroup, buffer);
   }
 }
