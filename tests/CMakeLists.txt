@@ -17,3 +17,15 @@ foreach(folder IN LISTS folders)
   target_link_libraries(${folder}_test PRIVATE ingot_test_support GTest::gtest_main)
   add_test(NAME ${folder} COMMAND ${folder}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
+
+# Other builds only compile the fuzz targets, which keeps them linted.
+add_library(ingot_fuzz_targets OBJECT fuzz/targets.cc)
+target_link_libraries(ingot_fuzz_targets PUBLIC ingot_internal)
+if(INGOT_SANITIZERS MATCHES "fuzzer")
+  add_executable(ingot_fuzz)
+  target_link_libraries(ingot_fuzz PRIVATE ingot_fuzz_targets)
+  # No target opens a device, and instrumenting the backends would take most of the build.
+  file(GLOB_RECURSE backends ${PROJECT_SOURCE_DIR}/src/cpu/*.cc ${PROJECT_SOURCE_DIR}/src/cuda/*.cc)
+  set_source_files_properties(${backends} TARGET_DIRECTORY ingot_objects PROPERTIES HEADER_FILE_ONLY ON)
+  target_link_options(ingot_fuzz PRIVATE -fsanitize=fuzzer LINKER:--unresolved-symbols=ignore-all)
+endif()

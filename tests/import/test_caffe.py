@@ -168,14 +168,19 @@ def write_net(folder, prototxt, blobs, old=False):
     return folder / "net.prototxt", folder / "net.caffemodel"
 
 
+def prototxt(names):
+    text = "".join(declare(name, array.shape) for name, array in INPUTS.items())
+    for name in names:
+        kind, settings, _, bottoms, wants = LAYERS[name]
+        wires = [f'bottom: "{bottom}"' for bottom in bottoms] + [f'top: "{name}{i}"' for i in range(len(wants))]
+        text += f'layer {{ name: "{name}" type: "{kind}" {" ".join(wires)} {settings} }}\n'
+    return text
+
+
 @pytest.fixture(scope="module", params=["fixed", "free"])
 def results(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("caffe")
-    text = "".join(declare(name, array.shape) for name, array in INPUTS.items())
-    for name, (kind, settings, _, bottoms, wants) in LAYERS.items():
-        wires = [f'bottom: "{bottom}"' for bottom in bottoms] + [f'top: "{name}{i}"' for i in range(len(wants))]
-        text += f'layer {{ name: "{name}" type: "{kind}" {" ".join(wires)} {settings} }}\n'
-    model, weights = write_net(folder, text, {name: entry[2] for name, entry in LAYERS.items()})
+    model, weights = write_net(folder, prototxt(LAYERS), {name: entry[2] for name, entry in LAYERS.items()})
     if request.param == "fixed":
         return run_model(model, INPUTS, "--weights", weights)
     shapes = {"x": "?x4x?x?", "y": "?x4x?x?", "small": "?x4x?x?", "gate": "?x4x1x1", "row": "?x4"}

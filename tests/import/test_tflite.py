@@ -161,17 +161,25 @@ def run_with_free_batch(path, inputs):
     return run_model(path.with_suffix(".ingot"), inputs)
 
 
+def write_operators(path, names):
+    """The named operators, and those that they read."""
+    model = Tflite()
+    numbers = {name: [model.tensor(name, array)] for name, array in INPUTS.items()}
+
+    def results_of(name):
+        if name not in numbers:
+            code, inputs, options, wants = OPERATORS[name]
+            sources = [results_of(source)[0] if isinstance(source, str) else source for source in inputs]
+            numbers[name] = [model.tensor(f"{name}:{i}", want) for i, want in enumerate(wants)]
+            model.add(code, sources, numbers[name], options)
+        return numbers[name]
+
+    return model.write(path, range(len(INPUTS)), [number for name in names for number in results_of(name)])
+
+
 @pytest.fixture(scope="module", params=[run_model, run_with_free_batch, run_litert])
 def results(request, tmp_path_factory):
-    model = Tflite()
-    numbers = {name: model.tensor(name, array) for name, array in INPUTS.items()}
-    outputs = []
-    for name, (code, inputs, options, wants) in OPERATORS.items():
-        results = [model.tensor(f"{name}:{i}", want) for i, want in enumerate(wants)]
-        model.add(code, [numbers[a] if isinstance(a, str) else a for a in inputs], results, options)
-        numbers[name] = results[0]
-        outputs += results
-    return request.param(model.write(tmp_path_factory.mktemp("tflite") / "all.tflite", range(3), outputs), INPUTS)
+    return request.param(write_operators(tmp_path_factory.mktemp("tflite") / "all.tflite", OPERATORS), INPUTS)
 
 
 @pytest.mark.parametrize("name", OPERATORS)

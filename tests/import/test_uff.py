@@ -140,12 +140,19 @@ def with_inputs(**arrays):
     return model
 
 
+def write_operations(path, names):
+    """The named operations, and those that they read."""
+    model, needed = with_inputs(**INPUTS), set(names)
+    for name, (operation, inputs, fields, _) in reversed(OPERATIONS.items()):
+        if name in needed:
+            needed |= {source for source in inputs if isinstance(source, str)}
+            model.add(name, operation, *inputs, **fields)
+    return model.write(path, *names)
+
+
 @pytest.fixture(scope="module", params=["fixed", "free"])
 def results(request, tmp_path_factory):
-    model = with_inputs(**INPUTS)
-    for name, (operation, inputs, fields, _) in OPERATIONS.items():
-        model.add(name, operation, *inputs, **fields)
-    path = model.write(tmp_path_factory.mktemp("uff") / "all.uff", *OPERATIONS)
+    path = write_operations(tmp_path_factory.mktemp("uff") / "all.uff", OPERATIONS)
     if request.param == "fixed":
         return run_model(path, INPUTS)
     execute("ingot", "build", path, "-o", path.with_suffix(".ingot"))

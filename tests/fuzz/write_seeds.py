@@ -1,0 +1,89 @@
+"""Writes the files that fuzzing starts from, in a folder for each target: python write_seeds.py FOLDER"""
+
+import importlib
+import io
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx.parser
+from PIL import Image
+
+TESTS = Path(__file__).resolve().parents[1]
+sys.path[:0] = [str(TESTS), str(TESTS / "import"), str(TESTS / "examples")]
+files, caffe, uff, tflite, ssd = map(
+    importlib.import_module, ["support.model_files", "test_caffe", "test_uff", "test_tflite", "test_ssd"]
+)
+
+ONNX_BODIES = [
+    "y = Conv<pads=[1,1,1,1], strides=[2,1]>(x, w)",
+    "y = ConvTranspose<strides=[2,2], output_padding=[1,0]>(x, w)",
+    "p = MaxPool<kernel_shape=[2,2], ceil_mode=1>(x) y = AveragePool<kernel_shape=[2,1]>(p)",
+    "t = Transpose<perm=[0,2,3,1]>(x) s = Softmax<axis=1>(t) y = MatMul(t, w)",
+    "s = Shape(x) r = Reshape(x, s) c = Concat<axis=1>(r, x) y = Slice(c, i, j, j)",
+    "g = Gather<axis=2>(x, i) y, k = TopK(g, j)",
+    "s = Constant<value_floats=[1.0,1.0,2.0,0.5]>() y = Resize<mode='linear'>(x, , s)",
+    "p = Constant<value_ints=[0,0,1,1,0,0,2,0]>() q = Pad<mode='reflect'>(x, p) y = ReduceMean(q, j)",
+    "s = Constant<value_float=0.5>() q = QuantizeLinear(x, s) y = DequantizeLinear(q, s)",
+    "a, b = Split<axis=1, num_outputs=2>(x) y = Einsum<equation='ncij,ncjk->ncik'>(a, b)",
+    "c = Cast<to=9>(j) y = If<then_branch = t () => (r) { r = Relu(x) }, else_branch = e () => (n) { n = Neg(x) }>(c)",
+    "y, z = Loop<body = b (int64 n, bool c, float[1,2,4,4] v) => (d, u, o)"
+    "{ d = Identity(c) u = Add(v, x) o = Tanh(v) }>(j, , x)",
+]
+
+
+def onnx_seeds():
+    head = '<ir_version: 9, opset_import: ["": 18]> g (float[N,2,4,4] x) => (y)'
+    constants = "<float[2,2,2,1] w = {1,2,3,4,5,6,7,8}, int64[1] i = {0}, int64[1] j = {1}>"
+    for body in ONNX_BODIES:
+        yield onnx.parser.parse_model(f"{head} {constants} {{ {body} }}".replace("'", '"')).SerializeToString()
+
+
+def caffe_seeds():
+    for name, entry in caffe.LAYERS.items():
+        yield caffe.prototxt([name]).encode() + b"\0" + files.caffemodel({name: entry[2]})
+    yield (ssd.NETWORK % "").encode() + b"\0" + files.caffemodel({"loc": [[0] * 192], "conf": [[1] * 144]}, old=True)
+
+
+def saved(write):
+    file = io.BytesIO()
+    write(file)
+    return file.getvalue()
+
+
+def picture_seeds():
+    picture = Image.fromarray(np.arange(180, dtype=np.uint8).reshape(6, 10, 3))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    kinds = {"PNG": "1 P RGBA I;16", "JPEG": "L RGB CMYK", "BMP": "1 P RGB RGBA", "PPM": "L RGB"}
+    for kind, modes in kinds.items():
+        for mode in modes.split():
+            yield saved(lambda file, kind=kind, mode=mode: picture.convert(mode).save(file, kind, exif=exif))
+
+
+def main(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    scratch, kept = folder / "scratch", TESTS / "engine/format1"
+    arrays = [np.eye(3, 2, dtype=kind, order=order) for kind, order in [("<f4", "C"), (">f8", "F"), ("?", "C")]]
+    seeds = {
+        "binaryproto": [files.caffe_blob(np.ones((1, 2, 2, 2)), old) for old in (False, True)],
+        "caffe": caffe_seeds(),
+        "calibration": [(kept / "fp32.calibration").read_bytes(), b"TRT-8501-EntropyCalibration2\nx: 3c010a14\n"],
+        "engine": [path.read_bytes() for path in sorted(kept.glob("*.ingot"))],
+        "npy": [saved(lambda file, array=array: np.save(file, array)) for array in arrays],
+        "onnx": onnx_seeds(),
+        "picture": picture_seeds(),
+        "tflite": [tflite.write_operators(scratch, [name]).read_bytes() for name in tflite.OPERATORS],
+        "uff": [uff.write_operations(scratch, [name]).read_bytes() for name in uff.OPERATIONS],
+        "wts": [b"1\nw 3 3f800000 00000000 c0200000\n", "2\nh 1 1 3c00\r\nb 2 2 80 7f".encode("utf-16")],
+        "wts2": [b"2\na 2 (2, 2) abcd\nc 0 () abcd\n"],
+    }
+    scratch.unlink()
+    for target, contents in seeds.items():
+        (folder / target).mkdir(exist_ok=True)
+        for number, seed in enumerate(contents):
+            (folder / target / f"seed{number}").write_bytes(seed)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
