@@ -16,7 +16,7 @@ Buffer fold_table(const StepContext& context, const Tensor& table, const Tensor&
   const int64_t depth = table.shape()[1];
   const int64_t columns = weights.shape()[1];
   Buffer folded(checked_multiply(rows, pitch) * sizeof(float));
-  context.pool.run(ceil_div(columns, gemm.panel_columns), [&](int64_t index, int) {
+  context.fill(folded, ceil_div(columns, gemm.panel_columns), [&](int64_t index) {
     const int64_t column = index * gemm.panel_columns;
     const int64_t count = std::min(gemm.panel_columns, columns - column);
     std::vector<float> panel(depth * gemm.panel_columns);

@@ -9,6 +9,10 @@
 namespace ingot::cpu {
 namespace {
 
+Affine affine_of(const Instruction& instruction) {
+  return {static_cast<float>(instruction.alpha), static_cast<float>(instruction.beta)};
+}
+
 /// Follows the accumulator through an expression for as long as each value has one reader.
 class Chain {
  public:
@@ -49,7 +53,7 @@ class Chain {
       return;
     }
     prefix.addend = layer_.operands[source.arguments[0]];
-    prefix.addend_affine = {static_cast<float>(other().alpha), static_cast<float>(other().beta)};
+    prefix.addend_affine = affine_of(other());
     advance();
   }
 
@@ -118,7 +122,10 @@ bool suits_requantization(const ExpressionPrefix& prefix, DType result) {
     return values ? std::ranges::all_of(values.values<float>(), is_below) : is_below(absent);
   };
   // Any int32 sum, with the bias and the addend, then comes to fewer than 2^31 steps.
-  return step > 1e-18F && step < 1e18F && all_below(prefix.scale, 1, 0.5F) && all_below(prefix.bias, 0, 1 << 28) &&
+  return step > 1e-18F && step < 1e18F &&
+         (prefix.dequantization ? all_below({}, prefix.dequantization->scale, 1 << 20)
+                                : all_below(prefix.scale, 1, 0.5F)) &&
+         all_below(prefix.bias, 0, 1 << 28) &&
          all_below({}, prefix.addend < 0 ? 0 : prefix.addend_affine.scale, 1 << 20);
 }
 
@@ -132,15 +139,18 @@ ExpressionPrefix::ExpressionPrefix(const Schedule& schedule, const Layer& layer,
   Chain chain(schedule, layer);
   const bool integer = stages == Stages::requantization;
   const Instruction* cast = chain.next(Function::cast);
-  if (stages == Stages::none || (integer && !(cast && cast->dtype == DType::float32))) {
+  const Instruction* dequantize = integer && !layer.op ? chain.next(Function::dequantize) : nullptr;
+  if (stages == Stages::none || (integer && !dequantize && !(layer.op && cast && cast->dtype == DType::float32))) {
     rest = chain.rest();
     return;
   }
-  if (integer) {
-    chain.advance();
-    scale = chain.take_constant(Function::mul);
+  if (integer) chain.advance();
+  if (dequantize) {
+    dequantization = affine_of(*dequantize);
+  } else {
+    if (integer) scale = chain.take_constant(Function::mul);
+    bias = chain.take_constant(Function::add);
   }
-  bias = chain.take_constant(Function::add);
   if (stages != Stages::bias_and_clamp) chain.take_addend(integer, *this);
   for (;; chain.advance()) {
     const Instruction* clip = chain.next(Function::clip);
@@ -153,7 +163,7 @@ ExpressionPrefix::ExpressionPrefix(const Schedule& schedule, const Layer& layer,
     }
   }
   if (const Instruction* quantize = chain.next(Function::quantize); quantize && integer) {
-    quantization = {static_cast<float>(quantize->alpha), static_cast<float>(quantize->beta)};
+    quantization = affine_of(*quantize);
     chain.advance();
   }
   rest = chain.rest();
@@ -183,6 +193,7 @@ IntegerEpilogue::IntegerEpilogue(const StepContext& context, const Layer& layer,
   const int64_t columns = context.matrix(layer.outputs[0]).columns;
   requantization_ = {.scale = per_column(context, prefix.scale, 1, columns),
                      .bias = per_column(context, prefix.bias, 0, columns),
+                     .bytes = prefix.dequantization.value_or(Affine()),
                      .addend = prefix.addend_affine,
                      .clamp = prefix.clamp};
   if (prefix.quantization) {

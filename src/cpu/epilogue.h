@@ -21,7 +21,8 @@ enum class Stages : uint8_t {
 struct ExpressionPrefix {
   ExpressionPrefix(const Schedule& schedule, const Layer& layer, Stages stages);
 
-  Tensor scale, bias;  ///< One value, or one per column.
+  Tensor scale, bias;                    ///< One value, or one per column.
+  std::optional<Affine> dequantization;  ///< Of an 8-bit accumulator, in place of a scale and a bias.
   int addend = -1;
   Affine addend_affine;
   Clamp clamp;
@@ -48,11 +49,14 @@ class FloatEpilogue {
   Interpreter interpret_;
 };
 
-/// For kernels that leave exact sums of integers in scratch memory, as int32 or float32.
+/// For kernels that leave exact sums of integers in scratch memory, as int32 or float32, and for expressions that start
+/// from an 8-bit tensor.
 class IntegerEpilogue {
  public:
   IntegerEpilogue(const StepContext& context, const Layer& layer, DType sums);
-  /// The accumulator is readable for whole vectors.
+  /// Whether it takes one pass, without the interpreter.
+  bool is_fused() const { return !program_; }
+  /// An accumulator of four-byte elements is readable for whole vectors.
   void finish(const Frame& frame, const Block& block) const;
 
  private:

@@ -1,5 +1,6 @@
 // A layer that is only an expression.
-#include "cpu/program.h"
+#include "base/dtype.h"
+#include "cpu/epilogue.h"
 #include "cpu/steps.h"
 
 namespace ingot::cpu {
@@ -69,17 +70,59 @@ class ExpressionStep final : public RowStep {
   Matrix output_;
 };
 
+/// Dequantises an 8-bit tensor, perhaps adds another, clamps and quantises, all in one pass.
+class RequantizeStep final : public RowStep {
+ public:
+  /// Null if the layer has some other form.
+  static RowStepPtr match(const StepContext& context, const Layer& layer) {
+    const Shape& shape = context.slot(layer.outputs[0]).shape;
+    const Instruction& first = layer.epilogue.front();
+    if (first.function != Function::operand || shape.empty() || shape.back() < 16) return nullptr;
+    const int input = layer.operands[first.arguments[0]];
+    if (!is_8bit(context.slot(input).dtype) || context.slot(input).shape != shape) return nullptr;
+    Layer as_epilogue = layer;
+    as_epilogue.epilogue.front() = {Function::accumulator, first.dtype};
+    auto step = std::make_unique<RequantizeStep>(context, as_epilogue, input);
+    return step->epilogue_.is_fused() ? std::move(step) : nullptr;
+  }
+
+  RequantizeStep(const StepContext& context, const Layer& layer, int input)
+      : input_(context.matrix(input)),
+        output_(context.matrix(layer.outputs[0])),
+        epilogue_(context, layer, context.slot(input).dtype) {
+    kernel = "int8 expression";
+  }
+
+  void run(const Frame& frame) const override { run_rows(frame, output_, ceil_div(kGrain, output_.columns)); }
+
+  void compute_rows(const Frame& frame, int /*thread*/, int64_t first, int64_t rows, void* output,
+                    int64_t pitch) const override {
+    epilogue_.finish(frame,
+                     {first, rows, 0, output_.columns, frame.at<void>(input_, first), input_.pitch, output, pitch});
+  }
+
+ private:
+  Matrix input_;
+  Matrix output_;
+  IntegerEpilogue epilogue_;
+};
+
+RowStepPtr make_expression(const StepContext& context, const Layer& layer, int first_column_axis) {
+  if (RowStepPtr step = RequantizeStep::match(context, layer)) return step;
+  return std::make_unique<ExpressionStep>(context, layer, first_column_axis);
+}
+
 }  // namespace
 
 const StepKind kExpressionStep = {
     .accepts = [](const Schedule&, const Layer& layer) { return !layer.op; },
     .make = [](const StepContext& context, const Layer& layer) -> StepPtr {
-      return std::make_unique<ExpressionStep>(context, layer, first_mergeable_axis(context, layer));
+      return make_expression(context, layer, first_mergeable_axis(context, layer));
     },
     .takes_pitch = takes_any_pitch,
     .in_place = true,
     .make_rows = [](const StepContext& context, const Layer& layer, RowStepPtr) -> RowStepPtr {
-      return std::make_unique<ExpressionStep>(context, layer, rank_of(context.slot(layer.outputs[0]).shape) - 1);
+      return make_expression(context, layer, rank_of(context.slot(layer.outputs[0]).shape) - 1);
     },
 };
 

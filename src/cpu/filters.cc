@@ -71,7 +71,7 @@ const float* pack_float_filters(const StepContext& context, const Tensor& weight
     const float* from = weights.values<float>().data();
     const int64_t depth = layout.depth();
     Buffer packed(checked_multiply(depth, layout.total_width) * sizeof(float));
-    context.pool.run(std::ssize(layout.panels), [&](int64_t index, int) {
+    context.fill(packed, std::ssize(layout.panels), [&](int64_t index) {
       const Panel& panel = layout.panels[index];
       float* to = packed.as<float>() + panel.start * depth;
       if (weights.shape().size() == 2) {
@@ -86,9 +86,16 @@ const float* pack_float_filters(const StepContext& context, const Tensor& weight
           kernels.transpose(filters, pitch, to + first * panel.width + column, panel.width, run, count);
           continue;
         }
+        // Sixteen channels are whole cache lines of each filter.
+        std::vector<float> turned(16 * layout.taps * run);
         for (int64_t channel = 0; channel < count; ++channel) {
-          kernels.transpose(filters + channel * layout.taps, pitch, to + (first + channel) * panel.width + column,
-                            layout.group_inputs * panel.width, run, layout.taps);
+          if (channel % 16 == 0)
+            kernels.transpose(filters + channel * layout.taps, pitch, turned.data(), run, run,
+                              std::min<int64_t>(16, count - channel) * layout.taps);
+          for (int64_t tap = 0; tap < layout.taps; ++tap) {
+            std::copy_n(&turned[(channel % 16 * layout.taps + tap) * run], run,
+                        to + (tap * layout.group_inputs + first + channel) * panel.width + column);
+          }
         }
       }
     });
@@ -137,7 +144,7 @@ IntegerFilters pack_integer_filters(const StepContext& context, const Layer& lay
   const auto* packed = context.pack<int32_t>(recipe, weight_sources(context.schedule, layer), [&] {
     Buffer buffer((2 * factors_at - offsets_at) * sizeof(int32_t));
     auto* all = buffer.as<int32_t>();
-    context.pool.run(std::ssize(layout.panels), [&](int64_t index, int) {
+    context.fill(buffer, std::ssize(layout.panels), [&](int64_t index) {
       const Panel& panel = layout.panels[index];
       std::vector<int16_t> centred(depth);
       std::vector<int32_t> columns(panel.columns * words);

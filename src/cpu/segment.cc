@@ -10,9 +10,6 @@
 namespace ingot::cpu {
 namespace {
 
-/// Packing is bound by memory and page faults, which more threads do not speed up.
-constexpr int kMostPackingThreads = 8;
-
 LoweringRules lowering_rules() {
   const auto takes_epilogue = [](const Node& node) {
     const std::string& op = node.op();
@@ -41,8 +38,7 @@ CpuSegment::CpuSegment(const Graph& graph, const Target& target, ConstantCache& 
     : schedule(lower(graph, lowering_rules(), cache)), threads(target.threads) {
   const Fusion fusion(schedule, target);
   memory = plan_memory(schedule, fusion.memory_rules());
-  ThreadPool packers(std::min(threads, kMostPackingThreads));
-  const StepContext context{schedule, memory, target, cache, packers, weights};
+  const StepContext context{schedule, memory, target, cache, weights};
   for (const Layer& layer : schedule.layers) {
     const Step& step = *steps.emplace_back(
         with_context(fmt::format("layer '{}'", layer.name), [&] { return fusion.make_step(context, layer); }));

@@ -27,6 +27,18 @@ Shape StepContext::strides(int index) const {
   return dense_strides(padded);
 }
 
+void StepContext::fill(const Buffer& packed, int64_t tasks, const std::function<void(int64_t)>& task) const {
+  // Packing is bound by memory and page faults, which more threads than this do not speed up.
+  constexpr int kMostThreads = 8;
+  constexpr size_t kWorthThreads = 256 << 10;
+  if (packed.bytes() < kWorthThreads) {
+    for (int64_t i = 0; i < tasks; ++i) task(i);
+    return;
+  }
+  if (!packers) packers = std::make_unique<ThreadPool>(std::min(target.threads, kMostThreads));
+  packers->run(tasks, [&](int64_t i, int) { task(i); });
+}
+
 const StepKind& step_kind(const Schedule& schedule, const Layer& layer) {
   // Empty tensors are rare, and would otherwise be a special case in every kernel.
   const auto is_empty = [&](int slot) { return slot < 0 || element_count(schedule.slot(slot).shape) == 0; };

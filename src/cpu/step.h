@@ -117,13 +117,15 @@ struct StepContext {
   const MemoryPlan& memory;
   Target target;
   ConstantCache& cache;
-  ThreadPool& pool;  ///< For packing weights.
   PackedWeights& weights;
+  mutable std::unique_ptr<ThreadPool> packers = nullptr;
 
   const Slot& slot(int index) const { return schedule.slot(index); }
   Matrix matrix(int index) const;
   /// Elements between neighbours on each axis.
   Shape strides(int index) const;
+  /// Runs the tasks that fill `packed`, on several threads if it is large.
+  void fill(const Buffer& packed, int64_t tasks, const std::function<void(int64_t)>& task) const;
   /// The buffer that `make` returns, shared with other plans and kept as long as this one.
   template <class T, class Make>
   const T* pack(const std::string& recipe, const std::vector<Tensor>& sources, Make&& make) const {

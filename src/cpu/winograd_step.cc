@@ -36,7 +36,7 @@ Buffer transform_filters(const StepContext& context, const Tensor& weights, cons
   const int64_t matrix_size = layout.group_inputs * layout.total_width;
   Buffer packed(checked_multiply(matrix_size, positions) * sizeof(float));
   const GemmKernel<float> gemm = float_gemm(context.target.isa);
-  context.pool.run(std::ssize(layout.panels), [&](int64_t index, int) {
+  context.fill(packed, std::ssize(layout.panels), [&](int64_t index) {
     const Panel& panel = layout.panels[index];
     std::vector<float> filters(layout.depth() * panel.width);
     pack_panel(row_kernels(context.target.isa), weights.values<float>().data() + panel.column * layout.depth(), 1,

@@ -131,8 +131,7 @@ TEST(CpuConvolution, WritesIntoConcatAndReadsFromSlice) {
 auto forced_winograd(const cpu::WinogradPlan& plan) {
   return [plan](cpu::CpuSegment& segment, const cpu::Target& target) {
     ConstantCache cache;
-    cpu::ThreadPool pool(1);
-    const cpu::StepContext context{segment.schedule, segment.memory, target, cache, pool, segment.weights};
+    const cpu::StepContext context{segment.schedule, segment.memory, target, cache, segment.weights};
     segment.steps[0] = cpu::make_winograd_step(context, segment.schedule.layers[0], plan, std::nullopt);
     segment.measure_scratch();
   };

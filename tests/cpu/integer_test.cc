@@ -106,7 +106,13 @@ TEST(CpuInteger, PoolsAndAddsBytes) {
     EXPECT_TRUE(runs_right(average_pool(picture(), {3}, {.strides = {2}, .pads = {1}}), {"pool"}));
     EXPECT_TRUE(runs_right(reduce(picture(), Reduction::mean, {2, 3}), {"reduce"}));
     const Value real = dequantize(picture(), Tensor::scalar(0.02F), filled(dtype, {}, 3));
-    EXPECT_TRUE(runs_right(to_bytes(real + real * real, dtype), {"expression"}));
+    EXPECT_TRUE(runs_right(to_bytes(real + real * real, dtype), {"[expression"}));
+    Graph graph;
+    const auto term = [&](const std::string& name, DType type, float scale) {
+      return dequantize(graph.input(name, {37, 83}, type), Tensor::scalar(scale), filled(type, {}, 5));
+    };
+    const Value first = term("a", dtype, 0.031F);
+    EXPECT_TRUE(runs_right(to_bytes(relu(first + term("b", DType::uint8, 0.017F)), dtype), {"int8 expression"}));
   }
 }
 

@@ -92,12 +92,13 @@ struct Requantizer {
   using Bytes = hn::Vec<hn::ScalableTag<Result>>;
   const float* scale;
   const float* bias;
-  Floats addend_scale, addend_zero, low, high, divisor, reciprocal;
+  Floats byte_scale, byte_zero, addend_scale, addend_zero, low, high, divisor, reciprocal;
   Int32s zero_point;
   Bytes low_bytes, high_bytes;
 
   HWY_INLINE Floats real_value(const Sum* sums, const Addend* addend, int64_t i, int64_t lanes) const {
-    Floats value = load(sums + i) * load(scale + i) + load(bias + i);
+    Floats value = sizeof(Sum) == 1 ? (load(sums + i, lanes) - byte_zero) * byte_scale
+                                    : load(sums + i) * load(scale + i) + load(bias + i);
     if constexpr (!std::is_void_v<Addend>) value += (load(addend + i, lanes) - addend_zero) * addend_scale;
     return value;
   }
@@ -161,6 +162,8 @@ struct Requantizer {
     const Block block = given;
     const Requantizer self{how.scale + block.column,
                            how.bias + block.column,
+                           splat(how.bytes.scale),
+                           splat(how.bytes.zero_point),
                            splat(how.addend.scale),
                            splat(how.addend.zero_point),
                            splat(how.clamp.low),
@@ -192,6 +195,8 @@ RequantizeKernel for_addend(std::optional<DType> addend, DType result) {
 }
 
 RequantizeKernel requantize_kernel(DType sums, std::optional<DType> addend, DType result) {
+  if (sums == DType::int8) return for_addend<int8_t>(addend, result);
+  if (sums == DType::uint8) return for_addend<uint8_t>(addend, result);
   return sums == DType::int32 ? for_addend<int32_t>(addend, result) : for_addend<float>(addend, result);
 }
 

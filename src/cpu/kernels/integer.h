@@ -17,6 +17,7 @@ struct Affine {
 struct Requantization {
   const float* scale;  ///< Per column, readable for whole vectors.
   const float* bias;
+  Affine bytes;  ///< Dequantises a "sum" of 8 bits, which then takes no other scale or bias.
   Affine addend;
   Clamp clamp;  ///< Tight enough that quantisation cannot saturate. Even without it, the steps fit an int32.
   Affine result;
@@ -49,7 +50,7 @@ struct IntegerKernels {
   /// `output[i * pitch + j] = row_factors[i] * column_factors[j]`, in whole vectors.
   void (*outer_product)(const int32_t* row_factors, int64_t rows, const int32_t* column_factors, int64_t columns,
                         int32_t* output, int64_t pitch);
-  /// Sums are int32 or float32, an addend is 8-bit, and the result is 8-bit or float32.
+  /// Sums are int32, float32 or 8-bit, an addend is 8-bit, and the result is 8-bit or float32.
   RequantizeKernel (*requantize)(DType sums, std::optional<DType> addend, DType result);
 };
 

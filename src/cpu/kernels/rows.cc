@@ -265,17 +265,19 @@ void transpose(const void* source, int64_t from_pitch, void* target, int64_t to_
       hn::StoreInterleaved3(load(from), load(from + from_pitch), load(from + 2 * from_pitch), kF32, to);
     }
   }
-  // Bands of 16 rows fill whole cache lines of the output.
-  for (int64_t band = 0; band < rows; band += 16) {
-    const int64_t end = std::min(rows, band + 16);
-    for (int64_t column = 0; column < columns; column += 4) {
-      int64_t row = band;
-      for (; column + 4 <= columns && row + 4 <= end; row += 4) {
-        transpose_4x4(from + row * from_pitch + column, from_pitch, to + column * to_pitch + row, to_pitch);
-      }
-      for (; row < end; ++row) {
-        for (int64_t i = column; i < std::min(columns, column + 4); ++i) {
-          std::memcpy(to + i * to_pitch + row, from + row * from_pitch + i, sizeof(float));
+  // Squares of 16 use whole cache lines on both sides.
+  for (int64_t top = 0; top < rows; top += 16) {
+    const int64_t bottom = std::min(rows, top + 16);
+    for (int64_t left = 0; left < columns; left += 16) {
+      const int64_t right = std::min(columns, left + 16);
+      for (int64_t row = top; row < bottom; row += 4) {
+        int64_t column = left;
+        for (; column + 4 <= right && row + 4 <= bottom; column += 4) {
+          transpose_4x4(from + row * from_pitch + column, from_pitch, to + column * to_pitch + row, to_pitch);
+        }
+        for (int64_t i = row; i < std::min(bottom, row + 4); ++i) {
+          for (int64_t j = column; j < right; ++j)
+            std::memcpy(to + j * to_pitch + i, from + i * from_pitch + j, sizeof(float));
         }
       }
     }
