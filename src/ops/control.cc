@@ -1,4 +1,4 @@
-// If and Loop.
+// If and Loop, and the stand-in for a branch that cannot run.
 #include <algorithm>
 
 #include "graph/graph.h"
@@ -185,6 +185,19 @@ void add_control_ops(std::vector<OpDef>& ops) {
       .dtypes = if_dtypes,
       .shapes = if_shapes,
       .reference = run_if,
+  });
+  ops.push_back({
+      .name = "Fail",
+      .summary = "(): ends a run with `message`. It stands for a result in a branch that cannot run",
+      .min_inputs = 0,
+      .max_inputs = 0,
+      .attributes = {{"message", ""}, {"type", "float32"}, {"shape", Ints{}}},
+      .dtypes = [](const OpQuery& query) { return DTypes{parse_dtype(query.attributes.text("type"))}; },
+      .shapes = [](const OpQuery& query) { return Shapes{query.attributes.integers("shape")}; },
+      .reference = [](const Attributes& attributes, Inputs,
+                      Outputs) { fail(ErrorCode::invalid_argument, "{}", attributes.text("message")); },
+      .dynamic = true,
+      .foldable = false,
   });
   ops.push_back({
       .name = "Loop",

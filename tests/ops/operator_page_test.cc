@@ -100,7 +100,7 @@ bool has_gpu_kernel(const Graph& graph, Precision precision) {
 
 /// The two cells for the CPU and the GPU.
 std::string support_of(const OpDef& op) {
-  for (const char* settled : {"If", "PriorBox", "Range", "Shape"}) {
+  for (const char* settled : {"If", "Noise", "PriorBox", "Range", "Shape"}) {
     if (op.name == settled) return "when planning | when planning";
   }
   if (op.name == "Loop") return "as its body | as its body";

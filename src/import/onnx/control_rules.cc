@@ -17,28 +17,55 @@ Values tensors_of(const Items& items, size_t first = 0, size_t last = std::numer
   return values;
 }
 
-Items lower_if(Call& call) {
-  const std::array<const GraphProto*, 2> branches = {&call.subgraph("then_branch"), &call.subgraph("else_branch")};
-  const Scope& scope = call.scope();
-  if (const auto known = known_number(call.input()))
-    return scope.inline_subgraph(*branches.at(*known != 0 ? 0 : 1), {});
+struct Branch {
+  Graph graph;
+  Items results;
+  std::string fault;  ///< Why it cannot run with the shapes that are known, if it cannot.
+};
 
-  Names names = branches[0]->outer_names;
-  names.insert(names.end(), branches[1]->outer_names.begin(), branches[1]->outer_names.end());
+/// Ends a branch with errors in place of results like `wanted`.
+Graph failing_subgraph(Branch& branch, const Values& wanted) {
+  Values results;
+  for (const Value& like : wanted) {
+    const Attributes attributes = {{"message", branch.fault},
+                                   {"type", std::string(to_string(like.dtype()))},
+                                   {"shape", type_of(like).shape.value_or(Shape())}};
+    results.push_back(branch.graph.add("Fail", {}, attributes)[0]);
+  }
+  return finish_subgraph(branch.graph, results);
+}
+
+Items lower_if(Call& call) {
+  const std::array<const GraphProto*, 2> protos = {&call.subgraph("then_branch"), &call.subgraph("else_branch")};
+  const Scope& scope = call.scope();
+  if (const auto known = known_number(call.input())) return scope.inline_subgraph(*protos.at(*known != 0 ? 0 : 1), {});
+
+  Names names = protos[0]->outer_names;
+  names.insert(names.end(), protos[1]->outer_names.begin(), protos[1]->outer_names.end());
   std::sort(names.begin(), names.end());
   names.erase(std::unique(names.begin(), names.end()), names.end());
+  std::array<Branch, 2> branches;
   Values arguments;
-  Attributes attributes;
-  Items results;
   for (size_t side = 0; side < branches.size(); ++side) {
-    Graph branch;
+    Branch& branch = branches.at(side);
     arguments = {call.input()};
     Values captured = scope.capture(names);
-    for (Value& value : captured) value = pass_into(branch, value, arguments);
-    results = scope.add_subgraph(*branches.at(side), {}, branch, names, captured);
-    attributes.set(side == 0 ? "then" : "else", finish_subgraph(branch, tensors_of(results)));
+    for (Value& value : captured) value = pass_into(branch.graph, value, arguments);
+    try {
+      branch.results = scope.add_subgraph(*protos.at(side), {}, branch.graph, names, captured);
+    } catch (const Error& error) {
+      // A model may have a branch for each size of input, so one that does not fit is an error only if it is taken.
+      if (error.code() != ErrorCode::invalid_model || !branches[0].fault.empty()) throw;
+      branch.fault = error.what();
+    }
   }
-  const Values values = call.graph().add("If", arguments, attributes);
+  Items results = branches.at(branches[0].fault.empty() ? 0 : 1).results;
+  const auto finish = [&](Branch& branch) {
+    return branch.fault.empty() ? finish_subgraph(branch.graph, tensors_of(branch.results))
+                                : failing_subgraph(branch, tensors_of(results));
+  };
+  const Values values =
+      call.graph().add("If", arguments, {{"then", finish(branches[0])}, {"else", finish(branches[1])}});
   for (size_t i = 0; i < values.size(); ++i) results[i].value = values[i];
   return results;
 }
