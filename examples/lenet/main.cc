@@ -70,10 +70,11 @@ int main(int argc, char** argv) {
     // Raw pixels saturate the softmax, so only the logits can rank the classes after the first.
     const auto best = top_classes(examples::output(outputs, "logits"), top);
     const auto probabilities = examples::output(outputs, "probabilities").values<float>();
+    const size_t classes = probabilities.size() / digits.paths.size();
     for (size_t item = 0; item < best.size(); ++item) {
       fmt::print("{}\n  class  probability        logit  label\n", digits.paths[item]);
       for (const auto& [index, logit] : best[item]) {
-        fmt::print("  {:5}  {:11.7f}  {:11.4f}  {}\n", index, probabilities[item * 10 + index], logit,
+        fmt::print("  {:5}  {:11.7f}  {:11.4f}  {}\n", index, probabilities[item * classes + index], logit,
                    index < std::ssize(labels) ? labels[index] : std::to_string(index));
       }
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "base/dtype.h"
 #include "base/error.h"
@@ -136,7 +137,7 @@ Value Tensors::dequantized(int64_t index, const Value& x, const Ints& permutatio
   if (tensor.scales.empty()) return as_type(x, graph_type(x.dtype()));
   int64_t axis = tensor.quantized_axis;
   if (!permutation.empty()) axis = inverse_permutation(permutation)[normalize_axis(axis, rank_of(x))];
-  const bool needs_zero = tensor.dtype != DType::int32 || std::ranges::count(tensor.zero_points, 0) == 0;
+  const bool needs_zero = tensor.dtype != DType::int32 || std::ranges::any_of(tensor.zero_points, std::identity());
   return dequantize(x, scale_tensor(tensor), needs_zero ? zero_point_tensor(tensor) : Tensor(), axis);
 }
 
