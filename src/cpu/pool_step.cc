@@ -1,4 +1,5 @@
 // Pool and Reduce.
+#include <cmath>
 #include <optional>
 
 #include "base/dtype.h"
@@ -111,6 +112,10 @@ class ReduceStep final : public Step {
     kernel = "reduce";
     combiner_ = kind == "max" ? Combiner::max : kind == "min" ? Combiner::min : Combiner::sum;
     divisor_ = kind == "mean" ? static_cast<float>(shape_.length) : 1;
+    // Long columns are taken in parts, which bounds the rounding error of a sum and gives every thread work.
+    if (shape_.length < 512 || (shape_.inner == 1 && dtype_ == DType::float32)) return;
+    parts_ = static_cast<int64_t>(std::sqrt(shape_.length)) / 4;
+    partial_ = shared_scratch.add<float>(shape_.outer * parts_ * shape_.inner);
   }
 
   void run(const Frame& frame) const override {
@@ -122,26 +127,42 @@ class ReduceStep final : public Step {
       });
       return;
     }
-    const int64_t chunk = 4 * kernels_.lanes;
-    const int64_t chunks = ceil_div(inner, chunk);
-    const PoolKernel pool = kernels_.pool(combiner_, dtype_);
-    frame.pool.run_ranges(outer * chunks, ceil_div(kGrain, length * chunk), [&](int64_t first, int64_t last, int) {
-      for (int64_t task = first; task < last; ++task) {
-        const int64_t block = task / chunks * shape_.inner;
-        const int64_t column = task % chunks * chunk;
-        pool({.input = frame.at<void>(input_, 0, block * shape_.length + column),
-              .height = 1,
-              .width = shape_.length,
-              .column_step = shape_.inner,
-              .pixels = 1,
-              .channels = std::min(chunk, shape_.inner - column),
-              .divisor = divisor_,
-              .output = frame.at<void>(output_, 0, block + column)});
-      }
-    });
+    if (parts_ == 1)
+      return reduce_columns(frame, frame.at<std::byte>(input_), dtype_, length, 1, divisor_,
+                            frame.at<std::byte>(output_));
+    std::byte* partial = frame.shared_scratch + partial_;
+    reduce_columns(frame, frame.at<std::byte>(input_), dtype_, length, parts_, 1, partial);
+    reduce_columns(frame, partial, result_type(), parts_, 1, divisor_, frame.at<std::byte>(output_));
   }
 
  private:
+  DType result_type() const { return combiner_ == Combiner::sum ? DType::float32 : dtype_; }
+
+  /// From [outer, length, inner] to [outer, parts, inner].
+  void reduce_columns(const Frame& frame, const std::byte* input, DType dtype, int64_t length, int64_t parts,
+                      float divisor, std::byte* output) const {
+    const int64_t inner = shape_.inner;
+    const int64_t chunk = parts > 1 ? inner : 4 * kernels_.lanes;
+    const int64_t chunks = ceil_div(inner, chunk);
+    const PoolKernel pool = kernels_.pool(combiner_, dtype);
+    frame.pool.run_ranges(shape_.outer * parts * chunks, ceil_div(kGrain, length / parts * chunk),
+                          [&](int64_t first, int64_t last, int) {
+                            for (int64_t task = first; task < last; ++task) {
+                              const int64_t result = task / chunks;
+                              const int64_t row = length * result / parts;
+                              const int64_t column = task % chunks * chunk;
+                              pool({.input = input + (row * inner + column) * size_of(dtype),
+                                    .height = 1,
+                                    .width = length * (result + 1) / parts - row,
+                                    .column_step = inner,
+                                    .pixels = 1,
+                                    .channels = std::min(chunk, inner - column),
+                                    .divisor = divisor,
+                                    .output = output + (result * inner + column) * size_of(result_type())});
+                            }
+                          });
+  }
+
   ReducedShape shape_;
   Matrix input_;
   Matrix output_;
@@ -149,6 +170,8 @@ class ReduceStep final : public Step {
   DType dtype_;
   Combiner combiner_;
   float divisor_;
+  int64_t parts_ = 1;
+  size_t partial_ = 0;
 };
 
 bool accepts_reduce(const Schedule& schedule, const Layer& layer) {

@@ -62,16 +62,17 @@ class CostModel {
   }
 
  private:
+  double vectors(int64_t floats) const { return static_cast<double>(floats) / static_cast<double>(lanes_); }
   double product_cycles(int64_t rows, int64_t taps = 1) const {
     // Starting and storing a sum costs as much as several products.
     const int64_t depth = taps * geometry_.input_channels + 8;
-    return static_cast<double>(rows) * static_cast<double>(depth * outputs_ / lanes_) / kVectorProductsPerCycle;
+    return static_cast<double>(rows) * vectors(depth * outputs_) / kVectorProductsPerCycle;
   }
   double weight_bytes(int64_t matrices) const {
     return static_cast<double>(matrices * geometry_.input_channels * outputs_ * 4);
   }
   double transform_cycles(int64_t positions) const {
-    return static_cast<double>(positions * (inputs_ + outputs_) / lanes_) * kTransformCyclesPerVector;
+    return vectors(positions * (inputs_ + outputs_)) * kTransformCyclesPerVector;
   }
   int64_t tile_bytes(int side) const { return (side * side + 1) * std::max(inputs_, outputs_) * 4; }
 

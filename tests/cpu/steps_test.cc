@@ -98,6 +98,15 @@ TEST(CpuRows, Reductions) {
   EXPECT_TRUE(runs_right(reduce(new_input({3, 4, 5}), Reduction::sum, {0, 2}), {"reference"}));
 }
 
+TEST(CpuRows, LongReductionsStayAccurate) {
+  // Added one by one in float32, these would be off by 1e-3.
+  const Tensor tenths = Tensor::of({2, 100003, 2}, std::vector<float>(400012, 0.1F));
+  EXPECT_TRUE(runs_right(reduce(new_input(tenths.shape()), Reduction::mean, {1}), {"reduce", 2e-5, {tenths}}));
+  for (const Reduction kind : {Reduction::mean, Reduction::max}) {
+    EXPECT_TRUE(runs_right(reduce(new_input({3, 701, 5}, DType::int8), kind, {1}), {"reduce"}));
+  }
+}
+
 TEST(CpuRows, SoftmaxAndLayerNorm) {
   for (const int64_t length : {1, 5, 16, 70, 4200}) {
     for (const int axis : {0, 1, 2}) {

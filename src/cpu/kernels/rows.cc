@@ -44,8 +44,10 @@ HWY_INLINE void pool_channels(const Pooling& pooling, int64_t pixel, int64_t cha
   INGOT_UNROLL
   for (int v = 0; v < kVectors; ++v) {
     // The mean of integers is often a tie for the quantisation that follows, so it is rounded as the reference does.
+    // Only small windows of floats, which would wait for the divider, multiply instead.
     if (kCombiner == Combiner::sum) {
-      totals[v] = sizeof(In) == 1 ? totals[v] / splat(pooling.divisor) : totals[v] * splat(1 / pooling.divisor);
+      totals[v] = sizeof(In) == 1 || pooling.width > 4 ? totals[v] / splat(pooling.divisor)
+                                                       : totals[v] * splat(1 / pooling.divisor);
     }
     store(totals[v], output + v * kLanes, v == kVectors - 1 ? last_lanes : kLanes);
   }
