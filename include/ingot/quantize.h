@@ -82,8 +82,8 @@ class INGOT_API Calibration {
   std::string to_tensorrt(const QuantizeOptions& options = {}) const;
   void save_tensorrt(const std::string& path, const QuantizeOptions& options = {}) const;
 
-  /// Whether this was measured on `graph` and its weights. TensorRT's caches hold only names, so they match any graph
-  /// that has some of those.
+  /// Whether this was measured on `graph` and its weights, or on a network that `graph` is the first part of.
+  /// TensorRT's caches hold only names, so they match any graph that has some of those.
   bool matches(const Graph& graph) const;
   /// Tensors that `quantize` would make 8-bit, but that have no entry here. The layers that read them stay float.
   std::vector<std::string> missing_tensors(const Graph& graph) const;

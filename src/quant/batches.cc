@@ -1,4 +1,7 @@
 // Calibration data from files, regrouped into the batches that a model takes.
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -11,6 +14,16 @@
 
 namespace ingot {
 namespace {
+
+/// Gives back the pages of bytes [from, to) of an array that is read once from its start, so that a mapped file does
+/// not stay resident as a whole. The page that holds `to` is still needed.
+void release_pages(Tensor& array, size_t from, size_t to) {
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t lead = -reinterpret_cast<uintptr_t>(array.data()) % page;
+  if (to <= lead) return;
+  const size_t first = (std::max(from, lead) - lead) / page * page;
+  madvise(static_cast<char*>(array.data()) + lead + first, (to - lead) / page * page - first, MADV_DONTNEED);
+}
 
 /// One input's samples, read a file at a time.
 class SampleStream {
@@ -52,6 +65,7 @@ class SampleStream {
     return with_context(fmt::format("{}: sample {}", files_.paths[next_file_ - 1], index), [&] {
       Tensor sample = convert_within_kind(Tensor::copy_of(file_.dtype(), shape, {start, bytes}), input_.dtype);
       check_finite(sample);
+      if (files_.kind == SampleKind::npy) release_pages(file_, index * bytes, (index + 1) * bytes);
       return sample;
     });
   }

@@ -141,7 +141,7 @@ void Calibration::save_tensorrt(const std::string& path, const QuantizeOptions& 
 }
 
 bool Calibration::matches(const Graph& graph) const {
-  if (data_->is_measured()) return data_->network == fingerprint(graph);
+  if (data_->is_measured()) return std::ranges::includes(data_->network, fingerprint(graph));
   // Unrelated networks often call their inputs and outputs the same, so one of the tensors between must be there.
   bool has_inner_tensor = false;
   const Uses uses(graph);

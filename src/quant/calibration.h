@@ -2,7 +2,7 @@
 #pragma once
 
 #include <map>
-#include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,9 +20,9 @@ struct TensorStatistics {
   int channel_axis = 0;
 };
 
-/// Either measured, with a `network`, or imported from TensorRT.
+/// Either measured, or imported from TensorRT.
 struct CalibrationData {
-  std::string network;  ///< The graph's fingerprint.
+  std::set<uint64_t> network;  ///< The graph's fingerprint.
   std::map<std::string, TensorStatistics> tensors;
 
   std::string tensorrt_header;
@@ -30,7 +30,7 @@ struct CalibrationData {
 
   std::string path;  ///< For messages, if it came from a file.
 
-  bool is_measured() const { return !network.empty(); }
+  bool is_measured() const { return tensorrt_header.empty(); }
   bool has(const std::string& name) const { return tensors.contains(name) || tensorrt_scales.contains(name); }
 };
 

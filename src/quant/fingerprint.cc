@@ -2,7 +2,8 @@
 
 #include <xxhash.h>
 
-#include "base/dtype.h"
+#include <algorithm>
+
 #include "base/error.h"
 #include "graph/graph.h"
 
@@ -14,7 +15,8 @@ std::string settings_text(const Node& node) {
   std::string text;
   for (const auto& [name, setting] : node.attributes().entries()) {
     if (const auto* subgraph = std::get_if<Graph>(&setting)) {
-      text += fingerprint(*subgraph);
+      text += name;
+      for (const uint64_t hash : fingerprint(*subgraph)) text += fmt::format(" {:x}", hash);
       continue;
     }
     const Attributes::Setting* fallback = definition(node).attributes.find(name);
@@ -24,42 +26,50 @@ std::string settings_text(const Node& node) {
   return text;
 }
 
+/// Empty for a node that only works on sizes. `hashes` is by value, with 0 for those that hold sizes.
+std::string operands_text(const Node& node, const std::vector<uint64_t>& hashes) {
+  if (node.op() == "Shape") return "";
+  std::vector<Value> inputs = node.inputs();
+  if (node.op() == "Reshape" || node.op() == "Expand" || node.op() == "Resize") inputs.resize(1);
+  std::string text;
+  bool carries_data = false;
+  for (const Value& input : inputs) {
+    if (input && input.constant() && !input.producer()) {
+      const Tensor& weights = input.constant();
+      text += fmt::format(" {}:{:x}", to_string(type_of(input)), XXH3_64bits(weights.data(), weights.bytes()));
+      carries_data = carries_data || weights.dtype() != DType::int64;
+    } else if (input && hashes[index_of(input)] != 0) {
+      text += fmt::format(" {:x}", hashes[index_of(input)]);
+      carries_data = true;
+    }
+  }
+  return carries_data ? text : "";
+}
+
 }  // namespace
 
-std::string fingerprint(const Graph& graph) {
-  std::string text;
-  // The tensors that carry data are numbered from 1. The rest are sizes, and constants computed from those or weights.
-  std::vector<int> numbers(value_count(graph));
-  int count = 0;
-  const auto define = [&](const Value& value) {
-    numbers[index_of(value)] = ++count;
-    text += fmt::format("> {}\n", has_given_name(value) ? value.name() : "");
-  };
-  for (const Value& input : graph.inputs()) define(input);
-
-  for (const Node& node : graph.nodes()) {
-    if (node.op() == "Shape") continue;
-    const bool takes_sizes = node.op() == "Reshape" || node.op() == "Expand" || node.op() == "Resize";
-    std::vector<Value> inputs = node.inputs();
-    if (takes_sizes) inputs.resize(1);
-    std::string operands;
-    bool carries_data = false;
-    for (const Value& input : inputs) {
-      if (input && input.constant() && !input.producer()) {
-        const Tensor& weights = input.constant();
-        operands += fmt::format(" {}:{:x}", to_string(type_of(input)), XXH3_64bits(weights.data(), weights.bytes()));
-        carries_data = carries_data || weights.dtype() != DType::int64;
-      } else if (input && numbers[index_of(input)] != 0) {
-        operands += fmt::format(" %{}", numbers[index_of(input)]);
-        carries_data = true;
-      }
+std::set<uint64_t> fingerprint(const Graph& graph) {
+  std::vector<uint64_t> hashes(value_count(graph));
+  const auto define = [&](const std::vector<Value>& values, const std::string& origin) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      const std::string text = fmt::format("{} {} {}", origin, i, has_given_name(values[i]) ? values[i].name() : "");
+      hashes[index_of(values[i])] = XXH3_64bits(text.data(), text.size());
     }
-    if (!carries_data) continue;
-    text += fmt::format("{} {}{}\n", node.op(), settings_text(node), operands);
-    for (const Value& output : node.outputs()) define(output);
+  };
+  for (const Value& input : graph.inputs()) define({input}, "input");
+  for (const Node& node : graph.nodes()) {
+    const std::string operands = operands_text(node, hashes);
+    if (!operands.empty()) define(node.outputs(), node.op() + ' ' + settings_text(node) + operands);
   }
-  const XXH128_hash_t hash = XXH3_128bits(text.data(), text.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+
+  std::set<uint64_t> needed;
+  for (std::vector<Value> pending = graph.outputs(); !pending.empty();) {
+    const Value value = pending.back();
+    pending.pop_back();
+    if (!value || hashes[index_of(value)] == 0 || !needed.insert(hashes[index_of(value)]).second) continue;
+    if (value.producer()) std::ranges::copy(value.producer().inputs(), std::back_inserter(pending));
+  }
+  return needed;
 }
 
 }  // namespace ingot

@@ -1,14 +1,16 @@
 #pragma once
 
-#include <string>
+#include <cstdint>
+#include <set>
 
 #include "ingot/graph.h"
 
 namespace ingot {
 
-/// A hash, in hexadecimal, of what a network computes: its operators, their wiring, the names of its tensors and its
-/// weights. Input sizes and the shape arithmetic that follows from them are left out, so that a calibration serves for
-/// any batch size. Calibration caches keep it, so it must stay the same in every release.
-std::string fingerprint(const Graph& graph);
+/// For each tensor that the outputs need, a hash of all that it is computed from: operators, their wiring, the names of
+/// tensors, and weights. So a part of a network has some of the hashes of the whole, and any other network has one that
+/// the whole lacks. Input sizes and the shape arithmetic that follows from them are left out, so that a calibration
+/// serves for any batch size. Calibration caches keep these hashes, so they must stay the same in every release.
+std::set<uint64_t> fingerprint(const Graph& graph);
 
 }  // namespace ingot

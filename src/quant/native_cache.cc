@@ -106,11 +106,11 @@ CalibrationData parse_native_cache(std::string_view text) {
                     "the calibration cache has format {}, from a newer release; this one reads format {}", version,
                     kCacheVersion);
       } else if (keyword == "network") {
-        data.network = take_word(line);
+        while (!line.empty()) data.network.insert(parse_hex(take_word(line)).value_or(0));
       } else if (keyword == "tensor") {
         tensor = &data.tensors[unescape_name(take_word(line))];
       } else if (keyword == "end") {
-        INGOT_CHECK(parse_hex(trim(line)) == checksum && data.is_measured(), invalid_model,
+        INGOT_CHECK(parse_hex(trim(line)) == checksum, invalid_model,
                     "the calibration cache is damaged: its checksum is wrong");
         ended = true;
       } else {
@@ -125,7 +125,9 @@ CalibrationData parse_native_cache(std::string_view text) {
 }
 
 std::string print_native_cache(const CalibrationData& data) {
-  std::string text = fmt::format("{} {}\nnetwork {}\n", kCacheMagic, kCacheVersion, data.network);
+  std::string text = fmt::format("{} {}\nnetwork", kCacheMagic, kCacheVersion);
+  for (const uint64_t hash : data.network) text += fmt::format(" {:016x}", hash);
+  text += '\n';
   for (const auto& [name, tensor] : data.tensors) {
     const Histogram& histogram = tensor.histogram;
     // Floats are printed as doubles, which is how they are read, so that they come back exactly.

@@ -62,6 +62,12 @@ TEST(Cache, KnowsItsNetwork) {
   EXPECT_TRUE(fails_with([&] { quantize(residual_network(), calibration); }, "belongs to another model"));
   EXPECT_EQ(fingerprint(residual_network(1)), fingerprint(residual_network(kFree)));
 
+  Graph start = residual_network();
+  start.clear_outputs();
+  start.output(start.value("block a"));
+  EXPECT_TRUE(calibrated(residual_network()).matches(start));
+  EXPECT_FALSE(calibrated(start).matches(residual_network()));
+
   const auto pooled = [](int64_t stride) {
     Graph graph;
     graph.output("y", max_pool(graph.input("x", {1, 1, 8, 8}), {2}, {.strides = {stride}}));

@@ -39,6 +39,7 @@ def test_a_cache_stands_in_for_the_data(tmp_path):
     cache = ["--calibration-cache", tmp_path / "cache"]
     fresh, _ = built(tmp_path, "--calibrate", DIGITS, *cache)
     assert built(tmp_path, *cache)[0] == fresh
+    built(tmp_path, *cache, "--output", "/dense2/Gemm_output_0")
     other = built(tmp_path, *cache, "--quantile", "0.99")[0]
     assert other == built(tmp_path, "--calibrate", DIGITS, "--quantile", "0.99")[0] != fresh
 
