@@ -67,15 +67,7 @@ class NeighbourFuser {
 
   void absorb_expression(Layer& reduce) {
     const Layer* map = private_writer(reduce.inputs[0], reduce);
-    if (!map || map->op) return;
-    Note& note = lowered_.notes[reduce.outputs[0]];
-    note.prologue = map->epilogue;
-    note.source_shape = schedule_.slot(reduce.inputs[0]).shape;
-    reduce.inputs.resize(2, -1);
-    reduce.inputs[0] = -1;
-    reduce.inputs.insert(reduce.inputs.end(), map->operands.begin(), map->operands.end());
-    reduce.operators = map->operators + "+" + reduce.operators;
-    reduce.sources.insert(reduce.sources.begin(), map->sources.begin(), map->sources.end());
+    if (map && !map->op) lowered_.give_prologue(reduce, *map, schedule_.slot(reduce.inputs[0]).shape);
   }
 
   /// The permutation of a Transpose that moves heads and leaves the depth last; else empty.

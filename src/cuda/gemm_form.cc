@@ -33,8 +33,6 @@ bool is_planar_convolution(const Schedule& schedule, const Layer& layer) {
          (layer.is("ConvInteger") || layer.inputs.size() == 2);
 }
 
-Pair pair_of(const Shape& values) { return {static_cast<int>(values[0]), static_cast<int>(values[1])}; }
-
 int block_bytes_for(int channel_bytes) { return channel_bytes <= 32 ? 32 : channel_bytes <= 64 ? 64 : 128; }
 
 /// With a handful of channels, a tap would fill little of a block. So a row of the kernel becomes one "pixel" of a

@@ -44,6 +44,8 @@ struct GemmForm {
   int group_b_rows() const { return (group_columns + 31) / 32 * 32; }
 };
 
+inline Pair pair_of(const Shape& values) { return {static_cast<int>(values[0]), static_cast<int>(values[1])}; }
+
 /// Whether the layer runs on the matrix kernels.
 bool is_matrix_product(const Schedule& schedule, const Layer& layer);
 /// Whether the layer runs on the window kernel.

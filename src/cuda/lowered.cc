@@ -23,6 +23,17 @@ std::vector<int> Lowered::writers() const {
   return result;
 }
 
+void Lowered::give_prologue(Layer& layer, const Layer& map, const Shape& shape) {
+  Note& note = notes[layer.outputs[0]];
+  note.prologue = map.epilogue;
+  note.source_shape = shape;
+  layer.inputs.resize(Note::kPrologueInputs, -1);
+  layer.inputs[0] = -1;
+  layer.inputs.insert(layer.inputs.end(), map.operands.begin(), map.operands.end());
+  if (!map.operators.empty()) layer.operators = map.operators + "+" + layer.operators;
+  layer.sources.insert(layer.sources.begin(), map.sources.begin(), map.sources.end());
+}
+
 void Lowered::remove_unused_layers() {
   std::vector<bool> needed(schedule.slots.size());
   for (const int slot : schedule.outputs) needed[slot] = true;

@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "cuda/gemm_form.h"
+#include "cuda/patch_form.h"
 #include "cuda/program.h"
 #include "ops/window.h"
 
@@ -21,13 +21,19 @@ struct Note {
   std::optional<FusedPool> pool;
   /// Conv and MatMul: runs as this matrix product.
   std::optional<GemmForm> gemm;
-  /// Reduce: takes this expression of `inputs[2...]`, which broadcast to `source_shape`, in place of input 0.
+  /// Conv: may run on the patch kernel, and must if that reads from a source.
+  std::optional<PatchForm> patch;
+  /// Reduce and Conv: takes this expression of `inputs[kPrologueInputs...]`, of shape `source_shape`, for input 0.
   Expression prologue;
   /// Repack, which is a layer with no operator: its expression has this shape, and its output that form.
   Shape source_shape;
   std::optional<RepackForm> repack;
   /// The kernel sees stored axis `axes[i]` of these slots as its axis i.
   std::map<int, Shape> axes;
+
+  static constexpr size_t kPrologueInputs = 4;
+  /// For kernels/pool.cuh.
+  int pool_kind() const { return !pool ? 0 : pool->is_max ? 1 : 2; }
 };
 
 struct Lowered {
@@ -39,6 +45,8 @@ struct Lowered {
   int add_slot(Slot slot);
   /// For each slot, the layer that writes it, or -1.
   std::vector<int> writers() const;
+  /// Makes `layer` compute its first input itself, as the expression of `map`, whose result has `shape`.
+  void give_prologue(Layer& layer, const Layer& map, const Shape& shape);
   /// Drops the layers whose results nothing needs.
   void remove_unused_layers();
 };
@@ -53,6 +61,6 @@ void fuse_neighbours(Lowered& lowered, const PlanOptions& options);
 /// Stores tensors in FP16 where that is safe.
 void choose_storage(Lowered& lowered, const PlanOptions& options);
 /// Gives each matrix product its form, and inputs that it can read.
-void prepare_products(Lowered& lowered, const PlanOptions& options, ConstantCache& cache);
+void prepare_products(Lowered& lowered, const ProgramOptions& options, ConstantCache& cache);
 
 }  // namespace ingot::cuda

@@ -18,7 +18,7 @@ Shape unpermuted(size_t rank) {
 
 class ProductPreparer {
  public:
-  ProductPreparer(Lowered& lowered, const PlanOptions& options, ConstantCache& cache)
+  ProductPreparer(Lowered& lowered, const ProgramOptions& options, ConstantCache& cache)
       : lowered_(lowered),
         schedule_(lowered.schedule),
         options_(options),
@@ -55,9 +55,24 @@ class ProductPreparer {
 
   const Layer* writer_of(int slot) const { return writers_[slot] < 0 ? nullptr : &schedule_.layers[writers_[slot]]; }
 
-  /// Copies `source`, seen through `axes` and broadcast to `shape`, into `form`. The copy reads through a Transpose,
-  /// and computes an expression that nothing else needs.
-  int repack(const Layer& reader, int source, Shape axes, const Shape& shape, const RepackForm& form, DType element) {
+  /// An expression for `source` seen through `axes`, for the layer that writes `result`. It reads through a Transpose,
+  /// and takes over an expression that nothing else needs.
+  Layer read_through(const Layer& reader, int source, Shape axes, int result) {
+    if (const Layer* transpose = writer_of(source);
+        transpose && transpose->is("Transpose") && transpose->epilogue.empty()) {
+      axes = permuted(transpose->attributes.integers("permutation"), axes);
+      source = transpose->inputs[0];
+    }
+    const Layer* map = writer_of(source);
+    const bool absorbs = map && !map->op && readers_[source].size() == 1 && !schedule_.is_output(source);
+    Layer layer = absorbs ? *map : copy_of(source, reader, "");
+    for (const int operand : layer.operands) lowered_.notes[result].axes[operand] = axes;
+    return layer;
+  }
+
+  /// Copies `source`, seen through `axes` and broadcast to `shape`, into `form`.
+  int repack(const Layer& reader, int source, const Shape& axes, const Shape& shape, const RepackForm& form,
+             DType element) {
     for (const Repacked& made : repacked_) {
       if (made.source == source && made.axes == axes && made.form == form &&
           schedule_.slot(made.result).dtype == element) {
@@ -66,23 +81,13 @@ class ProductPreparer {
     }
     const int result = lowered_.add_slot({"", element, form.shape});
     repacked_.push_back({source, axes, form, result});
-    if (const Layer* transpose = writer_of(source);
-        transpose && transpose->is("Transpose") && transpose->epilogue.empty()) {
-      axes = permuted(transpose->attributes.integers("permutation"), axes);
-      source = transpose->inputs[0];
-    }
-    Layer layer = copy_of(source, reader, "Repack");
-    if (const Layer* map = writer_of(source);
-        map && !map->op && readers_[source].size() == 1 && !schedule_.is_output(source)) {
-      layer.epilogue = map->epilogue;
-      layer.operands = map->operands;
-      layer.operators = map->operators + "+Repack";
-    }
+    Layer layer = read_through(reader, source, axes, result);
+    layer.operators += layer.operators.empty() ? "Repack" : "+Repack";
     layer.outputs = {result};
     Note& note = lowered_.notes[result];
     note.repack = form;
     note.source_shape = shape;
-    for (const int operand : layer.operands) note.axes[operand] = axes;
+
     layers_.push_back(std::move(layer));
     return result;
   }
@@ -94,16 +99,17 @@ class ProductPreparer {
     return repack(reader, source, axes, shape, {{1, 1, rows, depth}, 1, static_cast<int>(rows)}, element);
   }
 
-  /// Whether the slot's rows are aligned, or can be made so by the layer that writes them.
+  /// Whether the slot's rows are aligned to 16 bytes, or the layer that writes them can align them. It then goes for
+  /// 32, since the copy engine is several times slower on rows that start inside a sector.
   bool align_rows(int slot) {
     const Slot& stored = schedule_.slot(slot);
-    const int64_t pitch = round_up(stored.shape.back(), 16 / static_cast<int64_t>(size_of(stored.dtype)));
+    const int64_t pitch = round_up(stored.shape.back(), 32 / static_cast<int64_t>(size_of(stored.dtype)));
     if (pitch == stored.shape.back()) return true;
     const Layer* writer = writer_of(slot);
     const auto reads_pitch = [&](int reader) { return takes_pitch(schedule_.layers[reader]); };
     if (!writer || !takes_pitch(*writer) || schedule_.is_output(slot) ||
         !std::all_of(readers_[slot].begin(), readers_[slot].end(), reads_pitch)) {
-      return false;
+      return stored.shape.back() * size_of(stored.dtype) % 16 == 0;
     }
     lowered_.pitches[slot] = pitch;
     return true;
@@ -137,13 +143,25 @@ class ProductPreparer {
 
   void prepare(Layer& layer) {
     const Slot x = schedule_.slot(layer.inputs[0]);
-    const DType element = is_8bit(x.dtype)                    ? x.dtype
-                          : computes_in_fp16(layer, options_) ? DType::float16
-                                                              : DType::float32;
+    const DType element = is_8bit(x.dtype)                         ? x.dtype
+                          : computes_in_fp16(layer, options_.plan) ? DType::float16
+                                                                   : DType::float32;
     const GemmForm form = gemm_form(schedule_, layer, element);
-    lowered_.notes[layer.outputs[0]].gemm = form;
+    Note& note = lowered_.notes[layer.outputs[0]];
+    note.gemm = form;
+    note.patch = patch_form(schedule_, layer, form, note.pool ? &note.pool->window : nullptr, options_.target);
     if (input_zero_point(schedule_, layer) != 0) correct_for_zero_point(layer);
     if (form.batches > 0) return prepare_two_activations(layer, element);
+    if (note.patch && note.patch->from_source) {
+      // Only the expression's operands are seen through other axes, so the epilogue must not share one of them.
+      const Layer map = read_through(layer, layer.inputs[0], unpermuted(4), layer.outputs[0]);
+      if (std::find_first_of(map.operands.begin(), map.operands.end(), layer.operands.begin(), layer.operands.end()) ==
+          map.operands.end()) {
+        return lowered_.give_prologue(layer, map, x.shape);
+      }
+      note.axes.clear();
+      note.patch.reset();
+    }
     layer.inputs[0] = form.repack ? repack(layer, layer.inputs[0], unpermuted(4), x.shape, *form.repack, element)
                                   : readable_rows(layer, layer.inputs[0], x.shape, element);
   }
@@ -161,7 +179,7 @@ class ProductPreparer {
 
   Lowered& lowered_;
   Schedule& schedule_;
-  const PlanOptions& options_;
+  const ProgramOptions& options_;
   ConstantCache& cache_;
   std::vector<std::vector<int>> readers_;
   std::vector<int> writers_;
@@ -182,7 +200,7 @@ void choose_storage(Lowered& lowered, const PlanOptions& options) {
   }
 }
 
-void prepare_products(Lowered& lowered, const PlanOptions& options, ConstantCache& cache) {
+void prepare_products(Lowered& lowered, const ProgramOptions& options, ConstantCache& cache) {
   ProductPreparer(lowered, options, cache).run();
 }
 

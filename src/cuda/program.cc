@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/shape.h"
+#include "cuda/siblings.h"
 #include "cuda/steps.h"
 #include "graph/graph.h"
 #include "plan/lower.h"
@@ -26,16 +27,18 @@ bool takes_epilogue(const Node& node) {
   return ops.contains(op);
 }
 
-Lowered lower_for_gpu(const Graph& graph, const PlanOptions& options, ConstantCache& cache) {
+Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options, ConstantCache& cache) {
+  const PlanOptions& options = program_options.plan;
   const auto takes_attention = [&](int64_t depth, int64_t value_depth) {
     return options.precision != Precision::fp32 && options.fp32_layers.empty() && depth % 16 == 0 &&
            value_depth % 16 == 0 && std::max(depth, value_depth) <= 128;
   };
+  const Graph merged = options.fp32_layers.empty() ? merge_sibling_convolutions(graph, cache) : graph;
   // One operand is kept free for an integer layer's zero-point correction.
-  Lowered lowered{lower(graph, {takes_epilogue, takes_attention, kMostOperands - 1}, cache)};
+  Lowered lowered{lower(merged, {takes_epilogue, takes_attention, kMostOperands - 1}, cache)};
   fuse_neighbours(lowered, options);
   choose_storage(lowered, options);
-  prepare_products(lowered, options, cache);
+  prepare_products(lowered, program_options, cache);
   return lowered;
 }
 
@@ -153,7 +156,7 @@ PlanInfo Program::describe() const {
 }
 
 Program make_program(const Graph& graph, const ProgramOptions& options, ConstantCache& cache) {
-  Lowered lowered = lower_for_gpu(graph, options.plan, cache);
+  Lowered lowered = lower_for_gpu(graph, options, cache);
   Program program;
   program.memory = place_tensors(lowered, options);
   program.schedule = std::move(lowered.schedule);

@@ -75,6 +75,14 @@ ExpressionSpec LayerScope::epilogue() {
   return spec;
 }
 
+ExpressionSpec LayerScope::prologue() {
+  if (has_input(0)) return reading(input(0).shape, strided(layer.inputs[0]));
+  ExpressionSpec spec{note.source_shape, {}, {}, note.prologue};
+  for (size_t i = Note::kPrologueInputs; i < layer.inputs.size(); ++i)
+    spec.operands.push_back(strided(layer.inputs[i], spec.shape));
+  return spec;
+}
+
 LaunchDraft::LaunchDraft(const LayerScope& scope, const void* params, size_t size)
     : params_(static_cast<const std::byte*>(params)), size_(size) {
   define("FAST_MATH", scope.fast_math());

@@ -44,6 +44,8 @@ class LayerScope {
   Strided strided(int slot, const Shape& shape);
   /// The layer's epilogue, over its output. A scalar counts as one column.
   ExpressionSpec epilogue();
+  /// The layer's first input: its prologue, or else just that tensor.
+  ExpressionSpec prologue();
 
  private:
   Program& program_;
@@ -109,6 +111,7 @@ int team_size(int64_t items);
 
 // Each gives no offer if the layer is not one of its own, and throws `ErrorCode::unsupported` if it is beyond it.
 Offers gemm_offers(LayerScope& scope);
+Offers patch_offers(LayerScope& scope);
 Offers window_offers(LayerScope& scope);
 Offers direct_offers(LayerScope& scope);
 Offers map_offers(LayerScope& scope);

@@ -5,7 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/shape.h"
-#include "cuda/gemm_form.h"
+#include "cuda/patch_form.h"
 
 namespace ingot::cuda {
 namespace {
@@ -96,6 +96,26 @@ Constant packed_weights(const Schedule& schedule, const Layer& layer, const Gemm
   return {fmt::format("gemm {} {} {} {} {} {} {}", form.element_bytes(), round_to_tf32, form.groups, form.depth_bytes(),
                       form.tap_offsets.y, form.tap_offsets.x, filters.recipe()),
           filters.sources(), make, static_cast<size_t>(form.groups) * form.group_b_rows() * form.depth_bytes()};
+}
+
+Constant patch_weights(const Schedule& schedule, const Layer& layer, const PatchForm& form) {
+  const Filters filters(schedule, layer);
+  const int64_t stride = form.window.strides[1];
+  const auto make = [=] {
+    const int64_t chunk_elements = 16 / static_cast<int64_t>(size_of(form.element));
+    Tensor packed(DType::float32, {form.passes, int64_t{2} * form.steps(), form.columns, chunk_elements});
+    const auto values = packed.values<float>();
+    filters.for_each([&](int64_t output, int64_t channel, int64_t y, int64_t x, float weight) {
+      const int64_t in_cell = (y % form.folded_rows * stride + x % stride) * form.channels + channel;
+      const int64_t chunk = (in_cell / chunk_elements * form.taps.y + y / form.folded_rows) * form.taps.x + x / stride;
+      const int64_t row =
+          (output / form.columns * 2 * form.steps() + chunk) * form.columns + fragment_row(output % form.columns);
+      values[row * chunk_elements + in_cell % chunk_elements] = weight;
+    });
+    return packed.cast(is_8bit(form.element) ? DType::int8 : form.element);
+  };
+  return {fmt::format("patch {} {} {} {}", size_of(form.element), stride, form.channels, filters.recipe()),
+          filters.sources(), make, static_cast<size_t>(form.weight_bytes())};
 }
 
 Constant depthwise_weights(const Schedule& schedule, const Layer& layer) {

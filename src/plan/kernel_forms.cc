@@ -119,6 +119,21 @@ class ConcatPrefixes {
   std::map<std::vector<int>, Value> made_;
 };
 
+/// An elementwise node broadcasts by itself, so it reads what an Expand before it does if the shape comes out the same.
+Value without_expands(const Node& node, std::vector<Value> inputs) {
+  bool changed = false;
+  for (Value& input : inputs) {
+    const Node before = input.producer();
+    if (!before || before.op() != "Expand") continue;
+    Shape shape = before.input(0).shape();
+    for (const Value& other : inputs) shape = &other == &input ? shape : broadcast(shape, other.shape());
+    if (shape != node.output().shape()) continue;
+    input = before.input(0);
+    changed = true;
+  }
+  return changed ? add_op(node.op(), inputs, node.attributes()) : Value();
+}
+
 bool only_reshapes(const Node& node) {
   const std::string& op = node.op();
   if (op == "Identity" || op == "Squeeze" || op == "Unsqueeze" || op == "Reshape") return true;
@@ -142,6 +157,8 @@ Graph to_kernel_forms(const Graph& graph, ConstantCache& cache) {
       result = batch_norm_form(node, inputs);
     } else if (op == "Quantize" || op == "Dequantize") {
       result = quantization_form(node, inputs);
+    } else if (elementwise_function(op)) {
+      result = without_expands(node, inputs);
     } else if (op == "Concat") {
       result = prefixes.concat(inputs, normalize_axis(node.attributes().integer("axis"), rank_of(inputs[0].shape())));
     }

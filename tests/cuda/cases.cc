@@ -100,6 +100,18 @@ std::vector<std::pair<std::string, Build>> float_products() {
                             [](const Value& x) {
                               return layer(x, 64, {1, 2});
                             })},
+      {"long_tail", inside({1, 256, 131, 130},
+                           [](const Value& x) {
+                             return layer(x, 256, {1, 3});
+                           })},
+      {"strided_patch", inside({2, 16, 35, 21},
+                               [](const Value& x) {
+                                 return average_pool(layer(x, 90, {4, 3}, {{2}, {1}}), {2});
+                               })},
+      {"heads", inside({2, 128, 17, 16},
+                       [](const Value& x) {
+                         return concat({layer(x, 12, {3, 3}), layer(x, 63, {3, 3})}, 1);
+                       })},
       {"uneven", inside({2, 20, 17, 19},
                         [](const Value& x) {
                           return layer(x, 150, {3, 2}, {{2, 3}, {2, 0, 1, 3}, {2, 1}});
@@ -212,6 +224,19 @@ std::vector<std::pair<std::string, Build>> integer_products() {
                      {2, 40, 9, 9},
                      [=](const Value& x) {
                        return integer_conv(x, {50, 40, 3, 3}, int8, -7, 0, padded);
+                     },
+                     int8)},
+      {"stem",
+       on(
+           {2, 3, 21, 20},
+           [](const Value& x) {
+             return integer_conv(x, {64, 3, 5, 5}, int8, 7, 0, {{"pads", Ints{2, 2, 2, 2}}, {"strides", Ints{2, 2}}});
+           },
+           uint8)},
+      {"narrow", on(
+                     {2, 48, 19, 9},
+                     [=](const Value& x) {
+                       return integer_conv(x, {64, 48, 3, 3}, int8, 0, 0, padded);
                      },
                      int8)},
       {"zero_points", on(

@@ -72,8 +72,8 @@ std::vector<std::string> planned_operators(const std::string& name) {
 TEST(GpuPlan, FusesPoolsAndPreprocessing) {
   using Names = std::vector<std::string>;
   EXPECT_EQ(planned_operators("lenet_fp16"),
-            (Names{"Repack", "Conv+Add+Pool", "Conv+Add+Pool", "MatMul+Relu", "MatMul", "Softmax"}));
-  EXPECT_EQ(planned_operators("stem_bytes_fp16"), (Names{"Cast+Div+Sub+Repack", "Conv+Add", "Transpose"}));
+            (Names{"Conv+Add+Pool", "Conv+Add+Pool", "MatMul+Relu", "MatMul", "Softmax"}));
+  EXPECT_EQ(planned_operators("stem_bytes_fp16"), (Names{"Cast+Div+Sub+Conv+Add", "Transpose"}));
 }
 
 TEST(GpuPlan, KeepsSumsOfSquaresAndResultsInFp32) {

@@ -30,6 +30,10 @@ INLINE void wait_for(uint32 barrier, uint32 parity) {
 /// Orders this thread's earlier shared-memory writes before the copy engine's and the tensor cores' accesses.
 INLINE void publish_to_async_units() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+/// Keeps the compiler from moving reads of the sums above the wait for the tensor cores.
+INLINE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
+INLINE void pin(int& sum) { asm volatile("" : "+r"(sum)::"memory"); }
+
 INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 
 INLINE void copy_box(uint32 to, const TensorMap& map, uint32 barrier, int x, int y) {

@@ -1,7 +1,9 @@
 // What the matrix kernels share: the walk over tiles and depth, and all that follows the products.
-// Set by the host: Accumulator, TILE_ROWS, TILE_COLUMNS, POOL (0, or 1 for max, or 2 for average), CAN_SPLIT, and
+// Set by the host: Accumulator, TILE_ROWS, TILE_COLUMNS, POOL, CAN_SPLIT, and
 // PREFETCH_ROWS and PREFETCH_COLUMNS where there are registers to load the epilogue's operands early.
 #pragma once
+
+#include "pool.cuh"
 
 struct Tile {
   int row;         ///< The first.
@@ -14,7 +16,7 @@ struct Tile {
     if (p.backwards) index = p.tiles - 1 - index;
     int group = take(index, p.column_tiles);
     const int in_group = take(group, p.tiles_per_group) * TILE_COLUMNS;
-    row = index * TILE_ROWS;
+    row = p.first_row + index * TILE_ROWS;
     column = group * p.group_columns + in_group;
     end_column = (group + 1) * p.group_columns;
     b_row = group * p.group_b_rows + in_group;
@@ -134,36 +136,6 @@ struct WarpTile {
     if (row_at(r) < end_row && has_group(g)) store_results<Epilogue>(p.io, locate(p, r), column + 32 * g, fragment);
   }
 
-  template <class T>
-  static INLINE Pack<T, 8> pool_step(const Pack<T, 8>& so_far, const Pack<T, 8>& next, bool first, float scale) {
-    if constexpr (kSame<T, float16>) {
-      const float scales[2] = {scale, scale};
-      const uint32 factor = Pack<T, 2>::of(scales).words[0];
-      Pack<T, 8> result;
-      UNROLL for (int i = 0; i < 4; ++i) {
-        const uint32 old = first ? (POOL == 1 ? next.words[i] : 0) : so_far.words[i];
-        if (POOL == 1) asm("max.NaN.f16x2 %0, %1, %2;" : "=r"(result.words[i]) : "r"(next.words[i]), "r"(old));
-        if (POOL == 2)
-          asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result.words[i]) : "r"(next.words[i]), "r"(factor), "r"(old));
-      }
-      return result;
-    } else if constexpr (sizeof(T) == 1) {
-      Pack<T, 8> result;
-      UNROLL for (int i = 0; i < 2; ++i) {
-        const uint32 old = first ? next.words[i] : so_far.words[i];
-        result.words[i] = kSame<T, int8> ? __vmaxs4(old, next.words[i]) : __vmaxu4(old, next.words[i]);
-      }
-      return result;
-    } else {
-      Wide<T> result[8];
-      UNROLL for (int i = 0; i < 8; ++i) {
-        result[i] =
-            POOL == 1 ? fn::max(first ? next[i] : so_far[i], next[i]) : (first ? 0 : so_far[i]) + next[i] * scale;
-      }
-      return Pack<T, 8>::of(result);
-    }
-  }
-
   /// After the products of one phase.
   INLINE void finish(const GemmParams& p, int phase) {
     bool counts[kRows];
@@ -175,6 +147,8 @@ struct WarpTile {
       counts[r] =
           POOL != 1 || (x < p.unpooled.x && take(pixel, p.output_height) * p.pool_stride.y + phase_y < p.unpooled.y);
     }
+    // Hidden from the compiler, which would otherwise keep every column's address in registers through all the phases.
+    if (POOL) asm volatile("" : "+r"(column));
     UNROLL for (int g = 0; g < kGroups; ++g) {
       UNROLL for (int r = 0; r < kRows; ++r) {
         if constexpr (POOL == 0) {

@@ -66,10 +66,6 @@ INLINE void produce(const GemmParams& p, const Ring& ring, const Share& share) {
 
 using Part = WarpTile<kRowBlocks, 64, TILE_COLUMNS / 32, 4 * kSharers>;
 
-/// Keeps the compiler from moving reads of the sums above the wait for the tensor cores.
-INLINE void pin(float& sum) { asm volatile("" : "+f"(sum)::"memory"); }
-INLINE void pin(int& sum) { asm volatile("" : "+r"(sum)::"memory"); }
-
 INLINE void wait_for_products(Part& part) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
   UNROLL for (int block = 0; block < kRowBlocks; ++block) {
@@ -152,18 +148,23 @@ KERNEL(GemmParams, WARPGROUPS == 1 ? 160 : 384, WARPGROUPS == 1 ? 2 : 1) {
     publish_to_async_units();
   }
   __syncthreads();
-  let_next_kernel_launch();
+  // A block that fills its multiprocessor lets the next kernel come only near its end. Until then, that one's blocks
+  // could only sit on multiprocessors that another branch might use.
+  if (WARPGROUPS == 1) let_next_kernel_launch();
 
   if (warpgroup == WARPGROUPS) {
-    if (WARPGROUPS == 2) asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+    if (WARPGROUPS == 2) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    // Only the warp that feeds the ring stays, unless the cluster has barriers to meet.
+    if (threadIdx.x >= 128 * WARPGROUPS + 32 && p.split.value == 1) return;
     if (threadIdx.x == 128 * WARPGROUPS) produce(p, ring, share);
     __syncwarp();
+    let_next_kernel_launch();
     if (CAN_SPLIT && p.split.value > 1) {
       sync_cluster();
       sync_cluster();
     }
   } else {
-    if (WARPGROUPS == 2) asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
+    if (WARPGROUPS == 2) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     consume(p, ring, share, warpgroup, buffer);
   }
 }

@@ -67,7 +67,7 @@ struct GemmParams {
   int a_pixel_bytes = 0, b_row_bytes = 0;
   int channel_bytes = 0;  ///< Of one group, for one tap.
 
-  int rows = 0;  ///< For each of the grid's batches.
+  int first_row = 0, rows = 0;  ///< The launch takes those from `first_row` up to `rows`, in each batch of its grid.
   Divisor output_width, output_height;
   Pair input, stride, pad, dilation;
   Divisor blocks_per_tap, kernel_width, kernel_height;
@@ -85,6 +85,16 @@ struct GemmParams {
   Divisor pool_width;
   Pair phase_step, pool_stride, unpooled;
   float pool_scale = 1;
+};
+
+struct PatchParams {
+  Io io, source;
+  const char *x = nullptr, *weights = nullptr;
+  int pixel_bytes = 0, channel_bytes = 0;
+  Pair input, pad, unpooled, output;
+  int tiles = 0, passes = 0, backwards = 0;
+  Divisor tiles_x, tiles_y;
+  float fill = 0;
 };
 
 /// Depthwise convolution and pooling, channels last.
@@ -191,23 +201,6 @@ struct AttentionParams {
   int bias_key_stride = 0;
   int heads = 1, queries = 0, keys = 0;
   float scale = 1;
-};
-
-inline constexpr int kMostChainLayers = 8;
-
-/// Small dense layers in a row. The first reads the pieces side by side; a piece with indices is a table to gather
-/// from.
-struct ChainParams {
-  struct Piece {
-    const void *data = nullptr, *indices = nullptr;
-    int pitch = 0, table_rows = 0;
-  };
-  Io io;
-  Piece pieces[kMostOperands];
-  const float* weights = nullptr;
-  int* status = nullptr;
-  int error = 0;
-  int rows = 0;
 };
 
 }  // namespace ingot::cuda

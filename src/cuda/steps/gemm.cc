@@ -1,40 +1,14 @@
 // Convolutions and matrix products on the two matrix kernels.
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "base/dtype.h"
 #include "base/shape.h"
 #include "cuda/steps.h"
 #include "cuda/steps/gemm_tiles.h"
+#include "cuda/steps/wgmma.h"
 
 namespace ingot::cuda {
 namespace {
-
-/// The instruction names every register, so its wrapper is written out for each width.
-std::string wgmma_code(int columns, DType element) {
-  const int count = columns / 2;
-  const bool integer = is_8bit(element);
-  std::string registers;
-  std::string constraints;
-  for (int i = 0; i < count; ++i) {
-    registers += fmt::format("{}%{}", i ? "," : "", i);
-    constraints += fmt::format(R"({}"+{}"(d[{}]))", i ? "," : "", integer ? 'r' : 'f', i);
-  }
-  const char* types = element == DType::float16   ? "k16.f32.f16.f16"
-                      : element == DType::float32 ? "k8.f32.tf32.tf32"
-                      : element == DType::uint8   ? "k32.s32.u8.s8"
-                                                  : "k32.s32.s8.s8";
-  return fmt::format(
-      "INLINE void wgmma(Accumulator (&d)[{0}], uint64 a, uint64 b, int accumulate) {{\n"
-      "  asm volatile(\"{{.reg .pred p; setp.ne.b32 p, %{1}, 0; wgmma.mma_async.sync.aligned.m64n{2}{3} {{{4}}}, %{0}, "
-      "%{5}, p{6};}}\" : {7} : \"l\"(a), \"l\"(b), \"r\"(accumulate));\n}}\n",
-      count, count + 2, columns, types, registers, count + 1,
-      integer                     ? ""
-      : element == DType::float16 ? ", 1, 1, 0, 0"
-                                  : ", 1, 1",
-      constraints);
-}
 
 /// All about a layer's launch that does not depend on the tile.
 class GemmLayer {
@@ -47,15 +21,27 @@ class GemmLayer {
     work_.hopper = scope.options.target.hopper && !work_.exact_fp32 && form_.batches == 0 && suits_copy_engine();
     describe_work();
     a_ = scope.address(scope.layer.inputs[0]);
-    b_ = form_.batches > 0 ? scope.address(scope.layer.inputs[1])
-                           : scope.add_constant(packed_weights(scope.schedule, scope.layer, form_, tf32));
   }
 
   const GemmWork& work() const { return work_; }
 
-  Launch launch(const GemmTile& tile) const {
+  std::vector<Launch> launches(const GemmTiling& tiling) const {
+    const bool tf32 = form_.element == DType::float32 && !work_.exact_fp32;
+    const Address b = form_.batches > 0
+                          ? scope_.address(scope_.layer.inputs[1])
+                          : scope_.add_constant(packed_weights(scope_.schedule, scope_.layer, form_, tf32));
+    std::vector<Launch> result = {launch(tiling.body, b, 0, tiling.body_rows)};
+    if (tiling.tail) result.push_back(launch(*tiling.tail, b, tiling.body_rows, work_.rows));
+    if (params_.backwards) std::reverse(result.begin(), result.end());
+    return result;
+  }
+
+ private:
+  Launch launch(const GemmTile& tile, const Address& b, int64_t first_row, int64_t end_row) const {
     Draft<GemmParams> draft(scope_);
     GemmParams& p = draft.p = params_;
+    p.first_row = static_cast<int>(first_row);
+    p.rows = static_cast<int>(end_row);
     p.tiles_per_group = divisor(ceil_div(form_.group_columns, tile.columns));
     p.column_tiles = divisor(int64_t{p.tiles_per_group.value} * form_.groups);
     p.tiles = static_cast<int>(tile.tiles);
@@ -65,7 +51,7 @@ class GemmLayer {
     draft.define("TILE_ROWS", tile.rows);
     draft.define("TILE_COLUMNS", tile.columns);
     draft.define("BLOCK_BYTES", work_.block_bytes);
-    draft.define("POOL", !scope_.note.pool ? 0 : scope_.note.pool->is_max ? 1 : 2);
+    draft.define("POOL", scope_.note.pool_kind());
     draft.define("CAN_SPLIT", tile.can_split);
     draft.define("PREFETCH_ROWS", tile.prefetch_rows);
     draft.define("PREFETCH_COLUMNS", tile.prefetch_columns);
@@ -78,7 +64,7 @@ class GemmLayer {
       draft.add_code(wgmma_code(tile.columns, form_.element));
       draft.add_tensor_map(p.a_map, activations_map(tile.rows));
       draft.add_tensor_map(p.b_map,
-                           matrix_map(b_, form_.depth_bytes() / form_.element_bytes(),
+                           matrix_map(b, form_.depth_bytes() / form_.element_bytes(),
                                       int64_t{form_.groups} * form_.group_b_rows(), form_.depth_bytes(), tile.columns));
     } else {
       draft.define_type("Element", form_.element);
@@ -88,7 +74,7 @@ class GemmLayer {
       draft.define("EXACT_FP32", work_.exact_fp32);
       draft.define("PACKED_B", form_.batches == 0);
       draft.point(p.a, a_);
-      draft.point(p.b, b_);
+      draft.point(p.b, b);
     }
     Launch launch =
         draft.finish(work_.hopper ? "gemm_sm90.cu" : "gemm_sm80.cu", tile.blocks, tile.threads, tile.shared_bytes);
@@ -97,7 +83,6 @@ class GemmLayer {
     return launch;
   }
 
- private:
   void describe_windows() {
     GemmParams& p = params_;
     p.input = form_.input;
@@ -134,6 +119,9 @@ class GemmLayer {
     work_.columns = p.group_columns = form_.group_columns;
     work_.groups = form_.groups;
     work_.phases = p.phases;
+    work_.aligned_rows = p.a_pixel_bytes % 32 == 0;
+    work_.input_bytes = std::min<int64_t>(p.a_image_bytes * form_.images / work_.rows,
+                                          int64_t{form_.depth_bytes()} * form_.groups * p.phases);
     work_.depth_bytes = form_.depth_bytes();
     work_.block_bytes = work_.hopper ? form_.block_bytes : std::min(64, form_.block_bytes);
     work_.result_bytes = static_cast<int>(size_of(epilogue_.result->dtype));
@@ -193,24 +181,25 @@ class GemmLayer {
     return map;
   }
 
-  const LayerScope& scope_;
+  LayerScope& scope_;
   const GemmForm& form_;
   ExpressionSpec epilogue_;
   GemmParams params_ = {};
   GemmWork work_;
   Pair output_;
-  Address a_, b_;
+  Address a_;
 };
 
 }  // namespace
 
 Offers gemm_offers(LayerScope& scope) {
   if (!scope.note.gemm) return {};
+  Offers offers = patch_offers(scope);
+  if (!scope.has_input(0)) return offers;
   const auto layer = std::make_shared<GemmLayer>(scope);
-  Offers offers;
-  for (const GemmTile& tile : gemm_tiles(layer->work(), scope.options.target, scope.options.plan.units)) {
+  for (const GemmTiling& tiling : gemm_tilings(layer->work(), scope.options.target, scope.options.plan.units)) {
     offers.push_back(
-        {tile.name(layer->work()), tile.estimate, [layer, tile] { return std::vector{layer->launch(tile)}; }});
+        {tiling.name(layer->work()), tiling.estimate(), [layer, tiling] { return layer->launches(tiling); }});
   }
   return offers;
 }

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/shape.h"
+#include "cuda/steps/cost.h"
 
 namespace ingot::cuda {
 namespace {
@@ -66,17 +67,19 @@ bool lay_out(GemmTile& tile, const GemmWork& work, const Target& target, int mul
   return tile.shared_bytes <= target.shared_bytes;
 }
 
-/// In microseconds. The rates are per multiprocessor and clock cycle, fitted to `--tune`'s timings on an H100.
+/// In microseconds. The rates are per multiprocessor and clock cycle.
 double estimate(const GemmTile& tile, const GemmWork& work, int multiprocessors) {
-  constexpr double kCyclesPerMicrosecond = 1700;
   const double area = tile.rows * tile.columns;
   const double depth = ceil_div_int(work.depth_bytes / work.block_bytes, tile.split) * work.block_bytes;
   const double products = work.exact_fp32 ? area / 4 / 100 + (tile.rows + tile.columns) * 0.1
                           : work.hopper   ? std::max(area / 4096, tile.rows / 64.0 * (64 + tile.columns) / 110)
                                           : area / 2000;
-  const double loads = (tile.rows + tile.columns) / 50.0;
+  // Two warpgroups that share a square tile come out a little behind one that has it alone.
+  const double handicap = tile.down == 2 && !tile.take_turns && area == 128 * 128 ? 1.04 : 1;
+  const double loads = (tile.rows * (work.aligned_rows || !work.hopper ? 1 : 5) + tile.columns) / 56.0 * handicap;
   const double multiplying = work.phases * depth * std::max(products, loads);
-  const double exposed = tile.prefetch_rows ? 1 : 2;
+  // Operands' loads hide behind the products only if they start early, and others are at work meanwhile.
+  const double exposed = !tile.prefetch_rows ? 2.5 : tile.take_turns ? 2 : 1;
   const double finishing =
       work.phases * (200 + area / 40) + area * (work.result_bytes + exposed * work.row_operand_bytes) / 32;
 
@@ -84,21 +87,19 @@ double estimate(const GemmTile& tile, const GemmWork& work, int multiprocessors)
   const int usable = tile.split > 2 ? multiprocessors * 9 / 10 : multiprocessors;
   const auto rounds = static_cast<double>(ceil_div(tile.tiles * tile.split * work.batches, std::max(1, usable)));
   const bool overlaps = tile.take_turns || resident_blocks(tile, work) > 1;
-  double cycles = multiplying + finishing * (tile.take_turns ? 1.5 : 1) / tile.split;
-  cycles += (rounds - 1) * (overlaps ? std::max(multiplying, finishing) + 0.15 * std::min(multiplying, finishing)
-                                     : multiplying + finishing);
-  if (tile.split > 1) cycles += rounds * (1200 + area / 8);
-  return (cycles + (tile.threads > 256 ? 3500 : 2500)) / kCyclesPerMicrosecond;
+
+  double cycles = multiplying + finishing * (tile.take_turns ? 1.2 : 1) / tile.split;
+  cycles += (rounds - 1) * (overlaps ? overlapped(multiplying, finishing) : multiplying + finishing);
+  if (tile.split > 1) cycles += 1600 + area / 8;
+  const int64_t row_bytes =
+      work.input_bytes + int64_t{work.columns} * work.groups * (work.result_bytes + work.row_operand_bytes);
+  return kernel_microseconds(cycles, work.rows * work.batches * row_bytes, tile.threads > 256 ? 3500 : 2500,
+                             multiprocessors);
 }
 
-}  // namespace
-
-std::string GemmTile::name(const GemmWork& work) const {
-  return fmt::format("{} {}x{}{}{}",
-                     work.hopper       ? "wgmma"
-                     : work.exact_fp32 ? "fma"
-                                       : "mma",
-                     rows, columns, take_turns ? " turns" : "", split > 1 ? fmt::format(" split {}", split) : "");
+std::string tile_name(const GemmTile& tile) {
+  return fmt::format("{}x{}{}{}", tile.rows, tile.columns, tile.take_turns ? " turns" : "",
+                     tile.split > 1 ? fmt::format(" split {}", tile.split) : "");
 }
 
 std::vector<GemmTile> gemm_tiles(const GemmWork& work, const Target& target, int multiprocessors) {
@@ -123,6 +124,37 @@ std::vector<GemmTile> gemm_tiles(const GemmWork& work, const Target& target, int
     }
   }
   return tiles;
+}
+
+}  // namespace
+
+std::string GemmTiling::name(const GemmWork& work) const {
+  return (work.hopper       ? "wgmma "
+          : work.exact_fp32 ? "fma "
+                            : "mma ") +
+         tile_name(body) + (tail ? " + " + tile_name(*tail) : "");
+}
+
+std::vector<GemmTiling> gemm_tilings(const GemmWork& work, const Target& target, int multiprocessors) {
+  std::vector<GemmTiling> tilings;
+  for (const GemmTile& tile : gemm_tiles(work, target, multiprocessors)) {
+    tilings.push_back({tile, work.rows});
+    if (!work.hopper || tile.down == 1 || tile.split > 1) continue;
+    const int64_t across = tile.tiles / ceil_div(work.rows, tile.rows);
+    GemmWork body = work;
+    GemmWork rest = work;
+    body.rows = tile.tiles / multiprocessors * multiprocessors / across * tile.rows;
+    rest.rows = work.rows - body.rows;
+    if (body.rows == 0 || rest.rows <= 0) continue;
+    const std::vector<GemmTile> tails = gemm_tiles(rest, target, multiprocessors);
+    GemmTiling two{tile, body.rows,
+                   *std::min_element(tails.begin(), tails.end(),
+                                     [](const GemmTile& a, const GemmTile& b) { return a.estimate < b.estimate; })};
+    lay_out(two.body, body, target, multiprocessors);
+    two.body.estimate = estimate(two.body, body, multiprocessors);
+    if (two.estimate() < 0.98 * tile.estimate) tilings.push_back(two);
+  }
+  return tilings;
 }
 
 }  // namespace ingot::cuda

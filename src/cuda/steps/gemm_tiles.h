@@ -1,6 +1,7 @@
 // The tiles that the matrix kernels come in, and what each is expected to cost.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,9 @@ struct GemmWork {
   int depth_bytes = 0, block_bytes = 0;
   /// Bytes per element of the result, of the epilogue's operands that vary by row, and of its others.
   int result_bytes = 0, row_operand_bytes = 0, column_operand_bytes = 0;
-  bool hopper = false;  ///< Which of the two kernels.
+  int64_t input_bytes = 0;   ///< Read from memory, per row.
+  bool aligned_rows = true;  ///< To 32 bytes.
+  bool hopper = false;       ///< Which of the two kernels.
   bool exact_fp32 = false;
 };
 
@@ -33,11 +36,19 @@ struct GemmTile {
   int64_t tiles = 0, blocks = 0;
   int threads = 0, shared_bytes = 0;
   double estimate = 0;  ///< Microseconds.
-
-  std::string name(const GemmWork& work) const;
 };
 
-/// Every tile that suits the product's columns and epilogue, with each split that may pay.
-std::vector<GemmTile> gemm_tiles(const GemmWork& work, const Target& target, int multiprocessors);
+/// Large tiles can leave most multiprocessors idle for a last round. Those rows may go to a launch with smaller tiles.
+struct GemmTiling {
+  GemmTile body;
+  int64_t body_rows = 0;
+  std::optional<GemmTile> tail;
+
+  std::string name(const GemmWork& work) const;
+  double estimate() const { return body.estimate + (tail ? tail->estimate : 0); }
+};
+
+/// Every tile that suits the product's columns and epilogue, with each split and tail that may pay.
+std::vector<GemmTiling> gemm_tilings(const GemmWork& work, const Target& target, int multiprocessors);
 
 }  // namespace ingot::cuda

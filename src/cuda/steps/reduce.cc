@@ -16,17 +16,8 @@ int widest_vector(const ExpressionSpec& spec) {
   return spec.dividing_vector(bytes <= 2 ? 8 : 4);
 }
 
-ExpressionSpec reduction_source(LayerScope& scope) {
-  const Layer& layer = scope.layer;
-  if (scope.has_input(0)) return reading(scope.input(0).shape, scope.strided(layer.inputs[0]));
-  ExpressionSpec source{scope.note.source_shape, {}, {}, scope.note.prologue};
-  for (size_t i = 2; i < layer.inputs.size(); ++i)
-    source.operands.push_back(scope.strided(layer.inputs[i], source.shape));
-  return source;
-}
-
 Launch reduce_launch(LayerScope& scope) {
-  ExpressionSpec source = reduction_source(scope);
+  ExpressionSpec source = scope.prologue();
   ExpressionSpec epilogue = scope.epilogue();
   std::vector<bool> reduced =
       reduced_axes(rank_of(source.shape), scope.has_input(1) ? scope.input(1).constant : Tensor());

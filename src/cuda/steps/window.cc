@@ -6,6 +6,7 @@
 #include "base/dtype.h"
 #include "base/shape.h"
 #include "cuda/steps.h"
+#include "cuda/steps/cost.h"
 
 namespace ingot::cuda {
 namespace {
@@ -13,8 +14,6 @@ namespace {
 struct WindowTile {
   int y, x, vector;
 };
-
-Pair as_pair(const Shape& values) { return {static_cast<int>(values[0]), static_cast<int>(values[1])}; }
 
 int64_t window_items(const Window& window, const WindowTile& tile) {
   return window.batch * ceil_div(window.output[0], tile.y) * ceil_div(window.output[1], tile.x) *
@@ -50,12 +49,12 @@ Launch window_launch(LayerScope& scope, const Window& window, const WindowTile& 
   p.vectors = divisor(window.output_channels / tile.vector);
   p.tiles_y = divisor(ceil_div(window.output[0], tile.y));
   p.tiles_x = divisor(ceil_div(window.output[1], tile.x));
-  p.input = p.counted_end = as_pair(window.input);
-  p.output = as_pair(window.output);
-  p.pad = as_pair(window.pad_begin);
+  p.input = p.counted_end = pair_of(window.input);
+  p.output = pair_of(window.output);
+  p.pad = pair_of(window.pad_begin);
   if (pools && layer.attributes.integer("count_padding")) {
     p.counted_begin = {-p.pad.y, -p.pad.x};
-    p.counted_end = as_pair({window.input[0] + window.pad_end[0], window.input[1] + window.pad_end[1]});
+    p.counted_end = pair_of({window.input[0] + window.pad_end[0], window.input[1] + window.pad_end[1]});
   }
   p.zero = static_cast<float>(zero);
   return draft.finish_for_items("window.cu", p.items, 128);
@@ -70,9 +69,8 @@ double window_estimate(const Window& window, const WindowTile& tile, bool has_we
   const auto loads = static_cast<double>(span(0, tile.y) * span(1, tile.x));
   const double instructions = 60 + loads * (12 + tile.vector) + (has_weights ? taps * 3 * tile.vector : 0) +
                               tile.y * tile.x * (15 + tile.vector * (taps + 3));
-  return (static_cast<double>(window_items(window, tile)) * instructions / (100.0 * multiprocessors) +
-          4 * instructions) /
-         1700;
+  const double issuing = static_cast<double>(window_items(window, tile)) * instructions / (100.0 * multiprocessors);
+  return kernel_microseconds(issuing, 0, 4 * instructions, multiprocessors);
 }
 
 }  // namespace
@@ -92,7 +90,7 @@ Offers window_offers(LayerScope& scope) {
   while (!scope.strided(layer.inputs[0]).is_packed(x.shape, vector)) vector /= 2;
   std::vector<WindowTile> tiles = {{1, 1, vector}};
   const bool overlaps = window.kernel[0] > window.strides[0] && window.kernel[1] > window.strides[1];
-  if (overlaps && taps <= 49 && element_count(window.dilations) == 1) {
+  if (overlaps && taps <= 49 && element_count(window.dilations) == 1 && (convolves || window.strides[0] == 1)) {
     tiles.push_back({2, 2, vector});
     if (convolves && window.strides[0] == 1) tiles.push_back({4, 2, vector});
   }

@@ -1,0 +1,189 @@
+// Convolution on Hopper for layers whose weights fit in shared memory: first layers, and narrow ones. Where the matrix
+// kernel loads an input pixel once per tap, this loads a patch of the picture once, and shifts the tensor cores' view.
+//
+// A patch is a grid of cells. A cell holds FOLDED_ROWS rows of STRIDE_X pixels of CHANNELS elements, in chunks of 16
+// bytes, and each chunk has a plane of its own. So 8 neighbouring outputs read 128 consecutive bytes, whatever the tap.
+// Each warpgroup has a patch, and works through tiles of 8 x (8 * BLOCKS) outputs without regard to the others.
+//
+// Set by the host, besides those: Element, Accumulator, WARPGROUPS, COLUMNS (per pass), TAPS_Y and TAPS_X (in cells),
+// STRIDE_Y, PLANES, PLANE_BYTES, POOL, wgmma(), and FROM_SOURCE if the input is an expression in any layout.
+#include "barrier.cuh"
+#include "mma.cuh"
+#include "pool.cuh"
+
+constexpr int kPatchWidth = 8 + TAPS_X - 1;
+constexpr int kCells = ((8 * BLOCKS - 1) * STRIDE_Y + (TAPS_Y - 1) * FOLDED_ROWS + 1) * kPatchWidth;
+constexpr int kChunks = PLANES * TAPS_Y * TAPS_X;
+constexpr int kSteps = (kChunks + 1) / 2;
+constexpr int kChunkElements = 16 / sizeof(Element);
+
+/// Where a chunk of the depth starts in a patch. An odd last one is paired with itself, against weights of zero.
+__device__ constexpr int chunk_offset(int chunk) {
+  if (chunk == kChunks) --chunk;
+  return chunk / (TAPS_Y * TAPS_X) * PLANE_BYTES +
+         (chunk / TAPS_X % TAPS_Y * FOLDED_ROWS * kPatchWidth + chunk % TAPS_X) * 16;
+}
+
+/// An operand without swizzle: its second chunk lies `chunk_step` bytes on, and each further 8 rows `row_step`.
+INLINE uint64 plain_descriptor(uint32 address, int chunk_step, int row_step) {
+  return uint64(row_step / 16) << 32 | (chunk_step / 16 << 16) + (address & 0x3ffff) / 16;
+}
+
+struct PatchTile {
+  int image, y, x;  ///< Of its first output.
+
+  INLINE PatchTile(const PatchParams& p, int index) {
+    if (p.backwards) index = p.tiles - 1 - index;
+    x = take(index, p.tiles_x) * 8;
+    y = take(index, p.tiles_y) * 8 * BLOCKS;
+    image = index;
+  }
+};
+
+// These are worked out anew at each call. The compiler would otherwise keep all that follows from them in registers
+// from tile to tile, and spill.
+
+INLINE int warpgroup_index() { return __shfl_sync(~0U, threadIdx.x / 128, 0); }
+
+INLINE int thread_in_warpgroup() {
+  int thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  return thread & 127;
+}
+
+INLINE char* own_patch(char* patches) { return patches + warpgroup_index() * PLANES * PLANE_BYTES; }
+
+INLINE void load_patch(const PatchParams& p, const PatchTile& tile, char* patch) {
+  const int thread = thread_in_warpgroup();
+  const int top = tile.y * STRIDE_Y - p.pad.y;
+  const int left = tile.x * STRIDE_X - p.pad.x;
+#if FROM_SOURCE
+  constexpr int kRounds = (kCells + 127) / 128;
+  constexpr int kElements = FOLDED_ROWS * STRIDE_X * CHANNELS;
+  constexpr int kAtOnce = kElements > 16 ? 1 : kElements > 8 ? 2 : 4;
+  _Pragma("unroll 1") for (int first = 0; first < kRounds; first += kAtOnce) {
+    // Every load is made, from the nearest pixel inside, so that all can be in flight together.
+    Wide<Element> values[kAtOnce][PLANES][kChunkElements] = {};
+    UNROLL for (int round = 0; round < min(kAtOnce, kRounds); ++round) {
+      const int cell = min((first + round) * 128 + thread, kCells - 1);
+      UNROLL for (int e = 0; e < kElements; ++e) {
+        const int y = top + cell / kPatchWidth + e / (STRIDE_X * CHANNELS);
+        const int x = left + cell % kPatchWidth * STRIDE_X + e / CHANNELS % STRIDE_X;
+        const int pixel =
+            (tile.image * p.input.y + min(max(y, 0), p.input.y - 1)) * p.input.x + min(max(x, 0), p.input.x - 1);
+        Wide<Element> value[1];
+        evaluate<Source>(p.source, pixel, e % CHANNELS, value);
+        const bool inside = within(y, p.input.y) && within(x, p.input.x);
+        values[round][e / kChunkElements][e % kChunkElements] = inside ? value[0] : convert<Wide<Element>>(p.fill);
+      }
+    }
+    UNROLL for (int round = 0; round < min(kAtOnce, kRounds); ++round) {
+      const int cell = (first + round) * 128 + thread;
+      UNROLL for (int plane = 0; plane < PLANES; ++plane) {
+        auto* to = reinterpret_cast<Element*>(patch + plane * PLANE_BYTES + cell * 16);
+        if (cell < kCells) Pack<Element, kChunkElements>::of(values[round][plane]).store(to);
+      }
+    }
+  }
+#else
+  constexpr int kPixelChunks = PLANES / STRIDE_X;
+  const char* image = p.x + int64(tile.image) * p.input.y * p.input.x * p.pixel_bytes;
+  _Pragma("unroll 4") for (uint32 i = thread; i < kCells * PLANES; i += 128) {
+    const uint32 plane = i % PLANES;
+    const uint32 cell = i / PLANES;
+    const int y = top + cell / kPatchWidth;
+    const int x = left + cell % kPatchWidth * STRIDE_X + plane / kPixelChunks;
+    const int byte = plane % kPixelChunks * 16;
+    const bool inside = within(y, p.input.y) && within(x, p.input.x);
+    copy_16(shared_address(patch) + plane * PLANE_BYTES + cell * 16,
+            image + (inside ? uint32(y * p.input.x + x) * p.pixel_bytes + byte : 0),
+            inside ? min(16, p.channel_bytes - byte) : 0);
+  }
+#endif
+  commit_copies();
+}
+
+/// A thread has one pixel in each of two neighbouring rows of a block, and the thread 4 lanes on has those beside them.
+INLINE void finish_block(const PatchParams& p, const Accumulator (&sums)[COLUMNS / 2], int image, int y, int x,
+                         int first_column) {
+  const auto locate = [&](int row) {
+    return Row<Epilogue::kRowAxes>(p.io, (image * p.output.y + min(row >> !!POOL, p.output.y - 1)) * p.output.x +
+                                             min(x >> !!POOL, p.output.x - 1));
+  };
+  const Row<Epilogue::kRowAxes> rows[2] = {locate(y), locate(y + 1)};
+  UNROLL for (int g = 0; g < COLUMNS / 32; ++g) {
+    const int column = first_column + 32 * g + threadIdx.x % 4 * 8;
+    const bool stores = column < p.io.columns && x >> !!POOL < p.output.x;
+    Epilogue::Values values;
+    Epilogue::load_columns(p.io, column < p.io.columns ? column : 0, values);
+    Results<Epilogue> results[2];
+    UNROLL for (int r = 0; r < 2; ++r) {
+      Accumulator fragment[8];
+      UNROLL for (int i = 0; i < 8; ++i) fragment[i] = sums[16 * g + 4 * (i / 2) + 2 * r + i % 2];
+      Epilogue::load_row(p.io, rows[r], column < p.io.columns ? column : 0, values);
+      results[r] = compute_results<Epilogue>(p.io, fragment, values);
+      if (!POOL && stores && y + r < p.output.y) store_results<Epilogue>(p.io, rows[r], column, results[r]);
+    }
+    if constexpr (POOL != 0) {
+      auto pooled = pool_step(results[0], results[0], true, 0.25F);
+      if (y + 1 < p.unpooled.y) pooled = pool_step(pooled, results[1], false, 0.25F);
+      auto beside = pooled;
+      UNROLL for (int i = 0; i < pooled.kWords; ++i) beside.words[i] = __shfl_xor_sync(~0U, pooled.words[i], 4);
+      if (x + 1 < p.unpooled.x) pooled = pool_step(pooled, beside, false, 1);
+      if (stores && x % 2 == 0 && y / 2 < p.output.y) store_results<Epilogue>(p.io, rows[0], column, pooled);
+    }
+  }
+}
+
+KERNEL(PatchParams, 128 * WARPGROUPS, 1) {
+  extern __shared__ __align__(128) char memory[];
+  constexpr int kPassBytes = kSteps * 32 * COLUMNS;
+  const int warpgroup = warpgroup_index();
+  char* patches = memory + p.passes * kPassBytes;
+  char* patch = own_patch(patches);
+  const auto sync_warpgroup = [&] { asm volatile("bar.sync %0, 128;" ::"r"(1 + warpgroup) : "memory"); };
+
+  for (int byte = threadIdx.x * 16; byte < p.passes * kPassBytes; byte += 128 * WARPGROUPS * 16) {
+    copy_16(shared_address(memory) + byte, p.weights + byte, 16);
+  }
+  commit_copies();
+  begin_kernel();
+  int index = blockIdx.x + warpgroup * gridDim.x;
+  if (index < p.tiles) load_patch(p, PatchTile(p, index), patch);
+  wait_for_copies<0>();
+  publish_to_async_units();
+  __syncthreads();
+
+  while (index < p.tiles) {
+    const PatchTile tile(p, index);
+    index += gridDim.x * WARPGROUPS;
+    _Pragma("unroll 1") for (int pass = 0; pass < p.passes; ++pass) {
+      Accumulator sums[BLOCKS][COLUMNS / 2];
+      constexpr int kRowStep = STRIDE_Y * kPatchWidth * 16;
+      const uint64 a = plain_descriptor(shared_address(own_patch(patches)), 0, kRowStep);
+      const uint64 b = plain_descriptor(shared_address(memory) + pass * kPassBytes, 16 * COLUMNS, 128);
+      asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+      UNROLL for (int step = 0; step < kSteps; ++step) {
+        const int offset = chunk_offset(2 * step);
+        UNROLL for (int block = 0; block < BLOCKS; ++block) {
+          wgmma(sums[block],
+                a + plain_descriptor(offset + block * 8 * kRowStep, chunk_offset(2 * step + 1) - offset, 0),
+                b + step * 2 * COLUMNS, step);
+        }
+      }
+      asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+      UNROLL for (int i = 0; i < BLOCKS * COLUMNS / 2; ++i) pin(sums[i / (COLUMNS / 2)][i % (COLUMNS / 2)]);
+      // Copies run beside the epilogue; loads through registers come after it, when the sums have made room.
+      if (pass == p.passes - 1) sync_warpgroup();
+      if (!FROM_SOURCE && pass == p.passes - 1 && index < p.tiles) load_patch(p, PatchTile(p, index), patch);
+      UNROLL for (int block = 0; block < BLOCKS; ++block) {
+        finish_block(p, sums[block], tile.image, tile.y + 8 * block + threadIdx.x / 32 % 4 * 2,
+                     tile.x + threadIdx.x % 32 / 4, pass * COLUMNS);
+      }
+    }
+    if (FROM_SOURCE && index < p.tiles) load_patch(p, PatchTile(p, index), patch);
+    wait_for_copies<0>();
+    publish_to_async_units();
+    sync_warpgroup();
+  }
+}

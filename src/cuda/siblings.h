@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ingot/graph.h"
+#include "plan/constant_cache.h"
+
+namespace ingot::cuda {
+
+/// Merges narrow convolutions that read the same windows of one tensor, such as a detector's box and class heads. Their
+/// time goes into loading that tensor, so one costs about as much as each did.
+Graph merge_sibling_convolutions(const Graph& graph, ConstantCache& cache);
+
+}  // namespace ingot::cuda
