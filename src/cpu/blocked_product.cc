@@ -8,6 +8,8 @@ namespace {
 
 /// A block with fewer rows spends longer fetching a panel than using it.
 constexpr int64_t kFewestRows = 24;
+/// With this many, the next panel arrives from main memory in time.
+constexpr int64_t kRowsPerFetch = 72;
 /// Below this many multiplications, a task takes about as long as handing it to another thread.
 constexpr int64_t kSmallestTask = 1 << 16;
 /// Lets threads that run at different speeds finish together.
@@ -29,6 +31,8 @@ BlockedProduct::BlockedProduct(const StepContext& context, const Layer& layer, i
 
 void BlockedProduct::divide_work(const Target& target, const Footprint& footprint) {
   rows_per_result_ = footprint.rows_per_result;
+  weights_ = footprint.weights;
+  most_prefetched_ = target.caches.l2 / 4;
   const int64_t rows = output_.rows;
   const int64_t panels = std::ssize(layout_.panels);
   const int64_t l2 = target.caches.l2;
@@ -40,14 +44,17 @@ void BlockedProduct::divide_work(const Target& target, const Footprint& footprin
 
   // Weights that stay in the cache are swept over small blocks, which keeps the activations nearer still. Others are
   // fetched once per block, so blocks are as large as the cache allows.
-  const bool resident = footprint.weight_bytes <= l2 / 2;
+  const bool resident = weights_.bytes <= l2 / 2;
   const int64_t most_rows = resident
                                 ? std::min(l2 / 8 / (footprint.row_bytes + output_.columns * output_.element_bytes),
                                            kMostRows / footprint.rows_per_result)
                                 : std::min(l2 / 2 / footprint.row_bytes, 4 * kMostRows / footprint.rows_per_result);
   blocks_ = ceil_div(rows, std::max(most_rows, (resident ? 1 : 2) * fewest_rows));
-  const bool by_rows = resident && (producer_ || footprint.weight_bytes < rows * footprint.row_bytes);
+  const bool by_rows = resident && (producer_ || weights_.bytes < rows * footprint.row_bytes);
   blocks_ = std::max(blocks_, std::min(by_rows ? wanted_tasks : ceil_div(wanted_tasks, panels), rows / fewest_rows));
+  // With rows enough to hide the fetching of all the weights, each thread keeps the rows that it had in the last layer.
+  if (rows * footprint.rows_per_result >= kRowsPerFetch * target.threads)
+    blocks_ = std::max<int64_t>(blocks_, target.threads);
   if (blocks_ > target.threads) blocks_ = std::min(round_up(blocks_, target.threads), rows);
   block_rows_ = ceil_div(rows, blocks_);
 
@@ -69,9 +76,19 @@ void BlockedProduct::produce(const Frame& frame, int thread, int64_t first, int6
   }
 }
 
-Upcoming BlockedProduct::panel_after(const Panel& panel, const void* weights, int64_t depth) const {
-  const Panel& next = &panel == &layout_.panels.back() ? layout_.panels.front() : (&panel)[1];
-  return {static_cast<const int32_t*>(weights) + next.start * depth, next.width * depth * 4};
+Upcoming BlockedProduct::weights_of(const Panel& panel) const {
+  const int64_t column_bytes = weights_.bytes / layout_.total_width;
+  return {static_cast<const std::byte*>(weights_.data) + panel.start * column_bytes,
+          std::min(panel.width * column_bytes, most_prefetched_)};
+}
+
+std::span<const Panel> BlockedProduct::panels_of(int64_t task) const {
+  const auto start = [&](int64_t run) { return layout_.panels.begin() + std::ssize(layout_.panels) * run / runs(); };
+  return {start(task % runs()), start(task % runs() + 1)};
+}
+
+Upcoming BlockedProduct::first_weights(int thread, int threads) const {
+  return weights_of(panels_of(ThreadPool::share_start(blocks_ * runs(), thread, threads)).front());
 }
 
 Upcoming BlockedProduct::inputs_of(const Frame& frame, int64_t first, int64_t rows) const {
@@ -80,24 +97,27 @@ Upcoming BlockedProduct::inputs_of(const Frame& frame, int64_t first, int64_t ro
 }
 
 void BlockedProduct::run(const Frame& frame) const {
-  const int64_t panels = std::ssize(layout_.panels);
-  const int64_t runs = ceil_div(panels, task_panels_);
+  const int64_t runs = this->runs();
   for (int thread = 0; runs > 1 && thread < frame.pool.size(); ++thread) {
     *frame.scratch<int64_t>(thread, prepared_block_) = -1;
   }
-  frame.pool.run(blocks_ * runs, [&](int64_t task, int thread) {
-    const int64_t block = task / runs;
+  frame.pool.run(blocks_ * runs, [&](int64_t index, int thread) {
+    const int64_t block = index / runs;
     const int64_t first = output_.rows * block / blocks_;
     const int64_t rows = output_.rows * (block + 1) / blocks_ - first;
     if (runs == 1 || std::exchange(*frame.scratch<int64_t>(thread, prepared_block_), block) != block) {
       prepare(frame, thread, first, rows);
     }
-    // Large blocks would push their own data out of the cache, and use each input long enough to hide its fetching.
-    const int64_t next_rows = runs == 1 ? std::min(rows, output_.rows - first - rows) : 0;
-    const Upcoming next = next_rows > 0 ? inputs_of(frame, first + rows, next_rows) : Upcoming();
-    const auto run_start = [&](int64_t run) { return layout_.panels.begin() + panels * run / runs; };
-    multiply(frame, {thread, first, rows, std::span(run_start(task % runs), run_start(task % runs + 1)), next,
-                     frame.at<std::byte>(output_, first), output_.pitch});
+    Task task{thread, first, rows, panels_of(index), frame.at<std::byte>(output_, first), output_.pitch};
+    if (index + 1 != ThreadPool::share_start(blocks_ * runs, thread + 1, frame.pool.size())) {
+      task.next_weights = weights_of(panels_of(index + 1).front());
+      // Large blocks would push their own data out of the cache, and use each input long enough to hide its fetching.
+      const int64_t next_rows = runs == 1 ? std::min(rows, output_.rows - first - rows) : 0;
+      if (next_rows > 0) task.next_inputs = inputs_of(frame, first + rows, next_rows);
+    } else if (!later_weights.empty()) {
+      task.next_weights = later_weights[thread];
+    }
+    multiply(frame, task);
   });
 }
 
@@ -106,15 +126,9 @@ void BlockedProduct::compute_rows(const Frame& frame, int thread, int64_t first,
   for (int64_t done = 0; done < rows; done += block_rows_) {
     const int64_t count = std::min(block_rows_, rows - done);
     prepare(frame, thread, first + done, count);
-    for (int64_t panel = 0; panel < std::ssize(layout_.panels); panel += task_panels_) {
-      const auto panels = std::span(layout_.panels).subspan(panel);
-      multiply(frame, {thread,
-                       first + done,
-                       count,
-                       panels.first(std::min(task_panels_, std::ssize(panels))),
-                       {},
-                       static_cast<std::byte*>(output) + done * pitch * output_.element_bytes,
-                       pitch});
+    for (int64_t run = 0; run < runs(); ++run) {
+      multiply(frame, {thread, first + done, count, panels_of(run),
+                       static_cast<std::byte*>(output) + done * pitch * output_.element_bytes, pitch});
     }
   }
 }

@@ -12,6 +12,7 @@ class BlockedProduct : public RowStep {
   void compute_rows(const Frame& frame, int thread, int64_t first, int64_t rows, void* output,
                     int64_t pitch) const final;
   Upcoming inputs_of(const Frame& frame, int64_t first, int64_t rows) const final;
+  Upcoming first_weights(int thread, int threads) const final;
 
  protected:
   BlockedProduct(const StepContext& context, const Layer& layer, int64_t lanes, int64_t panel_columns,
@@ -22,9 +23,10 @@ class BlockedProduct : public RowStep {
     int thread;
     int64_t first, rows;
     std::span<const Panel> panels;
-    Upcoming next_inputs;  ///< For the block after this one.
-    std::byte* output;     ///< Where column 0 of row `first` goes.
+    std::byte* output;  ///< Where column 0 of row `first` goes.
     int64_t pitch;
+    Upcoming next_inputs = {};   ///< For the block after this one.
+    Upcoming next_weights = {};  ///< For the task after this one.
   };
   /// Readies a block's left factor in scratch memory, for any number of calls of `multiply`.
   virtual void prepare(const Frame& frame, int thread, int64_t first, int64_t rows) const = 0;
@@ -32,7 +34,7 @@ class BlockedProduct : public RowStep {
 
   struct Footprint {
     int64_t row_bytes;  ///< Of the left factor, that should stay in the cache for each row of the result.
-    int64_t weight_bytes;
+    Upcoming weights;
     int64_t rows_per_result = 1;
     int64_t least_panels = 1;  ///< That a task should have, if there are enough.
   };
@@ -45,8 +47,10 @@ class BlockedProduct : public RowStep {
   const std::byte* input_rows(const Frame& frame, int thread, int64_t first) const {
     return producer_ ? frame.scratch<std::byte>(thread, produced_) : frame.at<std::byte>(input_, first);
   }
-  /// The packed weights of the panel after this one, which are `depth` words deep.
-  Upcoming panel_after(const Panel& panel, const void* weights, int64_t depth) const;
+  /// What the thread reads once it is done with this panel of the task.
+  Upcoming weights_after(const Task& task, const Panel& panel) const {
+    return &panel == &task.panels.back() ? task.next_weights : weights_of((&panel)[1]);
+  }
 
   Geometry geometry_;
   FilterLayout layout_;
@@ -58,6 +62,13 @@ class BlockedProduct : public RowStep {
   int64_t task_panels_ = 0;
 
  private:
+  /// The start of the panel's, if all would crowd the cache.
+  Upcoming weights_of(const Panel& panel) const;
+  int64_t runs() const { return ceil_div(std::ssize(layout_.panels), task_panels_); }
+  std::span<const Panel> panels_of(int64_t task) const;
+
+  Upcoming weights_;
+  int64_t most_prefetched_ = 0;
   int64_t blocks_ = 0;
   int64_t rows_per_result_ = 1;
   size_t produced_ = 0;

@@ -34,7 +34,7 @@ class FloatProductStep final : public BlockedProduct {
     const int64_t new_pixels = std::min(geometry_.taps(), geometry_.x.stride * geometry_.y.stride + 1);
     const int64_t row_bytes = windows_ ? new_pixels * input_.columns * 4 + steps * 8 : input_.columns * 4 / passes;
     divide_work(context.target, {.row_bytes = std::max<int64_t>(row_bytes, 1) * rows_per_result(),
-                                 .weight_bytes = layout_.depth() * layout_.total_width * 4,
+                                 .weights = {weights_, layout_.depth() * layout_.total_width * 4},
                                  .rows_per_result = rows_per_result(),
                                  .least_panels = passes > 1 && !windows_ ? 256 / gemm_.panel_columns : 1});
     if (pool_ || epilogue_.has_rest()) {
@@ -85,14 +85,14 @@ class FloatProductStep final : public BlockedProduct {
       return weights_ + of.start * layout_.depth() + at * step_depth * of.width;
     };
     gemm.b = weights_at(panel, step);
+    const int64_t bytes = count * step_depth * panel.width * 4;
     if (&panel != &task.panels.back()) {
-      gemm.next_b.data = weights_at((&panel)[1], step);
+      gemm.next_b = {weights_at((&panel)[1], step), bytes};
     } else if ((step + count) * step_depth < layout_.depth()) {
-      gemm.next_b.data = weights_at(task.panels.front(), step + count);
+      gemm.next_b = {weights_at(task.panels.front(), step + count), bytes};
     } else {
-      gemm.next_b = panel_after(panel, weights_, layout_.depth());
+      gemm.next_b = task.next_weights;
     }
-    gemm.next_b.bytes = count * step_depth * panel.width * 4;
     if (step == 0) gemm.next_a = task.next_inputs.part(&panel - task.panels.data(), std::ssize(task.panels));
 
     if (windows_) {

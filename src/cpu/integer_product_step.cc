@@ -29,7 +29,8 @@ class IntegerProductStep final : public BlockedProduct {
               (windows_ && (filters_.row_sum_factors || windows_->segment_length() < kCacheLine));
     staged_pitch_ = filters_.words * 4;
     const int64_t row_bytes = staged_ ? layout_.groups * staged_pitch_ : input_.columns * (windows_ ? 3 : 1);
-    divide_work(context.target, {.row_bytes = row_bytes, .weight_bytes = filters_.words * layout_.total_width * 4});
+    divide_work(context.target,
+                {.row_bytes = row_bytes, .weights = {filters_.panels, filters_.words * layout_.total_width * 4}});
     if (staged_) staging_ = thread_scratch.add<std::byte>(block_rows_ * row_bytes + kCacheLine);
     if (filters_.row_sum_factors) row_sums_ = thread_scratch.add<int32_t>(block_rows_ * layout_.groups);
     tile_ = thread_scratch.add<int32_t>(kTileRows * gemm_.panel_columns);
@@ -84,7 +85,7 @@ class IntegerProductStep final : public BlockedProduct {
   void multiply(const Frame& frame, const Task& task) const override {
     const int64_t parts = ceil_div(task.rows, kTileRows);
     for (const Panel& panel : task.panels) {
-      const Upcoming next = panel_after(panel, filters_.panels, filters_.words);
+      const Upcoming next = weights_after(task, panel);
       for (int64_t part = 0; part < parts; ++part) {
         const int64_t row = task.rows * part / parts;
         multiply_rows(

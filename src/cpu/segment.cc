@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "base/error.h"
 #include "cpu/fusion.h"
@@ -16,6 +17,15 @@ LoweringRules lowering_rules() {
     return op == "Conv" || op == "ConvInteger" || op == "MatMul" || op == "MatMulInteger" || op == "LayerNorm";
   };
   return {.takes_epilogue = takes_epilogue, .takes_attention = [](int64_t, int64_t) { return true; }};
+}
+
+void link_weights(const std::vector<StepPtr>& steps, int threads) {
+  std::vector<Upcoming> later;
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    if (!(*step)->first_weights(0, threads).data) continue;
+    (*step)->later_weights = std::exchange(later, {});
+    for (int thread = 0; thread < threads; ++thread) later.push_back((*step)->first_weights(thread, threads));
+  }
 }
 
 /// Packed weights, and the other constants, which kernels read as they are.
@@ -44,6 +54,7 @@ CpuSegment::CpuSegment(const Graph& graph, const Target& target, ConstantCache& 
         with_context(fmt::format("layer '{}'", layer.name), [&] { return fusion.make_step(context, layer); }));
     info.layers.push_back(ingot::describe(schedule, layer, step.kernel));
   }
+  link_weights(steps, threads);
   info.weight_bytes = weight_bytes(schedule, weights);
   info.activation_bytes = memory.arena_bytes;
   info.peak_live_bytes = memory.peak_live_bytes;

@@ -71,8 +71,12 @@ class Step {
  public:
   virtual ~Step() = default;
   virtual void run(const Frame& frame) const = 0;
+  /// The weights that a thread starts with, if the step has enough to wait for.
+  virtual Upcoming first_weights(int /*thread*/, int /*threads*/) const { return {}; }
 
   std::string kernel;
+  /// Empty, or for each thread the `first_weights` of the next step that has any. They are fetched as this one ends.
+  std::vector<Upcoming> later_weights;
   ScratchLayout shared_scratch;
   ScratchLayout thread_scratch;
 };

@@ -47,8 +47,8 @@ void StridedCopy::copy_plane(const std::byte* from, std::byte* to, int64_t rows,
   if (size == 4 && rows_.from == 1 && columns_.to == 1) {
     return kernels_->transpose(from, columns_.from, to, rows_.to, columns, rows);
   }
-  if (size == 1 && rows_.from == 1 && columns_.to == 1 && columns == 3 && rows_.to == 3) {
-    return kernels_->interleave_bytes(reinterpret_cast<const uint8_t*>(from), columns_.from,
+  if (size == 1 && rows_.from == 1 && columns_.to == 1 && (columns == 2 || columns == 3) && rows_.to == columns) {
+    return kernels_->interleave_bytes(reinterpret_cast<const uint8_t*>(from), columns_.from, columns,
                                       reinterpret_cast<uint8_t*>(to), rows);
   }
   const auto copy = size == 1   ? copy_words<uint8_t>

@@ -91,7 +91,7 @@ void ThreadPool::dispatch(int64_t tasks, const void* work, Call call) {
   work_ = work;
   call_ = call;
   tasks_left_.value.store(static_cast<uint32_t>(tasks), std::memory_order_relaxed);
-  const auto start_of = [&](int thread) { return static_cast<uint64_t>((tasks * thread + size() - 1) / size()); };
+  const auto start_of = [&](int thread) { return static_cast<uint64_t>(share_start(tasks, thread, size())); };
   for (int thread = 0; thread < size(); ++thread) {
     shares_[thread].range.store(start_of(thread) | start_of(thread + 1) << 32, std::memory_order_release);
   }

@@ -26,6 +26,11 @@ class ThreadPool {
 
   int size() const { return static_cast<int>(shares_.size()); }
 
+  /// The first task of a thread's share, and so one past the last of the share before.
+  static int64_t share_start(int64_t tasks, int thread, int threads) {
+    return (tasks * thread + threads - 1) / threads;
+  }
+
   /// Calls `work(task, thread)` for each task below `tasks`, which is less than 2^32. If some throw, one of their
   /// exceptions is rethrown once all have ended.
   template <class Work>

@@ -108,9 +108,16 @@ class WinogradStep final : public Step {
       TileBlock block = block_at(index, frame.scratch<float>(thread, slabs_));
       for (int64_t tile = 0; tile < block.count; ++tile) transform_input(frame, block, tile);
       int64_t spare = 0;
-      for (int64_t position = 0; position < positions_; ++position) multiply(block, position, spare);
+      for (int64_t position = 0; position < positions_; ++position) {
+        multiply(block, position, spare, weights_after(index, position, thread, frame.pool.size()));
+      }
       for (int64_t tile = 0; tile < block.count; ++tile) transform_output(frame, thread, block, tile);
     });
+  }
+
+  Upcoming first_weights(int thread, int threads) const override {
+    return weights_of(plan_.cooperative ? ThreadPool::share_start(positions_, thread, threads) % positions_ : 0,
+                      layout_.panels[0]);
   }
 
  private:
@@ -123,6 +130,20 @@ class WinogradStep final : public Step {
     int64_t image;
     TileSpan y, x;
   };
+
+  Upcoming weights_of(int64_t position, const Panel& panel) const {
+    return {weights_ + (position * layout_.total_width + panel.start) * input_.columns,
+            panel.width * input_.columns * 4};
+  }
+
+  /// What a thread multiplies by after this position of a block, as long as it keeps to its share of the tasks.
+  Upcoming weights_after(int64_t block, int64_t position, int thread, int threads) const {
+    const auto share_end = [&](int64_t tasks) { return ThreadPool::share_start(tasks, thread + 1, threads); };
+    if (position + 1 != (plan_.cooperative ? share_end(positions_) : positions_))
+      return weights_of((position + 1) % positions_, layout_.panels[0]);
+    const bool last = block + 1 == (plan_.cooperative ? plan_.blocks : share_end(plan_.blocks));
+    return last && !later_weights.empty() ? later_weights[thread] : first_weights(thread, threads);
+  }
 
   TileBlock block_at(int64_t index, float* slabs) const {
     const int64_t first = tiles_ * index / plan_.blocks;
@@ -142,7 +163,8 @@ class WinogradStep final : public Step {
     });
     for (int thread = 0; thread < spares_; ++thread) *frame.scratch<int64_t>(thread, spare_) = thread * slab_size_;
     frame.pool.run(positions_, [&](int64_t position, int thread) {
-      multiply(block, position, *frame.scratch<int64_t>(thread, spare_));
+      multiply(block, position, *frame.scratch<int64_t>(thread, spare_),
+               weights_after(index, position, thread, frame.pool.size()));
     });
     frame.pool.run_ranges(block.count, 1, [&](int64_t first, int64_t last, int thread) {
       for (int64_t tile = first; tile < last; ++tile) transform_output(frame, thread, block, tile);
@@ -171,7 +193,7 @@ class WinogradStep final : public Step {
     transforms_.input(job);
   }
 
-  void multiply(TileBlock& block, int64_t position, int64_t& spare) const {
+  void multiply(TileBlock& block, int64_t position, int64_t& spare, Upcoming next_weights) const {
     const int64_t depth = input_.columns;
     const int64_t source = (spares_ + position) * slab_size_;
     block.products[position] = std::exchange(spare, source);
@@ -184,10 +206,9 @@ class WinogradStep final : public Step {
                      .c_pitch = layout_.total_width};
     for (const Panel& panel : layout_.panels) {
       gemm.columns = panel.width;
-      gemm.b = weights_ + (position * layout_.total_width + panel.start) * depth;
+      gemm.b = static_cast<const float*>(weights_of(position, panel).data);
       gemm.c = block.slabs + block.products[position] + panel.start;
-      const bool wraps = last && &panel == &layout_.panels.back();
-      gemm.next_b = {wraps ? weights_ : gemm.b + panel.width * depth, panel.width * depth * 4};
+      gemm.next_b = &panel == &layout_.panels.back() ? next_weights : weights_of(position, (&panel)[1]);
       if (plan_.cooperative && !last) {
         gemm.next_a = {block.slabs + source + slab_size_ + (&panel - layout_.panels.data()) * part, part * 4};
       }

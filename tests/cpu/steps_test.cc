@@ -138,7 +138,7 @@ TEST(CpuRows, TopKAndArgMaxOrderTiesAndNans) {
 
 TEST(CpuMovement, Transposes) {
   for (const DType dtype : {DType::float32, DType::uint8, DType::int64}) {
-    for (const Shape& shape : {Shape{2, 3, 9, 37}, Shape{1, 70, 41, 6}}) {
+    for (const Shape& shape : {Shape{2, 3, 9, 37}, Shape{3, 2, 5, 7}, Shape{1, 70, 41, 6}}) {
       for (const Ints& order : {Ints{0, 2, 3, 1}, Ints{0, 3, 1, 2}, Ints{0, 2, 1, 3}, Ints{3, 2, 1, 0}}) {
         EXPECT_TRUE(runs_right(transpose(new_input(shape, dtype), order), {"copy"})) << to_string(order);
       }

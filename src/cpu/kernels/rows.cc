@@ -267,6 +267,11 @@ void transpose(const void* source, int64_t from_pitch, void* target, int64_t to_
       hn::StoreInterleaved3(load(from), load(from + from_pitch), load(from + 2 * from_pitch), kF32, to);
     }
   }
+  if (rows == 2 && to_pitch == 2) {  // A shuffle of two groups of channels.
+    for (; columns >= kLanes; columns -= kLanes, from += kLanes, to += 2 * kLanes) {
+      hn::StoreInterleaved2(load(from), load(from + from_pitch), kF32, to);
+    }
+  }
   // Squares of 16 use whole cache lines on both sides.
   for (int64_t top = 0; top < rows; top += 16) {
     const int64_t bottom = std::min(rows, top + 16);
@@ -286,13 +291,17 @@ void transpose(const void* source, int64_t from_pitch, void* target, int64_t to_
   }
 }
 
-void interleave_bytes(const uint8_t* from, int64_t pitch, uint8_t* to, int64_t pixels) {
+void interleave_bytes(const uint8_t* from, int64_t pitch, int64_t planes, uint8_t* to, int64_t pixels) {
   const hn::Full128<uint8_t> tag;
-  for (; pixels >= 16; pixels -= 16, from += 16, to += 48) {
-    hn::StoreInterleaved3(hn::LoadU(tag, from), hn::LoadU(tag, from + pitch), hn::LoadU(tag, from + 2 * pitch), tag,
-                          to);
+  for (; pixels >= 16; pixels -= 16, from += 16, to += 16 * planes) {
+    const auto first = hn::LoadU(tag, from);
+    const auto second = hn::LoadU(tag, from + pitch);
+    planes == 2 ? hn::StoreInterleaved2(first, second, tag, to)
+                : hn::StoreInterleaved3(first, second, hn::LoadU(tag, from + 2 * pitch), tag, to);
   }
-  for (int64_t i = 0; i < 3 * pixels; ++i) to[i] = from[i % 3 * pitch + i / 3];
+  for (int64_t plane = 0; plane < planes; ++plane) {
+    for (int64_t i = 0; i < pixels; ++i) to[i * planes + plane] = from[plane * pitch + i];
+  }
 }
 
 constexpr RowKernels kRowKernels = {kLanes,     pool_kernel, reduce,   softmax,   softmax_columns,

@@ -42,8 +42,8 @@ struct RowKernels {
                    Clamp clamp, float* output, int64_t pitch);
   /// `to[column * to_pitch + row] = from[row * from_pitch + column]`, for any elements of four bytes.
   void (*transpose)(const void* from, int64_t from_pitch, void* to, int64_t to_pitch, int64_t rows, int64_t columns);
-  /// Three planes of bytes, `pitch` apart, to pixels.
-  void (*interleave_bytes)(const uint8_t* from, int64_t pitch, uint8_t* to, int64_t pixels);
+  /// Two or three planes of bytes, `pitch` apart, to pixels.
+  void (*interleave_bytes)(const uint8_t* from, int64_t pitch, int64_t planes, uint8_t* to, int64_t pixels);
 };
 
 const RowKernels& row_kernels(Isa isa);
