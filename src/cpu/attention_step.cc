@@ -1,4 +1,6 @@
 // Products of two activations: batched MatMul and Attention. The right factors are packed as they are needed.
+#include <cmath>
+
 #include "cpu/epilogue.h"
 #include "cpu/filters.h"
 #include "cpu/steps.h"
@@ -124,7 +126,8 @@ class AttentionStep final : public Step {
   AttentionStep(const StepContext& context, const Layer& layer)
       : gemm_(float_gemm(context.target.isa)),
         kernels_(row_kernels(context.target.isa)),
-        scale_(static_cast<float>(layer.attributes.real("scale"))) {
+        scale_(static_cast<float>(layer.attributes.real("scale"))),
+        zero_nan_(layer.attributes.integer("zero_nan") != 0) {
     kernel = "attention";
     const Shape shape = attention_input_shape(context.schedule, layer, 0);
     const Shape batch(shape.begin(), shape.end() - 2);
@@ -197,6 +200,9 @@ class AttentionStep final : public Step {
       gemm_.run(first);
     }
     kernels_.softmax(scores, scores, rows, keys_.rows, score_pitch_, false);
+    for (float* weights = scores; zero_nan_ && weights < scores + rows * score_pitch_; weights += score_pitch_) {
+      if (std::isnan(*weights)) std::fill_n(weights, keys_.rows, 0.0F);  // a softmax is NaN throughout, or nowhere
+    }
     Gemm<float> second{
         .rows = rows, .a = scores, .a_pitch = score_pitch_, .depth = keys_.rows, .c_pitch = output_.pitch};
     for (int64_t column = 0; column < values_.columns; column += gemm_.panel_columns) {
@@ -211,6 +217,7 @@ class AttentionStep final : public Step {
   GemmKernel<float> gemm_;
   const RowKernels& kernels_;
   float scale_;
+  bool zero_nan_;
   int64_t parts_, tasks_, score_pitch_;
   size_t packed_keys_, packed_values_, scores_;
 };

@@ -22,7 +22,9 @@ Owned upload(const Gpu& gpu, const Tensor& tensor) {
 
 void encode_tensor_map(std::byte* map, const TensorMapSpec& spec, void* data) {
   constexpr int kPromoteTo128Bytes = 2;
-  const int type = spec.element_bytes == 1 ? 0 : spec.element_bytes == 2 ? 6 : 7;  // uint8, float16, float32
+  const int type = spec.element_bytes == 1   ? 0
+                   : spec.element_bytes == 2 ? 6
+                                             : 11;  // uint8, float16, or rounded to TF32
   const int swizzle = spec.box_bytes == 32 ? 1 : spec.box_bytes == 64 ? 2 : 3;
   const unsigned box[] = {spec.box_bytes / spec.element_bytes, spec.box_rows};
   check(spec.sizes.size() == 2 ? api().encode_tiled(map, type, 2, data, spec.sizes.data(), spec.stride_bytes.data(),

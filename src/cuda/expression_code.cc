@@ -56,8 +56,19 @@ class ExpressionWriter {
     for (size_t i = 0; i < spec_.expression.size(); ++i) {
       const Instruction& step = spec_.expression[i];
       const std::string value = value_of(step);
-      const std::string type = type_name(computed_type(step.dtype));
-      text += fmt::format("    const {0} r{1} = convert<{0}>({2});\n", type, i, value);
+      const bool is_last = i + 1 == spec_.expression.size();
+      const bool packs_pairs =
+          is_last && spec_.result && spec_.result->dtype == DType::float16 && spec_.vector % 2 == 0;
+      if (step.function == Function::quantize) {
+        text += fmt::format("    const auto r{} = {};\n", i, value);
+      } else if (packs_pairs && (step.function == Function::relu || step.function == Function::clip)) {
+        const size_t open = value.find('(');
+        text += fmt::format("    const {} r{} = {{{}}};\n", step.function == Function::relu ? "Rectified" : "Bounded",
+                            i, value.substr(open + 1, value.size() - open - 2));
+      } else {
+        text +=
+            fmt::format("    const {0} r{1} = convert<{0}>({2});\n", type_name(computed_type(step.dtype)), i, value);
+      }
     }
     return text + (spec_.expression.empty() ? "    return accumulator;\n"
                                             : fmt::format("    return r{};\n", spec_.expression.size() - 1));
@@ -93,6 +104,12 @@ class ExpressionWriter {
       }
       case Function::quantize: {
         const std::string scale = number(fast_ ? 1 / step.alpha : step.alpha, DType::float32);
+        if (dtype == DType::uint8 && step.beta == 0 && step.alpha > 0) {
+          // Saturation does what a Relu before it would.
+          const Instruction& before = spec_.expression[step.arguments[0]];
+          const int source = before.function == Function::relu ? before.arguments[0] : step.arguments[0];
+          return fmt::format("fn::quantize_from_zero(r{} {} {})", source, fast_ ? '*' : '/', scale);
+        }
         return fmt::format("fn::quantize<{}>({} {} {}, {})", type_name(dtype), x, fast_ ? '*' : '/', scale,
                            number(step.beta, DType::float32));
       }

@@ -113,7 +113,10 @@ void run_attention(const Attributes& attributes, Inputs inputs, Outputs outputs)
   Tensor scores = evaluate("MatMul", {wide(0), evaluate("Transpose", {wide(1)}, {{"permutation", swap_last}})[0]})[0];
   scores = evaluate("Mul", {scores, Tensor::scalar(attributes.real("scale"))})[0];
   if (optional_input(inputs, 3)) scores = evaluate("Add", {scores, wide(3)})[0];
-  convert_into(evaluate("MatMul", {evaluate("Softmax", {scores})[0], wide(2)})[0], outputs[0]);
+  Tensor weights = evaluate("Softmax", {scores})[0];
+  if (attributes.integer("zero_nan"))
+    weights = evaluate("Where", {evaluate("IsNaN", {weights})[0], Tensor::scalar(0.0), weights})[0];
+  convert_into(evaluate("MatMul", {weights, wide(2)})[0], outputs[0]);
 }
 
 }  // namespace
@@ -139,10 +142,10 @@ void add_matmul_ops(std::vector<OpDef>& ops) {
   });
   ops.push_back({
       .name = "Attention",
-      .summary = "(q, k, v, bias?): softmax(q kᵀ * scale + bias) v",
+      .summary = "(q, k, v, bias?): softmax(q kᵀ * scale + bias) v; `zero_nan` gives a fully masked row weights of 0",
       .min_inputs = 3,
       .max_inputs = 4,
-      .attributes = {{"scale", 1.0}},
+      .attributes = {{"scale", 1.0}, {"zero_nan", 0}},
       .dtypes = same_float_type,
       .shapes = attention_shapes,
       .reference = run_attention,

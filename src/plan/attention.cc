@@ -10,6 +10,7 @@ namespace {
 struct AttentionMatch {
   Value queries, keys_transposed, values, bias;
   double scale = 1;
+  bool zero_nan = false;
 };
 
 /// The node that computes `value`, if it is an `op` and nothing else reads the value.
@@ -33,9 +34,23 @@ Value without_scale(Value value, double& scale, const Uses& uses) {
   }
 }
 
+/// The softmax in where(isnan(softmax), 0, softmax), which PyTorch writes for the sake of rows that are fully masked.
+Node guarded_softmax(const Value& weights, const Uses& uses) {
+  const Node where = private_producer(weights, "Where", uses);
+  const Node is_nan = where ? private_producer(where.input(0), "IsNaN", uses) : Node();
+  if (!is_nan || is_nan.input(0) != where.input(2) || !where.input(1).constant()) return {};
+  const Value softmax = where.input(2);
+  const bool is_private =
+      uses.readers(softmax).size() == 2 && !uses.is_output(softmax) && softmax.shape() == weights.shape();
+  const bool fills_zero = to_doubles(where.input(1).constant()) == std::vector{0.0};
+  return is_private && fills_zero && softmax.producer() && softmax.producer().op() == "Softmax" ? softmax.producer()
+                                                                                                : Node();
+}
+
 std::optional<AttentionMatch> match_attention(const Node& last, const Uses& uses) {
   if (last.op() != "MatMul" || last.output().dtype() != DType::float32) return std::nullopt;
-  const Node softmax = private_producer(last.input(0), "Softmax", uses);
+  const Node guarded = guarded_softmax(last.input(0), uses);
+  const Node softmax = guarded ? guarded : private_producer(last.input(0), "Softmax", uses);
   if (!softmax || softmax.attributes().integer("log")) return std::nullopt;
   const Value scores = softmax.input(0);
   const int rank = rank_of(scores.shape());
@@ -43,7 +58,7 @@ std::optional<AttentionMatch> match_attention(const Node& last, const Uses& uses
 
   const Node sum = private_producer(scores, "Add", uses);
   for (int side = 0; side < (sum ? 2 : 1); ++side) {
-    AttentionMatch match;
+    AttentionMatch match{.zero_nan = static_cast<bool>(guarded)};
     const Value product = without_scale(sum ? sum.input(side) : scores, match.scale, uses);
     const Node first = private_producer(product, "MatMul", uses);
     if (!first || product.shape() != scores.shape()) continue;
@@ -85,7 +100,7 @@ Graph fuse_attention(const Graph& graph, const LoweringRules& rules) {
     const Value keys = add_op("Transpose", {rewriter[match.keys_transposed]}, {{"permutation", swap}});
     rewriter.replace(node.output(),
                      add_op("Attention", {rewriter[match.queries], keys, rewriter[match.values], rewriter[match.bias]},
-                            {{"scale", match.scale}}));
+                            {{"scale", match.scale}, {"zero_nan", match.zero_nan}}));
     return true;
   });
 }

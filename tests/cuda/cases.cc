@@ -63,8 +63,16 @@ Value attention(Graph& graph, int64_t depth, bool masked) {
                      {0, 2, 1, 3});
   };
   Value scores = matmul(heads(1), transpose(heads(2), {0, 1, 3, 2})) * 0.3;
-  if (masked) scores = scores + cast(graph.input("mask", {2, 1, 1, 77}, DType::boolean), DType::float32) * -3e38;
-  return matmul(reshape(transpose(matmul(softmax(scores), heads(3)), {0, 2, 1, 3}), {2, 77, 3 * depth}),
+  if (masked) {
+    // Some keys are masked out for all queries, and all keys for some queries, which then get zeros.
+    const auto flags = [&](const std::string& name, const Shape& shape) {
+      return cast(graph.input(name, shape, DType::boolean), DType::float32);
+    };
+    scores = scores + (flags("keys", {2, 1, 1, 77}) * -3e38 + log(flags("queries", {77, 1})));
+  }
+  Value shares = softmax(scores);
+  if (masked) shares = add_op("Where", {add_op("IsNaN", {shares}), scalar_like(shares, 0), shares});
+  return matmul(reshape(transpose(matmul(shares, heads(3)), {0, 2, 1, 3}), {2, 77, 3 * depth}),
                 weights({3 * depth, 16}, 3 * depth));
 }
 
@@ -407,6 +415,30 @@ std::vector<GpuCase> all_cases() {
            },
            DType::uint8),
        Precision::int8, 1});
+  cases.push_back(
+      {"rectified_int8",
+       on(
+           {3, 64, 17, 17},
+           [](const Value& x) {
+             const Value sums = cast(integer_conv(x, {64, 64, 1, 1}, DType::int8, 0, 0, {}), DType::float32);
+             const Tensor zero = Tensor::scalar<uint8_t>(0);
+             const Value y =
+                 quantize(relu(sums * 1e-3 + dequantize(x, Tensor::scalar(0.3F), zero)), Tensor::scalar(0.7F), zero);
+             return quantize(add_op("Pool", {y}, {{"kernel", Ints{2, 2}}, {"mode", "average"}}) - 99,
+                             Tensor::scalar(1.0F), Tensor::scalar<int8_t>(-5));
+           },
+           DType::uint8),
+       Precision::int8, 1});
+  cases.push_back({"quantization",
+                   on(
+                       {7, 256},
+                       [](const Value& x) {
+                         const Value halves = cast(x, DType::float32) * 1.5;
+                         x.graph().output(quantize(halves, Tensor::scalar(1.0F), Tensor::scalar<uint8_t>(0)));
+                         x.graph().output(quantize(halves * 1e30, Tensor::scalar(1.0F), Tensor::scalar<uint8_t>(7)));
+                         return quantize(halves, Tensor::scalar(1.0F), Tensor::scalar<int8_t>(-3));
+                       },
+                       DType::int8)});
   for (const auto& [name, build] : other_operators()) cases.push_back({name, build, Precision::fp32, 2e-5});
   return cases;
 }

@@ -204,6 +204,18 @@ TEST(Lower, FindsAttention) {
   EXPECT_EQ(lower_and_check(graph).operators().back(), "MatMul");
 }
 
+TEST(Lower, FindsAttentionThatGuardsAgainstMaskedRows) {
+  for (const double fill : {0, 1}) {
+    Graph graph;
+    const Value mask = log(cast(graph.input("mask", {9, 1}, DType::boolean), DType::float32));
+    const Value weights = softmax(matmul(graph.input("q", {9, 4}), graph.input("k", {4, 6})) + mask);
+    graph.output("y", matmul(add_op("Where", {add_op("IsNaN", {weights}), scalar_like(weights, fill), weights}),
+                             graph.input("v", {6, 3})));
+    EXPECT_EQ(lower_and_check(graph).operators().back(), fill == 0 ? "Attention" : "MatMul");
+    EXPECT_TRUE(test::matches_reference(graph, test::random_inputs(graph), {}, 1e-5));
+  }
+}
+
 TEST(Lower, CopiesInputsAndConstantsThatAreOutputs) {
   Graph graph;
   const Value x = graph.output(graph.input("x", {3}));

@@ -1,6 +1,6 @@
 // softmax(q kT * scale + bias) v in FP16, without storing the scores. A warp takes 16 queries through the keys, 64 at
 // a time, and rescales its sums whenever a row's maximum grows.
-// Set by the host: DEPTH and VALUE_DEPTH (multiples of 16), WARPS, HAS_BIAS, Bias, Result.
+// Set by the host: DEPTH and VALUE_DEPTH (multiples of 16), WARPS, ZERO_NAN, HAS_BIAS, Bias, Result.
 #include "mma.cuh"
 
 constexpr int kKeys = 64;
@@ -112,7 +112,9 @@ KERNEL(AttentionParams, 32 * WARPS) {
     const float factor = 1 / totals[r];
     Result* row = const_cast<Result*>(head_of<Result>(p, p.result)) + queries[r] * p.result.position;
     UNROLL for (int i = 0; i < VALUE_DEPTH / 8; ++i) {
-      const float pair[2] = {sums[4 * i + 2 * r] * factor, sums[4 * i + 2 * r + 1] * factor};
+      const bool dropped = ZERO_NAN && !(totals[r] > 0);
+      const float pair[2] = {dropped ? 0 : sums[4 * i + 2 * r] * factor,
+                             dropped ? 0 : sums[4 * i + 2 * r + 1] * factor};
       if (first_query + 8 * r < p.queries) Pack<Result, 2>::of(pair).store(row + 8 * i + lane % 4 * 2);
     }
   }

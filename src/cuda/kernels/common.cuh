@@ -71,11 +71,28 @@ INLINE T lowest() {
   }
 }
 
+// Last steps of an expression that are cheaper on packed pairs than one by one, and so are left to `Pack::of`.
+
+/// An integer that is yet to be saturated to `T`.
+template <class T>
+struct Saturating {
+  int value;
+};
+struct Rectified {
+  float value;
+};
+struct Bounded {
+  float value, low, high;
+};
+
 /// Floats become integers by dropping the fraction and saturating, and NaN becomes 0.
 template <class To, class From>
 INLINE To convert(From x) {
   if constexpr (kSame<To, From>) {
     return x;
+  } else if constexpr (kSame<From, Saturating<uint8>> || kSame<From, Saturating<int8>>) {
+    constexpr int kLow = kSame<From, Saturating<int8>> ? -128 : 0;
+    return To(min(max(x.value, kLow), kLow + 255));
   } else if constexpr (kSame<From, float16>) {
     float wide;
     asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
@@ -93,9 +110,10 @@ INLINE To convert(From x) {
   } else if constexpr (kIsFloat<From> && !kIsFloat<To> && !kSame<To, bool>) {
     return x != x ? To(0) : x <= From(lowest<To>()) ? lowest<To>() : x >= From(highest<To>()) ? highest<To>() : To(x);
   } else if constexpr (kSame<To, float> && (kSame<From, uint8> || kSame<From, int8>)) {
-    // Placed in the mantissa of 2^23: the conversion instruction has an eighth of the adder's throughput.
+    // A byte is a subnormal float as it stands. Scaling that takes the multipliers, which are the least busy units.
     constexpr uint32 kBias = kSame<From, int8> ? 128 : 0;
-    return __uint_as_float(uint32(uint8(x)) ^ (0x4b000000 | kBias)) - float(0x800000 + kBias);
+    const float scaled = __uint_as_float(uint32(uint8(x)) ^ kBias) * 0x1p126F;
+    return kBias ? fmaf(scaled, 0x1p23F, -128) : scaled * 0x1p23F;
   } else {
     return To(x);
   }
@@ -141,7 +159,31 @@ struct Pack {
   static INLINE Pack of(const From (&values)[V]) {
     Pack pack = {};
     UNROLL for (int i = 0; i < V; ++i) {
-      if constexpr (kSame<T, float16> && kSame<From, float> && V % 2 == 0) {
+      if constexpr (kSame<From, Rectified>) {
+        if (i % 2)
+          asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;"
+              : "=r"(pack.words[i / 2])
+              : "f"(values[i].value), "f"(values[i & ~1].value));
+      } else if constexpr (kSame<From, Bounded>) {
+        if (i % 2 == 0) continue;
+        asm("{.reg .b32 low, high; cvt.rn.f16x2.f32 low, %3, %3; cvt.rn.f16x2.f32 high, %4, %4; cvt.rn.f16x2.f32 %0, "
+            "%1, %2;"
+            " max.NaN.f16x2 %0, %0, low; min.NaN.f16x2 %0, %0, high;}"
+            : "=r"(pack.words[i / 2])
+            : "f"(values[i].value), "f"(values[i & ~1].value), "f"(values[0].low), "f"(values[0].high));
+      } else if constexpr (kSame<From, Saturating<T>> && V % 4 == 0) {
+        // Each instruction shifts two more bytes in from below.
+        const int pair = i / 4 * 4 + (i % 4 == 0 ? 2 : 0);
+        uint32& word = pack.words[i / 4];
+        if (i % 2 == 0 && kSame<T, uint8>)
+          asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;"
+              : "+r"(word)
+              : "r"(values[pair + 1].value), "r"(values[pair].value));
+        if (i % 2 == 0 && kSame<T, int8>)
+          asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;"
+              : "+r"(word)
+              : "r"(values[pair + 1].value), "r"(values[pair].value));
+      } else if constexpr (kSame<T, float16> && kSame<From, float> && V % 2 == 0) {
         if (i % 2) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pack.words[i / 2]) : "f"(values[i]), "f"(values[i & ~1]));
       } else if constexpr (sizeof(T) == 8) {
         const auto bits = bits_as<uint64>(convert<T>(values[i]));

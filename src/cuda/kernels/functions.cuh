@@ -129,16 +129,19 @@ FUNCTION(shift_left, T x, T y) { return uint64(y) < 64 ? T(uint64(x) << y) : T(0
 FUNCTION(shift_right, T x, T y) { return uint64(y) < 8 * sizeof(T) ? T(x >> y) : is_negative(x) ? T(-1) : T(0); }
 FUNCTION(where, bool condition, T x, T y) { return condition ? x : y; }
 
-/// `x` is already divided by the scale.
+/// `x` is already divided by the scale. The conversion instructions are slow, so the adders do the rounding.
 FUNCTION(quantize, float x, float zero) {
-  if constexpr (sizeof(T) <= 2) {
-    // Floats near 1.5 * 2^23 are 1 apart, so the addition rounds, and leaves the integer in the low bits.
-    const float bounded = fminf(fmaxf(x, float(lowest<T>()) - zero), float(highest<T>()) - zero);
-    return T(__float_as_int(bounded + 12582912.0F) + int(zero));
+  if constexpr (sizeof(T) == 1) {
+    // Floats near 1.5 * 2^23 are 1 apart, and their bits rise with them.
+    constexpr float kMagic = 12582912;
+    return Saturating<T>{__float_as_int(fmaxf(x, -256) + kMagic) + (int(zero) - __float_as_int(kMagic))};
   } else {
     return convert<T>(rint(double(x)) + zero);
   }
 }
+
+/// The same for uint8 with zero point 0. A subnormal float's bits are its value in steps of 2^-149, or negative.
+INLINE Saturating<uint8> quantize_from_zero(float x) { return {__float_as_int(__fmul_rn(x, 0x1p-149F))}; }
 
 #undef FROM_LIBRARY
 #undef FUNCTION

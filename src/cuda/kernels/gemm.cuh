@@ -41,7 +41,8 @@ struct Share {
   int tile, rank, first, count;
 
   INLINE explicit Share(const GemmParams& p) {
-    tile = blockIdx.x;
+    // Read anew by each role, so that a producer and its consumers do not end up sharing a register for it.
+    asm volatile("mov.u32 %0, %%ctaid.x;" : "=r"(tile));
     rank = CAN_SPLIT ? take(tile, p.split) : 0;
     first = CAN_SPLIT ? quotient(rank * p.blocks, p.split) : 0;
     count = CAN_SPLIT ? quotient((rank + 1) * p.blocks, p.split) - first : p.blocks;

@@ -81,6 +81,10 @@ INLINE void multiply_on_tensor_cores(Part& part, uint32 a, uint32 b) {
     uint32 rows[kRowBlocks][4];
     UNROLL for (int i = 0; i < kRowBlocks; ++i)
         load_matrices(rows[i], a + (16 * i + lane % 16) * kPitch + byte + lane / 16 * 16);
+    // The tensor cores would only drop a float's low bits, which biases the sums.
+    UNROLL for (int i = 0; i < (kSame<Element, float> ? 4 * kRowBlocks : 0); ++i) {
+      asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rows[i / 4][i % 4]) : "f"(__uint_as_float(rows[i / 4][i % 4])));
+    }
     UNROLL for (int j = 0; j < 2 * kGroups; ++j) {
       uint32 columns[4];
       load_matrices(columns, b + (16 * j + lane % 8 + lane / 16 * 8) * kPitch + byte + lane / 8 % 2 * 16);

@@ -136,7 +136,7 @@ KERNEL(GemmParams, WARPGROUPS == 1 ? 160 : 384, WARPGROUPS == 1 ? 2 : 1) {
   extern __shared__ char memory[];
   char* buffer = memory + (-shared_address(memory) & 1023);
   const Ring ring = {shared_address(buffer), p.stages};
-  const Share share(p);
+
   const int warpgroup = __shfl_sync(~0U, threadIdx.x / 128, 0);
   if (threadIdx.x == 128 * WARPGROUPS) {
     prefetch_map(p.b_map);
@@ -156,7 +156,7 @@ KERNEL(GemmParams, WARPGROUPS == 1 ? 160 : 384, WARPGROUPS == 1 ? 2 : 1) {
     if (WARPGROUPS == 2) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     // Only the warp that feeds the ring stays, unless the cluster has barriers to meet.
     if (threadIdx.x >= 128 * WARPGROUPS + 32 && p.split.value == 1) return;
-    if (threadIdx.x == 128 * WARPGROUPS) produce(p, ring, share);
+    if (threadIdx.x == 128 * WARPGROUPS) produce(p, ring, Share(p));
     __syncwarp();
     let_next_kernel_launch();
     if (CAN_SPLIT && p.split.value > 1) {
@@ -165,6 +165,6 @@ KERNEL(GemmParams, WARPGROUPS == 1 ? 160 : 384, WARPGROUPS == 1 ? 2 : 1) {
     }
   } else {
     if (WARPGROUPS == 2) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    consume(p, ring, share, warpgroup, buffer);
+    consume(p, ring, Share(p), warpgroup, buffer);
   }
 }

@@ -94,7 +94,7 @@ struct PatchParams {
   Pair input, pad, unpooled, output;
   int tiles = 0, passes = 0, backwards = 0;
   Divisor tiles_x, tiles_y;
-  float fill = 0;
+  int fill = 0;
 };
 
 /// Depthwise convolution and pooling, channels last.

@@ -53,55 +53,86 @@ INLINE int thread_in_warpgroup() {
 
 INLINE char* own_patch(char* patches) { return patches + warpgroup_index() * PLANES * PLANE_BYTES; }
 
-INLINE void load_patch(const PatchParams& p, const PatchTile& tile, char* patch) {
-  const int thread = thread_in_warpgroup();
-  const int top = tile.y * STRIDE_Y - p.pad.y;
-  const int left = tile.x * STRIDE_X - p.pad.x;
 #if FROM_SOURCE
-  constexpr int kRounds = (kCells + 127) / 128;
-  constexpr int kElements = FOLDED_ROWS * STRIDE_X * CHANNELS;
-  constexpr int kAtOnce = kElements > 16 ? 1 : kElements > 8 ? 2 : 4;
-  _Pragma("unroll 1") for (int first = 0; first < kRounds; first += kAtOnce) {
-    // Every load is made, from the nearest pixel inside, so that all can be in flight together.
-    Wide<Element> values[kAtOnce][PLANES][kChunkElements] = {};
-    UNROLL for (int round = 0; round < min(kAtOnce, kRounds); ++round) {
-      const int cell = min((first + round) * 128 + thread, kCells - 1);
-      UNROLL for (int e = 0; e < kElements; ++e) {
-        const int y = top + cell / kPatchWidth + e / (STRIDE_X * CHANNELS);
-        const int x = left + cell % kPatchWidth * STRIDE_X + e / CHANNELS % STRIDE_X;
+
+/// Reads cells into registers, and later evaluates and stores them. A thread takes one cell in each round.
+struct PatchLoader {
+  static constexpr int kRounds = (kCells + 127) / 128;
+  static constexpr int kElements = FOLDED_ROWS * STRIDE_X * CHANNELS;
+  static constexpr int kMostAtOnce = kElements > 12 ? 1 : kElements > 6 ? 2 : 4;
+  static constexpr int kAtOnce = kRounds < kMostAtOnce ? kRounds : kMostAtOnce;
+
+  Source::Values held[kAtOnce][kElements];
+
+  template <class Visit>
+  static INLINE void for_each_element(const PatchParams& p, const PatchTile& tile, int round, Visit visit) {
+    const int cell = min(round * 128 + thread_in_warpgroup(), kCells - 1);
+    const int top = tile.y * STRIDE_Y - p.pad.y + cell / kPatchWidth;
+    const int left = (tile.x + cell % kPatchWidth) * STRIDE_X - p.pad.x;
+    UNROLL for (int e = 0; e < kElements; ++e)
+        visit(e, top + e / (STRIDE_X * CHANNELS), left + e / CHANNELS % STRIDE_X);
+  }
+
+  /// Every load is made, from the nearest pixel inside, so that all can be in flight together.
+  INLINE void start(const PatchParams& p, const PatchTile& tile, int first = 0) {
+    UNROLL for (int round = 0; round < kAtOnce; ++round) {
+      for_each_element(p, tile, first + round, [&](int e, int y, int x) {
         const int pixel =
             (tile.image * p.input.y + min(max(y, 0), p.input.y - 1)) * p.input.x + min(max(x, 0), p.input.x - 1);
-        Wide<Element> value[1];
-        evaluate<Source>(p.source, pixel, e % CHANNELS, value);
-        const bool inside = within(y, p.input.y) && within(x, p.input.x);
-        values[round][e / kChunkElements][e % kChunkElements] = inside ? value[0] : convert<Wide<Element>>(p.fill);
-      }
+        Source::load_row(p.source, Row<Source::kRowAxes>(p.source, pixel), e % CHANNELS, held[round][e]);
+      });
     }
-    UNROLL for (int round = 0; round < min(kAtOnce, kRounds); ++round) {
-      const int cell = (first + round) * 128 + thread;
-      UNROLL for (int plane = 0; plane < PLANES; ++plane) {
-        auto* to = reinterpret_cast<Element*>(patch + plane * PLANE_BYTES + cell * 16);
-        if (cell < kCells) Pack<Element, kChunkElements>::of(values[round][plane]).store(to);
+  }
+
+  INLINE void complete(const PatchParams& p, const PatchTile& tile, char* patch) {
+    UNROLL for (int first = 0; first < kRounds; first += kAtOnce) {
+      if (first > 0) start(p, tile, first);
+      UNROLL for (int round = 0; round < kAtOnce; ++round) {
+        Wide<Element> values[PLANES][kChunkElements] = {};
+        for_each_element(p, tile, first + round, [&](int e, int y, int x) {
+          Source::load_columns(p.source, e % CHANNELS, held[round][e]);
+          const auto value = convert<Wide<Element>>(Source::compute(p.source, 0, held[round][e], 0));
+          const Wide<Element> fill = sizeof(Element) == 1 ? p.fill : 0;
+          values[e / kChunkElements][e % kChunkElements] = within(y, p.input.y) & within(x, p.input.x) ? value : fill;
+        });
+        const int cell = (first + round) * 128 + thread_in_warpgroup();
+        UNROLL for (int plane = 0; plane < PLANES; ++plane) {
+          auto* to = reinterpret_cast<Element*>(patch + plane * PLANE_BYTES + cell * 16);
+          if (cell < kCells) Pack<Element, kChunkElements>::of(values[plane]).store(to);
+        }
       }
     }
   }
+};
+
 #else
-  constexpr int kPixelChunks = PLANES / STRIDE_X;
-  const char* image = p.x + int64(tile.image) * p.input.y * p.input.x * p.pixel_bytes;
-  _Pragma("unroll 4") for (uint32 i = thread; i < kCells * PLANES; i += 128) {
-    const uint32 plane = i % PLANES;
-    const uint32 cell = i / PLANES;
-    const int y = top + cell / kPatchWidth;
-    const int x = left + cell % kPatchWidth * STRIDE_X + plane / kPixelChunks;
-    const int byte = plane % kPixelChunks * 16;
-    const bool inside = within(y, p.input.y) && within(x, p.input.x);
-    copy_16(shared_address(patch) + plane * PLANE_BYTES + cell * 16,
-            image + (inside ? uint32(y * p.input.x + x) * p.pixel_bytes + byte : 0),
-            inside ? min(16, p.channel_bytes - byte) : 0);
+
+/// Copies the input as it is stored. The copies are still in flight when `complete` returns.
+struct PatchLoader {
+  INLINE void start(const PatchParams&, const PatchTile&) {}
+
+  INLINE void complete(const PatchParams& p, const PatchTile& tile, char* patch) {
+    const int thread = thread_in_warpgroup();
+    const int top = tile.y * STRIDE_Y - p.pad.y;
+    const int left = tile.x * STRIDE_X - p.pad.x;
+    constexpr int kPixelChunks = PLANES / STRIDE_X;
+    const char* image = p.x + int64(tile.image) * p.input.y * p.input.x * p.pixel_bytes;
+    _Pragma("unroll 4") for (uint32 i = thread; i < kCells * PLANES; i += 128) {
+      const uint32 plane = i % PLANES;
+      const uint32 cell = i / PLANES;
+      const int y = top + cell / kPatchWidth;
+      const int x = left + cell % kPatchWidth * STRIDE_X + plane / kPixelChunks;
+      const int byte = plane % kPixelChunks * 16;
+      const bool inside = within(y, p.input.y) && within(x, p.input.x);
+      copy_16(shared_address(patch) + plane * PLANE_BYTES + cell * 16,
+              image + (inside ? uint32(y * p.input.x + x) * p.pixel_bytes + byte : 0),
+              inside ? min(16, p.channel_bytes - byte) : 0);
+    }
+    commit_copies();
   }
+};
+
 #endif
-  commit_copies();
-}
 
 /// A thread has one pixel in each of two neighbouring rows of a block, and the thread 4 lanes on has those beside them.
 INLINE void finish_block(const PatchParams& p, const Accumulator (&sums)[COLUMNS / 2], int image, int y, int x,
@@ -143,13 +174,17 @@ KERNEL(PatchParams, 128 * WARPGROUPS, 1) {
   char* patch = own_patch(patches);
   const auto sync_warpgroup = [&] { asm volatile("bar.sync %0, 128;" ::"r"(1 + warpgroup) : "memory"); };
 
-  for (int byte = threadIdx.x * 16; byte < p.passes * kPassBytes; byte += 128 * WARPGROUPS * 16) {
+  _Pragma("unroll 1") for (int byte = threadIdx.x * 16; byte < p.passes * kPassBytes; byte += 128 * WARPGROUPS * 16) {
     copy_16(shared_address(memory) + byte, p.weights + byte, 16);
   }
   commit_copies();
   begin_kernel();
   int index = blockIdx.x + warpgroup * gridDim.x;
-  if (index < p.tiles) load_patch(p, PatchTile(p, index), patch);
+  PatchLoader loader;
+  if (index < p.tiles) {
+    loader.start(p, PatchTile(p, index));
+    loader.complete(p, PatchTile(p, index), patch);
+  }
   wait_for_copies<0>();
   publish_to_async_units();
   __syncthreads();
@@ -157,6 +192,8 @@ KERNEL(PatchParams, 128 * WARPGROUPS, 1) {
   while (index < p.tiles) {
     const PatchTile tile(p, index);
     index += gridDim.x * WARPGROUPS;
+    const PatchTile next(p, min(index, p.tiles - 1));
+    if (index < p.tiles) loader.start(p, next);
     _Pragma("unroll 1") for (int pass = 0; pass < p.passes; ++pass) {
       Accumulator sums[BLOCKS][COLUMNS / 2];
       constexpr int kRowStep = STRIDE_Y * kPatchWidth * 16;
@@ -173,17 +210,21 @@ KERNEL(PatchParams, 128 * WARPGROUPS, 1) {
       }
       asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
       UNROLL for (int i = 0; i < BLOCKS * COLUMNS / 2; ++i) pin(sums[i / (COLUMNS / 2)][i % (COLUMNS / 2)]);
-      // Copies run beside the epilogue; loads through registers come after it, when the sums have made room.
-      if (pass == p.passes - 1) sync_warpgroup();
-      if (!FROM_SOURCE && pass == p.passes - 1 && index < p.tiles) load_patch(p, PatchTile(p, index), patch);
+      if (pass == p.passes - 1 && index < p.tiles) {
+        sync_warpgroup();
+        loader.complete(p, next, patch);
+        // The fence also waits for stores to global memory, so it is best done before the epilogue's.
+        if (FROM_SOURCE) publish_to_async_units();
+      }
       UNROLL for (int block = 0; block < BLOCKS; ++block) {
         finish_block(p, sums[block], tile.image, tile.y + 8 * block + threadIdx.x / 32 % 4 * 2,
                      tile.x + threadIdx.x % 32 / 4, pass * COLUMNS);
       }
     }
-    if (FROM_SOURCE && index < p.tiles) load_patch(p, PatchTile(p, index), patch);
-    wait_for_copies<0>();
-    publish_to_async_units();
+    if (!FROM_SOURCE) {
+      wait_for_copies<0>();
+      publish_to_async_units();
+    }
     sync_warpgroup();
   }
 }

@@ -2,6 +2,9 @@
 // channels, and reads each input once. Sums of 8-bit products stay below 2^24, so float arithmetic is exact for them.
 // Set by the host: Element, Accumulator, MODE, HAS_ZERO, and KERNEL_, STRIDE_, DILATION_ and TILE_ for Y and X.
 
+#define POOL MODE
+#include "pool.cuh"
+
 enum { kConvolve, kMax, kAverage };
 constexpr int V = Epilogue::kVector;
 constexpr bool kUnrolled = KERNEL_Y * KERNEL_X <= 49;
@@ -40,13 +43,13 @@ KERNEL(WindowParams, 128) {
   Epilogue::Values operands;
   Epilogue::load_columns(p.io, channel, operands);
 
-  float sums[TILE_Y][TILE_X][V];
-  UNROLL for (int i = 0; i < TILE_Y * TILE_X * V; ++i) sums[i / V / TILE_X][i / V % TILE_X][i % V] =
-      MODE == kMax ? -infinity() : 0;
+  float sums[TILE_Y][TILE_X][V] = {};
   // Padding is read as the value that changes nothing.
   float neutrals[V];
   UNROLL for (int i = 0; i < V; ++i) neutrals[i] = MODE == kMax ? -infinity() : HAS_ZERO ? p.zero : 0;
   const auto neutral = Pack<Element, V>::of(neutrals);
+  Pack<Element, V> maxima[TILE_Y * TILE_X];
+  UNROLL for (auto& maximum : maxima) maximum = neutral;
 
   constexpr int kSpanY = (TILE_Y - 1) * STRIDE_Y + (KERNEL_Y - 1) * DILATION_Y + 1;
   constexpr int kSpanX = (TILE_X - 1) * STRIDE_X + (KERNEL_X - 1) * DILATION_X + 1;
@@ -62,13 +65,14 @@ KERNEL(WindowParams, 128) {
         const int tap_y = tap_between(y, place / TILE_X, KERNEL_Y, STRIDE_Y, DILATION_Y);
         const int tap_x = tap_between(x, place % TILE_X, KERNEL_X, STRIDE_X, DILATION_X);
         if (tap_y < 0 || tap_x < 0) continue;
+        if (MODE == kMax) maxima[place] = larger(maxima[place], pixel);
         Pack<float, V> factors = {};
         if (MODE == kConvolve)
           factors = kWeightsFit ? weights[tap_y * KERNEL_X + tap_x] : load_weights(tap_y * KERNEL_X + tap_x);
         UNROLL for (int i = 0; i < V; ++i) {
           float& sum = sums[place / TILE_X][place % TILE_X][i];
           const float value = HAS_ZERO ? convert<float>(pixel[i]) - p.zero : convert<float>(pixel[i]);
-          sum = MODE == kMax ? fn::max(sum, value) : MODE == kAverage ? sum + value : sum + value * factors[i];
+          sum = MODE == kAverage ? sum + value : sum + value * factors[i];
         }
       }
     }
@@ -82,7 +86,10 @@ KERNEL(WindowParams, 128) {
                       counted_taps(left + x * STRIDE_X, KERNEL_X, DILATION_X, p.counted_begin.x, p.counted_end.x);
     Accumulator results[V];
     UNROLL for (int i = 0; i < V; ++i) {
-      results[i] = convert<Accumulator>(MODE == kAverage ? fn::div(sums[y][x][i], float(count)) : sums[y][x][i]);
+      const float sum = sums[y][x][i];
+      const float mean = FAST_MATH ? sum * fn::reciprocal(float(count)) : sum / float(count);
+      if (MODE == kMax) results[i] = convert<Accumulator>(maxima[place][i]);
+      if (MODE != kMax) results[i] = Accumulator(MODE == kAverage ? mean : sum);
     }
     const Row<Epilogue::kRowAxes> row(p.io, (item * p.output.y + out_y + y) * p.output.x + out_x + x);
     Epilogue::load_row(p.io, row, channel, operands);

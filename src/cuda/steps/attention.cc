@@ -42,6 +42,7 @@ Offers attention_offers(LayerScope& scope) {
   draft.define("DEPTH", queries.back());
   draft.define("VALUE_DEPTH", values.back());
   draft.define("WARPS", kWarps);
+  draft.define("ZERO_NAN", layer.attributes.integer("zero_nan"));
   draft.define("HAS_BIAS", scope.has_input(3));
   draft.define_type("Bias", scope.has_input(3) ? scope.input(3).dtype : DType::float32);
   draft.define_type("Result", scope.output().dtype);

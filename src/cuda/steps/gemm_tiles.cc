@@ -90,6 +90,8 @@ double estimate(const GemmTile& tile, const GemmWork& work, int multiprocessors)
 
   double cycles = multiplying + finishing * (tile.take_turns ? 1.2 : 1) / tile.split;
   cycles += (rounds - 1) * (overlaps ? overlapped(multiplying, finishing) : multiplying + finishing);
+  // Small blocks pay more for each tile; only with operands to wait for does their number make up for it.
+  if (work.hopper && tile.down == 1 && work.row_operand_bytes == 0) cycles += (rounds - 1) * 600;
   if (tile.split > 1) cycles += 1600 + area / 8;
   const int64_t row_bytes =
       work.input_bytes + int64_t{work.columns} * work.groups * (work.result_bytes + work.row_operand_bytes);

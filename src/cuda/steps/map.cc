@@ -114,7 +114,7 @@ Launch map_launch(const LayerScope& scope, ExpressionSpec spec) {
   const int64_t run = turn_toward_operand(spec);
   spec.vector = spec.dividing_vector(run > 1 || size_of(spec.result->dtype) < 4 ? 8 : 4);
   Draft<MapParams> draft(scope);
-  draft.add_expression("Epilogue", draft.p.io, spec);
+  draft.add_expression("Epilogue", draft.p.io, spec, scope.fast_math());
   draft.p.items = static_cast<int>(element_count(spec.shape) / spec.vector);
   draft.p.vectors = divisor(spec.shape.back() / spec.vector);
   draft.p.run = divisor(run);

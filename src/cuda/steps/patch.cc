@@ -35,7 +35,9 @@ Launch patch_launch(LayerScope& scope, int blocks) {
   PatchParams& p = draft.p;
   draft.define_type("Element", form.element);
   draft.define_type("Accumulator", is_8bit(form.element) ? DType::int32 : DType::float32);
-  draft.define("WARPGROUPS", PatchForm::kWarpgroups);
+  // Loads that wait in registers, beside the sums of two blocks, need more of them than four warpgroups leave.
+  const int warpgroups = PatchForm::kWarpgroups - (form.from_source && blocks * form.columns > 64 ? 1 : 0);
+  draft.define("WARPGROUPS", warpgroups);
   draft.define("BLOCKS", blocks);
   draft.define("COLUMNS", form.columns);
   draft.define("CHANNELS", form.channels);
@@ -51,7 +53,7 @@ Launch patch_launch(LayerScope& scope, int blocks) {
   draft.add_code(wgmma_code(form.columns, form.element));
   draft.add_expression("Epilogue", p.io, epilogue, true);
   if (form.from_source) {
-    draft.add_expression("Source", p.source, scope.prologue());
+    draft.add_expression("Source", p.source, scope.prologue(), scope.fast_math());
   } else {
     draft.point(p.x, scope.address(scope.layer.inputs[0]));
     p.pixel_bytes = static_cast<int>(scope.pitch(scope.layer.inputs[0]) * size_of(form.element));
@@ -67,8 +69,8 @@ Launch patch_launch(LayerScope& scope, int blocks) {
   p.tiles_x = divisor(ceil_div(p.unpooled.x, 8));
   p.passes = form.passes;
   p.backwards = scope.runs_backwards();
-  p.fill = static_cast<float>(input_zero_point(scope.schedule, scope.layer));
-  return draft.finish("patch.cu", std::min(p.tiles, scope.options.plan.units), 128 * PatchForm::kWarpgroups,
+  p.fill = input_zero_point(scope.schedule, scope.layer);
+  return draft.finish("patch.cu", std::min(p.tiles, scope.options.plan.units), 128 * warpgroups,
                       form.shared_bytes(blocks));
 }
 
@@ -77,7 +79,7 @@ double patch_estimate(const LayerScope& scope, int blocks) {
   const PatchForm& form = *scope.note.patch;
   const double products = blocks * form.passes * form.steps() * (64.0 + form.columns) / 3.4;
   const double finishing = blocks * form.passes * form.columns * 3.0;
-  const double loading = form.planes * form.plane_bytes(blocks) / 40.0;
+  const double loading = form.planes * form.plane_bytes(blocks) / 40.0 + (form.from_source ? 500 : 0);
   const auto rounds = static_cast<double>(ceil_div(patch_tiles(scope, blocks), scope.options.plan.units));
   const double first = 4000 + form.weight_bytes() / 80.0 + loading + finishing;
   const Window& window = form.window;

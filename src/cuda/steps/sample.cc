@@ -73,7 +73,7 @@ Launch sample_launch(LayerScope& scope) {
   draft.define("AXES", rank_of(x.shape));
   draft.define("WEIGHTED", weighted);
   draft.add_code("constexpr int kTaps[] = {" + join(taps, ", ") + "};\n");
-  draft.add_expression("Epilogue", p.io, epilogue);
+  draft.add_expression("Epilogue", p.io, epilogue, scope.fast_math());
   draft.point(p.x, input.address);
   draft.point(p.fill, has_fill ? scope.address(layer.inputs[2]) : scope.add_table(fill));
   draft.point(p.indices, scope.add_table(Tensor::of({std::ssize(indices)}, indices)));

@@ -30,8 +30,11 @@ Launch window_launch(LayerScope& scope, const Window& window, const WindowTile& 
   Draft<WindowParams> draft(scope);
   WindowParams& p = draft.p;
   draft.define_type("Element", scope.input(0).dtype);
-  draft.define_type("Accumulator", layer.is("ConvInteger") ? DType::int32 : DType::float32);
-  draft.define("MODE", !pools ? 0 : layer.attributes.text("mode") == "max" ? 1 : 2);
+  const bool is_max = pools && layer.attributes.text("mode") == "max";
+  draft.define_type("Accumulator", is_max                    ? computed_type(scope.input(0).dtype)
+                                   : layer.is("ConvInteger") ? DType::int32
+                                                             : DType::float32);
+  draft.define("MODE", !pools ? 0 : is_max ? 1 : 2);
   draft.define("HAS_ZERO", zero != 0);
   for (const int axis : {0, 1}) {
     const std::string suffix = axis == 0 ? "_Y" : "_X";
@@ -40,7 +43,7 @@ Launch window_launch(LayerScope& scope, const Window& window, const WindowTile& 
     draft.define("DILATION" + suffix, window.dilations[axis]);
     draft.define("TILE" + suffix, axis == 0 ? tile.y : tile.x);
   }
-  draft.add_expression("Epilogue", p.io, epilogue, !pools);
+  draft.add_expression("Epilogue", p.io, epilogue, !pools || scope.fast_math());
   draft.point(p.x, scope.address(layer.inputs[0]));
   draft.point(p.weights, weights);
   p.pitch = static_cast<int>(scope.pitch(layer.inputs[0]));
@@ -86,7 +89,7 @@ Offers window_offers(LayerScope& scope) {
   const Address weights = convolves ? scope.add_constant(depthwise_weights(scope.schedule, layer)) : Address();
 
   const int64_t taps = element_count(window.kernel);
-  int vector = convolves ? (taps <= 9 ? 4 : 2) : static_cast<int>(std::min<size_t>(8, 16 / size_of(x.dtype)));
+  int vector = convolves ? (taps <= 9 ? 4 : 2) : static_cast<int>(16 / size_of(x.dtype));
   while (!scope.strided(layer.inputs[0]).is_packed(x.shape, vector)) vector /= 2;
   std::vector<WindowTile> tiles = {{1, 1, vector}};
   const bool overlaps = window.kernel[0] > window.strides[0] && window.kernel[1] > window.strides[1];

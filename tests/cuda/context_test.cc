@@ -1,0 +1,114 @@
+// Contexts on a GPU: the caller's buffers and streams, engine files, fallback and errors.
+
+#include "cuda/gpu.h"
+#include "graph/graph.h"
+#include "support/support.h"
+
+namespace ingot::cuda {
+namespace {
+
+using test::fails_with;
+using test::is_close;
+using test::random_tensor;
+
+Graph small_network() {
+  Graph graph;
+  Value x = relu(conv(graph.input("x", {kFree, 3, 20, 20}), random_tensor({64, 3, 3, 3}, 1), random_tensor({64}, 2)));
+  x = max_pool(conv(x, random_tensor({128, 64, 3, 3}, 3, DType::float32, 0.05)), {2});
+  graph.output("y", linear(flatten(x), random_tensor({10, 8192}, 4, DType::float32, 0.02)));
+  return graph;
+}
+
+class OnGpu : public testing::Test {
+  void SetUp() override {
+    if (Gpu::count() == 0) GTEST_SKIP() << "there is no GPU";
+  }
+};
+
+TEST(WithoutGpu, SaysWhatIsMissing) {
+  EXPECT_TRUE(fails_with([] { Context(Engine(small_network()), {.device = "cuda:99"}); }, "no GPU"));
+}
+
+TEST_F(OnGpu, OneFileRunsOnBothDevicesAtAnyBatchWithoutCompiling) {
+  const test::TemporaryFolder folder;
+  const Graph graph = small_network();
+  const Engine built(graph, {.precision = Precision::fp16});
+  Context(built, {.device = "cuda"}).prepare();
+  built.save(folder.path("network.ingot"));
+
+  const Engine engine = Engine::load(folder.path("network.ingot"));
+  Context gpu(engine, {.device = "cuda", .allow_fallback = false});
+  Context cpu(engine, {.precision = Precision::fp32});
+  for (const int64_t batch : {1, 5, 2, 300, 1}) {
+    const TensorMap inputs = test::random_inputs(graph, batch);
+    const Tensor got = gpu.run(inputs).at("y");
+    EXPECT_TRUE(is_close(got, cpu.run(inputs).at("y"), 3e-3)) << batch;
+    EXPECT_TRUE(is_close(gpu.run(inputs).at("y"), got)) << batch;
+  }
+  EXPECT_EQ(engine.serialize().size(), built.serialize().size()) << "kernels were added";
+}
+
+TEST_F(OnGpu, RunsOnTheCallersBuffersAndStream) {
+  const Gpu& gpu = Gpu::get(0);
+  const ContextScope scope(gpu.context());
+  const Graph graph = small_network();
+  Context context(Engine(graph), {.device = "cuda"});
+  const Owned stream = make_stream(gpu);
+  const Owned memory = gpu.allocate(1 << 20);
+  const Tensor result = context.pinned_tensor(DType::float32, {2, 10});
+  context.bind("x", DeviceBuffer{memory.get(), DType::float32, {2, 3, 20, 20}});
+  context.bind("y", result);
+  // Launched one by one, then captured, then replayed.
+  for (const unsigned seed : {1, 2, 3}) {
+    const TensorMap inputs = test::random_inputs(graph, 2, seed);
+    check(api().copy(memory.get(), inputs.at("x").data(), inputs.at("x").bytes(), stream.get()), "copy");
+    context.enqueue(stream.get());
+    context.synchronize();
+    EXPECT_TRUE(is_close(result, test::reference_outputs(graph, inputs).at("y"), 2e-5));
+  }
+  Tensor host(DType::float32, {2, 3, 20, 20});
+  context.bind("x", DeviceBuffer{host.data(), host.dtype(), host.shape()});
+  EXPECT_TRUE(fails_with([&] { context.run(); }, "not GPU memory"));
+}
+
+TEST_F(OnGpu, ReportsAnIndexOutOfRangeAndGoesOn) {
+  Graph graph;
+  graph.begin_layer("lookup");
+  graph.output("y", gather(Tensor::of<float>({3}, {5, 6, 7}), graph.input("i", {2}, DType::int32)));
+  Context context(Engine(graph), {.device = "cuda"});
+  EXPECT_TRUE(fails_with(
+      [&] {
+        context.run({{"i", Tensor::of<int32_t>({2}, {0, 3})}});
+      },
+      "'lookup' (Gather): an index"));
+  EXPECT_TRUE(
+      is_close(context.run({{"i", Tensor::of<int32_t>({2}, {-1, 0})}}).at("y"), Tensor::of<float>({2}, {7, 5})));
+}
+
+TEST_F(OnGpu, FallsBackWithAWarningOrRefuses) {
+  Graph graph;
+  graph.begin_layer("four_axes");
+  graph.output("y", relu(max_pool(graph.input("x", {1, 2, 4, 4, 4, 4}), {2})));
+  const TensorMap inputs = test::random_inputs(graph);
+  const Engine engine(graph);
+  EXPECT_TRUE(
+      fails_with([&] { Context(engine, {.device = "cuda", .allow_fallback = false}).run(inputs); }, "'four_axes'"));
+  std::vector<std::string> warnings;
+  set_log_handler([&](LogLevel, std::string_view message) { warnings.emplace_back(message); });
+  const Tensor got = Context(engine, {.device = "cuda"}).run(inputs).at("y");
+  set_log_handler({});
+  EXPECT_TRUE(is_close(got, test::reference_outputs(graph, inputs).at("y")));
+  EXPECT_EQ(warnings.size(), 1);
+}
+
+TEST_F(OnGpu, RecoversFromRunningOutOfMemory) {
+  EXPECT_TRUE(fails_with([] { Gpu::get(0).allocate(size_t{1} << 46); }, "cannot allocate"));
+  const Graph graph = small_network();
+  const TensorMap inputs = test::random_inputs(graph);
+  EXPECT_TRUE(fails_with([&] { Context(Engine(graph), {.device = "cuda", .memory_limit = 1000}).run(inputs); },
+                         "memory limit"));
+  EXPECT_TRUE(test::matches_reference(graph, inputs, {.device = "cuda", .tune = true}, 2e-5));
+}
+
+}  // namespace
+}  // namespace ingot::cuda
