@@ -1,5 +1,5 @@
-// Convolutions with one channel per group. Without a dot product for them, 8-bit ones are summed in float32, which
-// is exact for small windows.
+// Convolutions with one channel per group, or a few. Without a dot product for them, 8-bit ones are summed in float32,
+// which is exact for small windows.
 #include <algorithm>
 #include <utility>
 
@@ -72,6 +72,7 @@ class DepthwiseStep final : public RowStep {
     const DepthwiseKernel dots = integer ? depthwise_dot_kernel(context.target.isa, geometry_, type) : nullptr;
     const bool by_dots = dots && fits_dots(sources[0], zeros);
     if (by_dots) convolve_ = dots;
+    if (!geometry_.is_depthwise()) convolve_ = narrow_group_kernel(context.target.isa, geometry_.x);
     const int32_t seen_zero = zero + (by_dots && type == DType::int8 ? 128 : 0);
     weights_ = context.pack<float>(fmt::format("cpu depthwise, dots {}, zero {}", by_dots, seen_zero), sources, [&] {
       return (by_dots ? pack_dots : pack_depthwise)(sources[0], zeros, seen_zero, lanes);
@@ -84,7 +85,7 @@ class DepthwiseStep final : public RowStep {
     } else {
       bias_ = float_epilogue_.emplace(context, layer).bias;
     }
-    kernel = integer ? "int8 depthwise" : "depthwise";
+    kernel = integer ? "int8 depthwise" : geometry_.is_depthwise() ? "depthwise" : "narrow groups";
     table_ = thread_scratch.add<const void*>(depthwise_table_size(geometry_));
     if (integer || float_epilogue_->has_rest()) {
       tile_rows_ =
@@ -112,7 +113,8 @@ class DepthwiseStep final : public RowStep {
                   padding_,
                   weights_,
                   bias_,
-                  frame.scratch<const void*>(thread, table_)};
+                  frame.scratch<const void*>(thread, table_),
+                  geometry_.input_channels / geometry_.groups};
     for (int64_t done = 0; done < rows; done += job.pixels) {
       void* to = static_cast<std::byte*>(output) + done * pitch * output_.element_bytes;
       job.first_pixel = first + done;
@@ -160,19 +162,29 @@ bool accepts_depthwise(const Schedule& schedule, const Layer& layer) {
   if (!has_constant_weights(schedule, layer)) return false;
   const Geometry geometry = geometry_of(schedule, layer);
   if (layer.is("ConvInteger")) return geometry.is_depthwise() && geometry.taps() <= kMostIntegerTaps;
-  return geometry.is_depthwise() && schedule.slot(layer.inputs[0]).dtype == DType::float32;
+  const int64_t size = geometry.input_channels / geometry.groups;
+  const bool narrow = geometry.groups > 1 && geometry.input_channels == geometry.output_channels &&
+                      (size == 2 || size == 4 || size == 8) && geometry.x.kernel == 3 && geometry.x.dilation == 1 &&
+                      geometry.x.stride <= 2;
+  return (geometry.is_depthwise() || narrow) && schedule.slot(layer.inputs[0]).dtype == DType::float32;
+}
+
+RowStepPtr make_depthwise(const StepContext& context, const Layer& layer) {
+  // A group that fills a vector wastes nothing as a matrix product.
+  if (context.slot(layer.inputs[1]).shape[1] >= row_kernels(context.target.isa).lanes)
+    return kFloatProductStep.make_rows(context, layer, nullptr);
+  return std::make_unique<DepthwiseStep>(context, layer);
 }
 
 }  // namespace
 
 const StepKind kDepthwiseStep = {
     .accepts = accepts_depthwise,
-    .make = make_step<DepthwiseStep>,
+    .make = [](const StepContext& context, const Layer& layer) -> StepPtr { return make_depthwise(context, layer); },
     .takes_pitch = takes_any_pitch,
     .in_place = true,
-    .make_rows = [](const StepContext& context, const Layer& layer, RowStepPtr) -> RowStepPtr {
-      return std::make_unique<DepthwiseStep>(context, layer);
-    },
+    .make_rows = [](const StepContext& context, const Layer& layer,
+                    RowStepPtr) { return make_depthwise(context, layer); },
 };
 
 }  // namespace ingot::cpu

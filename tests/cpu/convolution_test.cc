@@ -61,7 +61,7 @@ TEST(CpuConvolution, WindowsStridesAndGroups) {
       {{1, 4, 3, 5}, 8, {2, 3}, {1, 2}, {4, 5, 3, 6}},
       {{1, 11, 12, 6}, 17, {3, 2}, {2, 1}, {2, 0, 1, 3}, {2, 3}},
       {{1, 1, 40, 9}, 12, {1, 7}, {1, 3}, {0, 3, 0, 3}},
-      {{1, 6, 6, 24}, 24, {3, 3}, {1, 1}, {1, 1, 1, 1}, {1, 1}, 6},
+      {{1, 6, 6, 24}, 18, {3, 3}, {1, 1}, {1, 1, 1, 1}, {1, 1}, 6},
       {{1, 5, 5, 6}, 140, {3, 3}, {2, 2}, {1, 1, 1, 1}, {1, 1}, 2},
       {{1, 6, 5, 5}, 10, {3, 3}, {1, 1}, {1, 1, 1, 1}, {1, 1}, 5},
       {{2, 5, 5, 12}, 21, {1, 1}, {1, 1}, {0, 0, 0, 0}, {1, 1}, 3},
@@ -94,6 +94,20 @@ TEST(CpuConvolution, Depthwise) {
       const Value y = channels_last(test.build());
       EXPECT_TRUE(runs_right(stride == 2 ? add_op("HardSigmoid", {y}) * y : clip(with_residual(y), 0, 2),
                              {"depthwise", kSumTolerance}))
+          << test.text();
+    }
+  }
+}
+
+TEST(CpuConvolution, NarrowGroups) {
+  for (const int64_t size : {2, 4, 8}) {
+    for (const int64_t stride : {1, 2}) {
+      const ConvCase test{
+          {2, 11, 30, 5 * size}, 5 * size, {size == 4 ? 2 : 3, 3}, {stride, stride}, {1, 1, 0, 1}, {1, 1}, 5};
+      const Value y = relu(test.build());
+      EXPECT_TRUE(runs_right(
+          stride == 1 ? channels_last(y) : conv(y, random_tensor({9, 5 * size, 1, 1}, 1)),
+          {size < cpu::float_gemm(cpu::supported_isas().back()).lanes ? "narrow groups" : "direct", kSumTolerance}))
           << test.text();
     }
   }

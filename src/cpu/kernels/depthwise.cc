@@ -11,9 +11,11 @@ HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
 namespace {
 
+enum class Method : uint8_t { channels, groups, dots };
+
 /// The window is taken in strips of `kTaps` adjacent taps, whose inputs serve several outputs. With strips of one tap
 /// it suits any width, stride and dilation.
-template <class In, int kTaps, int kStride, bool kByDots = false>
+template <class In, int kTaps, int kStride, Method kMethod = Method::channels>
 struct DepthwiseRuns {
   static constexpr int kSpan = (kDepthwiseRun - 1) * kStride + kTaps;
 
@@ -54,18 +56,25 @@ struct DepthwiseRuns {
     Floats sums[kDepthwiseRun];
     INGOT_UNROLL
     for (Floats& sum : sums) sum = load(job.bias + channel);
-    const float* weights = job.weights + channel * strips * kTaps;
-    const void* const* inputs = job.table;
-    for (int64_t strip = 0; strip < strips; ++strip, inputs += kSpan, weights += kTaps * kLanes) {
-      Floats taps[kTaps];
-      INGOT_UNROLL
-      for (int tap = 0; tap < kTaps; ++tap) taps[tap] = load(weights + tap * kLanes);
-      INGOT_UNROLL
-      for (int i = 0; i < kSpan; ++i) {
-        const Floats value = load(static_cast<const In*>(inputs[i]) + shift + channel, lanes);
+    const int64_t members = kMethod == Method::groups ? job.group_size : 1;
+    const float* weights = job.weights + channel * members * strips * kTaps;
+    for (int member = 0; member < members; ++member) {
+      // Every lane of a group takes the same member of it.
+      const Int32s group_starts = hn::And(hn::Iota(kI32, 0), hn::Set(kI32, static_cast<int32_t>(-members)));
+      [[maybe_unused]] const auto sources = hn::IndicesFromVec(kF32, group_starts + hn::Set(kI32, member));
+      const void* const* inputs = job.table;
+      for (int64_t strip = 0; strip < strips; ++strip, inputs += kSpan, weights += kTaps * kLanes) {
+        Floats taps[kTaps];
         INGOT_UNROLL
-        for (int tap = 0; tap < kTaps; ++tap) {
-          if (serves(i, tap)) sums[(i - tap) / kStride] = hn::MulAdd(value, taps[tap], sums[(i - tap) / kStride]);
+        for (int tap = 0; tap < kTaps; ++tap) taps[tap] = load(weights + tap * kLanes);
+        INGOT_UNROLL
+        for (int i = 0; i < kSpan; ++i) {
+          Floats value = load(static_cast<const In*>(inputs[i]) + shift + channel, lanes);
+          if constexpr (kMethod == Method::groups) value = hn::TableLookupLanes(value, sources);
+          INGOT_UNROLL
+          for (int tap = 0; tap < kTaps; ++tap) {
+            if (serves(i, tap)) sums[(i - tap) / kStride] = hn::MulAdd(value, taps[tap], sums[(i - tap) / kStride]);
+          }
         }
       }
     }
@@ -141,10 +150,11 @@ struct DepthwiseRuns {
         const int64_t count = std::min<int64_t>({kDepthwiseRun, x.output - column, job.pixels - pixel});
         int64_t channel = 0;
         for (; channel + kLanes <= channels; channel += kLanes) {
-          convolve(job, strips, shift, pixel, count, channel, kLanes, std::bool_constant<kByDots>());
+          convolve(job, strips, shift, pixel, count, channel, kLanes, std::bool_constant<kMethod == Method::dots>());
         }
         if (channel < channels)
-          convolve(job, strips, shift, pixel, count, channel, channels - channel, std::bool_constant<kByDots>());
+          convolve(job, strips, shift, pixel, count, channel, channels - channel,
+                   std::bool_constant<kMethod == Method::dots>());
         column += count;
         pixel += count;
       }
@@ -164,11 +174,18 @@ DepthwiseKernel choose_for_type(const Axis& x) {
   return DepthwiseRuns<In, 1, 1>::run;
 }
 
+DepthwiseKernel choose_groups(int64_t stride) {
+  return stride == 1 ? DepthwiseRuns<float, 3, 1, Method::groups>::run
+                     : DepthwiseRuns<float, 3, 2, Method::groups>::run;
+}
+
 DepthwiseKernel choose_dots([[maybe_unused]] int64_t stride, [[maybe_unused]] DType input) {
 #if HWY_TARGET == HWY_AVX3
   if (input == DType::int8)
-    return stride == 1 ? DepthwiseRuns<int8_t, 3, 1, true>::run : DepthwiseRuns<int8_t, 3, 2, true>::run;
-  return stride == 1 ? DepthwiseRuns<uint8_t, 3, 1, true>::run : DepthwiseRuns<uint8_t, 3, 2, true>::run;
+    return stride == 1 ? DepthwiseRuns<int8_t, 3, 1, Method::dots>::run
+                       : DepthwiseRuns<int8_t, 3, 2, Method::dots>::run;
+  return stride == 1 ? DepthwiseRuns<uint8_t, 3, 1, Method::dots>::run
+                     : DepthwiseRuns<uint8_t, 3, 2, Method::dots>::run;
 #else
   return nullptr;
 #endif
@@ -187,6 +204,8 @@ HWY_AFTER_NAMESPACE();
 namespace ingot::cpu {
 
 DepthwiseKernel depthwise_kernel(Isa isa, const Axis& x, DType input) { return INGOT_FOR_ISA(isa, choose)(x, input); }
+
+DepthwiseKernel narrow_group_kernel(Isa isa, const Axis& x) { return INGOT_FOR_ISA(isa, choose_groups)(x.stride); }
 
 DepthwiseKernel depthwise_dot_kernel(Isa isa, const Geometry& geometry, DType input) {
   const Axis& x = geometry.x;

@@ -15,6 +15,8 @@ struct Depthwise {
   const float* bias;     ///< Readable for whole vectors.
   const void** table;    ///< Room for `depthwise_table_size` entries.
 
+  int64_t group_size;
+
   int64_t first_pixel;
   int64_t pixels;
   float* output;
@@ -31,6 +33,9 @@ inline int64_t depthwise_table_size(const Geometry& geometry) { return geometry.
 using DepthwiseKernel = void (*)(const Depthwise& depthwise);
 /// The input is float32, int8 or uint8.
 DepthwiseKernel depthwise_kernel(Isa isa, const Axis& x, DType input);
+/// For float32 groups of a few channels in and as many out, several to a vector. The window is 3 wide and undilated,
+/// with a stride of 1 or 2. `weights` is [channels / lanes, channels of a group, taps, lanes].
+DepthwiseKernel narrow_group_kernel(Isa isa, const Axis& x);
 /// Null unless the instruction set can take each column of this 8-bit window as one dot product. `weights` is then
 /// [channels / lanes, 3, lanes] words of three int8, int8 inputs are raised by 128, and `bias` and `output` are int32.
 DepthwiseKernel depthwise_dot_kernel(Isa isa, const Geometry& geometry, DType input);
