@@ -40,7 +40,7 @@ TEST_F(OnGpu, OneFileRunsOnBothDevicesAtAnyBatchWithoutCompiling) {
   Context gpu(engine, {.device = "cuda", .allow_fallback = false});
   Context cpu(engine, {.precision = Precision::fp32});
   for (const int64_t batch : {1, 5, 2, 300, 1}) {
-    const TensorMap inputs = test::random_inputs(graph, batch);
+    const ingot::TensorMap inputs = test::random_inputs(graph, batch);
     const Tensor got = gpu.run(inputs).at("y");
     EXPECT_TRUE(is_close(got, cpu.run(inputs).at("y"), 3e-3)) << batch;
     EXPECT_TRUE(is_close(gpu.run(inputs).at("y"), got)) << batch;
@@ -60,7 +60,7 @@ TEST_F(OnGpu, RunsOnTheCallersBuffersAndStream) {
   context.bind("y", result);
   // Launched one by one, then captured, then replayed.
   for (const unsigned seed : {1, 2, 3}) {
-    const TensorMap inputs = test::random_inputs(graph, 2, seed);
+    const ingot::TensorMap inputs = test::random_inputs(graph, 2, seed);
     check(api().copy(memory.get(), inputs.at("x").data(), inputs.at("x").bytes(), stream.get()), "copy");
     context.enqueue(stream.get());
     context.synchronize();
@@ -89,7 +89,7 @@ TEST_F(OnGpu, FallsBackWithAWarningOrRefuses) {
   Graph graph;
   graph.begin_layer("four_axes");
   graph.output("y", relu(max_pool(graph.input("x", {1, 2, 4, 4, 4, 4}), {2})));
-  const TensorMap inputs = test::random_inputs(graph);
+  const ingot::TensorMap inputs = test::random_inputs(graph);
   const Engine engine(graph);
   EXPECT_TRUE(
       fails_with([&] { Context(engine, {.device = "cuda", .allow_fallback = false}).run(inputs); }, "'four_axes'"));
@@ -104,7 +104,7 @@ TEST_F(OnGpu, FallsBackWithAWarningOrRefuses) {
 TEST_F(OnGpu, RecoversFromRunningOutOfMemory) {
   EXPECT_TRUE(fails_with([] { Gpu::get(0).allocate(size_t{1} << 46); }, "cannot allocate"));
   const Graph graph = small_network();
-  const TensorMap inputs = test::random_inputs(graph);
+  const ingot::TensorMap inputs = test::random_inputs(graph);
   EXPECT_TRUE(fails_with([&] { Context(Engine(graph), {.device = "cuda", .memory_limit = 1000}).run(inputs); },
                          "memory limit"));
   EXPECT_TRUE(test::matches_reference(graph, inputs, {.device = "cuda", .tune = true}, 2e-5));

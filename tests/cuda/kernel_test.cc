@@ -15,8 +15,8 @@ TEST_P(Kernels, MatchTheReference) {
   if (Gpu::count() == 0) GTEST_SKIP() << "there is no GPU";
   const Gpu& gpu = Gpu::get(0);
   const Graph graph = GetParam().graph();
-  const TensorMap inputs = test::random_inputs(graph);
-  const TensorMap want = test::reference_outputs(graph, inputs);
+  const ingot::TensorMap inputs = test::random_inputs(graph);
+  const ingot::TensorMap want = test::reference_outputs(graph, inputs);
   std::vector<Binding> input_memory;
   for (const Value& input : graph.inputs()) input_memory.push_back({Tensor(inputs.at(input.name())).data()});
 
