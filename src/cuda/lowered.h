@@ -23,6 +23,8 @@ struct Note {
   std::optional<GemmForm> gemm;
   /// Conv: may run on the patch kernel, and must if that reads from a source.
   std::optional<PatchForm> patch;
+  /// Conv on the patch kernel: computes this layer for input 0. What that reads is in `inputs[kPrologueInputs...]`.
+  std::optional<Layer> depthwise;
   /// Reduce and Conv: takes this expression of `inputs[kPrologueInputs...]`, of shape `source_shape`, for input 0.
   Expression prologue;
   /// Repack, which is a layer with no operator: its expression has this shape, and its output that form.

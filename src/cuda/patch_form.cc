@@ -23,7 +23,7 @@ std::optional<PatchForm> patch_form(const Schedule& schedule, const Layer& layer
       conv_window(layer.attributes, schedule.slot(layer.inputs[0]).shape, schedule.slot(layer.inputs[1]).shape),
       gemm.element, gemm.folded_pitch > 0};
   const Window& window = form.window;
-  if (window.groups != 1 || element_count(window.dilations) != 1 || element_count(window.kernel) == 1) return {};
+  if (window.groups != 1 || element_count(window.dilations) != 1) return {};
   if (std::max(window.strides[0], window.strides[1]) > 4 || std::max(window.kernel[0], window.kernel[1]) > 16)
     return {};
   if (window.input_channels > 256 || window.output_channels > 1024) return {};
@@ -40,6 +40,15 @@ std::optional<PatchForm> patch_form(const Schedule& schedule, const Layer& layer
   form.passes = static_cast<int>(ceil_div(window.output_channels, form.columns));
   if (form.steps() > kMostSteps || form.shared_bytes(1) > target.shared_bytes) return {};
   return form;
+}
+
+bool pays_to_absorb_depthwise(const PatchForm& form, int multiprocessors) {
+  // It spares a round trip through memory. But small pictures fill tiles badly, and few tiles leave warpgroups idle.
+  const Window& window = form.window;
+  const int64_t tiles = ceil_div(window.output[0], 8) * ceil_div(window.output[1], 8);
+  return form.element == DType::float16 && window.input == window.output &&
+         element_count(window.kernel) * element_count(window.strides) == 1 && window.input_channels % 8 == 0 &&
+         tiles >= 9 && window.batch * tiles >= int64_t{PatchForm::kWarpgroups} * multiprocessors;
 }
 
 }  // namespace ingot::cuda

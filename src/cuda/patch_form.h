@@ -31,6 +31,9 @@ struct PatchForm {
 std::optional<PatchForm> patch_form(const Schedule& schedule, const Layer& layer, const GemmForm& gemm,
                                     const Window* pool, const Target& target);
 
+/// Whether a convolution with this form had better compute the depthwise one before it too.
+bool pays_to_absorb_depthwise(const PatchForm& form, int multiprocessors);
+
 /// [passes, chunks, columns, 16 bytes], with each 32 columns in the order of `WarpTile`.
 Constant patch_weights(const Schedule& schedule, const Layer& layer, const PatchForm& form);
 

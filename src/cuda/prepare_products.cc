@@ -141,6 +141,20 @@ class ProductPreparer {
     layer.operands.push_back(lowered_.add_slot({"", DType::int32, shape, correction.reshaped(shape)}));
   }
 
+  bool absorb_depthwise(Layer& layer, Note& note) {
+    const int between = layer.inputs[0];
+    const Layer* depthwise = writer_of(between);
+    if (!depthwise || !is_depthwise(schedule_, *depthwise) || readers_[between].size() != 1) return false;
+    const Shape& filters = schedule_.slot(depthwise->inputs[1]).shape;
+    if (schedule_.slot(between).dtype != DType::float16 || filters[2] * filters[3] > 9) return false;
+    if (!pays_to_absorb_depthwise(*note.patch, options_.plan.units)) return false;
+    note.depthwise = *depthwise;
+    lowered_.give_prologue(
+        layer, {.sources = depthwise->sources, .operands = depthwise->reads(), .operators = depthwise->operators}, {});
+    layer.flops += depthwise->flops;
+    return true;
+  }
+
   void prepare(Layer& layer) {
     const Slot x = schedule_.slot(layer.inputs[0]);
     const DType element = is_8bit(x.dtype)                         ? x.dtype
@@ -152,6 +166,9 @@ class ProductPreparer {
     note.patch = patch_form(schedule_, layer, form, note.pool ? &note.pool->window : nullptr, options_.target);
     if (input_zero_point(schedule_, layer) != 0) correct_for_zero_point(layer);
     if (form.batches > 0) return prepare_two_activations(layer, element);
+    if (note.patch && !note.pool && absorb_depthwise(layer, note)) return;
+    // With one tap and a stored input, a patch saves no loads.
+    if (note.patch && element_count(note.patch->window.kernel) == 1) note.patch.reset();
     if (note.patch && note.patch->from_source) {
       // Only the expression's operands are seen through other axes, so the epilogue must not share one of them.
       const Layer map = read_through(layer, layer.inputs[0], unpermuted(4), layer.outputs[0]);

@@ -68,9 +68,9 @@ Strided LayerScope::strided(int slot, const Shape& shape) {
   return tensor;
 }
 
-ExpressionSpec LayerScope::epilogue() {
-  ExpressionSpec spec{output().shape, strided(layer.outputs[0]), {}, layer.epilogue};
-  for (const int operand : layer.operands) spec.operands.push_back(strided(operand, spec.shape));
+ExpressionSpec LayerScope::epilogue_of(const Layer& part) {
+  ExpressionSpec spec{schedule.slot(part.outputs[0]).shape, strided(part.outputs[0]), {}, part.epilogue};
+  for (const int operand : part.operands) spec.operands.push_back(strided(operand, spec.shape));
   if (spec.shape.empty()) spec.add_unit_column();
   return spec;
 }

@@ -43,7 +43,9 @@ class LayerScope {
   /// The same, broadcast to `shape`.
   Strided strided(int slot, const Shape& shape);
   /// The layer's epilogue, over its output. A scalar counts as one column.
-  ExpressionSpec epilogue();
+  ExpressionSpec epilogue() { return epilogue_of(layer); }
+  /// The same for a layer that this one has absorbed.
+  ExpressionSpec epilogue_of(const Layer& part);
   /// The layer's first input: its prologue, or else just that tensor.
   ExpressionSpec prologue();
 

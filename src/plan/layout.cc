@@ -204,12 +204,14 @@ class LayoutChooser {
   void reshape(const Node& node) {
     const Shape& to = node.output().shape();
     const Shape position = inverse_permutation(stored(node.input(0)).axes);
-    // Groups keep their stored order, and a new axis of size 1 stays behind its neighbour.
+    // Each group goes where its largest axis is stored, and a new axis of size 1 stays behind its neighbour.
+    const Shape& sizes = node.input(0).shape();
     std::vector<std::pair<int64_t, AxisGroup>> groups;
-    for (AxisGroup& group : reshape_groups(node.input(0).shape(), to)) {
-      int64_t first = group.from.empty() ? (groups.empty() ? -1 : groups.back().first) : std::ssize(position);
-      for (const int64_t axis : group.from) first = std::min(first, position[axis]);
-      groups.emplace_back(first, std::move(group));
+    for (AxisGroup& group : reshape_groups(sizes, to)) {
+      const auto largest = std::max_element(group.from.rbegin(), group.from.rend(),
+                                            [&](int64_t a, int64_t b) { return sizes[a] < sizes[b]; });
+      const int64_t place = !group.from.empty() ? position[*largest] : groups.empty() ? -1 : groups.back().first;
+      groups.emplace_back(place, std::move(group));
     }
     std::stable_sort(groups.begin(), groups.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
     Shape from_axes;

@@ -111,8 +111,8 @@ void Planner::warm_up(const Program& program, std::vector<KnownInput> inputs, co
   const std::vector<Value> declared = program.graph.inputs();
   const auto is_free = [](const Value& input) { return !has_static_shape(input); };
   if (device_.kind != DeviceKind::cuda || std::none_of(declared.begin(), declared.end(), is_free)) return;
-  // A batch of one lowers differently from the others, since more of its copies become views.
-  for (const int64_t batch : {1, 3}) {
+  // A batch of one lowers differently, since more of its copies become views; and a large one fuses more.
+  for (const int64_t batch : {1, 3, 256}) {
     for (size_t i = 0; i < inputs.size(); ++i) {
       const bool has_batch = declared[i].has_shape() && !declared[i].shape().empty() && declared[i].shape()[0] == kFree;
       if (has_batch && !inputs[i].value) inputs[i].type.shape->front() = batch;
@@ -120,7 +120,8 @@ void Planner::warm_up(const Program& program, std::vector<KnownInput> inputs, co
     try {
       backend_->warm_up(split_into_stages(specialize(program.graph, inputs)).now, options);
     } catch (const Error& error) {
-      if (error.code() != ErrorCode::invalid_argument) throw;  // the network does not take this batch
+      if (error.code() != ErrorCode::invalid_argument && error.code() != ErrorCode::limit_exceeded)
+        throw;  // the network does not take this batch
     }
   }
 }

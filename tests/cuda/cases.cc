@@ -176,6 +176,12 @@ std::vector<std::pair<std::string, Build>> float_products() {
                                                 {{1}, {2}, {1}, 40}),
                                           40, {9, 7}, {{1}, {8, 6}, {2}, 40});
                            })},
+      {"separable",
+       inside({9, 24, 123, 125},
+              [](const Value& x) {
+                const Value y = layer(clip(layer(x, 24, {3, 3}, {.pads = {1}, .groups = 24}), 0, 6), 24, {1, 1}) + x;
+                return relu(layer(relu(layer(y, 24, {3, 3}, {{2}, {1}, {1}, 24})), 80, {1, 1}));
+              })},
       {"pools", inside({2, 24, 15, 14},
                        [](const Value& x) {
                          const Value y = average_pool(max_pool(x, {3}, {{2}, {1}, true}), {3}, {{1}, {1}});

@@ -193,6 +193,12 @@ TEST(Lower, TurnsTransposedConvolutionsIntoOrdinaryOnes) {
   }
 }
 
+TEST(Lower, JoinsHeadsWithOneTranspose) {
+  Graph graph;
+  graph.output("y", reshape(transpose(graph.input("x", {2, 3, 5, 4}), {0, 2, 1, 3}), {2, 5, 12}));
+  EXPECT_EQ(lower_and_check(graph).operators(), Names{"Transpose"});
+}
+
 TEST(Lower, FindsAttention) {
   Graph graph;
   const Value q = graph.input("q", {2, 3, 5, 4});

@@ -11,19 +11,25 @@ constexpr float kLog2E = 1.4426950408889634F;
 
 template <class T>
 INLINE const T* head_of(const AttentionParams& p, const AttentionParams::Heads& tensor) {
-  return static_cast<const T*>(tensor.data) +
-         (int(blockIdx.x) / p.heads * tensor.batch + int(blockIdx.x) % p.heads * tensor.head);
+  const int head = quotient(blockIdx.x, p.query_blocks);
+  return static_cast<const T*>(tensor.data) + (head / p.heads * tensor.batch + head % p.heads * tensor.head);
 }
 
 template <int kDepth>
-INLINE void load_keys(const AttentionParams& p, const AttentionParams::Heads& tensor, int first, uint32 to) {
-  const float16* head = head_of<float16>(p, tensor);
-  for (int i = threadIdx.x; i < kKeys * kDepth / 8; i += 32 * WARPS) {
+INLINE void load_keys(const AttentionParams& p, const float16* head, int pitch, int first, uint32 to) {
+  UNROLL for (int round = 0; round < kKeys * kDepth / 8 / (32 * WARPS); ++round) {
+    const uint32 i = round * 32 * WARPS + threadIdx.x;
     const int key = i / (kDepth / 8);
     const int column = i % (kDepth / 8) * 8;
-    copy_16(to + key * (2 * kDepth + 16) + 2 * column, head + (min(first + key, p.keys - 1) * tensor.position + column),
+    copy_16(to + key * (2 * kDepth + 16) + 2 * column, head + (min(first + key, p.keys - 1) * pitch + column),
             first + key < p.keys ? 16 : 0);
   }
+}
+
+/// Without the steps that would keep subnormal results, which FP16 cannot tell from 0.
+INLINE float exp_of_non_positive(float x) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * kLog2E));
+  return x;
 }
 
 INLINE uint32 two_halves(float a, float b) {
@@ -34,12 +40,17 @@ INLINE uint32 two_halves(float a, float b) {
 KERNEL(AttentionParams, 32 * WARPS) {
   extern __shared__ __align__(16) char memory[];
   const int lane = threadIdx.x % 32;
-  const int first_query = (blockIdx.y * WARPS + threadIdx.x / 32) * 16 + lane / 4;
+  // The blocks of one head are neighbours, so they find its keys in the cache.
+  int block = blockIdx.x;
+  const int first_query = (take(block, p.query_blocks) * WARPS + threadIdx.x / 32) * 16 + lane / 4;
+  const float16* key_head = head_of<float16>(p, p.k);
+  const float16* value_head = head_of<float16>(p, p.v);
+  const Bias* bias_head = head_of<Bias>(p, p.bias);
   const int queries[2] = {min(first_query, p.queries - 1), min(first_query + 8, p.queries - 1)};
   const auto load_stage = [&](int first) {
     const uint32 stage = shared_address(memory) + first / kKeys % 2 * kStageBytes;
-    load_keys<DEPTH>(p, p.k, first, stage);
-    load_keys<VALUE_DEPTH>(p, p.v, first, stage + kKeys * kKeyPitch);
+    load_keys<DEPTH>(p, key_head, p.k.position, first, stage);
+    load_keys<VALUE_DEPTH>(p, value_head, p.v.position, first, stage + kKeys * kKeyPitch);
     commit_copies();
   };
   begin_kernel();
@@ -58,11 +69,13 @@ KERNEL(AttentionParams, 32 * WARPS) {
     wait_for_copies<0>();
     __syncthreads();
     if (first + kKeys < p.keys) load_stage(first + kKeys);
+    if (first_query - lane / 4 >= p.queries) continue;
     const uint32 keys = shared_address(memory) + first / kKeys % 2 * kStageBytes;
     const uint32 values = keys + kKeys * kKeyPitch;
 
     float scores[kKeys / 2] = {};
     UNROLL for (int j = 0; j < kKeys / 16; ++j) {
+      if (first + 16 * j >= p.keys) break;
       UNROLL for (int d = 0; d < DEPTH / 16; ++d) {
         uint32 k[4];
         load_matrices(k, keys + (16 * j + lane % 8 + lane / 16 * 8) * kKeyPitch + 32 * d + lane / 8 % 2 * 16);
@@ -75,7 +88,7 @@ KERNEL(AttentionParams, 32 * WARPS) {
     UNROLL for (int i = 0; i < kKeys / 2; ++i) {
       const int key = first + i / 4 * 8 + lane % 4 * 2 + i % 2;
       const int at = queries[i / 2 % 2] * p.bias.position + min(key, p.keys - 1) * p.bias_key_stride;
-      const float bias = HAS_BIAS ? read<Bias>(head_of<Bias>(p, p.bias), at) : 0;
+      const float bias = HAS_BIAS ? read<Bias>(bias_head, at) : 0;
       scores[i] = key < p.keys ? scores[i] * p.scale + bias : -infinity();
       next[i / 2 % 2] = fmaxf(next[i / 2 % 2], scores[i]);
     }
@@ -84,17 +97,18 @@ KERNEL(AttentionParams, 32 * WARPS) {
       next[r] = fmaxf(next[r], __shfl_xor_sync(~0U, next[r], 1));
       next[r] = fmaxf(next[r], __shfl_xor_sync(~0U, next[r], 2));
       centre[r] = next[r] == -infinity() ? 0 : next[r];  // every key so far is masked out
-      const float shrink = exp2f((largest[r] - centre[r]) * kLog2E);
+      const float shrink = exp_of_non_positive(largest[r] - centre[r]);
       largest[r] = next[r];
       totals[r] *= shrink;
       UNROLL for (int i = 0; i < VALUE_DEPTH / 4; ++i) sums[i / 2 * 4 + 2 * r + i % 2] *= shrink;
     }
     UNROLL for (int i = 0; i < kKeys / 2; ++i) {
-      scores[i] = __expf(scores[i] - centre[i / 2 % 2]);
+      scores[i] = exp_of_non_positive(scores[i] - centre[i / 2 % 2]);
       totals[i / 2 % 2] += scores[i];
     }
 
     UNROLL for (int j = 0; j < kKeys / 16; ++j) {
+      if (first + 16 * j >= p.keys) break;
       uint32 weights[4];
       UNROLL for (int i = 0; i < 4; ++i) weights[i] = two_halves(scores[8 * j + 2 * i], scores[8 * j + 2 * i + 1]);
       UNROLL for (int d = 0; d < VALUE_DEPTH / 16; ++d) {

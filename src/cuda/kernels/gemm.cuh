@@ -155,7 +155,7 @@ struct WarpTile {
         if constexpr (POOL == 0) {
           store(p, r, g, results(p, r, g));
         } else {
-          const auto next = pool_step(pooled[r][g], results(p, r, g), phase == 0, p.pool_scale);
+          const auto next = pool_step<POOL>(pooled[r][g], results(p, r, g), phase == 0, p.pool_scale);
           if (counts[r]) pooled[r][g] = next;
         }
       }

@@ -87,16 +87,6 @@ struct GemmParams {
   float pool_scale = 1;
 };
 
-struct PatchParams {
-  Io io, source;
-  const char *x = nullptr, *weights = nullptr;
-  int pixel_bytes = 0, channel_bytes = 0;
-  Pair input, pad, unpooled, output;
-  int tiles = 0, passes = 0, backwards = 0;
-  Divisor tiles_x, tiles_y;
-  int fill = 0;
-};
-
 /// Depthwise convolution and pooling, channels last.
 struct WindowParams {
   Io io;
@@ -109,6 +99,18 @@ struct WindowParams {
   Pair input, output, pad;
   Pair counted_begin, counted_end;  ///< The places that count toward an average's divisor.
   float zero = 0;
+};
+
+struct PatchParams {
+  Io io;
+  /// The input, if it is not `x`: an expression in `source.io`, or a depthwise convolution.
+  WindowParams source;
+  const char *x = nullptr, *weights = nullptr;
+  int pixel_bytes = 0, channel_bytes = 0;
+  Pair input, pad, unpooled, output;
+  int tiles = 0, passes = 0, backwards = 0;
+  Divisor tiles_x, tiles_y;
+  int fill = 0;
 };
 
 inline constexpr int kMostDirectAxes = 3;
@@ -200,6 +202,7 @@ struct AttentionParams {
   Heads q, k, v, bias, result;
   int bias_key_stride = 0;
   int heads = 1, queries = 0, keys = 0;
+  Divisor query_blocks;
   float scale = 1;
 };
 

@@ -6,7 +6,11 @@
 // Each warpgroup has a patch, and works through tiles of 8 x (8 * BLOCKS) outputs without regard to the others.
 //
 // Set by the host, besides those: Element, Accumulator, WARPGROUPS, COLUMNS (per pass), TAPS_Y and TAPS_X (in cells),
-// STRIDE_Y, PLANES, PLANE_BYTES, POOL, wgmma(), and FROM_SOURCE if the input is an expression in any layout.
+// STRIDE_Y, PLANES, PLANE_BYTES, POOL, wgmma(), and INPUT, which is one of these:
+#define STORED 0
+#define EXPRESSION 1
+#define DEPTHWISE 2
+
 #include "barrier.cuh"
 #include "mma.cuh"
 #include "pool.cuh"
@@ -53,86 +57,7 @@ INLINE int thread_in_warpgroup() {
 
 INLINE char* own_patch(char* patches) { return patches + warpgroup_index() * PLANES * PLANE_BYTES; }
 
-#if FROM_SOURCE
-
-/// Reads cells into registers, and later evaluates and stores them. A thread takes one cell in each round.
-struct PatchLoader {
-  static constexpr int kRounds = (kCells + 127) / 128;
-  static constexpr int kElements = FOLDED_ROWS * STRIDE_X * CHANNELS;
-  static constexpr int kMostAtOnce = kElements > 12 ? 1 : kElements > 6 ? 2 : 4;
-  static constexpr int kAtOnce = kRounds < kMostAtOnce ? kRounds : kMostAtOnce;
-
-  Source::Values held[kAtOnce][kElements];
-
-  template <class Visit>
-  static INLINE void for_each_element(const PatchParams& p, const PatchTile& tile, int round, Visit visit) {
-    const int cell = min(round * 128 + thread_in_warpgroup(), kCells - 1);
-    const int top = tile.y * STRIDE_Y - p.pad.y + cell / kPatchWidth;
-    const int left = (tile.x + cell % kPatchWidth) * STRIDE_X - p.pad.x;
-    UNROLL for (int e = 0; e < kElements; ++e)
-        visit(e, top + e / (STRIDE_X * CHANNELS), left + e / CHANNELS % STRIDE_X);
-  }
-
-  /// Every load is made, from the nearest pixel inside, so that all can be in flight together.
-  INLINE void start(const PatchParams& p, const PatchTile& tile, int first = 0) {
-    UNROLL for (int round = 0; round < kAtOnce; ++round) {
-      for_each_element(p, tile, first + round, [&](int e, int y, int x) {
-        const int pixel =
-            (tile.image * p.input.y + min(max(y, 0), p.input.y - 1)) * p.input.x + min(max(x, 0), p.input.x - 1);
-        Source::load_row(p.source, Row<Source::kRowAxes>(p.source, pixel), e % CHANNELS, held[round][e]);
-      });
-    }
-  }
-
-  INLINE void complete(const PatchParams& p, const PatchTile& tile, char* patch) {
-    UNROLL for (int first = 0; first < kRounds; first += kAtOnce) {
-      if (first > 0) start(p, tile, first);
-      UNROLL for (int round = 0; round < kAtOnce; ++round) {
-        Wide<Element> values[PLANES][kChunkElements] = {};
-        for_each_element(p, tile, first + round, [&](int e, int y, int x) {
-          Source::load_columns(p.source, e % CHANNELS, held[round][e]);
-          const auto value = convert<Wide<Element>>(Source::compute(p.source, 0, held[round][e], 0));
-          const Wide<Element> fill = sizeof(Element) == 1 ? p.fill : 0;
-          values[e / kChunkElements][e % kChunkElements] = within(y, p.input.y) & within(x, p.input.x) ? value : fill;
-        });
-        const int cell = (first + round) * 128 + thread_in_warpgroup();
-        UNROLL for (int plane = 0; plane < PLANES; ++plane) {
-          auto* to = reinterpret_cast<Element*>(patch + plane * PLANE_BYTES + cell * 16);
-          if (cell < kCells) Pack<Element, kChunkElements>::of(values[plane]).store(to);
-        }
-      }
-    }
-  }
-};
-
-#else
-
-/// Copies the input as it is stored. The copies are still in flight when `complete` returns.
-struct PatchLoader {
-  INLINE void start(const PatchParams&, const PatchTile&) {}
-
-  INLINE void complete(const PatchParams& p, const PatchTile& tile, char* patch) {
-    const int thread = thread_in_warpgroup();
-    const int top = tile.y * STRIDE_Y - p.pad.y;
-    const int left = tile.x * STRIDE_X - p.pad.x;
-    constexpr int kPixelChunks = PLANES / STRIDE_X;
-    const char* image = p.x + int64(tile.image) * p.input.y * p.input.x * p.pixel_bytes;
-    _Pragma("unroll 4") for (uint32 i = thread; i < kCells * PLANES; i += 128) {
-      const uint32 plane = i % PLANES;
-      const uint32 cell = i / PLANES;
-      const int y = top + cell / kPatchWidth;
-      const int x = left + cell % kPatchWidth * STRIDE_X + plane / kPixelChunks;
-      const int byte = plane % kPixelChunks * 16;
-      const bool inside = within(y, p.input.y) && within(x, p.input.x);
-      copy_16(shared_address(patch) + plane * PLANE_BYTES + cell * 16,
-              image + (inside ? uint32(y * p.input.x + x) * p.pixel_bytes + byte : 0),
-              inside ? min(16, p.channel_bytes - byte) : 0);
-    }
-    commit_copies();
-  }
-};
-
-#endif
+#include "patch_loaders.cuh"
 
 /// A thread has one pixel in each of two neighbouring rows of a block, and the thread 4 lanes on has those beside them.
 INLINE void finish_block(const PatchParams& p, const Accumulator (&sums)[COLUMNS / 2], int image, int y, int x,
@@ -143,7 +68,7 @@ INLINE void finish_block(const PatchParams& p, const Accumulator (&sums)[COLUMNS
   };
   const Row<Epilogue::kRowAxes> rows[2] = {locate(y), locate(y + 1)};
   UNROLL for (int g = 0; g < COLUMNS / 32; ++g) {
-    const int column = first_column + 32 * g + threadIdx.x % 4 * 8;
+    const int column = first_column + 32 * g;
     const bool stores = column < p.io.columns && x >> !!POOL < p.output.x;
     Epilogue::Values values;
     Epilogue::load_columns(p.io, column < p.io.columns ? column : 0, values);
@@ -156,11 +81,11 @@ INLINE void finish_block(const PatchParams& p, const Accumulator (&sums)[COLUMNS
       if (!POOL && stores && y + r < p.output.y) store_results<Epilogue>(p.io, rows[r], column, results[r]);
     }
     if constexpr (POOL != 0) {
-      auto pooled = pool_step(results[0], results[0], true, 0.25F);
-      if (y + 1 < p.unpooled.y) pooled = pool_step(pooled, results[1], false, 0.25F);
+      auto pooled = pool_step<POOL>(results[0], results[0], true, 0.25F);
+      if (y + 1 < p.unpooled.y) pooled = pool_step<POOL>(pooled, results[1], false, 0.25F);
       auto beside = pooled;
       UNROLL for (int i = 0; i < pooled.kWords; ++i) beside.words[i] = __shfl_xor_sync(~0U, pooled.words[i], 4);
-      if (x + 1 < p.unpooled.x) pooled = pool_step(pooled, beside, false, 1);
+      if (x + 1 < p.unpooled.x) pooled = pool_step<POOL>(pooled, beside, false, 1);
       if (stores && x % 2 == 0 && y / 2 < p.output.y) store_results<Epilogue>(p.io, rows[0], column, pooled);
     }
   }
@@ -192,8 +117,7 @@ KERNEL(PatchParams, 128 * WARPGROUPS, 1) {
   while (index < p.tiles) {
     const PatchTile tile(p, index);
     index += gridDim.x * WARPGROUPS;
-    const PatchTile next(p, min(index, p.tiles - 1));
-    if (index < p.tiles) loader.start(p, next);
+    if (index < p.tiles) loader.start(p, PatchTile(p, index));
     _Pragma("unroll 1") for (int pass = 0; pass < p.passes; ++pass) {
       Accumulator sums[BLOCKS][COLUMNS / 2];
       constexpr int kRowStep = STRIDE_Y * kPatchWidth * 16;
@@ -212,16 +136,19 @@ KERNEL(PatchParams, 128 * WARPGROUPS, 1) {
       UNROLL for (int i = 0; i < BLOCKS * COLUMNS / 2; ++i) pin(sums[i / (COLUMNS / 2)][i % (COLUMNS / 2)]);
       if (pass == p.passes - 1 && index < p.tiles) {
         sync_warpgroup();
-        loader.complete(p, next, patch);
+        if (INPUT != DEPTHWISE) loader.complete(p, PatchTile(p, index), patch);
         // The fence also waits for stores to global memory, so it is best done before the epilogue's.
-        if (FROM_SOURCE) publish_to_async_units();
+        if (INPUT == EXPRESSION) publish_to_async_units();
       }
+      const int thread = thread_in_warpgroup();
       UNROLL for (int block = 0; block < BLOCKS; ++block) {
-        finish_block(p, sums[block], tile.image, tile.y + 8 * block + threadIdx.x / 32 % 4 * 2,
-                     tile.x + threadIdx.x % 32 / 4, pass * COLUMNS);
+        finish_block(p, sums[block], tile.image, tile.y + 8 * block + thread / 32 * 2, tile.x + thread % 32 / 4,
+                     pass * COLUMNS + thread % 4 * 8);
       }
     }
-    if (!FROM_SOURCE) {
+    if (INPUT == DEPTHWISE && index < p.tiles)
+      loader.complete(p, PatchTile(p, index), patch);  // now that the sums have made room
+    if (INPUT != EXPRESSION) {
       wait_for_copies<0>();
       publish_to_async_units();
     }

@@ -1,4 +1,4 @@
-// Pooling in an epilogue, on results as they would be stored. POOL is 0 for none, 1 for max and 2 for average.
+// Pooling in an epilogue, on results as they would be stored. Its kind is 0 for none, 1 for max and 2 for average.
 #pragma once
 
 #include "functions.cuh"
@@ -22,13 +22,13 @@ INLINE Pack<T, V> larger(const Pack<T, V>& a, const Pack<T, V>& b) {
 }
 
 /// Takes `next` into a window's result. An average adds `next * scale`.
-template <class T>
+template <int kPool, class T>
 INLINE Pack<T, 8> pool_step(const Pack<T, 8>& so_far, const Pack<T, 8>& next, bool first, float scale) {
   Pack<T, 8> result;
-  UNROLL for (int i = 0; i < result.kWords; ++i) result.words[i] = !first      ? so_far.words[i]
-                                                                   : POOL == 1 ? next.words[i]
-                                                                               : 0;
-  if constexpr (POOL == 1) {
+  UNROLL for (int i = 0; i < result.kWords; ++i) result.words[i] = !first       ? so_far.words[i]
+                                                                   : kPool == 1 ? next.words[i]
+                                                                                : 0;
+  if constexpr (kPool == 1) {
     result = larger(result, next);
   } else if constexpr (kSame<T, float16>) {
     const float scales[2] = {scale, scale};

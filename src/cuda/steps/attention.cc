@@ -47,9 +47,9 @@ Offers attention_offers(LayerScope& scope) {
   draft.define_type("Bias", scope.has_input(3) ? scope.input(3).dtype : DType::float32);
   draft.define_type("Result", scope.output().dtype);
   const size_t stage_bytes = kKeysPerStage * (2 * queries.back() + 2 * values.back() + 32);
-  Launch launch = draft.finish("attention.cu", element_count(queries, 0, rank - 2), 32 * kWarps, 2 * stage_bytes);
-  launch.grid[1] = static_cast<unsigned>(ceil_div(p.queries, int64_t{16} * kWarps));
-  return only("attention", {launch});
+  p.query_blocks = divisor(ceil_div(p.queries, int64_t{16} * kWarps));
+  const int64_t blocks = element_count(queries, 0, rank - 2) * p.query_blocks.value;
+  return only("attention", {draft.finish("attention.cu", blocks, 32 * kWarps, 2 * stage_bytes)});
 }
 
 }  // namespace ingot::cuda

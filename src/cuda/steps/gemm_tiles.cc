@@ -83,8 +83,10 @@ double estimate(const GemmTile& tile, const GemmWork& work, int multiprocessors)
   const double finishing =
       work.phases * (200 + area / 40) + area * (work.result_bytes + exposed * work.row_operand_bytes) / 32;
 
-  // Clusters cannot straddle the chip's groups of multiprocessors, which leaves a few unused.
-  const int usable = tile.split > 2 ? multiprocessors * 9 / 10 : multiprocessors;
+  // A cluster cannot straddle the chip's groups of about 16 multiprocessors, and some groups are short of those.
+  const int per_group = 16 * resident_blocks(tile, work);
+  const int usable =
+      tile.split > 2 ? multiprocessors * 7 / 8 * (per_group / tile.split * tile.split) / per_group : multiprocessors;
   const auto rounds = static_cast<double>(ceil_div(tile.tiles * tile.split * work.batches, std::max(1, usable)));
   const bool overlaps = tile.take_turns || resident_blocks(tile, work) > 1;
 
@@ -154,7 +156,7 @@ std::vector<GemmTiling> gemm_tilings(const GemmWork& work, const Target& target,
                                      [](const GemmTile& a, const GemmTile& b) { return a.estimate < b.estimate; })};
     lay_out(two.body, body, target, multiprocessors);
     two.body.estimate = estimate(two.body, body, multiprocessors);
-    if (two.estimate() < 0.98 * tile.estimate) tilings.push_back(two);
+    if (two.estimate() + 2 < 0.98 * tile.estimate) tilings.push_back(two);
   }
   return tilings;
 }

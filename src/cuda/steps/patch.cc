@@ -8,6 +8,7 @@
 #include "cuda/steps.h"
 #include "cuda/steps/cost.h"
 #include "cuda/steps/wgmma.h"
+#include "cuda/steps/window.h"
 
 namespace ingot::cuda {
 namespace {
@@ -49,11 +50,13 @@ Launch patch_launch(LayerScope& scope, int blocks) {
   draft.define("PLANES", form.planes);
   draft.define("PLANE_BYTES", form.plane_bytes(blocks));
   draft.define("POOL", scope.note.pool_kind());
-  draft.define("FROM_SOURCE", form.from_source);
+  draft.define("INPUT", scope.note.depthwise ? 2 : form.from_source);
   draft.add_code(wgmma_code(form.columns, form.element));
   draft.add_expression("Epilogue", p.io, epilogue, true);
-  if (form.from_source) {
-    draft.add_expression("Source", p.source, scope.prologue(), scope.fast_math());
+  if (const std::optional<Layer>& depthwise = scope.note.depthwise) {
+    describe_window(scope, *depthwise, largest_window_tile(scope, *depthwise), draft, p.source);
+  } else if (form.from_source) {
+    draft.add_expression("Source", p.source.io, scope.prologue(), scope.fast_math());
   } else {
     draft.point(p.x, scope.address(scope.layer.inputs[0]));
     p.pixel_bytes = static_cast<int>(scope.pitch(scope.layer.inputs[0]) * size_of(form.element));
@@ -79,7 +82,10 @@ double patch_estimate(const LayerScope& scope, int blocks) {
   const PatchForm& form = *scope.note.patch;
   const double products = blocks * form.passes * form.steps() * (64.0 + form.columns) / 3.4;
   const double finishing = blocks * form.passes * form.columns * 3.0;
-  const double loading = form.planes * form.plane_bytes(blocks) / 40.0 + (form.from_source ? 500 : 0);
+  // For a depthwise input, a thread takes about 32 of the patch's elements at a time.
+  const double loading = scope.note.depthwise
+                             ? 900.0 * static_cast<double>(ceil_div(int64_t{blocks} * form.channels, 64)) + 200
+                             : form.planes * form.plane_bytes(blocks) / 40.0 + (form.from_source ? 500 : 0);
   const auto rounds = static_cast<double>(ceil_div(patch_tiles(scope, blocks), scope.options.plan.units));
   const double first = 4000 + form.weight_bytes() / 80.0 + loading + finishing;
   const Window& window = form.window;

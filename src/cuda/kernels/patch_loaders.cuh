@@ -1,0 +1,109 @@
+// How patch.cu fills a patch. `start` comes before the products of the tile before, and `complete` after them.
+#pragma once
+
+#if INPUT == EXPRESSION
+
+/// Reads cells into registers, and later evaluates and stores them. A thread takes one cell in each round.
+struct PatchLoader {
+  static constexpr int kRounds = (kCells + 127) / 128;
+  static constexpr int kElements = FOLDED_ROWS * STRIDE_X * CHANNELS;
+  static constexpr int kMostAtOnce = kElements > 12 ? 1 : kElements > 6 ? 2 : 4;
+  static constexpr int kAtOnce = kRounds < kMostAtOnce ? kRounds : kMostAtOnce;
+
+  Source::Values held[kAtOnce][kElements];
+
+  template <class Visit>
+  static INLINE void for_each_element(const PatchParams& p, const PatchTile& tile, int round, Visit visit) {
+    const int cell = min(round * 128 + thread_in_warpgroup(), kCells - 1);
+    const int top = tile.y * STRIDE_Y - p.pad.y + cell / kPatchWidth;
+    const int left = (tile.x + cell % kPatchWidth) * STRIDE_X - p.pad.x;
+    UNROLL for (int e = 0; e < kElements; ++e)
+        visit(e, top + e / (STRIDE_X * CHANNELS), left + e / CHANNELS % STRIDE_X);
+  }
+
+  /// Every load is made, from the nearest pixel inside, so that all can be in flight together.
+  INLINE void start(const PatchParams& p, const PatchTile& tile, int first = 0) {
+    UNROLL for (int round = 0; round < kAtOnce; ++round) {
+      for_each_element(p, tile, first + round, [&](int e, int y, int x) {
+        const int pixel =
+            (tile.image * p.input.y + min(max(y, 0), p.input.y - 1)) * p.input.x + min(max(x, 0), p.input.x - 1);
+        Source::load_row(p.source.io, Row<Source::kRowAxes>(p.source.io, pixel), e % CHANNELS, held[round][e]);
+      });
+    }
+  }
+
+  INLINE void complete(const PatchParams& p, const PatchTile& tile, char* patch) {
+    UNROLL for (int first = 0; first < kRounds; first += kAtOnce) {
+      if (first > 0) start(p, tile, first);
+      UNROLL for (int round = 0; round < kAtOnce; ++round) {
+        Wide<Element> values[PLANES][kChunkElements] = {};
+        for_each_element(p, tile, first + round, [&](int e, int y, int x) {
+          Source::load_columns(p.source.io, e % CHANNELS, held[round][e]);
+          const auto value = convert<Wide<Element>>(Source::compute(p.source.io, 0, held[round][e], 0));
+          const Wide<Element> fill = sizeof(Element) == 1 ? p.fill : 0;
+          values[e / kChunkElements][e % kChunkElements] = within(y, p.input.y) & within(x, p.input.x) ? value : fill;
+        });
+        const int cell = (first + round) * 128 + thread_in_warpgroup();
+        UNROLL for (int plane = 0; plane < PLANES; ++plane) {
+          auto* to = reinterpret_cast<Element*>(patch + plane * PLANE_BYTES + cell * 16);
+          if (cell < kCells) Pack<Element, kChunkElements>::of(values[plane]).store(to);
+        }
+      }
+    }
+  }
+};
+
+#elif INPUT == DEPTHWISE
+
+/// Computes a depthwise convolution, whose result then never leaves the multiprocessor. A cell is one of its pixels.
+struct PatchLoader {
+  INLINE void start(const PatchParams&, const PatchTile&) {}
+
+  INLINE void complete(const PatchParams& p, const PatchTile& tile, char* patch) {
+    constexpr int V = WindowEpilogue::kVector;
+    constexpr uint32 kVectors = CHANNELS / V;
+    constexpr uint32 kAcross = 8 / Window::kTileX;
+    _Pragma("unroll 1") for (uint32 i = thread_in_warpgroup(); i < kVectors * kAcross * (8 * BLOCKS / Window::kTileY);
+                             i += 128) {
+      const uint32 channel = i % kVectors * V;
+      const int left = i / kVectors % kAcross * Window::kTileX;
+      const int top = i / kVectors / kAcross * Window::kTileY;
+      char* corner = patch + channel / kChunkElements * PLANE_BYTES + (top * 8 + left) * 16 +
+                     channel % kChunkElements * sizeof(Element);
+      if (tile.y + top >= p.source.output.y || tile.x + left >= p.source.output.x) continue;
+      WindowTile<Window, WindowEpilogue>(p.source, channel)
+          .run(tile.image, tile.y + top, tile.x + left, [&](int y, int x, const auto&, const auto& results) {
+            results.store(reinterpret_cast<Element*>(corner + (y * 8 + x) * 16));
+          });
+    }
+  }
+};
+
+#else
+
+/// Copies the input as it is stored. The copies are still in flight when `complete` returns.
+struct PatchLoader {
+  INLINE void start(const PatchParams&, const PatchTile&) {}
+
+  INLINE void complete(const PatchParams& p, const PatchTile& tile, char* patch) {
+    const int thread = thread_in_warpgroup();
+    const int top = tile.y * STRIDE_Y - p.pad.y;
+    const int left = tile.x * STRIDE_X - p.pad.x;
+    constexpr int kPixelChunks = PLANES / STRIDE_X;
+    const char* image = p.x + int64(tile.image) * p.input.y * p.input.x * p.pixel_bytes;
+    _Pragma("unroll 4") for (uint32 i = thread; i < kCells * PLANES; i += 128) {
+      const uint32 plane = i % PLANES;
+      const uint32 cell = i / PLANES;
+      const int y = top + cell / kPatchWidth;
+      const int x = left + cell % kPatchWidth * STRIDE_X + plane / kPixelChunks;
+      const int byte = plane % kPixelChunks * 16;
+      const bool inside = within(y, p.input.y) && within(x, p.input.x);
+      copy_16(shared_address(patch) + plane * PLANE_BYTES + cell * 16,
+              image + (inside ? uint32(y * p.input.x + x) * p.pixel_bytes + byte : 0),
+              inside ? min(16, p.channel_bytes - byte) : 0);
+    }
+    commit_copies();
+  }
+};
+
+#endif
