@@ -36,8 +36,12 @@ Launch patch_launch(LayerScope& scope, int blocks) {
   PatchParams& p = draft.p;
   draft.define_type("Element", form.element);
   draft.define_type("Accumulator", is_8bit(form.element) ? DType::int32 : DType::float32);
-  // Loads that wait in registers, beside the sums of two blocks, need more of them than four warpgroups leave.
-  const int warpgroups = PatchForm::kWarpgroups - (form.from_source && blocks * form.columns > 64 ? 1 : 0);
+  // Four warpgroups leave too few registers for loads that wait beside the sums of two blocks, and for a residual
+  // beside a depthwise convolution.
+  const bool has_residual = std::any_of(epilogue.operands.begin(), epilogue.operands.end(),
+                                        [](const Strided& operand) { return operand.varies_by_row(); });
+  const bool crowded = form.from_source ? blocks * form.columns > 64 : scope.note.depthwise && has_residual;
+  const int warpgroups = PatchForm::kWarpgroups - (crowded ? 1 : 0);
   draft.define("WARPGROUPS", warpgroups);
   draft.define("BLOCKS", blocks);
   draft.define("COLUMNS", form.columns);
