@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <numeric>
 
 #include "base/shape.h"
@@ -34,15 +35,21 @@ Value without_scale(Value value, double& scale, const Uses& uses) {
   }
 }
 
+bool is_all_zero(const Value& value) {
+  if (!value.constant()) return false;
+  const auto elements = value.constant().values<float>();
+  return std::all_of(elements.begin(), elements.end(), [](float element) { return element == 0; });
+}
+
 /// The softmax in where(isnan(softmax), 0, softmax), which PyTorch writes for the sake of rows that are fully masked.
 Node guarded_softmax(const Value& weights, const Uses& uses) {
   const Node where = private_producer(weights, "Where", uses);
   const Node is_nan = where ? private_producer(where.input(0), "IsNaN", uses) : Node();
-  if (!is_nan || is_nan.input(0) != where.input(2) || !where.input(1).constant()) return {};
+  if (!is_nan || is_nan.input(0) != where.input(2)) return {};
   const Value softmax = where.input(2);
   const bool is_private =
       uses.readers(softmax).size() == 2 && !uses.is_output(softmax) && softmax.shape() == weights.shape();
-  const bool fills_zero = to_doubles(where.input(1).constant()) == std::vector{0.0};
+  const bool fills_zero = is_all_zero(where.input(1));
   return is_private && fills_zero && softmax.producer() && softmax.producer().op() == "Softmax" ? softmax.producer()
                                                                                                 : Node();
 }
@@ -65,7 +72,8 @@ std::optional<AttentionMatch> match_attention(const Node& last, const Uses& uses
     match.queries = without_scale(first.input(0), match.scale, uses);
     match.keys_transposed = without_scale(first.input(1), match.scale, uses);
     match.values = last.input(1);
-    if (sum) match.bias = sum.input(1 - side);
+    // Exporters write a mask even for a model that has none, and it folds to zeros.
+    if (sum && !is_all_zero(sum.input(1 - side))) match.bias = sum.input(1 - side);
     const auto same_batch = [&](const Value& value) {
       const Shape& shape = value.shape();
       return rank_of(shape) == rank && std::equal(shape.begin(), shape.end() - 2, scores.shape().begin());

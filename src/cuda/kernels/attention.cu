@@ -1,6 +1,6 @@
 // softmax(q kT * scale + bias) v in FP16, without storing the scores. A warp takes 16 queries through the keys, 64 at
 // a time, and rescales its sums whenever a row's maximum grows.
-// Set by the host: DEPTH and VALUE_DEPTH (multiples of 16), WARPS, ZERO_NAN, HAS_BIAS, Bias, Result.
+// Set by the host: DEPTH and VALUE_DEPTH (multiples of 16), WARPS, ZERO_NAN, HAS_BIAS, BIAS_KEY_STRIDE, Bias, Result.
 #include "mma.cuh"
 
 constexpr int kKeys = 64;
@@ -66,6 +66,12 @@ KERNEL(AttentionParams, 32 * WARPS) {
   float totals[2] = {};
 
   for (int first = 0; first < p.keys; first += kKeys) {
+    float biases[kKeys / 2] = {};
+    UNROLL for (int i = 0; i < (HAS_BIAS ? kKeys / 2 : 0); ++i) {
+      const Bias* row = bias_head + (queries[i / 2 % 2] * p.bias.position + (first + lane % 4 * 2) * BIAS_KEY_STRIDE);
+      if (first + lane % 4 * 2 + i / 4 * 8 + i % 2 < p.keys)
+        biases[i] = read<Bias>(row, (i / 4 * 8 + i % 2) * BIAS_KEY_STRIDE);
+    }
     wait_for_copies<0>();
     __syncthreads();
     if (first + kKeys < p.keys) load_stage(first + kKeys);
@@ -75,7 +81,6 @@ KERNEL(AttentionParams, 32 * WARPS) {
 
     float scores[kKeys / 2] = {};
     UNROLL for (int j = 0; j < kKeys / 16; ++j) {
-      if (first + 16 * j >= p.keys) break;
       UNROLL for (int d = 0; d < DEPTH / 16; ++d) {
         uint32 k[4];
         load_matrices(k, keys + (16 * j + lane % 8 + lane / 16 * 8) * kKeyPitch + 32 * d + lane / 8 % 2 * 16);
@@ -87,9 +92,8 @@ KERNEL(AttentionParams, 32 * WARPS) {
     float next[2] = {largest[0], largest[1]};
     UNROLL for (int i = 0; i < kKeys / 2; ++i) {
       const int key = first + i / 4 * 8 + lane % 4 * 2 + i % 2;
-      const int at = queries[i / 2 % 2] * p.bias.position + min(key, p.keys - 1) * p.bias_key_stride;
-      const float bias = HAS_BIAS ? read<Bias>(bias_head, at) : 0;
-      scores[i] = key < p.keys ? scores[i] * p.scale + bias : -infinity();
+
+      scores[i] = key < p.keys ? scores[i] * p.scale + biases[i] : -infinity();
       next[i / 2 % 2] = fmaxf(next[i / 2 % 2], scores[i]);
     }
     float centre[2];
@@ -108,7 +112,6 @@ KERNEL(AttentionParams, 32 * WARPS) {
     }
 
     UNROLL for (int j = 0; j < kKeys / 16; ++j) {
-      if (first + 16 * j >= p.keys) break;
       uint32 weights[4];
       UNROLL for (int i = 0; i < 4; ++i) weights[i] = two_halves(scores[8 * j + 2 * i], scores[8 * j + 2 * i + 1]);
       UNROLL for (int d = 0; d < VALUE_DEPTH / 16; ++d) {

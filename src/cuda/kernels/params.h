@@ -92,7 +92,6 @@ struct WindowParams {
   Io io;
   const void* x = nullptr;
   const float* weights = nullptr;  ///< [taps, channels].
-  int pitch = 0;
   int items = 0;
   int backwards = 0;
   Divisor vectors, tiles_x, tiles_y;
@@ -200,7 +199,7 @@ struct AttentionParams {
     int batch = 0, head = 0, position = 0;
   };
   Heads q, k, v, bias, result;
-  int bias_key_stride = 0;
+
   int heads = 1, queries = 0, keys = 0;
   Divisor query_blocks;
   float scale = 1;

@@ -18,8 +18,8 @@ INLINE int counted_taps(int first, int kernel, int dilation, int begin, int end)
   return count;
 }
 
-/// The host generates W, with Element, Accumulator, kMode, kHasZero, and kKernel, kStride, kDilation and kTile for Y
-/// and X. E is the epilogue.
+/// The host generates W, with Element, Accumulator, kMode, kHasZero, kChannels, kPitch, and kKernel, kStride, kDilation
+/// and kTile for Y and X. E is the epilogue.
 template <class W, class E>
 struct WindowTile {
   using Element = typename W::Element;
@@ -42,7 +42,7 @@ struct WindowTile {
   }
 
   INLINE Pack<float, V> load_weights(int tap) const {
-    return Pack<float, V>::template load<true>(p.weights + (tap * p.io.columns + channel));
+    return Pack<float, V>::template load<true>(p.weights + channel + tap * W::kChannels);
   }
 
   INLINE void take_in(const Pack<Element, V>& pixel, int y, int x) {
@@ -70,17 +70,15 @@ struct WindowTile {
 
     constexpr int kSpanY = (W::kTileY - 1) * W::kStrideY + (W::kKernelY - 1) * W::kDilationY + 1;
     constexpr int kSpanX = (W::kTileX - 1) * W::kStrideX + (W::kKernelX - 1) * W::kDilationX + 1;
-    const int row_pitch = p.input.x * p.pitch;
-    const Element* corner =
-        static_cast<const Element*>(p.x) + ((int64(image) * p.input.y + top) * row_pitch + left * p.pitch + channel);
+    const Element* picture = static_cast<const Element*>(p.x) + (image * p.input.y * p.input.x * W::kPitch + channel);
 #pragma unroll kTaps <= 49 ? kSpanY : 1
     for (int y = 0; y < kSpanY; y += W::kTileY == 1 ? W::kDilationY : 1) {
+      const bool row_inside = within(top + y, p.input.y);
+      const Element* row = picture + ((row_inside ? top + y : 0) * p.input.x + left) * W::kPitch;
 #pragma unroll kTaps <= 49 ? kSpanX : 1
       for (int x = 0; x < kSpanX; x += W::kTileX == 1 ? W::kDilationX : 1) {
         auto pixel = neutral;
-        if (within(top + y, p.input.y) && within(left + x, p.input.x)) {
-          pixel = Pack<Element, V>::load(corner + (y * row_pitch + x * p.pitch));
-        }
+        if (row_inside & within(left + x, p.input.x)) pixel = Pack<Element, V>::load(row + x * W::kPitch);
         take_in(pixel, y, x);
       }
     }

@@ -35,7 +35,7 @@ Offers attention_offers(LayerScope& scope) {
   describe(p.k, layer.inputs[1]);
   describe(p.v, layer.inputs[2]);
   describe(p.result, layer.outputs[0]);
-  if (scope.has_input(3)) p.bias_key_stride = describe(p.bias, layer.inputs[3]);
+  draft.define("BIAS_KEY_STRIDE", scope.has_input(3) ? describe(p.bias, layer.inputs[3]) : 0);
   p.queries = static_cast<int>(queries[rank - 2]);
   p.keys = static_cast<int>(values[rank - 2]);
   p.scale = static_cast<float>(layer.attributes.real("scale"));

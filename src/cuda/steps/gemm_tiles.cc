@@ -156,7 +156,7 @@ std::vector<GemmTiling> gemm_tilings(const GemmWork& work, const Target& target,
                                      [](const GemmTile& a, const GemmTile& b) { return a.estimate < b.estimate; })};
     lay_out(two.body, body, target, multiprocessors);
     two.body.estimate = estimate(two.body, body, multiprocessors);
-    if (two.estimate() + 2 < 0.98 * tile.estimate) tilings.push_back(two);
+    if (two.estimate() < tile.estimate) tilings.push_back(two);
   }
   return tilings;
 }

@@ -45,7 +45,8 @@ struct GemmTiling {
   std::optional<GemmTile> tail;
 
   std::string name(const GemmWork& work) const;
-  double estimate() const { return body.estimate + (tail ? tail->estimate : 0); }
+  /// A tail finds neither its weights nor its rows in the cache.
+  double estimate() const { return body.estimate + (tail ? 1.4 * tail->estimate : 0); }
 };
 
 /// Every tile that suits the product's columns and epilogue, with each split and tail that may pay.

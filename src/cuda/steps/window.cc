@@ -77,13 +77,15 @@ void describe_window(LayerScope& scope, const Layer& layer, const WindowTile& ti
                     axis == 0 ? 'Y' : 'X', window.kernel[axis], window.strides[axis], window.dilations[axis],
                     axis == 0 ? tile.y : tile.x));
   }
-  draft.add_code("};\n");
+  // Known at compile time, these turn most address arithmetic into offsets within the load instructions.
+  draft.add_code(fmt::format("  static constexpr int kChannels = {}, kPitch = {};\n}};\n", window.output_channels,
+                             scope.pitch(layer.inputs[0])));
   ExpressionSpec epilogue = scope.epilogue_of(layer);
   epilogue.vector = tile.vector;
   draft.add_expression("WindowEpilogue", p.io, epilogue, !pools || scope.fast_math());
   draft.point(p.x, scope.address(layer.inputs[0]));
   if (!pools) draft.point(p.weights, scope.add_constant(depthwise_weights(scope.schedule, layer)));
-  p.pitch = static_cast<int>(scope.pitch(layer.inputs[0]));
+
   p.items = static_cast<int>(window_items(window, tile));
   p.backwards = scope.runs_backwards();
   p.vectors = divisor(window.output_channels / tile.vector);
