@@ -10,11 +10,7 @@ namespace {
 class NeighbourFuser {
  public:
   NeighbourFuser(Lowered& lowered, const PlanOptions& options)
-      : lowered_(lowered),
-        schedule_(lowered.schedule),
-        options_(options),
-        readers_(schedule_.readers()),
-        writers_(lowered.writers()) {}
+      : lowered_(lowered), schedule_(lowered.schedule), writers_(lowered, options) {}
 
   void run() {
     for (Layer& layer : schedule_.layers) {
@@ -27,13 +23,6 @@ class NeighbourFuser {
   }
 
  private:
-  /// The layer that writes `slot`, if only `reader` needs it and both have one precision.
-  const Layer* private_writer(int slot, const Layer& reader) const {
-    if (writers_[slot] < 0 || readers_[slot].size() != 1 || schedule_.is_output(slot)) return nullptr;
-    const Layer& writer = schedule_.layers[writers_[slot]];
-    return computes_in_fp16(writer, options_) == computes_in_fp16(reader, options_) ? &writer : nullptr;
-  }
-
   /// `later` becomes `earlier`, writing its own outputs.
   static void take_over(Layer& later, const Layer& earlier) {
     Layer merged = earlier;
@@ -45,7 +34,7 @@ class NeighbourFuser {
 
   /// Windows that do not overlap cost the convolution no extra products.
   void absorb_convolution(Layer& pool) {
-    const Layer* conv = private_writer(pool.inputs[0], pool);
+    const Layer* conv = writers_.of(pool.inputs[0], pool);
     if (!conv || !(conv->is("Conv") || conv->is("ConvInteger")) || !pool.epilogue.empty()) return;
     if (!is_matrix_product(schedule_, *conv) || lowered_.note(*conv).pool || !pool.attributes.integer("channels_last"))
       return;
@@ -66,7 +55,7 @@ class NeighbourFuser {
   }
 
   void absorb_expression(Layer& reduce) {
-    const Layer* map = private_writer(reduce.inputs[0], reduce);
+    const Layer* map = writers_.of(reduce.inputs[0], reduce);
     if (map && !map->op) lowered_.give_prologue(reduce, *map, schedule_.slot(reduce.inputs[0]).shape);
   }
 
@@ -79,7 +68,7 @@ class NeighbourFuser {
 
   void absorb_input_transposes(Layer& attention) {
     for (int i = 0; i < 3; ++i) {
-      const Layer* transpose = private_writer(attention.inputs[i], attention);
+      const Layer* transpose = writers_.of(attention.inputs[i], attention);
       const Shape permutation = head_permutation(transpose);
       if (permutation.empty() || std::count(attention.inputs.begin(), attention.inputs.end(), transpose->inputs[0]))
         continue;
@@ -89,7 +78,7 @@ class NeighbourFuser {
   }
 
   void absorb_attention(Layer& transpose) {
-    const Layer* attention = private_writer(transpose.inputs[0], transpose);
+    const Layer* attention = writers_.of(transpose.inputs[0], transpose);
     const Shape permutation = head_permutation(&transpose);
     if (!attention || !attention->is("Attention") || permutation.empty()) return;
     Note note = lowered_.note(*attention);
@@ -101,9 +90,7 @@ class NeighbourFuser {
 
   Lowered& lowered_;
   Schedule& schedule_;
-  const PlanOptions& options_;
-  std::vector<std::vector<int>> readers_;
-  std::vector<int> writers_;
+  PrivateWriters writers_;
 };
 
 }  // namespace

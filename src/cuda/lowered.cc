@@ -52,6 +52,12 @@ bool computes_in_fp16(const Layer& layer, const PlanOptions& options) {
                             options.fp32_layers.end()) == layer.sources.end();
 }
 
+const Layer* PrivateWriters::of(int slot, const Layer& reader) const {
+  if (writers_[slot] < 0 || readers_[slot].size() != 1 || schedule_.is_output(slot)) return nullptr;
+  const Layer& writer = schedule_.layers[writers_[slot]];
+  return computes_in_fp16(writer, options_) == computes_in_fp16(reader, options_) ? &writer : nullptr;
+}
+
 bool takes_pitch(const Layer& layer) {
   if (!layer.op || elementwise_function(layer.op->name)) return true;
   static const std::set<std::string_view> ops = {"Conv",   "ConvInteger", "MatMul",    "MatMulInteger", "Pool",

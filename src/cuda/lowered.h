@@ -15,8 +15,20 @@ struct FusedPool {
   bool is_max = true;
 };
 
+/// Small dense layers, each of which reads the one before.
+struct Chain {
+  /// Part of the first one's input: a slot, or the rows of it that `indices` names.
+  struct Piece {
+    int data = -1, indices = -1;
+  };
+  std::vector<Layer> links;
+  std::vector<Piece> pieces;
+};
+
 /// What a layer does beyond its operator and epilogue.
 struct Note {
+  /// DenseChain, whose inputs are all that this reads.
+  std::optional<Chain> chain;
   /// Conv: pools its results.
   std::optional<FusedPool> pool;
   /// Conv and MatMul: runs as this matrix product.
@@ -55,6 +67,22 @@ struct Lowered {
 
 /// Whether the layer is to compute in FP16: the plan asks for it, and the layer is not pinned.
 bool computes_in_fp16(const Layer& layer, const PlanOptions& options);
+/// Finds the layers that another could absorb, in a schedule whose slots keep their readers and writers.
+class PrivateWriters {
+ public:
+  PrivateWriters(const Lowered& lowered, const PlanOptions& options)
+      : schedule_(lowered.schedule), options_(options), readers_(schedule_.readers()), writers_(lowered.writers()) {}
+
+  /// The layer that writes `slot`, if only `reader` needs it and both have one precision; else null.
+  const Layer* of(int slot, const Layer& reader) const;
+
+ private:
+  const Schedule& schedule_;
+  const PlanOptions& options_;
+  std::vector<std::vector<int>> readers_;
+  std::vector<int> writers_;
+};
+
 /// Whether the layer's kernel takes rows with gaps between them.
 bool takes_pitch(const Layer& layer);
 
@@ -62,6 +90,8 @@ bool takes_pitch(const Layer& layer);
 void fuse_neighbours(Lowered& lowered, const PlanOptions& options);
 /// Stores tensors in FP16 where that is safe.
 void choose_storage(Lowered& lowered, const PlanOptions& options);
+/// Joins small dense layers, with the embeddings that they start from.
+void fuse_dense_chains(Lowered& lowered, const PlanOptions& options);
 /// Gives each matrix product its form, and inputs that it can read.
 void prepare_products(Lowered& lowered, const ProgramOptions& options, ConstantCache& cache);
 

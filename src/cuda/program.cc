@@ -38,6 +38,7 @@ Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options,
   Lowered lowered{lower(merged, {takes_epilogue, takes_attention, kMostOperands - 1}, cache)};
   fuse_neighbours(lowered, options);
   choose_storage(lowered, options);
+  fuse_dense_chains(lowered, options);
   prepare_products(lowered, program_options, cache);
   return lowered;
 }
@@ -77,8 +78,8 @@ Offers offers_for(LayerScope& scope) {
                 "'{}': a tensor of shape {} is past the GPU kernels' limit of 2^31 elements; use a smaller batch",
                 scope.layer.name, to_string(shape));
   }
-  for (const auto family : {gemm_offers, window_offers, direct_offers, map_offers, reduce_offers, sample_offers,
-                            index_offers, select_offers, attention_offers}) {
+  for (const auto family : {gemm_offers, chain_offers, window_offers, direct_offers, map_offers, reduce_offers,
+                            sample_offers, index_offers, select_offers, attention_offers}) {
     if (Offers offers = family(scope); !offers.empty()) return offers;
   }
   fail(ErrorCode::unsupported, "the operator has none");
@@ -113,7 +114,8 @@ Step step_for(LayerScope& scope) {
         fmt::format("'{}' ({}) has no GPU kernel: {}", layer.name, layer.operators, error.what());
     // The host computes only what the graph itself says, not a layer that the GPU's own rewrites have changed.
     const Note& note = scope.note;
-    INGOT_CHECK(!note.gemm && !note.repack && note.prologue.empty() && note.axes.empty(), unsupported, "{}", reason);
+    INGOT_CHECK(!note.gemm && !note.chain && !note.repack && note.prologue.empty() && note.axes.empty(), unsupported,
+                "{}", reason);
     INGOT_CHECK(scope.options.plan.allow_fallback, unsupported, "{}; and fallback to the CPU is off", reason);
     return {Step::Kind::host, {{"host"}}, reason};
   }

@@ -76,6 +76,11 @@ TEST(GpuPlan, FusesPoolsAndPreprocessing) {
   EXPECT_EQ(planned_operators("stem_bytes_fp16"), (Names{"Cast+Div+Sub+Conv+Add", "Transpose"}));
 }
 
+TEST(GpuPlan, ChainsSmallDenseLayersInFp16Only) {
+  EXPECT_EQ(planned_operators("embeddings_fp16").back(), "Gather+Gather+MatMul+Add+Relu+MatMul+Relu+MatMul+Sigmoid");
+  EXPECT_EQ(planned_operators("embeddings_fp32").back(), "MatMul+Sigmoid");
+}
+
 TEST(GpuPlan, KeepsSumsOfSquaresAndResultsInFp32) {
   ConstantCache cache;
   const PlanInfo plan = gpu_case("normalized_fp16").program({}, 132, false, cache).describe();

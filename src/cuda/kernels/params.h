@@ -205,4 +205,23 @@ struct AttentionParams {
   float scale = 1;
 };
 
+inline constexpr int kMostChainLayers = 5;
+
+/// Dense layers in a row. The first reads the pieces side by side; a piece with indices is a table to take rows from.
+struct ChainParams {
+  struct Piece {
+    const void *data = nullptr, *indices = nullptr;
+    int table_rows = 0;
+  };
+  struct Layer {
+    Io io;
+    const void* weights = nullptr;
+  };
+  Piece pieces[kMostOperands];
+  Layer layers[kMostChainLayers];
+  int* status = nullptr;
+  int error = 0;
+  int rows = 0;
+};
+
 }  // namespace ingot::cuda
