@@ -24,7 +24,8 @@ struct PatchForm {
   int steps() const { return (planes * taps.y * taps.x + 1) / 2; }
   int weight_bytes() const { return passes * steps() * 32 * columns; }
   int plane_bytes(int blocks) const;
-  int shared_bytes(int blocks) const { return weight_bytes() + kWarpgroups * planes * plane_bytes(blocks); }
+  /// With 2 KiB to spare: compute-sanitizer takes each operand to be that long, however its rows overlap.
+  int shared_bytes(int blocks) const { return weight_bytes() + kWarpgroups * planes * plane_bytes(blocks) + 2048; }
 };
 
 /// Nothing if the patch kernel cannot run the layer. `pool` is null, or the window that pools its results.
