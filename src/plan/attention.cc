@@ -3,6 +3,7 @@
 
 #include "base/shape.h"
 #include "graph/rewriter.h"
+#include "passes/match.h"
 #include "plan/stages.h"
 
 namespace ingot {
@@ -16,8 +17,7 @@ struct AttentionMatch {
 
 /// The node that computes `value`, if it is an `op` and nothing else reads the value.
 Node private_producer(const Value& value, std::string_view op, const Uses& uses) {
-  const Node node = value.producer();
-  return node && node.op() == op && uses.sole_reader(value) ? node : Node();
+  return uses.sole_reader(value) ? made_by(value, op) : Node();
 }
 
 /// Moves multiplications and divisions by a number from `value` into `scale`.
@@ -35,12 +35,6 @@ Value without_scale(Value value, double& scale, const Uses& uses) {
   }
 }
 
-bool is_all_zero(const Value& value) {
-  if (!value.constant()) return false;
-  const auto elements = value.constant().values<float>();
-  return std::all_of(elements.begin(), elements.end(), [](float element) { return element == 0; });
-}
-
 /// The softmax in where(isnan(softmax), 0, softmax), which PyTorch writes for the sake of rows that are fully masked.
 Node guarded_softmax(const Value& weights, const Uses& uses) {
   const Node where = private_producer(weights, "Where", uses);
@@ -49,9 +43,7 @@ Node guarded_softmax(const Value& weights, const Uses& uses) {
   const Value softmax = where.input(2);
   const bool is_private =
       uses.readers(softmax).size() == 2 && !uses.is_output(softmax) && softmax.shape() == weights.shape();
-  const bool fills_zero = is_all_zero(where.input(1));
-  return is_private && fills_zero && softmax.producer() && softmax.producer().op() == "Softmax" ? softmax.producer()
-                                                                                                : Node();
+  return is_private && is_filled_with(where.input(1), 0) ? made_by(softmax, "Softmax") : Node();
 }
 
 std::optional<AttentionMatch> match_attention(const Node& last, const Uses& uses) {
@@ -73,7 +65,7 @@ std::optional<AttentionMatch> match_attention(const Node& last, const Uses& uses
     match.keys_transposed = without_scale(first.input(1), match.scale, uses);
     match.values = last.input(1);
     // Exporters write a mask even for a model that has none, and it folds to zeros.
-    if (sum && !is_all_zero(sum.input(1 - side))) match.bias = sum.input(1 - side);
+    if (sum && !is_filled_with(sum.input(1 - side), 0)) match.bias = sum.input(1 - side);
     const auto same_batch = [&](const Value& value) {
       const Shape& shape = value.shape();
       return rank_of(shape) == rank && std::equal(shape.begin(), shape.end() - 2, scores.shape().begin());

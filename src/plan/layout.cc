@@ -7,6 +7,7 @@
 #include "graph/rewriter.h"
 #include "ops/reduce.h"
 #include "ops/slice.h"
+#include "passes/match.h"
 #include "plan/stages.h"
 
 namespace ingot {
@@ -296,12 +297,8 @@ class LayoutChooser {
       inputs[0] = in_order(inputs[0], kChannelsLast);
       define(result, add_op(op, inputs, Attributes(node.attributes()).set("channels_last", 1)), kChannelsLast);
     } else if (op == "Transpose") {
-      Shape permutation = node.attributes().integers("permutation");
-      const int rank = rank_of(result.shape());
-      for (int64_t& axis : permutation) axis = normalize_axis(axis, rank);
-      for (int axis = permutation.empty() ? rank : 0; axis-- > 0;) permutation.push_back(axis);
       const Stored from = stored(node.input(0));
-      define(result, from.value, permuted(inverse_permutation(permutation), from.axes));
+      define(result, from.value, permuted(inverse_permutation(permutation_of(node)), from.axes));
     } else if (op == "Identity") {
       stored_[index_of(result)] = stored(node.input(0));
     } else if (op == "Reshape") {
