@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "base/checksum.h"
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/file_kind.h"
@@ -84,7 +85,7 @@ class EngineReader {
     const auto padding = take(section_padding(offset_));
     const auto bytes = take(size);
     if (std::count(padding.begin(), padding.end(), std::byte{0}) != std::ssize(padding)) return std::nullopt;
-    if (section_checksum(bytes) != checksum) return std::nullopt;
+    if (!checksums_match(section_checksum(bytes), checksum)) return std::nullopt;
     return bytes;
   }
 
@@ -92,7 +93,7 @@ class EngineReader {
     const EngineHeader header = read_engine_header(file_);
     offset_ = sizeof(header);
     const auto bytes = take(header.index_bytes);
-    expect_intact(section_checksum(bytes) == header.index_checksum, "its index fails its checksum");
+    expect_intact(checksums_match(section_checksum(bytes), header.index_checksum), "its index fails its checksum");
     expect_intact(bytes.size() < FLATBUFFERS_MAX_BUFFER_SIZE, "its index is too large");
     flatbuffers::Verifier::Options options;
     options.max_tables = bytes.size() / 8;  // as many as fit without overlapping

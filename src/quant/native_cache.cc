@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/checksum.h"
 #include "base/error.h"
 #include "base/text_file.h"
 #include "quant/calibration.h"
@@ -110,7 +111,8 @@ CalibrationData parse_native_cache(std::string_view text) {
       } else if (keyword == "tensor") {
         tensor = &data.tensors[unescape_name(take_word(line))];
       } else if (keyword == "end") {
-        INGOT_CHECK(parse_hex(trim(line)) == checksum, invalid_model,
+        const std::optional<uint64_t> stored = parse_hex(trim(line));
+        INGOT_CHECK(stored && checksums_match(checksum, *stored), invalid_model,
                     "the calibration cache is damaged: its checksum is wrong");
         ended = true;
       } else {

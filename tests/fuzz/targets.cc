@@ -1,15 +1,13 @@
-// libFuzzer's entry points, with a target for each parser. INGOT_FUZZ_TARGET chooses one, and .ci/fuzz runs them all.
+// libFuzzer's entry points, which reach every parser. INGOT_FUZZ_TARGET chooses one, and .ci/fuzz runs them all.
 // An `Error` is the right answer to a bad file. Any other exception is a finding, as is a sanitizer's report.
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 
 #include "base/error.h"
 #include "base/text_file.h"
-#include "engine/file.h"
 #include "engine/file_layout.h"
 #include "graph/graph.h"
 #include "import/caffe/caffe.h"
@@ -19,23 +17,59 @@
 #include "import/uff/uff.h"
 #include "import/weights/wts.h"
 #include "ingot/ingot.h"
+#include "movielens/ratings.h"
+#include "multi/layer_table.h"
 #include "passes/passes.h"
+#include "quant/sample_files.h"
 
 namespace ingot {
 namespace {
 
 std::span<const std::byte> bytes_of(std::string_view data) { return std::as_bytes(std::span(data)); }
 
-/// A graph that was accepted must also be safe to optimise and to run.
-void exercise(const Graph& imported) {
-  const Graph graph = fuse_integer(simplify(imported));
-  std::vector<Tensor> inputs;
-  for (const Value& input : graph.inputs()) {
-    Shape shape = input.shape();
-    std::replace(shape.begin(), shape.end(), kFree, int64_t{2});
-    inputs.emplace_back(input.dtype(), shape);
+/// For the readers that take only a path.
+std::string file_of(std::string_view data) {
+  static const int file = memfd_create("input", 0);
+  if (ftruncate(file, 0) != 0 || pwrite(file, data.data(), data.size(), 0) != std::ssize(data)) std::abort();
+  return fmt::format("/proc/self/fd/{}", file);
+}
+
+template <class Work>
+void allow_refusal(const Work& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::internal) throw;
   }
-  interpret(graph, inputs);
+}
+
+TensorMap inputs_for(const Engine& engine) {
+  TensorMap inputs;
+  for (const Port& port : engine.inputs()) {
+    Shape shape = port.shape;
+    std::replace(shape.begin(), shape.end(), kFree, int64_t{2});
+    Tensor values(DType::float32, shape);
+    // As integers these are 0 and 1, which most indices and sizes may be.
+    float next = 1;
+    for (float& value : values.values<float>()) value = next = next > 1.5F ? -0.875F : next + 0.375F;
+    inputs[port.name] = values.cast(port.dtype);
+  }
+  return inputs;
+}
+
+/// A graph that was accepted must also be safe to optimise, save and run.
+void exercise(const Graph& graph) {
+  const Engine engine(graph);
+  const std::vector<std::byte> file = engine.serialize();
+  if (const char* folder = std::getenv("INGOT_FUZZ_SAVE_ENGINES")) {
+    write_file(fmt::format("{}/{:016x}", folder, section_checksum(file)), file);
+  }
+#ifdef INGOT_FUZZ_CPU
+  Context(engine, {.threads = 1}).run(inputs_for(engine));
+#else
+  // The reference device would leave the integer operators out.
+  Context(Engine(fuse_integer(engine.graph()), {.optimize = false}), {.device = "reference"}).run(inputs_for(engine));
+#endif
 }
 
 /// A zero byte separates the prototxt from the caffemodel.
@@ -44,41 +78,49 @@ void fuzz_caffe(std::string_view data) {
   exercise(parse_caffe(data.substr(0, end), data.substr(std::min(end + 1, data.size())), {}));
 }
 
-/// Whoever crafts a file can mend its checksum, so this does too.
-void fuzz_engine(std::string_view data) {
-  std::string file(data);
-  EngineHeader header{};
-  if (file.size() >= sizeof header) {
-    std::memcpy(&header, file.data(), sizeof header);
-    header.index_checksum = section_checksum(bytes_of(data.substr(sizeof header, header.index_bytes)));
-    std::memcpy(file.data(), &header, sizeof header);
-  }
-  exercise(read_engine(copy_bytes(bytes_of(file))).graph);
+void fuzz_calibration(std::string_view data) {
+  static const Graph graph = Engine::load(INGOT_SOURCE_FOLDER "/tests/engine/format1/fp32.ingot").graph();
+  const Calibration calibration = Calibration::deserialize(bytes_of(data));
+  const QuantizeOptions options{.method = static_cast<CalibrationMethod>(data.size() % 4)};
+  allow_refusal([&] { quantize(graph, calibration, options); });
+  calibration.serialize();
 }
 
-void fuzz_npy(std::string_view data) {
-  static const int file = memfd_create("input", 0);
-  if (ftruncate(file, 0) != 0 || pwrite(file, data.data(), data.size(), 0) != std::ssize(data)) std::abort();
-  read_npy(fmt::format("/proc/self/fd/{}", file), DType::float32);
+void fuzz_samples(std::string_view data) {
+  const std::string path = file_of(data);
+  allow_refusal([&] { read_npy(path, data.size() % 2 == 0 ? DType::float32 : DType::int32); });
+  for (const SampleKind kind : {SampleKind::npy, SampleKind::tensorrt_batch}) {
+    allow_refusal([&] { read_samples(path, kind, {"x", DType::float32, {kFree, kFree, kFree}}, {}); });
+  }
+}
+
+void fuzz_tables(std::string_view data) {
+  const std::string path = file_of(data);
+  allow_refusal([&] { read_labels(path, 3); });
+  allow_refusal([&] { examples::read_ratings(path, 2); });
+  // Any bytes will do as weights, so the table is its own.
+  exercise(examples::read_layer_table(path, {.weights = path}).graph);
+}
+
+void fuzz_weights(std::string_view data) {
+  allow_refusal([&] { caffe::decode_blob(data); });
+  allow_refusal([&] { parse_wts2(data); });
+  parse_wts(decode_text({bytes_of(data), nullptr}).text());
 }
 
 using FuzzTarget = void (*)(std::string_view);
 
 constexpr std::pair<std::string_view, FuzzTarget> kTargets[] = {
-    {"binaryproto", [](std::string_view data) { caffe::decode_blob(data); }},
     {"caffe", fuzz_caffe},
-    {"calibration", [](std::string_view data) { Calibration::deserialize(bytes_of(data)).to_tensorrt(); }},
-    {"engine", fuzz_engine},
-    {"npy", fuzz_npy},
+    {"calibration", fuzz_calibration},
+    {"engine", [](std::string_view data) { exercise(Engine::deserialize(bytes_of(data)).graph()); }},
     {"onnx", [](std::string_view data) { exercise(parse_onnx(data, {})); }},
     {"picture", [](std::string_view data) { decode_picture(bytes_of(data)); }},
+    {"samples", fuzz_samples},
+    {"tables", fuzz_tables},
     {"tflite", [](std::string_view data) { exercise(parse_tflite(data, {})); }},
     {"uff", [](std::string_view data) { exercise(parse_uff(data, {})); }},
-    {"wts",
-     [](std::string_view data) {
-       parse_wts(decode_text({bytes_of(data), nullptr}).text());
-     }},
-    {"wts2", [](std::string_view data) { parse_wts2(data); }},
+    {"weights", fuzz_weights},
 };
 
 FuzzTarget start_fuzzing() {
@@ -97,10 +139,6 @@ FuzzTarget start_fuzzing() {
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {  // NOLINT(readability-identifier-naming)
   static const ingot::FuzzTarget target = ingot::start_fuzzing();
-  try {
-    target({data, size});
-  } catch (const ingot::Error& error) {
-    if (error.code() == ingot::ErrorCode::internal) throw;
-  }
+  ingot::allow_refusal([&] { target({data, size}); });
   return 0;
 }

@@ -2,17 +2,20 @@
 
 import importlib
 import io
+import json
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
 import onnx.parser
+from onnx.backend.test.case.node import collect_testcases
 from PIL import Image
 
 TESTS = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(TESTS), str(TESTS / "import"), str(TESTS / "examples")]
-files, caffe, uff, tflite, ssd = map(
-    importlib.import_module, ["support.model_files", "test_caffe", "test_uff", "test_tflite", "test_ssd"]
+files, caffe, uff, tflite, ssd, multi = map(
+    importlib.import_module, ["support.model_files", "test_caffe", "test_uff", "test_tflite", "test_ssd", "test_multi"]
 )
 
 ONNX_BODIES = [
@@ -39,6 +42,30 @@ def onnx_seeds():
         yield onnx.parser.parse_model(f"{head} {constants} {{ {body} }}".replace("'", '"')).SerializeToString()
 
 
+def onnx_node_seeds():
+    """ONNX's own tests of every operator. Small integer inputs become constants, as exporters write them."""
+    with warnings.catch_warnings(action="ignore"):
+        cases = collect_testcases()
+    for case in cases:
+        graph = case.model.graph
+        for port, value in zip(graph.input[1:], case.data_sets[0][0][1:], strict=False):
+            if isinstance(value, np.ndarray) and value.size <= (16 if value.dtype.kind == "i" else 4):
+                graph.initializer.append(onnx.numpy_helper.from_array(value, port.name))
+        if case.model.ByteSize() < 2000 and "_expanded" not in case.name:
+            yield case.model.SerializeToString()
+
+
+def table_seeds():
+    yield b"cat\r\n\r\ndog\n"
+    user = "user : 1\nitems : [1, 2]\npredicted_max_rating_item : 2\npredicted_max_rating_prob : [0.5]\n#####\n"
+    yield (user * 2).encode("utf-16")
+    table = multi.Table()
+    for count in range(1, len(table.ops) + 1):
+        ops = table.ops[:count]
+        tensors = {name: table.tensors[name] for op in ops for name in [*op["inputs"], op["output"]]}
+        yield json.dumps({"input": "x", "output": ops[-1]["output"], "tensors": tensors, "ops": ops}).encode()
+
+
 def caffe_seeds():
     for name, entry in caffe.LAYERS.items():
         yield caffe.prototxt([name]).encode() + b"\0" + files.caffemodel({name: entry[2]})
@@ -59,24 +86,35 @@ def picture_seeds():
     for kind, modes in kinds.items():
         for mode in modes.split():
             yield saved(lambda file, kind=kind, mode=mode: picture.convert(mode).save(file, kind, exif=exif))
+    yield saved(lambda file: picture.save(file, "JPEG", progressive=True))
+    yield b"P3 # plain\n2 1\n1000\n1 2 3 4 5 1000\n"
 
 
 def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
     scratch, kept = folder / "scratch", TESTS / "engine/format1"
-    arrays = [np.eye(3, 2, dtype=kind, order=order) for kind, order in [("<f4", "C"), (">f8", "F"), ("?", "C")]]
+    arrays = [
+        np.eye(3, 2, dtype=kind, order=order) for kind, order in [("<f4", "C"), (">f8", "F"), ("?", "C"), ("<i8", "C")]
+    ]
     seeds = {
-        "binaryproto": [files.caffe_blob(np.ones((1, 2, 2, 2)), old) for old in (False, True)],
         "caffe": caffe_seeds(),
-        "calibration": [(kept / "fp32.calibration").read_bytes(), b"TRT-8501-EntropyCalibration2\nx: 3c010a14\n"],
+        "calibration": [(kept / "fp32.calibration").read_bytes(), (kept / "fp32.ranges").read_bytes()],
         "engine": [path.read_bytes() for path in sorted(kept.glob("*.ingot"))],
-        "npy": [saved(lambda file, array=array: np.save(file, array)) for array in arrays],
-        "onnx": onnx_seeds(),
+        "onnx": [*onnx_seeds(), *onnx_node_seeds()],
         "picture": picture_seeds(),
+        "samples": [
+            *(saved(lambda file, array=array: np.save(file, array)) for array in arrays),
+            np.int32([1, 1, 2, 2]).tobytes() + bytes(16),
+        ],
+        "tables": table_seeds(),
         "tflite": [tflite.write_operators(scratch, [name]).read_bytes() for name in tflite.OPERATORS],
         "uff": [uff.write_operations(scratch, [name]).read_bytes() for name in uff.OPERATIONS],
-        "wts": [b"1\nw 3 3f800000 00000000 c0200000\n", "2\nh 1 1 3c00\r\nb 2 2 80 7f".encode("utf-16")],
-        "wts2": [b"2\na 2 (2, 2) abcd\nc 0 () abcd\n"],
+        "weights": [
+            b"1\nw 3 3f800000 00000000 c0200000\n",
+            "2\nh 1 1 3c00\r\nb 2 2 80 7f".encode("utf-16"),
+            b"2\na 2 (2, 2) abcd\nc 0 () abcd\n",
+            *(files.caffe_blob(np.ones((1, 2, 2, 2)), old) for old in (False, True)),
+        ],
     }
     scratch.unlink()
     for target, contents in seeds.items():
