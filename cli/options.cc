@@ -35,7 +35,8 @@ void set_named_limit(const std::string& text) {
                                                                   {"nodes", &Limits::nodes},
                                                                   {"nesting", &Limits::nesting},
                                                                   {"picture_pixels", &Limits::picture_pixels},
-                                                                  {"loop_iterations", &Limits::loop_iterations}};
+                                                                  {"loop_iterations", &Limits::loop_iterations},
+                                                                  {"memory_bytes", &Limits::memory_bytes}};
   const size_t equals = text.find('=');
   const auto field = fields.find(text.substr(0, equals));
   if (equals == std::string::npos || field == fields.end()) {

@@ -31,7 +31,10 @@ struct Limits {
   int64_t nodes = 1'000'000;
   int64_t nesting = 32;  ///< Subgraphs, functions and messages inside one another.
   int64_t picture_pixels = int64_t{1} << 28;
-  int64_t loop_iterations = 10'000'000;
+  int64_t loop_iterations = 10'000'000;  ///< Of a loop and all the loops inside it.
+  /// All of the process's tensors, packed weights and arenas in host memory. With 0 the bound is the memory of the
+  /// machine or container, and past that comes `ErrorCode::out_of_memory`.
+  int64_t memory_bytes = 0;
 };
 
 INGOT_API Limits limits();

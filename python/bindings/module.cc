@@ -43,7 +43,8 @@ void bind_limits(nb::module_& module) {
       .def_rw("nodes", &Limits::nodes)
       .def_rw("nesting", &Limits::nesting)
       .def_rw("picture_pixels", &Limits::picture_pixels)
-      .def_rw("loop_iterations", &Limits::loop_iterations);
+      .def_rw("loop_iterations", &Limits::loop_iterations)
+      .def_rw("memory_bytes", &Limits::memory_bytes);
   module.def("limits", &limits, "A copy of the limits in force.");
   module.def("set_limits", &set_limits, "limits"_a);
 }

@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <cstdio>
 #include <mutex>
 
+#include "base/error.h"
 #include "base/log.h"
 
 namespace ingot {
@@ -35,7 +37,13 @@ const char* version() { return INGOT_VERSION; }
 void set_log_handler(LogHandler handler) { Shared<LogHandler>::instance().set(std::move(handler)); }
 void set_progress_handler(ProgressHandler handler) { Shared<ProgressHandler>::instance().set(std::move(handler)); }
 Limits limits() { return Shared<Limits>::instance().get(); }
-void set_limits(const Limits& limits) { Shared<Limits>::instance().set(limits); }
+
+void set_limits(const Limits& limits) {
+  const auto& [rank, tensor_bytes, nodes, nesting, picture_pixels, loop_iterations, memory_bytes] = limits;
+  INGOT_CHECK(std::min({rank, tensor_bytes, nodes, nesting, picture_pixels, loop_iterations, memory_bytes}) >= 0,
+              invalid_argument, "a limit cannot be negative");
+  Shared<Limits>::instance().set(limits);
+}
 
 void log_message(LogLevel level, std::string_view message) {
   if (const LogHandler handler = Shared<LogHandler>::instance().get()) {

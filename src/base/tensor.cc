@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/memory.h"
 #include "base/shape.h"
 
 namespace ingot {
@@ -26,7 +27,7 @@ Tensor::Tensor(DType dtype, Shape shape) : dtype_(dtype), shape_(std::move(shape
   data_ = std::calloc(space, 1);
   INGOT_CHECK(data_, out_of_memory, "out of host memory for a {} tensor of shape {}", to_string(dtype),
               to_string(shape_));
-  owner_ = std::shared_ptr<void>(data_, std::free);
+  owner_ = own_block(data_, space, [](void* block, size_t /*bytes*/) { std::free(block); });
   std::align(kTensorAlignment, bytes(), data_, space);
 }
 

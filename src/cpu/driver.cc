@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/machine.h"
 #include "cpu/segment.h"
 
 namespace ingot {
@@ -26,7 +27,7 @@ DeviceInfo cpu_info(int index) {
   return {.name = processor_name(),
           .architecture = std::string(display_name(chosen_isa())),
           .cores = usable_core_count(),
-          .memory_bytes = physical_memory_bytes(),
+          .memory_bytes = static_cast<size_t>(usable_memory_bytes()),
           .fast_precisions = {Precision::fp32, Precision::int8}};
 }
 

@@ -7,13 +7,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <climits>
 #include <system_error>
 #include <utility>
 
 #include "base/error.h"
+#include "base/machine.h"
 
 namespace ingot::cpu {
 namespace {
@@ -26,12 +26,6 @@ constexpr std::chrono::microseconds kSelfishSpinTime{50};
 constexpr int kRangesPerThread = 8;
 
 }  // namespace
-
-void pin(std::thread& thread, int core) {
-  std::array<cpu_set_t, 8> mask{};
-  CPU_SET_S(core, sizeof(mask), mask.data());
-  pthread_setaffinity_np(thread.native_handle(), sizeof(mask), mask.data());
-}
 
 uint32_t ThreadPool::Signal::await_change(uint32_t old) {
   const auto start = std::chrono::steady_clock::now();

@@ -8,9 +8,6 @@
 
 namespace ingot::cpu {
 
-/// The core may have left the process's cpuset since it was listed. The thread then runs unpinned.
-void pin(std::thread& thread, int core);
-
 /// Runs numbered tasks on the calling thread and `size() - 1` others. For one caller at a time.
 ///
 /// Each thread starts on its own consecutive share of the tasks, so that successive layers find their data in the same

@@ -1,9 +1,7 @@
 #include "cpu/topology.h"
 
 #include <hwy/targets.h>
-#include <sched.h>
 #include <sys/auxv.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -11,7 +9,7 @@
 #include <fstream>
 
 #include "base/error.h"
-#include "base/shape.h"
+#include "base/machine.h"
 #include "base/text.h"
 
 namespace ingot::cpu {
@@ -27,28 +25,10 @@ constexpr std::array<IsaNames, 6> kIsaNames = {{{"ssse3", "SSSE3"},
                                                 {"neon", "NEON"},
                                                 {"neondot", "NEON dot product"}}};
 
-/// The number that a file of /sys starts with; 0 if there is none.
-int64_t leading_number(const std::string& path) {
-  int64_t number = 0;
-  std::ifstream(path) >> number;
-  return number;
-}
-
 std::string first_word(const std::string& path) {
   std::string word;
   std::ifstream(path) >> word;
   return word;
-}
-
-std::optional<int> quota_in(const std::string& folder) {
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (!(std::ifstream(folder + "/cpu.max") >> quota >> period)) {
-    quota = leading_number(folder + "/cpu.cfs_quota_us");
-    period = leading_number(folder + "/cpu.cfs_period_us");
-  }
-  if (quota <= 0 || period <= 0) return std::nullopt;
-  return static_cast<int>(std::min<int64_t>(ceil_div(quota, period), CPU_SETSIZE));
 }
 
 }  // namespace
@@ -102,41 +82,6 @@ const Caches& caches() {
   return sizes;
 }
 
-std::vector<int> allowed_cores() {
-  std::array<cpu_set_t, 8> mask{};
-  std::vector<int> cores;
-  if (sched_getaffinity(0, sizeof(mask), mask.data()) != 0) return {0};
-  for (int core = 0; core < static_cast<int>(mask.size()) * CPU_SETSIZE; ++core) {
-    if (CPU_ISSET_S(core, sizeof(mask), mask.data())) cores.push_back(core);
-  }
-  std::stable_partition(cores.begin(), cores.end(), [](int core) {
-    return leading_number(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", core)) == core;
-  });
-  return cores;
-}
-
-std::optional<int> cgroup_core_limit(const std::string& root) {
-  std::optional<int> limit;
-  std::ifstream groups(root + "/proc/self/cgroup");
-  // Lines are "id:controllers:path". Version 2 has one line, with no controllers.
-  for (std::string id, controllers, path;
-       std::getline(groups, id, ':') && std::getline(groups, controllers, ':') && std::getline(groups, path);) {
-    if (!controllers.empty() && fmt::format(",{},", controllers).find(",cpu,") == std::string::npos) continue;
-    // A container may see its own group as the root of the mount, so every ancestor is tried.
-    for (size_t end = path.size(); end != std::string::npos; end = path.rfind('/')) {
-      path.resize(end);
-      const auto quota = quota_in(fmt::format("{}/sys/fs/cgroup/{}{}", root, controllers, path));
-      if (quota) limit = std::min(*quota, limit.value_or(*quota));
-    }
-  }
-  return limit;
-}
-
-int usable_core_count() {
-  const int allowed = static_cast<int>(allowed_cores().size());
-  return std::min(allowed, cgroup_core_limit().value_or(allowed));
-}
-
 std::string processor_name() {
   std::ifstream info("/proc/cpuinfo");
   for (std::string line; std::getline(info, line);) {
@@ -145,7 +90,5 @@ std::string processor_name() {
   }
   return "CPU";
 }
-
-size_t physical_memory_bytes() { return static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)); }
 
 }  // namespace ingot::cpu

@@ -1,8 +1,7 @@
-// What this machine offers: cores, caches and instruction sets.
+// What this processor offers: caches and instruction sets.
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,15 +27,6 @@ struct Caches {
 };
 const Caches& caches();
 
-/// The CPUs of the calling thread's affinity mask. Second hardware threads of a core come after all the first ones.
-std::vector<int> allowed_cores();
-/// The tightest CPU quota on this process's cgroups and their parents, in cores, rounded up.
-/// `root` stands before /proc and /sys.
-std::optional<int> cgroup_core_limit(const std::string& root = "");
-/// How many threads can run at once.
-int usable_core_count();
-
 std::string processor_name();
-size_t physical_memory_bytes();
 
 }  // namespace ingot::cpu

@@ -121,16 +121,47 @@ class Stack {
     shape_ = std::move(shape);
     ++shape_[0];
     check_shape(shape_, dtype_);
-    const auto* first = static_cast<const std::byte*>(item.data());
-    bytes_.insert(bytes_.end(), first, first + item.bytes());
+    if (used_ + item.size() > store_.size()) {
+      const auto most = static_cast<int64_t>(limits().tensor_bytes / size_of(dtype_));
+      Tensor larger(dtype_, {std::min(2 * (used_ + item.size()), most)});
+      copy_elements(store_, 0, larger, 0, used_);
+      store_ = larger;
+    }
+    copy_elements(item, 0, store_, used_, item.size());
+    used_ += item.size();
   }
 
-  Tensor tensor() const { return Tensor::copy_of(dtype_, shape_, bytes_); }
+  Tensor tensor() const {
+    Tensor whole(dtype_, shape_);
+    copy_elements(store_, 0, whole, 0, used_);
+    return whole;
+  }
 
  private:
   DType dtype_;
   Shape shape_;
-  std::vector<std::byte> bytes_;
+  Tensor store_{dtype_, {0}};
+  int64_t used_ = 0;
+};
+
+/// Loops inside a loop share its count, or a few of them nested could run for years.
+class IterationCount {
+ public:
+  IterationCount() {
+    if (depth_++ == 0) count_ = 0;
+  }
+  IterationCount(const IterationCount&) = delete;
+  IterationCount& operator=(const IterationCount&) = delete;
+  ~IterationCount() { --depth_; }
+
+  void add_one() const {
+    INGOT_CHECK(++count_ <= most_, limit_exceeded, "the loop is past the limit of {} iterations", most_);
+  }
+
+ private:
+  static inline thread_local int depth_ = 0;
+  static inline thread_local int64_t count_ = 0;
+  const int64_t most_ = limits().loop_iterations;
 };
 
 void run_loop_plainly(const Attributes& attributes, Inputs inputs, Outputs outputs) {
@@ -153,11 +184,10 @@ std::vector<Tensor> run_loop(const Attributes& attributes, std::span<const Tenso
   std::vector<Tensor> arguments(inputs.begin(), inputs.end());
   arguments.resize(std::max<size_t>(arguments.size(), 2));
   arguments[1] = Tensor::scalar(true);
-  const int64_t most_iterations = limits().loop_iterations;
+  const IterationCount count;
   bool goes_on = !condition || is_true(condition);
   for (int64_t iteration = 0; goes_on && iteration < trips; ++iteration) {
-    INGOT_CHECK(iteration < most_iterations, limit_exceeded, "the loop is past the limit of {} iterations",
-                most_iterations);
+    count.add_one();
     arguments[0] = Tensor::scalar(iteration);
     const std::vector<Tensor> results = body(arguments);
     INGOT_CHECK(results[0].size() == 1, invalid_argument, "the body's condition has shape {}",

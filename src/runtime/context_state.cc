@@ -9,7 +9,7 @@
 #include "base/log.h"
 #include "base/shape.h"
 #include "base/text.h"
-#include "engine/state.h"
+#include "runtime/engine_state.h"
 
 namespace ingot::detail {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/machine.h"
 #include "base/shape.h"
-#include "cpu/topology.h"
 #include "runtime/context_access.h"
 #include "runtime/executor_queue.h"
 
@@ -91,7 +91,7 @@ Slice shared_slice(const ExecutorOptions& options) {
     return {options.device, is_gpu ? std::min(units, available) : units, {}, nullptr};
   }
   INGOT_CHECK(!is_gpu, invalid_argument, "'cpus' is for executors on the CPU");
-  const std::vector<int> allowed = cpu::allowed_cores();
+  const std::vector<int> allowed = allowed_cores();
   for (const int id : options.cpus) {
     INGOT_CHECK(std::ranges::count(allowed, id) > 0, invalid_argument, "this process may not use CPU {}", id);
     INGOT_CHECK(std::ranges::count(options.cpus, id) == 1, invalid_argument, "CPU {} is listed twice", id);

@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "cpu/thread_pool.h"
+#include "base/machine.h"
 
 namespace ingot::detail {
 namespace {
@@ -53,7 +53,7 @@ std::shared_ptr<JobQueue> JobQueue::start(Slice slice, const ExecutorOptions& op
   } catch (const std::system_error& error) {
     fail(ErrorCode::out_of_memory, "cannot start an executor's thread: {}", error.what());
   }
-  if (!queue->slice_.cores.empty()) cpu::pin(queue->thread_, queue->slice_.cores[0]);
+  if (!queue->slice_.cores.empty()) pin(queue->thread_, queue->slice_.cores[0]);
   return queue;
 }
 

@@ -1,11 +1,10 @@
 // Threads, topology, and what a context does around the steps.
-#include <sys/stat.h>
-
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <ctime>
 
+#include "base/machine.h"
 #include "cpu/harness.h"
 
 namespace {
@@ -48,7 +47,7 @@ TEST(CpuThreadPool, PassesExceptionsOnAndKeepsWorking) {
 }
 
 TEST(CpuThreadPool, SleepsWhenIdleAndWakesPinned) {
-  const int core = cpu::allowed_cores().back();
+  const int core = allowed_cores().back();
   cpu::ThreadPool pool(2, {core, core});
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
   const std::clock_t before = std::clock();
@@ -59,40 +58,14 @@ TEST(CpuThreadPool, SleepsWhenIdleAndWakesPinned) {
   std::atomic<int> begun = 0;
   std::vector<int> cores;
   pool.run(2, [&](int64_t, int thread) {
-    if (thread == 1) cores = cpu::allowed_cores();
+    if (thread == 1) cores = allowed_cores();
     for (++begun; begun < 2;) std::this_thread::yield();
   });
   EXPECT_EQ(cores, std::vector{core});
 }
 
-std::optional<int> core_limit_with(const std::map<std::string, std::string>& files) {
-  const TemporaryFolder root;
-  for (const auto& [name, contents] : files) {
-    for (size_t slash = name.find('/'); slash != std::string::npos; slash = name.find('/', slash + 1)) {
-      mkdir(root.path(name.substr(0, slash)).c_str(), 0700);
-    }
-    root.write(name, contents);
-  }
-  return cpu::cgroup_core_limit(root.path());
-}
-
-TEST(CpuTopology, ReadsCgroupQuotas) {
-  EXPECT_EQ(core_limit_with({}), std::nullopt);
-  EXPECT_EQ(core_limit_with({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", "max 100000\n"}}), std::nullopt);
-  EXPECT_EQ(core_limit_with({{"proc/self/cgroup", "0::/pod/app\n"},
-                             {"sys/fs/cgroup/pod/cpu.max", "250000 100000\n"},
-                             {"sys/fs/cgroup/pod/app/cpu.max", "800000 100000\n"}}),
-            3);
-  for (const auto& [quota, limit] : {std::pair("50000\n", std::optional(1)), std::pair("-1\n", std::optional<int>())}) {
-    EXPECT_EQ(core_limit_with({{"proc/self/cgroup", "5:cpuset:/\n4:cpu,cpuacct:/docker/unseen\n"},
-                               {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", quota},
-                               {"sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n"}}),
-              limit);
-  }
-}
-
 TEST(CpuTopology, SlicesOverlapOnlyWhenTheyMust) {
-  const std::vector<int> cores = cpu::allowed_cores();
+  const std::vector<int> cores = allowed_cores();
   const std::vector<Slice> slices = cpu_driver().partition(0, static_cast<int>(cores.size()) + 1, 0);
   for (size_t i = 0; i < slices.size(); ++i) EXPECT_EQ(slices[i].cores, std::vector{cores[i % cores.size()]});
 }

@@ -2,10 +2,10 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "engine/state.h"
 #include "graph/rewriter.h"
 #include "ingot/quantize.h"
 #include "passes/passes.h"
+#include "runtime/engine_state.h"
 
 namespace ingot {
 
