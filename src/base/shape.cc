@@ -94,6 +94,12 @@ Shape broadcast_strides(const Shape& from, const Shape& to) {
   return strides;
 }
 
+Shape axis_range(int64_t first, int64_t end) {
+  Shape axes;
+  for (int64_t axis = first; axis < end; ++axis) axes.push_back(axis);
+  return axes;
+}
+
 Shape permuted(const Shape& values, std::span<const int64_t> permutation) {
   Shape result(permutation.size());
   for (size_t i = 0; i < permutation.size(); ++i) result[i] = values[permutation[i]];

@@ -36,6 +36,8 @@ Shape dense_strides(const Shape& shape);
 Shape broadcast(const Shape& a, const Shape& b);
 /// Strides that read a dense tensor of shape `from` as if it had shape `to`.
 Shape broadcast_strides(const Shape& from, const Shape& to);
+/// The axes from `first` up to `end`. From 0, that is the permutation that moves nothing.
+Shape axis_range(int64_t first, int64_t end);
 /// Entry i of the result is `values[permutation[i]]`.
 Shape permuted(const Shape& values, std::span<const int64_t> permutation);
 Shape inverse_permutation(std::span<const int64_t> permutation);

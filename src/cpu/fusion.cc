@@ -15,18 +15,6 @@ const OpDef& merged_op() {
   return op;
 }
 
-/// For each slot, the layer that writes it if exactly one layer reads it, once, and it is not an output; else -1.
-std::vector<int> private_writers(const Schedule& schedule) {
-  const std::vector<std::vector<int>> readers = schedule.readers();
-  std::vector<int> writers(schedule.slots.size(), -1);
-  for (int i = 0; i < std::ssize(schedule.layers); ++i) {
-    const std::vector<int>& outputs = schedule.layers[i].outputs;
-    if (outputs.size() == 1 && readers[outputs[0]].size() == 1 && !schedule.is_output(outputs[0]))
-      writers[outputs[0]] = i;
-  }
-  return writers;
-}
-
 /// Makes `layer` stand for `earlier` too in descriptions, and marks that one for `remove_absorbed`.
 void absorb(Layer& layer, Layer& earlier) {
   layer.operators = earlier.operators + "+" + layer.operators;
@@ -53,7 +41,7 @@ Fusion::Fusion(Schedule& schedule, const Target& target) : schedule_(schedule), 
 }
 
 void Fusion::fold_embeddings() {
-  const std::vector<int> writers = private_writers(schedule_);
+  const std::vector<int> writers = schedule_.private_writers();
   const auto writer = [&](int slot, std::string_view op) -> Layer* {
     return writers[slot] >= 0 && schedule_.layers[writers[slot]].is(op) ? &schedule_.layers[writers[slot]] : nullptr;
   };
@@ -90,7 +78,7 @@ void Fusion::fold_embeddings() {
 }
 
 void Fusion::fold_transposes_into_attention() {
-  const std::vector<int> writers = private_writers(schedule_);
+  const std::vector<int> writers = schedule_.private_writers();
   const auto is_attention = [&](const Layer& layer) {
     return !layer.outputs.empty() && &step_kind(schedule_, layer) == &kAttentionStep;
   };
@@ -147,7 +135,7 @@ bool Fusion::feeds(std::span<const Layer> chain, const Layer& dense) const {
 }
 
 void Fusion::merge_chains() {
-  const std::vector<int> writers = private_writers(schedule_);
+  const std::vector<int> writers = schedule_.private_writers();
   for (Layer& layer : schedule_.layers) {
     if (layer.inputs.empty() || layer.inputs[0] < 0 || writers[layer.inputs[0]] < 0) continue;
     Layer& earlier = schedule_.layers[writers[layer.inputs[0]]];

@@ -15,14 +15,6 @@ int Lowered::add_slot(Slot slot) {
   return static_cast<int>(schedule.slots.size()) - 1;
 }
 
-std::vector<int> Lowered::writers() const {
-  std::vector<int> result(schedule.slots.size(), -1);
-  for (int i = 0; i < std::ssize(schedule.layers); ++i) {
-    for (const int slot : schedule.layers[i].outputs) result[slot] = i;
-  }
-  return result;
-}
-
 void Lowered::give_prologue(Layer& layer, const Layer& map, const Shape& shape) {
   Note& note = notes[layer.outputs[0]];
   note.prologue = map.epilogue;
@@ -53,7 +45,7 @@ bool computes_in_fp16(const Layer& layer, const PlanOptions& options) {
 }
 
 const Layer* PrivateWriters::of(int slot, const Layer& reader) const {
-  if (writers_[slot] < 0 || readers_[slot].size() != 1 || schedule_.is_output(slot)) return nullptr;
+  if (writers_[slot] < 0) return nullptr;
   const Layer& writer = schedule_.layers[writers_[slot]];
   return computes_in_fp16(writer, options_) == computes_in_fp16(reader, options_) ? &writer : nullptr;
 }

@@ -57,8 +57,6 @@ struct Lowered {
 
   const Note& note(const Layer& layer) const;
   int add_slot(Slot slot);
-  /// For each slot, the layer that writes it, or -1.
-  std::vector<int> writers() const;
   /// Makes `layer` compute its first input itself, as the expression of `map`, whose result has `shape`.
   void give_prologue(Layer& layer, const Layer& map, const Shape& shape);
   /// Drops the layers whose results nothing needs.
@@ -71,7 +69,7 @@ bool computes_in_fp16(const Layer& layer, const PlanOptions& options);
 class PrivateWriters {
  public:
   PrivateWriters(const Lowered& lowered, const PlanOptions& options)
-      : schedule_(lowered.schedule), options_(options), readers_(schedule_.readers()), writers_(lowered.writers()) {}
+      : schedule_(lowered.schedule), options_(options), writers_(schedule_.private_writers()) {}
 
   /// The layer that writes `slot`, if only `reader` needs it and both have one precision; else null.
   const Layer* of(int slot, const Layer& reader) const;
@@ -79,7 +77,6 @@ class PrivateWriters {
  private:
   const Schedule& schedule_;
   const PlanOptions& options_;
-  std::vector<std::vector<int>> readers_;
   std::vector<int> writers_;
 };
 

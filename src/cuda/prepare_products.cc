@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "base/dtype.h"
@@ -10,12 +9,6 @@
 namespace ingot::cuda {
 namespace {
 
-Shape unpermuted(size_t rank) {
-  Shape axes(rank);
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
-
 class ProductPreparer {
  public:
   ProductPreparer(Lowered& lowered, const ProgramOptions& options, ConstantCache& cache)
@@ -24,7 +17,7 @@ class ProductPreparer {
         options_(options),
         cache_(cache),
         readers_(schedule_.readers()),
-        writers_(lowered.writers()) {}
+        writers_(schedule_.writers()) {}
 
   void run() {
     for (Layer layer : schedule_.layers) {
@@ -119,7 +112,7 @@ class ProductPreparer {
     const Slot stored = schedule_.slot(slot);
     const bool as_it_is =
         stored.dtype == element && element_count(stored.shape) == element_count(shape) && align_rows(slot);
-    return as_it_is ? slot : repack_rows(reader, slot, unpermuted(stored.shape.size()), shape, element);
+    return as_it_is ? slot : repack_rows(reader, slot, axis_range(0, rank_of(stored.shape)), shape, element);
   }
 
   void prepare_two_activations(Layer& layer, DType element) {
@@ -127,7 +120,7 @@ class ProductPreparer {
     const int64_t columns = std::exchange(shape.back(), schedule_.slot(layer.inputs[0]).shape.back());
     layer.inputs[0] = readable_rows(layer, layer.inputs[0], shape, element);
     shape[shape.size() - 2] = columns;
-    Shape axes = unpermuted(schedule_.slot(layer.inputs[1]).shape.size());
+    Shape axes = axis_range(0, rank_of(schedule_.slot(layer.inputs[1]).shape));
     std::swap(axes[axes.size() - 2], axes.back());
     layer.inputs[1] = repack_rows(layer, layer.inputs[1], axes, shape, element);
   }
@@ -171,7 +164,7 @@ class ProductPreparer {
     if (note.patch && element_count(note.patch->window.kernel) == 1) note.patch.reset();
     if (note.patch && note.patch->from_source) {
       // Only the expression's operands are seen through other axes, so the epilogue must not share one of them.
-      const Layer map = read_through(layer, layer.inputs[0], unpermuted(4), layer.outputs[0]);
+      const Layer map = read_through(layer, layer.inputs[0], axis_range(0, 4), layer.outputs[0]);
       if (std::find_first_of(map.operands.begin(), map.operands.end(), layer.operands.begin(), layer.operands.end()) ==
           map.operands.end()) {
         return lowered_.give_prologue(layer, map, x.shape);
@@ -179,7 +172,7 @@ class ProductPreparer {
       note.axes.clear();
       note.patch.reset();
     }
-    layer.inputs[0] = form.repack ? repack(layer, layer.inputs[0], unpermuted(4), x.shape, *form.repack, element)
+    layer.inputs[0] = form.repack ? repack(layer, layer.inputs[0], axis_range(0, 4), x.shape, *form.repack, element)
                                   : readable_rows(layer, layer.inputs[0], x.shape, element);
   }
 

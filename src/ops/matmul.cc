@@ -1,6 +1,5 @@
 // MatMul, MatMulInteger and Attention.
 #include <algorithm>
-#include <numeric>
 
 #include "ops/elements.h"
 #include "ops/families.h"
@@ -107,8 +106,7 @@ Shapes attention_shapes(const OpQuery& query) {
 
 void run_attention(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   const auto wide = [&](size_t input) { return inputs[input].cast(DType::float64); };
-  Ints swap_last(inputs[0].shape().size());
-  std::iota(swap_last.begin(), swap_last.end(), 0);
+  Ints swap_last = axis_range(0, rank_of(inputs[0].shape()));
   std::iter_swap(swap_last.end() - 2, swap_last.end() - 1);
   Tensor scores = evaluate("MatMul", {wide(0), evaluate("Transpose", {wide(1)}, {{"permutation", swap_last}})[0]})[0];
   scores = evaluate("Mul", {scores, Tensor::scalar(attributes.real("scale"))})[0];

@@ -2,7 +2,6 @@
 #include "ops/slice.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "ops/elements.h"
 #include "ops/families.h"
@@ -14,10 +13,7 @@ namespace {
 /// Any of the numbers may be `kUnknownElement`, except the axes. Such an axis, like a free one, gets a free count.
 SliceRanges resolve_slice(const Shape& x, const Ints& starts, const Ints& ends, std::optional<Ints> axes,
                           const std::optional<Ints>& steps) {
-  if (!axes) {
-    axes.emplace(starts.size());
-    std::iota(axes->begin(), axes->end(), 0);
-  }
+  if (!axes) axes = axis_range(0, std::ssize(starts));
   INGOT_CHECK(
       ends.size() == starts.size() && axes->size() == starts.size() && (!steps || steps->size() == starts.size()),
       invalid_argument, "starts, ends, axes and steps must be equally long");

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "base/shape.h"
 #include "graph/rewriter.h"
@@ -94,8 +93,7 @@ Graph fuse_attention(const Graph& graph, const LoweringRules& rules) {
     const auto found = matches.find(index_of(node));
     if (found == matches.end()) return false;
     const AttentionMatch& match = found->second;
-    Ints swap(match.queries.shape().size());
-    std::iota(swap.begin(), swap.end(), 0);
+    Ints swap = axis_range(0, rank_of(match.queries.shape()));
     std::swap(swap[swap.size() - 2], swap.back());
     const Value keys = add_op("Transpose", {rewriter[match.keys_transposed]}, {{"permutation", swap}});
     rewriter.replace(node.output(),

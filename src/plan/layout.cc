@@ -1,7 +1,6 @@
 // Every tensor is stored with its axes in some order. A Transpose of the source graph only changes that order on paper.
 // Operators that do not care follow their input, and real Transposes appear only where one insists on another order.
 #include <algorithm>
-#include <numeric>
 
 #include "base/shape.h"
 #include "graph/rewriter.h"
@@ -15,11 +14,7 @@ namespace {
 
 const Shape kChannelsLast = {0, 2, 3, 1};
 
-Shape natural_order(size_t rank) {
-  Shape axes(rank);
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
+Shape natural_order(size_t rank) { return axis_range(0, static_cast<int64_t>(rank)); }
 
 /// Stored axis i of `value` is axis `axes[i]` of the tensor that it stands for.
 struct Stored {

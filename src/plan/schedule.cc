@@ -28,6 +28,25 @@ std::vector<std::vector<int>> Schedule::readers() const {
   return result;
 }
 
+std::vector<int> Schedule::writers() const {
+  std::vector<int> result(slots.size(), -1);
+  for (int i = 0; i < std::ssize(layers); ++i) {
+    for (const int index : layers[i].outputs) result[index] = i;
+  }
+  return result;
+}
+
+std::vector<int> Schedule::private_writers() const {
+  const std::vector<std::vector<int>> all_readers = readers();
+  std::vector<int> result = writers();
+  for (size_t index = 0; index < result.size(); ++index) {
+    if (result[index] >= 0 && (layers[result[index]].outputs.size() > 1 || all_readers[index].size() != 1))
+      result[index] = -1;
+  }
+  for (const int index : outputs) result[index] = -1;
+  return result;
+}
+
 bool Schedule::is_output(int slot) const { return std::find(outputs.begin(), outputs.end(), slot) != outputs.end(); }
 
 size_t bytes_of(const Slot& slot) { return element_count(slot.shape) * size_of(slot.dtype); }

@@ -57,6 +57,10 @@ struct Schedule {
   std::vector<Tensor> constants(const std::vector<int>& indices) const;
   /// For each slot, the layers that read it.
   std::vector<std::vector<int>> readers() const;
+  /// For each slot, the layer that writes it, or -1.
+  std::vector<int> writers() const;
+  /// The same where another layer could absorb the writer: the slot is its only result, is read once, and is no output.
+  std::vector<int> private_writers() const;
   bool is_output(int slot) const;
 };
 

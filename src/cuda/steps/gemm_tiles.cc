@@ -19,8 +19,6 @@ constexpr GemmTile kHopperTiles[] = {
 constexpr GemmTile kPortableTiles[] = {
     {32, 32, 2, 1}, {128, 32, 4, 1}, {64, 64, 2, 2}, {128, 64, 2, 2}, {128, 128, 2, 4}};
 
-int ceil_div_int(int a, int b) { return (a + b - 1) / b; }
-
 /// Registers that a thread can spend on sums and early loads, after those for addresses.
 int register_budget(const GemmTile& tile, const GemmWork& work) {
   return !work.hopper ? (work.exact_fp32 ? 128 : 144) : tile.down == 2 ? 192 : 128;
@@ -42,7 +40,7 @@ int resident_blocks(const GemmTile& tile, const GemmWork& work) { return work.ho
 
 /// Settles the grid and shared memory. False if they do not fit.
 bool lay_out(GemmTile& tile, const GemmWork& work, const Target& target, int multiprocessors) {
-  const int share = ceil_div_int(work.depth_bytes / work.block_bytes, tile.split);
+  const int64_t share = ceil_div(work.depth_bytes / work.block_bytes, tile.split);
   const int resident = resident_blocks(tile, work);
   // Each warp's fragment takes 1 KiB, and every block has room for as many as the one with the most.
   const int split_bytes =
@@ -70,7 +68,7 @@ bool lay_out(GemmTile& tile, const GemmWork& work, const Target& target, int mul
 /// In microseconds. The rates are per multiprocessor and clock cycle.
 double estimate(const GemmTile& tile, const GemmWork& work, int multiprocessors) {
   const double area = tile.rows * tile.columns;
-  const double depth = ceil_div_int(work.depth_bytes / work.block_bytes, tile.split) * work.block_bytes;
+  const auto depth = static_cast<double>(ceil_div(work.depth_bytes / work.block_bytes, tile.split) * work.block_bytes);
   const double products = work.exact_fp32 ? area / 4 / 100 + (tile.rows + tile.columns) * 0.1
                           : work.hopper   ? std::max(area / 4096, tile.rows / 64.0 * (64 + tile.columns) / 110)
                                           : area / 2000;

@@ -1,6 +1,5 @@
 // The gather and scatter families.
 #include <algorithm>
-#include <numeric>
 
 #include "base/error.h"
 #include "base/shape.h"
@@ -91,8 +90,7 @@ std::vector<Launch> scatter_launches(LayerScope& scope) {
   Indexing indexing = indexing_of(scope, shape, result);
   const int begin = layer.is("ScatterND") ? 0 : indexing.first_axis;
   const int end = !layer.is("ScatterND") ? begin + 1 : reduction == "none" ? 0 : indexing.index_axes;
-  Shape axes(shape.size());
-  std::iota(axes.begin(), axes.end(), 0);
+  Shape axes = axis_range(0, rank_of(shape));
   std::rotate(axes.begin() + begin, axes.begin() + end, axes.end());
   ExpressionSpec updates = reading(shape, scope.strided(layer.inputs[2]));
   for (ExpressionSpec* spec : {&updates, &indexing.places}) {

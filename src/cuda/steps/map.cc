@@ -1,6 +1,5 @@
 // Expressions and copies.
 #include <algorithm>
-#include <numeric>
 
 #include "base/shape.h"
 #include "cuda/steps.h"
@@ -16,8 +15,7 @@ int64_t turn_toward_operand(ExpressionSpec& spec) {
     if (std::abs(operand.strides[last]) <= 1) continue;
     for (int axis = 0; axis < last; ++axis) {
       if (operand.strides[axis] != 1 || spec.shape[axis] < 8) continue;
-      Shape axes(spec.shape.size());
-      std::iota(axes.begin(), axes.end(), 0);
+      Shape axes = axis_range(0, rank_of(spec.shape));
       std::rotate(axes.begin() + axis, axes.begin() + axis + 1, axes.end() - 1);
       spec.permute(axes);
       return spec.shape[last - 1];

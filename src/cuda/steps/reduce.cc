@@ -1,6 +1,5 @@
 // Reduce, Softmax and LayerNorm.
 #include <algorithm>
-#include <numeric>
 
 #include "base/dtype.h"
 #include "base/shape.h"
@@ -26,8 +25,7 @@ Launch reduce_launch(LayerScope& scope) {
     source.add_unit_column();
     reduced.push_back(true);
   }
-  Shape axes(source.shape.size());
-  std::iota(axes.begin(), axes.end(), 0);
+  Shape axes = axis_range(0, rank_of(source.shape));
   const auto run_end = axes.end() - (keeps_columns ? 1 : 0);
   const auto run_begin = std::stable_partition(axes.begin(), run_end, [&](int64_t axis) { return !reduced[axis]; });
   source.permute(axes);
@@ -65,8 +63,7 @@ Launch normalize_launch(LayerScope& scope) {
   const int rank = rank_of(source.shape);
   const int axis = normalize_axis(layer.attributes.integer("axis"), rank);
   if (layer.is("Softmax")) {
-    Shape axes(rank);
-    std::iota(axes.begin(), axes.end(), 0);
+    Shape axes = axis_range(0, rank);
     std::rotate(axes.begin() + axis, axes.begin() + axis + 1, axes.end());
     source.permute(axes);
     epilogue.permute(axes);

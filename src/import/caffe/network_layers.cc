@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "base/error.h"
 #include "base/shape.h"
@@ -13,12 +12,6 @@ namespace {
 int spatial_axes(const Value& x) {
   INGOT_CHECK(rank_of(x) >= 3, invalid_model, "the input must be [batch, channels, ...], not {}", to_string(x.shape()));
   return rank_of(x) - 2;
-}
-
-Ints axes_from(int first, const Value& x) {
-  Ints axes(std::max(rank_of(x) - first, 0));
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
 }
 
 /// One number per spatial axis, from the list `name` or from the pair `stem`_h and `stem`_w.
@@ -86,7 +79,7 @@ Value pooling(const Layer& layer) {
                             .ceil_mode = ceil_mode,
                             .count_padding = !is_max};
   if (settings.flag("global_pooling", false)) {
-    return reduce(x, is_max ? Reduction::max : Reduction::mean, axes_from(2, x), true);
+    return reduce(x, is_max ? Reduction::max : Reduction::mean, axis_range(2, rank_of(x)), true);
   }
   return (is_max ? max_pool : average_pool)(x, kernel_size(settings, axes), options);
 }
@@ -111,7 +104,7 @@ Value caffe_batch_norm(const Layer& layer) {
   const bool has_scale = settings.flag("scale_bias", layer.blobs.size() == 5);
 
   if (!settings.flag("use_global_stats", true)) {
-    Ints axes = axes_from(2, x);
+    Ints axes = axis_range(2, rank_of(x));
     axes.insert(axes.begin(), 0);
     const Value centred = x - reduce(x, Reduction::mean, axes, true);
     Value y = centred / sqrt(reduce(centred * centred, Reduction::mean, axes, true) + epsilon);
@@ -191,7 +184,7 @@ Value lrn(const Layer& layer) {
 Value normalize(const Layer& layer) {
   const Message& settings = layer.message.block("norm_param");
   const Value& x = layer.bottom();
-  const Ints axes = settings.flag("across_spatial", true) ? axes_from(layer.axis(1), x) : Ints{1};
+  const Ints axes = settings.flag("across_spatial", true) ? axis_range(layer.axis(1), rank_of(x)) : Ints{1};
   const Value unit = x / sqrt(reduce(x * x, Reduction::sum, axes, true) + settings.real("eps", 1e-10));
   return per_channel("Mul", unit, layer.weights(0, {settings.flag("channel_shared", true) ? 1 : x.shape()[1]}));
 }
@@ -199,7 +192,7 @@ Value normalize(const Layer& layer) {
 Value mvn(const Layer& layer) {
   const Message& settings = layer.message.block("mvn_param");
   const Value& x = layer.bottom();
-  const Ints axes = axes_from(layer.axis(settings.flag("across_channels", false) ? 1 : 2), x);
+  const Ints axes = axis_range(layer.axis(settings.flag("across_channels", false) ? 1 : 2), rank_of(x));
   const double epsilon = settings.real("eps", 1e-9);
   Value centred = x - reduce(x, Reduction::mean, axes, true);
   if (!settings.flag("normalize_variance", true)) return centred;
@@ -217,7 +210,7 @@ Value reduction(const Layer& layer) {
   Value x = layer.bottom();
   if (operation == absolute_sum) x = add_op("Abs", {x});
   if (operation == square_sum) x = x * x;
-  const Ints axes = axes_from(layer.axis(settings.integer("axis", 0)), x);
+  const Ints axes = axis_range(layer.axis(settings.integer("axis", 0)), rank_of(x));
   return reduce(x, operation == mean ? Reduction::mean : Reduction::sum, axes) * settings.real("coeff", 1);
 }
 

@@ -1,9 +1,9 @@
 #include "import/onnx/algebra.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/error.h"
+#include "base/shape.h"
 
 namespace ingot::onnx {
 namespace {
@@ -98,16 +98,11 @@ Value repeat_axis(const Value& x, int axis, const Value& count, bool each_entry)
 }
 
 Value along_axis(const Value& vector, const Value& x, int64_t axis) {
-  Ints trailing(rank_of(x) - normalize_axis(axis, rank_of(x)) - 1);
-  std::iota(trailing.begin(), trailing.end(), 1);
+  const Ints trailing = axis_range(1, rank_of(x) - normalize_axis(axis, rank_of(x)));
   return trailing.empty() ? as_vector(vector) : unsqueeze(as_vector(vector), trailing);
 }
 
-Ints axes_from(const Value& x, int64_t first) {
-  Ints axes(std::max<int64_t>(rank_of(x) - first, 0));
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
-}
+Ints axes_from(const Value& x, int64_t first) { return axis_range(first, rank_of(x)); }
 
 Value equal(const Value& a, const Value& b) { return add_op("Equal", {a, b}); }
 Value less(const Value& a, const Value& b) { return add_op("Less", {a, b}); }
