@@ -14,6 +14,7 @@
 #include "cpu/topology.h"
 #include "plan/constant_cache.h"
 #include "plan/memory.h"
+#include "runtime/backend.h"
 
 namespace ingot::cpu {
 
@@ -108,6 +109,7 @@ struct Target {
   Caches caches;
   int threads = 1;
   bool lean = false;
+  FreeAxes free_axes = FreeAxes::none;
 };
 
 struct PackedWeights {

@@ -16,6 +16,8 @@ constexpr double kTransformCyclesPerVector = 7;
 constexpr double kLeastGain = 1.15;
 /// Bounds the transformed tiles of a cooperative block, so that they stay in the shared cache.
 constexpr int64_t kSharedBlockBytes = 16 << 20;
+/// Transformed weights of this size take about a millisecond to pack, which a new input size can afford for each layer.
+constexpr double kQuicklyPackedBytes = 2 << 20;
 /// Past this, tables of tiles and of padding would be out of proportion.
 constexpr int64_t kLargestDilation = 64;
 
@@ -37,19 +39,31 @@ class CostModel {
                       weight_bytes(geometry_.taps()) / kMemoryBytesPerCycle);
   }
 
-  std::optional<WinogradPlan> best() const {
+  /// Tiles of four outputs or five are near the best over the widest range of sizes.
+  int side_for_any_size() const { return geometry_.x.kernel == 3 ? 6 : 8; }
+
+  bool is_eligible() const {
     const Axis& y = geometry_.y;
     const Axis& x = geometry_.x;
-    if (target_.lean || geometry_.groups != 1 || x.kernel != y.kernel || x.kernel < 3 || x.kernel > kLargestFilter ||
-        x.stride != 1 || y.stride != 1 || std::max(x.dilation, y.dilation) > (pool_ ? 1 : kLargestDilation)) {
-      return std::nullopt;
-    }
+    return !target_.lean && geometry_.groups == 1 && x.kernel == y.kernel && x.kernel >= 3 &&
+           x.kernel <= kLargestFilter && x.stride == 1 && y.stride == 1 &&
+           std::max(x.dilation, y.dilation) <= (pool_ ? 1 : kLargestDilation);
+  }
+
+  bool is_quickly_packed(int side) const { return weight_bytes(side * side) <= kQuicklyPackedBytes; }
+
+  /// With a `settled_side`, which may be 0 for none, other sides are tried only if they are quickly packed.
+  std::optional<WinogradPlan> best(std::optional<int> settled_side) const {
+    if (!is_eligible()) return std::nullopt;
+    const Axis& y = geometry_.y;
+    const Axis& x = geometry_.x;
     std::optional<WinogradPlan> best;
     // Larger tiles come later, and must earn their larger weights and rounding errors.
     double to_beat = direct() / kLeastGain;
     for (int side = 4; side <= kLargestTile; side += 2) {
       const int outputs = side + 1 - static_cast<int>(x.kernel);
       if (outputs < 2 || (pool_ && (outputs % pool_->y.kernel != 0 || outputs % pool_->x.kernel != 0))) continue;
+      if (settled_side && side != *settled_side && !is_quickly_packed(side)) continue;
       const int64_t tiles = geometry_.batch * std::ssize(tile_spans(y, pool_ ? &pool_->y : nullptr, outputs)) *
                             std::ssize(tile_spans(x, pool_ ? &pool_->x : nullptr, outputs));
       WinogradPlan plan = std::ranges::min(separate(side, tiles), cooperative(side, tiles), {}, &WinogradPlan::cycles);
@@ -112,6 +126,15 @@ class CostModel {
   int64_t lanes_, inputs_, outputs_;
 };
 
+/// The side that plans for all the sizes of a layer's input agree on, or 0 for none. Nothing if there is one size.
+std::optional<int> settled_side(const Target& target, Geometry geometry) {
+  if (target.free_axes == FreeAxes::none) return std::nullopt;
+  geometry.batch = 1;
+  const CostModel model(target, geometry, nullptr);
+  if (target.free_axes == FreeAxes::any) return model.side_for_any_size();
+  return model.best(std::nullopt).value_or(WinogradPlan()).side;
+}
+
 }  // namespace
 
 std::vector<TileSpan> tile_spans(const Axis& axis, const Axis* pool, int outputs) {
@@ -126,14 +149,20 @@ std::vector<TileSpan> tile_spans(const Axis& axis, const Axis* pool, int outputs
 }
 
 std::optional<WinogradPlan> plan_winograd(const Target& target, const Geometry& geometry, const Geometry* pool) {
-  return CostModel(target, geometry, pool).best();
+  return CostModel(target, geometry, pool).best(settled_side(target, geometry));
+}
+
+std::optional<int> side_to_keep(const Target& target, const Geometry& geometry) {
+  const CostModel model(target, geometry, nullptr);
+  const int side = model.side_for_any_size();
+  if (target.free_axes != FreeAxes::any || !model.is_eligible() || model.is_quickly_packed(side)) return std::nullopt;
+  return side;
 }
 
 bool pays_to_fuse_pool(const Target& target, const Geometry& geometry, const Geometry& pool) {
   const auto cycles = [&](const Geometry* fused) {
-    const CostModel model(target, geometry, fused);
-    const std::optional<WinogradPlan> plan = model.best();
-    return plan ? plan->cycles : model.direct();
+    const std::optional<WinogradPlan> plan = plan_winograd(target, geometry, fused);
+    return plan ? plan->cycles : CostModel(target, geometry, fused).direct();
   };
   const auto result_bytes = static_cast<double>(geometry.output_pixels() * geometry.output_channels * 4);
   return cycles(&pool) <= cycles(nullptr) + 2 * result_bytes / kMemoryBytesPerCycle;

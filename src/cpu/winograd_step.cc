@@ -22,7 +22,6 @@ double filter_coefficient(int side, int64_t taps, int point, int64_t tap) {
   return coefficient;
 }
 
-/// For each position, panels of [channel, width].
 Buffer transform_filters(const StepContext& context, const Tensor& weights, const FilterLayout& layout, int side) {
   const int64_t size = weights.shape().back();
   const int positions = side * side;
@@ -81,9 +80,7 @@ class WinogradStep final : public Step {
         positions_(int64_t{plan.side} * plan.side),
         input_width_(round_up(input_.columns, gemm_.lanes)) {
     kernel = fmt::format("winograd F({},{}){}", plan.outputs, geometry_.x.kernel, pool ? " + pool" : "");
-    const Tensor& weights = context.slot(layer.inputs[1]).constant;
-    weights_ = context.pack<float>(fmt::format("cpu winograd {}, {}", plan.side, layout_.key()), {weights},
-                                   [&] { return transform_filters(context, weights, layout_, plan.side); });
+    weights_ = pack_winograd_filters(context, context.slot(layer.inputs[1]).constant, layout_, plan.side);
     zeros_ =
         reinterpret_cast<const float*>(constant_bytes(context, plan.side * geometry_.x.dilation * input_.pitch * 4));
 
@@ -288,6 +285,12 @@ class WinogradStep final : public Step {
 };
 
 }  // namespace
+
+const float* pack_winograd_filters(const StepContext& context, const Tensor& weights, const FilterLayout& layout,
+                                   int side) {
+  return context.pack<float>(fmt::format("cpu winograd {}, {}", side, layout.key()), {weights},
+                             [&] { return transform_filters(context, weights, layout, side); });
+}
 
 StepPtr make_winograd_step(const StepContext& context, const Layer& layer, const WinogradPlan& plan,
                            const std::optional<FusedPool>& pool) {

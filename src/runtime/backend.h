@@ -20,6 +20,9 @@ struct Slice {
   std::shared_ptr<const void> gpu_partition;  ///< Null for a whole GPU.
 };
 
+/// The axes of a graph's inputs that may have other sizes in other plans. Each value includes those before it.
+enum class FreeAxes : uint8_t { none, first, any };
+
 /// Everything but the graph that a segment depends on.
 struct PlanOptions {
   Precision precision = Precision::fp32;
@@ -30,6 +33,7 @@ struct PlanOptions {
   /// Prefer kernels that need little memory. Set when the default plan is past the caller's memory limit.
   bool lean = false;
   int units = 1;
+  FreeAxes free_axes = FreeAxes::none;  ///< Set by the planner.
 
   bool operator==(const PlanOptions&) const = default;
 };

@@ -26,8 +26,19 @@ size_t device_bytes(const Segment& segment) {
   return info.weight_bytes + info.activation_bytes + info.scratch_bytes;
 }
 
+FreeAxes free_axes_of(const Graph& graph) {
+  FreeAxes axes = FreeAxes::none;
+  for (const Value& input : graph.inputs()) {
+    if (has_static_shape(input)) continue;
+    if (!input.has_shape() || std::count(input.shape().begin() + 1, input.shape().end(), kFree) > 0)
+      return FreeAxes::any;
+    axes = FreeAxes::first;
+  }
+  return axes;
+}
+
 /// The body of a Loop, specialised to the constants that it captures so that they are packed like other weights.
-std::shared_ptr<const Program> loop_body(const Node& loop) {
+std::shared_ptr<const Program> loop_body(const Node& loop, FreeAxes free_axes) {
   const Graph& body = loop.attributes().graph("body");
   std::vector<KnownInput> inputs;
   for (const Value& input : body.inputs()) {
@@ -35,12 +46,15 @@ std::shared_ptr<const Program> loop_body(const Node& loop) {
         std::ssize(inputs) >= 2 + loop.attributes().integer("carried") ? loop.input(inputs.size()) : Value();
     inputs.push_back({type_of(input), outer ? outer.constant() : Tensor()});
   }
-  return std::make_shared<Program>(specialize(body, inputs));
+  return std::make_shared<Program>(specialize(body, inputs), free_axes);
 }
 
 }  // namespace
 
-Program::Program(Graph graph) : graph(std::move(graph)), is_parameter(parameter_inputs(this->graph)) {
+Program::Program(Graph graph, FreeAxes inherited)
+    : graph(std::move(graph)),
+      is_parameter(parameter_inputs(this->graph)),
+      free_axes(std::max(inherited, free_axes_of(this->graph))) {
   static std::atomic<uint64_t> next_id;
   id = next_id++;
 }
@@ -69,18 +83,19 @@ std::shared_ptr<const Plan> Planner::plan(const Program& program, std::span<cons
 }
 
 std::shared_ptr<const Plan> Planner::make(const Program& program, std::span<const KnownInput> inputs,
-                                          const PlanRequest& request) {
+                                          PlanRequest request) {
   Stages stages = split_into_stages(specialize(program.graph, inputs));
   auto plan = std::make_shared<Plan>();
   for (Stages::DynamicNode& step : stages.dynamic_nodes) {
     const bool is_loop = step.node.op() == "Loop";
     if (!is_loop) note_host_node(step.node, request.options);
-    auto body = is_loop ? loop_body(step.node) : nullptr;
+    auto body = is_loop ? loop_body(step.node, program.free_axes) : nullptr;
     plan->dynamic_steps.push_back({std::move(step), std::move(body)});
   }
   for (const Value& output : stages.now.outputs()) plan->segment_outputs.push_back(type_of(output));
+  request.options.free_axes = program.free_axes;
   if (!stages.later || !plan->segment_outputs.empty()) plan->segment = compile(stages.now, request);
-  if (stages.later) plan->later = std::make_shared<Program>(*stages.later);
+  if (stages.later) plan->later = std::make_shared<Program>(*stages.later, program.free_axes);
   plan->later_inputs = std::move(stages.later_inputs);
   return plan;
 }

@@ -15,11 +15,13 @@ namespace ingot {
 
 /// A graph that is yet to be specialised: the engine's, a loop's body, or what follows a dynamic node.
 struct Program {
-  explicit Program(Graph graph);
+  /// `inherited` is from the program that this one is a part of.
+  explicit Program(Graph graph, FreeAxes inherited = FreeAxes::none);
 
   Graph graph;
   std::vector<bool> is_parameter;  ///< By input.
-  uint64_t id;                     ///< Never reused.
+  FreeAxes free_axes;
+  uint64_t id;  ///< Never reused.
 };
 
 /// How to run a program on inputs of certain shapes, and with certain values of its parameters. See `Stages`.
@@ -62,8 +64,7 @@ class Planner {
   };
 
   std::shared_ptr<const Plan> find(const std::string& key, const PlanRequest& request);
-  std::shared_ptr<const Plan> make(const Program& program, std::span<const KnownInput> inputs,
-                                   const PlanRequest& request);
+  std::shared_ptr<const Plan> make(const Program& program, std::span<const KnownInput> inputs, PlanRequest request);
   std::shared_ptr<const Segment> compile(const Graph& graph, const PlanRequest& request);
   void note_host_node(const Node& node, const PlanOptions& options);
 

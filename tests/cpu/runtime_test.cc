@@ -116,5 +116,38 @@ TEST(CpuContext, PlansSharePackedWeights) {
   EXPECT_EQ(packed_for(500, 2), first);
 }
 
+/// The whole MiB of weights in the plan for each shape, and the kernels that their convolutions use.
+std::pair<std::set<size_t>, std::set<std::string>> plans_for(const Graph& graph, const std::vector<Shape>& shapes) {
+  Context context(Engine(graph), {.threads = 2});
+  std::pair<std::set<size_t>, std::set<std::string>> found;
+  for (const Shape& shape : shapes) {
+    const PlanInfo plan = context.prepare({{"x", shape}});
+    found.first.insert(plan.weight_bytes >> 20);
+    for (const LayerInfo& layer : plan.layers) {
+      if (layer.operators == "Conv") found.second.insert(layer.kernel);
+    }
+  }
+  return found;
+}
+
+TEST(CpuContext, ANewSizePacksNoLargeWeights) {
+  const auto network = [](const Shape& shape) {
+    Graph graph;
+    graph.output("y", conv(graph.input("x", shape), random_tensor({256, 256, 3, 3}, 1), {}, {.pads = {1}}));
+    return graph;
+  };
+  const auto [megabytes, kernels] =
+      plans_for(network({1, 256, kFree, kFree}), {{1, 256, 1, 2}, {1, 256, 8, 8}, {1, 256, 14, 14}, {1, 256, 96, 96}});
+  EXPECT_EQ(megabytes, std::set<size_t>{11});
+  EXPECT_EQ(kernels, (std::set<std::string>{"direct", "winograd F(4,3)"}));
+
+  // With a free batch there is one form, and it is that of a fixed batch of one.
+  for (const int64_t size : {2, 14, 96}) {
+    const Shape one = {1, 256, size, size};
+    EXPECT_EQ(plans_for(network({kFree, 256, size, size}), {{64, 256, size, size}, one, {3, 256, size, size}}),
+              plans_for(network(one), {one}));
+  }
+}
+
 }  // namespace
 }  // namespace ingot::test
