@@ -54,11 +54,17 @@ Items normal_noise(Call& call, const Value& shape, const ElementType& usual_type
   return {convert_to(noise, call.has("dtype") ? element_type(call.integer("dtype")) : usual_type)};
 }
 
+/// 1 where `steps` / `period` is a multiple of a half, else 0, in float64.
+Value whole_half_turns(const Value& steps, const Value& period) {
+  return cast(with_scalar("Equal", add_op("Mod", {steps * 2, period}), 0), DType::float64);
+}
+
 /// [samples, 2, bins, 2]: what the real and imaginary part of each sample add to those of each bin.
 Value fourier_basis(const Value& samples, const Value& bins, const Value& length, bool inverse) {
   const Value turns = add_op("Mod", {unsqueeze(indices_below(samples), {1}) * indices_below(bins), length});
   const Value cosines = add_op("Cos", {angles(turns, length)});
-  const Value sines = add_op("Sin", {angles(inverse ? turns : -turns, length)});
+  // The sine of a rounded pi is not 0, and its sign would decide between the phases pi and -pi of a real bin.
+  const Value sines = add_op("Sin", {angles(inverse ? turns : -turns, length)}) * (1 - whole_half_turns(turns, length));
   const Value basis = stack({stack({cosines, sines}, 2), stack({-sines, cosines}, 2)}, 1);
   return inverse ? basis / cast(length, DType::float64) : basis;
 }
@@ -93,8 +99,7 @@ Value lower_dft(Call& call) {
   Value basis = fourier_basis(used, one_sided && !inverse ? length / 2 + 1 : length, length, inverse);
   if (to_real) {
     // A bin stands for its mirror image too, unless it is its own.
-    const Value is_own_mirror = with_scalar("Equal", add_op("Mod", {indices_below(used) * 2, length}), 0);
-    basis = slice(basis, 3, 0, 1) * along_axis(2 - cast(is_own_mirror, DType::float64), basis, 0);
+    basis = slice(basis, 3, 0, 1) * along_axis(2 - whole_half_turns(indices_below(used), length), basis, 0);
   }
   // A plain sum loses more digits than the fast transform that models expect, hence float64.
   const Value y = transform(as_type(slice_between(x, 2, ints_like(x, {0}), used), DType::float64), basis);

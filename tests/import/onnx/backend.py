@@ -102,10 +102,14 @@ def run_case(ingot: str, case: TestCase, device: str) -> Outcome:
     return Outcome("passed")
 
 
-def run_suite(ingot: str, device: str, pattern: str = "") -> dict[str, Outcome]:
+def node_cases(pattern: str) -> list[TestCase]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Some cases overflow on purpose.
-        cases = [case for case in collect_testcases() if re.search(pattern, case.name)]
+        return [case for case in collect_testcases() if re.search(pattern, case.name)]
+
+
+def run_suite(ingot: str, device: str, pattern: str = "") -> dict[str, Outcome]:
+    cases = node_cases(pattern)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         outcomes = pool.map(lambda case: run_case(ingot, case, device), cases)
         return {case.name: outcome for case, outcome in zip(cases, outcomes, strict=True)}

@@ -1,9 +1,11 @@
 """ONNX's own node tests. The list of those that do not pass may only shrink."""
 
+import dataclasses
 from pathlib import Path
 
+import numpy as np
 import pytest
-from backend import run_suite
+from backend import difference, node_cases, run_case, run_model, run_suite
 
 from support.programs import DEVICE, INGOT
 
@@ -27,3 +29,24 @@ def test_no_known_failure_passes(outcomes):
 
 def test_most_cases_pass(outcomes):
     assert sum(outcome.kind == "passed" for outcome in outcomes.values()) >= 0.85 * len(outcomes)
+
+
+@pytest.mark.parametrize("name", [name for name, kind in KNOWN.items() if kind == "failed"])
+def test_a_failed_case_expects_what_is_not_the_exact_result(name):
+    (case,) = node_cases(f"^{name}$")
+    ((inputs, (expected,)),) = case.data_sets
+    spectrum = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+    exact = np.stack([spectrum.real, spectrum.imag], -1).astype(np.float32)
+    assert difference(exact, expected, case).startswith("10 of 200 differ")
+    assert run_case(str(INGOT), dataclasses.replace(case, data_sets=[(inputs, [exact])]), DEVICE).kind == "passed"
+
+
+@pytest.mark.parametrize("name", ["test_dft_rfft", "test_stft_with_window"])
+def test_the_first_and_middle_bins_of_a_real_signal_are_exactly_real(name, tmp_path):
+    (case,) = node_cases(f"^{name}$")
+    ((inputs, _),) = case.data_sets
+    model = tmp_path / "model.onnx"
+    model.write_bytes(case.model.SerializeToString())
+    feeds = {port.name: np.asarray(value) for port, value in zip(case.model.graph.input, inputs, strict=True)}
+    (spectrum,) = run_model(str(INGOT), model, feeds, ["--device", DEVICE])
+    assert not spectrum.take([0, -1], axis=1 if "dft" in name else 2)[..., 1].any()
