@@ -51,8 +51,9 @@ class Case:
 
     @property
     def folder(self) -> Path:
-        """Its name changes with the zoo, so a stale export is never used."""
-        return self.cache / f"{self.network}-{hashlib.sha256((BENCH / 'zoo.py').read_bytes()).hexdigest()[:8]}"
+        """Its name changes with the code that gives its contents, so a stale export is never used."""
+        source = BENCH / ("export.py" if self.real_folder else "zoo.py")
+        return self.cache / f"{self.network}-{hashlib.sha256(source.read_bytes()).hexdigest()[:8]}"
 
     @property
     def model(self) -> Path:

@@ -36,11 +36,14 @@ def save_data(case: Case, inputs: dict[str, np.ndarray], expected: list[np.ndarr
 
 
 def copy_real_case(case: Case, source: Path) -> None:
+    """Its recorded outputs are ONNX Runtime's, whose sigmoid is too coarse near 0 to check another engine by."""
+    from onnx.reference import ReferenceEvaluator
+
     description = json.loads((source / "case.json").read_text())
     with finished(case.model) as path:
         shutil.copyfile(source / description["model"], path)
     inputs = {name: np.load(source / file) for name, file in description["inputs"].items()}
-    save_data(case, inputs, [np.load(source / file) for file in description["expected"].values()])
+    save_data(case, inputs, list(ReferenceEvaluator(str(case.model)).run(None, inputs)))
 
 
 def export_model(case: Case, model: nn.Module) -> None:

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times networks in Ingot and its peers, alternating in one run, and checks every output against FP32 PyTorch.
+"""Times networks in Ingot and its peers, alternating in one run, and checks every output against a reference.
 
     bench/run.py                                   the six main networks on the CPU
     bench/run.py --device cuda main further        two suites on the GPU, in FP16
