@@ -48,7 +48,8 @@ void BlockedProduct::divide_work(const Target& target, const Footprint& footprin
   const int64_t most_rows = resident
                                 ? std::min(l2 / 8 / (footprint.row_bytes + output_.columns * output_.element_bytes),
                                            kMostRows / footprint.rows_per_result)
-                                : std::min(l2 / 2 / footprint.row_bytes, 4 * kMostRows / footprint.rows_per_result);
+                                : std::min(l2 / 2 / footprint.row_bytes,
+                                           producer_ ? kProducedRows : 4 * kMostRows / footprint.rows_per_result);
   blocks_ = ceil_div(rows, std::max(most_rows, (resident ? 1 : 2) * fewest_rows));
   const bool by_rows = resident && (producer_ || weights_.bytes < rows * footprint.row_bytes);
   blocks_ = std::max(blocks_, std::min(by_rows ? wanted_tasks : ceil_div(wanted_tasks, panels), rows / fewest_rows));

@@ -14,6 +14,10 @@ class BlockedProduct : public RowStep {
   Upcoming inputs_of(const Frame& frame, int64_t first, int64_t rows) const final;
   Upcoming first_weights(int thread, int threads) const final;
 
+  /// The most rows that a block takes from the layer before, if the weights are fetched again for each block. Best of
+  /// 66 to 200 for MobileNet at batch 10 on Ice Lake.
+  static constexpr int64_t kProducedRows = 100;
+
  protected:
   BlockedProduct(const StepContext& context, const Layer& layer, int64_t lanes, int64_t panel_columns,
                  RowStepPtr producer);

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "cpu/blocked_product.h"
 #include "cpu/epilogue.h"
 #include "cpu/steps.h"
 #include "cpu/winograd.h"
@@ -124,14 +125,16 @@ bool Fusion::feeds(std::span<const Layer> chain, const Layer& dense) const {
   const StepKind& kind = step_kind(schedule_, chain.back());
   const bool is_product = &kind == &kFloatProductStep || &kind == &kIntegerProductStep;
   if (!kind.make_rows || (is_product && !is_dense(schedule_, chain.back()))) return false;
+  // A depthwise layer that is too large for the cache waits for memory, unless a product fetches its input meanwhile.
+  const int64_t rows = geometry_of(schedule_, dense).output_pixels();
+  if (&kind == &kDepthwiseStep && rows >= 2 * BlockedProduct::kProducedRows * target_.threads) return true;
   // Each block of rows visits all the weights, so they must stay in the cache, and there must be blocks for all.
   const auto weight_bytes = [&](const Layer& layer) {
     return has_constant_weights(schedule_, layer) ? static_cast<int64_t>(bytes_of(schedule_.slot(layer.inputs[1]))) : 0;
   };
   int64_t bytes = weight_bytes(dense);
   for (const Layer& layer : chain) bytes += weight_bytes(layer);
-  return bytes <= target_.caches.l2 / 2 &&
-         geometry_of(schedule_, dense).output_pixels() >= 48 * int64_t{target_.threads};
+  return bytes <= target_.caches.l2 / 2 && rows >= 48 * int64_t{target_.threads};
 }
 
 void Fusion::merge_chains() {

@@ -118,6 +118,17 @@ TEST(CpuConvolution, DepthwiseFeedsPointwise) {
   EXPECT_TRUE(runs_right(conv(y, random_tensor({70, 20, 1, 1}, 3)), {"depthwise + gemm", kSumTolerance}));
 }
 
+TEST(CpuConvolution, DepthwiseFeedsLargeWeightsOnlyWithManyRows) {
+  for (const int64_t batch : {1, 4}) {
+    const Value y = ConvCase{{batch, 13, 13, 150}, 150, {3, 3}, {1, 1}, {1, 1, 1, 1}, {1, 1}, 150}.build();
+    const auto count_steps = [batch](cpu::CpuSegment& segment, const cpu::Target& target) {
+      EXPECT_EQ(segment.steps.size(), batch == 1 && target.threads > 1 ? 2 : 1);
+    };
+    EXPECT_TRUE(runs_right(channels_last(tanh(conv(y, random_tensor({70, 150, 1, 1}, 3, DType::float32, 0.02)))),
+                           {"depthwise + gemm", 5 * kSumTolerance, {}, count_steps}));
+  }
+}
+
 TEST(CpuConvolution, PoolsInItsEpilogue) {
   const ConvCase test{{2, 13, 12, 3}, 21, {2, 2}, {1, 1}, {1, 0, 0, 0}};
   for (const bool ceil_mode : {false, true}) {
