@@ -200,6 +200,8 @@ IntegerEpilogue::IntegerEpilogue(const StepContext& context, const Layer& layer,
     const auto [scale, zero_point] = requantization_.result = *prefix.quantization;
     const float lowest = (result == DType::int8 ? -128.0F : 0.0F) - zero_point;
     requantization_.clamp = compose(prefix.clamp, {lowest * scale, (lowest + 255) * scale});
+    requantization_.lowest = static_cast<int32_t>(std::nearbyint(requantization_.clamp.low / scale) + zero_point);
+    requantization_.highest = static_cast<int32_t>(std::nearbyint(requantization_.clamp.high / scale) + zero_point);
   }
   std::optional<DType> addend_type;
   if (prefix.addend >= 0) {

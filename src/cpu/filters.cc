@@ -13,10 +13,9 @@ Tensor optional_constant(const Schedule& schedule, const Layer& layer, size_t in
                                                                  : Tensor();
 }
 
-/// One column's weights in the order [tap, channel], less their zero point, and 0 for the channels of other groups.
 template <class Byte>
-void read_column(const Tensor& weights, const Geometry& geometry, const FilterLayout& layout, int64_t column,
-                 int32_t zero_point, int16_t* to) {
+void read_column_of(const Tensor& weights, const Geometry& geometry, const FilterLayout& layout, int64_t column,
+                    int32_t zero_point, int16_t* to) {
   const auto [first, count] = own_channels(layout, geometry, column);
   const bool is_matrix = weights.shape().size() == 2;
   const int64_t step = is_matrix ? geometry.output_channels : layout.taps;
@@ -103,6 +102,12 @@ const float* pack_float_filters(const StepContext& context, const Tensor& weight
   });
 }
 
+void read_column(const Tensor& weights, const Geometry& geometry, const FilterLayout& layout, int64_t column,
+                 int32_t zero_point, int16_t* to) {
+  const auto read = weights.dtype() == DType::int8 ? read_column_of<int8_t> : read_column_of<uint8_t>;
+  read(weights, geometry, layout, column, zero_point, to);
+}
+
 int32_t input_zero_point(const Schedule& schedule, const Layer& layer) {
   const Tensor zero = optional_constant(schedule, layer, 2);
   return zero ? static_cast<int32_t>(to_ints(zero)[0]) : 0;
@@ -150,8 +155,7 @@ IntegerFilters pack_integer_filters(const StepContext& context, const Layer& lay
       std::vector<int32_t> columns(panel.columns * words);
       for (int64_t i = 0; i < panel.columns; ++i) {
         const int64_t column = panel.column + i;
-        (weights.dtype() == DType::int8 ? read_column<int8_t> : read_column<uint8_t>)(weights, geometry, layout, column,
-                                                                                      zeros[column], centred.data());
+        read_column(weights, geometry, layout, column, zeros[column], centred.data());
         auto* bytes = reinterpret_cast<unsigned char*>(columns.data() + i * words);
         if (widened) {
           std::memcpy(bytes, centred.data(), depth * sizeof(int16_t));

@@ -59,6 +59,10 @@ struct IntegerFilters {
 IntegerFilters pack_integer_filters(const StepContext& context, const Layer& layer, const Geometry& geometry,
                                     const FilterLayout& layout);
 
+/// One column's 8-bit weights in the order [tap, channel], less their zero point, and 0 for the channels of other
+/// groups.
+void read_column(const Tensor& weights, const Geometry& geometry, const FilterLayout& layout, int64_t column,
+                 int32_t zero_point, int16_t* to);
 /// Of ConvInteger or MatMulInteger: input 2's value, and input 3's for each column. They are 0 if left out.
 int32_t input_zero_point(const Schedule& schedule, const Layer& layer);
 std::vector<int32_t> weight_zero_points(const Schedule& schedule, const Layer& layer, int64_t columns);

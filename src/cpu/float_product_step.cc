@@ -133,16 +133,7 @@ class FloatProductStep final : public BlockedProduct {
 StepPtr make_convolution(const StepContext& context, const Layer& layer, const Layer* pool_layer) {
   std::optional<FusedPool> pool;
   if (pool_layer) pool.emplace(context, *pool_layer);
-  const Geometry geometry = geometry_of(context.schedule, layer);
-  if (const std::optional<int> side = side_to_keep(context.target, geometry)) {
-    const GemmKernel<float> gemm = float_gemm(context.target.isa);
-    const FilterLayout layout(geometry, gemm.lanes, gemm.panel_columns);
-    const Tensor& weights = context.slot(layer.inputs[1]).constant;
-    pack_float_filters(context, weights, geometry, layout);
-    pack_winograd_filters(context, weights, layout, *side);
-  }
-  const auto plan = plan_winograd(context.target, geometry, pool ? &pool->geometry : nullptr);
-  if (plan) return make_winograd_step(context, layer, *plan, pool);
+  if (StepPtr step = try_float_winograd(context, layer, pool)) return step;
   return std::make_unique<FloatProductStep>(context, layer, nullptr, pool);
 }
 

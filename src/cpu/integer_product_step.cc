@@ -4,6 +4,7 @@
 #include "cpu/blocked_product.h"
 #include "cpu/epilogue.h"
 #include "cpu/steps.h"
+#include "cpu/winograd.h"
 
 namespace ingot::cpu {
 namespace {
@@ -152,7 +153,11 @@ const StepKind kIntegerProductStep = {
         [](const Schedule& schedule, const Layer& layer) {
           return (layer.is("ConvInteger") || layer.is("MatMulInteger")) && has_constant_weights(schedule, layer);
         },
-    .make = make_step<IntegerProductStep>,
+    .make =
+        [](const StepContext& context, const Layer& layer) {
+          StepPtr step = try_integer_winograd(context, layer);
+          return step ? std::move(step) : make_step<IntegerProductStep>(context, layer);
+        },
     .takes_pitch = takes_any_pitch,
     .in_place = true,
     .make_rows = [](const StepContext& context, const Layer& layer, RowStepPtr producer) -> RowStepPtr {

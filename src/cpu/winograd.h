@@ -4,8 +4,8 @@
 
 #include <optional>
 
-#include "cpu/filters.h"
 #include "cpu/fused_pool.h"
+#include "cpu/kernels/winograd.h"
 
 namespace ingot::cpu {
 
@@ -19,14 +19,23 @@ struct WinogradPlan {
   double cycles = 0;  ///< Estimated, summed over the threads.
 };
 
-/// The quickest plan, or nothing if a direct convolution is expected to do as well. `pool` may be null.
+struct WinogradLayer {
+  Geometry geometry;
+  const Geometry* pool = nullptr;
+  bool integer = false;
+  int largest_side = kLargestTile;
+};
+
+/// Whether the method applies, at whatever cost.
+bool suits_winograd(const Target& target, const WinogradLayer& layer);
+/// The quickest plan, or nothing if a direct convolution is expected to do as well.
 ///
 /// So that a new input size never waits for large weights to be packed, a graph with free axes has fewer choices for
 /// them. With a free batch they keep the form that suits one picture. With other free axes they have two forms, the
 /// direct one and that of `side_to_keep`.
-std::optional<WinogradPlan> plan_winograd(const Target& target, const Geometry& geometry, const Geometry* pool);
+std::optional<WinogradPlan> plan_winograd(const Target& target, const WinogradLayer& layer);
 /// If there is one, every plan must hold the layer's weights both transformed for it and packed for direct convolution.
-std::optional<int> side_to_keep(const Target& target, const Geometry& geometry);
+std::optional<int> side_to_keep(const Target& target, const WinogradLayer& layer);
 /// Whether applying the pool in the convolution is worth the plans that it rules out.
 bool pays_to_fuse_pool(const Target& target, const Geometry& geometry, const Geometry& pool);
 
@@ -39,11 +48,12 @@ struct TileSpan {
 /// The tiles that cover the outputs which the pool, if any, reads.
 std::vector<TileSpan> tile_spans(const Axis& axis, const Axis* pool, int outputs);
 
-/// For each position, panels of [channel, width].
-const float* pack_winograd_filters(const StepContext& context, const Tensor& weights, const FilterLayout& layout,
-                                   int side);
-
-StepPtr make_winograd_step(const StepContext& context, const Layer& layer, const WinogradPlan& plan,
-                           const std::optional<FusedPool>& pool);
+/// These give null if a direct convolution is expected to do as well.
+StepPtr try_float_winograd(const StepContext& context, const Layer& layer, const std::optional<FusedPool>& pool);
+StepPtr try_integer_winograd(const StepContext& context, const Layer& layer);
+/// These follow any plan. The caller answers for the range of integer sums.
+StepPtr make_float_winograd_step(const StepContext& context, const Layer& layer, const WinogradPlan& plan,
+                                 const std::optional<FusedPool>& pool);
+StepPtr make_integer_winograd_step(const StepContext& context, const Layer& layer, const WinogradPlan& plan);
 
 }  // namespace ingot::cpu

@@ -1,7 +1,6 @@
 // The cost model that chooses between direct convolution and the tile sizes and schedules of Winograd's method.
 #include <algorithm>
 
-#include "cpu/kernels/winograd.h"
 #include "cpu/winograd.h"
 
 namespace ingot::cpu {
@@ -9,6 +8,9 @@ namespace {
 
 // Rates per core, fitted to the layers of ResNet-50, SSD300 and EfficientAD on Ice Lake.
 constexpr double kVectorProductsPerCycle = 1.75;
+/// Without VNNI, a product of 16-bit pairs takes two instructions on x86, and four on Arm.
+constexpr double kPairProductsPerCycle = 1.3;
+constexpr double kNeonPairProductsPerCycle = 0.65;
 constexpr double kMemoryBytesPerCycle = 3.5;
 constexpr double kSharedCacheBytesPerCycle = 5;
 constexpr double kTransformCyclesPerVector = 7;
@@ -26,46 +28,43 @@ double overlapped(double a, double b) { return std::max(a, b) + 0.25 * std::min(
 
 class CostModel {
  public:
-  CostModel(const Target& target, const Geometry& geometry, const Geometry* pool)
+  CostModel(const Target& target, const WinogradLayer& layer)
       : target_(target),
-        geometry_(geometry),
-        pool_(pool),
+        layer_(layer),
         lanes_(float_gemm(target.isa).lanes),
-        inputs_(round_up(geometry.input_channels, lanes_)),
-        outputs_(round_up(geometry.output_channels, lanes_)) {}
+        depth_(ceil_div(layer.geometry.input_channels, layer.integer ? 2 : 1)),
+        inputs_(round_up(depth_, lanes_)),
+        outputs_(round_up(layer.geometry.output_channels, lanes_)),
+        rate_(!layer.integer || target.isa == Isa::avx512_vnni ? kVectorProductsPerCycle
+              : target.isa >= Isa::neon                        ? kNeonPairProductsPerCycle
+                                                               : kPairProductsPerCycle) {}
 
   double direct() const {
-    return overlapped(product_cycles(geometry_.output_pixels(), geometry_.taps()),
-                      weight_bytes(geometry_.taps()) / kMemoryBytesPerCycle);
+    const bool quads = layer_.integer && integer_factors(target_.isa) != IntegerFactors::int16_pairs;
+    const int64_t depth = ceil_div(layer_.geometry.taps() * depth_, quads ? 2 : 1);
+    return overlapped(products(layer_.geometry.output_pixels(), depth) / (quads ? kVectorProductsPerCycle : rate_),
+                      static_cast<double>(depth * outputs_ * 4) / kMemoryBytesPerCycle);
   }
 
   /// Tiles of four outputs or five are near the best over the widest range of sizes.
-  int side_for_any_size() const { return geometry_.x.kernel == 3 ? 6 : 8; }
-
-  bool is_eligible() const {
-    const Axis& y = geometry_.y;
-    const Axis& x = geometry_.x;
-    return !target_.lean && geometry_.groups == 1 && x.kernel == y.kernel && x.kernel >= 3 &&
-           x.kernel <= kLargestFilter && x.stride == 1 && y.stride == 1 &&
-           std::max(x.dilation, y.dilation) <= (pool_ ? 1 : kLargestDilation);
-  }
+  int side_for_any_size() const { return std::min(layer_.geometry.x.kernel == 3 ? 6 : 8, layer_.largest_side); }
 
   bool is_quickly_packed(int side) const { return weight_bytes(side * side) <= kQuicklyPackedBytes; }
 
   /// With a `settled_side`, which may be 0 for none, other sides are tried only if they are quickly packed.
   std::optional<WinogradPlan> best(std::optional<int> settled_side) const {
-    if (!is_eligible()) return std::nullopt;
-    const Axis& y = geometry_.y;
-    const Axis& x = geometry_.x;
+    const Axis& y = layer_.geometry.y;
+    const Axis& x = layer_.geometry.x;
+    const Geometry* pool = layer_.pool;
     std::optional<WinogradPlan> best;
     // Larger tiles come later, and must earn their larger weights and rounding errors.
     double to_beat = direct() / kLeastGain;
-    for (int side = 4; side <= kLargestTile; side += 2) {
+    for (int side = 4; side <= layer_.largest_side; side += 2) {
       const int outputs = side + 1 - static_cast<int>(x.kernel);
-      if (outputs < 2 || (pool_ && (outputs % pool_->y.kernel != 0 || outputs % pool_->x.kernel != 0))) continue;
+      if (outputs < 2 || (pool && (outputs % pool->y.kernel != 0 || outputs % pool->x.kernel != 0))) continue;
       if (settled_side && side != *settled_side && !is_quickly_packed(side)) continue;
-      const int64_t tiles = geometry_.batch * std::ssize(tile_spans(y, pool_ ? &pool_->y : nullptr, outputs)) *
-                            std::ssize(tile_spans(x, pool_ ? &pool_->x : nullptr, outputs));
+      const int64_t tiles = layer_.geometry.batch * std::ssize(tile_spans(y, pool ? &pool->y : nullptr, outputs)) *
+                            std::ssize(tile_spans(x, pool ? &pool->x : nullptr, outputs));
       WinogradPlan plan = std::ranges::min(separate(side, tiles), cooperative(side, tiles), {}, &WinogradPlan::cycles);
       plan.outputs = outputs;
       if (plan.cycles >= to_beat) continue;
@@ -77,14 +76,12 @@ class CostModel {
 
  private:
   double vectors(int64_t floats) const { return static_cast<double>(floats) / static_cast<double>(lanes_); }
-  double product_cycles(int64_t rows, int64_t taps = 1) const {
+  double products(int64_t rows, int64_t depth) const {
     // Starting and storing a sum costs as much as several products.
-    const int64_t depth = taps * geometry_.input_channels + 8;
-    return static_cast<double>(rows) * vectors(depth * outputs_) / kVectorProductsPerCycle;
+    return static_cast<double>(rows) * vectors((depth + 8) * outputs_);
   }
-  double weight_bytes(int64_t matrices) const {
-    return static_cast<double>(matrices * geometry_.input_channels * outputs_ * 4);
-  }
+  double product_cycles(int64_t rows) const { return products(rows, depth_) / rate_; }
+  double weight_bytes(int64_t matrices) const { return static_cast<double>(matrices * depth_ * outputs_ * 4); }
   double transform_cycles(int64_t positions) const {
     return vectors(positions * (inputs_ + outputs_)) * kTransformCyclesPerVector;
   }
@@ -121,16 +118,19 @@ class CostModel {
   }
 
   const Target& target_;
-  const Geometry& geometry_;
-  const Geometry* pool_;
-  int64_t lanes_, inputs_, outputs_;
+  const WinogradLayer& layer_;
+  int64_t lanes_;
+  int64_t depth_;  ///< The input channels, in the words of a product. So is `inputs_`, in whole vectors.
+  int64_t inputs_, outputs_;
+  double rate_;  ///< Vector products per cycle.
 };
 
 /// The side that plans for all the sizes of a layer's input agree on, or 0 for none. Nothing if there is one size.
-std::optional<int> settled_side(const Target& target, Geometry geometry) {
+std::optional<int> settled_side(const Target& target, WinogradLayer layer) {
   if (target.free_axes == FreeAxes::none) return std::nullopt;
-  geometry.batch = 1;
-  const CostModel model(target, geometry, nullptr);
+  layer.geometry.batch = 1;
+  layer.pool = nullptr;
+  const CostModel model(target, layer);
   if (target.free_axes == FreeAxes::any) return model.side_for_any_size();
   return model.best(std::nullopt).value_or(WinogradPlan()).side;
 }
@@ -148,21 +148,30 @@ std::vector<TileSpan> tile_spans(const Axis& axis, const Axis* pool, int outputs
   return spans;
 }
 
-std::optional<WinogradPlan> plan_winograd(const Target& target, const Geometry& geometry, const Geometry* pool) {
-  return CostModel(target, geometry, pool).best(settled_side(target, geometry));
+bool suits_winograd(const Target& target, const WinogradLayer& layer) {
+  const Axis& y = layer.geometry.y;
+  const Axis& x = layer.geometry.x;
+  return !target.lean && layer.geometry.groups == 1 && x.kernel == y.kernel && x.kernel >= 3 &&
+         x.kernel <= kLargestFilter && x.stride == 1 && y.stride == 1 &&
+         std::max(x.dilation, y.dilation) <= (layer.pool ? 1 : kLargestDilation);
 }
 
-std::optional<int> side_to_keep(const Target& target, const Geometry& geometry) {
-  const CostModel model(target, geometry, nullptr);
+std::optional<WinogradPlan> plan_winograd(const Target& target, const WinogradLayer& layer) {
+  if (!suits_winograd(target, layer)) return std::nullopt;
+  return CostModel(target, layer).best(settled_side(target, layer));
+}
+
+std::optional<int> side_to_keep(const Target& target, const WinogradLayer& layer) {
+  if (target.free_axes != FreeAxes::any || !suits_winograd(target, layer)) return std::nullopt;
+  const CostModel model(target, layer);
   const int side = model.side_for_any_size();
-  if (target.free_axes != FreeAxes::any || !model.is_eligible() || model.is_quickly_packed(side)) return std::nullopt;
-  return side;
+  return model.is_quickly_packed(side) ? std::nullopt : std::optional(side);
 }
 
 bool pays_to_fuse_pool(const Target& target, const Geometry& geometry, const Geometry& pool) {
   const auto cycles = [&](const Geometry* fused) {
-    const std::optional<WinogradPlan> plan = plan_winograd(target, geometry, fused);
-    return plan ? plan->cycles : CostModel(target, geometry, fused).direct();
+    const std::optional<WinogradPlan> plan = plan_winograd(target, {geometry, fused});
+    return plan ? plan->cycles : CostModel(target, {geometry, fused}).direct();
   };
   const auto result_bytes = static_cast<double>(geometry.output_pixels() * geometry.output_channels * 4);
   return cycles(&pool) <= cycles(nullptr) + 2 * result_bytes / kMemoryBytesPerCycle;

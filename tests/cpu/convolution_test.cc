@@ -1,5 +1,4 @@
 #include "cpu/harness.h"
-#include "cpu/winograd.h"
 
 namespace ingot::test {
 namespace {
@@ -150,16 +149,6 @@ TEST(CpuConvolution, WritesIntoConcatAndReadsFromSlice) {
     for (const cpu::StepPtr& step : segment.steps) EXPECT_NE(step->kernel, "copy");
   };
   EXPECT_TRUE(runs_right(channels_last(joined), {"depthwise", kWinogradTolerance, {}, no_copies}));
-}
-
-/// Replaces the step of the first layer, whatever the cost model chose.
-auto forced_winograd(const cpu::WinogradPlan& plan) {
-  return [plan](cpu::CpuSegment& segment, const cpu::Target& target) {
-    ConstantCache cache;
-    const cpu::StepContext context{segment.schedule, segment.memory, target, cache, segment.weights};
-    segment.steps[0] = cpu::make_winograd_step(context, segment.schedule.layers[0], plan, std::nullopt);
-    segment.measure_scratch();
-  };
 }
 
 TEST(CpuWinograd, EveryTileAndSchedule) {

@@ -82,6 +82,17 @@ testing::AssertionResult runs_right(const Value& result, const Expected& expecte
   return testing::AssertionFailure() << "expected " << expected.kernel << ", got" << all_kernels;
 }
 
+std::function<void(cpu::CpuSegment&, const cpu::Target&)> forced_winograd(const cpu::WinogradPlan& plan) {
+  return [plan](cpu::CpuSegment& segment, const cpu::Target& target) {
+    ConstantCache cache;
+    const cpu::StepContext context{segment.schedule, segment.memory, target, cache, segment.weights};
+    const Layer& layer = segment.schedule.layers[0];
+    segment.steps[0] = layer.is("ConvInteger") ? cpu::make_integer_winograd_step(context, layer, plan)
+                                               : cpu::make_float_winograd_step(context, layer, plan, std::nullopt);
+    segment.measure_scratch();
+  };
+}
+
 Value random_constant(const Value& beside, const Shape& shape, DType dtype, double scale) {
   return beside.graph().constant(random_tensor(shape, 100 + value_count(beside.graph()), dtype, scale));
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/segment.h"
+#include "cpu/winograd.h"
 #include "graph/graph.h"
 #include "support/support.h"
 
@@ -23,6 +24,9 @@ struct Expected {
 
 /// Makes `result` an output of its graph, and compares all outputs with the reference on all targets.
 testing::AssertionResult runs_right(const Value& result, const Expected& expected);
+
+/// For `adjust`: replaces the step of the first layer, whatever the cost model chose.
+std::function<void(cpu::CpuSegment&, const cpu::Target&)> forced_winograd(const cpu::WinogradPlan& plan);
 
 /// Sums of a few hundred products in float32.
 inline constexpr double kSumTolerance = 2e-6;

@@ -67,6 +67,39 @@ TEST(CpuInteger, ExtremesDoNotSaturate) {
   }
 }
 
+TEST(CpuInteger, EveryWinogradTileAndSchedule) {
+  for (const int side : {4, 6}) {
+    for (const DType input : kByteTypes) {
+      for (const bool cooperative : {false, true}) {
+        const Expected expected{"int8 winograd", 0, {}, forced_winograd({side, side - 2, 3, cooperative})};
+        const ConvCase padded{{2, 9, 13, 37}, cooperative ? 70 : 9, {3, 3}, {1, 1}, {1, 9, 2, 0}};
+        const ZeroPoints zero_points = side == 4 ? ZeroPoints::both : ZeroPoints::input;
+        EXPECT_TRUE(runs_right(integer_conv(padded, input, DType::int8, zero_points), expected)) << padded.text();
+        const ConvCase dilated{{1, 12, 17, 6}, 18, {3, 3}, {1, 1}, {2, 3, 2, 1}, {2, cooperative ? 3 : 1}};
+        const Value real = to_real(integer_conv(dilated, input, DType::int8, zero_points));
+        EXPECT_TRUE(runs_right(to_bytes(cooperative ? relu(real) : leaky_relu(real, 0.25), input), expected));
+      }
+    }
+  }
+}
+
+TEST(CpuInteger, WinogradStopsShortOfOverflow) {
+  struct Case {
+    int64_t channels;
+    int weight;
+    std::string kernel;
+  };
+  // F(4,3) holds weights up to 227 and sums below 2^25, and F(2,3) sums below 2^29.
+  for (const Case& test : {Case{64, 227, "F(4,3)"}, Case{48, 228, "F(2,3)"}, Case{114, 128, "F(4,3)"},
+                           Case{115, 128, "F(2,3)"}, Case{917, 255, "F(2,3)"}, Case{918, 255, "direct"}}) {
+    const Value x = new_input({1, 14, 14, test.channels}, DType::uint8);
+    const Value weights = x.graph().constant(filled(DType::uint8, {32, test.channels, 3, 3}, test.weight));
+    const Value sums = add_op("ConvInteger", {channels_first(x), weights});
+    EXPECT_TRUE(runs_right(channels_last(sums), {test.kernel, 0, {filled(DType::uint8, x.shape(), 255)}}))
+        << test.channels;
+  }
+}
+
 TEST(CpuInteger, RequantisesAsTheReferenceDoes) {
   const ConvCase dense{{1, 15, 14, 24}, 83};
   const ConvCase depthwise{{1, 9, 16, 70}, 70, {3, 3}, {1, 1}, {1, 1, 1, 1}, {1, 1}, 70};
@@ -81,6 +114,17 @@ TEST(CpuInteger, RequantisesAsTheReferenceDoes) {
       const Value other =
           dequantize(y.graph().input("other", y.shape(), dtype), Tensor::scalar(0.013F), filled(dtype, {}, 9));
       EXPECT_TRUE(runs_right(to_bytes(relu(y + other), dtype), {"int8"}));
+    }
+  }
+}
+
+TEST(CpuInteger, RequantisesShortRowsTogether) {
+  for (const int64_t columns : {4, 8, 16, 32, 64}) {
+    for (const DType dtype : kByteTypes) {
+      const Value y = to_real(integer_conv({{1, 7, 9, 12}, columns}, dtype, DType::int8, ZeroPoints::input));
+      const Tensor zero = filled(dtype, {}, 0);
+      const Value other = dequantize(y.graph().input("other", y.shape(), dtype), Tensor::scalar(0.013F), zero);
+      EXPECT_TRUE(runs_right(quantize(relu(y + other), Tensor::scalar(0.02F), zero), {"int8 gemm"})) << columns;
     }
   }
 }

@@ -72,5 +72,7 @@ enum class IntegerFactors : uint8_t {
 };
 IntegerFactors integer_factors(Isa isa);
 GemmKernel<int32_t> integer_gemm(Isa isa);
+/// For `int16_pairs`, on any instruction set.
+GemmKernel<int32_t> pair_gemm(Isa isa);
 
 }  // namespace ingot::cpu

@@ -38,6 +38,21 @@ struct QuadProduct {
 using QuadProduct = PairProduct;
 #endif
 
+#if HWY_TARGET == HWY_AVX3
+/// Needs VNNI.
+struct FusedPairProduct {
+  using Word = int32_t;
+  static HWY_INLINE Int32s multiply_add(Int32s a, Int32s b, Int32s sum) {
+    auto result = sum.raw;
+    asm("vpdpwssd %2, %1, %0" : "+v"(result) : "v"(a.raw), "v"(b.raw));
+    return Int32s{result};
+  }
+};
+#else
+using FusedPairProduct = PairProduct;
+#endif
+
+constexpr GemmKernel<int32_t> kFusedPairGemm = kGemmKernel<FusedPairProduct>;
 constexpr GemmKernel<int32_t> kPairGemm = kGemmKernel<PairProduct>;
 constexpr GemmKernel<int32_t> kQuadGemm = kGemmKernel<QuadProduct>;
 
@@ -53,9 +68,12 @@ IntegerFactors integer_factors(Isa isa) {
   return isa == Isa::neon_dot ? IntegerFactors::signed_quads : IntegerFactors::int16_pairs;
 }
 
+GemmKernel<int32_t> pair_gemm(Isa isa) {
+  return isa == Isa::avx512_vnni ? INGOT_FOR_ISA(isa, kFusedPairGemm) : INGOT_FOR_ISA(isa, kPairGemm);
+}
+
 GemmKernel<int32_t> integer_gemm(Isa isa) {
-  if (integer_factors(isa) == IntegerFactors::int16_pairs) return INGOT_FOR_ISA(isa, kPairGemm);
-  return INGOT_FOR_ISA(isa, kQuadGemm);
+  return integer_factors(isa) == IntegerFactors::int16_pairs ? pair_gemm(isa) : INGOT_FOR_ISA(isa, kQuadGemm);
 }
 
 }  // namespace ingot::cpu

@@ -1,5 +1,8 @@
 #include "cpu/kernels/integer.h"
 
+#include <bit>
+#include <utility>
+
 #include "cpu/kernels/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/kernels/integer.cc"
@@ -95,10 +98,13 @@ struct Requantizer {
   Floats byte_scale, byte_zero, addend_scale, addend_zero, low, high, divisor, reciprocal;
   Int32s zero_point;
   Bytes low_bytes, high_bytes;
+  bool shifts;          ///< Whether the zero point is not 0.
+  bool clamps;          ///< Whether the clamp is tighter than the result's type.
+  int64_t column_mask;  ///< Takes a position in a row to its column, where several rows are taken as one.
 
   HWY_INLINE Floats real_value(const Sum* sums, const Addend* addend, int64_t i, int64_t lanes) const {
     Floats value = sizeof(Sum) == 1 ? (load(sums + i, lanes) - byte_zero) * byte_scale
-                                    : load(sums + i) * load(scale + i) + load(bias + i);
+                                    : load(sums + i) * load(scale + (i & column_mask)) + load(bias + (i & column_mask));
     if constexpr (!std::is_void_v<Addend>) value += (load(addend + i, lanes) - addend_zero) * addend_scale;
     return value;
   }
@@ -128,38 +134,48 @@ struct Requantizer {
   }
 
   HWY_INLINE void store_clamped(Bytes bytes, Result* output) const {
-    hn::StoreU(hn::Min(hn::Max(bytes, low_bytes), high_bytes), hn::ScalableTag<Result>(), output);
+    if (clamps) bytes = hn::Min(hn::Max(bytes, low_bytes), high_bytes);
+    hn::StoreU(bytes, hn::ScalableTag<Result>(), output);
   }
 
 // Packing saturates, which leaves only the clamp of the packed bytes. It works within each 128 bits, and the
 // permutation puts the results back in order.
 #if HWY_TARGET == HWY_AVX3
   HWY_INLINE void store_four(const Int32s (&steps)[4], Result* output) const {
-    const __m512i zero = _mm512_packs_epi32(zero_point.raw, zero_point.raw);
-    const __m512i a = _mm512_adds_epi16(_mm512_packs_epi32(steps[0].raw, steps[1].raw), zero);
-    const __m512i b = _mm512_adds_epi16(_mm512_packs_epi32(steps[2].raw, steps[3].raw), zero);
+    __m512i a = _mm512_packs_epi32(steps[0].raw, steps[1].raw);
+    __m512i b = _mm512_packs_epi32(steps[2].raw, steps[3].raw);
+    if (shifts) {
+      const __m512i zero = _mm512_packs_epi32(zero_point.raw, zero_point.raw);
+      a = _mm512_adds_epi16(a, zero);
+      b = _mm512_adds_epi16(b, zero);
+    }
     const __m512i packed = std::is_signed_v<Result> ? _mm512_packs_epi16(a, b) : _mm512_packus_epi16(a, b);
     const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
     store_clamped(Bytes{_mm512_permutexvar_epi32(order, packed)}, output);
   }
 #elif HWY_TARGET == HWY_AVX2
   HWY_INLINE void store_four(const Int32s (&steps)[4], Result* output) const {
-    const __m256i zero = _mm256_packs_epi32(zero_point.raw, zero_point.raw);
-    const __m256i a = _mm256_adds_epi16(_mm256_packs_epi32(steps[0].raw, steps[1].raw), zero);
-    const __m256i b = _mm256_adds_epi16(_mm256_packs_epi32(steps[2].raw, steps[3].raw), zero);
+    __m256i a = _mm256_packs_epi32(steps[0].raw, steps[1].raw);
+    __m256i b = _mm256_packs_epi32(steps[2].raw, steps[3].raw);
+    if (shifts) {
+      const __m256i zero = _mm256_packs_epi32(zero_point.raw, zero_point.raw);
+      a = _mm256_adds_epi16(a, zero);
+      b = _mm256_adds_epi16(b, zero);
+    }
     const __m256i packed = std::is_signed_v<Result> ? _mm256_packs_epi16(a, b) : _mm256_packus_epi16(a, b);
     const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
     store_clamped(Bytes{_mm256_permutevar8x32_epi32(packed, order)}, output);
   }
 #endif
 
-  static HWY_INLINE Bytes quantized(float bound, Affine result) {
-    const float steps = hn::GetLane(hn::Round(splat(bound / result.scale))) + result.zero_point;
-    return hn::Set(hn::ScalableTag<Result>(), static_cast<Result>(steps));
-  }
-
   static void run(const Requantization& how, const Block& given, const void* addends, int64_t addend_pitch) {
-    const Block block = given;
+    Block block = given;
+    // Short rows would never fill the four vectors that are packed together.
+    const bool joined = block.columns >= kLanes && std::has_single_bit(static_cast<uint64_t>(block.columns)) &&
+                        block.accumulator_pitch == block.columns && block.output_pitch == block.columns &&
+                        (!addends || addend_pitch == block.columns);
+    if (joined) block.columns *= std::exchange(block.rows, 1);
+    const hn::ScalableTag<Result> bytes;
     const Requantizer self{how.scale + block.column,
                            how.bias + block.column,
                            splat(how.bytes.scale),
@@ -171,8 +187,11 @@ struct Requantizer {
                            splat(how.result.scale),
                            splat(1 / how.result.scale),
                            nearest(splat(how.result.zero_point)),
-                           quantized(how.clamp.low, how.result),
-                           quantized(how.clamp.high, how.result)};
+                           hn::Set(bytes, static_cast<Result>(how.lowest)),
+                           hn::Set(bytes, static_cast<Result>(how.highest)),
+                           how.result.zero_point != 0,
+                           how.highest - how.lowest < 255,
+                           joined ? given.columns - 1 : -1};
     for (int64_t row = 0; row < block.rows; ++row) {
       const void* addend = static_cast<const char*>(addends) + row * addend_pitch;
       self.row(static_cast<const Sum*>(block.accumulator) + row * block.accumulator_pitch,

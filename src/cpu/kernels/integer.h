@@ -21,6 +21,7 @@ struct Requantization {
   Affine addend;
   Clamp clamp;  ///< Tight enough that quantisation cannot saturate. Even without it, the steps fit an int32.
   Affine result;
+  int32_t lowest, highest;  ///< The ends of the clamp, quantised.
 };
 
 /// `addend` is at the block's first element.
