@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/shape.h"
+#include "plan/occupancy.h"
 #include "plan/views.h"
 
 namespace ingot {
@@ -19,6 +20,8 @@ struct Buffer {
   size_t offset = 0;
   std::vector<int> users;
   std::vector<int> writers;
+
+  Occupancy::Range range() const { return {offset, offset + bytes}; }
 };
 
 class ArenaPlanner {
@@ -41,6 +44,10 @@ class ArenaPlanner {
     collect_buffers();
     if (rules_.overwrites) share_overwritten_buffers();
     assign_offsets();
+    plan_.peak_live_bytes = peak_live_bytes();
+    for (const Layer& layer : schedule_.layers) {
+      if (layer.is("Concat")) plan_.part_offsets[layer.outputs[0]] = concat_offsets(schedule_, layer);
+    }
     for (int slot = 0; slot < std::ssize(schedule_.slots); ++slot) {
       const View& view = views_.of_slot[slot];
       Placement placement = plan_.placements[view.root];
@@ -134,7 +141,8 @@ class ArenaPlanner {
     const auto shares = [&](int slot) { return buffer_for(slot) == buffer_for(operand); };
     const std::vector<int>& users = buffers_[buffer_for(operand)].users;
     return std::count_if(reads.begin(), reads.end(), shares) == 1 && users.back() == index &&
-           std::all_of(users.begin(), users.end() - 1, [&](int user) { return finishes_before(user, index); }) &&
+           (!concurrent_ ||
+            std::all_of(users.begin(), users.end() - 1, [&](int user) { return finishes_before(user, index); })) &&
            rules_.overwrites(layer, operand);
   }
 
@@ -167,37 +175,44 @@ class ArenaPlanner {
       if (!buffer.users.empty() && buffer.bytes > 0) order.push_back(&buffer);
     }
     std::stable_sort(order.begin(), order.end(), [](const Buffer* a, const Buffer* b) { return a->bytes > b->bytes; });
-    std::vector<std::vector<const Buffer*>> live(schedule_.layers.size());
-    std::vector<size_t> live_bytes(live.size());
+    Occupancy occupancy(schedule_.layers.size());
     for (size_t placed = 0; placed < order.size(); ++placed) {
       Buffer& buffer = *order[placed];
-      std::vector<std::pair<size_t, size_t>> taken;
-      for (int step = buffer.users.front(); step <= buffer.users.back(); ++step) {
-        for (const Buffer* other : live[step]) {
-          const bool is_new = step == buffer.users.front() || step == other->users.front();
-          if (is_new && !concurrent_) taken.emplace_back(other->offset, other->bytes);
-        }
-        live[step].push_back(&buffer);
-        plan_.peak_live_bytes = std::max(plan_.peak_live_bytes, live_bytes[step] += buffer.bytes);
-      }
+      std::vector<Occupancy::Range> taken;
+      if (!concurrent_) taken = occupancy.during(buffer.users.front(), buffer.users.back());
       for (size_t i = 0; concurrent_ && i < placed; ++i) {
         const Buffer& other = *order[i];
-        if (!dies_before(other, buffer) && !dies_before(buffer, other)) taken.emplace_back(other.offset, other.bytes);
+        if (!dies_before(other, buffer) && !dies_before(buffer, other)) taken.push_back(other.range());
       }
       buffer.offset = smallest_gap(std::move(taken), buffer.bytes);
-      plan_.arena_bytes = std::max(plan_.arena_bytes, buffer.offset + buffer.bytes);
+      if (!concurrent_) occupancy.add(buffer.users.front(), buffer.users.back(), buffer.range());
+      plan_.arena_bytes = std::max(plan_.arena_bytes, buffer.range().second);
     }
   }
 
-  static size_t smallest_gap(std::vector<std::pair<size_t, size_t>> taken, size_t bytes) {
+  static size_t smallest_gap(std::vector<Occupancy::Range> taken, size_t bytes) {
     std::sort(taken.begin(), taken.end());
     size_t end = 0;
     std::optional<std::pair<size_t, size_t>> best;  // size and start
-    for (const auto& [offset, size] : taken) {
-      if (offset >= end + bytes && (!best || offset - end < best->first)) best = {offset - end, end};
-      end = std::max(end, offset + size);
+    for (const auto& [from, to] : taken) {
+      if (from >= end + bytes && (!best || from - end < best->first)) best = {from - end, end};
+      end = std::max(end, to);
     }
     return best ? best->second : end;
+  }
+
+  size_t peak_live_bytes() const {
+    std::vector<size_t> born(schedule_.layers.size());
+    std::vector<size_t> dying(born.size());
+    for (const Buffer& buffer : buffers_) {
+      if (buffer.users.empty()) continue;
+      born[buffer.users.front()] += buffer.bytes;
+      dying[buffer.users.back()] += buffer.bytes;
+    }
+    size_t peak = 0;
+    for (size_t step = 0, live = 0; step < born.size(); live -= dying[step++])
+      peak = std::max(peak, live += born[step]);
+    return peak;
   }
 
   Schedule& schedule_;
@@ -220,7 +235,7 @@ bool is_in_place(const Schedule& schedule, const MemoryPlan& memory, const Layer
   const Placement& piece = memory.placements[concat.inputs[part]];
   // The two are live together, so only a view can lie at this address.
   return piece.space == whole.space && piece.index == whole.index &&
-         piece.offset == whole.offset + concat_offset(schedule, concat, part);
+         piece.offset == whole.offset + memory.part_offsets.at(concat.outputs[0])[part];
 }
 
 }  // namespace ingot

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <vector>
 
 #include "plan/schedule.h"
@@ -38,6 +39,8 @@ struct MemoryPlan {
   std::vector<Placement> placements;  ///< One per slot.
   /// For each layer that remains, the earlier ones that must finish first. Only if `concurrent`.
   std::vector<std::vector<int>> dependencies;
+  /// For each Concat that remains, by its output: the `concat_offsets` of its parts.
+  std::map<int, std::vector<size_t>> part_offsets;
   size_t arena_bytes = 0;
   size_t peak_live_bytes = 0;
 };

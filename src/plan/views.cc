@@ -1,6 +1,7 @@
 #include "plan/views.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/shape.h"
 #include "ops/slice.h"
@@ -89,13 +90,15 @@ class ViewFinder {
   bool place_parts(int index) {
     const Layer& concat = schedule_.layers[index];
     const int axis = concat_axis(schedule_, concat);
+    const std::vector<size_t> offsets = concat_offsets(schedule_, concat);
+    std::map<int, int> listings;
+    for (const int slot : concat.inputs) ++listings[slot];
     bool all_placed = true;
     for (size_t part = 0; part < concat.inputs.size(); ++part) {
       const int slot = concat.inputs[part];
       if (is_empty(slot)) continue;
       // A part that is listed twice is also copied from, which its own Concat may not be able to do with a pitch.
-      const bool once = std::count(concat.inputs.begin(), concat.inputs.end(), slot) == 1;
-      all_placed &= once && place_range(slot, concat.outputs[0], axis, concat_offset(schedule_, concat, part), index);
+      all_placed &= listings[slot] == 1 && place_range(slot, concat.outputs[0], axis, offsets[part], index);
     }
     return all_placed;
   }
@@ -126,12 +129,15 @@ class ViewFinder {
 
 }  // namespace
 
-size_t concat_offset(const Schedule& schedule, const Layer& concat, size_t part) {
+std::vector<size_t> concat_offsets(const Schedule& schedule, const Layer& concat) {
   const Slot& whole = schedule.slot(concat.outputs[0]);
   const int axis = concat_axis(schedule, concat);
-  int64_t start = 0;
-  for (size_t i = 0; i < part; ++i) start += schedule.slot(concat.inputs[i]).shape[axis];
-  return start * dense_strides(whole.shape)[axis] * size_of(whole.dtype);
+  const size_t stride = dense_strides(whole.shape)[axis] * size_of(whole.dtype);
+  std::vector<size_t> offsets;
+  size_t next = 0;
+  for (const int part : concat.inputs)
+    offsets.push_back(std::exchange(next, next + schedule.slot(part).shape[axis] * stride));
+  return offsets;
 }
 
 Views find_views(const Schedule& schedule, const MemoryRules& rules) { return ViewFinder(schedule, rules).run(); }

@@ -21,8 +21,8 @@ struct Views {
 
 Views find_views(const Schedule& schedule, const MemoryRules& rules);
 
-/// Bytes from the start of a Concat's output to where `part` begins, if the output's rows are dense or the axis is the
-/// last.
-size_t concat_offset(const Schedule& schedule, const Layer& concat, size_t part);
+/// Bytes from the start of a Concat's output to where each part begins, if the output's rows are dense or the axis is
+/// the last.
+std::vector<size_t> concat_offsets(const Schedule& schedule, const Layer& concat);
 
 }  // namespace ingot

@@ -14,11 +14,6 @@
 namespace ingot::detail {
 namespace {
 
-/// `ports.size()` if there is none of that name.
-size_t port_position(const std::vector<Port>& ports, std::string_view name) {
-  return std::find_if(ports.begin(), ports.end(), [&](const Port& port) { return port.name == name; }) - ports.begin();
-}
-
 std::string port_names(const std::vector<Port>& ports) {
   std::vector<std::string> names;
   names.reserve(ports.size());
@@ -27,7 +22,7 @@ std::string port_names(const std::vector<Port>& ports) {
 }
 
 size_t input_position(const Engine& engine, std::string_view name) {
-  const size_t position = port_position(engine.inputs(), name);
+  const size_t position = EngineAccess::state(engine).inputs().position(name);
   INGOT_CHECK(position < engine.inputs().size(), invalid_argument, "there is no input called '{}'; the inputs are {}",
               name, port_names(engine.inputs()));
   return position;
@@ -67,16 +62,16 @@ ContextState::ContextState(const Engine& engine, const ContextOptions& options, 
       output_memory_(outputs_.size()) {}
 
 size_t ContextState::output_position(std::string_view name) const {
-  const size_t position = port_position(engine_.outputs(), name);
+  const size_t position = EngineAccess::state(engine_).outputs().position(name);
   INGOT_CHECK(position < outputs_.size(), invalid_argument, "there is no output called '{}'; the outputs are {}", name,
               port_names(engine_.outputs()));
   return position;
 }
 
 void ContextState::bind(std::string_view name, DType dtype, const Shape& shape, Binding memory, const Tensor& host) {
-  size_t position = port_position(engine_.inputs(), name);
+  size_t position = EngineAccess::state(engine_).inputs().position(name);
   const bool is_input = position < inputs_.size();
-  if (!is_input) position = port_position(engine_.outputs(), name);
+  if (!is_input) position = EngineAccess::state(engine_).outputs().position(name);
   INGOT_CHECK(is_input || position < outputs_.size(), invalid_argument,
               "there is no input or output called '{}'; the inputs are {} and the outputs {}", name,
               port_names(engine_.inputs()), port_names(engine_.outputs()));

@@ -13,15 +13,6 @@ using detail::EngineState;
 
 namespace {
 
-std::vector<Port> ports_of(const std::vector<Value>& values) {
-  std::vector<Port> ports;
-  ports.reserve(values.size());
-  for (const Value& value : values) {
-    ports.push_back({value.name(), value.dtype(), type_of(value).shape.value_or(Shape()), value.has_shape()});
-  }
-  return ports;
-}
-
 std::shared_ptr<EngineState> build_state(const Graph& graph, const EngineOptions& options) {
   INGOT_CHECK(!graph.outputs().empty(), invalid_argument, "the graph has no outputs; mark one with Graph::output");
   detail::check_precision(graph, options.precision);
@@ -46,8 +37,20 @@ void detail::check_precision(const Graph& graph, Precision precision) {
               "INT8 needs a quantised model, and this one is not: calibrate it first");
 }
 
+detail::Ports::Ports(const std::vector<Value>& values) {
+  for (const Value& value : values) {
+    positions_.emplace(value.name(), list_.size());
+    list_.push_back({value.name(), value.dtype(), type_of(value).shape.value_or(Shape()), value.has_shape()});
+  }
+}
+
+size_t detail::Ports::position(std::string_view name) const {
+  const auto found = positions_.find(name);
+  return found == positions_.end() ? list_.size() : found->second;
+}
+
 EngineState::EngineState(EngineImage image)
-    : image_(std::move(image)), inputs_(ports_of(graph().inputs())), outputs_(ports_of(graph().outputs())) {}
+    : image_(std::move(image)), inputs_(graph().inputs()), outputs_(graph().outputs()) {}
 
 Planner& EngineState::planner(const Device& device) {
   const std::lock_guard lock(mutex_);
@@ -107,8 +110,8 @@ std::vector<std::byte> Engine::serialize() const {
   return bytes;
 }
 
-const std::vector<Port>& Engine::inputs() const { return state_->inputs(); }
-const std::vector<Port>& Engine::outputs() const { return state_->outputs(); }
+const std::vector<Port>& Engine::inputs() const { return state_->inputs().list(); }
+const std::vector<Port>& Engine::outputs() const { return state_->outputs().list(); }
 const EngineOptions& Engine::options() const { return state_->options(); }
 Graph Engine::graph() const { return state_->graph().clone(); }
 

@@ -10,6 +10,20 @@
 
 namespace ingot::detail {
 
+/// An engine's inputs, or its outputs.
+class Ports {
+ public:
+  explicit Ports(const std::vector<Value>& values);
+
+  const std::vector<Port>& list() const { return list_; }
+  /// `list().size()` if there is none of that name.
+  size_t position(std::string_view name) const;
+
+ private:
+  std::vector<Port> list_;
+  std::map<std::string, size_t, std::less<>> positions_;
+};
+
 /// Thread-safe.
 class EngineState {
  public:
@@ -17,8 +31,8 @@ class EngineState {
 
   const Graph& graph() const { return image_.graph; }
   const EngineOptions& options() const { return image_.options; }
-  const std::vector<Port>& inputs() const { return inputs_; }
-  const std::vector<Port>& outputs() const { return outputs_; }
+  const Ports& inputs() const { return inputs_; }
+  const Ports& outputs() const { return outputs_; }
 
   /// Made on first use, with the cache that the engine's file has for the device.
   Planner& planner(const Device& device);
@@ -28,8 +42,8 @@ class EngineState {
 
  private:
   const EngineImage image_;
-  std::vector<Port> inputs_;
-  std::vector<Port> outputs_;
+  const Ports inputs_;
+  const Ports outputs_;
   std::mutex mutex_;
   std::map<std::string, Planner> planners_;
   std::shared_ptr<const Program> plain_program_;
