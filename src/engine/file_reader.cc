@@ -11,6 +11,7 @@
 #include "base/file_kind.h"
 #include "base/log.h"
 #include "base/shape.h"
+#include "base/text_file.h"
 #include "engine/file.h"
 #include "engine/file_generated.h"
 #include "engine/file_layout.h"
@@ -46,6 +47,27 @@ class EngineReader {
 
   EngineImage read() {
     const stored::Index& index = read_index();
+    const std::string release = index.release() ? text(index.release()) : "";
+    try {
+      return read_contents(index);
+    } catch (const Error& error) {
+      const bool is_unknown = error.code() == ErrorCode::invalid_argument || error.code() == ErrorCode::unsupported;
+      INGOT_CHECK(!is_unknown || strverscmp(release.c_str(), version()) <= 0, unsupported,
+                  "{}. The file is from a newer release, {}, and this is Ingot {}", error.what(), excerpt(release),
+                  version());
+      // A mistake that the graph blames on its caller is the file's.
+      if (error.code() == ErrorCode::invalid_argument) fail(ErrorCode::invalid_model, "{}", error.what());
+      throw;
+    }
+  }
+
+ private:
+  struct ReadGraph {
+    std::optional<Graph> graph;  ///< Empty once an attribute has taken it.
+    int64_t nesting = 0;
+  };
+
+  EngineImage read_contents(const stored::Index& index) {
     for (const stored::Tensor* tensor : *index.tensors()) tensors_.push_back(read_tensor(*tensor));
     for (const stored::Graph* graph : *index.graphs()) read_graph(*graph);
     expect_intact(!graphs_.empty(), "it holds no graph");
@@ -66,12 +88,6 @@ class EngineReader {
     expect_intact(offset_ == file_.span.size(), "other data follows its end");
     return image;
   }
-
- private:
-  struct ReadGraph {
-    std::optional<Graph> graph;  ///< Empty once an attribute has taken it.
-    int64_t nesting = 0;
-  };
 
   std::span<const std::byte> take(size_t bytes) {
     INGOT_CHECK(bytes <= file_.span.size() - offset_, invalid_model, "the engine file is truncated after {} bytes",
@@ -167,7 +183,7 @@ class EngineReader {
       case stored::Kind::graph: return take_subgraph(stored.graph(), nesting);
     }
     // clang-format on
-    fail(ErrorCode::invalid_model, "the engine file is damaged: an attribute is of no known kind");
+    fail(ErrorCode::invalid_argument, "an attribute is of no known kind");
   }
 
   std::vector<Value> look_up(const flatbuffers::Vector<int>* numbers, const std::vector<Value>& values) {
@@ -190,7 +206,7 @@ class EngineReader {
     const std::string layer = text(stored.name());
     graph.begin_layer(layer);
     const std::vector<Value> results = graph.add(text(stored.op()), look_up(stored.inputs(), values), attributes);
-    INGOT_CHECK(results.size() == stored.results()->size(), invalid_model,
+    INGOT_CHECK(results.size() == stored.results()->size(), invalid_argument,
                 "'{}' was saved with {} results, but its operator gives {}", layer, stored.results()->size(),
                 results.size());
     for (size_t i = 0; i < results.size(); ++i) {
@@ -226,14 +242,6 @@ class EngineReader {
 
 }  // namespace
 
-EngineImage read_engine(const Bytes& file) {
-  try {
-    return EngineReader(file).read();
-  } catch (const Error& error) {
-    // A mistake that the graph blames on its caller is the file's.
-    if (error.code() == ErrorCode::invalid_argument) fail(ErrorCode::invalid_model, "{}", error.what());
-    throw;
-  }
-}
+EngineImage read_engine(const Bytes& file) { return EngineReader(file).read(); }
 
 }  // namespace ingot

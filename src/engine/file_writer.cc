@@ -26,8 +26,9 @@ class IndexWriter {
     const auto cache_list = builder_.CreateVector(caches);
     const auto precision = text(to_string(image.options.precision));
     const auto fp32_layers = builder_.CreateVectorOfStrings(image.options.fp32_layers);
+    const auto release = text(version());
     builder_.Finish(stored::CreateIndex(builder_, graph_list, tensor_list, cache_list, precision, fp32_layers,
-                                        image.options.allow_tf32, image.options.optimize));
+                                        image.options.allow_tf32, image.options.optimize, release));
   }
 
   std::span<const std::byte> bytes() const {

@@ -46,6 +46,9 @@ std::vector<TensorInfo> custom_results(const decltype(CustomOp::infer)& infer, c
 
 void register_custom_op(CustomOp op) {
   INGOT_CHECK(!op.name.empty(), invalid_argument, "a custom operator needs a name");
+  INGOT_CHECK(!op.name.starts_with(kLaterOperatorPrefix), invalid_argument,
+              "a custom operator cannot be called '{}': names that start with '{}' are kept for Ingot's own", op.name,
+              kLaterOperatorPrefix);
   INGOT_CHECK(op.infer && op.cpu, invalid_argument, "custom operator '{}' needs a shape rule and a CPU function",
               op.name);
   const auto infer = throwing_errors(std::move(op.infer));

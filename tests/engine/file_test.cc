@@ -145,6 +145,16 @@ TEST(EngineFile, NamesAnOperatorThatIsNotRegistered) {
   EXPECT_TRUE(fails_with([&] { read_back(file); }, "'stem': there is no operator 'Konv'"));
 }
 
+TEST(EngineFile, BlamesWhatItDoesNotKnowOnTheNewerReleaseThatWroteIt) {
+  for (const char* known : {"Conv", "groups", "float16", "fp16"}) {
+    FileBytes file = written(varied_image());
+    file[copy_bytes(file).text().find(known) + 3] = std::byte{'?'};
+    file[copy_bytes(file).text().find(version())] = std::byte{'9'};
+    reseal(file);
+    EXPECT_TRUE(fails_with([&] { read_back(file); }, "from a newer release, 9")) << known;
+  }
+}
+
 TEST(EngineFile, ChecksAnIndexWhoseChecksumIsRight) {
   const FileBytes original = written(varied_image());
   EngineHeader header{};

@@ -70,6 +70,8 @@ TEST_F(CustomRamp, RegistrationIsChecked) {
                      },
                  .cpu = [](auto&, auto, auto) {}};
   EXPECT_TRUE(test::fails_with([&] { register_custom_op(op); }, "already an operator called 'Relu'"));
+  op.name = "ingot.Later";
+  EXPECT_TRUE(test::fails_with([&] { register_custom_op(op); }, "kept for Ingot's own"));
   op.name = "Vague";
   if (!find_op(op.name)) register_custom_op(op);
   Graph graph;
