@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <system_error>
 
 #include "base/error.h"
@@ -17,7 +18,8 @@ namespace ingot {
 namespace {
 
 [[noreturn]] void fail_on_file(const std::string& path, std::string_view action, int error = errno) {
-  fail(ErrorCode::io, "{}: cannot {}: {}", path, action, std::generic_category().message(error));
+  fail(error == ENOMEM ? ErrorCode::out_of_memory : ErrorCode::io, "{}: cannot {}: {}", path, action,
+       std::generic_category().message(error));
 }
 
 }  // namespace
@@ -51,9 +53,16 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
     // A rename would replace a device or pipe instead of writing to it.
     descriptor_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
   } else {
+    // A link stays one, and what it leads to is replaced.
+    const std::unique_ptr<char, void (*)(void*)> resolved(realpath(path_.c_str(), nullptr), std::free);
+    target_ = resolved ? resolved.get() : path_;
+    // The name is not built on the target's, which may be as long as a name can be.
+    const std::string folder = target_.substr(0, target_.rfind('/') + 1);
     static std::atomic<unsigned> serial;
-    temporary_ = fmt::format("{}.{}-{}.tmp", path_, getpid(), serial++);
-    descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, exists ? status.st_mode : 0666);
+    do {
+      temporary_ = fmt::format("{}ingot-{}-{}.tmp", folder, getpid(), serial++);
+      descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, exists ? status.st_mode : 0666);
+    } while (descriptor_ < 0 && errno == EEXIST);
   }
   if (descriptor_ < 0) fail_on_file(path_, "write");
 }
@@ -73,7 +82,7 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
 
 void AtomicFile::commit() {
   if (temporary_.empty()) return;
-  if (fsync(descriptor_) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) fail_on_file(path_, "write");
+  if (fsync(descriptor_) != 0 || std::rename(temporary_.c_str(), target_.c_str()) != 0) fail_on_file(path_, "write");
   temporary_.clear();
 }
 

@@ -35,6 +35,7 @@ class AtomicFile {
 
  private:
   std::string path_;
+  std::string target_;
   std::string temporary_;
   int descriptor_ = -1;
 };

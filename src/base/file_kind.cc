@@ -23,6 +23,7 @@ std::string_view foreign_kind(std::string_view contents) {
     return "an HTML page; download the raw file, not the page that shows it";
   }
   if (head.starts_with("PK\x03\x04")) {
+    if (holds(".npy")) return "an .npz archive of arrays; save each with numpy.save";
     return holds(".pkl") || holds("/data/") ? kPyTorchCheckpoint : "a ZIP archive; unpack it first";
   }
   if (head.starts_with("\x80\x02\x8a\x0a")) return kPyTorchCheckpoint;

@@ -11,6 +11,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_kind.h"
 #include "base/npy_mapping.h"
 #include "base/shape.h"
 
@@ -109,8 +110,10 @@ class NpyHeaderParser {
 
 /// Takes the header off the front of `file`.
 NpyHeader take_npy_header(std::string_view& file) {
-  INGOT_CHECK(!file.starts_with("PK"), invalid_argument, "this is a zip archive, such as .npz, not one .npy array");
-  INGOT_CHECK(file.starts_with(kNpyMagic), invalid_argument, "not a .npy file");
+  if (!file.starts_with(kNpyMagic)) {
+    reject_foreign_file(file);
+    fail(ErrorCode::invalid_argument, "not a .npy file");
+  }
   const auto take = [&](size_t count) {
     INGOT_CHECK(count <= file.size(), invalid_argument, "the .npy header is cut short");
     const std::string_view front = file.substr(0, count);

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/file_kind.h"
 #include "ingot/text.h"
 
 namespace ingot {
@@ -46,7 +47,10 @@ Bytes decode_text(Bytes bytes) {
 
 Bytes read_text(const std::string& path) {
   Bytes bytes = map_file(path);
-  return with_context(path, [&] { return decode_text(std::move(bytes)); });
+  return with_context(path, [&] {
+    if (!bytes.span.empty()) reject_foreign_file(bytes.text());
+    return decode_text(std::move(bytes));
+  });
 }
 
 std::optional<std::string_view> LineReader::next() {

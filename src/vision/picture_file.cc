@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/file_kind.h"
 #include "base/text.h"
 #include "vision/codecs.h"
 
@@ -45,6 +46,7 @@ Tensor decode_picture(std::span<const std::byte> bytes) {
   for (const char* magic : {"P2", "P3", "P5", "P6"}) {
     if (text.starts_with(magic)) return decode_pnm(file);
   }
+  reject_foreign_file(text);
   fail(ErrorCode::unsupported, "not a JPEG, PNG, BMP, PPM or PGM picture");
 }
 
