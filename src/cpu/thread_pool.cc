@@ -60,6 +60,9 @@ ThreadPool::ThreadPool(int threads, const std::vector<int>& cores) : shares_(std
   } catch (const std::system_error& error) {
     stop();
     fail(ErrorCode::device, "cannot start {} threads: {}", threads, error.what());
+  } catch (...) {
+    stop();
+    throw;
   }
 }
 
