@@ -21,7 +21,7 @@ foreach(folder IN LISTS folders)
 endforeach()
 
 # Other builds only compile the fuzz targets, which keeps them linted.
-add_library(ingot_fuzz_targets OBJECT fuzz/targets.cc)
+add_library(ingot_fuzz_targets OBJECT fuzz/mutate.cc fuzz/targets.cc)
 target_link_libraries(ingot_fuzz_targets PUBLIC ingot_internal)
 target_include_directories(ingot_fuzz_targets PUBLIC ../examples)
 target_compile_definitions(ingot_fuzz_targets PRIVATE INGOT_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
