@@ -41,7 +41,7 @@ Value merge_axes(const Value& x, int first, int last) {
 }
 
 Value permute(const Value& x, const Ints& permutation) {
-  return permutation == swapped_axes(rank_of(x), 0, 0) ? x : transpose(x, permutation);
+  return permutation == axis_range(0, rank_of(x)) ? x : transpose(x, permutation);
 }
 
 Ints swapped_axes(int rank, int first, int second) {

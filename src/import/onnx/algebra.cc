@@ -14,11 +14,6 @@ Value joined(const std::vector<Value>& sizes) { return sizes.size() == 1 ? sizes
 
 Value index_like(const Value& beside, int64_t value) { return beside.graph().constant(Tensor::scalar(value)); }
 
-std::optional<double> known_number(const Value& x) {
-  if (!x || !x.constant() || x.constant().size() != 1) return std::nullopt;
-  return to_doubles(x.constant())[0];
-}
-
 bool has_elements(const Value& x) { return x && !(x.has_shape() && element_count(x.shape()) == 0); }
 
 Value as_vector(const Value& x) { return x.has_shape() && rank_of(x) == 1 ? x : reshape(x, {-1}); }
@@ -91,7 +86,7 @@ Value move_axis(const Value& x, int64_t from, int64_t to) {
 }
 
 Value repeat_axis(const Value& x, int axis, const Value& count, bool each_entry) {
-  if (known_number(count) == 1.0) return x;
+  if (scalar_value(count) == 1.0) return x;
   const int added = each_entry ? axis + 1 : axis;
   const Value copies = expand_to(unsqueeze(x, {added}), {count, ints_like(x, Ints(rank_of(x) - added, 1))});
   return reshape_to(copies, {sizes_in(x, 0, axis), size_at(x, axis) * count, sizes_in(x, axis + 1)});

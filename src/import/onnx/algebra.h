@@ -9,6 +9,7 @@
 #include "base/shape.h"
 #include "import/common/lowering.h"
 #include "ingot/ops.h"
+#include "passes/match.h"
 
 namespace ingot::onnx {
 
@@ -17,8 +18,6 @@ inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// An int64 scalar in the graph of `beside`.
 Value index_like(const Value& beside, int64_t value);
-/// The number that `x` holds, if it is a constant of one element.
-std::optional<double> known_number(const Value& x);
 /// Whether `x` is given, and not known to be empty.
 bool has_elements(const Value& x);
 

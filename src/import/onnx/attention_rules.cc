@@ -57,7 +57,7 @@ Value attention_bias(Call& call, const Value& queries, const Value& keys) {
   if (bias) {
     bias = bias.dtype() == DType::boolean ? keep_where(bias, zero, -kInfinity) : as_type(bias, queries.dtype());
     const Value missing = size_at(keys, 2) - size_at(bias, -1);
-    if (known_number(missing) != 0.0) {
+    if (scalar_value(missing) != 0.0) {
       const Value pads = concat({ints_like(bias, Ints(2 * rank_of(bias) - 1, 0)), missing}, 0);
       bias = add_op("Pad", {bias, pads, scalar_like(bias, -kInfinity)});
     }

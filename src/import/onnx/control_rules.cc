@@ -38,7 +38,7 @@ Graph failing_subgraph(Branch& branch, const Values& wanted) {
 Items lower_if(Call& call) {
   const std::array<const GraphProto*, 2> protos = {&call.subgraph("then_branch"), &call.subgraph("else_branch")};
   const Scope& scope = call.scope();
-  if (const auto known = known_number(call.input())) return scope.inline_subgraph(*protos.at(*known != 0 ? 0 : 1), {});
+  if (const auto known = scalar_value(call.input())) return scope.inline_subgraph(*protos.at(*known != 0 ? 0 : 1), {});
 
   Names names = protos[0]->outer_names;
   names.insert(names.end(), protos[1]->outer_names.begin(), protos[1]->outer_names.end());
@@ -92,7 +92,7 @@ bool keeps_condition(const GraphProto& body) {
 Items lower_loop(Call& call) {
   const GraphProto& body = call.subgraph("body");
   const Values carried = call.inputs(2);
-  const bool only_counts = call.optional(0) && known_number(call.optional(1)) == 1.0 && keeps_condition(body);
+  const bool only_counts = call.optional(0) && scalar_value(call.optional(1)) == 1.0 && keeps_condition(body);
   const Values results = add_loop(call.optional(0), only_counts ? Value() : call.optional(1), carried,
                                   call.scope().capture(body.outer_names), [&](const Pass& pass) -> PassResults {
                                     Values arguments = {pass.iteration, pass.condition};

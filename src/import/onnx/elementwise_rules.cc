@@ -25,8 +25,8 @@ Value lower_clip(Call& call) {
   if (call.opset() < 11) return clip(x, call.real("min", -kInfinity), call.real("max", kInfinity));
   const Value low = call.optional(1);
   const Value high = call.optional(2);
-  const std::optional<double> least = low ? known_number(low) : -kInfinity;
-  const std::optional<double> most = high ? known_number(high) : kInfinity;
+  const std::optional<double> least = low ? scalar_value(low) : -kInfinity;
+  const std::optional<double> most = high ? scalar_value(high) : kInfinity;
   if (least && most && *least <= *most && is_float(x.dtype())) return clip(x, *least, *most);
   if (low) x = maximum(x, as_scalar(low));
   return high ? minimum(x, as_scalar(high)) : x;
@@ -101,7 +101,7 @@ Items lower_dropout(Call& call) {
   call.ignore({"ratio", "seed", "is_test"});
   const Value x = call.input();
   const bool drops_none =
-      !call.optional(2) || known_number(call.input(2)) == 0.0 || known_number(call.optional(1)) == 0.0;
+      !call.optional(2) || scalar_value(call.input(2)) == 0.0 || scalar_value(call.optional(1)) == 0.0;
   INGOT_CHECK(drops_none, unsupported, "training mode is unsupported; export the model for inference");
   if (!call.wants(1)) return {x};
   return {x, expand_to(as_type(scalar_like(x, 1), call.opset() < 10 ? x.dtype() : DType::boolean), {shape_of(x)})};

@@ -53,7 +53,7 @@ Graph finish_subgraph(Graph subgraph, const Values& values) {
 Values add_loop(const Value& trips, const Value& condition, const Values& carried, const Values& captured,
                 const AddPass& add_pass) {
   INGOT_CHECK(trips || condition, invalid_model, "a loop with no trip count and no condition never ends");
-  const double passes = known_number(trips).value_or(0);
+  const double passes = scalar_value(trips).value_or(0);
   if (!condition && passes >= 1 && passes <= kMostUnrolledPasses) return unroll(trips, carried, captured, add_pass);
 
   std::vector<TensorType> types;

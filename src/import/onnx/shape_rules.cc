@@ -59,7 +59,7 @@ Items lower_split(Call& call) {
   const Value whole = size_at(x, axis);
   const bool even = !has_elements(sizes);
   INGOT_CHECK(even || !sizes.constant() || !whole.constant() ||
-                  (sizes.constant().size() == count && known_number(add_op("Reduce", {sizes})) == known_number(whole)),
+                  (sizes.constant().size() == count && scalar_value(add_op("Reduce", {sizes})) == scalar_value(whole)),
               invalid_model, "the sizes of its {} parts do not add up to axis {} of {}", count, axis,
               to_string(x.shape()));
   const Value share = even ? (whole + index_like(x, count - 1)) / index_like(x, count) : Value();
