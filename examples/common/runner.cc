@@ -32,6 +32,7 @@ Runner::Runner(CommandLine& command_line, const std::string& name)
   command_line.flag("--no-fallback", no_fallback_, "Fail if a layer cannot run on the GPU");
   command_line.option("--save-engine", save_path_, "Write the engine to this .ingot file");
   command_line.option("--load-engine", load_path_, "Use a saved engine instead of the model's files");
+  command_line.flag("--ignore-cached-code", ignore_cached_code_, "Do not run the GPU code in that file");
 
   command_line.heading("INT8");
   command_line.option("--calibrate", samples_path_, "Folder of pictures, .npy or .batch files; else the inputs serve");
@@ -53,7 +54,7 @@ const ingot::Engine& Runner::start(const std::function<ingot::Graph()>& network)
   ingot::device_info(options_.device);  // Fails before any long work if the device is missing.
   const ingot::Engine engine =
       load_path_.empty() ? ingot::Engine(network(), {.precision = options_.precision.value_or(ingot::Precision::fp32)})
-                         : ingot::Engine::load(load_path_);
+                         : ingot::Engine::load(load_path_, {.use_cached_code = !ignore_cached_code_});
   return context_.emplace(engine, options_).engine();
 }
 

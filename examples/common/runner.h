@@ -35,6 +35,7 @@ class Runner {
   int64_t threads_ = 0;
   bool no_fallback_ = false;
   std::string load_path_;
+  bool ignore_cached_code_ = false;
   std::string save_path_;
 
   std::string samples_path_;

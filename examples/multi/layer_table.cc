@@ -33,7 +33,10 @@ auto within(const std::string& where, const Work& work) {
 
 /// The library would round a fraction without a word.
 int64_t whole(const json& number) {
-  if (!number.is_number_integer()) reject(fmt::format("a whole number is needed, not a {}", number.type_name()));
+  if (!number.is_number()) reject(fmt::format("a whole number is needed, not a {}", number.type_name()));
+  const auto value = number.get<double>();
+  if (value != std::trunc(value) || std::abs(value) >= 0x1p63)
+    reject(fmt::format("a whole number is needed, not {}", value));
   return number.get<int64_t>();
 }
 
@@ -196,8 +199,14 @@ json parse_table(const std::string& path) {
 
 /// A table may name only files in its own folder.
 std::string file_beside(const std::string& path, const std::string& name) {
-  if (name.find('/') != std::string::npos) reject("'" + name + "' is not the name of a file beside the table");
-  return std::filesystem::path(path).replace_filename(name);
+  namespace fs = std::filesystem;
+  const fs::path file = fs::path(path).replace_filename(name);
+  std::error_code missing;  // is reported when the file is read
+  const bool leads_away = fs::is_symlink(file, missing) &&
+                          fs::canonical(file, missing).parent_path() != fs::canonical(path, missing).parent_path();
+  if (name.find('/') != std::string::npos || leads_away)
+    reject("'" + name + "' is not the name of a file beside the table");
+  return file;
 }
 
 }  // namespace

@@ -162,6 +162,8 @@ int main(int argc, char** argv) {
                       "Tensors to rank instead, such as logits, in the models that have them");
   command_line.option("--mean", settings.workload.pictures.mean, "Subtracted from pixels, for floating-point inputs");
   command_line.option("--scale", settings.workload.pictures.scale, "Multiplies them after that");
+  command_line.flag("--ignore-cached-code", settings.workload.ignore_cached_code,
+                    "Do not run the GPU code in engine files");
   command_line.flag("--random-weights", settings.workload.random_weights,
                     "For layer tables that no .data file follows");
   command_line.flag("--check", settings.check, "Runs each job again alone, and compares every bit");

@@ -73,7 +73,7 @@ Engine load_engine(WorkloadFiles& files, const WorkloadOptions& options) {
   if (!has_extension(files.model, {".ingot"})) {
     return engine_with_outputs(import_model(files.model, {.weights = files.weights}), options.outputs);
   }
-  const Engine stored = Engine::load(files.model);
+  const Engine stored = Engine::load(files.model, {.use_cached_code = !options.ignore_cached_code});
   return options.outputs.empty() ? stored : engine_with_outputs(stored.graph(), options.outputs, stored.options());
 }
 

@@ -25,6 +25,7 @@ struct WorkloadOptions {
   bool random_weights = false;
   /// Tensors that replace the outputs of each model that has one of them.
   std::vector<std::string> outputs = {};
+  bool ignore_cached_code = false;
 };
 
 struct Workload {

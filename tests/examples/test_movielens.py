@@ -39,6 +39,13 @@ def test_top_k_and_saved_engine(tmp_path, ranking):
     assert predicted == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_ratings_as_windows_saves_them(tmp_path, ranking, encoding):
+    path = tmp_path / "movielens_ratings.txt"
+    path.write_bytes(path.read_text().strip().replace("\n", "\r\n\r\n").replace(" ", "\t").encode(encoding))
+    assert predictions(application("movielens", "--data", tmp_path, "-b", 3).stdout) == [films[:1] for films in ranking]
+
+
 def test_mistakes(tmp_path, ranking):
     path = tmp_path / "movielens_ratings.txt"
     clean = path.read_text()

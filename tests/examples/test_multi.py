@@ -141,6 +141,8 @@ def test_a_mistake_in_a_table_is_named(tmp_path, spoil, message):
 
 def test_a_table_cannot_name_files_elsewhere(tmp_path):
     assert "beside the table" in multi(Table().write(tmp_path, weights_file="../net.export.data"), status=1)
+    (tmp_path / "link").symlink_to(ROOT / "LICENSE")
+    assert "beside the table" in multi(Table().write(tmp_path, weights_file="link"), status=1)
 
 
 @needs_tables
