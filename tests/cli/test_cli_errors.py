@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from cli_models import DIGITS, LENET, node, write_array, write_identity, write_model
 
-from support.programs import execute
+from support.programs import execute, run_model
 
 SEVEN = DIGITS / "7.png"
 
@@ -89,6 +89,16 @@ def test_pictures_that_do_not_fit(tmp_path):
     )
     assert_fails(["run", LENET, "-i", SEVEN, "--mean", "1,2,3"], "mean has 3 values", "1 channel")
     assert_fails(["run", LENET, "-i", SEVEN, "--limit", "picture_pixels=100"], SEVEN, "limit of 100")
+
+
+@pytest.mark.parametrize("op", ["Gather", "GatherElements", "GatherND"])
+@pytest.mark.parametrize("index", [np.int32(5), np.int32(-6), np.int64(1 << 32), np.int64(-(1 << 63))])
+def test_an_index_out_of_range(tmp_path, op, index):
+    table = {"table": np.ones((5, 8), np.float32)}
+    indices = np.array([[0], [index]], np.int64 if op == "GatherND" else index.dtype)
+    nodes = [node(op, ["table", "i"], ["y"])]
+    model = write_model(tmp_path / "m.onnx", nodes, {"i": (indices.dtype, [2, 1])}, ["y"], table)
+    assert "out of range" in run_model(model, {"i": indices}, status=1)
 
 
 def test_an_unknown_output(tmp_path):

@@ -1,4 +1,4 @@
-"""Flags are promised for good. flags.txt lists each with the subcommands that take it; add to it, but never remove."""
+"""Flags are promised for good. flags.txt lists each with the commands that take it; add to it, but never remove."""
 
 import re
 from pathlib import Path
@@ -7,11 +7,13 @@ from support.programs import ROOT, execute
 
 
 def current_flags():
-    commands = re.findall(r"^  (\w+) ", execute("ingot", "--help").stdout, re.MULTILINE)
+    subcommands = re.findall(r"^  (\w+) ", execute("ingot", "--help").stdout, re.MULTILINE)
+    applications = [f"ingot-{main.parent.name}" for main in ROOT.glob("examples/*/main.cc")]
+    commands = {name: ["ingot", name] for name in subcommands} | {name: [name] for name in ["ingot", *applications]}
     return {
-        (flag, command)
-        for command in commands
-        for names in re.findall(r"^  (-[-\w,]+)", execute("ingot", command, "--help").stdout, re.MULTILINE)
+        (flag, name)
+        for name, command in commands.items()
+        for names in re.findall(r"^  (-[-\w,]+)", execute(*command, "--help").stdout, re.MULTILINE)
         for flag in names.split(",")
     }
 

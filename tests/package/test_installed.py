@@ -5,6 +5,8 @@ from pathlib import Path
 
 DEMO = '"$CHECKOUT"/demo'
 CLASSIFY = f"run {DEMO}/lenet.onnx --input {DEMO}/digits/7.png --labels {DEMO}/lenet.labels --top 1"
+# A class exports its private members too, but no program can call them.
+PRIVATE_MEMBERS = "6detail|8Executor5queueE"
 
 
 def exported(shell, library):
@@ -21,9 +23,11 @@ def test_only_the_public_api_is_exported(shell, library, prefix):
         assert set(re.findall(r"\w+", qualified)) <= public_words, name
 
 
-def test_no_promised_symbol_is_gone(shell, library):
+def test_the_list_of_symbols_is_true(shell, library):
     promised = set(Path(__file__).with_name("symbols.txt").read_text().split())
-    assert promised - exported(shell, library) == set()
+    assert promised - exported(shell, library) == set(), "these were promised"
+    added = {name for name in exported(shell, library) - promised if not re.search(PRIVATE_MEMBERS, name)}
+    assert added == set(), "add these to symbols.txt"
 
 
 def test_the_library_is_versioned(shell, library):

@@ -1,8 +1,10 @@
 import pickle
+import resource
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -148,3 +150,31 @@ def test_nvrtc_is_found_in_nvidias_wheel(tmp_path, monkeypatch):
     monkeypatch.delenv("INGOT_NVRTC", raising=False)
     script = "import ingot, os; print(os.environ['INGOT_NVRTC'])"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).strip() == str(library)
+
+
+def test_running_out_of_memory_is_an_error_that_passes(affine):
+    model = ingot.Context(affine, threads=2)
+    large = np.zeros((1 << 27, 4), np.float32)
+    usual = resource.getrlimit(resource.RLIMIT_AS)
+    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (in_use + large.nbytes // 2, usual[1]))
+    try:
+        with pytest.raises(ingot.Error, match="out of host memory") as caught:
+            model.run({"x": large})
+        assert caught.value.code == "out_of_memory"
+        assert_array_equal(model.run({"x": X})["y"], 2 * X + 1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, usual)
+
+
+def test_memory_that_is_freed_no_longer_counts_against_the_limit(affine):
+    model, x = ingot.Context(affine, threads=1), np.zeros((1 << 20, 4), np.float32)
+    usual, tight = ingot.limits(), ingot.limits()
+    tight.memory_bytes = 4 * x.nbytes
+    ingot.set_limits(tight)
+    try:
+        with pytest.raises(ingot.Error, match="limit of 64"):
+            [model.run({"x": x}) for _ in range(5)]
+        assert all(model.run({"x": x})["y"][-1, -1] == 1 for _ in range(5))
+    finally:
+        ingot.set_limits(usual)

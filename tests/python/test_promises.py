@@ -1,0 +1,56 @@
+"""The package's names and arguments are promised for good. api.txt lists them; add to it, but never remove.
+
+`python tests/python/test_promises.py` prints the current list.
+"""
+
+import inspect
+import re
+from pathlib import Path
+
+import ingot
+
+
+def parameter_lists(function):
+    """For each overload, its parameters in order. One that may be left out ends in '='."""
+    if not hasattr(function, "__nb_signature__"):
+        parameters = inspect.signature(function).parameters.values()
+        texts = [str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))]
+    else:
+        texts = [overload[0] for overload in function.__nb_signature__]
+    for text in texts:
+        while (flat := re.sub(r"\[[^][]*\]", "", text)) != text:
+            text = flat
+        parts = text[text.index("(") + 1 : text.rindex(")")].split(", ")
+        yield [re.match(r"[*/\w]*", part)[0] + "=" * ("=" in part) for part in parts if part not in ("", "self")]
+
+
+def entries(name, thing):
+    if inspect.isclass(thing):
+        yield (name,)
+        own = {
+            key: value
+            for base in thing.__mro__[::-1]
+            if "ingot" in base.__module__
+            for key, value in vars(base).items()
+        }
+        for key in own:
+            if key == "__init__" or not key.startswith("_"):
+                yield from entries(f"{name}.{key}", getattr(thing, key))
+    elif inspect.ismodule(thing):
+        for key in thing.__all__:
+            yield from entries(f"{name}.{key}", getattr(thing, key))
+    elif inspect.isfunction(thing) or hasattr(thing, "__nb_signature__"):
+        yield from ((name, *parameters) for parameters in parameter_lists(thing))
+    else:
+        yield (name,)
+
+
+def test_the_list_of_names_and_arguments_is_true():
+    promised = {tuple(line.split()) for line in Path(__file__).with_name("api.txt").read_text().splitlines()}
+    current = set(entries("ingot", ingot))
+    assert promised - current == set(), "these were promised; a line may only gain optional arguments at its end"
+    assert current - promised == set(), "add these to api.txt"
+
+
+if __name__ == "__main__":
+    print(*sorted({" ".join(entry) for entry in entries("ingot", ingot)}), sep="\n")
