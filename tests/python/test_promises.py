@@ -41,7 +41,7 @@ def entries(name, thing):
             yield from entries(f"{name}.{key}", getattr(thing, key))
     elif inspect.isfunction(thing) or hasattr(thing, "__nb_signature__"):
         yield from ((name, *parameters) for parameters in parameter_lists(thing))
-    else:
+    elif not name.endswith("__init__"):  # That of a class with no constructor.
         yield (name,)
 
 
