@@ -45,6 +45,7 @@ void BlockedProduct::divide_work(const Target& target, const Footprint& footprin
   // Weights that stay in the cache are swept over small blocks, which keeps the activations nearer still. Others are
   // fetched once per block, so blocks are as large as the cache allows.
   const bool resident = weights_.bytes <= l2 / 2;
+  fetches_outputs_ = resident && output_.pitch == output_.columns;
   const int64_t most_rows = resident
                                 ? std::min(l2 / 8 / (footprint.row_bytes + output_.columns * output_.element_bytes),
                                            kMostRows / footprint.rows_per_result)
@@ -115,6 +116,10 @@ void BlockedProduct::run(const Frame& frame) const {
       // Large blocks would push their own data out of the cache, and use each input long enough to hide its fetching.
       const int64_t next_rows = runs == 1 ? std::min(rows, output_.rows - first - rows) : 0;
       if (next_rows > 0) task.next_inputs = inputs_of(frame, first + rows, next_rows);
+      // Once a block has brought the weights in, the stores of the next are what would wait for memory.
+      if (next_rows > 0 && fetches_outputs_ && index != ThreadPool::share_start(blocks_, thread, frame.pool.size())) {
+        task.next_outputs = {frame.at<void>(output_, first + rows), next_rows * output_.pitch * output_.element_bytes};
+      }
     } else if (!later_weights.empty()) {
       task.next_weights = later_weights[thread];
     }

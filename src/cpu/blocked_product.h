@@ -31,6 +31,7 @@ class BlockedProduct : public RowStep {
     int64_t pitch;
     Upcoming next_inputs = {};   ///< For the block after this one.
     Upcoming next_weights = {};  ///< For the task after this one.
+    Upcoming next_outputs = {};  ///< If there are any, the weights are in the cache and these are fetched instead.
   };
   /// Readies a block's left factor in scratch memory, for any number of calls of `multiply`.
   virtual void prepare(const Frame& frame, int thread, int64_t first, int64_t rows) const = 0;
@@ -51,8 +52,9 @@ class BlockedProduct : public RowStep {
   const std::byte* input_rows(const Frame& frame, int thread, int64_t first) const {
     return producer_ ? frame.scratch<std::byte>(thread, produced_) : frame.at<std::byte>(input_, first);
   }
-  /// What the thread reads once it is done with this panel of the task.
-  Upcoming weights_after(const Task& task, const Panel& panel) const {
+  /// What to fetch during this panel of the task, beside its part of `next_inputs`.
+  Upcoming fetched_during(const Task& task, const Panel& panel) const {
+    if (task.next_outputs.data) return task.next_outputs.part(&panel - task.panels.data(), std::ssize(task.panels));
     return &panel == &task.panels.back() ? task.next_weights : weights_of((&panel)[1]);
   }
 
@@ -72,6 +74,7 @@ class BlockedProduct : public RowStep {
   std::span<const Panel> panels_of(int64_t task) const;
 
   Upcoming weights_;
+  bool fetches_outputs_ = false;
   int64_t most_prefetched_ = 0;
   int64_t blocks_ = 0;
   int64_t rows_per_result_ = 1;

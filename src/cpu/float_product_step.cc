@@ -86,7 +86,9 @@ class FloatProductStep final : public BlockedProduct {
     };
     gemm.b = weights_at(panel, step);
     const int64_t bytes = count * step_depth * panel.width * 4;
-    if (&panel != &task.panels.back()) {
+    if (task.next_outputs.data) {
+      if (step == 0) gemm.next_b = fetched_during(task, panel);
+    } else if (&panel != &task.panels.back()) {
       gemm.next_b = {weights_at((&panel)[1], step), bytes};
     } else if ((step + count) * step_depth < layout_.depth()) {
       gemm.next_b = {weights_at(task.panels.front(), step + count), bytes};

@@ -86,7 +86,7 @@ class IntegerProductStep final : public BlockedProduct {
   void multiply(const Frame& frame, const Task& task) const override {
     const int64_t parts = ceil_div(task.rows, kTileRows);
     for (const Panel& panel : task.panels) {
-      const Upcoming next = weights_after(task, panel);
+      const Upcoming next = fetched_during(task, panel);
       for (int64_t part = 0; part < parts; ++part) {
         const int64_t row = task.rows * part / parts;
         multiply_rows(
