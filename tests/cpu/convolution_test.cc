@@ -6,50 +6,6 @@ namespace {
 /// Transforms of 8 by 8 tiles lose about one more digit than a plain sum.
 constexpr double kWinogradTolerance = 2e-5;
 
-Value with_residual(const Value& y) { return y + y.graph().input("residual", y.shape()); }
-
-TEST(CpuDense, EveryTileShape) {
-  for (const int64_t columns : {1, 7, 16, 20, 33, 48, 64, 77}) {
-    for (int64_t rows = 1; rows <= 9; ++rows) {
-      const Value x = new_input({rows, rows + 2});
-      const Value y = matmul(x, random_constant(x, {rows + 2, columns})) + random_constant(x, {columns});
-      EXPECT_TRUE(runs_right(clip(with_residual(y), -1, 2), {"gemm", kSumTolerance})) << rows << "x" << columns;
-    }
-  }
-}
-
-TEST(CpuDense, DeepProductsRunInPasses) {
-  for (const bool plain : {true, false}) {
-    const Value x = new_input({2, 53, 601});
-    const Value y = relu(with_residual(matmul(x, random_constant(x, {601, 150}))));
-    EXPECT_TRUE(runs_right(plain ? y : sqrt(y + 1.0), {"gemm", 5 * kSumTolerance}));
-  }
-}
-
-TEST(CpuDense, ChainsStayInTheCache) {
-  Value x = new_input({333, 24});
-  x = x * random_constant(x, {24}) + 1.0;
-  for (const int64_t width : {32, 16, 8}) x = relu(matmul(x, random_constant(x, {x.shape()[1], width})));
-  EXPECT_TRUE(runs_right(sigmoid(matmul(x, random_constant(x, {8, 1}, DType::float32, 0.01))),
-                         {"expression + gemm + gemm + gemm + gemm", kSumTolerance}));
-}
-
-TEST(CpuDense, FoldsIntoEmbeddingTables) {
-  const auto network = [] {
-    Graph graph;
-    const Value users = graph.input("users", {2, 2}, DType::int64);
-    const Value items = graph.input("items", {2, 2}, DType::int32);
-    const Value rows = concat({gather(random_tensor({50, 12}, 1), users), gather(random_tensor({9, 7}, 2), items)}, -1);
-    return matmul(rows, random_tensor({19, 70}, 3)) + random_tensor({70}, 4);
-  };
-  std::vector<Tensor> inputs = {Tensor::of<int64_t>({2, 2}, {0, 49, -50, 7}),
-                                Tensor::of<int32_t>({2, 2}, {8, -1, 0, 3})};
-  EXPECT_TRUE(runs_right(relu(network()), {"folded embedding", kSumTolerance, inputs}));
-  EXPECT_TRUE(runs_right(tanh(network()), {"folded embedding", kSumTolerance, inputs}));
-  inputs[1].values<int32_t>()[2] = 9;
-  EXPECT_TRUE(fails_with([&] { runs_right(network(), {"", 0, inputs}); }, "index 9 is out of range"));
-}
-
 TEST(CpuConvolution, WindowsStridesAndGroups) {
   const std::vector<ConvCase> cases = {
       {{1, 17, 15, 3}, 20, {7, 7}, {2, 2}, {3, 3, 3, 3}},
@@ -181,43 +137,6 @@ TEST(CpuWinograd, LeanPlansKeepTheWeightsSmall) {
   EXPECT_GT(cpu::CpuSegment(y.graph(), target, cache).info.weight_bytes, plain * 3 / 2);
   target.lean = true;
   EXPECT_LT(cpu::CpuSegment(y.graph(), target, cache).info.weight_bytes, plain * 11 / 10);
-}
-
-TEST(CpuProducts, OfTwoActivations) {
-  const std::vector<std::pair<Shape, Shape>> cases = {
-      {{2, 3, 31, 9}, {2, 3, 9, 70}}, {{2, 1, 5, 8}, {3, 8, 17}}, {{4, 50, 6}, {6, 3}}, {{7}, {2, 7, 20}}};
-  for (const auto& [left, right] : cases) {
-    const auto product = [&, shapes = std::pair(left, right)] {
-      const Value a = new_input(shapes.first);
-      return matmul(a, a.graph().input("b", shapes.second));
-    };
-    EXPECT_TRUE(runs_right(relu(with_residual(product())), {"batched gemm", kSumTolerance})) << to_string(left);
-    EXPECT_TRUE(runs_right(product() * 0.5, {"batched gemm", kSumTolerance})) << to_string(left);
-  }
-}
-
-TEST(CpuProducts, AttentionTakesItsHeadsWhereTheyAre) {
-  Graph graph;
-  const auto heads = [&](const std::string& name, int64_t length, const Ints& order) {
-    return transpose(graph.input(name, {2, length, 3, 12}), order);
-  };
-  const Value queries = heads("queries", 29, {0, 2, 1, 3});
-  const Value scores = softmax(matmul(queries, heads("keys", 18, {0, 2, 3, 1})));
-  const Value y = transpose(matmul(scores, heads("values", 18, {0, 2, 1, 3})), {2, 0, 1, 3});
-  const auto one_step = [](cpu::CpuSegment& segment, const cpu::Target&) { EXPECT_EQ(segment.steps.size(), 1); };
-  EXPECT_TRUE(runs_right(y, {"attention", kSumTolerance, {}, one_step}));
-}
-
-TEST(CpuProducts, Attention) {
-  for (const Shape& bias : {Shape{}, Shape{2, 1, 1, 67}, Shape{3, 53, 67}}) {
-    const Value queries = new_input({2, 3, 53, 10});
-    Graph graph = queries.graph();
-    const Value keys = graph.input("keys", {2, 3, 67, 10});
-    const Value values = graph.input("values", {2, 3, 67, 70});
-    Value scores = matmul(queries, transpose(keys, {0, 1, 3, 2})) * 0.7;
-    if (!bias.empty()) scores = scores + graph.input("bias", bias);
-    EXPECT_TRUE(runs_right(matmul(softmax(scores), values), {"attention", kSumTolerance})) << to_string(bias);
-  }
 }
 
 }  // namespace

@@ -36,6 +36,8 @@ Value random_constant(const Value& beside, const Shape& shape, DType dtype = DTy
 /// The input of a new graph.
 inline Value new_input(const Shape& shape, DType dtype = DType::float32) { return Graph().input("x", shape, dtype); }
 
+inline Value with_residual(const Value& y) { return y + y.graph().input("residual", y.shape()); }
+
 /// A convolution of a channels-last input, so that the kernel itself touches the caller's memory.
 struct ConvCase {
   Shape input;  ///< [batch, height, width, channels].

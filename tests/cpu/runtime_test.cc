@@ -124,10 +124,19 @@ std::pair<std::set<size_t>, std::set<std::string>> plans_for(const Graph& graph,
     const PlanInfo plan = context.prepare({{"x", shape}});
     found.first.insert(plan.weight_bytes >> 20);
     for (const LayerInfo& layer : plan.layers) {
-      if (layer.operators == "Conv") found.second.insert(layer.kernel);
+      if (layer.operators.starts_with("Conv")) found.second.insert(layer.kernel);
     }
   }
   return found;
+}
+
+TEST(CpuContext, ANewSizePacksNoLargeIntegerWeights) {
+  Graph graph;
+  const Value x = graph.input("x", {1, 256, kFree, kFree}, DType::uint8);
+  graph.output("y", add_op("ConvInteger", {x, random_constant(x, {256, 256, 3, 3}, DType::int8)}));
+  const auto [megabytes, kernels] = plans_for(graph, {{1, 256, 3, 3}, {1, 256, 9, 9}, {1, 256, 98, 98}});
+  EXPECT_EQ(megabytes, std::set<size_t>{5});
+  EXPECT_TRUE(kernels.contains("int8 direct"));
 }
 
 TEST(CpuContext, ANewSizePacksNoLargeWeights) {

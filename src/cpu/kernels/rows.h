@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "base/dtype.h"
 #include "cpu/kernels/gemm.h"
 #include "ingot/tensor.h"
 
@@ -22,6 +23,8 @@ struct Pooling {
   int64_t output_pitch;
 };
 using PoolKernel = void (*)(const Pooling& pooling);
+
+inline bool has_pool_kernel(DType dtype) { return dtype == DType::float32 || is_8bit(dtype); }
 
 struct RowKernels {
   int64_t lanes;
