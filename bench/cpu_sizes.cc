@@ -24,7 +24,7 @@ void measure(const std::string& path, int threads, const Shape& declared, const 
   const Engine engine(import_model(path, {.shapes = {{"", declared}}}));
   const std::string input = engine.inputs()[0].name;
   Context context(engine, {.threads = threads});
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::mt19937 random(1);
   std::uniform_int_distribution<int64_t> batch(1, sizes.largest_batch);
   std::uniform_int_distribution<int64_t> side(sizes.smallest, sizes.largest);
   std::set<Shape> seen;

@@ -43,7 +43,7 @@ def copy_real_case(case: Case, source: Path) -> None:
     with finished(case.model) as path:
         shutil.copyfile(source / description["model"], path)
     inputs = {name: np.load(source / file) for name, file in description["inputs"].items()}
-    save_data(case, inputs, list(ReferenceEvaluator(str(case.model)).run(None, inputs)))
+    save_data(case, inputs, [np.asarray(output) for output in ReferenceEvaluator(str(case.model)).run(None, inputs)])
 
 
 def export_model(case: Case, model: nn.Module) -> None:
