@@ -35,6 +35,10 @@ if(INGOT_SANITIZERS MATCHES "fuzzer")
   if(INGOT_FUZZ_CPU)
     list(FILTER unused INCLUDE REGEX "/src/cuda/")
     target_compile_definitions(ingot_fuzz_targets PRIVATE INGOT_FUZZ_CPU)
+    # With more than AddressSanitizer, each of the unrolled kernels takes minutes to compile.
+    file(GLOB kernels ${PROJECT_SOURCE_DIR}/src/cpu/kernels/*.cc)
+    set_property(SOURCE ${kernels} TARGET_DIRECTORY ingot_objects
+                 APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link,undefined)
   endif()
   set_source_files_properties(${unused} TARGET_DIRECTORY ingot_objects PROPERTIES HEADER_FILE_ONLY ON)
   target_compile_definitions(ingot_objects PRIVATE FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
