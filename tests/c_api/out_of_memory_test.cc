@@ -36,6 +36,17 @@ void fail_until_it_works(const Call& call) {
   }
 }
 
+TEST(OutOfMemory, MayComeWhileAnotherErrorIsReported) {
+  ingot_engine* engine = nullptr;
+  ingot_status status = INGOT_ERROR_OUT_OF_MEMORY;
+  for (int64_t failing = 1; status == INGOT_ERROR_OUT_OF_MEMORY; ++failing) {
+    allocations_until_failure = failing;
+    status = ingot_engine_load("a file that is not there.ingot", 0, &engine);
+    allocations_until_failure = 0;
+  }
+  EXPECT_EQ(status, INGOT_ERROR_IO);
+}
+
 TEST(OutOfMemory, IsAnErrorThatLeavesEveryObjectUsable) {
   const Tensor pixels = random_tensor({2, 1, 28, 28}, 1, DType::float32, 255);
   const Engine plain(import_model("demo/lenet.onnx"));

@@ -127,6 +127,12 @@ TEST(EngineFile, DropsOnlyTheDamagedCache) {
   EXPECT_EQ(warnings, "the engine's cache for 'second' is damaged, and will be rebuilt");
 }
 
+TEST(EngineFile, ForgetsItsCachesWhenAskedToIgnoreThem) {
+  const FileBytes file = written(image_with_caches());
+  EXPECT_EQ(read_back(Engine::deserialize(file).serialize()).caches.size(), 2);
+  EXPECT_EQ(read_back(Engine::deserialize(file, {.use_cached_code = false}).serialize()).caches.size(), 0);
+}
+
 TEST(EngineFile, SaysWhenItIsFromANewerRelease) {
   FileBytes file = written(varied_image());
   file[offsetof(EngineHeader, format)] = std::byte{2};
