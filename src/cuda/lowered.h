@@ -37,6 +37,8 @@ struct Note {
   std::optional<PatchForm> patch;
   /// Conv on the patch kernel: computes this layer for input 0. What that reads is in `inputs[kPrologueInputs...]`.
   std::optional<Layer> depthwise;
+  /// Conv on the patch kernel: computes this first convolution for input 0. The prologue is then that one's input.
+  std::optional<Layer> stem;
   /// Reduce and Conv: takes this expression of `inputs[kPrologueInputs...]`, of shape `source_shape`, for input 0.
   Expression prologue;
   /// Repack, which is a layer with no operator: its expression has this shape, and its output that form.

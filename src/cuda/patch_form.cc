@@ -42,6 +42,37 @@ std::optional<PatchForm> patch_form(const Schedule& schedule, const Layer& layer
   return form;
 }
 
+PatchForm StemForm::packing() const {
+  // Pixels of 4 channels and kernel rows of 4 pixels are two cells of two pixels each.
+  PatchForm form{.window = window,
+                 .channels = 4,
+                 .planes = 1,
+                 .taps = {static_cast<int>(window.kernel[0]), 2},
+                 .columns = static_cast<int>(window.output_channels),
+                 .passes = 1};
+  form.window.strides[1] = 2;
+  return form;
+}
+
+Pair StemForm::pixels(const PatchForm& next, int blocks) const {
+  return pair_of({(8 * blocks + next.taps.y - 2) * window.strides[0] + window.kernel[0],
+                  (8 + next.taps.x - 2) * window.strides[1] + window.kernel[1]});
+}
+
+int StemForm::shared_bytes(const PatchForm& next, int blocks) const {
+  const Pair size = pixels(next, blocks);
+  return packing().weight_bytes() + PatchForm::kWarpgroups * size.y * size.x * 8;
+}
+
+bool can_absorb_stem(const PatchForm& next, const PatchForm& stem, const Target& target) {
+  const Window& first = stem.window;
+  return next.element == DType::float16 && stem.element == DType::float16 && stem.from_source && !next.from_source &&
+         first.input_channels <= 4 && std::max(first.kernel[0], first.kernel[1]) <= 4 &&
+         std::max(first.strides[0], first.strides[1]) <= 2 &&
+         (first.output_channels == 32 || first.output_channels == 64) && element_count(next.window.strides) == 1 &&
+         next.shared_bytes(1) + StemForm{first}.shared_bytes(next, 1) <= target.shared_bytes;
+}
+
 bool pays_to_absorb_depthwise(const PatchForm& form, int multiprocessors) {
   // It spares a round trip through memory. But small pictures fill tiles badly, and few tiles leave warpgroups idle.
   const Window& window = form.window;

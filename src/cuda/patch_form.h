@@ -35,6 +35,20 @@ std::optional<PatchForm> patch_form(const Schedule& schedule, const Layer& layer
 /// Whether a convolution with this form had better compute the depthwise one before it too.
 bool pays_to_absorb_depthwise(const PatchForm& form, int multiprocessors);
 
+/// A first convolution as the patch kernel computes it on the way to the next. kernels/patch_stem.cuh has the layout.
+struct StemForm {
+  Window window;
+
+  /// What `patch_weights` needs to pack for it.
+  PatchForm packing() const;
+  /// The pixels of its input that a patch of `next` needs.
+  Pair pixels(const PatchForm& next, int blocks) const;
+  int shared_bytes(const PatchForm& next, int blocks) const;
+};
+
+/// Whether a convolution with the form `next` can compute the first one, `stem`, too.
+bool can_absorb_stem(const PatchForm& next, const PatchForm& stem, const Target& target);
+
 /// [passes, chunks, columns, 16 bytes], with each 32 columns in the order of `WarpTile`.
 Constant patch_weights(const Schedule& schedule, const Layer& layer, const PatchForm& form);
 

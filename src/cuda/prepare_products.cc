@@ -17,12 +17,15 @@ class ProductPreparer {
         options_(options),
         cache_(cache),
         readers_(schedule_.readers()),
-        writers_(schedule_.writers()) {}
+        writers_(schedule_.writers()),
+        private_writers_(schedule_.private_writers()),
+        outputs_(schedule_.outputs.begin(), schedule_.outputs.end()) {}
 
   void run() {
     for (Layer layer : schedule_.layers) {
       if (layer.is("Attention")) narrow_attention_inputs(layer);
       if (is_matrix_product(schedule_, layer)) prepare(layer);
+      prepared_at_.push_back(layers_.size());
       layers_.push_back(std::move(layer));
     }
     schedule_.layers = std::move(layers_);
@@ -57,7 +60,7 @@ class ProductPreparer {
       source = transpose->inputs[0];
     }
     const Layer* map = writer_of(source);
-    const bool absorbs = map && !map->op && readers_[source].size() == 1 && !schedule_.is_output(source);
+    const bool absorbs = map && !map->op && private_writers_[source] >= 0;
     Layer layer = absorbs ? *map : copy_of(source, reader, "");
     for (const int operand : layer.operands) lowered_.notes[result].axes[operand] = axes;
     return layer;
@@ -100,7 +103,7 @@ class ProductPreparer {
     if (pitch == stored.shape.back()) return true;
     const Layer* writer = writer_of(slot);
     const auto reads_pitch = [&](int reader) { return takes_pitch(schedule_.layers[reader]); };
-    if (!writer || !takes_pitch(*writer) || schedule_.is_output(slot) ||
+    if (!writer || !takes_pitch(*writer) || outputs_.contains(slot) ||
         !std::all_of(readers_[slot].begin(), readers_[slot].end(), reads_pitch)) {
       return stored.shape.back() * size_of(stored.dtype) % 16 == 0;
     }
@@ -148,6 +151,33 @@ class ProductPreparer {
     return true;
   }
 
+  bool absorb_stem(Layer& layer, Note& note) {
+    const int between = layer.inputs[0];
+    if (private_writers_[between] < 0 || schedule_.slot(between).dtype != DType::float16) return false;
+    // Layers are prepared in order, so this is the writer with its prologue.
+    const Layer& stem = layers_[prepared_at_[private_writers_[between]]];
+    const Note& first = lowered_.note(stem);
+    if (!first.patch || first.pool || !can_absorb_stem(*note.patch, *first.patch, options_.target)) return false;
+    const auto is_per_channel = [&](int slot) {
+      return schedule_.slot(slot).constant && element_count(schedule_.slot(slot).shape, 0, 3) == 1;
+    };
+    const Layer source{.sources = stem.sources,
+                       .epilogue = first.prologue,
+                       .operands = {stem.inputs.begin() + Note::kPrologueInputs, stem.inputs.end()},
+                       .operators = stem.operators};
+    if (!std::ranges::all_of(stem.operands, is_per_channel) || share_an_operand(source, layer)) return false;
+    note.stem = stem;
+    note.axes = first.axes;
+    lowered_.give_prologue(layer, source, first.source_shape);
+    layer.flops += stem.flops;
+    return true;
+  }
+
+  /// Only a prologue's operands are seen through other axes, so the epilogue must not share one of them.
+  static bool share_an_operand(const Layer& a, const Layer& b) {
+    return std::ranges::find_first_of(a.operands, b.operands) != a.operands.end();
+  }
+
   void prepare(Layer& layer) {
     const Slot x = schedule_.slot(layer.inputs[0]);
     const DType element = is_8bit(x.dtype)                         ? x.dtype
@@ -162,13 +192,10 @@ class ProductPreparer {
     if (note.patch && !note.pool && absorb_depthwise(layer, note)) return;
     // With one tap and a stored input, a patch saves no loads.
     if (note.patch && element_count(note.patch->window.kernel) == 1) note.patch.reset();
+    if (note.patch && absorb_stem(layer, note)) return;
     if (note.patch && note.patch->from_source) {
-      // Only the expression's operands are seen through other axes, so the epilogue must not share one of them.
       const Layer map = read_through(layer, layer.inputs[0], axis_range(0, 4), layer.outputs[0]);
-      if (std::find_first_of(map.operands.begin(), map.operands.end(), layer.operands.begin(), layer.operands.end()) ==
-          map.operands.end()) {
-        return lowered_.give_prologue(layer, map, x.shape);
-      }
+      if (!share_an_operand(map, layer)) return lowered_.give_prologue(layer, map, x.shape);
       note.axes.clear();
       note.patch.reset();
     }
@@ -192,8 +219,10 @@ class ProductPreparer {
   const ProgramOptions& options_;
   ConstantCache& cache_;
   std::vector<std::vector<int>> readers_;
-  std::vector<int> writers_;
+  std::vector<int> writers_, private_writers_;
+  std::set<int> outputs_;
   std::vector<Layer> layers_;
+  std::vector<size_t> prepared_at_;  ///< Where each of the schedule's layers is in `layers_`.
   std::vector<Repacked> repacked_;
 };
 

@@ -73,6 +73,7 @@ TEST(GpuPlan, FusesPoolsAndPreprocessing) {
   using Names = std::vector<std::string>;
   EXPECT_EQ(planned_operators("lenet_fp16"),
             (Names{"Conv+Add+Pool", "Conv+Add+Pool", "MatMul+Relu", "MatMul", "Softmax"}));
+  EXPECT_EQ(planned_operators("stem_pair_fp16").front(), "Sub+Conv+Add+Relu+Conv+Add+Relu+Pool");
   EXPECT_EQ(planned_operators("stem_bytes_fp16"), (Names{"Cast+Div+Sub+Conv+Add", "Transpose"}));
 }
 

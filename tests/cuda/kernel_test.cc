@@ -11,10 +11,8 @@ namespace {
 
 class Kernels : public testing::TestWithParam<test::GpuCase> {};
 
-TEST_P(Kernels, MatchTheReference) {
-  if (Gpu::count() == 0) GTEST_SKIP() << "there is no GPU";
-  const Gpu& gpu = Gpu::get(0);
-  const Graph graph = GetParam().graph();
+void expect_reference_results(const test::GpuCase& test, const Gpu& gpu, int multiprocessors) {
+  const Graph graph = test.graph();
   const ingot::TensorMap inputs = test::random_inputs(graph);
   const ingot::TensorMap want = test::reference_outputs(graph, inputs);
   std::vector<Binding> input_memory;
@@ -22,7 +20,7 @@ TEST_P(Kernels, MatchTheReference) {
 
   ConstantCache cache;
   KernelStore kernels(gpu);
-  Program program = GetParam().program(gpu.target(), gpu.info().cores, true, cache);
+  Program program = test.program(gpu.target(), multiprocessors, true, cache);
   size_t rounds = 1;
   for (const Step& step : program.steps) rounds = std::max(rounds, step.variants.size());
   for (size_t round = 0; round < rounds; ++round) {
@@ -46,9 +44,16 @@ TEST_P(Kernels, MatchTheReference) {
     worker->run(segment, input_memory, output_memory, nullptr);
     for (size_t i = 0; i < outputs.size(); ++i) {
       const std::string& name = graph.outputs()[i].name();
-      EXPECT_TRUE(test::is_close(outputs[i], want.at(name), GetParam().tolerance)) << name << chosen;
+      EXPECT_TRUE(test::is_close(outputs[i], want.at(name), test.tolerance)) << name << chosen;
     }
   }
+}
+
+TEST_P(Kernels, MatchTheReference) {
+  if (Gpu::count() == 0) GTEST_SKIP() << "there is no GPU";
+  expect_reference_results(GetParam(), Gpu::get(0), Gpu::get(0).info().cores);
+  // With so few blocks, each takes many tiles and goes round its ring many times.
+  expect_reference_results(GetParam(), Gpu::get(0), 4);
 }
 
 INSTANTIATE_TEST_SUITE_P(Gpu, Kernels, testing::ValuesIn(test::gpu_cases()),

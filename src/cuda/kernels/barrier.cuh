@@ -11,6 +11,29 @@ INLINE void arrive(uint32 barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
+/// Where block `rank` of the cluster has what this one has at `address`.
+INLINE uint32 in_block(uint32 address, int rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
+INLINE void arrive_in_block(uint32 barrier, int rank) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank)) : "memory");
+}
+
+/// Comes after `init_barrier`, and before the `sync_cluster` from which on other blocks may use the barrier.
+INLINE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+/// Publishes no writes: that would take a fence over the whole GPU, which waits for every store in flight.
+INLINE void sync_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
+
+/// True for one thread of a whole warp. Unlike a test of the lane, it lets the compiler keep using uniform registers.
+INLINE bool is_elected() {
+  uint32 elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected;
+}
+
 INLINE void arrive_and_expect(uint32 barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
@@ -36,21 +59,35 @@ INLINE void pin(int& sum) { asm volatile("" : "+r"(sum)::"memory"); }
 
 INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 
-INLINE void copy_box(uint32 to, const TensorMap& map, uint32 barrier, int x, int y) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];" ::"r"(
-          to),
-      "l"(&map), "r"(barrier), "r"(x), "r"(y)
-      : "memory");
+// With `to_pair`, a copy goes to the same place, and completes on the same barrier, in both blocks of a cluster of two.
+
+INLINE void copy_box(uint32 to, const TensorMap& map, uint32 barrier, int x, int y, bool to_pair = false) {
+#define COPY(modifier, mask)                                                                          \
+  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes" modifier \
+               " [%0], [%1, {%3, %4}], [%2]" mask ";" ::"r"(to),                                      \
+               "l"(&map), "r"(barrier), "r"(x), "r"(y)                                                \
+               : "memory")
+  if (to_pair) {
+    COPY(".multicast::cluster", ", 3");
+  } else {
+    COPY("", "");
+  }
+#undef COPY
 }
 
 INLINE void copy_pixels(uint32 to, const TensorMap& map, uint32 barrier, int channel, int x, int y, int image, int dx,
-                        int dy) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
-      "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(uint16(dx)), "h"(uint16(dy))
-      : "memory");
+                        int dy, bool to_pair) {
+#define COPY(modifier, mask)                                                                                       \
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes" modifier       \
+               " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8}" mask ";" ::"r"(to),                                 \
+               "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(uint16(dx)), "h"(uint16(dy)) \
+               : "memory")
+  if (to_pair) {
+    COPY(".multicast::cluster", ", 3");
+  } else {
+    COPY("", "");
+  }
+#undef COPY
 }
 
 /// A position in a ring of stages, with the parity of the lap.

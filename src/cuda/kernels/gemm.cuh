@@ -1,9 +1,12 @@
 // What the matrix kernels share: the walk over tiles and depth, and all that follows the products.
-// Set by the host: Accumulator, TILE_ROWS, TILE_COLUMNS, POOL, CAN_SPLIT, and
+// Set by the host: Accumulator, TILE_ROWS, TILE_COLUMNS, POOL, CAN_SPLIT, kSlide, and
 // PREFETCH_ROWS and PREFETCH_COLUMNS where there are registers to load the epilogue's operands early.
 #pragma once
 
+#include "barrier.cuh"
 #include "pool.cuh"
+
+INLINE bool is_split(const GemmParams& p) { return CAN_SPLIT && p.split.value > 1; }
 
 struct Tile {
   int row;         ///< The first.
@@ -49,7 +52,7 @@ struct Share {
   }
 };
 
-/// Steps through the depth without dividing.
+/// Steps through the depth without dividing. Taps that slide are left to the caller.
 struct DepthCursor {
   int block, tap_x, tap_y;
   Pair shift;
@@ -68,17 +71,11 @@ struct DepthCursor {
   INLINE void advance(const GemmParams& p) {
     if (++block < p.blocks_per_tap.value) return;
     block = 0;
-    if (++tap_x < p.kernel_width.value) return;
+    if (kSlide.taps == 1 && ++tap_x < p.kernel_width.value) return;
     tap_x = 0;
     if (++tap_y == p.kernel_height.value) tap_y = 0;
   }
 };
-
-INLINE void sync_cluster() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
-#endif
-}
 
 /// One warp's part of a tile: `kBlocks` blocks of 16 rows, `kBlockStep` apart, by `kGroups` groups of 32 columns.
 /// The weights' rows are packed in an order that gives each thread 8 neighbouring columns of a group, for two rows of
@@ -96,7 +93,14 @@ struct WarpTile {
   INLINE int row_at(int r) const { return row + r / 2 * kBlockStep + r % 2 * 8; }
   INLINE bool has_group(int g) const { return column + 32 * g < end_column; }
   INLINE Row<Epilogue::kRowAxes> locate(const GemmParams& p, int r) const {
-    return {p.io, min(row_at(r), end_row - 1)};
+    int index = min(row_at(r), end_row - 1);
+    if (kSlide.taps == 1) return {p.io, index};
+    const int x = take(index, p.output_width);
+    return {p.io, index * p.real_width + min(x, p.real_width - 1)};
+  }
+  INLINE bool has_row(const GemmParams& p, int r) const {
+    int index = row_at(r);
+    return index < end_row && (kSlide.taps == 1 || take(index, p.output_width) < p.real_width);
   }
   INLINE Accumulator& sum(int r, int g, int i) { return sums[r / 2][16 * g + 4 * (i / 2) + 2 * (r % 2) + i % 2]; }
 
@@ -134,7 +138,7 @@ struct WarpTile {
   }
 
   INLINE void store(const GemmParams& p, int r, int g, const Results<Epilogue>& fragment) const {
-    if (row_at(r) < end_row && has_group(g)) store_results<Epilogue>(p.io, locate(p, r), column + 32 * g, fragment);
+    if (has_row(p, r) && has_group(g)) store_results<Epilogue>(p.io, locate(p, r), column + 32 * g, fragment);
   }
 
   /// After the products of one phase.
@@ -164,28 +168,36 @@ struct WarpTile {
     UNROLL for (int g = 0; g < kGroups; ++g) { UNROLL for (int r = 0; r < kRows; ++r) store(p, r, g, pooled[r][g]); }
   }
 
-  /// After the products of a block that has a part of the depth. Each warp's fragment goes to one block of the cluster,
-  /// which adds the parts in a fixed order. `buffer` is shared memory that the products are done with. Every thread of
-  /// the block must meet both barriers.
-  INLINE void finish_split(const GemmParams& p, int rank, int warp, char* buffer) {
-#if __CUDA_ARCH__ >= 900
+#if CAN_SPLIT
+  // Blocks that each have a part of the depth send each warp's fragment to one block of their cluster, which adds the
+  // parts in a fixed order. `arrivals` is the barrier that counts what a block has been sent.
+
+  /// For one thread, at the start.
+  static INLINE void prepare_split(const GemmParams& p, int rank, uint32 arrivals) {
+    const int owned = quotient(kRows * kGroups * kWarps - rank + p.split.value - 1, p.split);
+    init_barrier(arrivals, 1);
+    arrive_and_expect(arrivals, owned * p.split.value * 1024);
+    publish_barriers();
+  }
+
+  /// `buffer` is shared memory that the products are done with. Every thread of the block must meet the barrier.
+  INLINE void finish_split(const GemmParams& p, int rank, int warp, char* buffer, uint32 arrivals) {
     buffer += threadIdx.x % 32 * 8;
     sync_cluster();
     UNROLL for (int f = 0; f < kRows * kGroups; ++f) {
       int round = f * kWarps + warp;
       const int owner = take(round, p.split);
-      uint32 remote;
-      asm("mapa.shared::cluster.u32 %0, %1, %2;"
-          : "=r"(remote)
-          : "r"(shared_address(buffer) + (round * p.split.value + rank) * 1024), "r"(owner));
+      const uint32 remote = in_block(shared_address(buffer) + (round * p.split.value + rank) * 1024, owner);
       // In pairs, which is how they lie in the tensor cores' registers.
       UNROLL for (int i = 0; i < 8; i += 2) {
         const auto bits = [&](int j) { return bits_as<uint32>(sum(f % kRows, f / kRows, i + j)); };
-        asm volatile("st.shared::cluster.v2.b32 [%0], {%1, %2};" ::"r"(remote + i * 128), "r"(bits(0)), "r"(bits(1))
+        asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%1, %2}, [%3];" ::"r"(
+                         remote + i * 128),
+                     "r"(bits(0)), "r"(bits(1)), "r"(in_block(arrivals, owner))
                      : "memory");
       }
     }
-    sync_cluster();
+    wait_for(arrivals, 0);
     UNROLL for (int f = 0; f < kRows * kGroups; ++f) {
       int round = f * kWarps + warp;
       if (take(round, p.split) != rank) continue;
@@ -201,6 +213,9 @@ struct WarpTile {
       }
       store(p, r, g, results(p, r, g, fragment));
     }
-#endif
   }
+#else
+  static INLINE void prepare_split(const GemmParams&, int, uint32) {}
+  INLINE void finish_split(const GemmParams&, int, int, char*, uint32) {}
+#endif
 };

@@ -97,8 +97,11 @@ INLINE void multiply_on_tensor_cores(Part& part, uint32 a, uint32 b) {
 }
 
 KERNEL(GemmParams, kThreads, 1) {
-  extern __shared__ __align__(16) char memory[];
+  extern __shared__ __align__(16) char barrier_and_stages[];
+  const uint32 arrivals = shared_address(barrier_and_stages);
+  char* memory = barrier_and_stages + 16;
   const Share share(p);
+  if (is_split(p) && threadIdx.x == 0) Part::prepare_split(p, share.rank, arrivals);
   const Tile tile(p, share.tile);
   const Loader loader(p, tile);
   const int warp = threadIdx.x / 32;
@@ -130,8 +133,8 @@ KERNEL(GemmParams, kThreads, 1) {
         multiply_on_tensor_cores(part, shared_address(a), shared_address(b));
       }
     }
-    if (CAN_SPLIT && p.split.value > 1) {
-      part.finish_split(p, share.rank, warp, memory);
+    if (is_split(p)) {
+      part.finish_split(p, share.rank, warp, memory, arrivals);
     } else {
       part.finish(p, phase);
     }

@@ -1,24 +1,42 @@
-// Convolution and matrix product on Hopper. One thread feeds a ring of shared-memory stages through the copy engine,
+// Convolution and matrix product on Hopper. Two warps feed a ring of shared-memory stages through the copy engine,
 // and one or two warpgroups multiply. Two either share each tile, or take turns so that one's epilogue hides behind
 // the other's products. Blocks are persistent, unless the depth is split over a cluster.
 // Set by the host, besides what gemm.cuh lists: BLOCK_BYTES, WARPGROUPS, TAKE_TURNS, IM2COL, ELEMENT_BYTES, wgmma().
-#include "barrier.cuh"
 #include "gemm.cuh"
 
 constexpr int kSharers = TAKE_TURNS ? 1 : WARPGROUPS;
 constexpr int kRowBlocks = TILE_ROWS / 64 / kSharers;
-constexpr int kABytes = TILE_ROWS * BLOCK_BYTES;
-constexpr int kStageBytes = kABytes + TILE_COLUMNS * BLOCK_BYTES;
+constexpr int kLoadedRows = kSlide.loaded_rows(TILE_ROWS);
+constexpr int kABytes = kLoadedRows * BLOCK_BYTES;
+constexpr int kBBytes = TILE_COLUMNS * BLOCK_BYTES;
 constexpr int kBlockElements = BLOCK_BYTES / ELEMENT_BYTES;
 
+/// A stage is one step's weights. Activations arrive on the barrier of the first stage that uses them, in a ring of
+/// slots that is long enough for a slot to be free whenever that stage is.
 struct Ring {
   uint32 base;
-  int stages;
+  int stages, slots;
 
-  INLINE uint32 a(int stage) const { return base + stage * kStageBytes; }
-  INLINE uint32 b(int stage) const { return a(stage) + kABytes; }
-  INLINE uint32 full(int stage) const { return a(stages) + 16 * stage; }
+  INLINE uint32 b(int stage) const { return base + stage * kBBytes; }
+  INLINE uint32 a(int slot) const { return b(stages) + slot * kABytes; }
+  INLINE uint32 full(int stage) const { return a(slots) + 16 * stage; }
   INLINE uint32 empty(int stage) const { return full(stage) + 8; }
+  INLINE uint32 arrivals() const { return full(stages); }
+};
+
+struct Cursor : RingCursor {
+  int loads = 0;  ///< Modulo the slots.
+
+  INLINE int slot() const { return kSlide.taps > 1 ? loads : stage; }
+  /// Past step `step` of a slide.
+  INLINE void advance(const Ring& ring, int step) {
+    RingCursor::advance(ring.stages);
+    if (kSlide.shift((step + 1) % kSlide.taps) == 0 && ++loads == ring.slots) loads = 0;
+  }
+  INLINE void skip(const Ring& ring, int steps) {
+    RingCursor::skip(steps, ring.stages);
+    loads = (loads + steps / kSlide.taps * kSlide.loads()) % ring.slots;
+  }
 };
 
 /// Rows of BLOCK_BYTES with the swizzle of that width, in groups of 8.
@@ -27,37 +45,60 @@ INLINE uint64 matrix_descriptor(uint32 address) {
   return (address & 0x3ffff) >> 4 | uint64(1) << 16 | uint64(8 * BLOCK_BYTES / 16) << 32 | kSwizzle << 62;
 }
 
+INLINE bool is_paired(const GemmParams& p) { return WARPGROUPS == 2 && p.paired; }
+
 INLINE int tile_step(const GemmParams& p) { return CAN_SPLIT ? quotient(gridDim.x, p.split) : gridDim.x; }
 
-INLINE void produce(const GemmParams& p, const Ring& ring, const Share& share) {
-  // The first weights do not depend on the kernel before this one.
-  int early = min(ring.stages, share.count);
-  const int first_b_row = Tile(p, share.tile).b_row;
-  for (int i = 0; i < early; ++i) {
-    arrive_and_expect(ring.full(i), kStageBytes);
-    copy_box(ring.b(i), p.b_map, ring.full(i), (share.first + i) * kBlockElements, first_b_row);
-  }
+// Starting a copy takes a thread about as long as a small stage takes to multiply, so each operand has its own warp.
 
-  RingCursor at;
+/// Weights do not depend on the kernel before this one, so the first ones are loaded while it still runs.
+INLINE void load_weights(const GemmParams& p, const Ring& ring, const Share& share) {
+  Cursor at;
+  for (int index = share.tile; index < p.tiles; index += tile_step(p)) {
+    const int row = Tile(p, index).b_row;
+    for (int phase = 0; phase < (POOL ? p.phases : 1); ++phase) {
+      _Pragma("unroll 1") for (int k = 0; k < share.count / kSlide.taps; ++k) {
+        // They are packed by kernel row, then tap, then block, and a slide takes one block through a row's taps.
+        const int first = kSlide.taps == 1
+                              ? share.first + k
+                              : k + quotient(k, p.blocks_per_tap) * (kSlide.taps - 1) * p.blocks_per_tap.value;
+        UNROLL for (int step = 0; step < kSlide.taps; at.advance(ring, step++)) {
+          const int block = first + kSlide.tap(step) * p.blocks_per_tap.value;
+          wait_for(ring.empty(at.stage), at.parity ^ 1);
+          if (!is_elected()) continue;
+          arrive_and_expect(ring.full(at.stage), kBBytes + (kSlide.shift(step) == 0 ? kABytes : 0));
+          copy_box(ring.b(at.stage), p.b_map, ring.full(at.stage), block * kBlockElements, row);
+        }
+      }
+    }
+  }
+  // A block must outlive its partner's last arrivals at its barriers.
+  for (int i = 0; is_paired(p) && i < ring.stages; ++i, at.advance(ring, 0))
+    wait_for(ring.empty(at.stage), at.parity ^ 1);
+}
+
+INLINE void load_activations(const GemmParams& p, const Ring& ring, const Share& share) {
+  const int own_rows = is_paired(p) ? blockIdx.x % 2 * (kLoadedRows / 2) : 0;
+  Cursor at;
   for (int index = share.tile; index < p.tiles; index += tile_step(p)) {
     const Tile tile(p, index);
-    const Origin origin(p, tile.row);
+    const Origin origin(p, tile.row + own_rows);
     for (int phase = 0; phase < (POOL ? p.phases : 1); ++phase) {
       DepthCursor depth(p, share.first, phase);
-      if (early > 0) wait_for_inputs();
-      for (int k = 0; k < share.count; ++k, --early, depth.advance(p), at.advance(ring.stages)) {
-        const uint32 full = ring.full(at.stage);
-        if (early <= 0) {
-          wait_for(ring.empty(at.stage), at.parity ^ 1);
-          arrive_and_expect(full, kStageBytes);
-          copy_box(ring.b(at.stage), p.b_map, full, (share.first + k) * kBlockElements, tile.b_row);
-        }
+      if (index == share.tile && phase == 0) wait_for_inputs();
+      _Pragma("unroll 1") for (int k = 0; k < share.count / kSlide.taps; ++k, depth.advance(p)) {
         const int channel = tile.a_byte / ELEMENT_BYTES + depth.block * kBlockElements;
-        if (IM2COL) {
-          copy_pixels(ring.a(at.stage), p.a_map, full, channel, origin.x, origin.y, origin.image, depth.dx(p),
-                      depth.dy(p));
-        } else {
-          copy_box(ring.a(at.stage), p.a_map, full, channel, tile.row);
+        UNROLL for (int step = 0; step < kSlide.taps; at.advance(ring, step++)) {
+          // Also where there is nothing to load, since a parity tells only two laps apart.
+          wait_for(ring.empty(at.stage), at.parity ^ 1);
+          if (kSlide.shift(step) != 0 || !is_elected()) continue;
+          const uint32 to = ring.a(at.slot()) + own_rows * BLOCK_BYTES;
+          if (IM2COL) {
+            copy_pixels(to, p.a_map, ring.full(at.stage), channel, origin.x, origin.y, origin.image,
+                        depth.dx(p) + kSlide.tap(step), depth.dy(p), is_paired(p));
+          } else {
+            copy_box(to, p.a_map, ring.full(at.stage), channel, tile.row + own_rows, is_paired(p));
+          }
         }
       }
     }
@@ -75,29 +116,37 @@ INLINE void wait_for_products(Part& part) {
 
 /// `hand_over` runs once the last stage has been seen full.
 template <class HandOver>
-INLINE void multiply(const Ring& ring, RingCursor& at, int count, int first_row, Part& part, HandOver hand_over) {
-  const bool releases = threadIdx.x % 128 == 0;
+INLINE void multiply(const GemmParams& p, const Ring& ring, Cursor& at, int count, int first_row, Part& part,
+                     HandOver hand_over) {
+  // A stage is free once every block that its activations went to is done with it.
+  const auto release = [&](int stage) {
+    if (threadIdx.x % 128 == 0) arrive(ring.empty(stage));
+    if (is_paired(p) && threadIdx.x % 128 == 32) arrive_in_block(ring.empty(stage), ~blockIdx.x & 1);
+  };
   int previous = 0;
-  __builtin_assume(count > 0);
-  _Pragma("unroll 1") for (int k = 0; k < count; ++k, previous = at.stage, at.advance(ring.stages)) {
-    wait_for(ring.full(at.stage), at.parity);
-    const uint64 a = matrix_descriptor(ring.a(at.stage) + first_row * BLOCK_BYTES);
-    const uint64 b = matrix_descriptor(ring.b(at.stage));
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-    UNROLL for (int step = 0; step < BLOCK_BYTES / 32; ++step) {
-      UNROLL for (int block = 0; block < kRowBlocks; ++block) {
-        wgmma(part.sums[block], a + block * 4 * BLOCK_BYTES + 2 * step, b + 2 * step, k | step);
+  __builtin_assume(count >= kSlide.taps);
+  _Pragma("unroll 1") for (int k = 0; k < count; k += kSlide.taps) {
+    UNROLL for (int step = 0; step < kSlide.taps; previous = at.stage, at.advance(ring, step++)) {
+      wait_for(ring.full(at.stage), at.parity);
+      // The swizzle follows the address, so an operand may start on any row.
+      const uint64 a = matrix_descriptor(ring.a(at.slot()) + (first_row + kSlide.shift(step)) * BLOCK_BYTES);
+      const uint64 b = matrix_descriptor(ring.b(at.stage));
+      asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+      UNROLL for (int chunk = 0; chunk < BLOCK_BYTES / 32; ++chunk) {
+        UNROLL for (int block = 0; block < kRowBlocks; ++block) {
+          wgmma(part.sums[block], a + block * 4 * BLOCK_BYTES + 2 * chunk, b + 2 * chunk, step | chunk ? 1 : k);
+        }
       }
-    }
-    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
+      asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::: "memory");
 #ifdef FINISH_EACH_STAGE
-    wait_for_products(part);
+      wait_for_products(part);
 #endif
-    if (k > 0 && releases) arrive(ring.empty(previous));
+      if (k > 0 || step > 0) release(previous);
+    }
   }
   hand_over();
   wait_for_products(part);
-  if (releases) arrive(ring.empty(previous));
+  release(previous);
 }
 
 INLINE void consume(const GemmParams& p, const Ring& ring, const Share& share, int warpgroup, char* buffer) {
@@ -105,7 +154,7 @@ INLINE void consume(const GemmParams& p, const Ring& ring, const Share& share, i
   const int first_row = warp / 4 * 64 * kRowBlocks;
   const int phases = POOL ? p.phases : 1;
   const int step = tile_step(p);
-  RingCursor at;
+  Cursor at;
   Part part;
   wait_for_inputs();
   for (int index = share.tile + (TAKE_TURNS ? warpgroup * step : 0); index < p.tiles;
@@ -113,17 +162,17 @@ INLINE void consume(const GemmParams& p, const Ring& ring, const Share& share, i
     part.begin(p, Tile(p, index), first_row + warp % 4 * 16, 0);
     if (TAKE_TURNS && index != share.tile) {
       // A parity tells only two laps apart, so a warpgroup looks at the ring only once the other is through.
-      at.skip(phases * share.count, ring.stages);
+      at.skip(ring, phases * share.count);
       asm volatile("bar.sync %0, 256;" ::"r"(1 + warpgroup) : "memory");
     }
     for (int phase = 0; phase < phases; ++phase) {
-      multiply(ring, at, share.count, first_row, part, [&] {
+      multiply(p, ring, at, share.count, first_row, part, [&] {
         if (TAKE_TURNS && phase == phases - 1 && index + step < p.tiles) {
           asm volatile("bar.arrive %0, 256;" ::"r"(2 - warpgroup) : "memory");
         }
       });
-      if (CAN_SPLIT && p.split.value > 1) {
-        part.finish_split(p, share.rank, warp, buffer);
+      if (is_split(p)) {
+        part.finish_split(p, share.rank, warp, buffer, ring.arrivals());
       } else {
         part.finish(p, phase);
       }
@@ -131,40 +180,40 @@ INLINE void consume(const GemmParams& p, const Ring& ring, const Share& share, i
   }
 }
 
-// With two warpgroups the producer has a whole one too, so that it can give them its registers.
-KERNEL(GemmParams, WARPGROUPS == 1 ? 160 : 384, WARPGROUPS == 1 ? 2 : 1) {
+// With two warpgroups the loading warps are part of a whole one too, so that it can give them its registers.
+KERNEL(GemmParams, WARPGROUPS == 1 ? 192 : 384, WARPGROUPS == 1 ? 2 : 1) {
   extern __shared__ char memory[];
   char* buffer = memory + (-shared_address(memory) & 1023);
-  const Ring ring = {shared_address(buffer), p.stages};
+  const Ring ring = {shared_address(buffer), p.stages, kSlide.taps > 1 ? p.activation_slots : p.stages};
 
-  const int warpgroup = __shfl_sync(~0U, threadIdx.x / 128, 0);
+  const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
   if (threadIdx.x == 128 * WARPGROUPS) {
     prefetch_map(p.b_map);
     prefetch_map(p.a_map);
   }
+  if (is_split(p) && threadIdx.x == 32) Part::prepare_split(p, Share(p).rank, ring.arrivals());
   if (threadIdx.x < ring.stages) {
     init_barrier(ring.full(threadIdx.x), 1);
-    init_barrier(ring.empty(threadIdx.x), kSharers);
+    init_barrier(ring.empty(threadIdx.x), is_paired(p) ? 2 * kSharers : kSharers);
+    publish_barriers();
     publish_to_async_units();
   }
   __syncthreads();
+  if (is_paired(p)) sync_cluster();
   // A block that fills its multiprocessor lets the next kernel come only near its end. Until then, that one's blocks
   // could only sit on multiprocessors that another branch might use.
   if (WARPGROUPS == 1) let_next_kernel_launch();
 
-  if (warpgroup == WARPGROUPS) {
+  if (warp >= 4 * WARPGROUPS) {
     if (WARPGROUPS == 2) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    // Only the warp that feeds the ring stays, unless the cluster has barriers to meet.
-    if (threadIdx.x >= 128 * WARPGROUPS + 32 && p.split.value == 1) return;
-    if (threadIdx.x == 128 * WARPGROUPS) produce(p, ring, Share(p));
-    __syncwarp();
-    let_next_kernel_launch();
-    if (CAN_SPLIT && p.split.value > 1) {
-      sync_cluster();
-      sync_cluster();
+    if (warp == 4 * WARPGROUPS) load_weights(p, ring, Share(p));
+    if (warp == 4 * WARPGROUPS + 1) {
+      load_activations(p, ring, Share(p));
+      let_next_kernel_launch();
     }
+    if (is_split(p)) sync_cluster();
   } else {
     if (WARPGROUPS == 2) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    consume(p, ring, Share(p), warpgroup, buffer);
+    consume(p, ring, Share(p), warp / 4, buffer);
   }
 }

@@ -57,6 +57,24 @@ struct Pair {
   int y = 0, x = 0;
 };
 
+/// The taps of one row of a kernel, for outputs `stride` pixels apart. Taps that far apart read the same pixels, one
+/// output later, so one load serves them all. They are taken in that order, a step each.
+struct Slide {
+  int taps = 1, stride = 1;
+
+  constexpr int tap(int step) const {
+    int first = 0;
+    for (; step > (taps - 1 - first) / stride; ++first) step -= (taps - 1 - first) / stride + 1;
+    return first + step * stride;
+  }
+  /// In outputs. A step with none starts on a new load.
+  constexpr int shift(int step) const { return tap(step) / stride; }
+  constexpr int most_shift() const { return (taps - 1) / stride; }
+  constexpr int loads() const { return taps < stride ? taps : stride; }
+  /// Rows that are loaded for a tile: whole groups of 8 for each block of a pair.
+  constexpr int loaded_rows(int tile_rows) const { return tile_rows + (most_shift() + 15) / 16 * 16; }
+};
+
 /// A convolution as a matrix product: a row is an output pixel, and the depth runs over taps, then channels, in blocks.
 struct GemmParams {
   TensorMap a_map, b_map;
@@ -78,7 +96,11 @@ struct GemmParams {
   int tiles = 0;
   int backwards = 0;
   int stages = 0;
-  Divisor split;  ///< Blocks of a cluster that share a tile, each with a part of the depth.
+  Divisor split;   ///< Blocks of a cluster that share a tile, each with a part of the depth.
+  int paired = 0;  ///< Clusters of two blocks take tiles side by side, and each loads half of their activations.
+  /// Where taps slide over one load, rows count `output_width` to a line of the picture, of which this many are real.
+  int real_width = 0;
+  int activation_slots = 0;
 
   // With pooling, a row is a pooled pixel, and each place in the window is a phase with a product of its own.
   int phases = 1;
@@ -104,6 +126,9 @@ struct PatchParams {
   Io io;
   /// The input, if it is not `x`: an expression in `source.io`, or a depthwise convolution.
   WindowParams source;
+  /// Or a first convolution of that expression, with this epilogue, these weights, and the sizes in `source`.
+  Io stem;
+  const char* stem_weights = nullptr;
   const char *x = nullptr, *weights = nullptr;
   int pixel_bytes = 0, channel_bytes = 0;
   Pair input, pad, unpooled, output;

@@ -10,6 +10,7 @@
 #define STORED 0
 #define EXPRESSION 1
 #define DEPTHWISE 2
+#define STEM 3
 
 #include "barrier.cuh"
 #include "mma.cuh"
@@ -47,6 +48,7 @@ struct PatchTile {
 // These are worked out anew at each call. The compiler would otherwise keep all that follows from them in registers
 // from tile to tile, and spill.
 
+/// Every thread of the warp must call it.
 INLINE int warpgroup_index() { return __shfl_sync(~0U, threadIdx.x / 128, 0); }
 
 INLINE int thread_in_warpgroup() {
@@ -57,7 +59,20 @@ INLINE int thread_in_warpgroup() {
 
 INLINE char* own_patch(char* patches) { return patches + warpgroup_index() * PLANES * PLANE_BYTES; }
 
+INLINE void sync_warpgroup() { asm volatile("bar.sync %0, 128;" ::"r"(1 + warpgroup_index()) : "memory"); }
+
+/// For the whole block. `bytes` is a multiple of 16.
+INLINE void copy_weights(char* to, const char* from, int bytes) {
+  _Pragma("unroll 1") for (int byte = threadIdx.x * 16; byte < bytes; byte += 128 * WARPGROUPS * 16) {
+    copy_16(shared_address(to) + byte, from + byte, 16);
+  }
+}
+
+#if INPUT == STEM
+#include "patch_stem.cuh"
+#else
 #include "patch_loaders.cuh"
+#endif
 
 /// A thread has one pixel in each of two neighbouring rows of a block, and the thread 4 lanes on has those beside them.
 INLINE void finish_block(const PatchParams& p, const Accumulator (&sums)[COLUMNS / 2], int image, int y, int x,
@@ -97,15 +112,18 @@ KERNEL(PatchParams, 128 * WARPGROUPS, 1) {
   const int warpgroup = warpgroup_index();
   char* patches = memory + p.passes * kPassBytes;
   char* patch = own_patch(patches);
-  const auto sync_warpgroup = [&] { asm volatile("bar.sync %0, 128;" ::"r"(1 + warpgroup) : "memory"); };
+  // A loader that multiplies needs the registers of the sums, so it runs after the epilogue.
+  constexpr bool kLoadsLate = INPUT == DEPTHWISE || INPUT == STEM;
 
-  _Pragma("unroll 1") for (int byte = threadIdx.x * 16; byte < p.passes * kPassBytes; byte += 128 * WARPGROUPS * 16) {
-    copy_16(shared_address(memory) + byte, p.weights + byte, 16);
-  }
+  copy_weights(memory, p.weights, p.passes * kPassBytes);
+#if INPUT == STEM
+  PatchLoader loader(p, patches + WARPGROUPS * PLANES * PLANE_BYTES);
+#else
+  PatchLoader loader;
+#endif
   commit_copies();
   begin_kernel();
   int index = blockIdx.x + warpgroup * gridDim.x;
-  PatchLoader loader;
   if (index < p.tiles) {
     loader.start(p, PatchTile(p, index));
     loader.complete(p, PatchTile(p, index), patch);
@@ -136,7 +154,7 @@ KERNEL(PatchParams, 128 * WARPGROUPS, 1) {
       UNROLL for (int i = 0; i < BLOCKS * COLUMNS / 2; ++i) pin(sums[i / (COLUMNS / 2)][i % (COLUMNS / 2)]);
       if (pass == p.passes - 1 && index < p.tiles) {
         sync_warpgroup();
-        if (INPUT != DEPTHWISE) loader.complete(p, PatchTile(p, index), patch);
+        if (!kLoadsLate) loader.complete(p, PatchTile(p, index), patch);
         // The fence also waits for stores to global memory, so it is best done before the epilogue's.
         if (INPUT == EXPRESSION) publish_to_async_units();
       }
@@ -146,8 +164,7 @@ KERNEL(PatchParams, 128 * WARPGROUPS, 1) {
                      pass * COLUMNS + thread % 4 * 8);
       }
     }
-    if (INPUT == DEPTHWISE && index < p.tiles)
-      loader.complete(p, PatchTile(p, index), patch);  // now that the sums have made room
+    if (kLoadsLate && index < p.tiles) loader.complete(p, PatchTile(p, index), patch);
     if (INPUT != EXPRESSION) {
       wait_for_copies<0>();
       publish_to_async_units();

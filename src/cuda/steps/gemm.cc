@@ -1,4 +1,6 @@
 // Convolutions and matrix products on the two matrix kernels.
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "base/dtype.h"
@@ -20,6 +22,7 @@ class GemmLayer {
     work_.exact_fp32 = form_.element == DType::float32 && !tf32;
     work_.hopper = scope.options.target.hopper && !work_.exact_fp32 && form_.batches == 0 && suits_copy_engine();
     describe_work();
+    describe_sliding();
     a_ = scope.address(scope.layer.inputs[0]);
   }
 
@@ -30,23 +33,27 @@ class GemmLayer {
     const Address b = form_.batches > 0
                           ? scope_.address(scope_.layer.inputs[1])
                           : scope_.add_constant(packed_weights(scope_.schedule, scope_.layer, form_, tf32));
-    std::vector<Launch> result = {launch(tiling.body, b, 0, tiling.body_rows)};
-    if (tiling.tail) result.push_back(launch(*tiling.tail, b, tiling.body_rows, work_.rows));
+    std::vector<Launch> result = {launch(tiling.body, b, 0)};
+    if (tiling.tail) result.push_back(launch(*tiling.tail, b, work_.rows - tiling.tail->launch_rows));
     if (params_.backwards) std::reverse(result.begin(), result.end());
     return result;
   }
 
  private:
-  Launch launch(const GemmTile& tile, const Address& b, int64_t first_row, int64_t end_row) const {
+  Launch launch(const GemmTile& tile, const Address& b, int64_t first_row) const {
     Draft<GemmParams> draft(scope_);
     GemmParams& p = draft.p = params_;
     p.first_row = static_cast<int>(first_row);
-    p.rows = static_cast<int>(end_row);
+    p.rows = static_cast<int>(first_row + tile.launch_rows);
+    p.output_width = divisor(tile.slide.taps > 1 ? work_.sliding_width : output_.x);
     p.tiles_per_group = divisor(ceil_div(form_.group_columns, tile.columns));
     p.column_tiles = divisor(int64_t{p.tiles_per_group.value} * form_.groups);
     p.tiles = static_cast<int>(tile.tiles);
     p.stages = tile.stages;
+    p.activation_slots = tile.activation_slots;
     p.split = divisor(tile.split);
+    p.paired = tile.paired;
+    draft.add_code(fmt::format("constexpr Slide kSlide = {{{}, {}}};\n", tile.slide.taps, tile.slide.stride));
     draft.define_type("Accumulator", is_8bit(form_.element) ? DType::int32 : DType::float32);
     draft.define("TILE_ROWS", tile.rows);
     draft.define("TILE_COLUMNS", tile.columns);
@@ -62,7 +69,8 @@ class GemmLayer {
       draft.define("IM2COL", !is_plain_matrix());
       draft.define("ELEMENT_BYTES", form_.element_bytes());
       draft.add_code(wgmma_code(tile.columns, form_.element));
-      draft.add_tensor_map(p.a_map, activations_map(tile.rows));
+      draft.add_tensor_map(
+          p.a_map, activations_map(tile.slide.loaded_rows(tile.rows) / (tile.paired ? 2 : 1), p.output_width.value));
       draft.add_tensor_map(p.b_map,
                            matrix_map(b, form_.depth_bytes() / form_.element_bytes(),
                                       int64_t{form_.groups} * form_.group_b_rows(), form_.depth_bytes(), tile.columns));
@@ -79,7 +87,7 @@ class GemmLayer {
     Launch launch =
         draft.finish(work_.hopper ? "gemm_sm90.cu" : "gemm_sm80.cu", tile.blocks, tile.threads, tile.shared_bytes);
     launch.grid[1] = work_.batches;
-    launch.cluster = tile.split;
+    launch.cluster = tile.paired ? 2 : tile.split;
     return launch;
   }
 
@@ -100,7 +108,7 @@ class GemmLayer {
       p.pool_scale = 1.0F / static_cast<float>(p.phases);
     }
     p.output_height = divisor(output_.y);
-    p.output_width = divisor(output_.x);
+    p.real_width = output_.x;
     p.kernel_height = divisor(form_.kernel.y);
     p.kernel_width = divisor(form_.kernel.x);
 
@@ -140,6 +148,23 @@ class GemmLayer {
     p.backwards = scope_.runs_backwards();
   }
 
+  /// A line of the picture gets rows of its own for the pixels that only its last outputs' later taps read. Those that
+  /// are padding need none, where the next line starts with as much.
+  void describe_sliding() {
+    const GemmParams& p = params_;
+    const Slide slide{form_.kernel.x, p.stride.x};
+    if (!work_.hopper || form_.dilation.x != 1 || form_.block_bytes != 128 || slide.taps > 8 || slide.most_shift() == 0)
+      return;
+    const int right_pad = output_.x + slide.taps - 1 - p.pad.x - p.input.x;
+    const bool shares_padding = slide.stride == 1 && p.phases == 1;
+    const int added =
+        slide.most_shift() - (shares_padding ? std::clamp(std::min(p.pad.x, right_pad), 0, slide.most_shift()) : 0);
+    if (added * 16 > output_.x || upper_corner(output_.x + added).x >= 128) return;
+    work_.slide = slide;
+    work_.width = output_.x;
+    work_.sliding_width = output_.x + added;
+  }
+
   bool is_plain_matrix() const {
     const GemmParams& p = params_;
     return form_.kernel.y * form_.kernel.x * p.stride.y * p.stride.x * p.phases == 1 && !form_.folded_pitch &&
@@ -147,16 +172,16 @@ class GemmLayer {
   }
 
   /// How far the last window's first tap lies past the last pixel.
-  Pair upper_corner() const {
+  Pair upper_corner(int width) const {
     const GemmParams& p = params_;
     return {(output_.y - 1) * p.stride.y - p.pad.y - (p.input.y - 1),
-            (output_.x - 1) * p.stride.x - p.pad.x - (p.input.x - 1)};
+            (width - 1) * p.stride.x - p.pad.x - (p.input.x - 1)};
   }
 
   /// Its im2col mode has 8 bits for each corner and offset, and 3 for each stride.
   bool suits_copy_engine() const {
     const GemmParams& p = params_;
-    const Pair upper = upper_corner();
+    const Pair upper = upper_corner(output_.x);
     return std::max(p.stride.y, p.stride.x) <= 8 &&
            std::max({p.pad.y, p.pad.x, std::abs(upper.y), std::abs(upper.x)}) < 128 &&
            std::max((form_.kernel.y - 1) * p.dilation.y + p.stride.y,
@@ -169,14 +194,14 @@ class GemmLayer {
             box_rows};
   }
 
-  TensorMapSpec activations_map(int box_rows) const {
+  TensorMapSpec activations_map(int box_rows, int width) const {
     const GemmParams& p = params_;
     TensorMapSpec map = matrix_map(a_, int64_t{form_.groups} * form_.group_channels, p.rows, p.a_pixel_bytes, box_rows);
     if (is_plain_matrix()) return map;
     map.sizes = {map.sizes[0], uint64_t(p.input.x), uint64_t(p.input.y), uint64_t(form_.images)};
     map.stride_bytes = {uint64_t(p.a_pixel_bytes), uint64_t(p.a_row_bytes), uint64_t(p.a_image_bytes)};
     map.lower = {-p.pad.x, -p.pad.y};
-    map.upper = {upper_corner().x, upper_corner().y};
+    map.upper = {upper_corner(width).x, upper_corner(width).y};
     map.steps = {1, unsigned(p.stride.x), unsigned(p.stride.y), 1};
     return map;
   }

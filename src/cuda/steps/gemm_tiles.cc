@@ -38,31 +38,52 @@ bool spend_registers(GemmTile& tile, const GemmWork& work) {
 
 int resident_blocks(const GemmTile& tile, const GemmWork& work) { return work.hopper && tile.down == 2 ? 1 : 2; }
 
-/// Settles the grid and shared memory. False if they do not fit.
-bool lay_out(GemmTile& tile, const GemmWork& work, const Target& target, int multiprocessors) {
+/// Loads of activations that `stages` steps in a row can be using at once.
+int activation_slots(const Slide& slide, int stages) {
+  int most = 0;
+  for (int first = 0; first < slide.taps; ++first) {
+    int slots = 1;
+    for (int step = first + 1; step < first + stages; ++step) slots += slide.shift(step % slide.taps) == 0;
+    most = std::max(most, slots);
+  }
+  return most;
+}
+
+/// Settles the grid and shared memory for a launch of `rows`. False if they do not fit.
+bool lay_out(GemmTile& tile, int64_t rows, const GemmWork& work, const Target& target, int multiprocessors) {
+  constexpr int kSplitBarrierBytes = 16;
   const int64_t share = ceil_div(work.depth_bytes / work.block_bytes, tile.split);
   const int resident = resident_blocks(tile, work);
   // Each warp's fragment takes 1 KiB, and every block has room for as many as the one with the most.
   const int split_bytes =
       tile.split > 1 ? static_cast<int>(round_up(tile.rows * tile.columns / 256, tile.split)) * 1024 : 0;
-  tile.tiles = ceil_div(work.rows, tile.rows) * ceil_div(work.columns, tile.columns) * work.groups;
+  tile.launch_rows = rows;
+  tile.tiles = ceil_div(rows, tile.rows) * ceil_div(work.columns, tile.columns) * work.groups;
   tile.blocks = tile.tiles * tile.split;
-  if (work.hopper) {
-    constexpr int kAlignmentAndBarriers = 1024 + 256;
-    const int stage_bytes = (tile.rows + tile.columns) * work.block_bytes;
-    if (tile.split == 1) tile.blocks = std::min<int64_t>(tile.tiles, int64_t{multiprocessors} * resident);
-    const int64_t needed = ceil_div(tile.tiles * tile.split, tile.blocks) * share * work.phases;
-    const int room = ((target.shared_bytes + 1024) / resident - 1024 - kAlignmentAndBarriers) / stage_bytes;
-    tile.stages = static_cast<int>(
-        std::min<int64_t>({room, 16, std::max({needed, int64_t{2}, ceil_div(split_bytes, stage_bytes)})}));
-    tile.threads = tile.down == 1 ? 160 : 384;
-    tile.shared_bytes = tile.stages * stage_bytes + kAlignmentAndBarriers;
-    return tile.stages * stage_bytes >= split_bytes;
+  if (!work.hopper) {
+    tile.stages = 4;
+    tile.threads = 32 * tile.down * tile.across;
+    tile.shared_bytes =
+        kSplitBarrierBytes + std::max(split_bytes, tile.stages * (tile.rows + tile.columns) * (work.block_bytes + 16));
+    return tile.shared_bytes <= target.shared_bytes;
   }
-  tile.stages = 4;
-  tile.threads = 32 * tile.down * tile.across;
-  tile.shared_bytes = std::max(split_bytes, tile.stages * (tile.rows + tile.columns) * (work.block_bytes + 16));
-  return tile.shared_bytes <= target.shared_bytes;
+  constexpr int kMostStages = 16;
+  constexpr int kAlignmentAndBarriers = 1024 + 16 * kMostStages + kSplitBarrierBytes;
+  const auto ring_bytes = [&](int stages) {
+    return (activation_slots(tile.slide, stages) * tile.slide.loaded_rows(tile.rows) + stages * tile.columns) *
+           work.block_bytes;
+  };
+  if (tile.split == 1) tile.blocks = std::min<int64_t>(tile.tiles, int64_t{multiprocessors} * resident);
+  const int64_t needed = ceil_div(tile.tiles * tile.split, std::max<int64_t>(tile.blocks, 1)) * share * work.phases;
+  const int room = (target.shared_bytes + 1024) / resident - 1024 - kAlignmentAndBarriers;
+  tile.stages = 2;
+  while (tile.stages < kMostStages && ring_bytes(tile.stages + 1) <= room &&
+         (tile.stages < needed || ring_bytes(tile.stages) < split_bytes))
+    ++tile.stages;
+  tile.activation_slots = activation_slots(tile.slide, tile.stages);
+  tile.threads = tile.down == 1 ? 192 : 384;
+  tile.shared_bytes = ring_bytes(tile.stages) + kAlignmentAndBarriers;
+  return ring_bytes(tile.stages) >= split_bytes;
 }
 
 /// In microseconds. The rates are per multiprocessor and clock cycle.
@@ -74,8 +95,14 @@ double estimate(const GemmTile& tile, const GemmWork& work, int multiprocessors)
                                           : area / 2000;
   // Two warpgroups that share a square tile come out a little behind one that has it alone.
   const double handicap = tile.down == 2 && !tile.take_turns && area == 128 * 128 ? 1.04 : 1;
-  const double loads = (tile.rows * (work.aligned_rows || !work.hopper ? 1 : 5) + tile.columns) / 56.0 * handicap;
-  const double multiplying = work.phases * depth * std::max(products, loads);
+  const double fetched_rows =
+      1.0 * tile.slide.loaded_rows(tile.rows) * tile.slide.loads() / tile.slide.taps / (tile.paired ? 2 : 1);
+  const double loads = (fetched_rows * (work.aligned_rows || !work.hopper ? 1 : 5) + tile.columns) / 56.0 * handicap;
+  // Under full load, power sets the clock, so work that takes no time of its own still counts. Blocks that read the
+  // same weights at once cost the cache one read, but each pays for its activations; and small tiles read shared
+  // memory more often. The weights are fitted to sustained runs of SSD300 at batch 32 on an H100.
+  const double power = work.hopper ? fetched_rows / 400 + (area <= 128 * 128 ? 0.14 * products : 0) : 0;
+  const double multiplying = work.phases * depth * (std::max(products, loads) + power);
   // Operands' loads hide behind the products only if they start early, and others are at work meanwhile.
   const double exposed = !tile.prefetch_rows ? 2.5 : tile.take_turns ? 2 : 1;
   const double finishing =
@@ -92,15 +119,18 @@ double estimate(const GemmTile& tile, const GemmWork& work, int multiprocessors)
   cycles += (rounds - 1) * (overlaps ? overlapped(multiplying, finishing) : multiplying + finishing);
   // Small blocks pay more for each tile; only with operands to wait for does their number make up for it.
   if (work.hopper && tile.down == 1 && work.row_operand_bytes == 0) cycles += (rounds - 1) * 600;
-  if (tile.split > 1) cycles += 1600 + area / 8;
+  if (tile.split > 1) cycles += 1300 + area / 6;
+  if (tile.paired) cycles += 500;
+
   const int64_t row_bytes =
       work.input_bytes + int64_t{work.columns} * work.groups * (work.result_bytes + work.row_operand_bytes);
-  return kernel_microseconds(cycles, work.rows * work.batches * row_bytes, tile.threads > 256 ? 3500 : 2500,
+  return kernel_microseconds(cycles, tile.launch_rows * work.batches * row_bytes, tile.threads > 256 ? 3500 : 2500,
                              multiprocessors);
 }
 
 std::string tile_name(const GemmTile& tile) {
-  return fmt::format("{}x{}{}{}", tile.rows, tile.columns, tile.take_turns ? " turns" : "",
+  return fmt::format("{}x{}{}{}{}{}", tile.rows, tile.columns, tile.take_turns ? " turns" : "",
+                     tile.slide.taps > 1 ? " sliding" : "", tile.paired ? " paired" : "",
                      tile.split > 1 ? fmt::format(" split {}", tile.split) : "");
 }
 
@@ -116,14 +146,27 @@ std::vector<GemmTile> gemm_tiles(const GemmWork& work, const Target& target, int
     const int blocks = work.depth_bytes / work.block_bytes;
     tile.can_split =
         target.hopper && !tile.take_turns && work.phases == 1 && blocks >= 4 && tile.rows * tile.columns <= 128 * 128;
+    const auto offer = [&](GemmTile form) {
+      if (!lay_out(form, form.slide.taps > 1 ? work.sliding_rows() : work.rows, work, target, multiprocessors)) return;
+      if (form.split > 1 && form.blocks * work.batches > int64_t{multiprocessors} * resident_blocks(form, work)) return;
+      form.estimate = estimate(form, work, multiprocessors);
+      tiles.push_back(form);
+    };
     for (const int split : {1, 2, 3, 4, 6, 8}) {
       tile.split = split;
-      if (split > 1 && (!tile.can_split || blocks < 2 * split)) break;
-      if (!lay_out(tile, work, target, multiprocessors)) continue;
-      if (split > 1 && tile.blocks * work.batches > int64_t{multiprocessors} * resident_blocks(tile, work)) break;
-      tile.estimate = estimate(tile, work, multiprocessors);
-      tiles.push_back(tile);
+      if (split == 1 || (tile.can_split && blocks >= 2 * split)) offer(tile);
     }
+    if (!work.hopper || tile.down == 1) continue;
+    tile.split = 1;
+    const bool can_pair = multiprocessors % 2 == 0 && ceil_div(work.columns, tile.columns) % 2 == 0;
+    tile.paired = true;
+    if (can_pair) offer(tile);
+    if (work.slide.taps == 1) continue;
+    tile.slide = work.slide;
+    tile.can_split = false;
+    if (can_pair) offer(tile);
+    tile.paired = false;
+    offer(tile);
   }
   return tiles;
 }
@@ -140,20 +183,20 @@ std::string GemmTiling::name(const GemmWork& work) const {
 std::vector<GemmTiling> gemm_tilings(const GemmWork& work, const Target& target, int multiprocessors) {
   std::vector<GemmTiling> tilings;
   for (const GemmTile& tile : gemm_tiles(work, target, multiprocessors)) {
-    tilings.push_back({tile, work.rows});
-    if (!work.hopper || tile.down == 1 || tile.split > 1) continue;
-    const int64_t across = tile.tiles / ceil_div(work.rows, tile.rows);
-    GemmWork body = work;
+    tilings.push_back({tile});
+    if (!work.hopper || tile.down == 1 || tile.split > 1 || tile.tiles <= multiprocessors) continue;
+    const int64_t across = tile.tiles / ceil_div(tile.launch_rows, tile.rows);
+    const int64_t body_rows = tile.tiles / multiprocessors * multiprocessors / across * tile.rows;
     GemmWork rest = work;
-    body.rows = tile.tiles / multiprocessors * multiprocessors / across * tile.rows;
-    rest.rows = work.rows - body.rows;
-    if (body.rows == 0 || rest.rows <= 0) continue;
+    rest.rows -= tile.slide.taps > 1 ? work.real_rows(body_rows) : body_rows;
+    rest.slide = {};
+    if (body_rows == 0 || rest.rows <= 0) continue;
     const std::vector<GemmTile> tails = gemm_tiles(rest, target, multiprocessors);
-    GemmTiling two{tile, body.rows,
-                   *std::min_element(tails.begin(), tails.end(),
-                                     [](const GemmTile& a, const GemmTile& b) { return a.estimate < b.estimate; })};
-    lay_out(two.body, body, target, multiprocessors);
-    two.body.estimate = estimate(two.body, body, multiprocessors);
+    GemmTiling two{tile, *std::min_element(tails.begin(), tails.end(), [](const GemmTile& a, const GemmTile& b) {
+                     return a.estimate < b.estimate;
+                   })};
+    lay_out(two.body, body_rows, work, target, multiprocessors);
+    two.body.estimate = estimate(two.body, work, multiprocessors);
     if (two.estimate() < tile.estimate) tilings.push_back(two);
   }
   return tilings;

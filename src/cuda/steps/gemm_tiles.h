@@ -1,10 +1,12 @@
 // The tiles that the matrix kernels come in, and what each is expected to cost.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "cuda/kernels/params.h"
 #include "cuda/target.h"
 
 namespace ingot::cuda {
@@ -21,6 +23,15 @@ struct GemmWork {
   bool aligned_rows = true;  ///< To 32 bytes.
   bool hopper = false;       ///< Which of the two kernels.
   bool exact_fp32 = false;
+  /// How the taps could slide. Each line of `width` rows then takes `sliding_width`.
+  Slide slide;
+  int width = 1, sliding_width = 1;
+
+  int64_t sliding_rows() const { return rows / width * sliding_width; }
+  /// The real rows among the first `count` sliding ones.
+  int64_t real_rows(int64_t count) const {
+    return count / sliding_width * width + std::min<int64_t>(count % sliding_width, width);
+  }
 };
 
 struct GemmTile {
@@ -31,8 +42,12 @@ struct GemmTile {
   bool can_split = false;
   bool prefetch_rows = false, prefetch_columns = false;
 
+  Slide slide;
+
   int split = 1;
-  int stages = 0;
+  bool paired = false;
+  int stages = 0, activation_slots = 0;
+  int64_t launch_rows = 0;  ///< With those that sliding adds.
   int64_t tiles = 0, blocks = 0;
   int threads = 0, shared_bytes = 0;
   double estimate = 0;  ///< Microseconds.
@@ -41,7 +56,7 @@ struct GemmTile {
 /// Large tiles can leave most multiprocessors idle for a last round. Those rows may go to a launch with smaller tiles.
 struct GemmTiling {
   GemmTile body;
-  int64_t body_rows = 0;
+
   std::optional<GemmTile> tail;
 
   std::string name(const GemmWork& work) const;

@@ -26,6 +26,34 @@ int64_t patch_tiles(const LayerScope& scope, int blocks) {
   return scope.note.patch->window.batch * ceil_div(outputs.y, int64_t{8} * blocks) * ceil_div(outputs.x, 8);
 }
 
+StemForm stem_form(const LayerScope& scope) {
+  const Layer& stem = *scope.note.stem;
+  return {conv_window(stem.attributes, scope.note.source_shape, scope.schedule.slot(stem.inputs[1]).shape)};
+}
+
+int patch_shared_bytes(const LayerScope& scope, int blocks) {
+  const PatchForm& form = *scope.note.patch;
+  return form.shared_bytes(blocks) + (scope.note.stem ? stem_form(scope).shared_bytes(form, blocks) : 0);
+}
+
+void describe_stem(LayerScope& scope, Draft<PatchParams>& draft) {
+  const StemForm stem = stem_form(scope);
+  const Window& window = stem.window;
+  draft.add_code(
+      fmt::format("struct Stem {{\n  static constexpr int kChannels = {}, kKernelY = {}, kKernelX = {}, kStrideY = {}, "
+                  "kStrideX = {};\n}};\n",
+                  window.input_channels, window.kernel[0], window.kernel[1], window.strides[0], window.strides[1]));
+  draft.add_code(wgmma_code(static_cast<int>(window.output_channels), DType::float16, true));
+  draft.add_expression("Source", draft.p.source.io, scope.prologue(), scope.fast_math());
+  ExpressionSpec epilogue = scope.epilogue_of(*scope.note.stem);
+  epilogue.vector = 8;
+  draft.add_expression("StemEpilogue", draft.p.stem, epilogue, true);
+  draft.point(draft.p.stem_weights,
+              scope.add_constant(patch_weights(scope.schedule, *scope.note.stem, stem.packing())));
+  draft.p.source.input = pair_of(window.input);
+  draft.p.source.pad = pair_of(window.pad_begin);
+}
+
 Launch patch_launch(LayerScope& scope, int blocks) {
   const PatchForm& form = *scope.note.patch;
   const Window& window = form.window;
@@ -54,11 +82,13 @@ Launch patch_launch(LayerScope& scope, int blocks) {
   draft.define("PLANES", form.planes);
   draft.define("PLANE_BYTES", form.plane_bytes(blocks));
   draft.define("POOL", scope.note.pool_kind());
-  draft.define("INPUT", scope.note.depthwise ? 2 : form.from_source);
+  draft.define("INPUT", scope.note.stem ? 3 : scope.note.depthwise ? 2 : form.from_source);
   draft.add_code(wgmma_code(form.columns, form.element));
   draft.add_expression("Epilogue", p.io, epilogue, true);
   if (const std::optional<Layer>& depthwise = scope.note.depthwise) {
     describe_window(scope, *depthwise, largest_window_tile(scope, *depthwise), draft, p.source);
+  } else if (scope.note.stem) {
+    describe_stem(scope, draft);
   } else if (form.from_source) {
     draft.add_expression("Source", p.source.io, scope.prologue(), scope.fast_math());
   } else {
@@ -78,18 +108,23 @@ Launch patch_launch(LayerScope& scope, int blocks) {
   p.backwards = scope.runs_backwards();
   p.fill = input_zero_point(scope.schedule, scope.layer);
   return draft.finish("patch.cu", std::min(p.tiles, scope.options.plan.units), 128 * warpgroups,
-                      form.shared_bytes(blocks));
+                      patch_shared_bytes(scope, blocks));
 }
 
 /// In microseconds, on the scale of the matrix kernel's estimates. Shared memory bounds the products.
 double patch_estimate(const LayerScope& scope, int blocks) {
   const PatchForm& form = *scope.note.patch;
-  const double products = blocks * form.passes * form.steps() * (64.0 + form.columns) / 3.4;
+  const int patch_bytes = form.planes * form.plane_bytes(blocks);
   const double finishing = blocks * form.passes * form.columns * 3.0;
+  // Loads and stores pass through the same memory.
+  const double products = blocks * form.passes * form.steps() * (64.0 + form.columns) / 3.4 + patch_bytes / 100.0 +
+                          (scope.note.pool ? 0 : finishing);
+  double loading = patch_bytes / 40.0;
+  // A thread that reads an expression for more than three cells falls far behind.
+  if (form.from_source || scope.note.stem)
+    loading += form.from_source && form.plane_bytes(blocks) > 3 * 128 * 16 ? 2000 : 500;
   // For a depthwise input, a thread takes about 32 of the patch's elements at a time.
-  const double loading = scope.note.depthwise
-                             ? 900.0 * static_cast<double>(ceil_div(int64_t{blocks} * form.channels, 64)) + 200
-                             : form.planes * form.plane_bytes(blocks) / 40.0 + (form.from_source ? 500 : 0);
+  if (scope.note.depthwise) loading = 900.0 * static_cast<double>(ceil_div(int64_t{blocks} * form.channels, 64)) + 200;
   const auto rounds = static_cast<double>(ceil_div(patch_tiles(scope, blocks), scope.options.plan.units));
   const double first = 4000 + form.weight_bytes() / 80.0 + loading + finishing;
   const Window& window = form.window;
@@ -105,7 +140,7 @@ double patch_estimate(const LayerScope& scope, int blocks) {
 Offers patch_offers(LayerScope& scope) {
   Offers offers;
   for (const int blocks : {1, 2}) {
-    if (!scope.note.patch || scope.note.patch->shared_bytes(blocks) > scope.options.target.shared_bytes) break;
+    if (!scope.note.patch || patch_shared_bytes(scope, blocks) > scope.options.target.shared_bytes) break;
     offers.push_back({fmt::format("patch {}x8", 8 * blocks), patch_estimate(scope, blocks),
                       [&scope, blocks] { return std::vector{patch_launch(scope, blocks)}; }});
   }

@@ -6,7 +6,7 @@
 
 namespace ingot::cuda {
 
-std::string wgmma_code(int columns, DType element) {
+std::string wgmma_code(int columns, DType element, bool a_in_registers) {
   const int count = columns / 2;
   const bool integer = is_8bit(element);
   std::string registers;
@@ -19,15 +19,19 @@ std::string wgmma_code(int columns, DType element) {
                       : element == DType::float32 ? "k8.f32.tf32.tf32"
                       : element == DType::uint8   ? "k32.s32.u8.s8"
                                                   : "k32.s32.s8.s8";
+  const char* scales_and_transposes = integer                     ? ""
+                                      : element == DType::float32 ? ", 1, 1"
+                                      : a_in_registers            ? ", 1, 1, 0"
+                                                                  : ", 1, 1, 0, 0";
+  const std::string a = a_in_registers ? fmt::format("{{%{},%{},%{},%{}}}", count + 2, count + 3, count + 4, count + 5)
+                                       : fmt::format("%{}", count + 2);
   return fmt::format(
-      "INLINE void wgmma(Accumulator (&d)[{0}], uint64 a, uint64 b, int accumulate) {{\n"
-      "  asm volatile(\"{{.reg .pred p; setp.ne.b32 p, %{1}, 0; wgmma.mma_async.sync.aligned.m64n{2}{3} {{{4}}}, %{0}, "
-      "%{5}, p{6};}}\" : {7} : \"l\"(a), \"l\"(b), \"r\"(accumulate));\n}}\n",
-      count, count + 2, columns, types, registers, count + 1,
-      integer                     ? ""
-      : element == DType::float16 ? ", 1, 1, 0, 0"
-                                  : ", 1, 1",
-      constraints);
+      "INLINE void wgmma(Accumulator (&d)[{0}], {8}, uint64 b, int accumulate) {{\n"
+      "  asm volatile(\"{{.reg .pred p; setp.ne.b32 p, %{1}, 0; wgmma.mma_async.sync.aligned.m64n{2}{3} {{{4}}}, {5}, "
+      "%{0}, p{6};}}\" : {7} : \"l\"(b), \"r\"(accumulate), {9});\n}}\n",
+      count, count + 1, columns, types, registers, a, scales_and_transposes, constraints,
+      a_in_registers ? "const uint32 (&a)[4]" : "uint64 a",
+      a_in_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))");
 }
 
 }  // namespace ingot::cuda

@@ -1,0 +1,192 @@
+// Convolutions and matrix products, with all that is fused into them.
+#include "cuda/case_parts.h"
+#include "graph/rewriter.h"
+#include "support/support.h"
+
+namespace ingot::test {
+namespace {
+
+Value attention(Graph& graph, int64_t depth, bool masked) {
+  const Value x = graph.input("x", {2, 77, 48});
+  const auto heads = [&](int64_t seed) {
+    return transpose(reshape(matmul(x, random_tensor({48, 3 * depth}, seed, DType::float32, 0.25)), {2, 77, 3, depth}),
+                     {0, 2, 1, 3});
+  };
+  Value scores = matmul(heads(1), transpose(heads(2), {0, 1, 3, 2})) * 0.3;
+  if (masked) {
+    // Some keys are masked out for all queries, and all keys for some queries, which then get zeros.
+    const auto flags = [&](const std::string& name, const Shape& shape) {
+      return cast(graph.input(name, shape, DType::boolean), DType::float32);
+    };
+    scores = scores + (flags("keys", {2, 1, 1, 77}) * -3e38 + log(flags("queries", {77, 1})));
+  }
+  Value shares = softmax(scores);
+  if (masked) shares = add_op("Where", {add_op("IsNaN", {shares}), scalar_like(shares, 0), shares});
+  return matmul(reshape(transpose(matmul(shares, heads(3)), {0, 2, 1, 3}), {2, 77, 3 * depth}),
+                weights({3 * depth, 16}, 3 * depth));
+}
+
+}  // namespace
+
+Builds float_products() {
+  return {
+      {"pointwise", inside({3, 72, 13, 11},
+                           [](const Value& x) {
+                             return relu(layer(x, 256, {1, 1}));
+                           })},
+      {"residual", inside({5, 128, 30, 29},
+                          [](const Value& x) {
+                            return relu(layer(relu(layer(x, 32, {1, 1})), 128, {3, 3}, {.pads = {1}}) + x);
+                          })},
+      {"deep", inside({1, 256, 7, 7},
+                      [](const Value& x) {
+                        return layer(x, 192, {3, 3}, {.pads = {1}});
+                      })},
+      {"many_tiles", inside({9, 16, 97, 90},
+                            [](const Value& x) {
+                              return layer(x, 64, {1, 2});
+                            })},
+      {"long_tail", inside({1, 256, 131, 130},
+                           [](const Value& x) {
+                             return layer(x, 256, {1, 3});
+                           })},
+      {"sliding", inside({3, 128, 9, 37},
+                         [](const Value& x) {
+                           return relu(layer(x, 256, {3, 3}, {.pads = {1}}));
+                         })},
+      {"sliding_residual", inside({2, 64, 7, 69},
+                                  [](const Value& x) {
+                                    return layer(x, 64, {2, 5}, {.pads = {1, 3, 0, 1}}) + x;
+                                  })},
+      {"sliding_strided", inside({3, 64, 11, 42},
+                                 [](const Value& x) {
+                                   return layer(x, 128, {1, 4}, {{2}, {0, 1}});
+                                 })},
+      {"sliding_pooled", inside({3, 64, 9, 37},
+                                [](const Value& x) {
+                                  return max_pool(layer(x, 256, {3, 3}, {.pads = {1}}), {2}, {.ceil_mode = true});
+                                })},
+      {"strided_patch", inside({2, 16, 35, 21},
+                               [](const Value& x) {
+                                 return average_pool(layer(x, 90, {4, 3}, {{2}, {1}}), {2});
+                               })},
+      {"heads", inside({2, 128, 17, 16},
+                       [](const Value& x) {
+                         return concat({layer(x, 12, {3, 3}), layer(x, 63, {3, 3})}, 1);
+                       })},
+      {"uneven", inside({2, 20, 17, 19},
+                        [](const Value& x) {
+                          return layer(x, 150, {3, 2}, {{2, 3}, {2, 0, 1, 3}, {2, 1}});
+                        })},
+      {"far_apart", inside({1, 16, 40, 41},
+                           [](const Value& x) {
+                             return layer(x, 24, {2, 2}, {.strides = {9}});
+                           })},
+      {"grouped",
+       inside({2, 128, 9, 9},
+              [](const Value& x) {
+                return layer(layer(x, 192, {3, 3}, {.pads = {1}, .groups = 32}), 384, {2, 2}, {.groups = 192});
+              })},
+      {"stem_7x7", on({2, 3, 37, 30},
+                      [](const Value& x) {
+                        return layer(x, 64, {7, 7}, {{2}, {3}});
+                      })},
+      {"stem_pooled", on({2, 3, 23, 22},
+                         [](const Value& x) {
+                           return layer(average_pool(relu(layer(x, 256, {4, 4})), {2}), 8, {1, 1});
+                         })},
+      {"stem_pair",
+       on({3, 3, 37, 21},
+          [](const Value& x) {
+            const Value first = relu(layer(x - weights({3, 1, 1}), 64, {3, 3}, {.pads = {1}}));
+            return layer(max_pool(relu(layer(first, 64, {3, 3}, {.pads = {1}})), {2}, {.ceil_mode = true}), 8, {1, 1});
+          })},
+      {"strided_stem_pair",
+       on({2, 1, 45, 38},
+          [](const Value& x) {
+            return layer(sigmoid(layer(x, 32, {4, 3}, {{2}, {1, 0, 2, 1}})), 72, {2, 5}, {.pads = {1, 2, 0, 1}});
+          })},
+      {"stem_bytes", on(
+                         {2, 19, 18, 3},
+                         [](const Value& x) {
+                           return layer(transpose(cast(x, DType::float32) / 255 - weights({3}), {0, 3, 1, 2}), 32,
+                                        {3, 3}, {{2}, {1}});
+                         },
+                         DType::uint8)},
+      {"max_pooled", inside({3, 64, 21, 15},
+                            [](const Value& x) {
+                              return max_pool(layer(x, 96, {3, 3}, {.pads = {1}}), {2}, {.ceil_mode = true});
+                            })},
+      {"lenet",
+       on({5, 1, 28, 28},
+          [](const Value& x) {
+            const Value features = flatten(max_pool(layer(max_pool(layer(x, 20, {5, 5}), {2}), 50, {5, 5}), {2}));
+            return softmax(matmul(relu(matmul(features, weights({800, 500}, 800))), weights({500, 10}, 500)));
+          })},
+      {"dense_block", inside({2, 16, 9, 9},
+                             [](const Value& x) {
+                               const Value a = layer(relu(x), 8, {3, 3}, {.pads = {1}});
+                               const Value b = layer(concat({x, a}, 1) * weights({24, 1, 1}), 5, {1, 1});
+                               return concat({x, a, b}, 1) + layer(slice(x, 1, 8, 16), 29, {1, 1});
+                             })},
+      {"gated", inside({3, 32, 8, 8},
+                       [](const Value& x) {
+                         const Value y = layer(x, 32, {1, 1});
+                         return y * sigmoid(y) * sigmoid(layer(global_average_pool(x), 32, {1, 1}));
+                       })},
+      {"depthwise", inside({3, 40, 19, 13},
+                           [](const Value& x) {
+                             const Value y = clip(layer(x, 40, {3, 3}, {.pads = {1}, .groups = 40}), 0, 6) + x;
+                             return layer(layer(layer(y, 40, {3, 3}, {{2}, {0, 0, 1, 1}, {1}, 40}), 40, {5, 5},
+                                                {{1}, {2}, {1}, 40}),
+                                          40, {9, 7}, {{1}, {8, 6}, {2}, 40});
+                           })},
+      {"separable",
+       inside({9, 24, 123, 125},
+              [](const Value& x) {
+                const Value y = layer(clip(layer(x, 24, {3, 3}, {.pads = {1}, .groups = 24}), 0, 6), 24, {1, 1}) + x;
+                return relu(layer(relu(layer(y, 24, {3, 3}, {{2}, {1}, {1}, 24})), 80, {1, 1}));
+              })},
+      {"pools", inside({2, 24, 15, 14},
+                       [](const Value& x) {
+                         const Value y = average_pool(max_pool(x, {3}, {{2}, {1}, true}), {3}, {{1}, {1}});
+                         return average_pool(y, {3, 2}, {{2}, {1}, true, true});
+                       })},
+      {"transposed", inside({2, 16, 7, 6},
+                            [](const Value& x) {
+                              return conv_transpose(x, weights({16, 8, 4, 3}, 48), weights({8}), {{2}, {1}});
+                            })},
+      {"resized",
+       inside({2, 8, 7, 9},
+              [](const Value& x) {
+                return pad(resize(resize(x, {12, 5}), {20, 11}, Interpolation::nearest), {1, 2}, {3, 0}, 0.5);
+              })},
+      {"normalized",
+       inside({2, 48, 6, 5},
+              [](const Value& x) { return softmax(x / sqrt(reduce(x * x, Reduction::sum, {1}, true)), 2); })},
+      {"encoder", on({3, 17, 96},
+                     [](const Value& x) {
+                       return layer_norm(
+                           matmul(gelu(matmul(layer_norm(x, weights({96}), weights({96})), weights({96, 200}, 96))),
+                                  weights({200, 96}, 200)) +
+                           x);
+                     })},
+      {"two_activations",
+       [](Graph& graph) {
+         return matmul(graph.input("a", {2, 1, 70, 37}), graph.input("b", {3, 37, 45}));
+       }},
+      {"attention", [](Graph& graph) { return attention(graph, 64, false); }},
+      {"masked_attention", [](Graph& graph) { return attention(graph, 32, true); }},
+      {"embeddings",
+       [](Graph& graph) {
+         const Value ids = indices(graph.constant(Tensor::scalar(0)), {7, 50}, 90);
+         const Value joined = concat(
+             {gather(weights({90, 32}), ids), gather(weights({95, 12}), ids), graph.input("dense", {7, 50, 5})}, -1);
+         return sigmoid(
+             matmul(relu(matmul(relu(matmul(joined, weights({49, 32}, 49)) + weights({32})), weights({32, 9}, 32))),
+                    weights({9, 1}, 9)));
+       }},
+  };
+}
+
+}  // namespace ingot::test

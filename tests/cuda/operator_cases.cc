@@ -1,0 +1,142 @@
+// The operators that are no matrix products.
+#include <cmath>
+
+#include "cuda/case_parts.h"
+#include "graph/rewriter.h"
+#include "ops/elementwise.h"
+#include "support/support.h"
+
+namespace ingot::test {
+namespace {
+
+Value detection(Graph& graph, const Attributes& attributes, int64_t priors) {
+  const Value offsets = graph.input("offsets", {2, priors * 4});
+  Tensor boxes = random_tensor({1, 2, priors * 4}, 3, DType::float32, 0.4);
+  const auto values = boxes.values<float>();
+  for (int64_t i = 0; i < priors * 4; ++i) {
+    values[i] = i % 4 < 2 ? values[i] + 0.4F : values[i - 2] + 0.1F + std::abs(values[i]);
+    values[priors * 4 + i] = 0.1F;
+  }
+  const auto results = graph.add("DetectionOutput",
+                                 {offsets, graph.input("scores", {2, priors * 5}), graph.constant(boxes)}, attributes);
+  graph.output("count", results[1]);
+  return results[0];
+}
+
+}  // namespace
+
+Builds other_operators() {
+  using enum DType;
+  const auto each = [](const Value& x, const std::vector<Value>& results) {
+    for (const Value& result : results) x.graph().output(result);
+    return Value();
+  };
+  const auto functions = [=](const std::vector<std::string>& ops) {
+    return [=](const Value& x) {
+      const Value y = x.graph().input("y", {x.shape().back()}, x.dtype());
+      std::vector<Value> results;
+      for (const std::string& op : ops)
+        results.push_back(info(*elementwise_function(op)).arity == 1 ? add_op(op, {x}) : add_op(op, {x, y}));
+      if (x.dtype() != float32) return each(x, results);
+      Value sum = cast(results[0], float32);
+      for (size_t i = 1; i < results.size(); ++i) sum = sum + cast(results[i], float32);
+      return sum;
+    };
+  };
+  return {
+      {"smooth_functions",
+       on({9, 20}, functions({"Exp", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh",
+                              "Atanh", "Erf", "Sigmoid", "Softplus", "Elu", "Gelu", "GeluTanh", "HardSigmoid"}))},
+      {"sharp_functions",
+       on({9, 21}, functions({"Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "LeakyRelu", "IsNaN", "Min", "Max", "Mod",
+                              "FMod", "PRelu", "Equal", "Less", "LessOrEqual"}))},
+      {"powers",
+       on({50},
+          [](const Value& x) {
+            return add_op("Acosh", {x + 3}) + log(add_op("Pow", {x + 2, x})) + add_op("Reciprocal", {x + 2}) + sqrt(x);
+          })},
+      {"integer_functions", on({5, 33}, functions({"Div", "Mod", "Mul", "Xor", "Less"}), int8)},
+      {"casts", on({4, 6},
+                   [=](const Value& x) {
+                     return each(x, {cast(x * 300, uint8), cast(x * 9, int64), cast(x, float16),
+                                     cast(cast(x, float64) * 3, bfloat16),
+                                     add_op("Where", {add_op("Less", {x, -x}), x, x * 2})});
+                   })},
+      {"moves", on(
+                    {3, 10, 12, 5},
+                    [=](const Value& x) {
+                      return each(
+                          x, {transpose(x, {2, 3, 0, 1}), slice(x, 2, 9, 0, -2), concat({x, slice(x, 1, 2, 5)}, 1),
+                              reshape(x, {-1}), add_op("Expand", {slice(x, 2, 3, 4), ints_like(x, {2, 1, 1, 4, 1})})});
+                    },
+                    int16)},
+      {"reductions", on({3, 300, 7, 12},
+                        [=](const Value& x) {
+                          return each(x, {reduce(x, Reduction::sum, {1}), reduce(x, Reduction::mean, {0, 2, 3}),
+                                          reduce(x, Reduction::max, {0, 1, 2, 3}), reduce(x, Reduction::min, {0, 2}),
+                                          reduce(x, Reduction::product, {3}),
+                                          reduce(cast(x * 99, int32), Reduction::sum, {2})});
+                        })},
+      {"long_rows", on({3, 2, 9001},
+                       [=](const Value& x) {
+                         return each(x, {softmax(x * 9), add_op("Softmax", {x}, {{"axis", 0}, {"log", 1}}),
+                                         add_op("LayerNorm", {x + 3}, {{"axis", 1}})});
+                       })},
+      {"resampling", on({2, 3, 6, 7},
+                        [=](const Value& x) {
+                          return each(
+                              x, {resize(x, {9, 16}, Interpolation::cubic, Coordinates::align_corners),
+                                  add_op("Pad", {x, ints_like(x, {0, 1, 2, -1, 0, 0, 3, 4})}, {{"mode", "reflect"}})});
+                        })},
+      {"volumes",
+       on({2, 4, 5, 6, 7},
+          [=](const Value& x) {
+            return each(x, {layer(x, 6, {2, 3, 2}, {{2}, {1}, {1}, 2}), average_pool(x, {2}, {{2}, {1}, true}),
+                            conv_transpose(x, weights({4, 3, 2, 3, 2}), weights({3}), {{2}}), matmul(x, weights({7}))});
+          })},
+      {"gathers", on({6, 7, 8},
+                     [=](const Value& x) {
+                       const Value at = indices(x, {6, 5, 2}, 6);
+                       const Value updates = x.graph().input("updates", {6, 5, 2});
+                       return each(
+                           x, {gather(x, at, 1), gather(x, at, 2), add_op("GatherElements", {x, at}, {{"axis", 1}}),
+                               add_op("GatherND", {x, at}), add_op("GatherND", {x, at}, {{"batch_axes", 1}}),
+                               add_op("ScatterElements", {x, at, updates}, {{"axis", 1}}),
+                               add_op("ScatterND", {x, at, slice(x, 1, 0, 5)}, {{"reduction", "add"}})});
+                     })},
+      {"rankings", on({3, 2000, 2},
+                      [=](const Value& x) {
+                        const Value tied = add_op("Round", {x * 40});
+                        const TopK many = top_k(tied, 300, 1);
+                        const TopK least = top_k(tied, 2, 0, false);
+                        return each(x, {many.values, many.indices, least.indices, top_k(flatten(tied), 1).indices,
+                                        add_op("ArgMax", {tied}, {{"axis", 1}, {"last", 1}, {"largest", 0}}),
+                                        add_op("CumSum", {tied, constant(x, Tensor::scalar<int64_t>(1))},
+                                               {{"exclusive", 1}, {"reverse", 1}})});
+                      })},
+      {"detection",
+       [](Graph& graph) {
+         return detection(graph,
+                          {{"classes", 5},
+                           {"code", "center_size"},
+                           {"confidence_threshold", 0.1},
+                           {"top_k", 400},
+                           {"keep_top_k", 200}},
+                          3000);
+       }},
+      {"adaptive_detection",
+       [](Graph& graph) {
+         return detection(graph,
+                          {{"classes", 5},
+                           {"code", "corner_size"},
+                           {"nms_threshold", 0.8},
+                           {"eta", 0.9},
+                           {"keep_top_k", 400},
+                           {"background", -1},
+                           {"clip", 0}},
+                          90);
+       }},
+  };
+}
+
+}  // namespace ingot::test
