@@ -1,8 +1,6 @@
 // Measures executors on one device: results, throughput, isolation and memory. docs/executors.md explains each line.
 #include <fmt/core.h>
 #include <malloc.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
@@ -13,22 +11,20 @@
 #include <thread>
 
 #include "common/command_line.h"
+#include "measure.h"
 #include "multi/workload.h"
 
 namespace {
 
 using namespace ingot;
+using bench::quantile;
+using bench::resident_mib;
 using examples::Workload;
 using Clock = std::chrono::steady_clock;
 
 constexpr double kMiB = 1 << 20;
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
-
-double quantile(std::vector<double> values, double share) {
-  std::ranges::sort(values);
-  return values[static_cast<size_t>(share * static_cast<double>(values.size() - 1))];
-}
 
 /// Keeps an executor busy for as long as it lives. Each job submits the next, so no other thread needs a core.
 class Load {
@@ -126,13 +122,6 @@ struct Bench {
     const std::unique_ptr<FILE, int (*)(FILE*)> answer(popen(query.c_str(), "r"), pclose);
     if (!answer || std::fscanf(answer.get(), "%lf", &used) != 1) throw std::runtime_error("nvidia-smi failed");
     return used;
-  }
-
-  static double resident_mib() {
-    double size = 0;
-    double resident = 0;
-    std::ifstream("/proc/self/statm") >> size >> resident;
-    return resident * static_cast<double>(getpagesize()) / kMiB;
   }
 };
 
@@ -245,12 +234,12 @@ void measure_soak(const Bench& bench) {
   const JobOptions counted{.on_done = [&](const Job& job) { right += examples::is_identical(job.outputs(), want); }};
   std::pair<double, double> warm;
   for (size_t done = 0; done < kJobs; done += kBurst) {
-    if (done == kJobs / 10) warm = {Bench::resident_mib(), bench.used_mib()};
+    if (done == kJobs / 10) warm = {resident_mib(), bench.used_mib()};
     for (size_t i = 0; i < kBurst; ++i) models[i % models.size()].submit({}, counted);
     for (Executor& executor : executors) executor.wait();
   }
   fmt::print("soak: {} of {} LeNet jobs right; after the first tenth, memory grew by {:.1f} MiB on the host",
-             right.load(), kJobs, Bench::resident_mib() - warm.first);
+             right.load(), kJobs, resident_mib() - warm.first);
   fmt::print("{}\n", bench.is_gpu() ? fmt::format(" and {:.0f} MiB on the GPU", bench.used_mib() - warm.second) : "");
 }
 

@@ -3,13 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstdlib>
 #include <filesystem>
 #include <future>
 #include <random>
 
 #include "ingot/ingot.h"
+#include "measure.h"
 
 namespace {
 
@@ -18,10 +18,8 @@ using namespace ingot;
 const ContextOptions kGpu = {.device = "cuda", .allow_fallback = false};
 
 template <class Work>
-double seconds_for(Work work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+double seconds_for(const Work& work) {
+  return bench::milliseconds_of(work) / 1000;
 }
 
 /// Page-locked, with values from 0 to `most`.
@@ -47,8 +45,7 @@ double device_ms(Context& context) {
   context.run();
   std::vector<double> times(101);
   for (double& time : times) time = context.time_on_device_ms();
-  std::sort(times.begin(), times.end());
-  return times[times.size() / 2];
+  return bench::quantile(times, 0.5);
 }
 
 void measure_start(const std::string& model, const std::string& file) {

@@ -19,7 +19,7 @@ enum class ErrorCode {
   internal,          ///< A fault in Ingot.
 };
 
-/// The one exception that Ingot throws. Its message names the file or node and the cause.
+/// What Ingot throws, short of `std::bad_alloc`. Its message names the file or node and the cause.
 class INGOT_API Error : public std::runtime_error {
  public:
   Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}

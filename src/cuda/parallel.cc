@@ -28,7 +28,7 @@ void for_each_in_parallel(size_t count, std::string_view task, const std::functi
   };
   std::vector<std::future<void>> helpers;
   for (int64_t i = 1; i < std::min<int64_t>(total, device_info("cpu").cores); ++i) {
-    helpers.push_back(std::async(std::launch::async, drain, false));
+    helpers.push_back(std::async(drain, false));  // deferred, and so left with nothing to do, if no thread can start
   }
   drain(!task.empty());
   for (std::future<void>& helper : helpers) helper.get();

@@ -47,8 +47,6 @@ std::vector<int> Schedule::private_writers() const {
   return result;
 }
 
-bool Schedule::is_output(int slot) const { return std::find(outputs.begin(), outputs.end(), slot) != outputs.end(); }
-
 size_t bytes_of(const Slot& slot) { return element_count(slot.shape) * size_of(slot.dtype); }
 
 LayerInfo describe(const Schedule& schedule, const Layer& layer, std::string kernel) {

@@ -61,7 +61,6 @@ struct Schedule {
   std::vector<int> writers() const;
   /// The same where another layer could absorb the writer: the slot is its only result, is read once, and is no output.
   std::vector<int> private_writers() const;
-  bool is_output(int slot) const;
 };
 
 size_t bytes_of(const Slot& slot);

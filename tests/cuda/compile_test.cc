@@ -53,11 +53,20 @@ TEST_F(Compile, EveryCaseForHopperWithoutSpills) {
   expect_clean_compilation(kernels, {});
 }
 
-TEST_F(Compile, ThePortableKernelsForOtherGpus) {
+TEST_F(Compile, EachKernelFileForOtherGpus) {
   for (const int architecture : {80, 86, 89, 120}) {
     const Target target{architecture, 99 * 1024, false};
-    expect_clean_compilation(
-        kernels_of({architecture % 20 == 0 ? "masked_attention_fp16" : "requantized_int8"}, target, false), target);
+    // The matrix kernel has other instructions for each of these.
+    std::set<KernelSource> kernels = kernels_of({"stem_7x7_fp32", "stem_7x7_tf32", "unsigned_int8"}, target, false);
+    std::erase_if(kernels, [](const KernelSource& kernel) { return kernel.file != "gemm_sm80.cu"; });
+    std::set<std::string> files;
+    for (const test::GpuCase& test : test::gpu_cases()) {
+      for (const KernelSource& kernel : kernels_of({test.name}, target, false)) {
+        if (files.insert(kernel.file).second) kernels.insert(kernel);
+      }
+    }
+    EXPECT_EQ(files.size(), 14) << "all but Hopper's two";
+    expect_clean_compilation(kernels, target);
   }
 }
 
@@ -91,6 +100,15 @@ TEST(GpuPlan, KeepsSumsOfSquaresAndResultsInFp32) {
       EXPECT_EQ(layer.dtype, is_wide ? DType::float32 : DType::float16) << layer.operators;
     }
   }
+}
+
+TEST(Slide, TakesEachTapOnceAndThoseOfOneLoadInARow) {
+  const Slide slide{5, 2};
+  std::vector<std::pair<int, int>> steps;
+  steps.reserve(slide.taps);
+  for (int step = 0; step < slide.taps; ++step) steps.emplace_back(slide.tap(step), slide.shift(step));
+  EXPECT_EQ(steps, (std::vector<std::pair<int, int>>{{0, 0}, {2, 1}, {4, 2}, {1, 0}, {3, 1}}));
+  EXPECT_EQ(slide.loads(), 2);
 }
 
 TEST(Divisor, DividesEveryNumberBelowTwoToThe31) {

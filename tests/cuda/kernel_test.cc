@@ -11,7 +11,8 @@ namespace {
 
 class Kernels : public testing::TestWithParam<test::GpuCase> {};
 
-void expect_reference_results(const test::GpuCase& test, const Gpu& gpu, int multiprocessors) {
+void expect_reference_results(const test::GpuCase& test, const Gpu& gpu, int multiprocessors,
+                              const char* definitions = "") {
   const Graph graph = test.graph();
   const ingot::TensorMap inputs = test::random_inputs(graph);
   const ingot::TensorMap want = test::reference_outputs(graph, inputs);
@@ -22,7 +23,12 @@ void expect_reference_results(const test::GpuCase& test, const Gpu& gpu, int mul
   KernelStore kernels(gpu);
   Program program = test.program(gpu.target(), multiprocessors, true, cache);
   size_t rounds = 1;
-  for (const Step& step : program.steps) rounds = std::max(rounds, step.variants.size());
+  for (Step& step : program.steps) {
+    rounds = std::max(rounds, step.variants.size());
+    for (Variant& variant : step.variants) {
+      for (Launch& launch : variant.launches) launch.kernel.definitions += definitions;
+    }
+  }
   for (size_t round = 0; round < rounds; ++round) {
     std::string chosen;
     for (Step& step : program.steps) {
@@ -54,6 +60,11 @@ TEST_P(Kernels, MatchTheReference) {
   expect_reference_results(GetParam(), Gpu::get(0), Gpu::get(0).info().cores);
   // With so few blocks, each takes many tiles and goes round its ring many times.
   expect_reference_results(GetParam(), Gpu::get(0), 4);
+}
+
+TEST(CautiousKernels, MatchTheReference) {
+  if (Gpu::count() == 0) GTEST_SKIP() << "there is no GPU";
+  expect_reference_results(test::gpu_case("sliding_strided_fp16"), Gpu::get(0), 4, "#define FINISH_EACH_STAGE\n");
 }
 
 INSTANTIATE_TEST_SUITE_P(Gpu, Kernels, testing::ValuesIn(test::gpu_cases()),
