@@ -21,7 +21,7 @@ constexpr GemmTile kPortableTiles[] = {
 
 /// Registers that a thread can spend on sums and early loads, after those for addresses.
 int register_budget(const GemmTile& tile, const GemmWork& work) {
-  return !work.hopper ? (work.exact_fp32 ? 128 : 144) : tile.down == 2 ? 192 : 128;
+  return !work.hopper ? (work.exact_fp32 ? 128 : 144) : tile.down == 2 ? 192 : 112;
 }
 
 /// Decides what is loaded early. False if the tile does not fit the registers at all.
