@@ -16,10 +16,15 @@ class ProductPreparer {
         schedule_(lowered.schedule),
         options_(options),
         cache_(cache),
-        readers_(schedule_.readers()),
         writers_(schedule_.writers()),
         private_writers_(schedule_.private_writers()),
-        outputs_(schedule_.outputs.begin(), schedule_.outputs.end()) {}
+        dense_slots_(schedule_.outputs.begin(), schedule_.outputs.end()) {
+    for (const Layer& layer : schedule_.layers) {
+      if (takes_pitch(layer)) continue;
+      for (const int slot : layer.reads()) dense_slots_.insert(slot);
+      dense_slots_.insert(layer.outputs.begin(), layer.outputs.end());
+    }
+  }
 
   void run() {
     for (Layer layer : schedule_.layers) {
@@ -34,7 +39,6 @@ class ProductPreparer {
 
  private:
   struct Repacked {
-    int source;
     Shape axes;
     RepackForm form;
     int result;
@@ -69,14 +73,13 @@ class ProductPreparer {
   /// Copies `source`, seen through `axes` and broadcast to `shape`, into `form`.
   int repack(const Layer& reader, int source, const Shape& axes, const Shape& shape, const RepackForm& form,
              DType element) {
-    for (const Repacked& made : repacked_) {
-      if (made.source == source && made.axes == axes && made.form == form &&
-          schedule_.slot(made.result).dtype == element) {
+    for (const Repacked& made : repacked_[source]) {
+      if (made.axes == axes && made.form == form && schedule_.slot(made.result).dtype == element) {
         return made.result;
       }
     }
     const int result = lowered_.add_slot({"", element, form.shape});
-    repacked_.push_back({source, axes, form, result});
+    repacked_[source].push_back({axes, form, result});
     Layer layer = read_through(reader, source, axes, result);
     layer.operators += layer.operators.empty() ? "Repack" : "+Repack";
     layer.outputs = {result};
@@ -101,12 +104,7 @@ class ProductPreparer {
     const Slot& stored = schedule_.slot(slot);
     const int64_t pitch = round_up(stored.shape.back(), 32 / static_cast<int64_t>(size_of(stored.dtype)));
     if (pitch == stored.shape.back()) return true;
-    const Layer* writer = writer_of(slot);
-    const auto reads_pitch = [&](int reader) { return takes_pitch(schedule_.layers[reader]); };
-    if (!writer || !takes_pitch(*writer) || outputs_.contains(slot) ||
-        !std::all_of(readers_[slot].begin(), readers_[slot].end(), reads_pitch)) {
-      return stored.shape.back() * size_of(stored.dtype) % 16 == 0;
-    }
+    if (!writer_of(slot) || dense_slots_.contains(slot)) return stored.shape.back() * size_of(stored.dtype) % 16 == 0;
     lowered_.pitches[slot] = pitch;
     return true;
   }
@@ -140,7 +138,7 @@ class ProductPreparer {
   bool absorb_depthwise(Layer& layer, Note& note) {
     const int between = layer.inputs[0];
     const Layer* depthwise = writer_of(between);
-    if (!depthwise || !is_depthwise(schedule_, *depthwise) || readers_[between].size() != 1) return false;
+    if (!depthwise || !is_depthwise(schedule_, *depthwise) || private_writers_[between] < 0) return false;
     const Shape& filters = schedule_.slot(depthwise->inputs[1]).shape;
     if (schedule_.slot(between).dtype != DType::float16 || filters[2] * filters[3] > 9) return false;
     if (!pays_to_absorb_depthwise(*note.patch, options_.plan.units)) return false;
@@ -218,12 +216,11 @@ class ProductPreparer {
   Schedule& schedule_;
   const ProgramOptions& options_;
   ConstantCache& cache_;
-  std::vector<std::vector<int>> readers_;
   std::vector<int> writers_, private_writers_;
-  std::set<int> outputs_;
+  std::set<int> dense_slots_;  ///< Their rows can have no gaps between them.
   std::vector<Layer> layers_;
-  std::vector<size_t> prepared_at_;  ///< Where each of the schedule's layers is in `layers_`.
-  std::vector<Repacked> repacked_;
+  std::vector<size_t> prepared_at_;                ///< Where each of the schedule's layers is in `layers_`.
+  std::map<int, std::vector<Repacked>> repacked_;  ///< By the slot that they copy.
 };
 
 }  // namespace

@@ -62,32 +62,27 @@ INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensorma
 // With `to_pair`, a copy goes to the same place, and completes on the same barrier, in both blocks of a cluster of two.
 
 INLINE void copy_box(uint32 to, const TensorMap& map, uint32 barrier, int x, int y, bool to_pair = false) {
-#define COPY(modifier, mask)                                                                          \
-  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes" modifier \
-               " [%0], [%1, {%3, %4}], [%2]" mask ";" ::"r"(to),                                      \
-               "l"(&map), "r"(barrier), "r"(x), "r"(y)                                                \
-               : "memory")
-  if (to_pair) {
-    COPY(".multicast::cluster", ", 3");
-  } else {
-    COPY("", "");
-  }
-#undef COPY
+  asm volatile(
+      "{.reg .pred pair; setp.ne.b32 pair, %5, 0;"
+      "@pair cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%3, %4}], [%2], 3;"
+      "@!pair cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4}], [%2];}" ::"r"(to),
+      "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(int(to_pair))
+      : "memory");
 }
 
 INLINE void copy_pixels(uint32 to, const TensorMap& map, uint32 barrier, int channel, int x, int y, int image, int dx,
                         int dy, bool to_pair) {
-#define COPY(modifier, mask)                                                                                       \
-  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes" modifier       \
-               " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8}" mask ";" ::"r"(to),                                 \
-               "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(uint16(dx)), "h"(uint16(dy)) \
-               : "memory")
-  if (to_pair) {
-    COPY(".multicast::cluster", ", 3");
-  } else {
-    COPY("", "");
-  }
-#undef COPY
+  asm volatile(
+      "{.reg .pred pair; setp.ne.b32 pair, %9, 0;"
+      "@pair cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8}, 3;"
+      "@!pair cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};}" ::"r"(to),
+      "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(uint16(dx)), "h"(uint16(dy)),
+      "r"(int(to_pair))
+      : "memory");
 }
 
 /// A position in a ring of stages, with the parity of the lap.
