@@ -84,9 +84,7 @@ Value average_pool(const Value& x, const Ints& kernel, const PoolOptions& option
 }
 
 Value global_average_pool(const Value& x) {
-  Ints axes;
-  for (int axis = 2; axis < rank_of(x.shape()); ++axis) axes.push_back(axis);
-  return reduce(x, Reduction::mean, axes, true);
+  return reduce(x, Reduction::mean, axis_range(2, rank_of(x.shape())), true);
 }
 
 Value matmul(const Value& a, const Operand& b) { return apply_op("MatMul", a, {b}); }

@@ -1,4 +1,4 @@
-// The two operators of single-shot detectors (SSD).
+// DetectionOutput, the last layer of single-shot detectors (SSD).
 #pragma once
 
 #include <cstdint>
@@ -50,8 +50,5 @@ struct Detection {
 /// Throws if the shapes and attributes do not agree. What follows from a free size is `kFree`.
 Detection resolve_detection(const Attributes& attributes, const Shape& offsets, const Shape& scores,
                             const Shape& priors);
-
-/// PriorBox and DetectionOutput.
-std::vector<OpDef> detection_ops();
 
 }  // namespace ingot

@@ -1,20 +1,20 @@
 #include "ops/families.h"
 
-#include "ops/detection.h"
-
 namespace ingot {
 
 std::vector<OpDef> builtin_ops() {
-  std::vector<OpDef> ops = detection_ops();
+  std::vector<OpDef> ops;
   add_control_ops(ops);
   add_conv_ops(ops);
   add_cumulative_ops(ops);
+  add_detection_ops(ops);
   add_elementwise_ops(ops);
   add_gather_ops(ops);
   add_matmul_ops(ops);
   add_movement_ops(ops);
   add_normalization_ops(ops);
   add_pool_ops(ops);
+  add_prior_ops(ops);
   add_quantization_ops(ops);
   add_rare_ops(ops);
   add_reduction_ops(ops);

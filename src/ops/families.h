@@ -10,12 +10,14 @@ namespace ingot {
 void add_control_ops(std::vector<OpDef>& ops);
 void add_conv_ops(std::vector<OpDef>& ops);
 void add_cumulative_ops(std::vector<OpDef>& ops);
+void add_detection_ops(std::vector<OpDef>& ops);
 void add_elementwise_ops(std::vector<OpDef>& ops);
 void add_gather_ops(std::vector<OpDef>& ops);
 void add_matmul_ops(std::vector<OpDef>& ops);
 void add_movement_ops(std::vector<OpDef>& ops);
 void add_normalization_ops(std::vector<OpDef>& ops);
 void add_pool_ops(std::vector<OpDef>& ops);
+void add_prior_ops(std::vector<OpDef>& ops);
 void add_quantization_ops(std::vector<OpDef>& ops);
 void add_rare_ops(std::vector<OpDef>& ops);
 void add_reduction_ops(std::vector<OpDef>& ops);

@@ -106,6 +106,7 @@ struct BinSamples {
     per_bin = attributes.integer("samples");
     if (per_bin <= 0) per_bin = std::max<int64_t>(convert<int64_t>(std::ceil(static_cast<float>(step))), 0);
     INGOT_CHECK(per_bin <= kMostSamples, limit_exceeded, "a region needs over {} samples per bin", kMostSamples);
+    check_shape({bins, per_bin, sizeof(Neighbours)}, DType::uint8);
     for (int64_t i = 0; i < bins * per_bin; ++i) {
       const double offset = (static_cast<double>(i) + 0.5) * step / static_cast<double>(per_bin);
       samples.emplace_back(from * scale - (aligned ? 0.5 : 0) + offset, size);

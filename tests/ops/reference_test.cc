@@ -82,6 +82,16 @@ TEST(Reference, AttentionWeighsTheValues) {
       is_close(evaluate("Attention", {q, k, v, bias}, {{"scale", 0.5}})[0], Tensor::of<float>({1, 1}, {7}), 1e-6));
 }
 
+TEST(Reference, ARegionsSamplesMeetTheLimit) {
+  const std::vector<Tensor> inputs = {Tensor(DType::float32, {1, 1, 2, 2}), Tensor::of<float>({1, 4}, {0, 0, 1, 1}),
+                                      Tensor::of<int64_t>({1}, {0})};
+  EXPECT_TRUE(fails_with(
+      [&] {
+        evaluate("RoiAlign", inputs, {{"size", Ints{1 << 20, 1}}, {"samples", 4096}});
+      },
+      "limit"));
+}
+
 TEST(Reference, AnEndlessLoopMeetsTheLimit) {
   Graph body;
   const Value iteration = body.input("iteration", {}, DType::int64);
