@@ -50,13 +50,16 @@ Value swish(const Value& x, double alpha) { return x * sigmoid(scaled(x, alpha))
 Value lower_celu(Call& call) {
   const double alpha = call.real("alpha", 1);
   const Value x = call.input();
-  return where(less(x, scalar_like(x, 0)), elu(-magnitude(x) / alpha, alpha), x);
+  const Value exponent = -magnitude(x) / alpha;
+  return where(less(x, scalar_like(x, 0)), alpha > 0 ? elu(exponent, alpha) : (exp(exponent) - 1) * alpha, x);
 }
 
 Value lower_shrink(Call& call) {
   const Value x = as_type(call.input(), is_float(call.input().dtype()) ? call.input().dtype() : DType::float64);
-  const Value moved = x - add_op("Sign", {x}) * call.real("bias", 0);
-  return as_type(keep_where(less(scalar_like(x, call.real("lambd", 0.5)), magnitude(x)), moved), call.input().dtype());
+  const double bias = call.real("bias", 0);
+  const double bound = call.real("lambd", 0.5);
+  const Value above = keep_where(less(scalar_like(x, bound), x), x - bias);
+  return as_type(where(with_scalar("Less", x, -bound), x + bias, above), call.input().dtype());
 }
 
 Value lower_is_inf(Call& call) {

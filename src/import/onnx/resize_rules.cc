@@ -12,17 +12,25 @@ Value scale_input(Call& call) {
   return call.graph().constant(Tensor::of({std::ssize(scales)}, scales));
 }
 
-/// Upsample, and Resize in opset 10, whose nearest sample is the next one when it shrinks.
+/// Upsample, and Resize in opset 10, whose nearest sample is the next one on each axis that shrinks.
 Value lower_early_resize(Call& call) {
   const Value scales = scale_input(call);
-  const std::vector<double> known = scales.constant() ? to_doubles(scales.constant()) : std::vector{2.0};
-  const bool shrinks = std::all_of(known.begin(), known.end(), [](double scale) { return scale <= 1; });
+  const bool nearest = call.choice("mode", {"nearest", "linear", "bilinear"}) == "nearest";
+  const auto resized = [&](const Value& x, const Value& factors, const char* rounding) {
+    return add_op("Resize", {x, factors},
+                  {{"mode", nearest ? "nearest" : "linear"}, {"coordinates", "asymmetric"}, {"rounding", rounding}});
+  };
+  bool may_shrink = call.op() == "Resize";
+  bool may_grow = true;
+  if (scales.constant()) {
+    const std::vector<double> known = to_doubles(scales.constant());
+    may_shrink = std::ranges::any_of(known, [](double scale) { return scale < 1; });
+    may_grow = std::ranges::any_of(known, [](double scale) { return scale > 1; });
+  }
   // PyTorch's exporter means its own rule, which always rounds down.
-  const bool rounds_up = shrinks && call.scope().state().model.producer != "pytorch";
-  return add_op("Resize", {call.input(), scales},
-                {{"mode", call.choice("mode", {"nearest", "linear", "bilinear"}) == "nearest" ? "nearest" : "linear"},
-                 {"coordinates", "asymmetric"},
-                 {"rounding", rounds_up ? "ceil" : "floor"}});
+  const bool rounds_up = nearest && may_shrink && call.scope().state().model.producer != "pytorch";
+  if (!rounds_up || !may_grow) return resized(call.input(), scales, rounds_up ? "ceil" : "floor");
+  return resized(resized(call.input(), with_scalar("Min", scales, 1), "ceil"), with_scalar("Max", scales, 1), "floor");
 }
 
 Value lower_resize(Call& call) {

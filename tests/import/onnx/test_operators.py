@@ -43,6 +43,9 @@ ON_A_PICTURE = [
     (7, 'y = Upsample <scales = [1.0, 1.0, 2.0, 1.5], mode = "linear"> (x)', {}),
     (9, "y = Upsample (x, scales)", {"scales": floats(1, 1, 2.5, 3)}),
     (10, "y = Resize (x, scales)", {"scales": floats(1, 1, 0.6, 0.6)}),
+    (10, "y = Resize (x, scales)", {"scales": floats(1, 1, 0.6, 2.5)}),
+    (13, "y = Celu <alpha = -2.0> (x)", {}),
+    (13, "y = Shrink <lambd = -0.5, bias = 0.25> (x)", {}),
     (13, "y = Tile (x, counts)", {"counts": ints(2, 1, 3, 2)}),
     (13, 'y = DepthToSpace <blocksize = 2, mode = "CRD"> (x)', {}),
     (13, "y = LRN <size = 3, alpha = 0.5> (x)", {}),
@@ -90,6 +93,10 @@ def test_resize(tmp_path, mode, coordinates):
     resize = f'y = Resize <mode = "{mode}", coordinate_transformation_mode = "{coordinates}">'
     check(tmp_path, f'{resize} (x, "", scales)', scales=floats(1, 1, 1.75, 0.625))
     check(tmp_path, f'{resize} (x, "", "", sizes)', sizes=ints(2, 4, 4, 20))
+
+
+def test_early_resize_with_scales_given_at_run_time(tmp_path):
+    check(tmp_path, "y = Resize (x, scales)", 10, others={"scales": floats(1, 1, 0.6, 2.5)})
 
 
 @pytest.mark.parametrize(
