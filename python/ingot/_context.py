@@ -76,7 +76,7 @@ class Context:
         `stream` is a PyTorch or CuPy stream, or a `cudaStream_t` as a number; by default it is PyTorch's current one.
         Errors that depend on the data come from `synchronize`.
         """
-        return _gpu.enqueue(self._native, self.outputs, as_dict(inputs), as_dict(out or {}), stream)
+        return _gpu.enqueue(self._native, self.outputs, as_dict(inputs), as_dict({} if out is None else out), stream)
 
     def synchronize(self) -> None:
         """Waits for all that was enqueued."""

@@ -80,7 +80,7 @@ class Executable:
         job = Job(self._executor)
         job._native = self._native.add_job(
             as_dict(inputs),
-            as_dict(out or {}),
+            as_dict({} if out is None else out),
             staged,
             None if before is None else before._native,
             None if after is None else after._native,

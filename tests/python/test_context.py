@@ -178,3 +178,10 @@ def test_memory_that_is_freed_no_longer_counts_against_the_limit(affine):
         assert all(model.run({"x": x})["y"][-1, -1] == 1 for _ in range(5))
     finally:
         ingot.set_limits(usual)
+
+
+def test_queued_runs_refuse_an_unnamed_out(affine):
+    with ingot.Executor() as executor:
+        for queue in (ingot.Context(affine).enqueue, executor.prepare(affine).submit):
+            with pytest.raises(ingot.Error, match="arrays go by name"):
+                queue({"x": X}, out=np.empty_like(X))
