@@ -30,7 +30,7 @@ Calibration calibrate(const Graph& graph, const nb::iterable& batches, const std
 Graph quantized(const Graph& graph, const Calibration& calibration, std::string_view method, double quantile,
                 const std::vector<std::string>& float_layers, bool correct_bias) {
   const QuantizeOptions options{
-      .method = enumerator<CalibrationMethod>(method, {"mse", "entropy", "percentile", "min_max"}),
+      .method = enumerator<CalibrationMethod>(method, {"mse", "entropy", "percentile", "minmax"}),
       .quantile = quantile,
       .float_layers = float_layers,
       .correct_bias = correct_bias};
@@ -84,7 +84,7 @@ void bind_quantize(nb::module_& module) {
   const QuantizeOptions defaults;
   module.def("quantize", &quantized, "graph"_a, "calibration"_a, nb::kw_only(), "method"_a = "mse",
              "quantile"_a = defaults.quantile, "float_layers"_a = nb::tuple(), "correct_bias"_a = defaults.correct_bias,
-             "`graph` in 8 bits, for an engine of precision int8. `method` is mse, entropy, percentile or min_max.");
+             "`graph` in 8 bits, for an engine of precision int8. `method` is mse, entropy, percentile or minmax.");
   bind_compare(module);
 }
 

@@ -93,7 +93,7 @@ def test_calibration_streams_any_iterable(make_classifier, tmp_path):
     calibration.save(tmp_path / "cache")
     assert ingot.Calibration.load(tmp_path / "cache").matches(graph)
 
-    engine = ingot.Engine(ingot.quantize(graph, calibration, method="min_max"), "int8")
+    engine = ingot.Engine(ingot.quantize(graph, calibration, method="minmax"), "int8")
     inputs = {"x": next(batches(1))}
     got, want = (ingot.Context(each).run(inputs)["y"] for each in (engine, ingot.Engine(graph)))
     error = np.linalg.norm(got - want) / np.linalg.norm(want)

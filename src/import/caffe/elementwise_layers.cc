@@ -9,13 +9,11 @@
 namespace ingot::caffe {
 namespace {
 
-Value times(const Value& x, double factor) { return factor == 1 ? x : x * factor; }
-
 /// The bottom times `scale` plus `shift`.
 Value scaled_bottom(const Layer& layer, const Message& settings) {
-  const Value scaled = times(layer.bottom(), settings.real("scale", 1));
+  const Value product = scaled(layer.bottom(), settings.real("scale", 1));
   const double shift = settings.real("shift", 0);
-  return shift == 0 ? scaled : scaled + shift;
+  return shift == 0 ? product : product + shift;
 }
 
 double log_of_base(const Message& settings) {
@@ -33,11 +31,11 @@ Value eltwise(const Layer& layer) {
               "coeff is for SUM only, with one for each bottom");
   const Shape& shape = layer.bottom().shape();
   factors.resize(layer.bottoms.size(), 1);
-  Value result = times(layer.bottom(), factors[0]);
+  Value result = scaled(layer.bottom(), factors[0]);
   for (size_t i = 1; i < factors.size(); ++i) {
     INGOT_CHECK(fits(layer.bottom(i).shape(), shape), invalid_model, "the bottoms' shapes {} and {} differ",
                 to_string(shape), to_string(layer.bottom(i).shape()));
-    result = add_op(op, {result, times(layer.bottom(i), factors[i])});
+    result = add_op(op, {result, scaled(layer.bottom(i), factors[i])});
   }
   return result;
 }
@@ -51,12 +49,12 @@ Value power(const Layer& layer) {
 
 Value exponential(const Layer& layer) {
   const Message& settings = layer.message.block("exp_param");
-  return exp(times(scaled_bottom(layer, settings), log_of_base(settings)));
+  return exp(scaled(scaled_bottom(layer, settings), log_of_base(settings)));
 }
 
 Value logarithm(const Layer& layer) {
   const Message& settings = layer.message.block("log_param");
-  return times(log(scaled_bottom(layer, settings)), 1 / log_of_base(settings));
+  return scaled(log(scaled_bottom(layer, settings)), 1 / log_of_base(settings));
 }
 
 Value rectifier(const Layer& layer) {
@@ -75,7 +73,7 @@ Value clipped(const Layer& layer) {
 }
 
 Value swish(const Layer& layer) {
-  return layer.bottom() * sigmoid(times(layer.bottom(), layer.message.block("swish_param").real("beta", 1)));
+  return layer.bottom() * sigmoid(scaled(layer.bottom(), layer.message.block("swish_param").real("beta", 1)));
 }
 
 Value threshold(const Layer& layer) {
@@ -88,7 +86,7 @@ Value dropout(const Layer& layer) {
   const Message& settings = layer.message.block("dropout_param");
   const double kept = 1 - settings.real("dropout_ratio", 0.5);
   // Faster R-CNN's fork can leave the scaling to test time.
-  return times(layer.bottom(), settings.flag("scale_train", true) ? 1 : kept);
+  return scaled(layer.bottom(), settings.flag("scale_train", true) ? 1 : kept);
 }
 
 }  // namespace

@@ -106,8 +106,8 @@ Value caffe_batch_norm(const Layer& layer) {
   if (!settings.flag("use_global_stats", true)) {
     Ints axes = axis_range(2, rank_of(x));
     axes.insert(axes.begin(), 0);
-    const Value centred = x - reduce(x, Reduction::mean, axes, true);
-    Value y = centred / sqrt(reduce(centred * centred, Reduction::mean, axes, true) + epsilon);
+    const Moments batch(x, axes);
+    Value y = batch.centred / sqrt(batch.variance + epsilon);
     if (!has_scale) return y;
     return per_channel("Add", per_channel("Mul", y, layer.weights(3, channels)), layer.weights(4, channels));
   }
@@ -194,9 +194,9 @@ Value mvn(const Layer& layer) {
   const Value& x = layer.bottom();
   const Ints axes = axis_range(layer.axis(settings.flag("across_channels", false) ? 1 : 2), rank_of(x));
   const double epsilon = settings.real("eps", 1e-9);
-  Value centred = x - reduce(x, Reduction::mean, axes, true);
-  if (!settings.flag("normalize_variance", true)) return centred;
-  return centred / (sqrt(reduce(centred * centred, Reduction::mean, axes, true)) + epsilon);
+  const Moments moments(x, axes);
+  return settings.flag("normalize_variance", true) ? moments.centred / (sqrt(moments.variance) + epsilon)
+                                                   : moments.centred;
 }
 
 Value caffe_softmax(const Layer& layer) {

@@ -1,8 +1,10 @@
 #include "import/common/lowering.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "base/shape.h"
 #include "ingot/ops.h"
@@ -93,6 +95,21 @@ Value normalize_locally(const Value& x, int axis, int64_t before, int64_t after,
   }
   return x * with_scalar("Pow", sum, -beta);
 }
+
+Value scaled(const Value& x, double factor) {
+  if (factor == 1) return x;
+  if (is_float(x.dtype()) || factor == std::trunc(factor)) return x * factor;
+  return cast(cast(x, DType::float64) * factor, x.dtype());
+}
+
+Value softsign(const Value& x) { return x / (add_op("Abs", {x}) + 1); }
+Value hard_swish(const Value& x) { return x * add_op("HardSigmoid", {x}, {{"alpha", 1.0 / 6}, {"beta", 0.5}}); }
+Value selu(const Value& x, double alpha, double gamma) { return add_op("Elu", {x}, {{"alpha", alpha}}) * gamma; }
+
+Moments::Moments(const Value& x, const Ints& axes)
+    : mean(reduce(x, Reduction::mean, axes, true)),
+      centred(x - mean),
+      variance(reduce(centred * centred, Reduction::mean, axes, true)) {}
 
 Value strided_slice(const Value& x, const Value& begin, const Value& end, const Value& strides,
                     const SliceMasks& masks) {

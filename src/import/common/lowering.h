@@ -15,6 +15,8 @@ Ints constant_ints(const Value& x, std::string_view what);
 Value as_type(const Value& x, DType dtype);
 /// `op` of `x` and a number.
 Value with_scalar(std::string_view op, const Value& x, double number);
+/// x * factor, with no node for a factor of 1.
+Value scaled(const Value& x, double factor);
 /// The sizes of axes [first, last) as an int64 vector.
 Value sizes_of(const Value& x, int first, int last);
 /// Replaces axes [first, last) by `sizes`, in which -1 is inferred and 0 keeps the size at that position.
@@ -34,6 +36,19 @@ Value per_channel(std::string_view op, const Value& x, const Value& values, int 
 /// x * (bias + alpha * the sum of squares from `before` entries back to `after` entries on, along `axis`) ^ -beta.
 Value normalize_locally(const Value& x, int axis, int64_t before, int64_t after, double bias, double alpha,
                         double beta);
+
+Value softsign(const Value& x);
+Value hard_swish(const Value& x);
+inline constexpr double kSeluAlpha = 1.6732632423543772;
+inline constexpr double kSeluGamma = 1.0507009873554805;
+Value selu(const Value& x, double alpha = kSeluAlpha, double gamma = kSeluGamma);
+
+/// Over `axes`, which are kept.
+struct Moments {
+  Moments(const Value& x, const Ints& axes);
+
+  Value mean, centred, variance;
+};
 
 // TensorFlow's operations, which UFF and TFLite share.
 

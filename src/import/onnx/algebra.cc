@@ -110,14 +110,7 @@ Value keep_where(const Value& condition, const Value& x, double number) {
 }
 
 Value magnitude(const Value& x) { return add_op("Abs", {x}); }
-Value softsign(const Value& x) { return x / (magnitude(x) + 1); }
 Value above_or_zero(const Value& x, double threshold) { return keep_where(less(scalar_like(x, threshold), x), x); }
-
-Value scaled(const Value& x, double factor) {
-  if (factor == 1) return x;
-  if (is_float(x.dtype()) || factor == std::trunc(factor)) return x * factor;
-  return cast(cast(x, DType::float64) * factor, x.dtype());
-}
 
 Value plus(const Value& x, const Value& addend) { return addend ? x + addend : x; }
 

@@ -63,10 +63,7 @@ Value where(const Value& condition, const Value& a, const Value& b);
 /// `x` where the condition holds, and `number` elsewhere.
 Value keep_where(const Value& condition, const Value& x, double number = 0);
 Value magnitude(const Value& x);
-Value softsign(const Value& x);
 Value above_or_zero(const Value& x, double threshold);
-/// x * factor, with no node for a factor of 1.
-Value scaled(const Value& x, double factor);
 /// x + addend, which may be left out.
 Value plus(const Value& x, const Value& addend);
 

@@ -104,15 +104,6 @@ Value lower_lp_normalization(Call& call) {
   return call.input() / where(with_scalar("Equal", norm, 0), scalar_like(norm, 1), norm);
 }
 
-struct Moments {
-  Moments(const Value& x, const Ints& axes)
-      : mean(reduce(x, Reduction::mean, axes, true)),
-        centred(x - mean),
-        variance(reduce(centred * centred, Reduction::mean, axes, true)) {}
-
-  Value mean, centred, variance;
-};
-
 Items lower_batch_normalization(Call& call) {
   const Value x = call.input();
   const double epsilon = call.real("epsilon", 1e-5);

@@ -36,11 +36,6 @@ void add_all(const Operator& op) {
   op.give(sum);
 }
 
-void hard_swish(const Operator& op) {
-  const Value x = op.input();
-  op.give(x * add_op("HardSigmoid", {x}, {{"alpha", 1.0 / 6}, {"beta", 0.5}}));
-}
-
 void give_square(const Operator& op, const Value& x) { op.give(x * x); }
 
 /// Storing the result converts it.
@@ -69,7 +64,7 @@ Converters elementwise_operators() {
       {"GELU", [](Op op) { op.give(add_op(op.options.byte(0) ? "GeluTanh" : "Gelu", {op.input()})); }},
       {"GREATER", with_inputs_swapped<Function::less>},
       {"GREATER_EQUAL", with_inputs_swapped<Function::less_or_equal>},
-      {"HARD_SWISH", hard_swish},
+      {"HARD_SWISH", [](Op op) { op.give(hard_swish(op.input())); }},
       {"LEAKY_RELU", [](Op op) { op.give(leaky_relu(op.input(), op.options.scalar<float>(0))); }},
       {"LESS", plain<Function::less>},
       {"LESS_EQUAL", plain<Function::less_or_equal>},

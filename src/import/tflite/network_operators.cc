@@ -109,6 +109,8 @@ void resize_to(const Operator& op, const Attributes& attributes) {
 
 void resize_bilinear(const Operator& op) {
   enum : uint8_t { align_corners = 2, half_pixel };
+  INGOT_CHECK(!op.options.byte(align_corners) || !op.options.byte(half_pixel), unsupported,
+              "cannot both align corners and use half pixels");
   const char* unaligned = op.options.byte(half_pixel) ? "half_pixel" : "asymmetric";
   resize_to(op, {{"mode", "linear"}, {"coordinates", op.options.byte(align_corners) ? "align_corners" : unaligned}});
 }

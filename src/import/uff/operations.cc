@@ -165,8 +165,8 @@ Value activation(const Operation& op) {
   const Value& x = op.input();
   const std::string_view function = op.node.text("func");
   if (function == "relu6") return clip(x, 0, 6);
-  if (function == "selu") return add_op("Elu", {x}, {{"alpha", 1.6732632423543772}}) * 1.0507009873554805;
-  if (function == "softsign") return x / (add_op("Abs", {x}) + 1);
+  if (function == "selu") return selu(x);
+  if (function == "softsign") return softsign(x);
   const char* name = by_function<const char*>(
       op, {{"relu", "Relu"}, {"sigmoid", "Sigmoid"}, {"tanh", "Tanh"}, {"elu", "Elu"}, {"softplus", "Softplus"}});
   return add_op(name, {x});
