@@ -48,7 +48,7 @@ def main() -> None:
     figure = Figure(figsize=(6 * len(reports), height), layout="constrained")
     for axes, report in zip(figure.subplots(1, len(reports), squeeze=False)[0], reports, strict=True):
         draw_panel(axes, report)
-    figure.savefig(given.chart, dpi=130, metadata={"Date": None})
+    figure.savefig(given.chart, bbox_inches="tight", dpi=130, metadata={"Date": None})
 
 
 if __name__ == "__main__":
