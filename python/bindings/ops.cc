@@ -50,16 +50,22 @@ void bind_windows(nb::module_& module) {
         "x"_a, "weights"_a, "bias"_a = nb::none(), nb::kw_only(), "strides"_a = 1, "pads"_a = 0, "dilations"_a = 1,
         "groups"_a = 1);
   }
-  for (const auto& [name, layer] : {std::pair("max_pool", &max_pool), std::pair("average_pool", &average_pool)}) {
-    module.def(
-        name,
-        [layer = layer](const Value& x, const PerAxis& kernel, const std::optional<PerAxis>& strides,
-                        const PerAxis& pads, bool ceil_mode, bool count_padding) {
-          return layer(x, listed(kernel), {listed(strides.value_or(Ints())), listed(pads), ceil_mode, count_padding});
-        },
-        "x"_a, "kernel"_a, nb::kw_only(), "strides"_a = nb::none(), "pads"_a = 0, "ceil_mode"_a = false,
-        "count_padding"_a = false);
-  }
+  module.def(
+      "max_pool",
+      [](const Value& x, const PerAxis& kernel, const std::optional<PerAxis>& strides, const PerAxis& pads,
+         bool ceil_mode) {
+        return max_pool(x, listed(kernel), {listed(strides.value_or(Ints())), listed(pads), ceil_mode});
+      },
+      "x"_a, "kernel"_a, nb::kw_only(), "strides"_a = nb::none(), "pads"_a = 0, "ceil_mode"_a = false);
+  module.def(
+      "average_pool",
+      [](const Value& x, const PerAxis& kernel, const std::optional<PerAxis>& strides, const PerAxis& pads,
+         bool ceil_mode, bool count_padding) {
+        return average_pool(x, listed(kernel),
+                            {listed(strides.value_or(Ints())), listed(pads), ceil_mode, count_padding});
+      },
+      "x"_a, "kernel"_a, nb::kw_only(), "strides"_a = nb::none(), "pads"_a = 0, "ceil_mode"_a = false,
+      "count_padding"_a = false);
   module.def(
       "resize",
       [](const Value& x, const Ints& sizes, std::string_view mode, std::string_view coordinates) {

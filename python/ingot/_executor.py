@@ -26,7 +26,7 @@ atexit.register(_join, live_too=True)
 
 
 class Job(Future[dict[str, Any]]):
-    """One run of an `Executable`. Its result is the outputs by name; callbacks run on the executor's thread."""
+    """What `Executable.submit` returns. Its result is the outputs by name; callbacks run on the executor's thread."""
 
     _native: _core.Job
 
@@ -51,11 +51,13 @@ class Job(Future[dict[str, Any]]):
                 self.set_running_or_notify_cancel()
             else:
                 self.set_exception(error)
+        except Exception as error:  # such as MemoryError; the job must end all the same
+            self.set_exception(error)
         self._executor = None
 
 
 class Executable:
-    """An engine that is prepared for one executor."""
+    """An engine that is prepared for one executor. `Executor.prepare` makes it."""
 
     def __init__(self, executor: "Executor", native: _core.Executable, engine: _core.Engine) -> None:
         self._executor = executor

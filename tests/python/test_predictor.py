@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ingot
-from ingot.ray.predictor import Predictor, Settings
+from ingot._ray.predictor import Predictor, Settings
 
 PICTURES = np.random.default_rng(3).integers(0, 256, (7, 20, 24, 3), np.uint8)
 

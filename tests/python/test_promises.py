@@ -4,10 +4,13 @@
 """
 
 import inspect
+import pkgutil
 import re
 from pathlib import Path
 
 import ingot
+
+MADE_BY_INGOT = (ingot.Executable, ingot.Job)
 
 
 def parameter_lists(function):
@@ -34,12 +37,12 @@ def entries(name, thing):
             for key, value in vars(base).items()
         }
         for key in own:
-            if key == "__init__" or not key.startswith("_"):
+            if (key == "__init__" and thing not in MADE_BY_INGOT) or not key.startswith("_"):
                 yield from entries(f"{name}.{key}", getattr(thing, key))
     elif inspect.ismodule(thing):
         for key in thing.__all__:
             yield from entries(f"{name}.{key}", getattr(thing, key))
-    elif inspect.isfunction(thing) or hasattr(thing, "__nb_signature__"):
+    elif inspect.isfunction(thing) or inspect.ismethod(thing) or hasattr(thing, "__nb_signature__"):
         yield from ((name, *parameters) for parameters in parameter_lists(thing))
     elif not name.endswith("__init__"):  # That of a class with no constructor.
         yield (name,)
@@ -50,6 +53,10 @@ def test_the_list_of_names_and_arguments_is_true():
     current = set(entries("ingot", ingot))
     assert promised - current == set(), "these were promised; a line may only gain optional arguments at its end"
     assert current - promised == set(), "add these to api.txt"
+
+
+def test_no_other_module_looks_public():
+    assert [module.name for module in pkgutil.iter_modules(ingot.__path__) if module.name[0] != "_"] == ["ops"]
 
 
 if __name__ == "__main__":

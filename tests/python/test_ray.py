@@ -17,7 +17,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ingot
-from ingot.ray.cluster import private_environment
+from ingot._ray.cluster import private_environment
 
 pytestmark = pytest.mark.skipif(not os.environ.get("INGOT_TEST_RAY"), reason="needs INGOT_TEST_RAY=1 and the ray extra")
 
@@ -51,7 +51,7 @@ def job(make_classifier, tmp_path_factory):
 
 @contextlib.contextmanager
 def command(name, *arguments):
-    script = f"import sys, ingot.ray; sys.exit(ingot.ray.{name}_command())"
+    script = f"import sys, ingot._ray; sys.exit(ingot._ray.{name}_command())"
     with subprocess.Popen([sys.executable, "-c", script, *map(str, arguments), "--scale", "1/255"]) as process:
         try:
             yield process

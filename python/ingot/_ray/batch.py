@@ -57,14 +57,15 @@ def write_predictions(engine: ingot.Engine, settings: Settings, paths: list[str]
     failures = 0
     # A rename would replace a device or pipe instead of writing to it.
     in_place = os.path.exists(output) and not os.path.isfile(output)
-    written = Path(output if in_place else f"{output}.{os.getpid()}.tmp")
+    target = os.path.realpath(output)  # A link stays one, as /dev/stdout must.
+    written = Path(output if in_place else f"{target}.{os.getpid()}.tmp")
     try:
         with written.open("w") as file:
             for row in rows.iter_rows():
                 file.write(row["line"] + "\n")
                 failures += bool(row["failed"])
         if not in_place:
-            written.replace(output)
+            written.replace(target)
     finally:
         if not in_place:
             written.unlink(missing_ok=True)
