@@ -32,6 +32,7 @@ if(INGOT_SANITIZERS MATCHES "fuzzer")
   target_link_options(ingot_fuzz PRIVATE -fsanitize=fuzzer LINKER:--unresolved-symbols=ignore-all)
   # Instrumenting the backends would take most of the build.
   file(GLOB_RECURSE unused ${PROJECT_SOURCE_DIR}/src/cuda/*.cc ${PROJECT_SOURCE_DIR}/src/cpu/*.cc)
+  list(FILTER unused EXCLUDE REGEX "/saved_cache.cc$")
   if(INGOT_FUZZ_CPU)
     list(FILTER unused INCLUDE REGEX "/src/cuda/")
     target_compile_definitions(ingot_fuzz_targets PRIVATE INGOT_FUZZ_CPU)

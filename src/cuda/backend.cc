@@ -1,52 +1,12 @@
-#include <cstring>
-
 #include "base/error.h"
 #include "base/log.h"
+#include "cuda/saved_cache.h"
 #include "cuda/tuner.h"
 #include "cuda/worker.h"
 
 namespace ingot {
 namespace cuda {
 namespace {
-
-using TextMap = std::map<std::string, std::string>;
-
-// A cache is two maps, kernels' code and tuning's winners. Each is a count, then keys and values with their lengths.
-
-void write_map(const TextMap& map, std::vector<std::byte>& bytes) {
-  const auto write_size = [&](uint64_t size) {
-    const auto raw = std::as_bytes(std::span(&size, 1));
-    bytes.insert(bytes.end(), raw.begin(), raw.end());
-  };
-  write_size(map.size());
-  for (const auto& [key, value] : map) {
-    for (const std::string* text : {&key, &value}) {
-      const auto raw = std::as_bytes(std::span(*text));
-      write_size(raw.size());
-      bytes.insert(bytes.end(), raw.begin(), raw.end());
-    }
-  }
-}
-
-TextMap read_map(std::string_view& rest) {
-  const auto take = [&](size_t size) {
-    INGOT_CHECK(size <= rest.size(), invalid_model, "it is cut short");
-    const std::string_view taken = rest.substr(0, size);
-    rest.remove_prefix(size);
-    return taken;
-  };
-  const auto take_size = [&] {
-    uint64_t size = 0;
-    std::memcpy(&size, take(sizeof(size)).data(), sizeof(size));
-    return size;
-  };
-  TextMap map;
-  for (uint64_t count = take_size(); count > 0; --count) {
-    const std::string key(take(take_size()));
-    map[key] = take(take_size());
-  }
-  return map;
-}
 
 class GpuBackend : public Backend {
  public:
@@ -80,19 +40,15 @@ class GpuBackend : public Backend {
 
   std::vector<std::byte> save_cache() const override {
     const std::lock_guard lock(mutex_);
-    const TextMap code = kernels_.all_code();
-    std::vector<std::byte> bytes;
-    if (code.empty()) return bytes;
-    write_map(code, bytes);
-    write_map(winners_, bytes);
-    return bytes;
+    const SavedCache cache{kernels_.all_code(), winners_};
+    return cache.code.empty() ? std::vector<std::byte>() : write_saved_cache(cache);
   }
 
   void load_cache(const Bytes& bytes) override {
     const std::lock_guard lock(mutex_);
-    std::string_view rest = bytes.text();
-    for (auto& [key, code] : read_map(rest)) kernels_.add_code(key, std::move(code));
-    winners_ = read_map(rest);
+    SavedCache cache = read_saved_cache(bytes.text());
+    for (auto& [key, code] : cache.code) kernels_.add_code(key, std::move(code));
+    winners_ = std::move(cache.winners);
   }
 
  private:

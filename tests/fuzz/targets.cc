@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/text_file.h"
+#include "cuda/saved_cache.h"
 #include "engine/file_layout.h"
 #include "graph/graph.h"
 #include "import/caffe/caffe.h"
@@ -86,6 +87,14 @@ void fuzz_calibration(std::string_view data) {
   calibration.serialize();
 }
 
+/// What is read must come back the same once it is written.
+void fuzz_gpu_cache(std::string_view data) {
+  const cuda::SavedCache cache = cuda::read_saved_cache(data);
+  const std::vector<std::byte> written = cuda::write_saved_cache(cache);
+  const cuda::SavedCache again = cuda::read_saved_cache(Bytes{written, nullptr}.text());
+  INGOT_CHECK(again.code == cache.code && again.winners == cache.winners, internal, "the cache has changed");
+}
+
 void fuzz_samples(std::string_view data) {
   const std::string path = file_of(data);
   allow_refusal([&] { read_npy(path, data.size() % 2 == 0 ? DType::float32 : DType::int32); });
@@ -114,6 +123,7 @@ constexpr std::pair<std::string_view, FuzzTarget> kTargets[] = {
     {"caffe", fuzz_caffe},
     {"calibration", fuzz_calibration},
     {"engine", [](std::string_view data) { exercise(Engine::deserialize(bytes_of(data)).graph()); }},
+    {"gpu_cache", fuzz_gpu_cache},
     {"onnx", [](std::string_view data) { exercise(parse_onnx(data, {})); }},
     {"picture", [](std::string_view data) { decode_picture(bytes_of(data)); }},
     {"samples", fuzz_samples},

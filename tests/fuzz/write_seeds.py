@@ -72,6 +72,13 @@ def caffe_seeds():
     yield (ssd.NETWORK % "").encode() + b"\0" + files.caffemodel({"loc": [[0] * 192], "conf": [[1] * 144]}, old=True)
 
 
+def gpu_cache_seed(*maps):
+    def counted(items, contents):
+        return len(items).to_bytes(8, "little") + contents
+
+    return b"".join(counted(m, b"".join(counted(text, text) for pair in m.items() for text in pair)) for m in maps)
+
+
 def saved(write):
     file = io.BytesIO()
     write(file)
@@ -100,6 +107,7 @@ def main(folder):
         "caffe": caffe_seeds(),
         "calibration": [(kept / "fp32.calibration").read_bytes(), (kept / "fp32.ranges").read_bytes()],
         "engine": [path.read_bytes() for path in sorted(kept.glob("*.ingot"))],
+        "gpu_cache": [gpu_cache_seed({b"a": b"\x7fELF", b"b": b""}, {b"step": b"variant"}), gpu_cache_seed({}, {})],
         "onnx": [*onnx_seeds(), *onnx_node_seeds()],
         "picture": picture_seeds(),
         "samples": [
