@@ -32,8 +32,8 @@ struct Limits {
   int64_t nesting = 32;  ///< Subgraphs, functions and messages inside one another.
   int64_t picture_pixels = int64_t{1} << 28;
   int64_t loop_iterations = 10'000'000;  ///< Of a loop and all the loops inside it.
-  /// All of the process's tensors, packed weights and arenas in host memory. With 0 the bound is the memory of the
-  /// machine or container, and past that comes `ErrorCode::out_of_memory`.
+  /// The host memory of all the process's tensors, graphs, plans and working copies. With 0 the bound is nine tenths of
+  /// the memory of the machine or container, and past that comes `ErrorCode::out_of_memory`.
   int64_t memory_bytes = 0;
 };
 

@@ -176,8 +176,8 @@ Tensor convert_within_kind(const Tensor& tensor, DType dtype) {
   INGOT_CHECK(is_float(dtype) ? is_float(tensor.dtype()) : is_wide_integer(dtype) && is_wide_integer(tensor.dtype()),
               invalid_argument, "the file holds {}, but {} is needed", to_string(tensor.dtype()), to_string(dtype));
   Tensor result = tensor.cast(dtype);
-  const std::vector<double> before = to_doubles(tensor);
-  const std::vector<double> after = to_doubles(result);
+  const CountedVector<double> before = to_doubles(tensor);
+  const CountedVector<double> after = to_doubles(result);
   for (size_t i = 0; i < before.size(); ++i) {
     const bool kept = is_float(dtype) ? std::isfinite(after[i]) == std::isfinite(before[i]) : after[i] == before[i];
     INGOT_CHECK(kept, invalid_argument, "element {} is {}, which does not fit {}", i, before[i], to_string(dtype));

@@ -112,16 +112,28 @@ Shape inverse_permutation(std::span<const int64_t> permutation) {
   return inverse;
 }
 
-std::vector<int64_t> to_ints(const Tensor& tensor) {
-  const Tensor converted = tensor.cast(DType::int64);
-  const auto values = converted.values<int64_t>();
+namespace {
+
+template <class List>
+List converted_elements(const Tensor& tensor) {
+  using T = typename List::value_type;
+  const Tensor converted = tensor.cast(dtype_of<T>());
+  const auto values = converted.values<T>();
   return {values.begin(), values.end()};
 }
 
-std::vector<double> to_doubles(const Tensor& tensor) {
-  const Tensor converted = tensor.cast(DType::float64);
-  const auto values = converted.values<double>();
-  return {values.begin(), values.end()};
+}  // namespace
+
+CountedVector<int64_t> to_counted_ints(const Tensor& tensor) {
+  return converted_elements<CountedVector<int64_t>>(tensor);
+}
+CountedVector<double> to_doubles(const Tensor& tensor) { return converted_elements<CountedVector<double>>(tensor); }
+
+std::vector<int64_t> to_ints(const Tensor& tensor) {
+  constexpr int64_t kLongestList = 1 << 20;
+  INGOT_CHECK(tensor.size() <= kLongestList, limit_exceeded, "a list of {} sizes or axes is past the limit of {}",
+              tensor.size(), kLongestList);
+  return converted_elements<std::vector<int64_t>>(tensor);
 }
 
 Tensor ints_tensor(const std::vector<int64_t>& values) { return Tensor::of({std::ssize(values)}, values); }

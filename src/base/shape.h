@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "base/memory.h"
 #include "ingot/tensor.h"
 
 namespace ingot {
@@ -43,8 +44,15 @@ Shape permuted(const Shape& values, std::span<const int64_t> permutation);
 Shape inverse_permutation(std::span<const int64_t> permutation);
 
 /// The elements of a tensor of any type, converted.
+CountedVector<int64_t> to_counted_ints(const Tensor& tensor);
+CountedVector<double> to_doubles(const Tensor& tensor);
+/// The same for sizes, axes and the like, whose copies are not counted. Throws if the list is absurdly long.
 std::vector<int64_t> to_ints(const Tensor& tensor);
-std::vector<double> to_doubles(const Tensor& tensor);
+/// As `Tensor::of`.
+template <class T>
+Tensor tensor_of(Shape shape, const CountedVector<T>& values) {
+  return Tensor::copy_of(dtype_of<T>(), std::move(shape), std::as_bytes(std::span(values)));
+}
 /// An int64 vector.
 Tensor ints_tensor(const std::vector<int64_t>& values);
 

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/file_kind.h"
+#include "base/memory.h"
 #include "ingot/text.h"
 
 namespace ingot {
@@ -101,8 +102,10 @@ std::vector<std::string> read_lines(const std::string& path) {
   INGOT_CHECK(bytes.text().find('\0') == std::string_view::npos, invalid_argument,
               "{}: is not text in UTF-8, or in UTF-16 with a byte-order mark", path);
   std::vector<std::string> lines;
+  MemoryCharge charge;
   LineReader reader(bytes.text());
   while (const auto line = reader.next()) {
+    charge.add((reader.number() - lines.size()) * sizeof(std::string) + line->size());
     lines.resize(reader.number());
     lines.back() = *line;
   }

@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t kMostIntegerTaps = 128;
 
 /// [channels / lanes, taps, lanes], and then for each channel the sum's starting value that cancels `input_zero`.
-Buffer pack_depthwise(const Tensor& weights, const std::vector<int32_t>& zeros, int32_t input_zero, int64_t lanes) {
+Buffer pack_depthwise(const Tensor& weights, const CountedVector<int32_t>& zeros, int32_t input_zero, int64_t lanes) {
   const Tensor floats = weights.cast(DType::float32);
   const int64_t channels = weights.shape()[0];
   const int64_t taps = weights.size() / channels;
@@ -33,8 +33,8 @@ Buffer pack_depthwise(const Tensor& weights, const std::vector<int32_t>& zeros, 
 }
 
 /// Whether each weight, less its zero point, is an int8.
-bool fits_dots(const Tensor& weights, const std::vector<int32_t>& zeros) {
-  const std::vector<int64_t> values = to_ints(weights);
+bool fits_dots(const Tensor& weights, const CountedVector<int32_t>& zeros) {
+  const CountedVector<int64_t> values = to_counted_ints(weights);
   for (size_t i = 0; i < values.size(); ++i) {
     if (!std::in_range<int8_t>(values[i] - zeros[i / 9])) return false;
   }
@@ -42,8 +42,8 @@ bool fits_dots(const Tensor& weights, const std::vector<int32_t>& zeros) {
 }
 
 /// As `pack_depthwise`, in the form that `depthwise_dot_kernel` takes.
-Buffer pack_dots(const Tensor& weights, const std::vector<int32_t>& zeros, int32_t input_zero, int64_t lanes) {
-  const std::vector<int64_t> values = to_ints(weights);
+Buffer pack_dots(const Tensor& weights, const CountedVector<int32_t>& zeros, int32_t input_zero, int64_t lanes) {
+  const CountedVector<int64_t> values = to_counted_ints(weights);
   const int64_t padded = round_up(std::ssize(zeros), lanes);
   Buffer packed(padded * 4 * sizeof(int32_t));
   for (int64_t i = 0; i < std::ssize(values); ++i) {
@@ -67,7 +67,7 @@ class DepthwiseStep final : public RowStep {
     const bool integer = layer.is("ConvInteger");
     const int32_t zero = input_zero_point(context.schedule, layer);
     const std::vector<Tensor> sources = weight_sources(context.schedule, layer);
-    const std::vector<int32_t> zeros = weight_zero_points(context.schedule, layer, channels);
+    const CountedVector<int32_t> zeros = weight_zero_points(context.schedule, layer, channels);
     const DType type = context.slot(input_.slot).dtype;
     const DepthwiseKernel dots = integer ? depthwise_dot_kernel(context.target.isa, geometry_, type) : nullptr;
     const bool by_dots = dots && fits_dots(sources[0], zeros);

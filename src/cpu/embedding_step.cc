@@ -19,7 +19,7 @@ Buffer fold_table(const StepContext& context, const Tensor& table, const Tensor&
   context.fill(folded, ceil_div(columns, gemm.panel_columns), [&](int64_t index) {
     const int64_t column = index * gemm.panel_columns;
     const int64_t count = std::min(gemm.panel_columns, columns - column);
-    std::vector<float> panel(depth * gemm.panel_columns);
+    CountedVector<float> panel(depth * gemm.panel_columns);
     pack_panel(row_kernels(context.target.isa), weights.values<float>().data() + first_row * columns + column, columns,
                1, depth, count, panel.data());
     gemm.run({.rows = rows,

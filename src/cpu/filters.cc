@@ -86,7 +86,7 @@ const float* pack_float_filters(const StepContext& context, const Tensor& weight
           continue;
         }
         // Sixteen channels are whole cache lines of each filter.
-        std::vector<float> turned(16 * layout.taps * run);
+        CountedVector<float> turned(16 * layout.taps * run);
         for (int64_t channel = 0; channel < count; ++channel) {
           if (channel % 16 == 0)
             kernels.transpose(filters + channel * layout.taps, pitch, turned.data(), run, run,
@@ -113,10 +113,10 @@ int32_t input_zero_point(const Schedule& schedule, const Layer& layer) {
   return zero ? static_cast<int32_t>(to_ints(zero)[0]) : 0;
 }
 
-std::vector<int32_t> weight_zero_points(const Schedule& schedule, const Layer& layer, int64_t columns) {
-  std::vector<int32_t> zeros(columns);
+CountedVector<int32_t> weight_zero_points(const Schedule& schedule, const Layer& layer, int64_t columns) {
+  CountedVector<int32_t> zeros(columns);
   if (const Tensor given = optional_constant(schedule, layer, 3)) {
-    const std::vector<int64_t> values = to_ints(given);
+    const CountedVector<int64_t> values = to_counted_ints(given);
     for (int64_t i = 0; i < columns; ++i) zeros[i] = static_cast<int32_t>(values[values.size() == 1 ? 0 : i]);
   }
   return zeros;
@@ -140,7 +140,7 @@ IntegerFilters pack_integer_filters(const StepContext& context, const Layer& lay
   const int input_shift = (factors == IntegerFactors::signed_quads ? 0 : 128) -
                           (context.slot(layer.inputs[0]).dtype == DType::int8 ? 0 : 128);
   const int32_t input_zero = input_zero_point(context.schedule, layer) + input_shift;
-  const std::vector<int32_t> zeros = weight_zero_points(context.schedule, layer, geometry.output_channels);
+  const CountedVector<int32_t> zeros = weight_zero_points(context.schedule, layer, geometry.output_channels);
   const int32_t weight_shift = weights.dtype() == DType::int8 ? 0 : -128;
 
   const int64_t offsets_at = checked_multiply(words, layout.total_width);
@@ -151,8 +151,8 @@ IntegerFilters pack_integer_filters(const StepContext& context, const Layer& lay
     auto* all = buffer.as<int32_t>();
     context.fill(buffer, std::ssize(layout.panels), [&](int64_t index) {
       const Panel& panel = layout.panels[index];
-      std::vector<int16_t> centred(depth);
-      std::vector<int32_t> columns(panel.columns * words);
+      CountedVector<int16_t> centred(depth);
+      CountedVector<int32_t> columns(panel.columns * words);
       for (int64_t i = 0; i < panel.columns; ++i) {
         const int64_t column = panel.column + i;
         read_column(weights, geometry, layout, column, zeros[column], centred.data());

@@ -23,7 +23,7 @@ struct FilterLayout {
 
   int64_t merged = 1;  ///< The layer's groups in each of these.
   int64_t groups, group_inputs, taps;
-  std::vector<Panel> panels;
+  CountedVector<Panel> panels;
   int64_t total_width = 0;
 
   int64_t depth() const { return taps * group_inputs; }
@@ -65,7 +65,7 @@ void read_column(const Tensor& weights, const Geometry& geometry, const FilterLa
                  int32_t zero_point, int16_t* to);
 /// Of ConvInteger or MatMulInteger: input 2's value, and input 3's for each column. They are 0 if left out.
 int32_t input_zero_point(const Schedule& schedule, const Layer& layer);
-std::vector<int32_t> weight_zero_points(const Schedule& schedule, const Layer& layer, int64_t columns);
+CountedVector<int32_t> weight_zero_points(const Schedule& schedule, const Layer& layer, int64_t columns);
 /// The weights, and their zero points if there are any.
 std::vector<Tensor> weight_sources(const Schedule& schedule, const Layer& layer);
 

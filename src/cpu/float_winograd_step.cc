@@ -23,7 +23,7 @@ Buffer transform_filters(const StepContext& context, const Tensor& weights, cons
   const GemmKernel<float> gemm = float_gemm(context.target.isa);
   context.fill(packed, std::ssize(layout.panels), [&](int64_t index) {
     const Panel& panel = layout.panels[index];
-    std::vector<float> filters(layout.depth() * panel.width);
+    CountedVector<float> filters(layout.depth() * panel.width);
     pack_panel(row_kernels(context.target.isa), weights.values<float>().data() + panel.column * layout.depth(), 1,
                layout.depth(), layout.depth(), panel.columns, filters.data());
     // A few positions at a time, so that the writes form few streams.

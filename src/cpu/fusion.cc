@@ -121,7 +121,9 @@ bool Fusion::takes_pool(const Layer& convolution, const Layer& pool) const {
 }
 
 bool Fusion::feeds(std::span<const Layer> chain, const Layer& dense) const {
-  if (!is_dense(schedule_, dense)) return false;
+  // Each member is called by the next, so a chain takes stack.
+  constexpr size_t kLongestChain = 32;
+  if (chain.size() >= kLongestChain || !is_dense(schedule_, dense)) return false;
   const StepKind& kind = step_kind(schedule_, chain.back());
   const bool is_product = &kind == &kFloatProductStep || &kind == &kIntegerProductStep;
   if (!kind.make_rows || (is_product && !is_dense(schedule_, chain.back()))) return false;
@@ -142,20 +144,20 @@ void Fusion::merge_chains() {
   for (Layer& layer : schedule_.layers) {
     if (layer.inputs.empty() || layer.inputs[0] < 0 || writers[layer.inputs[0]] < 0) continue;
     Layer& earlier = schedule_.layers[writers[layer.inputs[0]]];
-    const std::span<const Layer> chain = members(earlier);
-    if (!feeds(chain, layer) && !takes_pool(earlier, layer)) continue;
+    if (!feeds(members(earlier), layer) && !takes_pool(earlier, layer)) continue;
 
-    std::vector<Layer> group(chain.begin(), chain.end());
-    group.push_back(layer);
+    const bool extends = earlier.op == &merged_op();
+    const int64_t group = extends ? earlier.attributes.integer("group") : std::ssize(groups_);
+    if (!extends) groups_.push_back({earlier});
+    groups_[group].push_back(layer);
     // Only the last member's operands stay operands, which the output may overwrite.
     const std::vector<int> reads = earlier.reads();
     layer.inputs.erase(layer.inputs.begin());
     layer.inputs.insert(layer.inputs.begin(), reads.begin(), reads.end());
     layer.name = earlier.name;
     layer.op = &merged_op();
-    layer.attributes = {{"group", std::ssize(groups_)}};
+    layer.attributes = {{"group", group}};
     absorb(layer, earlier);
-    groups_.push_back(std::move(group));
   }
   remove_absorbed(schedule_);
 }

@@ -40,7 +40,7 @@ const int32_t* pack_integer_winograd_filters(const StepContext& context, const L
                                              const FilterLayout& layout, int side) {
   const std::vector<Tensor> sources = weight_sources(context.schedule, layer);
   return context.pack<int32_t>(fmt::format("cpu integer winograd {}, {}", side, layout.key()), sources, [&] {
-    const std::vector<int32_t> zeros = weight_zero_points(context.schedule, layer, geometry.output_channels);
+    const CountedVector<int32_t> zeros = weight_zero_points(context.schedule, layer, geometry.output_channels);
     const std::vector<std::array<int16_t, kTaps>> coefficients = integer_coefficients(side);
     const int64_t channels = layout.group_inputs;
     const int64_t depth = round_up(channels, 2);
@@ -48,8 +48,8 @@ const int32_t* pack_integer_winograd_filters(const StepContext& context, const L
     context.fill(packed, std::ssize(layout.panels), [&](int64_t index) {
       const Panel& panel = layout.panels[index];
       const int64_t size = depth * panel.width;
-      std::vector<int16_t> column(layout.depth());
-      std::vector<int16_t> taps(layout.taps * size);
+      CountedVector<int16_t> column(layout.depth());
+      CountedVector<int16_t> taps(layout.taps * size);
       for (int64_t i = 0; i < panel.columns; ++i) {
         read_column(sources[0], geometry, layout, panel.column + i, zeros[panel.column + i], column.data());
         for (int64_t tap = 0; tap < layout.taps; ++tap) {
@@ -58,7 +58,7 @@ const int32_t* pack_integer_winograd_filters(const StepContext& context, const L
           }
         }
       }
-      std::vector<int16_t> row(kTaps * size);
+      CountedVector<int16_t> row(kTaps * size);
       for (int y = 0; y < side; ++y) {
         combine_taps(coefficients[y], taps.data(), kTaps * size, row.data());
         for (int x = 0; x < side; ++x) {
@@ -97,7 +97,7 @@ int largest_exact_side(const StepContext& context, const Layer& layer, const Geo
   const int64_t above = 255 - below;
   const std::vector<Tensor> sources = weight_sources(context.schedule, layer);
   return *context.pack<int>(fmt::format("cpu exact winograd side, {} steps below zero", below), sources, [&] {
-    const std::vector<int32_t> zeros = weight_zero_points(context.schedule, layer, geometry.output_channels);
+    const CountedVector<int32_t> zeros = weight_zero_points(context.schedule, layer, geometry.output_channels);
     const auto add_up = sources[0].dtype() == DType::int8 ? magnitudes_of<int8_t> : magnitudes_of<uint8_t>;
     int64_t largest_sum = 0;
     int largest_weight = 0;

@@ -80,13 +80,14 @@ class RemapStep final : public Step {
     const std::vector<ResizeAxis> tables =
         layer.is("Resize") ? tables_of(context.schedule, layer) : std::vector<ResizeAxis>();
     for (int axis = rank_of(shape) - 1; axis >= 0; --axis) {
-      Ints same(shape[axis]);
+      CountedVector<int64_t> same(shape[axis]);
       std::iota(same.begin(), same.end(), 0);
-      Ints positions = same;
+      CountedVector<int64_t> positions = same;
       if (layer.is("Pad")) {
         const Ints pads = to_ints(context.slot(layer.inputs[1]).constant);
-        const std::vector<Tensor> line = {ints_tensor(same), ints_tensor({pads[axis], pads[shape.size() + axis]})};
-        positions = to_ints(evaluate(*layer.op, layer.attributes, line)[0]);
+        const std::vector<Tensor> line = {tensor_of({shape[axis]}, same),
+                                          ints_tensor({pads[axis], pads[shape.size() + axis]})};
+        positions = to_counted_ints(evaluate(*layer.op, layer.attributes, line)[0]);
       } else if (!tables[axis].identity) {
         positions.assign(tables[axis].indices.begin(), tables[axis].indices.end());
       }
@@ -121,8 +122,8 @@ class RemapStep final : public Step {
 
  private:
   int input_, output_;
-  int64_t run_bytes_;          ///< Of the trailing axes that stay as they are.
-  std::vector<Ints> offsets_;  ///< In bytes, for the other axes, innermost first.
+  int64_t run_bytes_;                            ///< Of the trailing axes that stay as they are.
+  std::vector<CountedVector<int64_t>> offsets_;  ///< In bytes, for the other axes, innermost first.
   int64_t lines_ = 1;
 };
 

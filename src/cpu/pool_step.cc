@@ -12,8 +12,8 @@ struct WindowRun {
   int64_t divisor;
 };
 
-std::vector<WindowRun> window_runs(const Axis& axis, bool count_padding, bool merge) {
-  std::vector<WindowRun> runs;
+CountedVector<WindowRun> window_runs(const Axis& axis, bool count_padding, bool merge) {
+  CountedVector<WindowRun> runs;
   for (int64_t i = 0; i < axis.output; ++i) {
     const auto taps_before = [&](int64_t edge) {
       return std::min(ceil_div(std::max<int64_t>(edge - axis.origin(i), 0), axis.dilation), axis.kernel);
@@ -71,8 +71,8 @@ class PoolStep final : public Step {
   Matrix input_;
   Matrix output_;
   PoolKernel pool_;
-  std::vector<WindowRun> rows_;
-  std::vector<WindowRun> columns_;
+  CountedVector<WindowRun> rows_;
+  CountedVector<WindowRun> columns_;
 };
 
 }  // namespace

@@ -44,7 +44,7 @@ class Windows {
   int64_t length_;
   uint8_t padding_value_;
   const std::byte* padding_;
-  std::vector<int64_t> offsets_;  ///< Bytes from a window's first pixel to each of its runs.
+  CountedVector<int64_t> offsets_;  ///< Bytes from a window's first pixel to each of its runs.
   size_t table_ = 0;
   size_t patches_ = 0;  ///< Copies of the runs that are partly padding.
 };

@@ -46,7 +46,7 @@ struct TileSpan {
   int count;
 };
 /// The tiles that cover the outputs which the pool, if any, reads.
-std::vector<TileSpan> tile_spans(const Axis& axis, const Axis* pool, int outputs);
+CountedVector<TileSpan> tile_spans(const Axis& axis, const Axis* pool, int outputs);
 
 /// These give null if a direct convolution is expected to do as well.
 StepPtr try_float_winograd(const StepContext& context, const Layer& layer, const std::optional<FusedPool>& pool);

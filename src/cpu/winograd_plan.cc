@@ -137,9 +137,9 @@ std::optional<int> settled_side(const Target& target, WinogradLayer layer) {
 
 }  // namespace
 
-std::vector<TileSpan> tile_spans(const Axis& axis, const Axis* pool, int outputs) {
+CountedVector<TileSpan> tile_spans(const Axis& axis, const Axis* pool, int outputs) {
   const int64_t size = pool ? std::min(axis.output, pool->output * pool->kernel) : axis.output;
-  std::vector<TileSpan> spans;
+  CountedVector<TileSpan> spans;
   for (int64_t phase = 0; phase < axis.dilation; ++phase) {
     for (int64_t first = phase; first < size; first += outputs * axis.dilation) {
       spans.push_back({first, static_cast<int>(std::min<int64_t>(outputs, ceil_div(size - first, axis.dilation)))});

@@ -92,8 +92,8 @@ class WinogradStep : public Step {
   Matrix input_;
   Matrix output_;
   bool signed_bytes_;
-  std::vector<TileSpan> row_spans_;
-  std::vector<TileSpan> column_spans_;
+  CountedVector<TileSpan> row_spans_;
+  CountedVector<TileSpan> column_spans_;
   int64_t tiles_;
   int64_t positions_;
   int64_t depth_;  ///< In words.

@@ -236,7 +236,7 @@ class EngineReader {
   const Bytes& file_;
   size_t offset_ = 0;
   size_t budget_ = 0;
-  std::vector<Tensor> tensors_;
+  CountedVector<Tensor> tensors_;
   std::vector<ReadGraph> graphs_;
 };
 

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/memory.h"
 #include "graph/op.h"
 
 namespace ingot::detail {
@@ -31,6 +32,8 @@ struct NodeData {
 };
 
 struct GraphData {
+  /// An estimate of all that is below but the tensors' elements. It starts with what the empty containers take.
+  MemoryCharge charge{2048};
   std::deque<ValueData> values;
   std::deque<NodeData> nodes;
   std::vector<int> inputs;

@@ -13,6 +13,29 @@ using detail::GraphData;
 using detail::NodeData;
 using detail::ValueData;
 
+namespace {
+
+/// A name stands in its value and in the table of names.
+size_t name_bytes(const std::string& name) { return 2 * name.size(); }
+
+size_t value_bytes(const TensorType& type, const std::string& stem) {
+  constexpr size_t kSmallBlocks = 256;  // its entry in the table of names, and what its lists and tensors point to
+  return sizeof(ValueData) + kSmallBlocks + name_bytes(stem) +
+         (type.shape ? 2 * type.shape->size() * sizeof(int64_t) : 0);
+}
+
+/// Each input counts for more than its number, and with its name, since plans and descriptions keep a record of each.
+size_t node_bytes(const NodeData& node, const GraphData& graph, const std::vector<ValueData>& results) {
+  constexpr size_t kInputBytes = 128;
+  size_t bytes = sizeof(NodeData) + node.name.size();
+  for (const auto& [name, setting] : node.attributes.entries()) bytes += described_bytes(name, setting);
+  for (const int input : node.inputs) bytes += kInputBytes + (input < 0 ? 0 : graph.values[input].name.size());
+  for (const ValueData& result : results) bytes += value_bytes(result.type, node.name);
+  return bytes;
+}
+
+}  // namespace
+
 void GraphData::invent_name(int index, const std::string& stem) {
   std::string name = fmt::format("{}:{}", stem, index);
   while (!names.emplace(name, index).second) name += '\'';
@@ -29,6 +52,7 @@ void GraphData::check_name(int index, const std::string& name) const {
 }
 
 void GraphData::give_name(int index, const std::string& name) {
+  charge.add(name_bytes(name));
   std::string wanted = name;  // `name` may be a tensor's own, which changes below
   names.erase(values[index].name);
   if (const auto holder = names.find(wanted); holder != names.end()) invent_name(holder->second, wanted);
@@ -46,7 +70,7 @@ Value append_value(const std::shared_ptr<GraphData>& graph, ValueData value, con
   return GraphAccess::handle<Value>(graph, index);
 }
 
-/// Fills in `node`'s inputs and attributes, and returns its results.
+/// Fills in `node`'s inputs and attributes, counts its memory, and returns its results.
 std::vector<ValueData> check_node(NodeData& node, const std::shared_ptr<GraphData>& graph,
                                   const std::vector<Value>& inputs, const Attributes& attributes) {
   node.attributes = complete_attributes(*node.op, attributes);
@@ -69,6 +93,7 @@ std::vector<ValueData> check_node(NodeData& node, const std::shared_ptr<GraphDat
     results.back().producer = static_cast<int>(graph->nodes.size());
   }
   propagate_constants(node, *graph, results);
+  graph->charge.add(node_bytes(node, *graph, results));
   return results;
 }
 
@@ -80,6 +105,7 @@ Value add_input(Graph& graph, const std::string& name, const TensorType& type) {
   const auto& data = GraphAccess::owner(graph);
   if (!name.empty()) data->check_name(-1, name);
   if (type.shape) with_context(fmt::format("input '{}'", name), [&] { check_shape(*type.shape, type.dtype); });
+  data->charge.add(value_bytes(type, ""));
   ValueData input;
   input.type = type;
   input.is_input = true;
@@ -99,6 +125,7 @@ Value Graph::constant(const Tensor& tensor) {
   ValueData value;
   value.type = {tensor.dtype(), tensor.shape()};
   value.constant = tensor.owns_data() ? tensor : tensor.clone();
+  data_->charge.add(value_bytes(value.type, ""));
   return append_value(data_, std::move(value), "constant");
 }
 
@@ -163,5 +190,15 @@ Value Graph::value(std::string_view tensor_name) const {
 Graph Graph::clone() const { return Graph(std::make_shared<GraphData>(*data_)); }
 
 int value_count(const Graph& graph) { return static_cast<int>(GraphAccess::owner(graph)->values.size()); }
+
+size_t described_bytes(const Graph& graph) { return GraphAccess::owner(graph)->charge.bytes(); }
+
+size_t described_bytes(std::string_view attribute, const Attributes::Setting& setting) {
+  const auto contents = []<class Kind>(const Kind& value) -> size_t {
+    if constexpr (requires { value.size(); }) return value.size() * sizeof(typename Kind::value_type);
+    return 0;
+  };
+  return sizeof(Attributes::Entry) + attribute.size() + std::visit(contents, setting);
+}
 
 }  // namespace ingot

@@ -14,6 +14,9 @@ namespace ingot {
 int index_of(const Value& value);
 int index_of(const Node& node);
 int value_count(const Graph& graph);
+/// What a graph counts for against `Limits::memory_bytes`, without its tensors' elements and its subgraphs.
+size_t described_bytes(const Graph& graph);
+size_t described_bytes(std::string_view attribute, const Attributes::Setting& setting);
 
 const OpDef& definition(const Node& node);
 const TensorType& type_of(const Value& value);

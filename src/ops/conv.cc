@@ -10,16 +10,17 @@ namespace ingot {
 namespace {
 
 /// One value per channel, from a tensor that has that many, a single one, or is left out.
-std::vector<double> channel_values(const Tensor& tensor, int64_t channels) {
-  std::vector<double> values(channels);
+CountedVector<double> channel_values(const Tensor& tensor, int64_t channels) {
+  CountedVector<double> values(channels);
   if (tensor) load_lane(tensor, {0, channels, tensor.size() == 1 ? 0 : 1}, values.data());
   return values;
 }
 
 /// [count, positions], from channel `first` on.
-std::vector<double> load_channels(const Tensor& x, bool channels_last, int64_t picture, int64_t first, int64_t count) {
+CountedVector<double> load_channels(const Tensor& x, bool channels_last, int64_t picture, int64_t first,
+                                    int64_t count) {
   const int64_t positions = channel_lane(x.shape(), channels_last, 0, 0).count;
-  std::vector<double> values(count * positions);
+  CountedVector<double> values(count * positions);
   for (int64_t c = 0; c < count; ++c) {
     load_lane(x, channel_lane(x.shape(), channels_last, picture, first + c), values.data() + c * positions);
   }
@@ -41,20 +42,20 @@ void convolve(const Attributes& attributes, const Tensor& x, const Tensor& w, co
   const int64_t inputs = element_count(window.input);
   const int64_t outputs = element_count(window.output);
 
-  const std::vector<double> bias = channel_values(offsets.bias, window.output_channels);
-  const std::vector<double> w_zero = channel_values(offsets.w_zero, window.output_channels);
+  const CountedVector<double> bias = channel_values(offsets.bias, window.output_channels);
+  const CountedVector<double> w_zero = channel_values(offsets.w_zero, window.output_channels);
   const double x_zero = channel_values(offsets.x_zero, 1)[0];
-  std::vector<double> weights = to_doubles(w);
+  CountedVector<double> weights = to_doubles(w);
   for (int64_t filter = 0; filter < window.output_channels; ++filter) {
     for (int64_t k = 0; k < depth; ++k) weights[filter * depth + k] -= w_zero[filter];
   }
 
   TapFinder finder(window);
-  std::vector<PanelRow<double>> patches(depth);
+  CountedVector<PanelRow<double>> patches(depth);
   for (int64_t part = 0; part < window.batch * window.groups; ++part) {
     const int64_t picture = part / window.groups;
     const int64_t group = part % window.groups;
-    const std::vector<double> planes = load_channels(x, channels_last, picture, group * channels, channels);
+    const CountedVector<double> planes = load_channels(x, channels_last, picture, group * channels, channels);
     const Lane first_plane = channel_lane(y.shape(), channels_last, picture, 0);
     for (int64_t first = 0; first < outputs; first += kPanelColumns) {
       const int64_t count = std::min(kPanelColumns, outputs - first);
@@ -87,13 +88,13 @@ void run_conv_transpose(const Attributes& attributes, Inputs inputs, Outputs out
   const int64_t channels = window.input_channels / window.groups;
   const int64_t filters = window.output_channels / window.groups;
   const int64_t taps = element_count(window.kernel);
-  const std::vector<double> weights = to_doubles(inputs[1]);
-  const std::vector<double> bias = channel_values(optional_input(inputs, 2), window.output_channels);
+  const CountedVector<double> weights = to_doubles(inputs[1]);
+  const CountedVector<double> bias = channel_values(optional_input(inputs, 2), window.output_channels);
 
   TapFinder finder(window);
-  std::vector<double> sums(filters * targets);
-  std::vector<double> pixel(channels);
-  std::vector<double> patch(channels > 0 ? filters * taps : 0);
+  CountedVector<double> sums(filters * targets);
+  CountedVector<double> pixel(channels);
+  CountedVector<double> patch(channels > 0 ? filters * taps : 0);
   for (int64_t part = 0; part < window.batch * window.groups; ++part) {
     const int64_t group = part % window.groups;
     for (int64_t f = 0; f < filters; ++f) std::fill_n(sums.begin() + f * targets, targets, bias[group * filters + f]);

@@ -25,7 +25,7 @@ void accumulate_lanes(const Attributes& attributes, Inputs inputs, Tensor& y, Wi
   const Lanes lanes(y.shape(), to_ints(inputs[1])[0]);
   const bool exclusive = attributes.integer("exclusive") != 0;
   const bool reverse = attributes.integer("reverse") != 0;
-  std::vector<Wide> values(lanes.length());
+  CountedVector<Wide> values(lanes.length());
   for (int64_t i = 0; i < lanes.count(); ++i) {
     Lane lane = lanes[i];
     if (reverse) lane = {lane.offset + (lane.count - 1) * lane.step, lane.count, -lane.step};

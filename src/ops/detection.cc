@@ -54,7 +54,7 @@ class AcceptedBoxes {
 
  private:
   static constexpr int kLanes = 8;
-  std::vector<std::array<std::array<float, kLanes>, 4>> groups_;  ///< Unused lanes are empty boxes.
+  CountedVector<std::array<std::array<float, kLanes>, 4>> groups_;  ///< Unused lanes are empty boxes.
   int64_t count_ = 0;
 };
 
@@ -70,8 +70,8 @@ class Detector {
   /// Writes all but the first column of the real rows, and returns their number.
   int32_t detect(const float* scores, float* rows) {
     collect(scores);
-    std::vector<ClassState> classes(candidates_.empty() ? 0 : detection_.classes,
-                                    {.threshold = detection_.nms_threshold});
+    CountedVector<ClassState> classes(candidates_.empty() ? 0 : detection_.classes,
+                                      {.threshold = detection_.nms_threshold});
     int32_t count = 0;
     for (size_t i = 0; i < candidates_.size() && count < detection_.keep_top_k; ++i) {
       if (i == sorted_) sort_more();
@@ -151,7 +151,7 @@ class Detector {
   const Detection& detection_;
   const float* offsets_;
   const float* priors_;
-  std::vector<DetectionCandidate> candidates_;
+  CountedVector<DetectionCandidate> candidates_;
   size_t sorted_ = 0;  ///< The best this many candidates are in order at the front.
 };
 

@@ -65,11 +65,11 @@ template void store_lane(Tensor&, Lane, const double*);
 template void store_lane(Tensor&, Lane, const int64_t*);
 template void store_lane(Tensor&, Lane, const uint64_t*);
 
-void load_sort_keys(const Tensor& x, Lane lane, bool largest_first, uint64_t nan_key, std::vector<uint64_t>& keys) {
+void load_sort_keys(const Tensor& x, Lane lane, bool largest_first, uint64_t nan_key, CountedVector<uint64_t>& keys) {
   constexpr uint64_t kSign = uint64_t{1} << 63;
   keys.resize(lane.count);
   visit_wide_type(x.dtype(), [&]<class Wide>(Wide) {
-    std::vector<Wide> values(lane.count);
+    CountedVector<Wide> values(lane.count);
     load_lane(x, lane, values.data());
     for (int64_t i = 0; i < lane.count; ++i) {
       auto key = std::bit_cast<uint64_t>(values[i] + 0);  // Adding zero turns -0 into 0.

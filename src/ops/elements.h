@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/memory.h"
 
 namespace ingot {
 
@@ -33,7 +34,7 @@ template <class Wide>
 void store_lane(Tensor& tensor, Lane lane, const Wide* values);
 
 /// Keys that put the wanted elements of `lane` first, so that one search serves every type. NaN gets `nan_key`.
-void load_sort_keys(const Tensor& x, Lane lane, bool largest_first, uint64_t nan_key, std::vector<uint64_t>& keys);
+void load_sort_keys(const Tensor& x, Lane lane, bool largest_first, uint64_t nan_key, CountedVector<uint64_t>& keys);
 
 /// The lines of a dense tensor along one axis, numbered in the order of the other axes.
 class Lanes {

@@ -35,7 +35,7 @@ Shapes gather_shapes(const OpQuery& query) {
 
 void run_gather(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   const int axis = axis_attribute(attributes, inputs[0].shape());
-  Ints indices(inputs[1].size());
+  CountedVector<int64_t> indices(inputs[1].size());
   load_lane(inputs[1], {0, inputs[1].size()}, indices.data());
   for (int64_t& index : indices) index = checked_index(index, inputs[0].shape(), axis);
   take_slices(inputs[0], axis, indices, outputs[0]);
@@ -43,7 +43,7 @@ void run_gather(const Attributes& attributes, Inputs inputs, Outputs outputs) {
 
 /// The runs of a tensor's elements that indices pick, all of one length.
 struct Picks {
-  Ints offsets;
+  CountedVector<int64_t> offsets;
   int64_t length = 1;
 };
 
@@ -64,7 +64,7 @@ Picks pick_elements(const Attributes& attributes, const Shape& x, const Tensor& 
   const int axis = axis_attribute(attributes, x);
   Shape strides = dense_strides(x);
   const int64_t stride = std::exchange(strides[axis], 0);
-  Picks picks{to_ints(indices)};
+  Picks picks{to_counted_ints(indices)};
   Walk walk(indices.shape(), {strides});
   for (int64_t& offset : picks.offsets) {
     offset = walk.offset(0) + checked_index(offset, x, axis) * stride;
@@ -97,8 +97,9 @@ Picks pick_tuples(const Attributes& attributes, const Shape& x, const Tensor& in
   const auto depth = static_cast<int>(indices.shape().back());
   const int last = rank_of(indices.shape()) - 1;
   const int64_t per_batch = element_count(indices.shape(), batch, last);
-  const Ints tuples = to_ints(indices);
-  Picks picks{Ints(element_count(indices.shape(), 0, last)), element_count(x, batch + depth, rank_of(x))};
+  const CountedVector<int64_t> tuples = to_counted_ints(indices);
+  Picks picks{CountedVector<int64_t>(element_count(indices.shape(), 0, last)),
+              element_count(x, batch + depth, rank_of(x))};
   for (int64_t i = 0; i < std::ssize(picks.offsets); ++i) {
     int64_t run = i / per_batch;
     for (int k = 0; k < depth; ++k) run = run * x[batch + k] + checked_index(tuples[i * depth + k], x, batch + k);
@@ -138,8 +139,8 @@ void run_scatter(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   Tensor& y = outputs[0];
   convert_into(inputs[0], y);
   visit_wide_type(y.dtype(), [&]<class Wide>(Wide) {
-    std::vector<Wide> old(picks.length);
-    std::vector<Wide> updates(picks.length);
+    CountedVector<Wide> old(picks.length);
+    CountedVector<Wide> updates(picks.length);
     for (int64_t i = 0; i < std::ssize(picks.offsets); ++i) {
       const Lane lane{picks.offsets[i], picks.length};
       load_lane(inputs[2], {i * picks.length, picks.length}, updates.data());

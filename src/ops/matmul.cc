@@ -39,14 +39,14 @@ void multiply_matrices(Inputs inputs, Tensor& y) {
   const ProductShape shape(inputs[0].shape(), inputs[1].shape());
   const int64_t depth = shape.depth;
   Wide a_zero = 0;
-  std::vector<Wide> b_zero(shape.columns);
+  CountedVector<Wide> b_zero(shape.columns);
   if (const Tensor zero = optional_input(inputs, 2)) load_lane(zero, {}, &a_zero);
   if (const Tensor zero = optional_input(inputs, 3)) {
     load_lane(zero, {0, shape.columns, zero.size() == 1 ? 0 : 1}, b_zero.data());
   }
 
-  std::vector<Wide> a(shape.rows * depth);
-  std::vector<PanelRow<Wide>> panel(depth);
+  CountedVector<Wide> a(shape.rows * depth);
+  CountedVector<PanelRow<Wide>> panel(depth);
   Walk walk(shape.batch,
             {broadcast_strides(shape.a_batch, shape.batch), broadcast_strides(shape.b_batch, shape.batch)});
   for (int64_t matrix = 0; !walk.done(); walk.next(), ++matrix) {

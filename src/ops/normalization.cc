@@ -13,7 +13,7 @@ namespace {
 template <class Change>
 void change_lanes(const Tensor& x, const Lanes& lanes, Tensor& y, Change change) {
   if (y.size() == 0) return;
-  std::vector<double> values(lanes.length());
+  CountedVector<double> values(lanes.length());
   for (int64_t i = 0; i < lanes.count(); ++i) {
     load_lane(x, lanes[i], values.data());
     change(i, values);
@@ -38,13 +38,13 @@ Shapes batch_norm_shapes(const OpQuery& query) {
 }
 
 void run_batch_norm(const Attributes& attributes, Inputs inputs, Outputs outputs) {
-  const std::vector<double> scale = to_doubles(inputs[1]);
-  const std::vector<double> bias = to_doubles(inputs[2]);
-  const std::vector<double> mean = to_doubles(inputs[3]);
-  const std::vector<double> variance = to_doubles(inputs[4]);
+  const CountedVector<double> scale = to_doubles(inputs[1]);
+  const CountedVector<double> bias = to_doubles(inputs[2]);
+  const CountedVector<double> mean = to_doubles(inputs[3]);
+  const CountedVector<double> variance = to_doubles(inputs[4]);
   const double epsilon = attributes.real("epsilon");
   change_lanes(inputs[0], trailing_lanes(inputs[0].shape(), 2), outputs[0],
-               [&](int64_t plane, std::vector<double>& values) {
+               [&](int64_t plane, CountedVector<double>& values) {
                  const size_t c = plane % scale.size();
                  const double factor = scale[c] / std::sqrt(variance[c] + epsilon);
                  for (double& value : values) value = (value - mean[c]) * factor + bias[c];
@@ -60,7 +60,7 @@ void run_layer_norm(const Attributes& attributes, Inputs inputs, Outputs outputs
   const Shape& shape = inputs[0].shape();
   const double epsilon = attributes.real("epsilon");
   change_lanes(inputs[0], trailing_lanes(shape, normalize_axis(attributes.integer("axis"), rank_of(shape))), outputs[0],
-               [&](int64_t /*index*/, std::vector<double>& values) {
+               [&](int64_t /*index*/, CountedVector<double>& values) {
                  const auto count = static_cast<double>(values.size());
                  const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
                  for (double& value : values) value -= mean;
@@ -72,7 +72,7 @@ void run_layer_norm(const Attributes& attributes, Inputs inputs, Outputs outputs
 void run_softmax(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   const bool logarithm = attributes.integer("log") != 0;
   change_lanes(inputs[0], Lanes(inputs[0].shape(), attributes.integer("axis")), outputs[0],
-               [&](int64_t /*index*/, std::vector<double>& values) {
+               [&](int64_t /*index*/, CountedVector<double>& values) {
                  const auto peak = std::max_element(values.begin(), values.end());
                  const double largest = *peak;
                  // The peak's own term of 1 is kept out of the sum, where it would round the small ones away.

@@ -33,11 +33,11 @@ void run_pool(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   const int64_t targets = element_count(window.output);
 
   TapFinder finder(window);
-  std::vector<double> pixel(channels);
-  std::vector<double> results;
+  CountedVector<double> pixel(channels);
+  CountedVector<double> results;
   for (int64_t target = 0; target < y_pixels.count(); ++target) {
     results.assign(channels, average ? 0 : -std::numeric_limits<double>::infinity());
-    const std::vector<Tap>& taps = finder.at(target % targets);
+    const CountedVector<Tap>& taps = finder.at(target % targets);
     for (const Tap& tap : taps) {
       load_lane(x, x_pixels[target / targets * sources + tap.input], pixel.data());
       for (int64_t c = 0; c < channels; ++c) {
@@ -57,13 +57,13 @@ void run_pool_indices(const Attributes& attributes, Inputs inputs, Outputs outpu
   const bool channels_last = attributes.integer("channels_last") != 0;
   const int64_t channels = window.input_channels;
   TapFinder finder(window);
-  std::vector<uint64_t> keys;
+  CountedVector<uint64_t> keys;
   for (int64_t plane = 0; plane < window.batch * channels; ++plane) {
     const Lane from = channel_lane(inputs[0].shape(), channels_last, plane / channels, plane % channels);
     const Lane to = channel_lane(outputs[0].shape(), channels_last, plane / channels, plane % channels);
     load_sort_keys(inputs[0], from, true, 0, keys);
     for (int64_t target = 0; target < to.count; ++target) {
-      const std::vector<Tap>& taps = finder.at(target);
+      const CountedVector<Tap>& taps = finder.at(target);
       const auto best = std::ranges::min_element(taps, {}, [&](const Tap& tap) { return keys[tap.input]; });
       outputs[0].values<int64_t>()[to.offset + target * to.step] =
           best == taps.end() ? -1 : from.offset + best->input * from.step;

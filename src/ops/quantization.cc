@@ -21,8 +21,8 @@ template <class Map>
 void map_affine(const Attributes& attributes, Inputs inputs, Tensor& y, Map map) {
   if (y.size() == 0) return;
   const Shape& shape = y.shape();
-  const std::vector<double> scales = to_doubles(inputs[1]);
-  const std::vector<double> zeros = optional_input(inputs, 2) ? to_doubles(inputs[2]) : std::vector{0.0};
+  const CountedVector<double> scales = to_doubles(inputs[1]);
+  const CountedVector<double> zeros = optional_input(inputs, 2) ? to_doubles(inputs[2]) : CountedVector<double>{0.0};
   const bool per_channel = scales.size() > 1 || zeros.size() > 1;
   const int first = per_channel ? normalize_axis(attributes.integer("axis"), rank_of(shape)) + 1 : 0;
   const int64_t run = element_count(shape, first, rank_of(shape));

@@ -1,7 +1,7 @@
 // Operators that few networks use and that no others can stand in for: BitCast, Det, Noise and Unique.
 #include <algorithm>
-#include <map>
 #include <numbers>
+#include <numeric>
 #include <random>
 
 #include "ops/elements.h"
@@ -26,7 +26,7 @@ Shapes determinant_shapes(const OpQuery& query) {
 }
 
 /// By Gaussian elimination with partial pivoting.
-double determinant(std::vector<double>& matrix, int64_t n) {
+double determinant(CountedVector<double>& matrix, int64_t n) {
   double product = 1;
   for (int64_t k = 0; k < n; ++k) {
     int64_t pivot = k;
@@ -46,7 +46,7 @@ double determinant(std::vector<double>& matrix, int64_t n) {
 
 void run_determinant(const Attributes& /*attributes*/, Inputs inputs, Outputs outputs) {
   const int64_t n = inputs[0].shape().back();
-  std::vector<double> matrix(n * n);
+  CountedVector<double> matrix(n * n);
   for (int64_t i = 0; i < outputs[0].size(); ++i) {
     load_lane(inputs[0], {i * n * n, n * n}, matrix.data());
     const double result = determinant(matrix, n);
@@ -80,27 +80,29 @@ void run_unique(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   const Tensor& x = inputs[0];
   const int64_t rows = x.shape()[0];
   const int64_t length = element_count(x.shape(), 1, rank_of(x.shape()));
-  std::vector<uint64_t> keys;
+  CountedVector<uint64_t> keys;
   load_sort_keys(x, {0, x.size()}, false, ~uint64_t{0}, keys);
   const auto before = [&](int64_t a, int64_t b) {
     return std::ranges::lexicographical_compare(std::span(keys).subspan(a * length, length),
                                                 std::span(keys).subspan(b * length, length));
   };
-  std::map<int64_t, Ints, decltype(before)> copies(before);
-  for (int64_t row = 0; row < rows; ++row) copies[row].push_back(row);
-
-  Ints firsts;
-  for (const auto& [first, all] : copies) firsts.push_back(first);
-  if (attributes.integer("sorted") == 0) std::sort(firsts.begin(), firsts.end());
-  Ints inverse(rows);
-  Ints counts;
-  for (const int64_t first : firsts) {
-    for (const int64_t row : copies[first]) inverse[row] = std::ssize(counts);
-    counts.push_back(std::ssize(copies[first]));
+  CountedVector<int64_t> order(rows);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, [&](int64_t a, int64_t b) { return before(a, b) || (a < b && !before(b, a)); });
+  CountedVector<std::span<const int64_t>> groups;  // of equal rows, each in rising order
+  for (auto first = order.begin(), last = first; first != order.end(); first = last) {
+    last = std::find_if(first, order.end(), [&](int64_t row) { return before(*first, row); });
+    groups.emplace_back(first, last);
   }
-  outputs[0] = ints_tensor(firsts);
-  outputs[1] = ints_tensor(inverse);
-  outputs[2] = ints_tensor(counts);
+  if (attributes.integer("sorted") == 0) std::ranges::sort(groups, {}, [](auto group) { return group[0]; });
+  outputs[0] = Tensor(DType::int64, {std::ssize(groups)});
+  outputs[1] = Tensor(DType::int64, {rows});
+  outputs[2] = Tensor(DType::int64, {std::ssize(groups)});
+  for (int64_t i = 0; i < std::ssize(groups); ++i) {
+    outputs[0].values<int64_t>()[i] = groups[i][0];
+    for (const int64_t row : groups[i]) outputs[1].values<int64_t>()[row] = i;
+    outputs[2].values<int64_t>()[i] = std::ssize(groups[i]);
+  }
 }
 
 }  // namespace

@@ -54,11 +54,11 @@ Wide neutral_element(Reduction kind, DType dtype) {
 
 template <class Wide>
 void reduce_as(Reduction kind, const Tensor& x, const std::vector<bool>& reduced, Tensor& y) {
-  std::vector<Wide> totals(y.size(), neutral_element<Wide>(kind, y.dtype()));
+  CountedVector<Wide> totals(y.size(), neutral_element<Wide>(kind, y.dtype()));
   Walk walk(x.shape(),
             {dense_strides(x.shape()), broadcast_strides(reduced_shape(x.shape(), reduced, true), x.shape())});
   const Walk::Axis row = walk.take_innermost();
-  std::vector<Wide> values(walk.done() ? 0 : row.size);
+  CountedVector<Wide> values(walk.done() ? 0 : row.size);
   for (; !walk.done(); walk.next()) {
     load_lane(x, {walk.offset(0), row.size}, values.data());
     for (int64_t i = 0; i < row.size; ++i) {
@@ -90,7 +90,7 @@ void run_arg_max(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   const Lanes lanes(inputs[0].shape(), attributes.integer("axis"));
   const bool largest = attributes.integer("largest") != 0;
   const bool last = attributes.integer("last") != 0;
-  std::vector<uint64_t> keys;
+  CountedVector<uint64_t> keys;
   for (int64_t i = 0; i < lanes.count(); ++i) {
     load_sort_keys(inputs[0], lanes[i], largest, 0, keys);
     outputs[0].values<int64_t>()[i] = last ? keys.rend() - std::min_element(keys.rbegin(), keys.rend()) - 1
@@ -114,8 +114,8 @@ void run_top_k(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   const Lanes lanes(inputs[0].shape(), attributes.integer("axis"));
   const Lanes tops(outputs[0].shape(), attributes.integer("axis"));
   const bool largest = attributes.integer("largest") != 0;
-  std::vector<uint64_t> keys;
-  std::vector<int64_t> order(lanes.length());
+  CountedVector<uint64_t> keys;
+  CountedVector<int64_t> order(lanes.length());
   for (int64_t i = 0; i < lanes.count(); ++i) {
     const Lane from = lanes[i];
     const Lane to = tops[i];

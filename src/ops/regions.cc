@@ -60,16 +60,16 @@ void run_suppression(const Attributes& attributes, Inputs inputs, Outputs output
   const int64_t classes = inputs[1].shape()[1];
   const int64_t count = inputs[1].shape()[2];
 
-  Ints rows;
+  CountedVector<int64_t> rows;
   for (int64_t list = 0; list * count < inputs[1].size(); ++list) {
     const auto scores = inputs[1].values<float>().subspan(list * count, count);
-    Ints order;
+    CountedVector<int64_t> order;
     for (int64_t i = 0; i < count; ++i) {
       if (scores[i] > least_score) order.push_back(i);
     }
     std::sort(order.begin(), order.end(),
               [&](int64_t a, int64_t b) { return std::pair(-scores[a], a) < std::pair(-scores[b], b); });
-    std::vector<CornerBox> kept;
+    CountedVector<CornerBox> kept;
     for (const int64_t i : order) {
       if (static_cast<double>(kept.size()) >= most_boxes) break;
       const CornerBox box(&inputs[0].values<float>()[(list / classes * count + i) * 4], centred);
@@ -79,7 +79,7 @@ void run_suppression(const Attributes& attributes, Inputs inputs, Outputs output
       rows.insert(rows.end(), {list / classes, list % classes, i});
     }
   }
-  outputs[0] = Tensor::of({std::ssize(rows) / 3, 3}, rows);
+  outputs[0] = tensor_of({std::ssize(rows) / 3, 3}, rows);
 }
 
 /// The two neighbours of a sample along one axis. One that is over a pixel outside has no weight.
@@ -116,7 +116,7 @@ struct BinSamples {
   std::span<const Neighbours> of(int64_t bin) const { return std::span(samples).subspan(bin * per_bin, per_bin); }
 
   int64_t per_bin;
-  std::vector<Neighbours> samples;
+  CountedVector<Neighbours> samples;
 };
 
 bool takes_maximum(const Attributes& attributes) { return choice(attributes, "mode", {"average", "max"}) == 1; }
@@ -163,8 +163,8 @@ void run_roi_align(const Attributes& attributes, Inputs inputs, Outputs outputs)
   const Shape& x = inputs[0].shape();
   const Ints& size = attributes.integers("size");
   const bool maximum = takes_maximum(attributes);
-  const std::vector<double> corners = to_doubles(inputs[1]);
-  const Ints pictures = to_ints(inputs[2]);
+  const CountedVector<double> corners = to_doubles(inputs[1]);
+  const CountedVector<int64_t> pictures = to_counted_ints(inputs[2]);
   float* result = outputs[0].values<float>().data();
   for (size_t region = 0; region < pictures.size(); ++region) {
     INGOT_CHECK(pictures[region] >= 0 && pictures[region] < x[0], invalid_argument,

@@ -94,7 +94,7 @@ ResizeAxis resize_table(const ResizeSettings& settings, const AxisGeometry& axis
   const auto reach = static_cast<int>(std::ceil((settings.mode == Interpolation::cubic ? 2 : 1) / zoom));
   table.taps = settings.mode == Interpolation::nearest ? 1 : 2 * reach;
   check_shape({axis.output, table.taps}, DType::float64);
-  std::vector<double> weights(table.taps, 1);
+  CountedVector<double> weights(table.taps, 1);
   for (int64_t i = 0; i < axis.output; ++i) {
     double x = source_coordinate(settings, axis, i);
     if (settings.mapping == ResizeSettings::Mapping::crop) {
@@ -118,7 +118,7 @@ ResizeAxis resize_table(const ResizeSettings& settings, const AxisGeometry& axis
 }
 
 /// `scales` and `sizes` are empty if they are left out. With both, the sizes decide.
-Shape resized_shape(const Shape& x, const std::vector<double>& scales, const Ints& sizes) {
+Shape resized_shape(const Shape& x, const CountedVector<double>& scales, const Ints& sizes) {
   constexpr int64_t kLongest = int64_t{1} << 28;
   for (const double scale : scales) {
     INGOT_CHECK(scale > 0 && scale < kLongest, invalid_argument, "cannot resize by a scale of {}", scale);
@@ -141,8 +141,8 @@ Shape resized_shape(const Shape& x, const std::vector<double>& scales, const Int
   return shape;
 }
 
-std::vector<double> doubles_if_given(const Tensor& tensor) {
-  return tensor ? to_doubles(tensor) : std::vector<double>();
+CountedVector<double> doubles_if_given(const Tensor& tensor) {
+  return tensor ? to_doubles(tensor) : CountedVector<double>();
 }
 
 DTypes resize_dtypes(const OpQuery& query) {
@@ -171,13 +171,13 @@ Tensor resample_axis(const Tensor& x, int axis, const ResizeAxis& table) {
   shape[axis] = std::ssize(table.indices) / table.taps;
   Tensor y(table.taps == 1 ? x.dtype() : DType::float64, shape);
   if (table.taps == 1) {
-    take_slices(x, axis, Ints(table.indices.begin(), table.indices.end()), y);
+    take_slices(x, axis, CountedVector<int64_t>(table.indices.begin(), table.indices.end()), y);
     return y;
   }
   const Lanes from(x.shape(), axis);
   const Lanes to(shape, axis);
-  std::vector<double> samples(from.length());
-  std::vector<double> results(to.length());
+  CountedVector<double> samples(from.length());
+  CountedVector<double> results(to.length());
   for (int64_t lane = 0; lane < from.count(); ++lane) {
     load_lane(x, from[lane], samples.data());
     for (int64_t i = 0; i < to.length(); ++i) {
@@ -221,8 +221,8 @@ void run_resize(const Attributes& attributes, Inputs inputs, Outputs outputs) {
 std::vector<ResizeAxis> resize_tables(const Attributes& attributes, const Shape& x, const Tensor& scales,
                                       const Tensor& sizes, const Tensor& roi) {
   const ResizeSettings settings(attributes);
-  const std::vector<double> factors = doubles_if_given(scales);
-  const std::vector<double> region = doubles_if_given(roi);
+  const CountedVector<double> factors = doubles_if_given(scales);
+  const CountedVector<double> region = doubles_if_given(roi);
   const Shape y = resized_shape(x, factors, sizes ? to_ints(sizes) : Ints());
   std::vector<ResizeAxis> tables;
   for (size_t i = 0; i < x.size(); ++i) {

@@ -4,17 +4,18 @@
 
 #include <vector>
 
+#include "base/memory.h"
 #include "ingot/graph.h"
 
 namespace ingot {
 
 struct ResizeAxis {
   int taps = 1;
-  std::vector<int32_t> indices;       ///< [outputs, taps], all inside the input.
-  std::vector<float> weights;         ///< [outputs, taps].
-  std::vector<double> exact_weights;  ///< The same, before they are rounded.
-  std::vector<uint8_t> outside;       ///< Empty, or for each output whether it takes the attribute `extrapolation`.
-  bool identity = false;              ///< The axis is left as it is.
+  CountedVector<int32_t> indices;       ///< [outputs, taps], all inside the input.
+  CountedVector<float> weights;         ///< [outputs, taps].
+  CountedVector<double> exact_weights;  ///< The same, before they are rounded.
+  CountedVector<uint8_t> outside;       ///< Empty, or for each output whether it takes the attribute `extrapolation`.
+  bool identity = false;                ///< The axis is left as it is.
 };
 
 /// One table per axis of `x`. `scales`, `sizes` and `roi` are the node's inputs 1 to 3; any may be empty.

@@ -132,7 +132,7 @@ void run_pad(const Attributes& attributes, Inputs inputs, Outputs outputs) {
     Shape shape = padded.shape();
     const int64_t kept = cropped_size(shape[axis], before, pads[rank + axis]);
     shape[axis] = outputs[0].shape()[axis];
-    Ints indices(shape[axis]);
+    CountedVector<int64_t> indices(shape[axis]);
     for (int64_t i = 0; i < shape[axis]; ++i) {
       indices[i] = repeated_index(mode, i - std::max<int64_t>(before, 0), kept) - std::min<int64_t>(before, 0);
     }

@@ -28,7 +28,7 @@ Lane channel_lane(const Shape& shape, bool channels_last, int64_t picture, int64
 
 TapFinder::TapFinder(const Window& window) : window_(window), output_strides_(dense_strides(window.output)) {}
 
-const std::vector<Tap>& TapFinder::at(int64_t output_position) {
+const CountedVector<Tap>& TapFinder::at(int64_t output_position) {
   taps_.assign(1, {0, 0});
   padded_count_ = 1;
   for (size_t axis = 0; axis < window_.output.size(); ++axis) {

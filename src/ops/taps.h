@@ -26,14 +26,14 @@ class TapFinder {
  public:
   explicit TapFinder(const Window& window);
   /// Valid until the next call.
-  const std::vector<Tap>& at(int64_t output_position);
+  const CountedVector<Tap>& at(int64_t output_position);
   /// How many taps of the last position are inside the input or its padding.
   double padded_count() const { return padded_count_; }
 
  private:
   const Window& window_;
   Shape output_strides_;
-  std::vector<Tap> taps_, outer_taps_;
+  CountedVector<Tap> taps_, outer_taps_;
   double padded_count_ = 0;
 };
 

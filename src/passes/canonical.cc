@@ -64,19 +64,19 @@ Value expand_batch_norm(const Node& node) {
   for (size_t i = 1; i <= 4; ++i) {
     if (!node.input(i).constant()) return {};
   }
-  std::vector<double> scale = to_doubles(node.input(1).constant());
-  std::vector<double> shift = to_doubles(node.input(2).constant());
-  const std::vector<double> mean = to_doubles(node.input(3).constant());
-  const std::vector<double> variance = to_doubles(node.input(4).constant());
+  CountedVector<double> scale = to_doubles(node.input(1).constant());
+  CountedVector<double> shift = to_doubles(node.input(2).constant());
+  const CountedVector<double> mean = to_doubles(node.input(3).constant());
+  const CountedVector<double> variance = to_doubles(node.input(4).constant());
   const double epsilon = node.attributes().real("epsilon");
   for (size_t c = 0; c < scale.size(); ++c) {
     scale[c] /= std::sqrt(variance[c] + epsilon);
     shift[c] -= mean[c] * scale[c];
     if (!std::isfinite(scale[c])) return {};
   }
-  const auto per_channel = [&](const std::vector<double>& values) {
+  const auto per_channel = [&](const CountedVector<double>& values) {
     return x.graph().constant(
-        Tensor::of(channel_shape(std::ssize(values), rank_of(x.shape())), values).cast(DType::float32));
+        tensor_of(channel_shape(std::ssize(values), rank_of(x.shape())), values).cast(DType::float32));
   };
   return add_op("Add", {add_op("Mul", {x, per_channel(scale)}), per_channel(shift)});
 }

@@ -43,11 +43,11 @@ Value with_data(const Node& node, const Value& data) {
 
 /// No value for zeros, and a scalar where all are equal.
 Value zero_point_operand(const Quantized& tensor) {
-  const Ints& zeros = tensor.zero_points;
+  const CountedVector<int64_t>& zeros = tensor.zero_points;
   const bool uniform = std::ranges::count(zeros, zeros[0]) == std::ssize(zeros);
   if (uniform && zeros[0] == 0) return {};
   return tensor.integers.graph().constant(
-      (uniform ? Tensor::scalar(zeros[0]) : ints_tensor(zeros)).cast(tensor.integers.dtype()));
+      (uniform ? Tensor::scalar(zeros[0]) : tensor_of({std::ssize(zeros)}, zeros)).cast(tensor.integers.dtype()));
 }
 
 /// The furthest that an element can be from its zero point.
@@ -131,10 +131,10 @@ Value multiply_integers(const Node& node) {
   const Value sums =
       add_op(is_conv ? "ConvInteger" : "MatMulInteger",
              {x->integers, w->integers, zero_point_operand(*x), zero_point_operand(*w)}, node.attributes());
-  std::vector<float> scales = w->scales;
+  CountedVector<float> scales = w->scales;
   for (float& scale : scales) scale *= x->scales[0];
   const Shape per_channel = channel_shape(channels, rank_of(shape));
-  const Value scale = sums.graph().constant(Tensor::of(w->is_per_tensor() ? Shape() : per_channel, scales));
+  const Value scale = sums.graph().constant(tensor_of(w->is_per_tensor() ? Shape() : per_channel, scales));
   const Value result = add_op("Mul", {add_op("Cast", {sums}, {{"to", "float32"}}), scale});
   if (!node.input(2)) return result;
   return add_op("Add", {result, add_op("Reshape", {node.input(2), ints_like(result, per_channel)})});

@@ -25,7 +25,7 @@ std::optional<Quantized> as_quantized(const Node& node) {
 
   result.scales.assign(scale.values<float>().begin(), scale.values<float>().end());
   if (!std::ranges::all_of(result.scales, [](float x) { return x > 0 && std::isfinite(x); })) return std::nullopt;
-  result.zero_points = zero_point ? to_ints(zero_point.constant()) : Ints{0};
+  result.zero_points = zero_point ? to_counted_ints(zero_point.constant()) : CountedVector<int64_t>{0};
   if (result.zero_points.size() == 1) result.zero_points.resize(scale.size(), result.zero_points[0]);
   if (result.zero_points.size() != result.scales.size()) return std::nullopt;
   if (result.is_per_tensor()) return result;

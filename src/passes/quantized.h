@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/memory.h"
 #include "ingot/graph.h"
 
 namespace ingot {
@@ -11,8 +12,8 @@ namespace ingot {
 /// An 8-bit tensor and what its integers stand for.
 struct Quantized {
   Value integers;
-  std::vector<float> scales;  ///< One, or one for each index on `axis`. All are positive.
-  Ints zero_points;           ///< As many as `scales`.
+  CountedVector<float> scales;         ///< One, or one for each index on `axis`. All are positive.
+  CountedVector<int64_t> zero_points;  ///< As many as `scales`.
   int axis = 0;
 
   bool is_per_tensor() const { return scales.size() == 1; }

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "base/shape.h"
 #include "graph/rewriter.h"
 
@@ -17,9 +18,12 @@ constexpr int64_t kMostGrownElements = 1 << 16;
 /// Constants up to this size are told apart by their contents, larger ones by their address.
 constexpr size_t kMostComparedBytes = 4096;
 
+/// It repeats a small constant for each time that it is read, so it is counted.
+using Signature = std::basic_string<char, std::char_traits<char>, CountedAllocator<char>>;
+
 /// Equal for nodes that are sure to give equal results.
-std::string signature(const Node& node) {
-  std::string text = node.op() + ' ' + to_string(node.attributes());
+Signature signature(const Node& node) {
+  Signature text(node.op() + ' ' + to_string(node.attributes()));
   for (const Value& input : node.inputs()) {
     if (!input || !input.constant()) {
       text += fmt::format(" %{}", index_of(input));
@@ -68,7 +72,7 @@ class Sweep {
   }
 
   std::span<const Rule> rules_;
-  std::unordered_map<std::string, Node> seen_;
+  std::unordered_map<Signature, Node, std::hash<std::string_view>> seen_;
 };
 
 Attributes with_rewritten_subgraphs(const Attributes& attributes, Graph (*rewrite)(const Graph&)) {

@@ -107,7 +107,7 @@ double channel_value(const Tensor& tensor, int64_t channel) {
 }
 
 Tensor scaled_weights(const Tensor& weights, const WeightLayout& layout, const Tensor& scale) {
-  std::vector<float> factors(layout.channels);
+  CountedVector<float> factors(layout.channels);
   for (int64_t c = 0; c < layout.channels; ++c) factors[c] = static_cast<float>(channel_value(scale, c));
   Tensor result(DType::float32, weights.shape());
   const float* from = weights.values<float>().data();
@@ -122,12 +122,12 @@ Tensor scaled_weights(const Tensor& weights, const WeightLayout& layout, const T
 }
 
 Tensor mapped_bias(const Value& bias, int64_t channels, const Affine& affine) {
-  std::vector<double> values = bias ? to_doubles(bias.constant()) : std::vector<double>(channels);
+  CountedVector<double> values = bias ? to_doubles(bias.constant()) : CountedVector<double>(channels);
   for (int64_t c = 0; c < channels; ++c) {
     if (affine.scale) values[c] *= channel_value(affine.scale, c);
     if (affine.shift) values[c] += channel_value(affine.shift, c);
   }
-  return Tensor::of({channels}, values).cast(DType::float32);
+  return tensor_of({channels}, values).cast(DType::float32);
 }
 
 Value add_affine(Value x, const Affine& affine) {

@@ -49,7 +49,7 @@ class Accumulator {
 
  private:
   TensorStatistics statistics_;
-  std::vector<double> sums_;
+  CountedVector<double> sums_;
   int64_t per_channel_ = 0;
 };
 

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/memory.h"
 #include "ingot/quantize.h"
 #include "quant/histogram.h"
 #include "quant/placement.h"
@@ -16,7 +17,7 @@ namespace ingot::detail {
 struct TensorStatistics {
   Histogram histogram;
   /// For a tensor that an integer layer reads, the mean of each channel on `channel_axis`.
-  std::vector<float> means;
+  CountedVector<float> means;
   int channel_axis = 0;
 };
 

@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/memory.h"
 #include "graph/rewriter.h"
 #include "quant/error_sum.h"
 #include "quant/fp16_parts.h"
@@ -22,7 +23,8 @@ namespace {
 /// What has happened to a tensor since the engine last stored those that it comes from.
 struct History {
   std::string stored_by;
-  std::set<std::string> products;  ///< Convolutions and matrix products.
+  /// Convolutions and matrix products, by the graph's names. Every reader takes a copy, so they are counted.
+  std::set<std::string_view, std::less<>, CountedAllocator<std::string_view>> products;
   int64_t overflows = 0;
   std::string overflows_in;
 
@@ -105,7 +107,9 @@ LayerError measure_layer(const LayerInfo& layer, const Tensor& stored, const Ver
                  .accumulated = error_of(stored, tensor.exact),
                  .overflows = history.overflows,
                  .overflows_in = history.overflows_in};
-  std::ranges::remove_copy(history.products, std::back_inserter(row.fused_with), layer.name);
+  for (const std::string_view product : history.products) {
+    if (product != layer.name) row.fused_with.emplace_back(product);
+  }
   if (handed > made && history.stored_by != layer.name) row.rounded_by = history.stored_by;
   return row;
 }
@@ -129,6 +133,7 @@ class Walk {
       const Versions stored{versions.exact, seen.values(), seen.rounded(versions.exact), {seen.layer.name}};
       LayerError& row = rows_[seen.order] = measure_layer(seen.layer, stored.local, tracked.plain);
       row.tensor = value.name();
+      for (const std::string& name : row.fused_with) charge_.add(sizeof(std::string) + name.size());
       (seen.steps.empty() ? tracked.plain : tracked.quantized) = stored;
       if (!seen.steps.empty()) tracked.quantizer = &seen;
     }
@@ -205,6 +210,7 @@ class Walk {
   Fp16Parts fp16_;
   std::vector<Tracked> tracked_;
   std::map<size_t, LayerError> rows_;
+  MemoryCharge charge_;  ///< For the names that rows repeat.
 };
 
 }  // namespace

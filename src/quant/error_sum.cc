@@ -15,8 +15,8 @@ void ErrorSum::add(const Tensor& got, const Tensor& want) {
     return;
   }
   counts_elements_ = !is_float(want.dtype());
-  const std::vector<double> a = to_doubles(got);
-  const std::vector<double> b = to_doubles(want);
+  const CountedVector<double> a = to_doubles(got);
+  const CountedVector<double> b = to_doubles(want);
   for (size_t i = 0; i < a.size(); ++i) {
     if (counts_elements_) {
       difference_ += a[i] != b[i];

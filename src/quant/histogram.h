@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "base/memory.h"
 #include "ingot/quantize.h"
 
 namespace ingot {
@@ -20,7 +21,7 @@ struct Histogram {
   float max = 0;  ///< At least 0.
   int exponent = kLeastExponent;
   /// Entry i counts the magnitudes in [i, i + 1) * 2^exponent. Zeros are left out: every scale holds them exactly.
-  std::vector<uint64_t> counts = std::vector<uint64_t>(kBins);
+  CountedVector<uint64_t> counts = CountedVector<uint64_t>(kBins);
   uint64_t zeros = 0;
 
   /// Takes float32. Throws if a value is not finite.

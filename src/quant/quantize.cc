@@ -118,11 +118,11 @@ class Quantizer {
                        {{"axis", weights.axis}});
     if (weights.corrections.empty()) return add_op(node.op(), inputs, node.attributes());
 
-    std::vector<double> sums = weights.corrections;
+    CountedVector<double> sums = weights.corrections;
     if (node.input(2)) {
       std::ranges::transform(sums, node.input(2).constant().values<float>(), sums.begin(), std::plus());
     }
-    const Value bias = target.constant(Tensor::of({std::ssize(sums)}, sums).cast(DType::float32));
+    const Value bias = target.constant(tensor_of({std::ssize(sums)}, sums).cast(DType::float32));
     if (node.op() == "MatMul") return add_op("Add", {add_op("MatMul", inputs), bias});
     return add_op("Conv", {inputs[0], inputs[1], bias}, node.attributes());
   }

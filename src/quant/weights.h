@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/memory.h"
 #include "ingot/graph.h"
 
 namespace ingot {
@@ -13,7 +14,7 @@ struct QuantizedWeights {
   Tensor scales;    ///< One for each output channel.
   int64_t axis = 0;
   /// For each output channel, what to add so that the layer's mean is as it was. Empty without `input_means`.
-  std::vector<double> corrections;
+  CountedVector<double> corrections;
 };
 
 /// `input_means` is empty, or has the mean of each of the layer's input channels.

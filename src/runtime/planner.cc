@@ -11,6 +11,8 @@ namespace ingot {
 namespace {
 
 constexpr size_t kMostPlans = 64;
+/// A node becomes a layer, its slots, a step and a description, which each repeat its names.
+constexpr size_t kPlanBytesPerGraphByte = 3;
 
 std::string plan_key(const Program& program, std::span<const KnownInput> inputs) {
   std::string key = std::to_string(program.id);
@@ -94,6 +96,7 @@ std::shared_ptr<const Plan> Planner::make(const Program& program, std::span<cons
   }
   for (const Value& output : stages.now.outputs()) plan->segment_outputs.push_back(type_of(output));
   request.options.free_axes = program.free_axes;
+  plan->charge.add(kPlanBytesPerGraphByte * described_bytes(stages.now));
   if (!stages.later || !plan->segment_outputs.empty()) plan->segment = compile(stages.now, request);
   if (stages.later) plan->later = std::make_shared<Program>(*stages.later, program.free_axes);
   plan->later_inputs = std::move(stages.later_inputs);

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/memory.h"
 #include "runtime/backend.h"
 #include "runtime/specialize.h"
 
@@ -36,6 +37,7 @@ struct Plan {
   std::vector<DynamicStep> dynamic_steps;
   std::shared_ptr<const Program> later;
   std::vector<int> later_inputs;
+  MemoryCharge charge;  ///< For what the segment knows of its layers.
 };
 
 struct PlanRequest {

@@ -10,6 +10,7 @@
 #include <jerror.h>
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "vision/codecs.h"
 
 namespace ingot {
@@ -74,6 +75,16 @@ PictureBytes jpeg_exif(const jpeg_decompress_struct& state) {
   return {};
 }
 
+/// libjpeg holds a whole picture's coefficients if they come in several scans.
+size_t jpeg_coefficient_bytes(const jpeg_decompress_struct& state) {
+  if (!state.progressive_mode && state.comps_in_scan == state.num_components) return 0;
+  size_t blocks = 0;
+  for (const jpeg_component_info& channel : std::span(state.comp_info, state.num_components)) {
+    blocks += size_t{channel.width_in_blocks} * channel.height_in_blocks;
+  }
+  return blocks * sizeof(JBLOCK);
+}
+
 /// Files with Adobe's marker store each ink inverted.
 void cmyk_to_rgb(const uint8_t* inks, bool inverted, int64_t pixels, uint8_t* rgb) {
   const auto light = [&](uint8_t ink) { return inverted ? ink : 255 - ink; };
@@ -100,6 +111,7 @@ Tensor decode_jpeg(PictureBytes file) {
               "a JPEG with {} channels is not supported", state.num_components);
   const PictureSize size{state.image_height, state.image_width, state.out_color_space == JCS_GRAYSCALE ? 1 : 3};
   Tensor picture = new_picture(size);
+  const MemoryCharge coefficients(jpeg_coefficient_bytes(state));
   uint8_t* pixels = picture.values<uint8_t>().data();
   std::vector<uint8_t> inks(cmyk ? size.width * 4 : 0);
   codec.call([&] {

@@ -60,7 +60,12 @@ Tensor decode_png(PictureBytes file) {
   PngReader reader(file);
   png_structp png = reader.png;
   png_infop info = reader.info;
-  reader.call([&] { png_read_info(png, info); });
+  reader.call([&] {
+    // Text and colour profiles may unpack to a thousand times their size. Only EXIF matters beside the pixels.
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT, reinterpret_cast<png_const_bytep>("eXIf"), 1);
+    png_read_info(png, info);
+  });
   const bool colour = (png_get_color_type(png, info) & PNG_COLOR_MASK_COLOR) != 0;
   const PictureSize size{png_get_image_height(png, info), png_get_image_width(png, info), colour ? 3 : 1};
   Tensor picture = new_picture(size);

@@ -27,7 +27,7 @@ Attributes resampling_attributes(const ResizeOptions& options) {
 /// Resizes `axis` of `source`, and leaves the other two as they are.
 template <class From, class To>
 Tensor resample_axis(const Tensor& source, int axis, int64_t outputs, const ResizeAxis& table) {
-  std::vector<double> weights = table.exact_weights;
+  CountedVector<double> weights = table.exact_weights;
   if constexpr (std::is_same_v<To, uint8_t>) {
     // With Pillow's 22-bit weights the sums are exact, and round to the bytes that it gives.
     for (double& weight : weights) weight = std::round(weight * 0x1p22) / 0x1p22;
@@ -35,7 +35,7 @@ Tensor resample_axis(const Tensor& source, int axis, int64_t outputs, const Resi
   Shape shape = source.shape();
   const int64_t inputs = std::exchange(shape[axis], outputs);
   Tensor result(dtype_of<To>(), shape);
-  std::vector<double> sums(element_count(shape, axis + 1, 3));
+  CountedVector<double> sums(element_count(shape, axis + 1, 3));
   To* to = result.values<To>().data();
   for (int64_t line = 0, lines = element_count(shape, 0, axis); line < lines; ++line) {
     const From* start = source.values<From>().data() + line * inputs * sums.size();

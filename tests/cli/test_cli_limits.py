@@ -1,37 +1,16 @@
 """Small files that ask for a great deal. Each is refused by name, under a cap on memory and on time."""
 
-import resource
 import struct
-import subprocess
-import zlib
 
 import numpy as np
 import onnx
 import pytest
 from cli_models import DIGITS, LENET, node, write_array, write_identity, write_model
+from hostile_files import png_chunk, png_header, refusal, write
 from onnx import helper
 
 from support.model_files import field
-from support.programs import INGOT, execute
-
-MOST_BYTES = 1 << 30
-MOST_CPU_SECONDS = 5
-
-
-def refusal(*arguments):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, MOST_BYTES))
-        resource.setrlimit(resource.RLIMIT_CPU, (MOST_CPU_SECONDS, MOST_CPU_SECONDS))
-
-    command = [INGOT, *map(str, arguments), "--threads", "2"]
-    done = subprocess.run(command, preexec_fn=cap, capture_output=True, text=True, errors="replace", timeout=600)
-    assert done.returncode == 1, done.stderr
-    return done.stderr
-
-
-def write(path, contents):
-    path.write_bytes(contents)
-    return path
+from support.programs import execute
 
 
 @pytest.mark.parametrize(
@@ -91,15 +70,8 @@ def test_loops_inside_loops_share_their_limit(tmp_path):
     assert "limit of 1000 iterations" in refusal("run", model, "-i", x, "--limit", "loop_iterations=1000")
 
 
-def png_header(side):
-    def chunk(data):
-        return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
-
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)) + chunk(b"IDAT")
-
-
 HUGE_PICTURES = {
-    "png": png_header(60000),
+    "png": png_header(60000) + png_chunk(b"IDAT"),
     "jpg": bytes.fromhex("ffd8 ffc0000b08ea60ea6001011100 ffda0008010100003f00"),
     "bmp": b"BM" + struct.pack("<IIIIiiHH", 0, 0, 54, 40, 2**31 - 1, -(2**31), 1, 24) + bytes(24),
     "ppm": b"P6 4294967295 4294967295 255\n",

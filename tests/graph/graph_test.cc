@@ -38,6 +38,29 @@ TEST(Graph, ReportsAMistakeAtItsCallAndStaysWhole) {
   EXPECT_TRUE(graph.nodes().empty());
 }
 
+TEST(Graph, CountsAgainstTheMemoryLimitWhileItLives) {
+  const Limits usual = limits();
+  set_limits({.memory_bytes = 16 << 20});
+  const auto nodes_that_fit = [] {
+    Graph graph;
+    const Value x = graph.input("x", {1});
+    graph.begin_layer(std::string(1 << 20, 'n'));
+    size_t added = 0;
+    EXPECT_TRUE(fails_with(
+        [&] {
+          for (; added < 100; ++added) relu(x);
+        },
+        "past the limit of 16"));
+    EXPECT_EQ(graph.nodes().size(), added);
+    EXPECT_TRUE(fails_with([&] { graph.clone(); }, "past the limit of 16"));
+    return added;
+  };
+  const size_t first = nodes_that_fit();
+  EXPECT_GT(first, 0);
+  EXPECT_EQ(nodes_that_fit(), first);
+  set_limits(usual);
+}
+
 TEST(Graph, CarriesKnownSizesThroughShapeArithmetic) {
   Graph graph;
   const Value x = graph.input("x", {kFree, 6, 4});

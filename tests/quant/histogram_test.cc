@@ -59,7 +59,7 @@ TEST(Range, HasTheLeastSquaredError) {
 }
 
 /// TensorRT's published method, bin by bin.
-double plain_divergence(const std::vector<uint64_t>& counts, size_t length, size_t groups) {
+double plain_divergence(const CountedVector<uint64_t>& counts, size_t length, size_t groups) {
   std::vector<double> p(counts.begin(), counts.begin() + static_cast<int>(length));
   p.back() += std::accumulate(counts.begin() + static_cast<int>(length), counts.end(), 0.0);
   std::vector<double> q(length);

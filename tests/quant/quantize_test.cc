@@ -67,7 +67,7 @@ TEST(Quantize, ScalesWeightsPerChannel) {
   const Node layer = quantize(graph, calibrated(graph), {.correct_bias = false}).outputs()[0].producer();
   const Quantized stored = as_quantized(layer.input(1).producer()).value_or(Quantized());
   EXPECT_EQ(to_ints(stored.integers.constant()), (Ints{127, -1, 32, -127, 0, 0}));
-  EXPECT_EQ(stored.scales, (std::vector<float>{2, 0.04F / 127, 1}));
+  EXPECT_EQ(stored.scales, (CountedVector<float>{2, 0.04F / 127, 1}));
 }
 
 TEST(Quantize, BalancesTheRoundingOfAKernel) {

@@ -51,8 +51,8 @@ testing::AssertionResult is_close(const Tensor& got, const Tensor& want, double 
     return testing::AssertionFailure() << "got " << to_string(TensorType{got.dtype(), got.shape()}) << ", wanted "
                                        << to_string(TensorType{want.dtype(), want.shape()});
   }
-  const std::vector<double> a = to_doubles(got);
-  const std::vector<double> b = to_doubles(want);
+  const CountedVector<double> a = to_doubles(got);
+  const CountedVector<double> b = to_doubles(want);
   double largest = 0;
   for (const double value : b) largest = std::max(largest, std::isfinite(value) ? std::abs(value) : 0);
   const double limit = is_float(want.dtype()) ? tolerance * largest : tolerance;

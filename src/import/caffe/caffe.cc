@@ -96,20 +96,21 @@ void check_all_read(const Message& block) {
 
 /// Caffe itself ignores another type's block, so that is only a warning.
 void check_settings(const Message& layer) {
+  const std::string name = layer.text("name").substr(0, 200);
   for (const Message& field : layer.fields) {
     if (field.was_read && field.name.ends_with("_param")) check_all_read(field);
     if (field.was_read || has_no_effect(field.name)) continue;
-    log_message(LogLevel::warning,
-                fmt::format("layer '{}' ignores {} on line {}", layer.text("name"), field.name, field.line));
+    log_message(LogLevel::warning, fmt::format("layer '{}' ignores {} on line {}", name, field.name, field.line));
   }
 }
 
 /// Adds the values in `block` under their names, with those of inner blocks as "block.name".
-void add_custom_attributes(const std::string& op, const Message& block, const std::string& prefix, Attributes& out) {
+void add_custom_attributes(const std::string& op, const Message& block, const std::string& prefix,
+                           CustomAttributes& out) {
   std::set<std::string_view> seen;
   for (const Message& field : block.fields) {
     if (!seen.insert(field.name).second) continue;
-    const std::string name = prefix + field.name;
+    const std::string name = prefix + std::string(field.name);
     if (field.is_block) {
       add_custom_attributes(op, block.block(field.name), name + ".", out);
     } else if (!field.is_quoted && is_among(lower_case(field.value), {"true", "false"})) {
@@ -158,7 +159,9 @@ class NetImporter {
       for (size_t i = 0; i < tops.size(); ++i) {
         names.push_back(tops[i]);
         declared.emplace_back();
-        if (!shapes.empty()) declared.back() = shapes[std::min(i, shapes.size() - 1)]->integers("dim");
+        if (shapes.empty()) continue;
+        // Checked at once, since one long list may serve every input.
+        check_shape(declared.back().emplace(shapes[std::min(i, shapes.size() - 1)]->integers("dim")), DType::float32);
       }
     };
     declare(net_.texts("input"), net_.all("input_shape"));
@@ -226,13 +229,13 @@ class NetImporter {
   }
 
   std::vector<Value> add_custom(const std::string& type, const Layer& layer) {
-    Attributes attributes;
+    CustomAttributes attributes;
     for (const Message& field : layer.message.fields) {
       if (field.name.ends_with("_param")) add_custom_attributes(type, field, "", attributes);
     }
     std::vector<Value> inputs = layer.bottoms;
     for (const std::string_view blob : layer.blobs) inputs.push_back(graph_.constant(decode_blob(blob)));
-    return graph_.add(type, inputs, attributes);
+    return graph_.add(type, inputs, attributes.all());
   }
 
   const Message& net_;

@@ -31,7 +31,7 @@ StoredBlobs find_blobs(std::string_view caffemodel) {
 Tensor decode_blob(std::string_view blob) {
   enum Field : uint8_t { num = 1, width = 4, data = 5, shape = 7, double_data = 8, raw_type = 10, raw_data = 12 };
   Shape sizes;
-  const auto floats = std::make_shared<std::vector<float>>();
+  std::vector<float> floats;
   std::vector<double> doubles;
   std::span<const std::byte> raw;
   int64_t raw_code = 0;
@@ -41,15 +41,15 @@ Tensor decode_blob(std::string_view blob) {
       sizes.resize(4, 1);
       sizes[number - num] = field.integer();
     }
-    if (number == data) field.append_to(*floats);
+    if (number == data) field.append_to(floats);
     if (number == shape) sizes = wire_list<int64_t>(field.bytes());
     if (number == double_data) field.append_to(doubles);
     if (number == raw_type) raw_code = field.integer();
     if (number == raw_data) raw = std::as_bytes(std::span(field.bytes().data(), field.bytes().size()));
   });
 
-  Tensor values = doubles.empty() ? Tensor::wrap(DType::float32, {std::ssize(*floats)}, floats->data(), floats)
-                                  : Tensor::of({std::ssize(doubles)}, doubles);
+  Tensor values =
+      doubles.empty() ? Tensor::of({std::ssize(floats)}, floats) : Tensor::of({std::ssize(doubles)}, doubles);
   if (!raw.empty()) {
     constexpr DType kRawTypes[] = {DType::float64, DType::float32, DType::float16};
     INGOT_CHECK(raw_code >= 0 && raw_code < std::ssize(kRawTypes), unsupported, "a blob has raw type {}", raw_code);

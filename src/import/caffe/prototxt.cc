@@ -21,7 +21,7 @@ class PrototxtParser {
                 limits().nesting);
     while (skip_blanks(), !rest_.empty()) {
       if (closer && accept(closer)) return;
-      const std::string name(bare_word("a field's name"));
+      const std::string_view name = bare_word("a field's name");
       const bool has_colon = accept(':');
       if (!accept('[')) {
         parse_value(parent, name, has_colon, depth);
@@ -36,7 +36,7 @@ class PrototxtParser {
   }
 
  private:
-  void parse_value(Message& parent, const std::string& name, bool has_colon, int64_t depth) {
+  void parse_value(Message& parent, std::string_view name, bool has_colon, int64_t depth) {
     skip_blanks();
     Message& field = parent.fields.emplace_back(Message{.name = name, .line = line_});
     if (const bool brace = accept('{'); brace || accept('<')) {

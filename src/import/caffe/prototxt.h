@@ -6,18 +6,19 @@
 #include <string>
 #include <string_view>
 #include <vector>
+#include "base/memory.h"
 
 namespace ingot::caffe {
 
 /// A field, with either a value or fields of its own; the whole file is one too. Errors give the line.
 /// Fields remember whether they were asked for, so that none is passed over silently.
 struct Message {
-  std::string name;
+  std::string_view name;  ///< Points into the text.
   int64_t line = 0;
   bool is_block = false;
   bool is_quoted = false;
   std::string value;
-  std::vector<Message> fields;
+  CountedVector<Message> fields;
   mutable bool was_read = false;
 
   /// Every field of that name.

@@ -91,7 +91,9 @@ Value permutation(const Layer& layer) {
 
 Value tile(const Layer& layer) {
   const Message& settings = layer.message.block("tile_param");
-  return repeat(layer.bottom(), layer.axis(settings.integer("axis", 1)), settings.integer("tiles", 0));
+  const int64_t count = settings.integer("tiles", 0);
+  INGOT_CHECK(count > 0, invalid_model, "needs a positive number of tiles");
+  return repeat(layer.bottom(), layer.axis(settings.integer("axis", 1)), ints_like(layer.bottom(), {count}));
 }
 
 Value shuffle_channels(const Layer& layer) {

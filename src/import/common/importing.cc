@@ -9,15 +9,26 @@
 
 namespace ingot {
 
+void UnsupportedLayers::add(std::string_view type, std::string_view layer) {
+  constexpr size_t kLongestName = 200;
+  Kind& kind = kinds_[std::string(type.substr(0, kLongestName))];
+  if (kind.count++ == 0) kind.first_layer = layer.substr(0, kLongestName);
+}
+
 void UnsupportedLayers::report() const {
   std::vector<std::string> kinds;
-  kinds.reserve(layers_.size());
-  for (const auto& [type, names] : layers_) {
-    kinds.push_back(fmt::format("{} ('{}'{})", type, names[0],
-                                names.size() > 1 ? fmt::format(" and {} more", names.size() - 1) : ""));
+  kinds.reserve(kinds_.size());
+  for (const auto& [type, kind] : kinds_) {
+    kinds.push_back(fmt::format("{} ('{}'{})", type, kind.first_layer,
+                                kind.count > 1 ? fmt::format(" and {} more", kind.count - 1) : ""));
   }
   INGOT_CHECK(kinds.empty(), unsupported, "unsupported operators: {}. A custom operator can supply each",
               join(kinds, ", "));
+}
+
+void CustomAttributes::set(std::string_view name, Attributes::Setting setting) {
+  charge_.add(described_bytes(name, setting));
+  attributes_.set(name, std::move(setting));
 }
 
 std::vector<std::optional<Shape>> given_shapes(const ImportOptions& options, const std::vector<std::string>& inputs) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/memory.h"
 #include "ingot/import.h"
 
 namespace ingot {
@@ -13,12 +14,27 @@ namespace ingot {
 /// Gathers the kinds of layer that cannot be imported, so that one error can list them all.
 class UnsupportedLayers {
  public:
-  void add(const std::string& type, const std::string& layer) { layers_[type].push_back(layer); }
+  void add(std::string_view type, std::string_view layer);
   /// Throws if there are any.
   void report() const;
 
  private:
-  std::map<std::string, std::vector<std::string>> layers_;
+  struct Kind {
+    std::string first_layer;
+    int64_t count = 0;
+  };
+  std::map<std::string, Kind> kinds_;
+};
+
+/// A custom operator's attributes as they are read. They are counted, since a file may let many share one long value.
+class CustomAttributes {
+ public:
+  void set(std::string_view name, Attributes::Setting setting);
+  const Attributes& all() const { return attributes_; }
+
+ private:
+  Attributes attributes_;
+  MemoryCharge charge_;
 };
 
 /// The shape that the caller gives for each of a model's `inputs`. Throws if one is given for any other name.

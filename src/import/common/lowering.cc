@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/shape.h"
 #include "ingot/ops.h"
+#include "passes/match.h"
 
 namespace ingot {
 
@@ -61,12 +62,15 @@ Value squeeze_axes(const Value& x, const Ints& axes) {
   return dropped.empty() ? x : squeeze(x, dropped);
 }
 
-Value repeat(const Value& x, int axis, int64_t count) {
-  INGOT_CHECK(count > 0, invalid_model, "needs a positive number of copies");
-  if (count == 1) return x;
-  Ints sizes(rank_of(x) + 1, 1);
-  sizes[axis] = count;
-  return merge_axes(add_op("Expand", {unsqueeze(x, {axis}), ints_like(x, sizes)}), axis, axis + 2);
+Value repeat(const Value& x, int axis, const Value& count, bool each_entry) {
+  if (scalar_value(count) == 1.0) return x;
+  const int rank = rank_of(x);
+  const int added = each_entry ? axis + 1 : axis;
+  const Value copies =
+      add_op("Expand", {unsqueeze(x, {added}), concat({count, ints_like(x, Ints(rank - added, 1))}, 0)});
+  const Value sizes =
+      concat({sizes_of(x, 0, axis), sizes_of(x, axis, axis + 1) * count, sizes_of(x, axis + 1, rank)}, 0);
+  return add_op("Reshape", {copies, sizes}, {{"allow_zero", 1}});
 }
 
 Value per_channel(std::string_view op, const Value& x, const Value& values, int axis) {

@@ -29,8 +29,8 @@ Value permute(const Value& x, const Ints& permutation);
 Ints swapped_axes(int rank, int first, int second);
 /// Drops `axes`; with none, every axis of size 1.
 Value squeeze_axes(const Value& x, const Ints& axes);
-/// `count` copies of `x`, joined on `axis`.
-Value repeat(const Value& x, int axis, int64_t count);
+/// Makes an axis `count` times as long, by repeating the whole or else each entry. `count` is an int64 vector of one.
+Value repeat(const Value& x, int axis, const Value& count, bool each_entry = false);
 /// Adds one value per channel to [batch, channels, ...], or applies another `op`.
 Value per_channel(std::string_view op, const Value& x, const Value& values, int axis = 1);
 /// x * (bias + alpha * the sum of squares from `before` entries back to `after` entries on, along `axis`) ^ -beta.

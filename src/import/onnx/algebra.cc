@@ -85,13 +85,6 @@ Value move_axis(const Value& x, int64_t from, int64_t to) {
   return permute(x, order);
 }
 
-Value repeat_axis(const Value& x, int axis, const Value& count, bool each_entry) {
-  if (scalar_value(count) == 1.0) return x;
-  const int added = each_entry ? axis + 1 : axis;
-  const Value copies = expand_to(unsqueeze(x, {added}), {count, ints_like(x, Ints(rank_of(x) - added, 1))});
-  return reshape_to(copies, {sizes_in(x, 0, axis), size_at(x, axis) * count, sizes_in(x, axis + 1)});
-}
-
 Value along_axis(const Value& vector, const Value& x, int64_t axis) {
   const Ints trailing = axis_range(1, rank_of(x) - normalize_axis(axis, rank_of(x)));
   return trailing.empty() ? as_vector(vector) : unsqueeze(as_vector(vector), trailing);

@@ -48,8 +48,6 @@ std::vector<Value> split_axis(const Value& x, int64_t axis, int64_t count, const
 
 // These need the rank.
 Value move_axis(const Value& x, int64_t from, int64_t to);
-/// Makes an axis `count` times as long, by repeating either each entry or the whole.
-Value repeat_axis(const Value& x, int axis, const Value& count, bool each_entry);
 /// A vector, shaped to broadcast along one axis of `x`.
 Value along_axis(const Value& vector, const Value& x, int64_t axis);
 /// The axes of `x` from `first` on.

@@ -16,7 +16,7 @@ Value merge_heads(const Value& x) { return reshape_to(x, {sizes_in(x, 0, 2), cou
 
 /// Repeats each head of `x` until it has as many as `like`.
 Value share_heads(const Value& x, const Value& like, int axis) {
-  return repeat_axis(x, axis, size_at(like, axis) / size_at(x, axis), true);
+  return repeat(x, axis, size_at(like, axis) / size_at(x, axis), true);
 }
 
 Value default_scale(const Value& queries) {

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/shape.h"
 #include "base/text.h"
+#include "import/common/importing.h"
 
 namespace ingot::onnx {
 
@@ -101,7 +102,7 @@ void Call::ignore(std::initializer_list<std::string_view> names) {
 }
 
 Attributes Call::all_attributes() {
-  Attributes all;
+  CustomAttributes all;
   for (Entry& entry : attributes_) {
     entry.read = true;
     const AttributeProto& attribute = *entry.attribute;
@@ -113,11 +114,12 @@ Attributes Call::all_attributes() {
       if (attribute.kind == Kind::integers) return attribute.integers;
       INGOT_CHECK(attribute.kind == Kind::tensor, unsupported,
                   "attribute '{}' is of a kind that a custom operator cannot take", entry.name);
-      return to_doubles(tensor(entry.name).tensor);
+      const CountedVector<double> values = to_doubles(tensor(entry.name).tensor);
+      return Attributes::Reals(values.begin(), values.end());
     };
     all.set(entry.name, setting());
   }
-  return all;
+  return all.all();
 }
 
 Value Call::list(size_t position, std::string_view name) {

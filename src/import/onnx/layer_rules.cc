@@ -225,11 +225,15 @@ Items lower_causal_conv(Call& call) {
 
 }  // namespace
 
-Attributes convolution_attributes(Call& call, const Value& weights) {
+void check_kernel_shape(Call& call, const Value& weights) {
   Shape stated = call.integers("kernel_shape");
   stated.insert(stated.begin(), 2, kFree);
   INGOT_CHECK(stated.size() == 2 || !weights.has_shape() || fits(weights.shape(), stated), invalid_model,
               "kernel_shape disagrees with the weights {}", to_string(weights.shape()));
+}
+
+Attributes convolution_attributes(Call& call, const Value& weights) {
+  check_kernel_shape(call, weights);
   return sliding_attributes(call).set("groups", call.integer("group", 1));
 }
 

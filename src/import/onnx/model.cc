@@ -182,7 +182,7 @@ std::string_view name_of(const StoredTensor& tensor) {
   return field_bytes(tensor.sparse ? field_bytes(tensor.message, 1) : tensor.message, 8);
 }
 
-Names names_of(const std::vector<PortProto>& ports) {
+Names names_of(const CountedVector<PortProto>& ports) {
   Names names;
   for (const PortProto& port : ports) names.push_back(port.name);
   return names;

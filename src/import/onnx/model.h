@@ -7,11 +7,12 @@
 #include <string_view>
 #include <vector>
 
+#include "base/memory.h"
 #include "ingot/graph.h"
 
 namespace ingot::onnx {
 
-using Names = std::vector<std::string_view>;
+using Names = CountedVector<std::string_view>;
 /// The version of each domain. The standard one is "".
 using Opsets = std::map<std::string_view, int64_t>;
 
@@ -40,7 +41,7 @@ struct AttributeProto {
 struct NodeProto {
   std::string_view name, op, domain, overload;
   Names inputs, outputs;  ///< An empty name is one that is left out.
-  std::vector<AttributeProto> attributes;
+  CountedVector<AttributeProto> attributes;
   /// The inputs, and the outer tensors that its subgraphs read. No name is empty.
   Names reads;
 };
@@ -53,9 +54,9 @@ struct PortProto {
 };
 
 struct GraphProto {
-  std::vector<NodeProto> nodes;
-  std::vector<StoredTensor> initializers;
-  std::vector<PortProto> inputs, outputs;
+  CountedVector<NodeProto> nodes;
+  CountedVector<StoredTensor> initializers;
+  CountedVector<PortProto> inputs, outputs;
   /// The names that it reads and does not define.
   Names outer_names;
 };
@@ -63,7 +64,7 @@ struct GraphProto {
 struct FunctionProto {
   std::string_view name, domain, overload;
   GraphProto body;
-  std::vector<AttributeProto> defaults;
+  CountedVector<AttributeProto> defaults;
   Opsets opsets;
 };
 
@@ -71,12 +72,12 @@ struct ModelProto {
   std::string_view producer;
   Opsets opsets;
   GraphProto graph;
-  std::vector<FunctionProto> functions;
+  CountedVector<FunctionProto> functions;
 };
 
 ModelProto parse_model(std::string_view bytes);
 std::string_view name_of(const StoredTensor& tensor);
-Names names_of(const std::vector<PortProto>& ports);
+Names names_of(const CountedVector<PortProto>& ports);
 
 /// The nodes that the `wanted` tensors depend on, or all if none is named, each after those that it reads from.
 std::vector<const NodeProto*> nodes_in_order(const GraphProto& graph, const Names& wanted = {});

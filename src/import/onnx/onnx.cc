@@ -28,7 +28,7 @@ void check_operators(const ModelState& state, std::vector<const NodeProto*> node
     if (const FunctionProto* function = state.function_for(node)) {
       look_into(&function->body);
     } else if (!find_rule(node)) {
-      unsupported.add(qualified_op(node), std::string(node.name));
+      unsupported.add(qualified_op(node), node.name);
     }
   }
   unsupported.report();

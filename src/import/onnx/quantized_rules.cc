@@ -24,7 +24,7 @@ struct Quantization {
     const Value numbers = as_type(canonical(parameter), DType::float32);
     if (rank_of(numbers) == 0) return numbers;
     if (block == 0) return rank_of(numbers) == 1 ? along_axis(numbers, x, axis) : numbers;
-    const Value repeated = repeat_axis(numbers, normalize_axis(axis, rank_of(numbers)), ints_like(x, {block}), true);
+    const Value repeated = repeat(numbers, normalize_axis(axis, rank_of(numbers)), ints_like(x, {block}), true);
     return slice_between(repeated, axis, ints_like(x, {0}), size_at(x, axis));
   }
 };

@@ -23,7 +23,7 @@ Value lower_early_resize(Call& call) {
   bool may_shrink = call.op() == "Resize";
   bool may_grow = true;
   if (scales.constant()) {
-    const std::vector<double> known = to_doubles(scales.constant());
+    const CountedVector<double> known = to_doubles(scales.constant());
     may_shrink = std::ranges::any_of(known, [](double scale) { return scale < 1; });
     may_grow = std::ranges::any_of(known, [](double scale) { return scale > 1; });
   }

@@ -42,6 +42,8 @@ Names supported_operators();
 // Rules that others build on, for operands other than the node's first inputs.
 
 Value convolve(Call& call, const Value& x, const Value& weights, const Value& bias);
+/// Throws if the attribute is given, and disagrees with the weights.
+void check_kernel_shape(Call& call, const Value& weights);
 /// The attributes of Conv and ConvInteger.
 Attributes convolution_attributes(Call& call, const Value& weights);
 Value pool_average(Call& call, const Value& x);

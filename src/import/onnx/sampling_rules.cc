@@ -145,8 +145,8 @@ struct WindowSettings {
 };
 
 Value lower_deform_conv(Call& call) {
-  call.ignore({"kernel_shape"});
   const Value weights = call.input(1);
+  check_kernel_shape(call, weights);
   const int axes = rank_of(weights) - 2;
   INGOT_CHECK(axes >= 1, invalid_model, "the weights have no spatial axis");
   const Value x = with_rank(call.input(0), axes + 2);

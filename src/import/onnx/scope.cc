@@ -143,6 +143,10 @@ Items Scope::call_function(const FunctionProto& function, const NodeProto& node)
   Scope inner = nested(graph_);
   inner.opsets_ = &function.opsets;
   inner.prefix_ += std::string(node.name) + "/";
+  // Every level keeps a copy, and so does an error for each level that it passes.
+  constexpr size_t kLongestPrefix = 1 << 16;
+  INGOT_CHECK(inner.prefix_.size() <= kLongestPrefix, limit_exceeded,
+              "the names of the calls that lead here are past the limit of {} bytes", kLongestPrefix);
   inner.caller_attributes_.clear();
   for (const AttributeProto& attribute : function.defaults) inner.caller_attributes_[attribute.name] = &attribute;
   for (const AttributeProto& attribute : node.attributes) {

@@ -18,11 +18,11 @@ struct Item {
       : value(std::move(value)), type(type) {}
 
   Value value;
-  const ElementType* type = nullptr;  ///< The model's own type, if the value is held in a wider one.
-  std::optional<Values> sequence;
+  const ElementType* type = nullptr;             ///< The model's own type, if the value is held in a wider one.
+  std::optional<CountedVector<Value>> sequence;  ///< Counted, as every name for it holds a copy.
 };
 
-using Items = std::vector<Item>;
+using Items = CountedVector<Item>;
 
 /// What all the scopes of a model share.
 class ModelState {

@@ -4,16 +4,16 @@
 namespace ingot::onnx {
 namespace {
 
-Items as_sequence(Values elements) {
+Items as_sequence(const Values& elements) {
   Item item;
-  item.sequence = std::move(elements);
+  item.sequence.emplace(elements.begin(), elements.end());
   return {item};
 }
 
 Values sequence_input(const Call& call) {
-  const std::optional<Values>& sequence = call.item(0).sequence;
+  const auto& sequence = call.item(0).sequence;
   INGOT_CHECK(sequence, invalid_model, "input 0 must be a sequence");
-  return sequence.value_or(Values());
+  return sequence ? Values(sequence->begin(), sequence->end()) : Values();
 }
 
 /// Input `input` as a place among `length` elements, or one past them if `may_be_end`. It defaults to the last such.

@@ -73,7 +73,7 @@ Value lower_tile(Call& call) {
   Value x = call.input();
   if (has_static_shape(counts)) x = with_rank(x, convert<int>(static_cast<double>(element_count(counts.shape()))));
   for (int axis = rank_of(x) - 1; axis >= 0; --axis) {
-    x = repeat_axis(x, axis, gather(counts, ints_like(x, {axis})), false);
+    x = repeat(x, axis, gather(counts, ints_like(x, {axis})));
   }
   return x;
 }

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "import/common/importing.h"
 #include "import/common/lowering.h"
 #include "ingot/ops.h"
 
@@ -79,7 +80,7 @@ Attributes Operator::custom_attributes() const {
   }
   const flexbuffers::Map map = flexbuffers::GetRoot(data, custom_options.size()).AsMap();
   INGOT_CHECK(map.Keys().size() == map.size(), invalid_model, "its options are damaged");
-  Attributes attributes;
+  CustomAttributes attributes;
   for (size_t i = 0; i < map.size(); ++i) {
     const std::string name = map.Keys()[i].AsKey();
     const flexbuffers::Reference value = map.Values()[i];
@@ -90,7 +91,7 @@ Attributes Operator::custom_attributes() const {
     if (value.IsTypedVector()) attributes.set(name, flex_numbers(value.AsTypedVector()));
     if (value.IsFixedTypedVector()) attributes.set(name, flex_numbers(value.AsFixedTypedVector()));
   }
-  return attributes;
+  return attributes.all();
 }
 
 }  // namespace ingot::tflite

@@ -92,7 +92,7 @@ void tiled(const Operator& op) {
   Value x = op.input();
   const Ints repeats = constant_ints(op.sizes(1), "the number of repeats");
   INGOT_CHECK(std::ssize(repeats) == rank_of(x), invalid_model, "needs a number of repeats for each axis");
-  for (int axis = 0; axis < rank_of(x); ++axis) x = repeat(x, axis, repeats[axis]);
+  for (int axis = 0; axis < rank_of(x); ++axis) x = repeat(x, axis, ints_like(x, {repeats[axis]}));
   op.give(x);
 }
 

@@ -45,13 +45,13 @@ Tensor densify(const Table& sparsity, DType dtype, const Shape& shape, std::stri
   Tensor dense(dtype, shape);
   const std::vector<Table> levels = sparsity.tables(2);
   const Ints strides = level_strides(sparsity, levels, shape);
-  Ints places = {0};
+  CountedVector<int64_t> places = {0};
   for (size_t i = 0; i < levels.size(); ++i) {
     const bool compressed = levels[i].byte(LevelField::is_compressed);
     const Ints segments = index_list(levels[i], LevelField::segments_type);
     const Ints indices = index_list(levels[i], LevelField::indices_type);
     check_layout(!compressed || segments.size() > places.size());
-    Ints children;
+    CountedVector<int64_t> children;
     for (size_t parent = 0; parent < places.size(); ++parent) {
       const int64_t first = compressed ? segments[parent] : 0;
       const int64_t last = compressed ? segments[parent + 1] : levels[i].integer(LevelField::dense_size);

@@ -52,8 +52,8 @@ Tensor scale_tensor(const Declared& tensor) {
 
 Tensor zero_point_tensor(const Declared& tensor) {
   Tensor zeros = Tensor::of(per_axis_shape(tensor), tensor.zero_points).cast(tensor.dtype);
-  INGOT_CHECK(to_ints(zeros) == tensor.zero_points, invalid_model, "tensor '{}' has a zero point outside {}",
-              tensor.name, to_string(tensor.dtype));
+  INGOT_CHECK(std::ranges::equal(to_counted_ints(zeros), tensor.zero_points), invalid_model,
+              "tensor '{}' has a zero point outside {}", tensor.name, to_string(tensor.dtype));
   return zeros;
 }
 

@@ -72,7 +72,8 @@ Converter find_converter(std::string_view name) {
 
 void add_inputs(Tensors& tensors, const Ints& inputs, const ImportOptions& options) {
   std::vector<std::string> names;
-  for (const int64_t input : inputs) names.push_back(tensors.declared(input).name);
+  MemoryCharge charge;  // Any number of them may be one text of the file.
+  for (const int64_t input : inputs) charge.add(names.emplace_back(tensors.name(input)).size());
   const auto given = given_shapes(options, names);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Shape declared = tensors.declared(inputs[i]).signature;

@@ -152,7 +152,7 @@ Ints FileNode::order(size_t input, int rank, const Ints& fallback) const {
   return axes;
 }
 
-std::vector<FileNode> parse_nodes(std::string_view file) {
+CountedVector<FileNode> parse_nodes(std::string_view file) {
   int64_t version = 0;
   std::vector<std::string_view> graphs;
   Pairs referenced;
@@ -165,7 +165,7 @@ std::vector<FileNode> parse_nodes(std::string_view file) {
   INGOT_CHECK(version == 1, unsupported, "has UFF version {}, not 1", version);
   const auto main = std::ranges::find_if(graphs, [](std::string_view graph) { return child(graph, 1) == "main"; });
 
-  std::vector<FileNode> nodes;
+  CountedVector<FileNode> nodes;
   for_each_field(main == graphs.end() ? graphs[0] : *main, [&](const WireField& field) {
     INGOT_CHECK(std::ssize(nodes) <= limits().nodes, limit_exceeded, "is past the limit of {} nodes", limits().nodes);
     if (field.number() == 2) nodes.push_back(decode_node(field.bytes(), referenced));

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/memory.h"
 #include "ingot/graph.h"
 
 namespace ingot::uff {
@@ -24,7 +25,7 @@ using Data = std::variant<std::monostate, int64_t, double, std::string_view, Int
 struct FileNode {
   std::string id;
   std::string operation;
-  std::vector<std::string> inputs;                              ///< Ids. Control dependencies are left out.
+  CountedVector<std::string> inputs;                            ///< Ids. Control dependencies are left out.
   std::map<std::string, std::string_view, std::less<>> fields;  ///< Encoded Data messages.
 
   /// Nothing if the field is absent or empty.
@@ -47,6 +48,6 @@ struct FileNode {
 /// In a stored order: go on counting up from the entry before, over the remaining spatial axes.
 inline constexpr int64_t kCountOn = 2147483647;
 
-std::vector<FileNode> parse_nodes(std::string_view file);
+CountedVector<FileNode> parse_nodes(std::string_view file);
 
 }  // namespace ingot::uff

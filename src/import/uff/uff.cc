@@ -22,7 +22,7 @@ namespace {
 std::string plugin_name(const FileNode& node) { return node.operation.substr(node.operation.starts_with('_') ? 1 : 0); }
 
 Attributes plugin_attributes(const FileNode& node) {
-  Attributes attributes;
+  CustomAttributes attributes;
   for (const auto& field : node.fields) {
     // Plugin nodes carry each field's type in its name, as in "stride_u_int".
     const std::string name = field.first.substr(0, field.first.rfind("_u_"));
@@ -36,7 +36,7 @@ Attributes plugin_attributes(const FileNode& node) {
         },
         node.field(field.first));
   }
-  return attributes;
+  return attributes.all();
 }
 
 /// How many samples of the stored shape each item of the caller's batch holds; nothing if the caller's shape simply
@@ -214,7 +214,7 @@ class GraphImporter {
     }
   }
 
-  std::vector<FileNode> nodes_;
+  CountedVector<FileNode> nodes_;
   const ImportOptions& options_;
   std::map<std::string, size_t> positions_;
   std::vector<size_t> outputs_;

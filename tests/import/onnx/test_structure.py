@@ -122,6 +122,7 @@ def test_all_unsupported_operators_are_listed_and_can_be_cut_off(tmp_path):
     ("nodes", "message"),
     [
         ("y = Conv (x, w)", "'y' (Conv): weights expect 64 channels, input has 32"),
+        ("y = DeformConv <kernel_shape = [3, 3]> (x, w, x)", "kernel_shape disagrees with the weights"),
         ("y = Relu <alpha = 0.5> (x)", "'y' (Relu): attribute 'alpha' is unsupported"),
         ("y = Softmax <axis = 0.5> (x)", "attribute 'axis' is of the wrong kind"),
         ("y = Add (x, missing)", "nothing in the model defines the tensor 'missing'"),
