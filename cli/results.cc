@@ -74,7 +74,10 @@ void print_detections(const Model& model, const Tensor& rows, const ResultOption
   const std::vector<std::string> labels = chosen_labels(options);
   const int64_t batch = rows.shape()[0];
   for (int64_t item = 0; item < batch; ++item) {
-    const std::vector<Box> boxes = detected_boxes(rows, item, options.threshold);
+    const int64_t size = rows.size() / batch;
+    const Tensor own = Tensor::copy_of(DType::float32, {rows.shape()[2], rows.shape()[3]},
+                                       std::as_bytes(rows.values<float>().subspan(item * size, size)));
+    const std::vector<Box> boxes = detected_boxes(own, item, options.threshold);
     fmt::print("{}: {} above {}\n", item_name(model, item, batch), boxes.size(), options.threshold);
     Table table({">Score", ">Left", ">Top", ">Right", ">Bottom", "Class"});
     for (const Box& box : boxes) {

@@ -50,9 +50,15 @@ Tensor read_input(const std::string& path, const Port& port, const Preprocessing
     throw std::runtime_error(fmt::format("{}: has {} bytes, but input '{}' takes {}", path,
                                          std::filesystem::file_size(path), port.name, tensor.bytes()));
   }
-  const bool has_fixed_batch = port.shape.size() == 4 && port.shape[0] > 1;
-  return preprocess(std::vector(has_fixed_batch ? port.shape[0] : 1, read_picture(path)), port,
-                    is_floating(port.dtype) ? how : Preprocessing());
+  Tensor one = preprocess({read_picture(path)}, port, is_floating(port.dtype) ? how : Preprocessing());
+  if (port.shape.size() != 4 || port.shape[0] <= 1) return one;
+  Shape shape = one.shape();
+  shape[0] = port.shape[0];
+  Tensor batch(one.dtype(), shape);
+  for (size_t offset = 0; offset < batch.bytes(); offset += one.bytes()) {
+    std::memcpy(static_cast<std::byte*>(batch.data()) + offset, one.data(), one.bytes());
+  }
+  return batch;
 }
 
 Engine engine_with_outputs(Graph graph, const std::vector<std::string>& names, const EngineOptions& options = {}) {

@@ -9,6 +9,7 @@
 #include "base/shape.h"
 #include "graph/graph.h"
 #include "ingot/quantize.h"
+#include "ops/elements.h"
 #include "quant/histogram.h"
 #include "quant/sample_files.h"
 
@@ -43,7 +44,7 @@ class SampleStream {
 
   /// No tensor after the last. Samples of different sizes go into different batches.
   Tensor next_batch() {
-    std::vector<Tensor> samples;
+    CountedVector<Tensor> samples;
     while (std::ssize(samples) < batch_size_ && has_sample()) {
       Shape shape = file_.shape();
       shape[0] = 1;
@@ -52,8 +53,11 @@ class SampleStream {
     }
     if (samples.empty()) return {};
     // A batch that must be full repeats its samples, which keeps them all in the calibration.
-    for (size_t i = 0; is_fixed_ && std::ssize(samples) < batch_size_; ++i) samples.push_back(Tensor(samples[i]));
-    const Tensor batch = samples.size() == 1 ? samples[0] : evaluate("Concat", samples)[0];
+    Shape shape = samples[0].shape();
+    shape[0] = is_fixed_ ? batch_size_ : std::ssize(samples);
+    Tensor batch(input_.dtype, shape);
+    const int64_t size = samples[0].size();
+    for (int64_t i = 0; i < shape[0]; ++i) copy_elements(samples[i % samples.size()], 0, batch, i * size, size);
     return input_.shape.empty() ? batch.reshaped({}) : batch;
   }
 

@@ -114,9 +114,9 @@ LayerError measure_layer(const LayerInfo& layer, const Tensor& stored, const Ver
   return row;
 }
 
-class Walk {
+class Comparer {
  public:
-  Walk(const Graph& reference, const ObservedRun& run, Fp16Parts fp16)
+  Comparer(const Graph& reference, const ObservedRun& run, Fp16Parts fp16)
       : uses_(reference), run_(run), fp16_(std::move(fp16)), tracked_(value_count(reference)) {}
 
   void define(const Value& value, const Versions& versions) {
@@ -230,26 +230,26 @@ Comparison compare(const Graph& reference, const Engine& engine, const TensorMap
   const ObservedRun run = observe(engine, inputs, options);
   const bool is_fp32 = options.precision.value_or(engine.options().precision) == Precision::fp32;
   const Graph graph = remove_dead_nodes(reference);
-  Walk walk(graph, run, is_fp32 ? Fp16Parts() : fp16_parts(engine, inputs));
+  Comparer comparer(graph, run, is_fp32 ? Fp16Parts() : fp16_parts(engine, inputs));
 
   for (const Value& input : graph.inputs()) {
     const auto found = inputs.find(input.name());
     INGOT_CHECK(found != inputs.end(), invalid_argument, "the reference has an input '{}' that the engine lacks",
                 input.name());
-    walk.define(input, {found->second, found->second, found->second});
+    comparer.define(input, {found->second, found->second, found->second});
   }
   const std::vector<Node> nodes = graph.nodes();
   for (const Node& node : nodes) {
-    walk.step(node);
+    comparer.step(node);
     report_progress("comparing", index_of(node) + 1, std::ssize(nodes));
   }
 
-  Comparison result{walk.layers()};
+  Comparison result{comparer.layers()};
   for (const Value& output : graph.outputs()) {
     const auto found = run.outputs.find(output.name());
     INGOT_CHECK(found != run.outputs.end(), invalid_argument, "the reference has an output '{}' that the engine lacks",
                 output.name());
-    result.outputs[output.name()] = error_of(found->second, walk.exact(output));
+    result.outputs[output.name()] = error_of(found->second, comparer.exact(output));
   }
   return result;
 }

@@ -4,6 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/memory.h"
 #include "base/shape.h"
 #include "ingot/vision.h"
 
@@ -20,11 +21,15 @@ std::vector<std::vector<ClassScore>> top_classes(const Tensor& scores, int64_t c
     return key(a) > key(b) || (key(a) == key(b) && a.index < b.index);
   };
 
-  std::vector<std::vector<ClassScore>> items(scores.shape().size() > 1 ? scores.shape()[0] : 1);
-  std::vector<ClassScore> classes(items.empty() ? 0 : values.size() / items.size());
+  const size_t batch = scores.shape().size() > 1 ? scores.shape()[0] : 1;
+  CountedVector<ClassScore> classes(batch == 0 ? 0 : values.size() / batch);
+  const size_t listed = std::min<size_t>(count, classes.size());
+  // The result may be many times as large as the scores.
+  const MemoryCharge charge(batch * (sizeof(std::vector<ClassScore>) + (listed + 1) * sizeof(ClassScore)));
+  std::vector<std::vector<ClassScore>> items(batch);
   for (size_t item = 0; item < items.size(); ++item) {
     for (int64_t i = 0; i < std::ssize(classes); ++i) classes[i] = {i, values[item * classes.size() + i]};
-    items[item].resize(std::min<size_t>(count, classes.size()));
+    items[item].resize(listed);
     std::partial_sort_copy(classes.begin(), classes.end(), items[item].begin(), items[item].end(), better);
   }
   return items;

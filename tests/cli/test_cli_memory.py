@@ -126,6 +126,18 @@ def test_an_operators_working_copies(tmp_path, case, device):
     expect_limit(*run_arguments(tmp_path, [*nodes, reader], constants | more), "--device", device)
 
 
+def test_the_best_classes_of_a_huge_batch(tmp_path):
+    nodes, constants = spread([1 << 22, 1])
+    expect_limit(*run_arguments(tmp_path, nodes, constants, ["wide"]), "--top", 1)
+
+
+def test_a_calibration_batch_that_repeats_one_sample(tmp_path):
+    nodes, weights = [node("MatMul", ["x", "w"], ["y"])], {"w": np.float32([[2]])}
+    model = write_model(tmp_path / "m.onnx", nodes, {"x": [1 << 26, 1]}, ["y"], weights)
+    sample = write_array(tmp_path / "x.npy", np.float32([[1]]))
+    expect_limit("build", model, "-o", tmp_path / "m.ingot", "--precision", "int8", "--calibrate", sample)
+
+
 def test_a_kernels_tables(tmp_path):
     nodes, constants = spread([1, 1, LONG, 1])
     nodes += [node("MaxPool", ["wide"], ["p"], kernel_shape=[1, 1]), node("ReduceMax", ["p"], ["y"])]

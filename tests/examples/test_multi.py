@@ -1,23 +1,15 @@
 import json
-import os
 import re
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
-PROGRAM = Path(os.environ.get("INGOT_BIN", ROOT / "build/bin/ingot")).with_name("ingot-multi")
-TABLES = Path(os.environ.get("INGOT_TEST_DATA", ROOT / "../shared")) / "data/timvx"
-DEVICE = os.environ.get("INGOT_TEST_DEVICE", "cpu")
-needs_tables = pytest.mark.skipif(not TABLES.exists(), reason="needs TIM-VX's networks in INGOT_TEST_DATA")
+from support.model_files import write_picture
+from support.programs import ROOT, application, execute, shared
 
 
 def multi(*arguments, status=0):
-    command = [PROGRAM, *map(str, arguments), "--device", DEVICE, "--no-fallback"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == status, done.stderr
+    done = application("multi", *arguments, status=status)
     return done.stderr if status else done.stdout
 
 
@@ -94,7 +86,7 @@ class Table:
 
 
 def test_with_no_arguments_it_runs_the_bundled_lenet(tmp_path):
-    jobs = best_classes(subprocess.check_output([PROGRAM], cwd=tmp_path, text=True))
+    jobs = best_classes(execute("ingot-multi", cwd=tmp_path).stdout)
     assert len(jobs) >= 2
     assert {job[1:] for job in jobs} == {("lenet.onnx", 7)}
 
@@ -139,25 +131,30 @@ def test_a_mistake_in_a_table_is_named(tmp_path, spoil, message):
     assert message in multi(table.write(tmp_path), status=1)
 
 
+def test_a_picture_fills_a_fixed_batch(tmp_path):
+    model = tmp_path / "m.prototxt"
+    model.write_text("input: 'x' input_dim: [3, 1, 1, 2] layer { type: 'ReLU' bottom: 'x' top: 'y' }")
+    multi(model, write_picture(tmp_path / "p.pgm", np.array([[7, 9]])), "--executors", 1, "--save", tmp_path)
+    assert np.load(tmp_path / "0.npy").tolist() == [[[[7, 9]]]] * 3
+
+
 def test_a_table_cannot_name_files_elsewhere(tmp_path):
     assert "beside the table" in multi(Table().write(tmp_path, weights_file="../net.export.data"), status=1)
     (tmp_path / "link").symlink_to(ROOT / "LICENSE")
     assert "beside the table" in multi(Table().write(tmp_path, weights_file="link"), status=1)
 
 
-@needs_tables
 @pytest.mark.parametrize(("net", "steps"), [("lenet", 0), ("mobilenet", 3)])
 def test_real_networks_give_their_results(tmp_path, net, steps):
-    expected = json.loads((TABLES / net / f"{net}.expected.json").read_text())
-    table = TABLES / net / f"{net}.graph.json"
+    expected = json.loads((shared("data/timvx") / net / f"{net}.expected.json").read_text())
+    table = shared("data/timvx") / net / f"{net}.graph.json"
     assert {job[2] for job in best_classes(multi(table, "--executors", 2, "--check"))} == {expected["top5"][0][0]}
     multi(table, "--executors", 1, "--output", expected["logits_tensor"], "--save", tmp_path)
     assert np.abs(np.load(tmp_path / "0.npy")[0] - np.array(expected["logits_uint8"])).max() <= steps
 
 
-@needs_tables
 def test_the_resnet_table_builds_with_random_weights(tmp_path):
-    table = TABLES / "resnet50/resnet50.graph.json"
+    table = shared("data/timvx") / "resnet50/resnet50.graph.json"
     assert "resnet50.export.data" in multi(table, status=1)
     multi(table, "--random-weights", "--executors", 1, "--save", tmp_path)
     assert np.load(tmp_path / "0.npy").sum() == pytest.approx(1)

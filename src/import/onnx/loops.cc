@@ -13,14 +13,14 @@ using AddPass = std::function<PassResults(const Pass&)>;
 
 Values unroll(const Value& trips, Values carried, const Values& captured, const AddPass& add_pass) {
   const Value goes_on = trips.graph().constant(Tensor::scalar(true));
-  std::vector<Values> scanned;
+  std::vector<CountedVector<Value>> scanned;
   for (int64_t i = 0; i < to_ints(trips.constant())[0]; ++i) {
     const PassResults results = add_pass({index_like(trips, i), goes_on, carried, captured});
     carried = results.carried;
     scanned.resize(results.scanned.size());
     for (size_t k = 0; k < scanned.size(); ++k) scanned[k].push_back(results.scanned[k]);
   }
-  for (const Values& layers : scanned) carried.push_back(stack(layers, 0));
+  for (const auto& layers : scanned) carried.push_back(stack({layers.begin(), layers.end()}, 0));
   return carried;
 }
 
