@@ -62,6 +62,19 @@ TEST_P(Kernels, MatchTheReference) {
   expect_reference_results(GetParam(), Gpu::get(0), 4);
 }
 
+class StalledKernels : public testing::TestWithParam<const char*> {};
+
+TEST_P(StalledKernels, MatchTheReference) {
+  if (Gpu::count() == 0) GTEST_SKIP() << "there is no GPU";
+  expect_reference_results(test::gpu_case(GetParam()), Gpu::get(0), 4, "#define STALL_AT_RANDOM\n");
+}
+
+// Between them, these have tiles that are split, take turns, slide and come in pairs, and every kind of patch.
+INSTANTIATE_TEST_SUITE_P(Gpu, StalledKernels,
+                         testing::Values("deep_fp16", "many_tiles_fp16", "sliding_fp16", "sliding_strided_fp16",
+                                         "sliding_pooled_fp16", "stem_pair_fp16", "separable_fp16"),
+                         [](const auto& info) { return info.param; });
+
 TEST(CautiousKernels, MatchTheReference) {
   if (Gpu::count() == 0) GTEST_SKIP() << "there is no GPU";
   expect_reference_results(test::gpu_case("sliding_strided_fp16"), Gpu::get(0), 4, "#define FINISH_EACH_STAGE\n");

@@ -38,8 +38,16 @@ INLINE void arrive_and_expect(uint32 barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
 
+/// Under load, a warp can fall microseconds behind the others. Tests make that happen often.
+INLINE void stall_at_random() {
+#ifdef STALL_AT_RANDOM
+  __nanosleep(uint32(clock()) * 2654435761U >> 29 ? 0 : 8000);
+#endif
+}
+
 /// Returns once the phase of this parity is complete. A fault ends in a trap, not in a GPU that hangs.
 INLINE void wait_for(uint32 barrier, uint32 parity) {
+  stall_at_random();
   for (uint32 tries = 0, done = 0;; ++tries) {
     asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
                  : "=r"(done)

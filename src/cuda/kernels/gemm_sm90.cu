@@ -66,7 +66,7 @@ INLINE void load_weights(const GemmParams& p, const Ring& ring, const Share& sha
           const int block = first + kSlide.tap(step) * p.blocks_per_tap.value;
           wait_for(ring.empty(at.stage), at.parity ^ 1);
           if (!is_elected()) continue;
-          arrive_and_expect(ring.full(at.stage), kBBytes + (kSlide.shift(step) == 0 ? kABytes : 0));
+          arrive_and_expect(ring.full(at.stage), kBBytes);
           copy_box(ring.b(at.stage), p.b_map, ring.full(at.stage), block * kBlockElements, row);
         }
       }
@@ -89,16 +89,19 @@ INLINE void load_activations(const GemmParams& p, const Ring& ring, const Share&
       _Pragma("unroll 1") for (int k = 0; k < share.count / kSlide.taps; ++k, depth.advance(p)) {
         const int channel = tile.a_byte / ELEMENT_BYTES + depth.block * kBlockElements;
         UNROLL for (int step = 0; step < kSlide.taps; at.advance(ring, step++)) {
-          // Also where there is nothing to load, since a parity tells only two laps apart.
+          // A parity tells only two laps apart. So this warp waits at every step, which keeps it from running ahead,
+          // and arrives at every step, which keeps it from being left behind, even where it has nothing to load.
           wait_for(ring.empty(at.stage), at.parity ^ 1);
-          if (kSlide.shift(step) != 0 || !is_elected()) continue;
+          if (!is_elected()) continue;
+          const bool loads = kSlide.shift(step) == 0;
           const uint32 to = ring.a(at.slot()) + own_rows * BLOCK_BYTES;
-          if (IM2COL) {
+          if (loads && IM2COL) {
             copy_pixels(to, p.a_map, ring.full(at.stage), channel, origin.x, origin.y, origin.image,
                         depth.dx(p) + kSlide.tap(step), depth.dy(p), is_paired(p));
-          } else {
+          } else if (loads) {
             copy_box(to, p.a_map, ring.full(at.stage), channel, tile.row + own_rows, is_paired(p));
           }
+          arrive_and_expect(ring.full(at.stage), loads ? kABytes : 0);
         }
       }
     }
@@ -193,7 +196,7 @@ KERNEL(GemmParams, WARPGROUPS == 1 ? 192 : 384, WARPGROUPS == 1 ? 2 : 1) {
   }
   if (is_split(p) && threadIdx.x == 32) Part::prepare_split(p, Share(p).rank, ring.arrivals());
   if (threadIdx.x < ring.stages) {
-    init_barrier(ring.full(threadIdx.x), 1);
+    init_barrier(ring.full(threadIdx.x), 2);
     init_barrier(ring.empty(threadIdx.x), is_paired(p) ? 2 * kSharers : kSharers);
     publish_barriers();
     publish_to_async_units();

@@ -59,7 +59,10 @@ INLINE int thread_in_warpgroup() {
 
 INLINE char* own_patch(char* patches) { return patches + warpgroup_index() * PLANES * PLANE_BYTES; }
 
-INLINE void sync_warpgroup() { asm volatile("bar.sync %0, 128;" ::"r"(1 + warpgroup_index()) : "memory"); }
+INLINE void sync_warpgroup() {
+  asm volatile("bar.sync %0, 128;" ::"r"(1 + warpgroup_index()) : "memory");
+  stall_at_random();
+}
 
 /// For the whole block. `bytes` is a multiple of 16.
 INLINE void copy_weights(char* to, const char* from, int bytes) {
