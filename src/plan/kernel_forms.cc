@@ -64,8 +64,8 @@ Value planar_window_form(const Node& node, std::vector<Value> inputs, ConstantCa
   Value y;
   Value bias;
   if (node.op() == "Pool") {
-    const bool is_mean = attributes.text("mode") == "average" && covers_input(window) && is_float(inputs[0].dtype());
-    y = is_mean ? reduce(inputs[0], Reduction::mean, {2, 3}, true) : add_op("Pool", inputs, attributes);
+    const Reduction kind = attributes.text("mode") == "max" ? Reduction::max : Reduction::mean;
+    y = covers_input(window) ? reduce(inputs[0], kind, {2, 3}, true) : add_op("Pool", inputs, attributes);
   } else {
     inputs[1] = reshape_to(inputs[1], with_unit_height(inputs[1].shape()));
     if (node.op() != "ConvInteger" && inputs.size() > 2) {

@@ -148,6 +148,9 @@ TEST(CpuInteger, PoolsAndAddsBytes) {
     const auto picture = [&] { return channels_first(new_input({2, 7, 6, 71}, dtype)); };
     EXPECT_TRUE(runs_right(channels_last(max_pool(picture(), {3}, {.strides = {2}, .pads = {1}})), {"pool"}));
     EXPECT_TRUE(runs_right(average_pool(picture(), {3}, {.strides = {2}, .pads = {1}}), {"pool"}));
+    const Ints whole = {picture().shape()[2], picture().shape()[3]};
+    EXPECT_TRUE(runs_right(max_pool(picture(), whole), {"reduce"}));
+    EXPECT_TRUE(runs_right(average_pool(picture(), whole), {"reduce"}));
     EXPECT_TRUE(runs_right(reduce(picture(), Reduction::mean, {2, 3}), {"reduce"}));
     const Value real = dequantize(picture(), Tensor::scalar(0.02F), filled(dtype, {}, 3));
     EXPECT_TRUE(runs_right(to_bytes(real + real * real, dtype), {"[expression"}));

@@ -119,6 +119,15 @@ std::vector<GpuCase> integer_cases() {
            },
            DType::uint8),
        Precision::int8, 1});
+  cases.push_back({"pooled_whole_int8",
+                   on(
+                       {3, 72, 7, 9},
+                       [](const Value& x) {
+                         x.graph().output(max_pool(x, {7, 9}));
+                         return add_op("Pool", {x}, {{"kernel", Ints{7, 9}}, {"mode", "average"}});
+                       },
+                       DType::int8),
+                   Precision::int8, 1e-6});
   cases.push_back({"quantization",
                    on(
                        {7, 256},

@@ -34,18 +34,23 @@ KERNEL(ReduceParams, 256) {
     UNROLL for (int i = 0; i < V; ++i) totals[i] = combine(totals[i], values[i]);
   }
 
-  __shared__ Accumulator partial[V][256];
-  UNROLL for (int half = TEAM / 2; half > 0; half /= 2) {
-    UNROLL for (int i = 0; i < V; ++i) {
-      if (member >= half && member < 2 * half) partial[i][threadIdx.x] = totals[i];
-    }
+  // Members in one warp meet by shuffles, and those that are left in shared memory.
+  constexpr int kApart = kTeams > 32 ? kTeams : 32;
+  UNROLL for (int distance = 16; distance >= kTeams; distance /= 2) {
+    UNROLL for (Accumulator& total : totals) total =
+        combine(total, Accumulator(__shfl_xor_sync(~0U, +total, distance)));
+  }
+  if constexpr (kApart < 256) {
+    __shared__ Accumulator partial[V][256];
+    UNROLL for (int i = 0; i < V; ++i) partial[i][threadIdx.x] = totals[i];
     __syncthreads();
-    UNROLL for (int i = 0; i < V; ++i) {
-      if (member < half) totals[i] = combine(totals[i], partial[i][threadIdx.x + half * kTeams]);
+    _Pragma("unroll 1") for (int other = kApart; member == 0 && other < 256; other += kApart) {
+      UNROLL for (int i = 0; i < V; ++i) totals[i] = combine(totals[i], partial[i][threadIdx.x + other]);
     }
   }
-  UNROLL for (int i = 0; i < V; ++i) totals[i] = conclude(totals[i], p.run);
-  if (active && member == 0) finish<Epilogue>(p.io, result, column, totals);
+  if (!active || member != 0) return;
+  UNROLL for (Accumulator& total : totals) total = conclude(total, p.run);
+  finish<Epilogue>(p.io, result, column, totals);
 }
 
 #else
