@@ -52,6 +52,7 @@ struct alignas(8) DeviceResource {
   X(copy, cuMemcpyAsync, void*, const void*, size_t, Handle)                                                           \
   X(fill, cuMemsetD8Async, void*, unsigned char, size_t, Handle)                                                       \
   X(pointer_attribute, cuPointerGetAttribute, void*, int, const void*)                                                 \
+  X(pointer_attributes, cuPointerGetAttributes, unsigned, const int*, void**, const void*)                             \
   X(load_module, cuModuleLoadData, Handle*, const void*)                                                               \
   X(unload_module, cuModuleUnload, Handle)                                                                             \
   X(module_function, cuModuleGetFunction, Handle*, Handle, const char*)                                                \

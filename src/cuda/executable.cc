@@ -48,6 +48,20 @@ void move_rows(Tensor& dense, Tensor& pitched, int64_t pitch, bool to_dense) {
   }
 }
 
+/// The nodes that whatever is captured next will follow.
+std::vector<Handle> last_captured(Handle stream) {
+  int status = 0;
+  const Handle* nodes = nullptr;
+  size_t count = 0;
+  check(api().capture_info(stream, &status, nullptr, nullptr, &nodes, &count), "record a CUDA graph");
+  return {nodes, nodes + count};
+}
+
+void capture_after(Handle stream, std::vector<Handle> nodes) {
+  constexpr unsigned kReplace = 1;
+  check(api().set_capture_dependencies(stream, nodes.data(), nodes.size(), kReplace), "record a CUDA graph");
+}
+
 }  // namespace
 
 GpuSegment::GpuSegment(Program made, const Gpu& gpu, KernelStore& kernels, ConstantCache& cache)
@@ -57,6 +71,7 @@ GpuSegment::GpuSegment(Program made, const Gpu& gpu, KernelStore& kernels, Const
       constants(program.constants.size()),
       reads_input(program.schedule.inputs.size()) {
   kernels.require(program.kernels());
+  transfer_function = kernels.function(transfer_kernel());
   for_each_in_parallel(constants.size(), "", [&](size_t i) {
     const Constant& constant = program.constants[i];
     constants[i] =
@@ -101,21 +116,33 @@ void BoundSegment::choose(size_t step, size_t variant) {
   }
 }
 
-void BoundSegment::run_step(size_t step, Handle stream) const {
+Result BoundSegment::launch(const Launch& shape, Handle function, const void* params, Handle stream) const {
   constexpr int kClusterSize = 4;
   constexpr int kLaunchEarly = 6;
-  if (program_.steps[step].kind == Step::Kind::custom) run_custom(program_.schedule.layers[step], stream);
-  if (program_.steps[step].kind == Step::Kind::host) run_on_host(program_.schedule.layers[step], stream);
+  const LaunchAttribute attributes[] = {{kLaunchEarly, {1}}, {kClusterSize, {shape.cluster, 1, 1}}};
+  const unsigned count = segment_.gpu.target().architecture < 90 ? 0 : shape.cluster > 1 ? 2 : 1;
+  const LaunchConfig config{
+      {shape.grid[0], shape.grid[1], 1}, {shape.threads, 1, 1}, shape.shared_bytes, stream, attributes, count};
+  void* argument = const_cast<void*>(params);
+  return api().launch(&config, function, &argument, nullptr);
+}
+
+void BoundSegment::run_step(size_t step, Handle stream) const {
+  const Layer& layer = program_.schedule.layers[step];
+  if (program_.steps[step].kind == Step::Kind::custom) run_custom(layer, stream);
+  if (program_.steps[step].kind == Step::Kind::host) run_on_host(layer, stream);
   for (const BoundLaunch& bound : steps_[step]) {
-    const Launch& launch = *bound.launch;
-    const LaunchAttribute attributes[] = {{kLaunchEarly, {1}}, {kClusterSize, {launch.cluster, 1, 1}}};
-    const unsigned count = segment_.gpu.target().architecture < 90 ? 0 : launch.cluster > 1 ? 2 : 1;
-    const LaunchConfig config{
-        {launch.grid[0], launch.grid[1], 1}, {launch.threads, 1, 1}, launch.shared_bytes, stream, attributes, count};
-    void* params = const_cast<void*>(bound.params.data());
-    if (const Result result = api().launch(&config, bound.function, &params, nullptr)) {
-      check(result, fmt::format("launch {} for '{}'", launch.kernel.file, program_.schedule.layers[step].name));
-    }
+    if (const Result result = launch(*bound.launch, bound.function, bound.params.data(), stream))
+      check(result, fmt::format("launch {} for '{}'", bound.launch->kernel.file, layer.name));
+  }
+}
+
+void BoundSegment::run_transfers(const std::vector<Transfer>& transfers, Handle stream) const {
+  for (const auto& [to, from, bytes] : transfers) {
+    const TransferParams params{static_cast<uint8_t*>(to), static_cast<const uint8_t*>(from), static_cast<int>(bytes)};
+    Launch shape;
+    shape.grid[0] = ceil_div(params.bytes, int64_t{16} * shape.threads);
+    check(launch(shape, segment_.transfer_function, &params, stream), "copy to or from the GPU");
   }
 }
 
@@ -200,27 +227,34 @@ Owned BoundSegment::capture_graph(Handle stream, const std::function<void()>& en
   return segment_.gpu.own(executable, api().destroy_executable);
 }
 
-Owned BoundSegment::capture(Handle stream) const {
-  constexpr unsigned kReplace = 1;
+Owned BoundSegment::capture(Handle stream, const Transfers& transfers) const {
   const std::vector<std::vector<int>>& dependencies = program_.memory.dependencies;
-  if (dependencies.empty()) return capture_graph(stream, [&] { run_steps(stream); });
   return capture_graph(stream, [&] {
+    run_transfers(transfers.before, stream);
+    const std::vector<Handle> start = last_captured(stream);
     std::vector<Handle> last_nodes;
+    std::vector<bool> is_followed(steps_.size());
     for (size_t step = 0; step < steps_.size(); ++step) {
-      std::vector<Handle> before;
-      for (const int earlier : dependencies[step]) before.push_back(last_nodes[earlier]);
-      check(api().set_capture_dependencies(stream, before.data(), before.size(), kReplace), "record a CUDA graph");
+      if (!dependencies.empty()) {
+        std::vector<Handle> before;
+        for (const int earlier : dependencies[step]) {
+          before.push_back(last_nodes[earlier]);
+          is_followed[earlier] = true;
+        }
+        capture_after(stream, before.empty() ? start : before);
+      }
       run_step(step, stream);
-      int status = 0;
-      const Handle* nodes = nullptr;
-      size_t count = 0;
-      check(api().capture_info(stream, &status, nullptr, nullptr, &nodes, &count), "record a CUDA graph");
-      INGOT_CHECK(count == 1, internal, "a step of a CUDA graph ends in {} nodes", count);
-      last_nodes.push_back(nodes[0]);
+      const std::vector<Handle> ends = last_captured(stream);
+      INGOT_CHECK(ends.size() == 1, internal, "a step of a CUDA graph ends in {} nodes", ends.size());
+      last_nodes.push_back(ends[0]);
     }
     // A capture must end with every branch joined.
-    check(api().set_capture_dependencies(stream, last_nodes.data(), last_nodes.size(), kReplace),
-          "record a CUDA graph");
+    std::vector<Handle> loose_ends;
+    for (size_t step = 0; step < steps_.size(); ++step) {
+      if (!is_followed[step]) loose_ends.push_back(last_nodes[step]);
+    }
+    if (!dependencies.empty()) capture_after(stream, loose_ends);
+    run_transfers(transfers.after, stream);
   });
 }
 

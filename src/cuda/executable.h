@@ -19,6 +19,7 @@ class GpuSegment : public Segment {
   KernelStore& kernels;
   std::vector<std::shared_ptr<const Owned>> constants;
   std::vector<bool> reads_input;
+  Handle transfer_function = nullptr;
   /// Whether every step is Ingot's own kernels, so that they can be captured as a graph.
   bool capturable = true;
 };
@@ -32,18 +33,36 @@ struct RunMemory {
   bool operator==(const RunMemory&) const = default;
 };
 
+/// A copy for the transfer kernel. Both addresses are multiples of 16, and one is in pinned memory.
+struct Transfer {
+  void* to = nullptr;
+  const void* from = nullptr;
+  size_t bytes = 0;
+
+  bool operator==(const Transfer&) const = default;
+};
+
+/// Those that go before a run's steps, and after them.
+struct Transfers {
+  std::vector<Transfer> before, after;
+
+  bool operator==(const Transfers&) const = default;
+};
+
 /// The GPU's context must be current for all of this.
 class BoundSegment {
  public:
   BoundSegment(const GpuSegment& segment, RunMemory memory);
 
+  const GpuSegment& segment() const { return segment_; }
   const RunMemory& memory() const { return memory_; }
   /// Makes another of a step's variants the one that runs.
   void choose(size_t step, size_t variant);
   void run_step(size_t step, Handle stream) const;
   void run_steps(Handle stream) const;
+  void run_transfers(const std::vector<Transfer>& transfers, Handle stream) const;
   /// All the steps as a graph, in which those that do not depend on each other run side by side.
-  Owned capture(Handle stream) const;
+  Owned capture(Handle stream, const Transfers& transfers) const;
   /// One step, `count` times in a row.
   Owned capture_repeats(Handle stream, size_t step, int count) const;
 
@@ -58,6 +77,7 @@ class BoundSegment {
     Tensor params;  ///< A tensor, for its alignment.
   };
 
+  Result launch(const Launch& shape, Handle function, const void* params, Handle stream) const;
   void run_custom(const Layer& layer, Handle stream) const;
   void run_on_host(const Layer& layer, Handle stream) const;
   /// From the slot's first element to its last, with any gaps between rows.

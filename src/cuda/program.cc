@@ -138,7 +138,7 @@ Address Program::address_of(int slot) const {
 }
 
 std::set<KernelSource> Program::kernels() const {
-  std::set<KernelSource> sources;
+  std::set<KernelSource> sources = {transfer_kernel()};
   for (const Step& step : steps) {
     for (const Variant& variant : step.variants) {
       for (const Launch& launch : variant.launches) sources.insert(launch.kernel);

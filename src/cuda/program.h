@@ -83,6 +83,9 @@ struct Program {
   PlanInfo describe() const;
 };
 
+/// What every program has besides its steps: it moves small inputs and outputs.
+inline KernelSource transfer_kernel() { return {"transfer.cu", ""}; }
+
 struct ProgramOptions {
   Target target;
   PlanOptions plan;

@@ -10,6 +10,7 @@ struct Target {
   int shared_bytes = 227 * 1024;  ///< The most that one block can have.
   /// Whether the copy engine, wgmma and clusters are used. Otherwise matrix products take the mma.sync kernel.
   bool hopper = true;
+  int multiprocessors = 132;  ///< A plan for fewer shares the GPU with others.
 
   /// For NVRTC: "sm_90a".
   std::string name() const { return "sm_" + std::to_string(architecture) + (architecture == 90 ? "a" : ""); }

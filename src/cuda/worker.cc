@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/shape.h"
-#include "cuda/executable.h"
+#include "cuda/staging.h"
 
 namespace ingot::cuda {
 namespace {
@@ -18,14 +18,19 @@ constexpr size_t kMostReplays = 16;
 struct Replay {
   Worker::SegmentPtr segment;
   BoundSegment bound;
-  Owned graph;
   /// Buffers of the caller's that are seen once may never come again, so they are captured only the second time.
   bool worth_capturing = false;
+  Owned graph = {};
+  /// A second graph also holds the first transfers that were asked for. Others are launched around the bare one.
+  Owned whole_graph = {};
+  Transfers captured_transfers = {};
+
+  bool runs_as_graph() const {
+    return worth_capturing && bound.segment().capturable && !bound.segment().program.steps.empty();
+  }
 };
 
 const GpuSegment& gpu_segment(const Worker::SegmentPtr& segment) { return static_cast<const GpuSegment&>(*segment); }
-
-size_t staged_bytes(const Slot& slot) { return round_up(static_cast<int64_t>(bytes_of(slot)), 256); }
 
 class GpuWorker : public Worker {
  public:
@@ -33,7 +38,8 @@ class GpuWorker : public Worker {
       : gpu_(gpu),
         partition_(std::static_pointer_cast<const Partition>(slice.gpu_partition)),
         context_(partition_ ? partition_->context : gpu.context()),
-        status_(gpu.allocate_pinned(sizeof(int))) {
+        status_(gpu.allocate_pinned(sizeof(int))),
+        mailbox_(gpu) {
     const ContextScope scope(context_);
     stream_ = make_stream(gpu, partition_.get());
     queued_ = make_event(gpu, false);
@@ -64,14 +70,17 @@ class GpuWorker : public Worker {
     const ContextScope scope(context_);
     synchronize();
     Replay& replay = bind(segment, inputs, outputs);
-    transfer_inputs(replay, inputs, stream_.get());
+    const Transfers transfers{send_inputs(replay.bound, inputs, stream_.get()), mailbox_.fill(replay.bound, outputs)};
     if (probe) {
+      replay.bound.run_transfers(transfers.before, stream_.get());
       run_watched(replay, *probe);
+      replay.bound.run_transfers(transfers.after, stream_.get());
     } else {
-      launch(replay, stream_.get());
+      launch(replay, stream_.get(), transfers);
     }
-    transfer_outputs(replay, outputs, stream_.get());
+    if (transfers.after.empty()) copy_outputs(replay.bound, outputs, stream_.get());
     check(api().synchronize_stream(stream_.get()), "run on the GPU");
+    if (!transfers.after.empty()) mailbox_.empty(replay.bound, outputs);
     check_status(segment);
   }
 
@@ -79,6 +88,7 @@ class GpuWorker : public Worker {
     const ContextScope scope(context_);
     synchronize();
     Replay& replay = bind(segment, inputs, outputs);
+    bare_graph(replay);  // so that its capture is not timed
     stopwatch_->time(stream_.get(), [&] { launch(replay, stream_.get()); });
     const double milliseconds = stopwatch_->milliseconds();
     check_status(segment);
@@ -92,13 +102,13 @@ class GpuWorker : public Worker {
     check(api().capture_info(stream, &capturing, nullptr, nullptr, nullptr, nullptr), "use the caller's stream");
     // Runs share the arena, so one on another stream must be over first.
     if (queued_segment_ && !capturing) check(api().wait_event(stream, queued_.get(), 0), "use the caller's stream");
-    transfer_inputs(replay, inputs, stream);
+    replay.bound.run_transfers(send_inputs(replay.bound, inputs, stream), stream);
     if (capturing) {
       replay.bound.run_steps(stream);
     } else {
       launch(replay, stream);
     }
-    transfer_outputs(replay, outputs, stream);
+    copy_outputs(replay.bound, outputs, stream);
     if (capturing) return;
     check(api().record_event(queued_.get(), stream), "use the caller's stream");
     queued_segment_ = segment;
@@ -178,36 +188,31 @@ class GpuWorker : public Worker {
       if (replays_.back().segment != segment) wait_for_queued_work();  // it may hold the last claim on weights in use
       replays_.pop_back();
     }
-    return replays_.emplace_front(Replay{segment, BoundSegment(gpu_segment(segment), memory_), nullptr, all_staged});
+    return replays_.emplace_front(Replay{segment, BoundSegment(gpu_segment(segment), memory_), all_staged});
   }
 
-  void launch(Replay& replay, Handle stream) const {
-    const GpuSegment& segment = gpu_segment(replay.segment);
-    if (!segment.capturable || !replay.worth_capturing || segment.program.steps.empty())
-      return replay.bound.run_steps(stream);
-    if (!replay.graph) replay.graph = replay.bound.capture(stream_.get());
-    check(api().launch_graph(replay.graph.get(), stream), "launch a CUDA graph");
+  /// Null while the steps are launched one by one.
+  Handle bare_graph(Replay& replay) const {
+    if (!replay.graph && replay.runs_as_graph()) replay.graph = replay.bound.capture(stream_.get(), {});
+    return replay.graph.get();
   }
 
-  static void transfer_inputs(const Replay& replay, Bindings inputs, Handle stream) {
-    const GpuSegment& segment = gpu_segment(replay.segment);
-    const Schedule& schedule = segment.program.schedule;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i].on_device || !segment.reads_input[i]) continue;
-      check(api().copy(replay.bound.memory().inputs[i], inputs[i].data, bytes_of(schedule.slot(schedule.inputs[i])),
-                       stream),
-            "copy an input to the GPU");
+  void launch(Replay& replay, Handle stream, const Transfers& transfers = {}) const {
+    if (!replay.whole_graph && replay.runs_as_graph() && transfers != Transfers()) {
+      replay.whole_graph = replay.bound.capture(stream_.get(), transfers);
+      replay.captured_transfers = transfers;
     }
-  }
+    if (replay.whole_graph && transfers == replay.captured_transfers)
+      return check(api().launch_graph(replay.whole_graph.get(), stream), "launch a CUDA graph");
 
-  static void transfer_outputs(const Replay& replay, Bindings outputs, Handle stream) {
-    const Schedule& schedule = gpu_segment(replay.segment).program.schedule;
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (outputs[i].on_device) continue;
-      check(api().copy(outputs[i].data, replay.bound.memory().outputs[i], bytes_of(schedule.slot(schedule.outputs[i])),
-                       stream),
-            "run on the GPU");
+    const Handle graph = bare_graph(replay);
+    replay.bound.run_transfers(transfers.before, stream);
+    if (graph) {
+      check(api().launch_graph(graph, stream), "launch a CUDA graph");
+    } else {
+      replay.bound.run_steps(stream);
     }
+    replay.bound.run_transfers(transfers.after, stream);
   }
 
   void run_watched(Replay& replay, const Probe& probe) const {
@@ -236,6 +241,7 @@ class GpuWorker : public Worker {
   std::shared_ptr<const Partition> partition_;
   Handle context_;
   Owned status_, stream_, arena_;
+  Mailbox mailbox_;
   size_t arena_bytes_ = 0;
   /// Marks the end of the last `enqueue`, whose segment is kept until `synchronize`.
   Owned queued_;

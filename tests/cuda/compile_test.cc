@@ -1,5 +1,6 @@
 // Plans and compiles the kernels, which needs NVRTC but no GPU.
-#include <mutex>
+#include <algorithm>
+#include <cstring>
 
 #include "cuda/cases.h"
 #include "cuda/expression_code.h"
@@ -65,7 +66,7 @@ TEST_F(Compile, EachKernelFileForOtherGpus) {
         if (files.insert(kernel.file).second) kernels.insert(kernel);
       }
     }
-    EXPECT_EQ(files.size(), 14) << "all but Hopper's two";
+    EXPECT_EQ(files.size(), 15) << "all but Hopper's two";
     expect_clean_compilation(kernels, target);
   }
 }
@@ -84,6 +85,29 @@ TEST(GpuPlan, FusesPoolsAndPreprocessing) {
             (Names{"Conv+Add+Pool", "Conv+Add+Pool", "MatMul+Relu", "MatMul", "Softmax"}));
   EXPECT_EQ(planned_operators("stem_pair_fp16").front(), "Sub+Conv+Add+Relu+Conv+Add+Relu+Pool");
   EXPECT_EQ(planned_operators("stem_bytes_fp16"), (Names{"Cast+Div+Sub+Conv+Add", "Transpose"}));
+}
+
+TEST(GpuPlan, ReducesWindowsThatCoverThePicture) {
+  const std::vector<std::string> operators = planned_operators("pooled_whole_int8");
+  EXPECT_EQ(std::ranges::count(operators, "Reduce"), 2);
+  EXPECT_EQ(std::ranges::count(operators, "Pool"), 0);
+}
+
+TEST(GpuPlan, PacesWeightsOnlyOnASlice) {
+  const auto slowest_pace = [](int multiprocessors) {
+    ConstantCache cache;
+    int pace = 0;
+    for (const Step& step : gpu_case("deep_fp16").program({}, multiprocessors, false, cache).steps) {
+      const Launch& launch = step.variants[0].launches[0];
+      if (launch.kernel.file != "gemm_sm90.cu") continue;
+      GemmParams params;
+      std::memcpy(&params, launch.params.data(), sizeof(params));
+      pace = std::max(pace, params.pace);
+    }
+    return pace;
+  };
+  EXPECT_EQ(slowest_pace(132), 0);
+  EXPECT_GT(slowest_pace(32), 0);
 }
 
 TEST(GpuPlan, ChainsSmallDenseLayersInFp16Only) {

@@ -1,5 +1,7 @@
 // Contexts on a GPU: the caller's buffers and streams, engine files, fallback and errors.
 
+#include <cstring>
+
 #include "cuda/gpu.h"
 #include "graph/graph.h"
 #include "support/support.h"
@@ -69,6 +71,33 @@ TEST_F(OnGpu, RunsOnTheCallersBuffersAndStream) {
   Tensor host(DType::float32, {2, 3, 20, 20});
   context.bind("x", DeviceBuffer{host.data(), host.dtype(), host.shape()});
   EXPECT_TRUE(fails_with([&] { context.run(); }, "not GPU memory"));
+}
+
+TEST_F(OnGpu, MovesInputsAndOutputsOfAnySizeFromAnyHostMemory) {
+  Graph graph;
+  const Value a = graph.input("a", {kFree}, DType::uint8);
+  const Value b = graph.input("b", {3});
+  graph.output("first", cast(a, DType::float32) + 1);
+  graph.output("second", b * 2);
+  Context context(Engine(graph), {.device = "cuda"});
+  // Sizes on both sides of the limits for outputs and for inputs, and none a multiple of 16 bytes.
+  for (const int64_t size : {1, 1001, 9001, 300'001}) {
+    Tensor pinned = context.pinned_tensor(DType::uint8, {size + 1});
+    auto* start = static_cast<uint8_t*>(pinned.data());
+    const Tensor aligned = Tensor::wrap(DType::uint8, {size}, start);
+    const Tensor small = context.pinned_tensor(DType::float32, {3});
+    unsigned seed = 0;
+    for (const Tensor& memory :
+         {aligned, aligned, context.pinned_tensor(DType::uint8, {size}), Tensor::wrap(DType::uint8, {size}, start + 1),
+          Tensor(DType::uint8, {size}), aligned}) {
+      ingot::TensorMap inputs = {{"a", memory}, {"b", small}};
+      for (auto& [name, tensor] : inputs)
+        std::memcpy(tensor.data(), random_tensor(tensor.shape(), ++seed, tensor.dtype()).data(), tensor.bytes());
+      const ingot::TensorMap got = context.run(inputs);
+      for (const auto& [name, want] : test::reference_outputs(graph, inputs))
+        EXPECT_TRUE(is_close(got.at(name), want, 0)) << name << " of size " << size << ", seed " << seed;
+    }
+  }
 }
 
 TEST_F(OnGpu, ReportsAnIndexOutOfRangeAndGoesOn) {

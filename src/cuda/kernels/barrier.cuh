@@ -58,6 +58,13 @@ INLINE void wait_for(uint32 barrier, uint32 parity) {
   }
 }
 
+/// Returns the clock, once it is at least `cycles` past `since`.
+INLINE uint32 wait_for_cycles(uint32 since, uint32 cycles) {
+  for (;;) {
+    if (const uint32 now = clock(); now - since >= cycles) return now;
+  }
+}
+
 /// Orders this thread's earlier shared-memory writes before the copy engine's and the tensor cores' accesses.
 INLINE void publish_to_async_units() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

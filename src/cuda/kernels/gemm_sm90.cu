@@ -54,6 +54,7 @@ INLINE int tile_step(const GemmParams& p) { return CAN_SPLIT ? quotient(gridDim.
 /// Weights do not depend on the kernel before this one, so the first ones are loaded while it still runs.
 INLINE void load_weights(const GemmParams& p, const Ring& ring, const Share& share) {
   Cursor at;
+  uint32 last_load = clock() - p.pace;
   for (int index = share.tile; index < p.tiles; index += tile_step(p)) {
     const int row = Tile(p, index).b_row;
     for (int phase = 0; phase < (POOL ? p.phases : 1); ++phase) {
@@ -65,6 +66,7 @@ INLINE void load_weights(const GemmParams& p, const Ring& ring, const Share& sha
         UNROLL for (int step = 0; step < kSlide.taps; at.advance(ring, step++)) {
           const int block = first + kSlide.tap(step) * p.blocks_per_tap.value;
           wait_for(ring.empty(at.stage), at.parity ^ 1);
+          if (WARPGROUPS == 1 && p.pace > 0) last_load = wait_for_cycles(last_load, p.pace);
           if (!is_elected()) continue;
           arrive_and_expect(ring.full(at.stage), kBBytes);
           copy_box(ring.b(at.stage), p.b_map, ring.full(at.stage), block * kBlockElements, row);

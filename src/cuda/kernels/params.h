@@ -49,6 +49,12 @@ struct RepackParams {
   float fill = 0;
 };
 
+struct TransferParams {
+  unsigned char* to = nullptr;
+  const unsigned char* from = nullptr;
+  int bytes = 0;
+};
+
 struct alignas(64) TensorMap {
   unsigned long long opaque[16];
 };
@@ -101,6 +107,7 @@ struct GemmParams {
   /// Where taps slide over one load, rows count `output_width` to a line of the picture, of which this many are real.
   int real_width = 0;
   int activation_slots = 0;
+  int pace = 0;  ///< The least cycles from one load of weights to the next.
 
   // With pooling, a row is a pooled pixel, and each place in the window is a phase with a product of its own.
   int phases = 1;

@@ -53,6 +53,7 @@ class GemmLayer {
     p.activation_slots = tile.activation_slots;
     p.split = divisor(tile.split);
     p.paired = tile.paired;
+    p.pace = pace(tile);
     draft.add_code(fmt::format("constexpr Slide kSlide = {{{}, {}}};\n", tile.slide.taps, tile.slide.stride));
     draft.define_type("Accumulator", is_8bit(form_.element) ? DType::int32 : DType::float32);
     draft.define("TILE_ROWS", tile.rows);
@@ -89,6 +90,17 @@ class GemmLayer {
     launch.grid[1] = work_.batches;
     launch.cluster = tile.paired ? 2 : tile.split;
     return launch;
+  }
+
+  /// Slices share the cache, where the loads of one queue behind those of the others. The worst bursts come from short
+  /// launches of small tiles, whose blocks all ask for their weights at once. So on a slice they are spaced out.
+  /// That trades a slice's own speed for its neighbours' latency; the rate is from `executors_bench` on an H100.
+  int pace(const GemmTile& tile) const {
+    constexpr int kPacedBytesPerCycle = 10;
+    constexpr int kMostRounds = 4;
+    const bool on_slice = scope_.options.plan.units < scope_.options.target.multiprocessors;
+    const bool bursts = tile.down == 1 && tile.tiles <= kMostRounds * tile.blocks;
+    return on_slice && bursts ? tile.columns * work_.block_bytes / kPacedBytesPerCycle : 0;
   }
 
   void describe_windows() {
