@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/dtype.h"
+#include "base/memory.h"
 #include "base/shape.h"
 #include "cuda/patch_form.h"
 
@@ -64,7 +65,7 @@ Tensor pack_rows(const Filters& filters, const GemmForm& form, Store store) {
   const int64_t rows = int64_t{form.groups} * form.group_b_rows();
   Tensor packed(DType::uint8, {rows, form.depth_bytes()});
   const int64_t depth = form.depth_bytes() / static_cast<int64_t>(sizeof(T));
-  std::vector<T*> starts(filters.outputs);
+  CountedVector<T*> starts(filters.outputs);
   for (int64_t output = 0; output < filters.outputs; ++output) {
     const int64_t column = output % form.group_columns;
     const int64_t row = output / form.group_columns * form.group_b_rows() + fragment_row(column);
@@ -135,11 +136,12 @@ Tensor zero_point_correction(const Schedule& schedule, const Layer& layer, Const
   const Filters filters(schedule, layer);
   const int zero = input_zero_point(schedule, layer);
   return cache.tensor(fmt::format("correction {} {}", zero, filters.recipe()), filters.sources(), [&] {
-    Ints sums(filters.outputs);
+    Tensor sums(DType::int64, {filters.outputs});
+    const auto values = sums.values<int64_t>();
     filters.for_each([&](int64_t output, int64_t, int64_t, int64_t, float weight) {
-      sums[output] -= zero * static_cast<int64_t>(weight);
+      values[output] -= zero * static_cast<int64_t>(weight);
     });
-    return ints_tensor(sums).cast(DType::int32);
+    return sums.cast(DType::int32);
   });
 }
 

@@ -54,6 +54,12 @@ INLINE int tile_step(const GemmParams& p) { return CAN_SPLIT ? quotient(gridDim.
 /// Weights do not depend on the kernel before this one, so the first ones are loaded while it still runs.
 INLINE void load_weights(const GemmParams& p, const Ring& ring, const Share& share) {
   Cursor at;
+  bool inputs_are_there = false;
+  const auto wait_until_free = [&] {
+    // The second lap waits for the kernel before, which may run for longer than a barrier's patience.
+    if (at.parity && !inputs_are_there) wait_for_inputs(), inputs_are_there = true;
+    wait_for(ring.empty(at.stage), at.parity ^ 1);
+  };
   uint32 last_load = clock() - p.pace;
   for (int index = share.tile; index < p.tiles; index += tile_step(p)) {
     const int row = Tile(p, index).b_row;
@@ -65,7 +71,7 @@ INLINE void load_weights(const GemmParams& p, const Ring& ring, const Share& sha
                               : k + quotient(k, p.blocks_per_tap) * (kSlide.taps - 1) * p.blocks_per_tap.value;
         UNROLL for (int step = 0; step < kSlide.taps; at.advance(ring, step++)) {
           const int block = first + kSlide.tap(step) * p.blocks_per_tap.value;
-          wait_for(ring.empty(at.stage), at.parity ^ 1);
+          wait_until_free();
           if (WARPGROUPS == 1 && p.pace > 0) last_load = wait_for_cycles(last_load, p.pace);
           if (!is_elected()) continue;
           arrive_and_expect(ring.full(at.stage), kBBytes);
@@ -75,8 +81,7 @@ INLINE void load_weights(const GemmParams& p, const Ring& ring, const Share& sha
     }
   }
   // A block must outlive its partner's last arrivals at its barriers.
-  for (int i = 0; is_paired(p) && i < ring.stages; ++i, at.advance(ring, 0))
-    wait_for(ring.empty(at.stage), at.parity ^ 1);
+  for (int i = 0; is_paired(p) && i < ring.stages; ++i, at.advance(ring, 0)) wait_until_free();
 }
 
 INLINE void load_activations(const GemmParams& p, const Ring& ring, const Share& share) {

@@ -3,6 +3,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/memory.h"
 #include "base/shape.h"
 #include "base/text.h"
 #include "cuda/steps.h"
@@ -49,8 +50,8 @@ Launch sample_launch(LayerScope& scope) {
 
   Draft<SampleParams> draft(scope);
   SampleParams& p = draft.p;
-  std::vector<int32_t> indices;
-  std::vector<float> weights;
+  CountedVector<int32_t> indices;
+  CountedVector<float> weights;
   std::vector<std::string> taps;
   for (size_t axis = 0; axis < tables.size(); ++axis) {
     const ResizeAxis& table = tables[axis];
@@ -76,8 +77,8 @@ Launch sample_launch(LayerScope& scope) {
   draft.add_expression("Epilogue", p.io, epilogue, scope.fast_math());
   draft.point(p.x, input.address);
   draft.point(p.fill, has_fill ? scope.address(layer.inputs[2]) : scope.add_table(fill));
-  draft.point(p.indices, scope.add_table(Tensor::of({std::ssize(indices)}, indices)));
-  if (weighted) draft.point(p.weights, scope.add_table(Tensor::of({std::ssize(weights)}, weights)));
+  draft.point(p.indices, scope.add_table(tensor_of({std::ssize(indices)}, indices)));
+  if (weighted) draft.point(p.weights, scope.add_table(tensor_of({std::ssize(weights)}, weights)));
   p.items = static_cast<int>(element_count(epilogue.shape) / epilogue.vector);
   return draft.finish_for_items("sample.cu", p.items);
 }
