@@ -121,7 +121,7 @@ int weight_parts(const Schedule& schedule, const Layer& layer) {
   const bool has_zero = layer.inputs.size() > 3 && layer.inputs[3] >= 0;
   const int64_t middle = weights.dtype() == DType::uint8 ? 128 : 0;
   int parts = 1;
-  for (const int64_t zero : has_zero ? to_ints(schedule.slot(layer.inputs[3]).constant) : Ints{0}) {
+  for (const int64_t zero : to_counted_ints(has_zero ? schedule.slot(layer.inputs[3]).constant : Tensor::scalar(0))) {
     parts = std::max(parts, zero == middle ? 1 : zero == middle - 128 ? 3 : 2);
   }
   return parts;

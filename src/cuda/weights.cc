@@ -1,5 +1,5 @@
 // Packs weights for the matrix and window kernels.
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -21,12 +21,13 @@ class Filters {
     channels = shape[dense_ ? 0 : 1];
     kernel = dense_ ? Pair{1, 1} : Pair{static_cast<int>(shape[2]), static_cast<int>(shape[3])};
     groups = dense_ ? 1 : layer.attributes.integer("groups");
-    if (layer.inputs.size() > 3 && layer.inputs[3] >= 0) zeros_ = to_ints(schedule.slot(layer.inputs[3]).constant);
+    if (layer.inputs.size() > 3 && layer.inputs[3] >= 0)
+      zeros_ = to_counted_ints(schedule.slot(layer.inputs[3]).constant);
   }
 
   const std::vector<Tensor>& sources() const { return sources_; }
   /// Small constants are made anew for each plan, so zero points are told apart by value.
-  std::string recipe() const { return fmt::format("{} {}", groups, to_string(zeros_)); }
+  std::string recipe() const { return fmt::format("{} {}", groups, fmt::join(zeros_, " ")); }
 
   /// Calls `visit(output, channel, y, x, weight)` in the order that they are stored in.
   template <class Visit>
@@ -49,7 +50,7 @@ class Filters {
 
  private:
   std::vector<Tensor> sources_;
-  Ints zeros_ = {0};
+  CountedVector<int64_t> zeros_ = {0};
   bool dense_ = false;
 };
 
