@@ -47,6 +47,15 @@ def test_a_failure_is_the_jobs_own(lookup):
     assert good.result()["rows"].tolist() == [[2, 3]]
 
 
+def test_a_job_ends_even_if_its_outputs_cannot_be_converted(affine, monkeypatch):
+    def exhausted(_):
+        raise MemoryError
+
+    monkeypatch.setattr(ingot._core.Job, "outputs", exhausted)
+    with ingot.Executor() as executor:
+        assert isinstance(executor.prepare(affine).submit({"x": X}).exception(60), MemoryError)
+
+
 def test_cancelling_a_full_queue_and_shutdown(affine):
     executor = ingot.Executor(queue_limit=2)
     model = executor.prepare(affine)

@@ -1,6 +1,7 @@
 """Both jobs on a private cluster of two nodes, on the loopback interface. Slow, so it needs INGOT_TEST_RAY=1."""
 
 import contextlib
+import functools
 import http.client
 import json
 import os
@@ -75,11 +76,12 @@ def check_lines(path, want):
         assert_allclose(row["outputs"]["y"], want[row["path"]], atol=1e-5)
 
 
-def test_batch_job_on_its_own_ray_reports_a_bad_picture(job, tmp_path):
+def test_batch_job_on_its_own_ray_reports_a_bad_picture_through_a_link(job, tmp_path):
     model, _, want = job
     (tmp_path / "bad.png").write_text("not a picture")
     (tmp_path / "good.ppm").symlink_to(next(iter(want)))
-    with command("batch", model, tmp_path, "-o", tmp_path / "out.jsonl", "--top", 1) as process:
+    (tmp_path / "link.jsonl").symlink_to("out.jsonl")
+    with command("batch", model, tmp_path, "-o", tmp_path / "link.jsonl", "--top", 1) as process:
         assert process.wait(180) == 1
     bad, good = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
     assert "bad.png" in bad["error"]
@@ -119,27 +121,34 @@ def test_batch_job_survives_a_killed_worker(cluster, job, tmp_path):
     check_lines(output, expected)
 
 
-def test_service(cluster, job):
+@pytest.fixture(scope="module")
+def port():
+    """One for all tests, since Ray Serve keeps the port that it was first started with."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def ask(port, method, route, body=None):
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+        connection.request(method, route, body)
+        response = connection.getresponse()
+        return response.status, response.read()
+
+
+def is_healthy(port):
+    with contextlib.suppress(OSError):
+        return ask(port, "GET", "/health")[0] == 200
+    return False
+
+
+def test_service(cluster, job, port):
     import psutil
 
     model, _, want = job
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
-
-    def request(method, route, body=None):
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
-            connection.request(method, route, body)
-            response = connection.getresponse()
-            return response.status, response.read()
-
-    def is_healthy():
-        with contextlib.suppress(OSError):
-            return request("GET", "/health")[0] == 200
-        return False
-
+    request = functools.partial(ask, port)
     arguments = ["--replicas", 2, "--port", port, "--max-request-bytes", 20000, "--address", cluster.address]
     with command("serve", model, *arguments) as process:
-        eventually(is_healthy, process)
+        eventually(lambda: is_healthy(port), process)
         for method, route, body, status, cause in [
             ("POST", "/predict", b"", 400, "empty"),
             ("POST", "/predict", b"P6 9 9 255 short", 400, "cut short"),
@@ -166,3 +175,12 @@ def test_service(cluster, job):
         assert {each.laddr.ip.removeprefix("::ffff:") for each in sockets} == {"127.0.0.1"}
         process.send_signal(signal.SIGINT)
         assert process.wait(120) == 0
+
+
+def test_a_service_interrupted_before_all_replicas_start_leaves_the_cluster(cluster, job, port):
+    # The cluster has two cores, so the third replica never starts.
+    with command("serve", job[0], "--replicas", 3, "--port", port, "--address", cluster.address) as process:
+        eventually(lambda: is_healthy(port), process)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(120) == 0
+    assert ask(port, "GET", "/health")[0] == 404

@@ -96,12 +96,15 @@ def serve_until_interrupted(
     stored = ray.put(engine)
     try:
         serve.start(http_options={"host": host, "port": port})
-        serve.run(deployment.bind(stored, settings, max_request_bytes), name=_APPLICATION)
+        try:
+            # The first replica answers long before this returns, so an interrupt may well come inside it.
+            serve.run(deployment.bind(stored, settings, max_request_bytes), name=_APPLICATION)
+            print(f"Serving on http://{host}:{port}", file=sys.stderr, flush=True)
+            while True:
+                time.sleep(3600)
+        except KeyboardInterrupt:
+            pass
+        finally:
+            serve.delete(_APPLICATION)
     except (RuntimeError, ray.exceptions.RayError) as error:
         raise ingot.Error(f"cannot serve on {host}:{port}: {error}", "io") from error
-    print(f"Serving on http://{host}:{port}", file=sys.stderr, flush=True)
-    try:
-        while True:
-            time.sleep(3600)
-    except KeyboardInterrupt:
-        serve.delete(_APPLICATION)
