@@ -29,7 +29,12 @@ class GpuBackend : public Backend {
   }
 
   void warm_up(const Graph& graph, const PlanOptions& options) override {
-    kernels_.require(make_program(graph, {gpu_.target(), options, nullptr, true}, cache_).kernels());
+    // Each pair of layers comes apart at a batch size of its own, which may lie between those that are warmed up.
+    std::set<KernelSource> sources;
+    for (const bool pairs_layers : {true, false})
+      sources.merge(
+          make_program(graph, {gpu_.target(), options, nullptr, true, false, pairs_layers}, cache_).kernels());
+    kernels_.require(sources);
   }
 
   std::unique_ptr<Worker> make_worker(const Slice& slice) override { return make_gpu_worker(gpu_, slice); }

@@ -26,12 +26,14 @@ void encode_tensor_map(std::byte* map, const TensorMapSpec& spec, void* data) {
                    : spec.element_bytes == 2 ? 6
                                              : 11;  // uint8, float16, or rounded to TF32
   const int swizzle = spec.box_bytes == 32 ? 1 : spec.box_bytes == 64 ? 2 : 3;
-  const unsigned box[] = {spec.box_bytes / spec.element_bytes, spec.box_rows};
-  check(spec.sizes.size() == 2 ? api().encode_tiled(map, type, 2, data, spec.sizes.data(), spec.stride_bytes.data(),
-                                                    box, spec.steps.data(), 0, swizzle, kPromoteTo128Bytes, 0)
-                               : api().encode_im2col(map, type, 4, data, spec.sizes.data(), spec.stride_bytes.data(),
-                                                     spec.lower.data(), spec.upper.data(), box[0], box[1],
-                                                     spec.steps.data(), 0, swizzle, kPromoteTo128Bytes, 0),
+  const unsigned box[] = {spec.box_bytes / spec.element_bytes, spec.box_rows, spec.box_lines, 1};
+  const auto rank = static_cast<unsigned>(spec.sizes.size());
+  check(rank == 2 || spec.box_lines > 0
+            ? api().encode_tiled(map, type, rank, data, spec.sizes.data(), spec.stride_bytes.data(), box,
+                                 spec.steps.data(), 0, swizzle, kPromoteTo128Bytes, 0)
+            : api().encode_im2col(map, type, rank, data, spec.sizes.data(), spec.stride_bytes.data(), spec.lower.data(),
+                                  spec.upper.data(), box[0], box[1], spec.steps.data(), 0, swizzle, kPromoteTo128Bytes,
+                                  0),
         "describe a tensor to the GPU's copy engine");
   // Drivers up to CUDA 13.1 set a bit that makes the engine fault near the end of a tensor below 128 KiB.
   if (api().version <= 13010 && spec.sizes.back() * spec.stride_bytes.back() < uint64_t{128} * 1024)
@@ -119,8 +121,14 @@ void BoundSegment::choose(size_t step, size_t variant) {
 Result BoundSegment::launch(const Launch& shape, Handle function, const void* params, Handle stream) const {
   constexpr int kClusterSize = 4;
   constexpr int kLaunchEarly = 6;
-  const LaunchAttribute attributes[] = {{kLaunchEarly, {1}}, {kClusterSize, {shape.cluster, 1, 1}}};
-  const unsigned count = segment_.gpu.target().architecture < 90 ? 0 : shape.cluster > 1 ? 2 : 1;
+  constexpr int kSharedMemoryPercent = 14;
+  LaunchAttribute attributes[3];
+  unsigned count = 0;
+  if (segment_.gpu.target().architecture >= 90) {
+    attributes[count++] = {kLaunchEarly, {1}};
+    if (shape.cluster > 1) attributes[count++] = {kClusterSize, {shape.cluster, 1, 1}};
+    if (shape.prefers_shared_memory && api().version >= 13000) attributes[count++] = {kSharedMemoryPercent, {100}};
+  }
   const LaunchConfig config{
       {shape.grid[0], shape.grid[1], 1}, {shape.threads, 1, 1}, shape.shared_bytes, stream, attributes, count};
   void* argument = const_cast<void*>(params);
@@ -138,10 +146,16 @@ void BoundSegment::run_step(size_t step, Handle stream) const {
 }
 
 void BoundSegment::run_transfers(const std::vector<Transfer>& transfers, Handle stream) const {
-  for (const auto& [to, from, bytes] : transfers) {
-    const TransferParams params{static_cast<uint8_t*>(to), static_cast<const uint8_t*>(from), static_cast<int>(bytes)};
-    Launch shape;
-    shape.grid[0] = ceil_div(params.bytes, int64_t{16} * shape.threads);
+  for (const auto& [to, from, bytes, most_in_flight, arrived] : transfers) {
+    const TransferParams params{static_cast<uint8_t*>(to), static_cast<const uint8_t*>(from), static_cast<int>(bytes),
+                                arrived};
+    const int64_t threads = ceil_div(static_cast<int64_t>(most_in_flight), 16);
+    Launch shape{.prefers_shared_memory = true};
+    if (arrived) {
+      shape.threads = std::min<int64_t>(round_up(threads, 32), 1024);
+    } else {
+      shape.grid[0] = ceil_div(threads, shape.threads);
+    }
     check(launch(shape, segment_.transfer_function, &params, stream), "copy to or from the GPU");
   }
 }

@@ -38,6 +38,9 @@ struct Transfer {
   void* to = nullptr;
   const void* from = nullptr;
   size_t bytes = 0;
+  size_t most_in_flight = bytes;
+  /// Null, or a flag in pinned memory that becomes 1 once the host can see all that the run has written there.
+  int* arrived = nullptr;
 
   bool operator==(const Transfer&) const = default;
 };

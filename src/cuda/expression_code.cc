@@ -206,7 +206,7 @@ ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& 
     values += fmt::format(" Pack<{}, kVector> operand{};", type_name(operand.dtype), i);
     loads[varies] += fmt::format(
         "    values.operand{0} = load_operand<{1}, kVector, {2}, {3}>(io, io.operands[{0}], {4}, column);\n", i,
-        type_name(operand.dtype), columns_of(operand, spec), constant,
+        type_name(operand.dtype), columns_of(operand, spec), varies ? fmt::format("{}", constant) : "kReadOnly",
         varies ? fmt::format("row.offset(io.operands[{}])", i) : "0");
   }
   code.text = fmt::format(R"(struct {} {{
@@ -214,6 +214,7 @@ ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& 
   using Stored = {};
   static constexpr Columns kResultColumns = {};
   struct Values {{{} }};
+  template <bool kReadOnly = true>
   static INLINE void load_columns(const Io& io, int column, Values& values) {{
 {}  }}
   static INLINE void load_row(const Io& io, const Row<kRowAxes>& row, int column, Values& values) {{

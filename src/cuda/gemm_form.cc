@@ -114,16 +114,23 @@ void describe_convolution(GemmForm& form, const Window& window, int zero_point) 
   form.tap_offsets = {form.kernel.x * tap, tap};
 }
 
+/// How far the weights' zero points lie above the middle of their type's range.
+std::set<int> weight_offsets(const Schedule& schedule, const Layer& layer) {
+  const Tensor& weights = schedule.slot(layer.inputs[1]).constant;
+  if (!is_8bit(weights.dtype())) return {0};
+  const bool has_zero = layer.inputs.size() > 3 && layer.inputs[3] >= 0;
+  const int middle = weights.dtype() == DType::uint8 ? 128 : 0;
+  std::set<int> offsets;
+  for (const int64_t zero : to_counted_ints(has_zero ? schedule.slot(layer.inputs[3]).constant : Tensor::scalar(0)))
+    offsets.insert(static_cast<int>(zero) - middle);
+  return offsets;
+}
+
 /// The int8 numbers that it takes to add up to any weight less its zero point.
 int weight_parts(const Schedule& schedule, const Layer& layer) {
-  const Tensor& weights = schedule.slot(layer.inputs[1]).constant;
-  if (!is_8bit(weights.dtype())) return 1;
-  const bool has_zero = layer.inputs.size() > 3 && layer.inputs[3] >= 0;
-  const int64_t middle = weights.dtype() == DType::uint8 ? 128 : 0;
   int parts = 1;
-  for (const int64_t zero : to_counted_ints(has_zero ? schedule.slot(layer.inputs[3]).constant : Tensor::scalar(0))) {
-    parts = std::max(parts, zero == middle ? 1 : zero == middle - 128 ? 3 : 2);
-  }
+  for (const int offset : weight_offsets(schedule, layer))
+    parts = std::max(parts, offset == 0 ? 1 : offset == -128 ? 3 : 2);
   return parts;
 }
 
@@ -132,8 +139,7 @@ int weight_parts(const Schedule& schedule, const Layer& layer) {
 bool is_depthwise(const Schedule& schedule, const Layer& layer) {
   if (!is_planar_convolution(schedule, layer)) return false;
   const Shape& weights = schedule.slot(layer.inputs[1]).shape;
-  const bool stays_exact = layer.is("Conv") || weights[2] * weights[3] <= 256;
-  return weights[0] > 1 && weights[1] == 1 && weights[0] == layer.attributes.integer("groups") && stays_exact;
+  return weights[0] > 1 && weights[1] == 1 && weights[0] == layer.attributes.integer("groups");
 }
 
 bool is_matrix_product(const Schedule& schedule, const Layer& layer) {
@@ -171,6 +177,37 @@ GemmForm gemm_form(const Schedule& schedule, const Layer& layer, DType element) 
   if (!b.constant || b.shape.size() != 2)
     form.batches = static_cast<int>(element_count(result, 0, rank_of(result) - 2));
   return form;
+}
+
+std::optional<GemmForm> with_whole_weights(GemmForm form, const Schedule& schedule, const Layer& layer) {
+  const std::set<int> offsets = weight_offsets(schedule, layer);
+  if (offsets.size() != 1) return {};
+  form.parts = 1;
+  form.weight_offset = *offsets.begin();
+  return form;
+}
+
+ActivationStrides activation_strides(const GemmForm& form, const Slot& stored, int64_t pitch) {
+  const int64_t row = (form.folded_pitch ? stored.shape[2] : form.input.x) * pitch * form.element_bytes();
+  return {(form.folded_pitch ? form.folded_pitch : pitch) * form.element_bytes(), row, row * form.input.y};
+}
+
+TensorMapSpec pixels_map(const GemmForm& form, const Address& address, const ActivationStrides& strides) {
+  return {address,
+          form.element_bytes(),
+          {uint64_t(form.groups) * form.group_channels, uint64_t(form.input.x), uint64_t(form.input.y),
+           uint64_t(form.images)},
+          {uint64_t(strides.pixel), uint64_t(strides.row), uint64_t(strides.image)},
+          unsigned(form.block_bytes)};
+}
+
+TensorMapSpec weights_map(const GemmForm& form, const Address& address, int box_rows) {
+  return {address,
+          form.element_bytes(),
+          {uint64_t(form.depth_bytes() / form.element_bytes()), uint64_t(form.groups) * form.group_b_rows()},
+          {uint64_t(form.depth_bytes())},
+          unsigned(form.block_bytes),
+          unsigned(box_rows)};
 }
 
 }  // namespace ingot::cuda

@@ -28,6 +28,8 @@ struct GemmForm {
   int block_bytes = 128;
   /// Integer weights less their zero point may not fit int8. They are then split into a sum of this many parts.
   int parts = 1;
+  /// Or, for a kernel that can take it out of the sums again, they are stored whole with this added.
+  int weight_offset = 0;
   /// With a second factor that is not constant: that many products, each with `input.x / batches` rows.
   int batches = 0;
 
@@ -53,12 +55,30 @@ bool is_depthwise(const Schedule& schedule, const Layer& layer);
 
 GemmForm gemm_form(const Schedule& schedule, const Layer& layer, DType element);
 
+/// The same with the weights in one part. Nothing if they have several zero points, and so no common offset.
+std::optional<GemmForm> with_whole_weights(GemmForm form, const Schedule& schedule, const Layer& layer);
+
+/// In bytes.
+struct ActivationStrides {
+  int64_t pixel = 0, row = 0, image = 0;
+};
+
+/// For the first factor, whose own rows are `pitch` elements apart.
+ActivationStrides activation_strides(const GemmForm& form, const Slot& stored, int64_t pitch);
+
+// For the copy engine, with boxes that are one block wide.
+
+/// The caller says which pixels make a box.
+TensorMapSpec pixels_map(const GemmForm& form, const Address& address, const ActivationStrides& strides);
+TensorMapSpec weights_map(const GemmForm& form, const Address& address, int box_rows);
+
 /// The activations' zero point; 0 for floats.
 int input_zero_point(const Schedule& schedule, const Layer& layer);
 
 /// [groups * group_b_rows, depth_bytes], with each 32 rows in the order of `WarpTile`.
 Constant packed_weights(const Schedule& schedule, const Layer& layer, const GemmForm& form, bool round_to_tf32);
-/// Float32 [taps, channels], less the zero point.
+/// Float32 [taps, channels]. Integers are less their zero point, in the low half of an int32 for even channels and the
+/// high half for odd ones; and one more row has their `zero_point_correction`.
 Constant depthwise_weights(const Schedule& schedule, const Layer& layer);
 /// Int32 [columns]: what the activations' zero point adds to each sum, negated.
 Tensor zero_point_correction(const Schedule& schedule, const Layer& layer, ConstantCache& cache);

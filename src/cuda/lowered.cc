@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/shape.h"
+
 namespace ingot::cuda {
 
 const Note& Lowered::note(const Layer& layer) const {
@@ -48,6 +50,12 @@ const Layer* PrivateWriters::of(int slot, const Layer& reader) const {
   if (writers_[slot] < 0) return nullptr;
   const Layer& writer = schedule_.layers[writers_[slot]];
   return computes_in_fp16(writer, options_) == computes_in_fp16(reader, options_) ? &writer : nullptr;
+}
+
+bool has_only_channel_operands(const Schedule& schedule, const Layer& layer) {
+  return std::ranges::all_of(layer.operands, [&](int slot) {
+    return schedule.slot(slot).constant && element_count(schedule.slot(slot).shape, 0, 3) == 1;
+  });
 }
 
 bool takes_pitch(const Layer& layer) {

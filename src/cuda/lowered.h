@@ -25,10 +25,18 @@ struct Chain {
   std::vector<Piece> pieces;
 };
 
+/// A convolution that reads one pixel for each of its own, and the depthwise one after it.
+struct PointwiseDepthwise {
+  Layer pointwise, depthwise;
+  GemmForm form;  ///< Of the first.
+};
+
 /// What a layer does beyond its operator and epilogue.
 struct Note {
   /// DenseChain, whose inputs are all that this reads.
   std::optional<Chain> chain;
+  /// Depthwise Conv: computes both of these. What the first reads is in `inputs[kPrologueInputs...]`.
+  std::optional<PointwiseDepthwise> pair;
   /// Conv: pools its results.
   std::optional<FusedPool> pool;
   /// Conv and MatMul: runs as this matrix product.
@@ -82,6 +90,8 @@ class PrivateWriters {
   std::vector<int> writers_;
 };
 
+/// Whether all that a convolution's epilogue reads is constant, and the same for every pixel.
+bool has_only_channel_operands(const Schedule& schedule, const Layer& layer);
 /// Whether the layer's kernel takes rows with gaps between them.
 bool takes_pitch(const Layer& layer);
 
@@ -93,5 +103,7 @@ void choose_storage(Lowered& lowered, const PlanOptions& options);
 void fuse_dense_chains(Lowered& lowered, const PlanOptions& options);
 /// Gives each matrix product its form, and inputs that it can read.
 void prepare_products(Lowered& lowered, const ProgramOptions& options, ConstantCache& cache);
+/// Joins prepared pointwise convolutions to the depthwise ones after them, where launches cost more than arithmetic.
+void pair_pointwise_with_depthwise(Lowered& lowered, const ProgramOptions& options);
 
 }  // namespace ingot::cuda

@@ -156,14 +156,11 @@ class ProductPreparer {
     const Layer& stem = layers_[prepared_at_[private_writers_[between]]];
     const Note& first = lowered_.note(stem);
     if (!first.patch || first.pool || !can_absorb_stem(*note.patch, *first.patch, options_.target)) return false;
-    const auto is_per_channel = [&](int slot) {
-      return schedule_.slot(slot).constant && element_count(schedule_.slot(slot).shape, 0, 3) == 1;
-    };
     const Layer source{.sources = stem.sources,
                        .epilogue = first.prologue,
                        .operands = {stem.inputs.begin() + Note::kPrologueInputs, stem.inputs.end()},
                        .operators = stem.operators};
-    if (!std::ranges::all_of(stem.operands, is_per_channel) || share_an_operand(source, layer)) return false;
+    if (!has_only_channel_operands(schedule_, stem) || share_an_operand(source, layer)) return false;
     note.stem = stem;
     note.axes = first.axes;
     lowered_.give_prologue(layer, source, first.source_shape);

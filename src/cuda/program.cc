@@ -40,6 +40,7 @@ Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options,
   choose_storage(lowered, options);
   fuse_dense_chains(lowered, options);
   prepare_products(lowered, program_options, cache);
+  if (program_options.pairs_layers) pair_pointwise_with_depthwise(lowered, program_options);
   return lowered;
 }
 
@@ -78,11 +79,18 @@ Offers offers_for(LayerScope& scope) {
                 "'{}': a tensor of shape {} is past the GPU kernels' limit of 2^31 elements; use a smaller batch",
                 scope.layer.name, to_string(shape));
   }
-  for (const auto family : {gemm_offers, chain_offers, window_offers, direct_offers, map_offers, reduce_offers,
-                            sample_offers, index_offers, select_offers, attention_offers}) {
+  for (const auto family : {gemm_offers, pointwise_depthwise_offers, chain_offers, window_offers, direct_offers,
+                            map_offers, reduce_offers, sample_offers, index_offers, select_offers, attention_offers}) {
     if (Offers offers = family(scope); !offers.empty()) return offers;
   }
   fail(ErrorCode::unsupported, "the operator has none");
+}
+
+/// A multiprocessor must be idle to divide its storage anew, so a kernel that needs more shared memory than the one
+/// before cannot start early. Small layers have more to gain from that than from a larger cache.
+bool prefers_shared_memory(const LayerScope& scope) {
+  constexpr size_t kMostBytesPerMultiprocessor = 32 << 10;
+  return bytes_of(scope.output()) <= kMostBytesPerMultiprocessor * scope.options.plan.units;
 }
 
 Step kernel_step(LayerScope& scope) {
@@ -96,7 +104,10 @@ Step kernel_step(LayerScope& scope) {
                           [&](const Offer& offer) { return offer.name == tuned->at(step.signature); });
   }
   if (!scope.options.every_variant) offers.resize(1);
-  for (const Offer& offer : offers) step.variants.push_back({offer.name, offer.make(), offer.estimate});
+  for (const Offer& offer : offers) {
+    step.variants.push_back({offer.name, offer.make(), offer.estimate});
+    for (Launch& launch : step.variants.back().launches) launch.prefers_shared_memory = prefers_shared_memory(scope);
+  }
   return step;
 }
 
@@ -114,8 +125,8 @@ Step step_for(LayerScope& scope) {
         fmt::format("'{}' ({}) has no GPU kernel: {}", layer.name, layer.operators, error.what());
     // The host computes only what the graph itself says, not a layer that the GPU's own rewrites have changed.
     const Note& note = scope.note;
-    INGOT_CHECK(!note.gemm && !note.chain && !note.repack && note.prologue.empty() && note.axes.empty(), unsupported,
-                "{}", reason);
+    INGOT_CHECK(!note.gemm && !note.pair && !note.chain && !note.repack && note.prologue.empty() && note.axes.empty(),
+                unsupported, "{}", reason);
     INGOT_CHECK(scope.options.plan.allow_fallback, unsupported, "{}; and fallback to the CPU is off", reason);
     return {Step::Kind::host, {{"host"}}, reason};
   }

@@ -29,7 +29,8 @@ struct TensorMapSpec {
   std::vector<uint64_t> sizes;
   std::vector<uint64_t> stride_bytes;  ///< From the second axis on.
   unsigned box_bytes = 0, box_rows = 0;
-  // With four axes, a box is a run of pixels whose first taps lie between the corners, `steps` apart.
+  unsigned box_lines = 0;  ///< With four axes, makes a box a rectangle of pixels, with `box_rows` to a line.
+  // With four axes and no lines, a box is a run of pixels whose first taps lie between the corners, `steps` apart.
   std::array<int, 2> lower = {}, upper = {};
   std::array<unsigned, 4> steps = {1, 1, 1, 1};
 };
@@ -40,6 +41,9 @@ struct Launch {
   unsigned threads = 256;
   unsigned shared_bytes = 0;
   unsigned cluster = 1;
+  /// Asks that a multiprocessor keep as much of its storage as it can for shared memory, and so the least for its
+  /// cache.
+  bool prefers_shared_memory = false;
   std::vector<std::byte> params;
   /// What is still to be filled in, by offset into `params`.
   std::vector<std::pair<size_t, Address>> pointers;
@@ -94,6 +98,8 @@ struct ProgramOptions {
   bool every_variant = false;
   /// No layer writes over what it reads, so each can be run again.
   bool repeatable = false;
+  /// Whether pointwise convolutions may join the depthwise ones after them.
+  bool pairs_layers = true;
 };
 
 Program make_program(const Graph& graph, const ProgramOptions& options, ConstantCache& cache);

@@ -114,6 +114,7 @@ int team_size(int64_t items);
 // Each gives no offer if the layer is not one of its own, and throws `ErrorCode::unsupported` if it is beyond it.
 Offers gemm_offers(LayerScope& scope);
 Offers patch_offers(LayerScope& scope);
+Offers pointwise_depthwise_offers(LayerScope& scope);
 Offers chain_offers(LayerScope& scope);
 Offers window_offers(LayerScope& scope);
 Offers direct_offers(LayerScope& scope);

@@ -65,6 +65,7 @@ template <class T, class Store>
 Tensor pack_rows(const Filters& filters, const GemmForm& form, Store store) {
   const int64_t rows = int64_t{form.groups} * form.group_b_rows();
   Tensor packed(DType::uint8, {rows, form.depth_bytes()});
+  std::fill_n(static_cast<int8_t*>(packed.data()), packed.bytes(), static_cast<int8_t>(form.weight_offset));
   const int64_t depth = form.depth_bytes() / static_cast<int64_t>(sizeof(T));
   CountedVector<T*> starts(filters.outputs);
   for (int64_t output = 0; output < filters.outputs; ++output) {
@@ -88,15 +89,16 @@ Constant packed_weights(const Schedule& schedule, const Layer& layer, const Gemm
     if (form.element == DType::float32) {
       return pack_rows<float>(filters, form, [&](float* to, float w) { *to = round_to_tf32 ? nearest_tf32(w) : w; });
     }
-    return pack_rows<int8_t>(filters, form, [&](int8_t* to, float rest) {
+    return pack_rows<int8_t>(filters, form, [&](int8_t* to, float weight) {
+      float rest = weight + static_cast<float>(form.weight_offset);
       for (int part = 0; part < form.parts; ++part, to += form.depth_bytes() / form.parts) {
         *to = static_cast<int8_t>(std::clamp(rest, -128.0F, 127.0F));
         rest -= *to;
       }
     });
   };
-  return {fmt::format("gemm {} {} {} {} {} {} {}", form.element_bytes(), round_to_tf32, form.groups, form.depth_bytes(),
-                      form.tap_offsets.y, form.tap_offsets.x, filters.recipe()),
+  return {fmt::format("gemm {} {} {} {} {} {} {} {}", form.element_bytes(), round_to_tf32, form.weight_offset,
+                      form.groups, form.depth_bytes(), form.tap_offsets.y, form.tap_offsets.x, filters.recipe()),
           filters.sources(), make, static_cast<size_t>(form.groups) * form.group_b_rows() * form.depth_bytes()};
 }
 
@@ -122,15 +124,25 @@ Constant patch_weights(const Schedule& schedule, const Layer& layer, const Patch
 
 Constant depthwise_weights(const Schedule& schedule, const Layer& layer) {
   const Filters filters(schedule, layer);
+  const bool integer = layer.is("ConvInteger");
+  const int zero = input_zero_point(schedule, layer);
+  const int64_t taps = int64_t{filters.kernel.y} * filters.kernel.x;
+  const Shape shape = {taps + (integer ? 1 : 0), filters.outputs};
   const auto make = [=] {
-    Tensor packed(DType::float32, {filters.kernel.y, filters.kernel.x, filters.outputs});
-    const auto values = packed.values<float>();
+    Tensor packed(DType::uint32, shape);
+    const auto words = packed.values<uint32_t>();
     filters.for_each([&](int64_t output, int64_t, int64_t y, int64_t x, float weight) {
-      values[(y * filters.kernel.x + x) * filters.outputs + output] = weight;
+      uint32_t& word = words[(y * filters.kernel.x + x) * filters.outputs + output];
+      word = std::bit_cast<uint32_t>(weight);
+      if (!integer) return;
+      const auto whole = static_cast<uint32_t>(static_cast<int>(weight));
+      word = (whole & 0xffff) << (output % 2 * 16);
+      words[taps * filters.outputs + output] -= zero * whole;
     });
     return packed;
   };
-  return {"depthwise " + filters.recipe(), filters.sources(), make, filters.sources()[0].size() * sizeof(float)};
+  return {fmt::format("depthwise {} {}", zero, filters.recipe()), filters.sources(), make,
+          element_count(shape) * sizeof(uint32_t)};
 }
 
 Tensor zero_point_correction(const Schedule& schedule, const Layer& layer, ConstantCache& cache) {

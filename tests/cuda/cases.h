@@ -29,5 +29,7 @@ struct GpuCase {
 
 const std::vector<GpuCase>& gpu_cases();
 const GpuCase& gpu_case(const std::string& name);
+/// An integer pointwise convolution and a depthwise one after it, of seeded sizes, strides and padding.
+GpuCase random_pair(unsigned seed);
 
 }  // namespace ingot::test

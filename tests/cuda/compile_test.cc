@@ -50,7 +50,7 @@ TEST_F(Compile, EveryCaseForHopperWithoutSpills) {
     if (!test.name.ends_with("_fp32") || test.name == "residual_fp32") names.push_back(test.name);
   }
   std::set<KernelSource> kernels = kernels_of(names, {}, false);
-  kernels.merge(kernels_of({"residual_fp16", "stem_pooled_fp16"}, {}, true));
+  kernels.merge(kernels_of({"residual_fp16", "stem_pooled_fp16", "inverted_residual_fp16"}, {}, true));
   expect_clean_compilation(kernels, {});
 }
 
@@ -66,7 +66,7 @@ TEST_F(Compile, EachKernelFileForOtherGpus) {
         if (files.insert(kernel.file).second) kernels.insert(kernel);
       }
     }
-    EXPECT_EQ(files.size(), 15) << "all but Hopper's two";
+    EXPECT_EQ(files.size(), 15) << "all but Hopper's three";
     expect_clean_compilation(kernels, target);
   }
 }
@@ -91,6 +91,36 @@ TEST(GpuPlan, ReducesWindowsThatCoverThePicture) {
   const std::vector<std::string> operators = planned_operators("pooled_whole_int8");
   EXPECT_EQ(std::ranges::count(operators, "Reduce"), 2);
   EXPECT_EQ(std::ranges::count(operators, "Pool"), 0);
+}
+
+int planned_pairs(const std::string& name, const Target& target, int multiprocessors) {
+  ConstantCache cache;
+  const PlanInfo plan = gpu_case(name).program(target, multiprocessors, false, cache).describe();
+  return static_cast<int>(
+      std::ranges::count_if(plan.layers, [](const LayerInfo& layer) { return layer.kernel.starts_with("pair"); }));
+}
+
+TEST(GpuPlan, PairsSmallPointwiseLayersWithTheDepthwiseOnesAfterThem) {
+  EXPECT_EQ(planned_pairs("inverted_residual_fp16", {}, 132), 2);
+  for (const char* name : {"deep_pair_fp16", "wide_padding_pair_fp16", "pair_int8", "offset_pair_int8",
+                           "lowest_offset_pair_int8", "stem_pair_int8", "odd_pair_int8"})
+    EXPECT_EQ(planned_pairs(name, {}, 132), 1) << name;
+}
+
+TEST(GpuPlan, PairsLayersOfAnyGeometry) {
+  for (unsigned seed = 0; seed < 100; ++seed) {
+    ConstantCache cache;
+    const Program program = test::random_pair(seed).program({}, 132, false, cache);
+    EXPECT_EQ(std::ranges::count(program.kernels(), "pointwise_depthwise.cu", &KernelSource::file), 1) << seed;
+  }
+}
+
+TEST(GpuPlan, LeavesOtherPointwiseLayersAlone) {
+  EXPECT_EQ(planned_pairs("inverted_residual_fp16", {}, 1), 0) << "too much for one multiprocessor";
+  EXPECT_EQ(planned_pairs("inverted_residual_fp16", {80, 99 * 1024, false}, 132), 0);
+  EXPECT_EQ(planned_pairs("inverted_residual_fp32", {}, 132), 0);
+  EXPECT_EQ(planned_pairs("almost_pairs_fp16", {}, 132), 0);
+  EXPECT_EQ(planned_pairs("many_offsets_int8", {}, 132), 0);
 }
 
 TEST(GpuPlan, PacesWeightsOnlyOnASlice) {

@@ -147,6 +147,33 @@ Builds float_products() {
                 const Value y = layer(clip(layer(x, 24, {3, 3}, {.pads = {1}, .groups = 24}), 0, 6), 24, {1, 1}) + x;
                 return relu(layer(relu(layer(y, 24, {3, 3}, {{2}, {1}, {1}, 24})), 80, {1, 1}));
               })},
+      {"inverted_residual",
+       inside({2, 24, 29, 23},
+              [](const Value& x) {
+                const Value wide = clip(layer(x, 144, {1, 1}), 0, 6);
+                const Value y = layer(clip(layer(wide, 144, {3, 3}, {.pads = {1}, .groups = 144}), 0, 6), 24, {1, 1});
+                return layer(sigmoid(layer(y + x, 70, {1, 1})), 70, {5, 5}, {{2}, {1, 2, 2, 1}, {1}, 70});
+              })},
+      {"deep_pair", inside({1, 1000, 7, 9},
+                           [](const Value& x) {
+                             const Value y = layer(x, 33, {1, 1});
+                             return layer(y, 33, {7, 7}, {.pads = {3}, .groups = 33}) + slice(x, 1, 0, 33);
+                           })},
+      {"wide_padding_pair", inside({3, 8, 5, 300},
+                                   [](const Value& x) {
+                                     return layer(layer(x, 16, {1, 1}), 16, {2, 3}, {{3, 1}, {4, 5, 6, 7}, {1}, 16});
+                                   })},
+      {"almost_pairs", inside({1, 32, 21, 20},
+                              [](const Value& x) {
+                                const auto depthwise = [](const Value& y, int64_t dilation = 1) {
+                                  return layer(y, 32, {3, 3}, {{1}, {dilation}, {dilation}, 32});
+                                };
+                                const Value residual = depthwise(layer(x, 32, {1, 1}) + x);
+                                const Value shared = layer(residual, 32, {1, 1});
+                                const Value dilated = depthwise(layer(depthwise(shared) * shared, 32, {1, 1}), 2);
+                                return depthwise(layer(depthwise(layer(dilated, 32, {1, 1}, {.strides = {2}})), 32,
+                                                       {1, 1}, {.pads = {1}}));
+                              })},
       {"pools", inside({2, 24, 15, 14},
                        [](const Value& x) {
                          const Value y = average_pool(max_pool(x, {3}, {{2}, {1}, true}), {3}, {{1}, {1}});

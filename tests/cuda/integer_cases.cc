@@ -1,4 +1,6 @@
 // Integer layers, and quantisation around them.
+#include <random>
+
 #include "cuda/case_parts.h"
 #include "graph/rewriter.h"
 #include "support/support.h"
@@ -18,6 +20,50 @@ Value requantize(const Value& sums, double scale) {
   const Value real =
       cast(sums, DType::float32) * weights({1, sums.shape()[1], 1, 1}) * scale + weights({1, sums.shape()[1], 1, 1});
   return quantize(relu(real), Tensor::scalar(0.5F), Tensor::scalar<uint8_t>(3));
+}
+
+/// By arithmetic that is exact.
+Value to_bytes(const Value& sums, DType bytes, int zero) {
+  return quantize(cast(sums, DType::float32), Tensor::scalar(2048.0F), Tensor::scalar(zero).cast(bytes));
+}
+
+Value then_depthwise(const Value& sums, int64_t stride, DType bytes = DType::uint8) {
+  const int zero = bytes == DType::uint8 ? 120 : -9;
+  const int64_t channels = sums.shape()[1];
+  return integer_conv(to_bytes(sums, bytes, zero), {channels, 1, 3, 3}, DType::uint8, zero, 100,
+                      {{"pads", Ints{1, 1, 1, 1}}, {"strides", Ints{stride, stride}}, {"groups", channels}});
+}
+
+/// Pointwise convolutions with depthwise ones after them.
+Builds integer_pairs() {
+  using enum DType;
+  const auto pair = [](const Shape& shape, DType type, int zero, int64_t outputs, DType weight_type, int weight_zero,
+                       int64_t stride) {
+    return on(
+        shape,
+        [=](const Value& x) {
+          return then_depthwise(integer_conv(x, {outputs, shape[1], 1, 1}, weight_type, zero, weight_zero, {}), stride,
+                                type);
+        },
+        type);
+  };
+  const auto stem = [](const Value& x) {
+    return then_depthwise(
+        integer_conv(x, {32, 3, 3, 3}, uint8, 128, 110, {{"pads", Ints{1, 1, 1, 1}}, {"strides", Ints{2, 2}}}), 1);
+  };
+  const auto many_offsets = [](const Value& x) {
+    return then_depthwise(add_op("ConvInteger", {x, constant(x, random_tensor({16, 32, 1, 1}, 5, uint8)),
+                                                 scalar_like(x, 3), constant(x, random_tensor({16}, 6, uint8))}),
+                          1);
+  };
+  return {
+      {"pair", pair({2, 200, 14, 13}, int8, -3, 96, int8, 0, 1)},
+      {"offset_pair", pair({2, 40, 31, 30}, uint8, 128, 72, uint8, 151, 2)},
+      {"lowest_offset_pair", pair({1, 300, 7, 7}, uint8, 0, 66, uint8, 0, 1)},
+      {"odd_pair", pair({1, 20, 9, 11}, int8, 0, 35, int8, 127, 1)},
+      {"stem_pair", on({2, 3, 41, 38}, stem, uint8)},
+      {"many_offsets", on({1, 32, 6, 5}, many_offsets, uint8)},
+  };
 }
 
 Builds integer_products() {
@@ -67,6 +113,13 @@ Builds integer_products() {
                           return integer_conv(x, {24, 1, 3, 3}, uint8, 5, 100, Attributes(padded).set("groups", 24));
                         },
                         uint8)},
+      {"wide_depthwise",
+       on(
+           {1, 5, 20, 21},
+           [](const Value& x) {
+             return integer_conv(x, {5, 1, 19, 17}, uint8, -128, 0, {{"pads", Ints{1, 2, 3, 4}}, {"groups", 5}});
+           },
+           int8)},
       {"volume", on(
                      {1, 2, 4, 5, 6},
                      [](const Value& x) {
@@ -92,9 +145,27 @@ Builds integer_products() {
 
 }  // namespace
 
+GpuCase random_pair(unsigned seed) {
+  std::minstd_rand engine(seed * 7919 + 1);
+  const auto between = [&](int low, int high) { return low + static_cast<int>(engine() / 16 % (high - low + 1)); };
+  const Shape shape = {between(1, 3), between(1, 300), between(7, 30), between(7, 30)};
+  const Shape filters = {between(2, 100), 1, between(1, 7), between(1, 7)};
+  const int weight_zero = between(0, 255);
+  const Attributes window = {{"pads", Ints{between(0, 3), between(0, 3), between(0, 3), between(0, 3)}},
+                             {"strides", Ints{between(1, 3), between(1, 3)}},
+                             {"groups", filters[0]}};
+  const auto body = [=](const Value& x) {
+    const Value sums = integer_conv(x, {filters[0], shape[1], 1, 1}, DType::uint8, 128, weight_zero, {});
+    return integer_conv(to_bytes(sums, DType::uint8, 77), filters, DType::int8, 77, 0, window);
+  };
+  return {"random_pair", on(shape, body, DType::uint8), Precision::int8, 0};
+}
+
 std::vector<GpuCase> integer_cases() {
   std::vector<GpuCase> cases;
-  for (const auto& [name, build] : integer_products()) cases.push_back({name + "_int8", build, Precision::int8, 0});
+  for (const Builds& group : {integer_products(), integer_pairs()}) {
+    for (const auto& [name, build] : group) cases.push_back({name + "_int8", build, Precision::int8, 0});
+  }
   // Float32 arithmetic in another order may round a value that lies on a tie the other way.
   cases.push_back(
       {"requantized_int8",

@@ -72,12 +72,23 @@ TEST_P(StalledKernels, MatchTheReference) {
 // Between them, these have tiles that are split, take turns, slide and come in pairs, and every kind of patch.
 INSTANTIATE_TEST_SUITE_P(Gpu, StalledKernels,
                          testing::Values("deep_fp16", "many_tiles_fp16", "sliding_fp16", "sliding_strided_fp16",
-                                         "sliding_pooled_fp16", "stem_pair_fp16", "separable_fp16"),
+                                         "sliding_pooled_fp16", "stem_pair_fp16", "separable_fp16",
+                                         "inverted_residual_fp16", "offset_pair_int8"),
                          [](const auto& info) { return info.param; });
+
+class PairKernels : public testing::TestWithParam<unsigned> {};
+
+TEST_P(PairKernels, MatchTheReference) {
+  if (Gpu::count() == 0) GTEST_SKIP() << "there is no GPU";
+  expect_reference_results(test::random_pair(GetParam()), Gpu::get(0), Gpu::get(0).info().cores);
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpu, PairKernels, testing::Range(0U, 24U));
 
 TEST(CautiousKernels, MatchTheReference) {
   if (Gpu::count() == 0) GTEST_SKIP() << "there is no GPU";
   expect_reference_results(test::gpu_case("sliding_strided_fp16"), Gpu::get(0), 4, "#define FINISH_EACH_STAGE\n");
+  expect_reference_results(test::gpu_case("pair_int8"), Gpu::get(0), 132, "#define FINISH_EACH_STAGE\n");
 }
 
 INSTANTIATE_TEST_SUITE_P(Gpu, Kernels, testing::ValuesIn(test::gpu_cases()),

@@ -100,6 +100,22 @@ INLINE void copy_pixels(uint32 to, const TensorMap& map, uint32 barrier, int cha
       : "memory");
 }
 
+/// A rectangle of pixels, line after line.
+INLINE void copy_patch(uint32 to, const TensorMap& map, uint32 barrier, int channel, int x, int y, int image) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, %6}], [%2];"
+      :
+      : "r"(to), "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image)
+      : "memory");
+}
+
+/// For the tensor cores: rows of `kRowBytes` as those copies leave them, with the swizzle of that width.
+template <int kRowBytes>
+INLINE uint64 swizzled_descriptor(uint32 address) {
+  constexpr uint64 kSwizzle = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
+  return (address & 0x3ffff) >> 4 | uint64(1) << 16 | uint64(8 * kRowBytes / 16) << 32 | kSwizzle << 62;
+}
+
 /// A position in a ring of stages, with the parity of the lap.
 struct RingCursor {
   int stage = 0;

@@ -39,12 +39,6 @@ struct Cursor : RingCursor {
   }
 };
 
-/// Rows of BLOCK_BYTES with the swizzle of that width, in groups of 8.
-INLINE uint64 matrix_descriptor(uint32 address) {
-  constexpr uint64 kSwizzle = BLOCK_BYTES == 128 ? 1 : BLOCK_BYTES == 64 ? 2 : 3;
-  return (address & 0x3ffff) >> 4 | uint64(1) << 16 | uint64(8 * BLOCK_BYTES / 16) << 32 | kSwizzle << 62;
-}
-
 INLINE bool is_paired(const GemmParams& p) { return WARPGROUPS == 2 && p.paired; }
 
 INLINE int tile_step(const GemmParams& p) { return CAN_SPLIT ? quotient(gridDim.x, p.split) : gridDim.x; }
@@ -139,8 +133,9 @@ INLINE void multiply(const GemmParams& p, const Ring& ring, Cursor& at, int coun
     UNROLL for (int step = 0; step < kSlide.taps; previous = at.stage, at.advance(ring, step++)) {
       wait_for(ring.full(at.stage), at.parity);
       // The swizzle follows the address, so an operand may start on any row.
-      const uint64 a = matrix_descriptor(ring.a(at.slot()) + (first_row + kSlide.shift(step)) * BLOCK_BYTES);
-      const uint64 b = matrix_descriptor(ring.b(at.stage));
+      const uint64 a =
+          swizzled_descriptor<BLOCK_BYTES>(ring.a(at.slot()) + (first_row + kSlide.shift(step)) * BLOCK_BYTES);
+      const uint64 b = swizzled_descriptor<BLOCK_BYTES>(ring.b(at.stage));
       asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
       UNROLL for (int chunk = 0; chunk < BLOCK_BYTES / 32; ++chunk) {
         UNROLL for (int block = 0; block < kRowBlocks; ++block) {

@@ -3,7 +3,7 @@
 //
 //   kVector, kRowAxes, Stored, kResultColumns
 //   Values                           one Pack per operand
-//   load_columns(io, column, values) the constants that are the same in every row
+//   load_columns(io, column, values) the constants that are the same in every row; <false> avoids the read-only path
 //   load_row(io, row, column, values) the others
 //   compute(io, accumulator, values, i)
 #pragma once

@@ -53,6 +53,7 @@ struct TransferParams {
   unsigned char* to = nullptr;
   const unsigned char* from = nullptr;
   int bytes = 0;
+  int* arrived = nullptr;  ///< Null, or a flag for the host, which the only block sets once it can see the bytes.
 };
 
 struct alignas(64) TensorMap {
@@ -120,13 +121,13 @@ struct GemmParams {
 struct WindowParams {
   Io io;
   const void* x = nullptr;
-  const float* weights = nullptr;  ///< [taps, channels].
+  const void* weights = nullptr;  ///< See `depthwise_weights`.
   int items = 0;
   int backwards = 0;
   Divisor vectors, tiles_x, tiles_y;
   Pair input, output, pad;
   Pair counted_begin, counted_end;  ///< The places that count toward an average's divisor.
-  float zero = 0;
+  int zero = 0;
 };
 
 struct PatchParams {
@@ -142,6 +143,18 @@ struct PatchParams {
   int tiles = 0, passes = 0, backwards = 0;
   Divisor tiles_x, tiles_y;
   int fill = 0;
+};
+
+struct PointwiseDepthwiseParams {
+  TensorMap a_map, b_map;
+  Io io;  ///< The pointwise convolution's epilogue.
+  WindowParams window;
+  Pair tile, frame;  ///< A block's outputs, and the places that their windows cover.
+  Divisor patch_width;
+  int patch_pixels = 0, patch_bytes = 0;  ///< The bytes are for one block of the depth.
+  Divisor column_tiles, tiles_x, tiles_y;
+  Divisor items_across;  ///< Threads' tiles in one line of the block's.
+  int weight_offset = 0;
 };
 
 inline constexpr int kMostDirectAxes = 3;

@@ -1,5 +1,5 @@
 // Depthwise convolution and pooling, channels last. A thread computes a tile of pixels for one vector of channels, and
-// reads each input once. Sums of 8-bit products stay below 2^24, so float arithmetic is exact for them.
+// reads each input once.
 #pragma once
 
 #include "pool.cuh"
@@ -18,11 +18,31 @@ INLINE int counted_taps(int first, int kernel, int dilation, int begin, int end)
   return count;
 }
 
-/// The host generates W, with Element, Accumulator, kMode, kHasZero, kChannels, kPitch, and kKernel, kStride, kDilation
-/// and kTile for Y and X. E is the epilogue.
+/// `sum` plus channel `i` of the pixel times its weight.
+template <class T, int V>
+INLINE float add_product(float sum, const Pack<T, V>& pixel, int i, float weight) {
+  return sum + convert<float>(pixel[i]) * weight;
+}
+
+/// The instruction takes two bytes and two 16-bit weights. One of those is 0, which spares unpacking the pixel.
+template <class T, int V>
+INLINE int add_product(int sum, const Pack<T, V>& pixel, int i, int weights) {
+  const uint32 bytes = V == 1 ? pixel.words[0] * 0x101 : pixel.words[i / 4];
+#define DP2A(form) asm("dp2a." form " %0, %1, %2, %0;" : "+r"(sum) : "r"(weights), "r"(bytes))
+  if (kSame<T, uint8> && i % 4 < 2) DP2A("lo.s32.u32");
+  if (kSame<T, uint8> && i % 4 >= 2) DP2A("hi.s32.u32");
+  if (kSame<T, int8> && i % 4 < 2) DP2A("lo.s32.s32");
+  if (kSame<T, int8> && i % 4 >= 2) DP2A("hi.s32.s32");
+#undef DP2A
+  return sum;
+}
+
+/// The host generates W, with Element, Sum, Accumulator, kMode, kHasZero, kChannels, kPitch, and kKernel, kStride,
+/// kDilation and kTile for Y and X. E is the epilogue.
 template <class W, class E>
 struct WindowTile {
   using Element = typename W::Element;
+  using Sum = typename W::Sum;
   static constexpr int V = E::kVector;
   static constexpr int kTaps = W::kKernelY * W::kKernelX;
   static constexpr int kPlaces = W::kTileY * W::kTileX;
@@ -30,19 +50,39 @@ struct WindowTile {
   static constexpr bool kIsMax = W::kMode == WindowMode::max;
   static constexpr bool kWeightsFit = kConvolves && kTaps * V <= 100;
 
+  /// Where a tile finds its inputs.
+  struct Source {
+    const Element* origin;  ///< Where the thread's channels of pixel (0, 0) are, or would be.
+    int width;              ///< Pixels from one line to the next.
+    bool holds_padding;
+  };
+
   const WindowParams& p;
   const int channel;
-  Pack<float, V> weights[kWeightsFit ? kTaps : 1];
-  float sums[kPlaces][V] = {};
+  Pack<Sum, V> weights[kWeightsFit ? kTaps : 1];
+  Pack<Sum, V> first_sums = {};
+  typename E::Values operands;
+  Sum sums[kPlaces][V];
   Pack<Element, V> maxima[kPlaces];
 
-  /// Reads only constants.
+  /// Reads only constants. It avoids the read-only path, whose loads the assembler moves to after `wait_for_inputs`.
   INLINE WindowTile(const WindowParams& p, int channel) : p(p), channel(channel) {
-    UNROLL for (int tap = 0; tap < (kWeightsFit ? kTaps : 0); ++tap) weights[tap] = load_weights(tap);
+    UNROLL for (int tap = 0; tap < (kWeightsFit ? kTaps : 0); ++tap) weights[tap] = load_weights<false>(tap);
+    if (W::kHasZero) first_sums = load_weights<false>(kTaps);
+    E::template load_columns<false>(p.io, channel, operands);
   }
 
-  INLINE Pack<float, V> load_weights(int tap) const {
-    return Pack<float, V>::template load<true>(p.weights + channel + tap * W::kChannels);
+  template <bool kReadOnly>
+  INLINE Pack<Sum, V> load_weights(int tap) const {
+    return Pack<Sum, V>::template load<kReadOnly>(static_cast<const Sum*>(p.weights) + channel + tap * W::kChannels);
+  }
+
+  /// Padding is read as the value that changes nothing.
+  template <int kCount>
+  static INLINE Pack<Element, kCount> padding(const WindowParams& p) {
+    Wide<Element> values[kCount];
+    UNROLL for (auto& value : values) value = kIsMax ? lowest<Wide<Element>>() : W::kHasZero ? p.zero : 0;
+    return Pack<Element, kCount>::of(values);
   }
 
   INLINE void take_in(const Pack<Element, V>& pixel, int y, int x) {
@@ -51,34 +91,32 @@ struct WindowTile {
       const int tap_x = tap_between(x, place % W::kTileX, W::kKernelX, W::kStrideX, W::kDilationX);
       if (tap_y < 0 || tap_x < 0) continue;
       const int tap = tap_y * W::kKernelX + tap_x;
-      Pack<float, V> factors = {};
+      Pack<Sum, V> factors = {};
       if (kIsMax) maxima[place] = larger(maxima[place], pixel);
-      if (kConvolves) factors = kWeightsFit ? weights[tap] : load_weights(tap);
+      if (kConvolves) factors = kWeightsFit ? weights[tap] : load_weights<true>(tap);
       UNROLL for (int i = 0; i < V; ++i) {
-        const float value = W::kHasZero ? convert<float>(pixel[i]) - p.zero : convert<float>(pixel[i]);
-        sums[place][i] = kConvolves ? sums[place][i] + value * factors[i] : sums[place][i] + value;
+        Sum& sum = sums[place][i];
+        sum = kConvolves ? add_product(sum, pixel, i, factors[i]) : sum + convert<Sum>(pixel[i]);
       }
     }
   }
 
-  INLINE void accumulate(int image, int top, int left) {
-    // Padding is read as the value that changes nothing.
-    float neutrals[V];
-    UNROLL for (int i = 0; i < V; ++i) neutrals[i] = kIsMax ? -infinity() : W::kHasZero ? p.zero : 0;
-    const auto neutral = Pack<Element, V>::of(neutrals);
+  INLINE void accumulate(const Source& source, int top, int left) {
+    const auto neutral = padding<V>(p);
     UNROLL for (auto& maximum : maxima) maximum = neutral;
+    UNROLL for (int i = 0; i < kPlaces * V; ++i) sums[i / V][i % V] = first_sums[i % V];
 
     constexpr int kSpanY = (W::kTileY - 1) * W::kStrideY + (W::kKernelY - 1) * W::kDilationY + 1;
     constexpr int kSpanX = (W::kTileX - 1) * W::kStrideX + (W::kKernelX - 1) * W::kDilationX + 1;
-    const Element* picture = static_cast<const Element*>(p.x) + (image * p.input.y * p.input.x * W::kPitch + channel);
 #pragma unroll kTaps <= 49 ? kSpanY : 1
     for (int y = 0; y < kSpanY; y += W::kTileY == 1 ? W::kDilationY : 1) {
-      const bool row_inside = within(top + y, p.input.y);
-      const Element* row = picture + ((row_inside ? top + y : 0) * p.input.x + left) * W::kPitch;
+      const bool row_inside = source.holds_padding || within(top + y, p.input.y);
+      const Element* row = source.origin + ((row_inside ? top + y : 0) * source.width + left) * W::kPitch;
 #pragma unroll kTaps <= 49 ? kSpanX : 1
       for (int x = 0; x < kSpanX; x += W::kTileX == 1 ? W::kDilationX : 1) {
         auto pixel = neutral;
-        if (row_inside & within(left + x, p.input.x)) pixel = Pack<Element, V>::load(row + x * W::kPitch);
+        if (source.holds_padding || row_inside & within(left + x, p.input.x))
+          pixel = Pack<Element, V>::load(row + x * W::kPitch);
         take_in(pixel, y, x);
       }
     }
@@ -87,23 +125,29 @@ struct WindowTile {
   /// Calls `emit(y, x, row, results)` for each pixel of the tile at (out_y, out_x) that lies in the output.
   template <class Emit>
   INLINE void run(int image, int out_y, int out_x, Emit emit) {
+    const Element* picture = static_cast<const Element*>(p.x) + (image * p.input.y * p.input.x * W::kPitch + channel);
+    run({picture, p.input.x, false}, image, out_y, out_x, p.output, emit);
+  }
+
+  /// The same for the pixels before `end`, which the first must be.
+  template <class Emit>
+  INLINE void run(const Source& source, int image, int out_y, int out_x, Pair end, Emit emit) {
     const int top = out_y * W::kStrideY - p.pad.y;
     const int left = out_x * W::kStrideX - p.pad.x;
-    typename E::Values operands;
-    E::load_columns(p.io, channel, operands);
-    accumulate(image, top, left);
+    accumulate(source, top, left);
     UNROLL for (int place = 0; place < kPlaces; ++place) {
       const int y = place / W::kTileX;
       const int x = place % W::kTileX;
-      if (out_y + y >= p.output.y || out_x + x >= p.output.x) continue;
+      if ((y > 0 && out_y + y >= end.y) || (x > 0 && out_x + x >= end.x)) continue;
       const float count =
           counted_taps(top + y * W::kStrideY, W::kKernelY, W::kDilationY, p.counted_begin.y, p.counted_end.y) *
           counted_taps(left + x * W::kStrideX, W::kKernelX, W::kDilationX, p.counted_begin.x, p.counted_end.x);
       typename W::Accumulator results[V];
       UNROLL for (int i = 0; i < V; ++i) {
-        const float sum = sums[place][i];
+        const Sum sum = sums[place][i];
         if (kIsMax) results[i] = convert<typename W::Accumulator>(maxima[place][i]);
-        if (!kIsMax) results[i] = kConvolves ? sum : FAST_MATH ? sum * fn::reciprocal(count) : sum / count;
+        if (kConvolves) results[i] = sum;
+        if (!kIsMax && !kConvolves) results[i] = FAST_MATH ? sum * fn::reciprocal(count) : sum / count;
       }
       const Row<E::kRowAxes> row(p.io, (image * p.output.y + out_y + y) * p.output.x + out_x + x);
       E::load_row(p.io, row, channel, operands);

@@ -72,9 +72,7 @@ class GemmLayer {
       draft.add_code(wgmma_code(tile.columns, form_.element));
       draft.add_tensor_map(
           p.a_map, activations_map(tile.slide.loaded_rows(tile.rows) / (tile.paired ? 2 : 1), p.output_width.value));
-      draft.add_tensor_map(p.b_map,
-                           matrix_map(b, form_.depth_bytes() / form_.element_bytes(),
-                                      int64_t{form_.groups} * form_.group_b_rows(), form_.depth_bytes(), tile.columns));
+      draft.add_tensor_map(p.b_map, weights_map(form_, b, tile.columns));
     } else {
       draft.define_type("Element", form_.element);
       draft.define("STAGES", tile.stages);
@@ -124,12 +122,11 @@ class GemmLayer {
     p.kernel_height = divisor(form_.kernel.y);
     p.kernel_width = divisor(form_.kernel.x);
 
-    const int bytes = form_.element_bytes();
-    const int pitch = static_cast<int>(scope_.pitch(scope_.layer.inputs[0]));
-    p.a_pixel_bytes = (form_.folded_pitch ? form_.folded_pitch : pitch) * bytes;
-    p.a_row_bytes = (form_.folded_pitch ? scope_.input(0).shape[2] : form_.input.x) * pitch * bytes;
-    p.a_image_bytes = p.a_row_bytes * form_.input.y;
-    p.channel_bytes = p.group_a_bytes = form_.group_channels * bytes;
+    const ActivationStrides strides = activation_strides(form_, scope_.input(0), scope_.pitch(scope_.layer.inputs[0]));
+    p.a_pixel_bytes = static_cast<int>(strides.pixel);
+    p.a_row_bytes = strides.row;
+    p.a_image_bytes = strides.image;
+    p.channel_bytes = p.group_a_bytes = form_.group_channels * form_.element_bytes();
   }
 
   void describe_work() {
@@ -200,18 +197,15 @@ class GemmLayer {
                     (form_.kernel.x - 1) * p.dilation.x + p.stride.x) < 256;
   }
 
-  TensorMapSpec matrix_map(const Address& address, uint64_t columns, uint64_t rows, uint64_t row_bytes,
-                           unsigned box_rows) const {
-    return {address, form_.element_bytes(), {columns, rows}, {row_bytes}, static_cast<unsigned>(form_.block_bytes),
-            box_rows};
-  }
-
   TensorMapSpec activations_map(int box_rows, int width) const {
     const GemmParams& p = params_;
-    TensorMapSpec map = matrix_map(a_, int64_t{form_.groups} * form_.group_channels, p.rows, p.a_pixel_bytes, box_rows);
-    if (is_plain_matrix()) return map;
-    map.sizes = {map.sizes[0], uint64_t(p.input.x), uint64_t(p.input.y), uint64_t(form_.images)};
-    map.stride_bytes = {uint64_t(p.a_pixel_bytes), uint64_t(p.a_row_bytes), uint64_t(p.a_image_bytes)};
+    TensorMapSpec map = pixels_map(form_, a_, {p.a_pixel_bytes, p.a_row_bytes, p.a_image_bytes});
+    map.box_rows = box_rows;
+    if (is_plain_matrix()) {
+      map.sizes = {map.sizes[0], uint64_t(p.rows)};
+      map.stride_bytes.resize(1);
+      return map;
+    }
     map.lower = {-p.pad.x, -p.pad.y};
     map.upper = {upper_corner(width).x, upper_corner(width).y};
     map.steps = {1, unsigned(p.stride.x), unsigned(p.stride.y), 1};

@@ -86,7 +86,7 @@ Launch patch_launch(LayerScope& scope, int blocks) {
   draft.add_code(wgmma_code(form.columns, form.element));
   draft.add_expression("Epilogue", p.io, epilogue, true);
   if (const std::optional<Layer>& depthwise = scope.note.depthwise) {
-    describe_window(scope, *depthwise, largest_window_tile(scope, *depthwise), draft, p.source);
+    describe_window(scope, *depthwise, window_tiles(scope, *depthwise).back(), draft, p.source);
   } else if (scope.note.stem) {
     describe_stem(scope, draft);
   } else if (form.from_source) {

@@ -12,12 +12,6 @@
 namespace ingot::cuda {
 namespace {
 
-Window window_of(const Schedule& schedule, const Layer& layer) {
-  const Shape& x = schedule.slot(layer.inputs[0]).shape;
-  return layer.is("Pool") ? pool_window(layer.attributes, x)
-                          : conv_window(layer.attributes, x, schedule.slot(layer.inputs[1]).shape);
-}
-
 int64_t window_items(const Window& window, const WindowTile& tile) {
   return window.batch * ceil_div(window.output[0], tile.y) * ceil_div(window.output[1], tile.x) *
          (window.output_channels / tile.vector);
@@ -31,11 +25,8 @@ Launch window_launch(LayerScope& scope, const WindowTile& tile) {
 
 /// In microseconds: the instructions that all threads issue, and the time that one takes alone.
 double window_estimate(const Window& window, const WindowTile& tile, bool has_weights, int multiprocessors) {
-  const auto span = [&](int axis, int count) {
-    return std::min(count * window.kernel[axis], (count - 1) * window.strides[axis] + window.kernel[axis]);
-  };
   const auto taps = static_cast<double>(element_count(window.kernel));
-  const auto loads = static_cast<double>(span(0, tile.y) * span(1, tile.x));
+  const auto loads = static_cast<double>(window_loads(window, tile));
   const double instructions = 60 + loads * (12 + tile.vector) + (has_weights ? taps * 3 * tile.vector : 0) +
                               tile.y * tile.x * (15 + tile.vector * (taps + 3));
   const double issuing = static_cast<double>(window_items(window, tile)) * instructions / (100.0 * multiprocessors);
@@ -44,7 +35,20 @@ double window_estimate(const Window& window, const WindowTile& tile, bool has_we
 
 }  // namespace
 
-WindowTile largest_window_tile(LayerScope& scope, const Layer& layer) {
+Window window_of(const Schedule& schedule, const Layer& layer) {
+  const Shape& x = schedule.slot(layer.inputs[0]).shape;
+  return layer.is("Pool") ? pool_window(layer.attributes, x)
+                          : conv_window(layer.attributes, x, schedule.slot(layer.inputs[1]).shape);
+}
+
+int64_t window_loads(const Window& window, const WindowTile& tile) {
+  const auto span = [&](int axis, int count) {
+    return std::min(count * window.kernel[axis], (count - 1) * window.strides[axis] + window.kernel[axis]);
+  };
+  return span(0, tile.y) * span(1, tile.x);
+}
+
+std::vector<WindowTile> window_tiles(LayerScope& scope, const Layer& layer) {
   const Slot& x = scope.schedule.slot(layer.inputs[0]);
   const Window window = window_of(scope.schedule, layer);
   const bool convolves = !layer.is("Pool");
@@ -53,8 +57,11 @@ WindowTile largest_window_tile(LayerScope& scope, const Layer& layer) {
   while (!scope.strided(layer.inputs[0]).is_packed(x.shape, vector)) vector /= 2;
   const bool overlaps = window.kernel[0] > window.strides[0] && window.kernel[1] > window.strides[1];
   const bool dense = window.strides[0] == 1;
-  if (!overlaps || taps > 49 || element_count(window.dilations) > 1 || !(convolves || dense)) return {1, 1, vector};
-  return {convolves && dense ? 4 : 2, 2, vector};
+  std::vector<WindowTile> tiles = {{1, 1, vector}};
+  if (!overlaps || taps > 49 || element_count(window.dilations) > 1) return tiles;
+  if (convolves || dense) tiles.push_back({2, 2, vector});
+  if (convolves && dense) tiles.push_back({4, 2, vector});
+  return tiles;
 }
 
 void describe_window(LayerScope& scope, const Layer& layer, const WindowTile& tile, LaunchDraft& draft,
@@ -64,13 +71,12 @@ void describe_window(LayerScope& scope, const Layer& layer, const WindowTile& ti
   const bool pools = layer.is("Pool");
   const std::string mode = !pools ? "convolve" : layer.attributes.text("mode") == "max" ? "max" : "average";
   const int zero = pools ? 0 : input_zero_point(scope.schedule, layer);
-  const DType accumulator = mode == "max"             ? computed_type(element)
-                            : layer.is("ConvInteger") ? DType::int32
-                                                      : DType::float32;
-  draft.add_code(
-      fmt::format("#include \"window.cuh\"\nstruct Window {{\n  using Element = {};\n  using Accumulator = {};\n"
-                  "  static constexpr auto kMode = WindowMode::{};\n  static constexpr bool kHasZero = {};\n",
-                  type_name(element), type_name(accumulator), mode, zero != 0));
+  const DType sum = layer.is("ConvInteger") ? DType::int32 : DType::float32;
+  const DType accumulator = mode == "max" ? computed_type(element) : sum;
+  draft.add_code(fmt::format(
+      "#include \"window.cuh\"\nstruct Window {{\n  using Element = {};\n  using Sum = {};\n  using Accumulator = {};\n"
+      "  static constexpr auto kMode = WindowMode::{};\n  static constexpr bool kHasZero = {};\n",
+      type_name(element), type_name(sum), type_name(accumulator), mode, zero != 0));
   for (const int axis : {0, 1}) {
     draft.add_code(
         fmt::format("  static constexpr int kKernel{0} = {1}, kStride{0} = {2}, kDilation{0} = {3}, kTile{0} = {4};\n",
@@ -98,7 +104,7 @@ void describe_window(LayerScope& scope, const Layer& layer, const WindowTile& ti
     p.counted_begin = {-p.pad.y, -p.pad.x};
     p.counted_end = pair_of({window.input[0] + window.pad_end[0], window.input[1] + window.pad_end[1]});
   }
-  p.zero = static_cast<float>(zero);
+  p.zero = zero;
 }
 
 Offers window_offers(LayerScope& scope) {
@@ -107,10 +113,8 @@ Offers window_offers(LayerScope& scope) {
   if (!convolves && !(layer.is("Pool") && layer.attributes.integer("channels_last"))) return {};
   const Slot& x = scope.input(0);
   if (x.shape.size() != 4 || !(is_8bit(x.dtype) || computed_type(x.dtype) == DType::float32)) return {};
-  const WindowTile largest = largest_window_tile(scope, layer);
   Offers offers;
-  for (int rows = 1; rows <= largest.y; rows *= 2) {
-    const WindowTile tile = {rows, std::min(rows, largest.x), largest.vector};
+  for (const WindowTile& tile : window_tiles(scope, layer)) {
     offers.push_back({fmt::format("window {}x{}", tile.y, tile.x),
                       window_estimate(window_of(scope.schedule, layer), tile, convolves, scope.options.plan.units),
                       [tile, &scope] { return std::vector{window_launch(scope, tile)}; }});

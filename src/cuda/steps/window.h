@@ -9,8 +9,15 @@ struct WindowTile {
   int y, x, vector;
 };
 
-/// The largest tile that pays for this depthwise convolution or pool.
-WindowTile largest_window_tile(LayerScope& scope, const Layer& layer);
+// Each `layer` here is a depthwise convolution or a pool.
+
+Window window_of(const Schedule& schedule, const Layer& layer);
+
+/// The tiles that may pay, from the smallest to the largest.
+std::vector<WindowTile> window_tiles(LayerScope& scope, const Layer& layer);
+
+/// The pixels that a thread reads for one tile.
+int64_t window_loads(const Window& window, const WindowTile& tile);
 
 /// Defines `Window` and `WindowEpilogue` for kernels/window.cuh, and fills in `p`, which is part of the draft.
 void describe_window(LayerScope& scope, const Layer& layer, const WindowTile& tile, LaunchDraft& draft,
