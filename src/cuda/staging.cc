@@ -1,6 +1,10 @@
 #include "cuda/staging.h"
 
+#include <hwy/cache_control.h>
+
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 
 #include "base/shape.h"
 
@@ -9,10 +13,14 @@ namespace {
 
 constexpr size_t kMailboxBytes = 32 << 10;
 
-/// Whether a kernel can read this host memory, and it is so little that one should.
+constexpr size_t kMostSmallInputBytes = 256 << 10;
+/// Launches cross the same bus as inputs, and queue behind all the reads that are in flight. So a slice keeps few of
+/// those, where a copy engine would fill the bus. The amount is from `executors_bench` on an H100.
+constexpr size_t kSliceBytesInFlight = 32 << 10;
+
+/// Whether the transfer kernel can read this host memory.
 bool suits_transfer_kernel(const void* host, size_t bytes) {
-  // With more, the slices' reads hold up each other's launches, which cross the same bus.
-  constexpr size_t kMostBytes = 256 << 10;
+  constexpr size_t kMostBytes = 1 << 30;
   constexpr unsigned kPinned = 1;
   const auto address = reinterpret_cast<uintptr_t>(host);
   if (bytes == 0 || bytes > kMostBytes || address % 16 != 0) return false;
@@ -36,13 +44,15 @@ const Slot& output_slot(const BoundSegment& run, size_t output) {
 
 size_t staged_bytes(const Slot& slot) { return round_up(static_cast<int64_t>(bytes_of(slot)), 256); }
 
-std::vector<Transfer> send_inputs(const BoundSegment& run, Worker::Bindings inputs, Handle stream) {
+std::vector<Transfer> send_inputs(const BoundSegment& run, Worker::Bindings inputs, bool on_slice, Handle stream) {
   const Schedule& schedule = run.segment().program.schedule;
   std::vector<Transfer> left;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].on_device || !run.segment().reads_input[i]) continue;
-    const Transfer input{run.memory().inputs[i], inputs[i].data, bytes_of(schedule.slot(schedule.inputs[i]))};
-    if (suits_transfer_kernel(input.from, input.bytes)) {
+    Transfer input{run.memory().inputs[i], inputs[i].data, bytes_of(schedule.slot(schedule.inputs[i]))};
+    const bool is_small = input.bytes <= kMostSmallInputBytes;
+    if ((is_small || on_slice) && suits_transfer_kernel(input.from, input.bytes)) {
+      if (!is_small) input.most_in_flight = kSliceBytesInFlight;
       left.push_back(input);
     } else {
       check(api().copy(input.to, input.from, input.bytes, stream), "copy an input to the GPU");
@@ -59,13 +69,26 @@ void copy_outputs(const BoundSegment& run, Worker::Bindings outputs, Handle stre
   }
 }
 
-Mailbox::Mailbox(const Gpu& gpu) : memory_(gpu.allocate_pinned(kMailboxBytes)) {}
+Mailbox::Mailbox(const Gpu& gpu) : memory_(gpu.allocate_pinned(kMailboxBytes + sizeof(int))) {}
 
-std::vector<Transfer> Mailbox::fill(const BoundSegment& run, Worker::Bindings outputs) const {
+int* Mailbox::flag() const { return static_cast<int*>(memory_.get()) + kMailboxBytes / sizeof(int); }
+
+std::vector<Transfer> Mailbox::fill(const BoundSegment& run, Worker::Bindings outputs) {
   size_t bytes = 0;
   for (size_t i = 0; i < outputs.size(); ++i) bytes += staged_bytes(output_slot(run, i));
   if (bytes == 0 || bytes > kMailboxBytes || std::ranges::any_of(outputs, &Binding::on_device)) return {};
-  return {{memory_.get(), run.memory().outputs[0], bytes}};
+  *flag() = 0;
+  return {{.to = memory_.get(), .from = run.memory().outputs[0], .bytes = bytes, .arrived = flag()}};
+}
+
+bool Mailbox::arrives_soon() const {
+  // A run that has failed never sets the flag, and for a long one the stream is quick enough.
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
+  while (std::atomic_ref(*flag()).load(std::memory_order_acquire) == 0) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    hwy::Pause();
+  }
+  return true;
 }
 
 void Mailbox::empty(const BoundSegment& run, Worker::Bindings outputs) const {

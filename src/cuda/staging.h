@@ -12,7 +12,7 @@ namespace ingot::cuda {
 size_t staged_bytes(const Slot& slot);
 
 /// Queues the copies of inputs from the host, except those that it returns for the transfer kernel.
-std::vector<Transfer> send_inputs(const BoundSegment& run, Worker::Bindings inputs, Handle stream);
+std::vector<Transfer> send_inputs(const BoundSegment& run, Worker::Bindings inputs, bool on_slice, Handle stream);
 /// Queues the copies of outputs to the host.
 void copy_outputs(const BoundSegment& run, Worker::Bindings outputs, Handle stream);
 
@@ -22,11 +22,16 @@ class Mailbox {
   explicit Mailbox(const Gpu& gpu);
 
   /// The transfer that fills it; none if the outputs do not suit it.
-  std::vector<Transfer> fill(const BoundSegment& run, Worker::Bindings outputs) const;
-  /// Once that transfer has run.
+  std::vector<Transfer> fill(const BoundSegment& run, Worker::Bindings outputs);
+  /// Waits a short while for that transfer, and says whether it has run. It is quicker than waiting for the stream,
+  /// and keeps this thread out of the driver while others launch.
+  bool arrives_soon() const;
+  /// Once it has run.
   void empty(const BoundSegment& run, Worker::Bindings outputs) const;
 
  private:
+  int* flag() const;
+
   Owned memory_;
 };
 

@@ -36,6 +36,7 @@ class GpuWorker : public Worker {
  public:
   GpuWorker(const Gpu& gpu, const Slice& slice)
       : gpu_(gpu),
+        on_slice_(slice.units < gpu.info().cores),
         partition_(std::static_pointer_cast<const Partition>(slice.gpu_partition)),
         context_(partition_ ? partition_->context : gpu.context()),
         status_(gpu.allocate_pinned(sizeof(int))),
@@ -50,6 +51,7 @@ class GpuWorker : public Worker {
 
   ~GpuWorker() override {
     if (queued_segment_) synchronize_event_(queued_.get());
+    synchronize_stream_(stream_.get());  // a run returns just before its last kernel does
   }
 
   /// The arena is followed by room for the inputs and outputs that are in host memory.
@@ -70,7 +72,8 @@ class GpuWorker : public Worker {
     const ContextScope scope(context_);
     synchronize();
     Replay& replay = bind(segment, inputs, outputs);
-    const Transfers transfers{send_inputs(replay.bound, inputs, stream_.get()), mailbox_.fill(replay.bound, outputs)};
+    const Transfers transfers{send_inputs(replay.bound, inputs, on_slice_, stream_.get()),
+                              mailbox_.fill(replay.bound, outputs)};
     if (probe) {
       replay.bound.run_transfers(transfers.before, stream_.get());
       run_watched(replay, *probe);
@@ -79,7 +82,8 @@ class GpuWorker : public Worker {
       launch(replay, stream_.get(), transfers);
     }
     if (transfers.after.empty()) copy_outputs(replay.bound, outputs, stream_.get());
-    check(api().synchronize_stream(stream_.get()), "run on the GPU");
+    if (transfers.after.empty() || !mailbox_.arrives_soon())
+      check(api().synchronize_stream(stream_.get()), "run on the GPU");
     if (!transfers.after.empty()) mailbox_.empty(replay.bound, outputs);
     check_status(segment);
   }
@@ -102,7 +106,7 @@ class GpuWorker : public Worker {
     check(api().capture_info(stream, &capturing, nullptr, nullptr, nullptr, nullptr), "use the caller's stream");
     // Runs share the arena, so one on another stream must be over first.
     if (queued_segment_ && !capturing) check(api().wait_event(stream, queued_.get(), 0), "use the caller's stream");
-    replay.bound.run_transfers(send_inputs(replay.bound, inputs, stream), stream);
+    replay.bound.run_transfers(send_inputs(replay.bound, inputs, on_slice_, stream), stream);
     if (capturing) {
       replay.bound.run_steps(stream);
     } else {
@@ -237,7 +241,9 @@ class GpuWorker : public Worker {
   }
 
   const Gpu& gpu_;
+  bool on_slice_;
   Result (*synchronize_event_)(Handle) = api().synchronize_event;
+  Result (*synchronize_stream_)(Handle) = api().synchronize_stream;
   std::shared_ptr<const Partition> partition_;
   Handle context_;
   Owned status_, stream_, arena_;

@@ -50,6 +50,26 @@ TEST_F(OnGpu, OneFileRunsOnBothDevicesAtAnyBatchWithoutCompiling) {
   EXPECT_EQ(engine.serialize().size(), built.serialize().size()) << "kernels were added";
 }
 
+TEST_F(OnGpu, LayersComeApartAtAnyBatchWithoutCompiling) {
+  Graph graph;
+  Value x = graph.input("x", {kFree, 32, 48, 48});
+  for (const int64_t channels : {64, 128, 256}) {
+    x = relu(conv(x, random_tensor({channels, x.shape()[1], 1, 1}, 1, DType::float32, 0.2)));
+    x = conv(x, random_tensor({channels, 1, 3, 3}, 2), {}, {{channels == 64 ? 1 : 2}, {1}, {1}, channels});
+  }
+  graph.output("y", global_average_pool(x));
+  const Engine engine(graph, {.precision = Precision::fp16});
+  Context gpu(engine, {.device = "cuda", .allow_fallback = false});
+  gpu.prepare();
+  const size_t size = engine.serialize().size();
+  Context cpu(engine, {.precision = Precision::fp32});
+  for (const int64_t batch : {1, 2, 8, 14, 20, 30, 60}) {
+    const ingot::TensorMap inputs = test::random_inputs(graph, batch);
+    EXPECT_TRUE(is_close(gpu.run(inputs).at("y"), cpu.run(inputs).at("y"), 3e-3)) << batch;
+  }
+  EXPECT_EQ(engine.serialize().size(), size) << "kernels were added";
+}
+
 TEST_F(OnGpu, RunsOnTheCallersBuffersAndStream) {
   const Gpu& gpu = Gpu::get(0);
   const ContextScope scope(gpu.context());
@@ -96,6 +116,27 @@ TEST_F(OnGpu, MovesInputsAndOutputsOfAnySizeFromAnyHostMemory) {
       const ingot::TensorMap got = context.run(inputs);
       for (const auto& [name, want] : test::reference_outputs(graph, inputs))
         EXPECT_TRUE(is_close(got.at(name), want, 0)) << name << " of size " << size << ", seed " << seed;
+    }
+  }
+}
+
+TEST_F(OnGpu, ASliceMovesLargePinnedInputsAndReturnsOnlyFreshResults) {
+  Graph graph;
+  const Value bytes = graph.input("x", {kFree}, DType::uint8);
+  graph.output("sum", reduce(cast(bytes, DType::int32), Reduction::sum, {0}));
+  graph.output("last", slice(bytes, 0, -20'001, INT32_MAX));
+  std::vector<Executor> slices = Executor::partition(4, {.device = "cuda"});
+  Executable model = slices[0].prepare(Engine(graph));
+  // The last takes so long that the wait for it is left to the stream.
+  for (const int64_t size : {300'001, 3 * 49'152 * 2, 80'000'007}) {
+    Tensor input = model.pinned_tensor(DType::uint8, {size});
+    const auto values = input.values<uint8_t>();
+    for (int run = 0; run < (size < 1'000'000 ? 50 : 2); ++run) {
+      int32_t sum = 0;
+      for (int64_t i = 0; i < size; ++i) sum += values[i] = (i + run) % 13;
+      const ingot::TensorMap got = model.submit({{"x", input}}).outputs();
+      ASSERT_EQ(got.at("sum").values<int32_t>()[0], sum) << size;
+      ASSERT_EQ(std::memcmp(got.at("last").data(), &values[size - 20'001], 20'001), 0) << size;
     }
   }
 }
