@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "cuda/saved_cache.h"
@@ -29,11 +31,13 @@ class GpuBackend : public Backend {
   }
 
   void warm_up(const Graph& graph, const PlanOptions& options) override {
+    ProgramOptions every_variant{gpu_.target(), options, nullptr, true};
+    std::set<KernelSource> sources = make_program(graph, every_variant, cache_).kernels();
     // Each pair of layers comes apart at a batch size of its own, which may lie between those that are warmed up.
-    std::set<KernelSource> sources;
-    for (const bool pairs_layers : {true, false})
-      sources.merge(
-          make_program(graph, {gpu_.target(), options, nullptr, true, false, pairs_layers}, cache_).kernels());
+    if (std::ranges::count(sources, "pointwise_depthwise.cu", &KernelSource::file) > 0) {
+      every_variant.pairs_layers = false;
+      sources.merge(make_program(graph, every_variant, cache_).kernels());
+    }
     kernels_.require(sources);
   }
 

@@ -127,7 +127,7 @@ Result BoundSegment::launch(const Launch& shape, Handle function, const void* pa
   if (segment_.gpu.target().architecture >= 90) {
     attributes[count++] = {kLaunchEarly, {1}};
     if (shape.cluster > 1) attributes[count++] = {kClusterSize, {shape.cluster, 1, 1}};
-    if (shape.prefers_shared_memory && api().version >= 13000) attributes[count++] = {kSharedMemoryPercent, {100}};
+    if (program_.prefers_shared_memory && api().version >= 13000) attributes[count++] = {kSharedMemoryPercent, {100}};
   }
   const LaunchConfig config{
       {shape.grid[0], shape.grid[1], 1}, {shape.threads, 1, 1}, shape.shared_bytes, stream, attributes, count};
@@ -150,7 +150,7 @@ void BoundSegment::run_transfers(const std::vector<Transfer>& transfers, Handle 
     const TransferParams params{static_cast<uint8_t*>(to), static_cast<const uint8_t*>(from), static_cast<int>(bytes),
                                 arrived};
     const int64_t threads = ceil_div(static_cast<int64_t>(most_in_flight), 16);
-    Launch shape{.prefers_shared_memory = true};
+    Launch shape;
     if (arrived) {
       shape.threads = std::min<int64_t>(round_up(threads, 32), 1024);
     } else {

@@ -87,10 +87,16 @@ Offers offers_for(LayerScope& scope) {
 }
 
 /// A multiprocessor must be idle to divide its storage anew, so a kernel that needs more shared memory than the one
-/// before cannot start early. Small layers have more to gain from that than from a larger cache.
-bool prefers_shared_memory(const LayerScope& scope) {
-  constexpr size_t kMostBytesPerMultiprocessor = 32 << 10;
-  return bytes_of(scope.output()) <= kMostBytesPerMultiprocessor * scope.options.plan.units;
+/// before cannot start early. Small layers gain more from that than from a larger cache, unless they select, which
+/// reads its keys again in every pass. A plan keeps to one choice, since a mixture costs large batches up to 6%.
+bool prefers_shared_memory(const Schedule& schedule, int multiprocessors) {
+  constexpr size_t kMostMeanBytesPerMultiprocessor = 16 << 10;
+  size_t bytes = 0;
+  for (const Layer& layer : schedule.layers) {
+    if (layer.is("DetectionOutput") || layer.is("TopK")) return false;
+    bytes += bytes_of(schedule.slot(layer.outputs[0]));
+  }
+  return bytes <= kMostMeanBytesPerMultiprocessor * multiprocessors * schedule.layers.size();
 }
 
 Step kernel_step(LayerScope& scope) {
@@ -104,10 +110,7 @@ Step kernel_step(LayerScope& scope) {
                           [&](const Offer& offer) { return offer.name == tuned->at(step.signature); });
   }
   if (!scope.options.every_variant) offers.resize(1);
-  for (const Offer& offer : offers) {
-    step.variants.push_back({offer.name, offer.make(), offer.estimate});
-    for (Launch& launch : step.variants.back().launches) launch.prefers_shared_memory = prefers_shared_memory(scope);
-  }
+  for (const Offer& offer : offers) step.variants.push_back({offer.name, offer.make(), offer.estimate});
   return step;
 }
 
@@ -173,6 +176,7 @@ Program make_program(const Graph& graph, const ProgramOptions& options, Constant
   Program program;
   program.memory = place_tensors(lowered, options);
   program.schedule = std::move(lowered.schedule);
+  program.prefers_shared_memory = prefers_shared_memory(program.schedule, options.plan.units);
   for (int i = 0; i < std::ssize(program.schedule.layers); ++i) {
     LayerScope scope(program, lowered, options, i);
     program.steps.push_back(step_for(scope));

@@ -41,9 +41,6 @@ struct Launch {
   unsigned threads = 256;
   unsigned shared_bytes = 0;
   unsigned cluster = 1;
-  /// Asks that a multiprocessor keep as much of its storage as it can for shared memory, and so the least for its
-  /// cache.
-  bool prefers_shared_memory = false;
   std::vector<std::byte> params;
   /// What is still to be filled in, by offset into `params`.
   std::vector<std::pair<size_t, Address>> pointers;
@@ -81,6 +78,8 @@ struct Program {
   std::vector<Constant> constants;
   std::map<int, Address> constant_slots;
   size_t scratch_bytes = 0;  ///< After the arena.
+  /// Every launch asks that a multiprocessor keep the most for shared memory, and so the least for its cache.
+  bool prefers_shared_memory = false;
 
   Address address_of(int slot) const;
   std::set<KernelSource> kernels() const;

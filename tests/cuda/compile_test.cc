@@ -123,6 +123,16 @@ TEST(GpuPlan, LeavesOtherPointwiseLayersAlone) {
   EXPECT_EQ(planned_pairs("many_offsets_int8", {}, 132), 0);
 }
 
+TEST(GpuPlan, GivesUpTheCacheOnlyIfLayersAreSmallAndSelectNothing) {
+  const auto prefers_shared_memory = [](const std::string& name, int multiprocessors) {
+    ConstantCache cache;
+    return gpu_case(name).program({}, multiprocessors, false, cache).prefers_shared_memory;
+  };
+  EXPECT_TRUE(prefers_shared_memory("inverted_residual_fp16", 132));
+  EXPECT_FALSE(prefers_shared_memory("inverted_residual_fp16", 1));
+  EXPECT_FALSE(prefers_shared_memory("detection", 132));
+}
+
 TEST(GpuPlan, PacesWeightsOnlyOnASlice) {
   const auto slowest_pace = [](int multiprocessors) {
     ConstantCache cache;

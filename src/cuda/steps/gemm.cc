@@ -92,9 +92,9 @@ class GemmLayer {
 
   /// Slices share the cache, where the loads of one queue behind those of the others. The worst bursts come from short
   /// launches of small tiles, whose blocks all ask for their weights at once. So on a slice they are spaced out.
-  /// That trades a slice's own speed for its neighbours' latency; the rate is from `executors_bench` on an H100.
+  /// The rate is from `executors_bench` on an H100, where a lower one costs the slice its own speed.
   int pace(const GemmTile& tile) const {
-    constexpr int kPacedBytesPerCycle = 10;
+    constexpr int kPacedBytesPerCycle = 16;
     constexpr int kMostRounds = 4;
     const bool on_slice = scope_.options.plan.units < scope_.options.target.multiprocessors;
     const bool bursts = tile.down == 1 && tile.tiles <= kMostRounds * tile.blocks;
