@@ -26,6 +26,20 @@ struct LaunchConfig {
   unsigned attribute_count;
 };
 
+struct KernelNode {
+  Handle function;
+  std::array<unsigned, 3> grid, block;
+  unsigned shared_bytes;
+  void** arguments;
+  void** extra;
+  Handle kernel, context;
+};
+
+struct GraphEdge {
+  unsigned char from_port = 0, to_port = 0, type = 0;
+  std::array<unsigned char, 5> reserved = {};
+};
+
 struct alignas(8) DeviceResource {
   std::array<unsigned char, 96> header;
   unsigned multiprocessors;
@@ -68,10 +82,7 @@ struct alignas(8) DeviceResource {
   X(record_event, cuEventRecord, Handle, Handle)                                                                       \
   X(synchronize_event, cuEventSynchronize, Handle)                                                                     \
   X(elapsed_time, cuEventElapsedTime, float*, Handle, Handle)                                                          \
-  X(begin_capture, cuStreamBeginCapture_v2, Handle, int)                                                               \
-  X(end_capture, cuStreamEndCapture, Handle, Handle*)                                                                  \
   X(capture_info, cuStreamGetCaptureInfo_v2, Handle, int*, uint64_t*, Handle*, const Handle**, size_t*)                \
-  X(set_capture_dependencies, cuStreamUpdateCaptureDependencies, Handle, Handle*, size_t, unsigned)                    \
   X(instantiate_graph, cuGraphInstantiateWithFlags, Handle*, Handle, unsigned long long)                               \
   X(launch_graph, cuGraphLaunch, Handle, Handle)                                                                       \
   X(destroy_graph, cuGraphDestroy, Handle)                                                                             \
@@ -81,8 +92,15 @@ struct alignas(8) DeviceResource {
   X(encode_im2col, cuTensorMapEncodeIm2col, void*, int, unsigned, void*, const uint64_t*, const uint64_t*, const int*, \
     const int*, unsigned, unsigned, const unsigned*, int, int, int, int)
 
-// Green contexts. Null where the driver is older than CUDA 12.5.
+// What Ingot can run without, and is null if the driver lacks it. Typed edges need CUDA 12.3, and green contexts 12.5.
 #define INGOT_CUDA_OPTIONAL_FUNCTIONS(X)                                                                             \
+  X(create_graph, cuGraphCreate, Handle*, unsigned)                                                                  \
+  X(add_kernel_node, cuGraphAddKernelNode_v2, Handle*, Handle, const Handle*, size_t, const KernelNode*)             \
+  X(set_node_attribute, cuGraphKernelNodeSetAttribute, Handle, int, const void*)                                     \
+  X(add_edges, cuGraphAddDependencies_v2, Handle, const Handle*, const Handle*, const GraphEdge*, size_t)            \
+  X(create_user_object, cuUserObjectCreate, Handle*, void*, void (*)(void*), unsigned, unsigned)                     \
+  X(retain_user_object, cuGraphRetainUserObject, Handle, Handle, unsigned, unsigned)                                 \
+  X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, int*)                                                  \
   X(device_resource, cuDeviceGetDevResource, int, DeviceResource*, int)                                              \
   X(split_resource, cuDevSmResourceSplitByCount, DeviceResource*, unsigned*, const DeviceResource*, DeviceResource*, \
     unsigned, unsigned)                                                                                              \

@@ -1,9 +1,7 @@
 #include "cuda/compiler.h"
 
-#include <dlfcn.h>
 #include <xxhash.h>
 
-#include <cstdlib>
 #include <memory>
 #include <vector>
 
@@ -26,63 +24,6 @@ std::string hash_text(std::string_view text) {
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
-struct Nvrtc {
-  int (*create)(void**, const char*, const char*, int, const char* const*, const char* const*) = nullptr;
-  int (*destroy)(void**) = nullptr;
-  int (*compile)(void*, int, const char* const*) = nullptr;
-  int (*log_size)(void*, size_t*) = nullptr;
-  int (*log)(void*, char*) = nullptr;
-  int (*code_size)(void*, size_t*) = nullptr;
-  int (*code)(void*, char*) = nullptr;
-};
-
-/// NVRTC opens its library of built-ins by name alone, which fails outside the loader's path unless that is loaded.
-void open_builtins_beside(void* library) {
-  int major = 0;
-  int minor = 0;
-  void* version = dlsym(library, "nvrtcVersion");
-  Dl_info found{};
-  if (!version || !dladdr(version, &found)) return;
-  reinterpret_cast<int (*)(int*, int*)>(version)(&major, &minor);
-  const std::string_view path = found.dli_fname;
-  dlopen(fmt::format("{}libnvrtc-builtins.so.{}.{}", path.substr(0, path.rfind('/') + 1), major, minor).c_str(),
-         RTLD_NOW);
-}
-
-std::vector<std::string> nvrtc_candidates() {
-  if (const char* chosen = std::getenv("INGOT_NVRTC")) return {chosen};
-  std::vector<std::string> paths;
-  const char* home = std::getenv("CUDA_HOME");
-  for (const std::string& folder : {std::string(), std::string(home ? home : "/usr/local/cuda") + "/lib64/"}) {
-    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) paths.push_back(folder + name);
-  }
-  return paths;
-}
-
-const Nvrtc* open_nvrtc() {
-  for (const std::string& path : nvrtc_candidates()) {
-    void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (!library) continue;
-    static Nvrtc functions;
-    const auto find = [&]<class Pointer>(Pointer& function, const char* symbol) {
-      return (function = reinterpret_cast<Pointer>(dlsym(library, symbol))) != nullptr;
-    };
-    if (find(functions.create, "nvrtcCreateProgram") && find(functions.destroy, "nvrtcDestroyProgram") &&
-        find(functions.compile, "nvrtcCompileProgram") && find(functions.log_size, "nvrtcGetProgramLogSize") &&
-        find(functions.log, "nvrtcGetProgramLog") && find(functions.code_size, "nvrtcGetCUBINSize") &&
-        find(functions.code, "nvrtcGetCUBIN")) {
-      open_builtins_beside(library);
-      return &functions;
-    }
-  }
-  return nullptr;
-}
-
-const Nvrtc* nvrtc() {
-  static const Nvrtc* const functions = open_nvrtc();
-  return functions;
-}
-
 }  // namespace
 
 const std::string& kernel_files_hash() {
@@ -98,13 +39,10 @@ std::string kernel_key(const KernelSource& source, const Target& target) {
   return hash_text(kernel_files_hash() + target.name() + source.file + source.definitions);
 }
 
-bool has_compiler() { return nvrtc() != nullptr; }
-
 CompiledKernel compile_kernel(const KernelSource& source, const Target& target) {
-  INGOT_CHECK(has_compiler(), device,
-              "GPU kernels must be compiled, but NVRTC (libnvrtc.so.12 or .13) is not installed. Install the CUDA "
-              "toolkit or PyPI's nvidia-cuda-nvrtc, name the library in INGOT_NVRTC, or use an engine file that was "
-              "built with --device cuda for this GPU");
+  constexpr int kFirstForBlackwell = 12080;
+  INGOT_CHECK(target.architecture < 100 || nvrtc().version >= kFirstForBlackwell, device,
+              "this NVRTC is too old for {}, which needs 12.8 or later", target.name());
   std::vector<const char*> names;
   std::vector<const char*> texts;
   for (const KernelFile& file : kKernelFiles) {
@@ -113,10 +51,10 @@ CompiledKernel compile_kernel(const KernelSource& source, const Target& target) 
   }
   const std::string text = fmt::format("{}#include \"{}\"\n", source.definitions, source.file);
   void* program = nullptr;
-  INGOT_CHECK(nvrtc()->create(&program, text.c_str(), "kernel.cu", static_cast<int>(names.size()), texts.data(),
-                              names.data()) == 0,
+  INGOT_CHECK(nvrtc().create(&program, text.c_str(), "kernel.cu", static_cast<int>(names.size()), texts.data(),
+                             names.data()) == 0,
               device, "NVRTC cannot start");
-  const std::unique_ptr<void*, int (*)(void**)> owner(&program, nvrtc()->destroy);
+  const std::unique_ptr<void*, int (*)(void**)> owner(&program, nvrtc().destroy);
   const auto fetch = [&](int (*size_of)(void*, size_t*), int (*get)(void*, char*)) {
     size_t size = 0;
     size_of(program, &size);
@@ -126,18 +64,19 @@ CompiledKernel compile_kernel(const KernelSource& source, const Target& target) 
   };
   const std::string architecture = "-arch=" + target.name();
   const char* const options[] = {architecture.c_str(), "-std=c++17", "-default-device", "-w", "--ptxas-options=-v"};
-  const bool compiled = nvrtc()->compile(program, std::size(options), options) == 0;
-  const std::string log = fetch(nvrtc()->log_size, nvrtc()->log);
+  const bool compiled = nvrtc().compile(program, std::size(options), options) == 0;
+  const std::string log = fetch(nvrtc().log_size, nvrtc().log);
   INGOT_CHECK(compiled, device, "NVRTC cannot compile {} for {}:\n{}", source.file, target.name(), log.c_str());
   // If the assembler moves sums between registers while the tensor cores still work on them, the waits that it adds
   // are not enough (seen with CUDA 13.0). A kernel that leaves nothing in flight across its loop is slower, but right.
+  // The wording of the assembler's remarks on wgmma changes between versions, and their numbers do not: C7517 is an
+  // added wait, and the others of C751x say that it has fenced or serialised the products.
   constexpr std::string_view kCautious = "#define FINISH_EACH_STAGE\n";
-  if (log.find("warpgroup.wait is injected") != std::string::npos) {
-    INGOT_CHECK(!source.definitions.ends_with(kCautious), device, "this NVRTC miscompiles {}:\n{}", source.file,
-                log.c_str());
-    return {compile_kernel({source.file, source.definitions + std::string(kCautious)}, target).code, log};
-  }
-  return {fetch(nvrtc()->code_size, nvrtc()->code), log};
+  if (log.find("(C751") != std::string::npos && !source.definitions.starts_with(kCautious))
+    return {compile_kernel({source.file, std::string(kCautious) + source.definitions}, target).code, log};
+  INGOT_CHECK(log.find("(C7517)") == std::string::npos, device, "this NVRTC miscompiles {}:\n{}", source.file,
+              log.c_str());
+  return {fetch(nvrtc().code_size, nvrtc().code), log};
 }
 
 }  // namespace ingot::cuda

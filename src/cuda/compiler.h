@@ -1,8 +1,9 @@
-// Kernels' sources, and NVRTC, which is opened at run time.
+// Kernels' sources, and their compilation.
 #pragma once
 
 #include <string>
 
+#include "cuda/nvrtc.h"
 #include "cuda/target.h"
 
 namespace ingot::cuda {
@@ -25,7 +26,6 @@ struct CompiledKernel {
   std::string report;  ///< The assembler's, with registers and spills.
 };
 
-bool has_compiler();
 /// Throws an error that says what to install if NVRTC is missing.
 CompiledKernel compile_kernel(const KernelSource& source, const Target& target);
 

@@ -50,20 +50,6 @@ void move_rows(Tensor& dense, Tensor& pitched, int64_t pitch, bool to_dense) {
   }
 }
 
-/// The nodes that whatever is captured next will follow.
-std::vector<Handle> last_captured(Handle stream) {
-  int status = 0;
-  const Handle* nodes = nullptr;
-  size_t count = 0;
-  check(api().capture_info(stream, &status, nullptr, nullptr, &nodes, &count), "record a CUDA graph");
-  return {nodes, nodes + count};
-}
-
-void capture_after(Handle stream, std::vector<Handle> nodes) {
-  constexpr unsigned kReplace = 1;
-  check(api().set_capture_dependencies(stream, nodes.data(), nodes.size(), kReplace), "record a CUDA graph");
-}
-
 }  // namespace
 
 GpuSegment::GpuSegment(Program made, const Gpu& gpu, KernelStore& kernels, ConstantCache& cache)
@@ -80,7 +66,7 @@ GpuSegment::GpuSegment(Program made, const Gpu& gpu, KernelStore& kernels, Const
         cache.get<Owned>("device " + constant.recipe, constant.sources, [&] { return upload(gpu, constant.make()); });
   });
   for (size_t i = 0; i < program.steps.size(); ++i) {
-    capturable = capturable && program.steps[i].kind == Step::Kind::kernels;
+    only_kernels = only_kernels && program.steps[i].kind == Step::Kind::kernels;
     for (const int slot : program.schedule.layers[i].reads()) {
       const Placement& placement = program.memory.placements[slot];
       if (placement.space == Placement::Space::input) reads_input[placement.index] = true;
@@ -118,21 +104,29 @@ void BoundSegment::choose(size_t step, size_t variant) {
   }
 }
 
-Result BoundSegment::launch(const Launch& shape, Handle function, const void* params, Handle stream) const {
+KernelCall BoundSegment::call(const Launch& shape, Handle function, const void* params) const {
   constexpr int kClusterSize = 4;
-  constexpr int kLaunchEarly = 6;
   constexpr int kSharedMemoryPercent = 14;
-  LaunchAttribute attributes[3];
-  unsigned count = 0;
-  if (segment_.gpu.target().architecture >= 90) {
-    attributes[count++] = {kLaunchEarly, {1}};
-    if (shape.cluster > 1) attributes[count++] = {kClusterSize, {shape.cluster, 1, 1}};
-    if (program_.prefers_shared_memory && api().version >= 13000) attributes[count++] = {kSharedMemoryPercent, {100}};
+  KernelCall call{function, params, {shape.grid[0], shape.grid[1], 1}, {shape.threads, 1, 1}, shape.shared_bytes};
+  if (segment_.gpu.target().architecture < 90) return call;
+  call.starts_early = true;
+  if (shape.cluster > 1) call.attributes[call.attribute_count++] = {kClusterSize, {shape.cluster, 1, 1}};
+  if (program_.prefers_shared_memory && api().version >= 13000)
+    call.attributes[call.attribute_count++] = {kSharedMemoryPercent, {100}};
+  return call;
+}
+
+KernelCall BoundSegment::transfer_call(const Transfer& transfer, TransferParams& params) const {
+  params = {static_cast<uint8_t*>(transfer.to), static_cast<const uint8_t*>(transfer.from),
+            static_cast<int>(transfer.bytes), transfer.arrived};
+  const int64_t threads = ceil_div(static_cast<int64_t>(transfer.most_in_flight), 16);
+  Launch shape;
+  if (transfer.arrived) {
+    shape.threads = std::min<int64_t>(round_up(threads, 32), 1024);
+  } else {
+    shape.grid[0] = ceil_div(threads, shape.threads);
   }
-  const LaunchConfig config{
-      {shape.grid[0], shape.grid[1], 1}, {shape.threads, 1, 1}, shape.shared_bytes, stream, attributes, count};
-  void* argument = const_cast<void*>(params);
-  return api().launch(&config, function, &argument, nullptr);
+  return call(shape, segment_.transfer_function, &params);
 }
 
 void BoundSegment::run_step(size_t step, Handle stream) const {
@@ -140,24 +134,15 @@ void BoundSegment::run_step(size_t step, Handle stream) const {
   if (program_.steps[step].kind == Step::Kind::custom) run_custom(layer, stream);
   if (program_.steps[step].kind == Step::Kind::host) run_on_host(layer, stream);
   for (const BoundLaunch& bound : steps_[step]) {
-    if (const Result result = launch(*bound.launch, bound.function, bound.params.data(), stream))
+    if (const Result result = call(*bound.launch, bound.function, bound.params.data()).launch(stream))
       check(result, fmt::format("launch {} for '{}'", bound.launch->kernel.file, layer.name));
   }
 }
 
 void BoundSegment::run_transfers(const std::vector<Transfer>& transfers, Handle stream) const {
-  for (const auto& [to, from, bytes, most_in_flight, arrived] : transfers) {
-    const TransferParams params{static_cast<uint8_t*>(to), static_cast<const uint8_t*>(from), static_cast<int>(bytes),
-                                arrived};
-    const int64_t threads = ceil_div(static_cast<int64_t>(most_in_flight), 16);
-    Launch shape;
-    if (arrived) {
-      shape.threads = std::min<int64_t>(round_up(threads, 32), 1024);
-    } else {
-      shape.grid[0] = ceil_div(threads, shape.threads);
-    }
-    check(launch(shape, segment_.transfer_function, &params, stream), "copy to or from the GPU");
-  }
+  TransferParams params{};
+  for (const Transfer& transfer : transfers)
+    check(transfer_call(transfer, params).launch(stream), "copy to or from the GPU");
 }
 
 void BoundSegment::run_steps(Handle stream) const {
@@ -224,58 +209,52 @@ void BoundSegment::run_on_host(const Layer& layer, Handle stream) const {
   }
 }
 
-Owned BoundSegment::capture_graph(Handle stream, const std::function<void()>& enqueue) const {
-  constexpr int kRelaxed = 2;  // other threads may go on using the driver
-  Handle graph = nullptr;
-  check(api().begin_capture(stream, kRelaxed), "record a CUDA graph");
-  try {
-    enqueue();
-  } catch (...) {
-    if (api().end_capture(stream, &graph) == 0) api().destroy_graph(graph);
-    throw;
-  }
-  check(api().end_capture(stream, &graph), "record a CUDA graph");
-  const Owned recorded = segment_.gpu.own(graph, api().destroy_graph);
-  Handle executable = nullptr;
-  check(api().instantiate_graph(&executable, graph, 0), "prepare a CUDA graph");
-  return segment_.gpu.own(executable, api().destroy_executable);
+void BoundSegment::add_step(GraphBuilder& graph, size_t step, std::vector<Handle>& ends) const {
+  for (const BoundLaunch& bound : steps_[step])
+    ends = {graph.add(call(*bound.launch, bound.function, bound.params.data()), ends)};
 }
 
-Owned BoundSegment::capture(Handle stream, const Transfers& transfers) const {
+void BoundSegment::add_transfers(GraphBuilder& graph, const std::vector<Transfer>& transfers,
+                                 std::vector<Handle>& ends) const {
+  TransferParams params{};
+  for (const Transfer& transfer : transfers) ends = {graph.add(transfer_call(transfer, params), ends)};
+}
+
+Owned BoundSegment::as_graph(const Partition* partition, const Transfers& transfers) const {
   const std::vector<std::vector<int>>& dependencies = program_.memory.dependencies;
-  return capture_graph(stream, [&] {
-    run_transfers(transfers.before, stream);
-    const std::vector<Handle> start = last_captured(stream);
-    std::vector<Handle> last_nodes;
-    std::vector<bool> is_followed(steps_.size());
-    for (size_t step = 0; step < steps_.size(); ++step) {
-      if (!dependencies.empty()) {
-        std::vector<Handle> before;
-        for (const int earlier : dependencies[step]) {
-          before.push_back(last_nodes[earlier]);
-          is_followed[earlier] = true;
-        }
-        capture_after(stream, before.empty() ? start : before);
+  GraphBuilder graph(segment_.gpu, partition);
+  std::vector<Handle> ends;
+  add_transfers(graph, transfers.before, ends);
+  const std::vector<Handle> start = ends;
+  std::vector<Handle> last_nodes;
+  std::vector<bool> is_followed(steps_.size());
+  for (size_t step = 0; step < steps_.size(); ++step) {
+    if (!dependencies.empty()) {
+      ends = dependencies[step].empty() ? start : std::vector<Handle>();
+      for (const int earlier : dependencies[step]) {
+        ends.push_back(last_nodes[earlier]);
+        is_followed[earlier] = true;
       }
-      run_step(step, stream);
-      const std::vector<Handle> ends = last_captured(stream);
-      INGOT_CHECK(ends.size() == 1, internal, "a step of a CUDA graph ends in {} nodes", ends.size());
-      last_nodes.push_back(ends[0]);
     }
-    // A capture must end with every branch joined.
-    std::vector<Handle> loose_ends;
+    add_step(graph, step, ends);
+    INGOT_CHECK(ends.size() == 1, internal, "a step of a CUDA graph ends in {} nodes", ends.size());
+    last_nodes.push_back(ends[0]);
+  }
+  if (!dependencies.empty()) {
+    ends.clear();
     for (size_t step = 0; step < steps_.size(); ++step) {
-      if (!is_followed[step]) loose_ends.push_back(last_nodes[step]);
+      if (!is_followed[step]) ends.push_back(last_nodes[step]);
     }
-    if (!dependencies.empty()) capture_after(stream, loose_ends);
-    run_transfers(transfers.after, stream);
-  });
+  }
+  add_transfers(graph, transfers.after, ends);
+  return graph.finish();
 }
 
-Owned BoundSegment::capture_repeats(Handle stream, size_t step, int count) const {
-  return capture_graph(stream, [&] {
-    for (int i = 0; i < count; ++i) run_step(step, stream);
-  });
+Owned BoundSegment::repeats_as_graph(size_t step, int count) const {
+  GraphBuilder graph(segment_.gpu, nullptr);
+  std::vector<Handle> ends;
+  for (int i = 0; i < count; ++i) add_step(graph, step, ends);
+  return graph.finish();
 }
 
 double Stopwatch::milliseconds() const {

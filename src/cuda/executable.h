@@ -1,13 +1,15 @@
 // A program whose weights and kernels are on a GPU, and the same bound to one worker's memory.
 #pragma once
 
-#include <functional>
 #include <vector>
 
+#include "cuda/graph_builder.h"
 #include "cuda/kernel_store.h"
 #include "cuda/program.h"
 
 namespace ingot::cuda {
+
+struct TransferParams;
 
 class GpuSegment : public Segment {
  public:
@@ -20,8 +22,8 @@ class GpuSegment : public Segment {
   std::vector<std::shared_ptr<const Owned>> constants;
   std::vector<bool> reads_input;
   Handle transfer_function = nullptr;
-  /// Whether every step is Ingot's own kernels, so that they can be captured as a graph.
-  bool capturable = true;
+  /// Whether every step is Ingot's own kernels, so that they can be a graph.
+  bool only_kernels = true;
 };
 
 /// The memory that a run works in, all of it on the device.
@@ -65,9 +67,9 @@ class BoundSegment {
   void run_steps(Handle stream) const;
   void run_transfers(const std::vector<Transfer>& transfers, Handle stream) const;
   /// All the steps as a graph, in which those that do not depend on each other run side by side.
-  Owned capture(Handle stream, const Transfers& transfers) const;
+  Owned as_graph(const Partition* partition, const Transfers& transfers) const;
   /// One step, `count` times in a row.
-  Owned capture_repeats(Handle stream, size_t step, int count) const;
+  Owned repeats_as_graph(size_t step, int count) const;
 
   std::byte* pointer(const Address& address) const;
   /// Waits for the stream.
@@ -80,12 +82,16 @@ class BoundSegment {
     Tensor params;  ///< A tensor, for its alignment.
   };
 
-  Result launch(const Launch& shape, Handle function, const void* params, Handle stream) const;
+  KernelCall call(const Launch& shape, Handle function, const void* params) const;
+  /// `params` must outlive the call.
+  KernelCall transfer_call(const Transfer& transfer, TransferParams& params) const;
+  /// Adds a step's launches in a row after `ends`, and makes `ends` the last of them.
+  void add_step(GraphBuilder& graph, size_t step, std::vector<Handle>& ends) const;
+  void add_transfers(GraphBuilder& graph, const std::vector<Transfer>& transfers, std::vector<Handle>& ends) const;
   void run_custom(const Layer& layer, Handle stream) const;
   void run_on_host(const Layer& layer, Handle stream) const;
   /// From the slot's first element to its last, with any gaps between rows.
   size_t span_bytes(int slot) const;
-  Owned capture_graph(Handle stream, const std::function<void()>& enqueue) const;
 
   const GpuSegment& segment_;
   const Program& program_;

@@ -82,6 +82,7 @@ Handle Gpu::context() const {
 Owned Gpu::own(Handle handle, Result (*destroy)(Handle)) const {
   return {handle, [destroy, &driver = api(), context = context()](Handle owned) {
             if (driver.push_context(context) != 0) return;  // the process is ending, and the driver has gone
+            const BesideCaptures beside_captures(driver);
             destroy(owned);
             driver.pop_context(nullptr);
           }};
@@ -130,10 +131,10 @@ std::vector<Slice> Gpu::partition(int count, int units) const {
     Handle green = nullptr;
     check(api().describe_resource(&description, &groups[i], 1), "divide the GPU");
     check(api().create_green_context(&green, description, device_, 1), "divide the GPU");
-    Partition partition{own(green, api().destroy_green_context)};
-    check(api().context_of_green(&partition.context, green), "divide the GPU");
-    slices.push_back(
-        {info_.device, static_cast<int>(groups[i].multiprocessors), {}, std::make_shared<Partition>(partition)});
+    const auto partition = std::make_shared<Partition>();
+    partition->green_context = own(green, api().destroy_green_context);
+    check(api().context_of_green(&partition->context, green), "divide the GPU");
+    slices.push_back({info_.device, static_cast<int>(groups[i].multiprocessors), {}, partition});
   }
   return slices;
 }

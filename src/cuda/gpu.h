@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "cuda/api.h"
@@ -43,7 +44,26 @@ class Gpu {
 /// A group of multiprocessors: what `Slice::gpu_partition` points to.
 struct Partition {
   Owned green_context;
+  /// May be current to one thread only, which holds `current`. Launches need only a stream of the partition.
   Handle context = nullptr;
+  mutable std::mutex current;
+};
+
+/// While it lasts, this thread's allocations and waits do not spoil a stream capture that the caller has under way.
+class BesideCaptures {
+ public:
+  explicit BesideCaptures(const Api& driver) : exchange_(driver.exchange_capture_mode) { swap_modes(); }
+  BesideCaptures(const BesideCaptures&) = delete;
+  BesideCaptures& operator=(const BesideCaptures&) = delete;
+  ~BesideCaptures() { swap_modes(); }
+
+ private:
+  void swap_modes() {
+    if (exchange_) exchange_(&mode_);
+  }
+
+  Result (*exchange_)(int*);
+  int mode_ = 2;  ///< Relaxed.
 };
 
 /// Makes a context current on this thread, and restores the caller's afterwards.
@@ -56,6 +76,7 @@ class ContextScope {
 
  private:
   Result (*pop_)(Handle*) = api().pop_context;
+  BesideCaptures beside_captures_{api()};
 };
 
 /// A stream that does not wait for the default one, in the partition if there is one. A context must be current.

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "cuda/compiler.h"
 #include "cuda/gpu.h"
@@ -20,6 +21,9 @@ class KernelStore {
   void require(const std::set<KernelSource>& sources);
   /// The function of a kernel that has been required. It lives as long as the store.
   Handle function(const KernelSource& source);
+
+  /// Those that hold the functions given out so far.
+  std::vector<Owned> modules() const;
 
   /// Compiled code, by `kernel_key`.
   std::map<std::string, std::string> all_code() const;

@@ -74,7 +74,7 @@ class Tuner {
   double microseconds(size_t step, size_t variant) {
     const int repeats = program_.steps[step].variants[0].estimate < 100 ? 12 : 2;
     bound_.choose(step, variant);
-    const Owned graph = bound_.capture_repeats(stream_, step, repeats);
+    const Owned graph = bound_.repeats_as_graph(step, repeats);
     double best = INFINITY;
     for (int round = 0; round < 4; ++round) {
       stopwatch_.time(stream_, [&] { check(api().launch_graph(graph.get(), stream_), "launch a CUDA graph"); });

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <list>
+#include <map>
 #include <optional>
 #include <utility>
 
 #include "base/error.h"
 #include "base/shape.h"
+#include "cuda/loans.h"
 #include "cuda/staging.h"
 
 namespace ingot::cuda {
@@ -18,15 +20,16 @@ constexpr size_t kMostReplays = 16;
 struct Replay {
   Worker::SegmentPtr segment;
   BoundSegment bound;
-  /// Buffers of the caller's that are seen once may never come again, so they are captured only the second time.
-  bool worth_capturing = false;
+  /// Buffers of the caller's that are seen once may never come again, so they get a graph only the second time.
+  bool worth_a_graph = false;
   Owned graph = {};
   /// A second graph also holds the first transfers that were asked for. Others are launched around the bare one.
   Owned whole_graph = {};
-  Transfers captured_transfers = {};
+  Transfers whole_transfers = {};
 
   bool runs_as_graph() const {
-    return worth_capturing && bound.segment().capturable && !bound.segment().program.steps.empty();
+    return worth_a_graph && bound.segment().only_kernels && !bound.segment().program.steps.empty() &&
+           GraphBuilder::available();
   }
 };
 
@@ -38,7 +41,7 @@ class GpuWorker : public Worker {
       : gpu_(gpu),
         on_slice_(slice.units < gpu.info().cores),
         partition_(std::static_pointer_cast<const Partition>(slice.gpu_partition)),
-        context_(partition_ ? partition_->context : gpu.context()),
+        context_(gpu.context()),
         status_(gpu.allocate_pinned(sizeof(int))),
         mailbox_(gpu) {
     const ContextScope scope(context_);
@@ -50,8 +53,10 @@ class GpuWorker : public Worker {
   }
 
   ~GpuWorker() override {
-    if (queued_segment_) synchronize_event_(queued_.get());
-    synchronize_stream_(stream_.get());  // a run returns just before its last kernel does
+    const BesideCaptures beside_captures(driver_);
+    if (queued_segment_) driver_.synchronize_event(queued_.get());
+    driver_.synchronize_stream(stream_.get());  // a run returns just before its last kernel does
+    free_returned_loans();
   }
 
   /// The arena is followed by room for the inputs and outputs that are in host memory.
@@ -92,7 +97,7 @@ class GpuWorker : public Worker {
     const ContextScope scope(context_);
     synchronize();
     Replay& replay = bind(segment, inputs, outputs);
-    bare_graph(replay);  // so that its capture is not timed
+    bare_graph(replay);  // so that its making is not timed
     stopwatch_->time(stream_.get(), [&] { launch(replay, stream_.get()); });
     const double milliseconds = stopwatch_->milliseconds();
     check_status(segment);
@@ -103,7 +108,13 @@ class GpuWorker : public Worker {
     const ContextScope scope(context_);
     Replay& replay = bind(segment, inputs, outputs);
     int capturing = 0;
-    check(api().capture_info(stream, &capturing, nullptr, nullptr, nullptr, nullptr), "use the caller's stream");
+    Handle callers_graph = nullptr;
+    check(api().capture_info(stream, &capturing, nullptr, &callers_graph, nullptr, nullptr), "use the caller's stream");
+    if (capturing) {
+      lend_to_graph(callers_graph, all_that_is_used(gpu_segment(segment), outputs));
+    } else {
+      free_returned_loans();
+    }
     // Runs share the arena, so one on another stream must be over first.
     if (queued_segment_ && !capturing) check(api().wait_event(stream, queued_.get(), 0), "use the caller's stream");
     replay.bound.run_transfers(send_inputs(replay.bound, inputs, on_slice_, stream), stream);
@@ -119,6 +130,7 @@ class GpuWorker : public Worker {
   }
 
   void synchronize() override {
+    free_returned_loans();
     wait_for_queued_work();
     if (queued_segment_) check_status(std::exchange(queued_segment_, nullptr));
   }
@@ -129,6 +141,8 @@ class GpuWorker : public Worker {
     const size_t bytes = element_count(shape) * size_of(dtype);
     const Owned memory = gpu_.allocate_pinned(bytes);
     std::fill_n(static_cast<std::byte*>(memory.get()), bytes, std::byte{0});
+    std::erase_if(pinned_, [](const auto& entry) { return entry.second.expired(); });
+    pinned_[memory.get()] = memory;
     return Tensor::wrap(dtype, shape, memory.get(), memory);
   }
 
@@ -140,7 +154,20 @@ class GpuWorker : public Worker {
 
  private:
   void wait_for_queued_work() const {
-    if (queued_segment_) check(api().synchronize_event(queued_.get()), "run on the GPU");
+    if (!queued_segment_) return;
+    const BesideCaptures beside_captures(api());
+    check(api().synchronize_event(queued_.get()), "run on the GPU");
+  }
+
+  /// What a run of `segment` points to, apart from the caller's own buffers.
+  Loan all_that_is_used(const GpuSegment& segment, Bindings outputs) const {
+    Loan loan = {arena_, status_};
+    loan.insert(loan.end(), segment.constants.begin(), segment.constants.end());
+    for (Owned& module : segment.kernels.modules()) loan.push_back(std::move(module));
+    for (const Binding& output : outputs) {
+      if (const auto found = pinned_.find(output.data); found != pinned_.end()) loan.push_back(found->second.lock());
+    }
+    return loan;
   }
 
   void check_status(const SegmentPtr& segment) const {
@@ -183,7 +210,7 @@ class GpuWorker : public Worker {
     });
     if (found != replays_.end()) {
       replays_.splice(replays_.begin(), replays_, found);
-      found->worth_capturing = true;
+      found->worth_a_graph = true;
       return *found;
     }
     check_device_buffers(program.schedule, program.schedule.inputs, inputs);
@@ -197,16 +224,16 @@ class GpuWorker : public Worker {
 
   /// Null while the steps are launched one by one.
   Handle bare_graph(Replay& replay) const {
-    if (!replay.graph && replay.runs_as_graph()) replay.graph = replay.bound.capture(stream_.get(), {});
+    if (!replay.graph && replay.runs_as_graph()) replay.graph = replay.bound.as_graph(partition_.get(), {});
     return replay.graph.get();
   }
 
   void launch(Replay& replay, Handle stream, const Transfers& transfers = {}) const {
     if (!replay.whole_graph && replay.runs_as_graph() && transfers != Transfers()) {
-      replay.whole_graph = replay.bound.capture(stream_.get(), transfers);
-      replay.captured_transfers = transfers;
+      replay.whole_graph = replay.bound.as_graph(partition_.get(), transfers);
+      replay.whole_transfers = transfers;
     }
-    if (replay.whole_graph && transfers == replay.captured_transfers)
+    if (replay.whole_graph && transfers == replay.whole_transfers)
       return check(api().launch_graph(replay.whole_graph.get(), stream), "launch a CUDA graph");
 
     const Handle graph = bare_graph(replay);
@@ -242,13 +269,13 @@ class GpuWorker : public Worker {
 
   const Gpu& gpu_;
   bool on_slice_;
-  Result (*synchronize_event_)(Handle) = api().synchronize_event;
-  Result (*synchronize_stream_)(Handle) = api().synchronize_stream;
+  const Api& driver_ = api();
   std::shared_ptr<const Partition> partition_;
   Handle context_;
   Owned status_, stream_, arena_;
   Mailbox mailbox_;
   size_t arena_bytes_ = 0;
+  std::map<const void*, std::weak_ptr<void>> pinned_;  ///< What `pinned_tensor` has given out.
   /// Marks the end of the last `enqueue`, whose segment is kept until `synchronize`.
   Owned queued_;
   SegmentPtr queued_segment_;

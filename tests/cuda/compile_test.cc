@@ -71,6 +71,42 @@ TEST_F(Compile, EachKernelFileForOtherGpus) {
   }
 }
 
+/// A kernel that reads its sums while the tensor cores still work on them, unless `wait_if` holds.
+KernelSource hasty_kernel(const std::string& wait_if) {
+  return {"params.h", R"(extern "C" __global__ void run(float* out, unsigned long long tiles) {
+  float a = out[0], b = out[1], c = out[2], d = out[3];
+  asm volatile("wgmma.fence.sync.aligned;");
+  asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0, %1, %2, %3}, %4, %4, 1, 1, 1, 0, 0;"
+               : "+f"(a), "+f"(b), "+f"(c), "+f"(d) : "l"(tiles));
+  asm volatile("wgmma.commit_group.sync.aligned;");
+#if )" + wait_if + R"(
+  asm volatile("wgmma.wait_group.sync.aligned 0;" : "+f"(a), "+f"(b), "+f"(c), "+f"(d));
+#endif
+  out[0] = a + b + c + d;
+}
+)"};
+}
+
+TEST_F(Compile, NoticesAWaitThatTheAssemblerAdds) {
+  const CompiledKernel patient = compile_kernel(hasty_kernel("1"), {});
+  EXPECT_EQ(patient.report.find("(C75"), std::string::npos) << patient.report;
+  const CompiledKernel retried = compile_kernel(hasty_kernel("defined FINISH_EACH_STAGE"), {});
+  EXPECT_NE(retried.report.find("(C751"), std::string::npos) << retried.report;
+  EXPECT_EQ(retried.code, patient.code);
+  // Up to 12.4 the assembler serialises the products, which is safe.
+  if (nvrtc().version >= 12050) {
+    EXPECT_TRUE(test::fails_with([] { compile_kernel(hasty_kernel("0"), {}); }, "miscompiles"));
+  }
+}
+
+TEST(Nvrtc, MustSuitTheKernelsAndTheDriver) {
+  EXPECT_EQ(objection_to_nvrtc(12090, 12020), "");
+  EXPECT_EQ(objection_to_nvrtc(12090, 13000), "");
+  EXPECT_EQ(objection_to_nvrtc(13010, 0), "");
+  EXPECT_EQ(objection_to_nvrtc(13000, 12080), "is NVRTC 13.0, whose code this driver for CUDA 12.8 cannot load");
+  EXPECT_TRUE(objection_to_nvrtc(11080, 13000).starts_with("is NVRTC 11.8, and the kernels need"));
+}
+
 std::vector<std::string> planned_operators(const std::string& name) {
   ConstantCache cache;
   std::vector<std::string> operators;

@@ -1,6 +1,10 @@
 // Contexts on a GPU: the caller's buffers and streams, engine files, fallback and errors.
 
+#include <dlfcn.h>
+
+#include <atomic>
 #include <cstring>
+#include <thread>
 
 #include "cuda/gpu.h"
 #include "graph/graph.h"
@@ -91,6 +95,59 @@ TEST_F(OnGpu, RunsOnTheCallersBuffersAndStream) {
   Tensor host(DType::float32, {2, 3, 20, 20});
   context.bind("x", DeviceBuffer{host.data(), host.dtype(), host.shape()});
   EXPECT_TRUE(fails_with([&] { context.run(); }, "not GPU memory"));
+}
+
+/// Calls a function of the driver that Ingot itself has no use for.
+template <class... Arguments>
+Result call_driver(const char* name, Arguments... arguments) {
+  return reinterpret_cast<Result (*)(Arguments...)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), name))(arguments...);
+}
+
+TEST_F(OnGpu, AnotherThreadMayWaitForTheWholeDevice) {
+  const Graph graph = small_network();
+  Context context(Engine(graph), {.device = "cuda"});
+  std::atomic<int> failures = 0;
+  {
+    const std::jthread other([&](const std::stop_token& stop) {
+      const ContextScope scope(Gpu::get(0).context());
+      while (!stop.stop_requested()) failures += call_driver("cuCtxSynchronize") != 0;
+    });
+    for (int64_t batch = 1; batch <= 20; ++batch) {
+      const ingot::TensorMap inputs = test::random_inputs(graph, batch);
+      EXPECT_TRUE(is_close(context.run(inputs).at("y"), test::reference_outputs(graph, inputs).at("y"), 2e-5));
+    }
+  }
+  EXPECT_EQ(failures, 0);
+}
+
+TEST_F(OnGpu, TheCallersGraphOutlivesLargerBatchesAndTheEngine) {
+  const Gpu& gpu = Gpu::get(0);
+  const ContextScope scope(gpu.context());
+  const Graph graph = small_network();
+  const ingot::TensorMap inputs = test::random_inputs(graph, 2);
+  const Owned stream = make_stream(gpu);
+  const Owned x = gpu.allocate(inputs.at("x").bytes());
+  check(api().copy(x.get(), inputs.at("x").data(), inputs.at("x").bytes(), stream.get()), "copy");
+  Tensor result;
+  Handle recorded = nullptr;
+  {
+    Context context(Engine(graph), {.device = "cuda"});
+    result = context.pinned_tensor(DType::float32, {2, 10});
+    context.bind("x", DeviceBuffer{x.get(), DType::float32, {2, 3, 20, 20}});
+    context.bind("y", result);
+    check(call_driver("cuStreamBeginCapture_v2", stream.get(), 0), "capture");
+    context.enqueue(stream.get());
+    check(call_driver("cuStreamEndCapture", stream.get(), &recorded), "capture");
+    context.run(test::random_inputs(graph, 300));
+  }
+  Handle executable = nullptr;
+  check(api().instantiate_graph(&executable, recorded, 0), "instantiate");
+  api().destroy_graph(recorded);
+  Context(Engine(graph), {.device = "cuda"}).run(inputs);  // frees all that is no longer needed
+  check(api().launch_graph(executable, stream.get()), "launch");
+  check(api().synchronize_stream(stream.get()), "run");
+  api().destroy_executable(executable);
+  EXPECT_TRUE(is_close(result, test::reference_outputs(graph, inputs).at("y"), 2e-5));
 }
 
 TEST_F(OnGpu, MovesInputsAndOutputsOfAnySizeFromAnyHostMemory) {

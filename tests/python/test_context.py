@@ -143,13 +143,14 @@ def test_the_command_comes_with_the_package():
     assert ingot.__version__ in result.stdout
 
 
-def test_nvrtc_is_found_in_nvidias_wheel(tmp_path, monkeypatch):
-    library = tmp_path / "nvidia/cu13/lib/libnvrtc.so.13"
-    library.parent.mkdir(parents=True)
-    library.touch()
-    monkeypatch.delenv("INGOT_NVRTC", raising=False)
-    script = "import ingot, os; print(os.environ['INGOT_NVRTC'])"
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).strip() == str(library)
+def test_nvrtc_is_found_in_nvidias_wheels(tmp_path):
+    libraries = [tmp_path / "nvidia/cu13/lib/libnvrtc.so.13", tmp_path / "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"]
+    for library in libraries:
+        library.parent.mkdir(parents=True)
+        library.touch()
+    script = "import ingot, os; print(os.environ['INGOT_PACKAGED_NVRTC'])"
+    found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).splitlines()
+    assert [path for path in found if path.startswith(str(tmp_path))] == list(map(str, libraries))
 
 
 def test_running_out_of_memory_is_an_error_that_passes(affine):
