@@ -40,20 +40,29 @@ Batches open_samples(const Model& model, const Options& options) {
   return read_batches(model.graph, options.calibration.data, batches);
 }
 
-Calibration obtain_calibration(const Model& model, const Options& options) {
+struct Obtained {
+  Calibration calibration;
+  bool is_to_be_saved = false;
+};
+
+Obtained obtain_calibration(const Model& model, const Options& options, const QuantizeOptions& how) {
   const CalibrationFlags& flags = options.calibration;
-  if (flags.data.empty()) return Calibration::load(flags.cache);
+  if (flags.data.empty()) return {Calibration::load(flags.cache)};
+  bool is_to_be_saved = !flags.cache.empty();
   if (std::error_code ignored; !flags.recalibrate && std::filesystem::exists(flags.cache, ignored)) {
-    Calibration cached = Calibration::load(flags.cache);
-    if (cached.matches(model.graph)) {
+    const Calibration cached = Calibration::load(flags.cache);
+    if (cached.stands_for(model.graph, open_samples(model, options), how)) {
       print_message(fmt::format("using the calibration in {}; --recalibrate measures it again", flags.cache));
-      return cached;
+      return {cached};
     }
-    print_message(fmt::format("warning: {} belongs to another model, so it is being replaced", flags.cache));
+    is_to_be_saved = !cached.is_from_tensorrt();
+    print_message(fmt::format("warning: {} {}", flags.cache,
+                              !is_to_be_saved ? "is TensorRT's, so it is kept as it is and the data is used instead"
+                              : cached.matches(model.graph)
+                                  ? "is not from this data and these options, so it is being replaced"
+                                  : "belongs to another model, so it is being replaced"));
   }
-  Calibration measured = Calibration::measure(model.graph, open_samples(model, options), options.context);
-  if (!flags.cache.empty()) measured.save(flags.cache);
-  return measured;
+  return {Calibration::measure(model.graph, open_samples(model, options), options.context), is_to_be_saved};
 }
 
 void report_pins(const PinnedLayers& pinned) {
@@ -82,7 +91,9 @@ void add_calibration_options(CLI::App& command, CalibrationFlags& flags) {
   add_count("--calibration-batch-size", flags.batches.batch_size, 1, "Samples per batch, if the model's is free (1)");
   add_count("--calibration-first-batch", flags.batches.first_batch, 0, "Batches to skip (0)");
   add_count("--calibration-batches", flags.batches.batch_count, 1, "The most batches to read (all)");
-  command.add_option("--calibration-cache", flags.cache, "Read this cache, Ingot's or TensorRT's, or else write it")
+  command
+      .add_option("--calibration-cache", flags.cache,
+                  "Without --calibrate, read this cache, Ingot's or TensorRT's; with it, write it")
       ->type_name("FILE");
   command.add_flag("--recalibrate", flags.recalibrate, "Measure again even if the cache is good");
   command.add_option("--export-tensorrt-cache", flags.tensorrt_export, "Write the ranges as a TensorRT cache")
@@ -97,16 +108,23 @@ void add_calibration_options(CLI::App& command, CalibrationFlags& flags) {
              "How ranges are chosen (mse)");
   command.add_flag_callback(
       "--no-bias-correction", [&] { flags.quantize.correct_bias = false; }, "Leave the biases as they are");
-  add_parsed_option(command, "--max-error", "E", "Keep the fewest layers in FP32 that bring the relative error to E",
+  add_parsed_option(command, "--max-error", "E", "Keep layers in floating point until no output's error is above E",
                     [&](const std::string& text) { flags.max_error = parse_number(text, 1e-12, 1e12); });
 }
 
 Engine build_calibrated(const Model& model, const Options& options, const EngineOptions& wanted) {
   const CalibrationFlags& flags = options.calibration;
   check_calibration_flags(flags, wanted.precision);
+  QuantizeOptions how = flags.quantize;
+  how.float_layers = wanted.fp32_layers;
+  if (!flags.data.empty()) how.max_error = flags.max_error;
   std::optional<Calibration> calibration;
+  Graph graph = model.graph;
   if (wanted.precision == Precision::int8 && (!flags.data.empty() || !flags.cache.empty())) {
-    calibration = obtain_calibration(model, options);
+    const Obtained obtained = obtain_calibration(model, options, how);
+    calibration = obtained.calibration;
+    graph = quantize(model.graph, *calibration, how);
+    if (obtained.is_to_be_saved) calibration->save(flags.cache);
     if (!flags.tensorrt_export.empty()) calibration->save_tensorrt(flags.tensorrt_export, flags.quantize);
   } else if (wanted.precision == Precision::int8 && !is_quantized(model.graph)) {
     throw Error(ErrorCode::invalid_argument,
@@ -116,16 +134,17 @@ Engine build_calibrated(const Model& model, const Options& options, const Engine
   const auto build = [&](const LayerNames& more) {
     EngineOptions pinned = wanted;
     pinned.fp32_layers.insert(pinned.fp32_layers.end(), more.begin(), more.end());
-    QuantizeOptions how = flags.quantize;
     how.float_layers = pinned.fp32_layers;
-    const Graph graph = calibration ? quantize(model.graph, *calibration, how) : model.graph;
-    if (calibration && !is_quantized(graph)) {
+    const Graph rounded = calibration && !more.empty() ? quantize(model.graph, *calibration, how) : graph;
+    if (calibration && !is_quantized(rounded)) {
       if (more.empty()) print_message("warning: no layer of the model can be INT8, so it is built for FP16");
       pinned.precision = Precision::fp16;
     }
-    return Engine(graph, pinned);
+    return Engine(rounded, pinned);
   };
-  if (!flags.max_error) return build({});
+  // Quantising has met the bound with its float layers in FP32, which only a GPU computes otherwise.
+  const bool is_met = calibration && how.max_error && options.context.device.kind != DeviceKind::cuda;
+  if (!flags.max_error || is_met) return build({});
   if (flags.data.empty() && model.inputs.empty()) throw CLI::ValidationError("--max-error needs --calibrate PATH");
   const PinnedLayers pinned = pin_layers(
       model.graph, build, [&] { return open_samples(model, options); }, *flags.max_error, options.context);

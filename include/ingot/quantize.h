@@ -62,20 +62,25 @@ struct QuantizeOptions {
   double cutoff = 1;
   /// Layers, by name, that stay in floating point.
   std::vector<std::string> float_layers = {};
-  /// Takes out of each bias the shift that rounding the weights gives to the layer's mean.
+  /// Takes out of each bias the shift that rounding gives to the layer's mean.
   bool correct_bias = true;
+  /// Bounds each output's relative error, and the measure that suits it, in place of the defaults of docs/int8.md.
+  /// With infinity, no layer is kept in floating point for its error.
+  std::optional<double> max_error = {};
 };
 
-/// What is known about the values of a network's tensors. Immutable; copies share it.
+/// What is known about the values of a network's tensors. Copies share it, and any thread may use it.
 class INGOT_API Calibration {
  public:
   /// Runs `graph` in FP32 on each batch, once, in memory that does not grow with their number.
+  /// Keeps some of the batches, for `quantize` to check its result on.
   static Calibration measure(const Graph& graph, const Batches& batches, const ContextOptions& options = {});
 
   /// Reads a cache that `save` wrote, or one of TensorRT's.
   static Calibration load(const std::string& path);
   static Calibration deserialize(std::span<const std::byte> bytes);
-  /// Keeps all that was measured, so that any method can be tried later. An imported cache stays in TensorRT's form.
+  /// Keeps all that was measured, so that any method can be tried later, and what the last `quantize` chose; before
+  /// any, it makes the default choices now. It keeps no batches. An imported cache stays in TensorRT's form.
   void save(const std::string& path) const;
   std::vector<std::byte> serialize() const;
   /// The text of a TensorRT cache, with the ranges that `options` choose.
@@ -85,6 +90,9 @@ class INGOT_API Calibration {
   /// Whether this was measured on `graph` and its weights, or on a network that `graph` is the first part of.
   /// TensorRT's caches hold only names, so they match any graph that has some of those.
   bool matches(const Graph& graph) const;
+  /// Whether measuring `batches` again, and quantising `graph` with `options`, would give what this already has.
+  bool stands_for(const Graph& graph, const Batches& batches, const QuantizeOptions& options = {}) const;
+  bool is_from_tensorrt() const;
   /// Tensors that `quantize` would make 8-bit, but that have no entry here. The layers that read them stay float.
   std::vector<std::string> missing_tensors(const Graph& graph) const;
 
@@ -96,6 +104,9 @@ class INGOT_API Calibration {
 
 /// `graph`, simplified, with 8-bit weights and with Quantize and Dequantize nodes around its convolutions and dense
 /// layers. Its inputs and outputs keep their types. Throws unless `calibration` matches `graph`.
+/// It compares the result with FP32 on the calibration's batches, keeps in floating point the layers that it must to
+/// stay inside the bound, and logs what it found. From a cache it repeats those choices, or warns that nothing was
+/// checked.
 INGOT_API Graph quantize(const Graph& graph, const Calibration& calibration, const QuantizeOptions& options = {});
 
 /// Whether any layer has 8-bit weights or inputs, as `Precision::int8` requires.

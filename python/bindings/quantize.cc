@@ -28,12 +28,13 @@ Calibration calibrate(const Graph& graph, const nb::iterable& batches, const std
 }
 
 Graph quantized(const Graph& graph, const Calibration& calibration, std::string_view method, double quantile,
-                const std::vector<std::string>& float_layers, bool correct_bias) {
+                const std::vector<std::string>& float_layers, bool correct_bias, std::optional<double> max_error) {
   const QuantizeOptions options{
       .method = enumerator<CalibrationMethod>(method, {"mse", "entropy", "percentile", "minmax"}),
       .quantile = quantile,
       .float_layers = float_layers,
-      .correct_bias = correct_bias};
+      .correct_bias = correct_bias,
+      .max_error = max_error};
   return unlocked([&, copy = graph.clone()] { return quantize(copy, calibration, options); });
 }
 
@@ -68,11 +69,11 @@ void bind_quantize(nb::module_& module) {
           "load", [](const Path& path) { return Calibration::load(path.text); }, "path"_a,
           "Reads a cache that `save` wrote, or one of TensorRT's.")
       .def(
-          "save", [](const Calibration& self, const Path& path) { self.save(path.text); }, "path"_a)
+          "save", [](const Calibration& self, const Path& path) { unlocked([&] { self.save(path.text); }); }, "path"_a)
       .def("matches", &Calibration::matches, "graph"_a)
       .def("__getstate__",
            [](const Calibration& self) {
-             const std::vector<std::byte> bytes = self.serialize();
+             const std::vector<std::byte> bytes = unlocked([&] { return self.serialize(); });
              return nb::bytes(bytes.data(), bytes.size());
            })
       .def("__setstate__", [](Calibration& self, const nb::bytes& bytes) {
@@ -84,7 +85,9 @@ void bind_quantize(nb::module_& module) {
   const QuantizeOptions defaults;
   module.def("quantize", &quantized, "graph"_a, "calibration"_a, nb::kw_only(), "method"_a = "mse",
              "quantile"_a = defaults.quantile, "float_layers"_a = nb::tuple(), "correct_bias"_a = defaults.correct_bias,
-             "`graph` in 8 bits, for an engine of precision int8. `method` is mse, entropy, percentile or minmax.");
+             "max_error"_a = nb::none(),
+             "`graph` in 8 bits, for an engine of precision int8. `method` is mse, entropy, percentile or minmax. "
+             "Layers stay in floating point as needed to keep the results near FP32's, or within `max_error`.");
   bind_compare(module);
 }
 

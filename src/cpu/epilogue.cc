@@ -57,6 +57,23 @@ class Chain {
     advance();
   }
 
+  /// Takes a Gelu, or the product of the current value with its own sigmoid or hard sigmoid.
+  void take_activation(ExpressionPrefix& prefix) {
+    if (next(Function::gelu)) {
+      prefix.activation = Activation::gelu;
+      return advance();
+    }
+    const int gate = current_ + 1;
+    const int product = gate + 1;
+    if (product >= std::ssize(code_) || code_[product].function != Function::mul ||
+        readers_of(current_) != std::vector{gate, product} || readers_of(gate) != std::vector{product})
+      return;
+    if (code_[gate].function != Function::sigmoid && code_[gate].function != Function::hard_sigmoid) return;
+    prefix.activation = code_[gate].function == Function::sigmoid ? Activation::silu : Activation::hard_swish;
+    prefix.gate = affine_of(code_[gate]);
+    move_to(product);
+  }
+
   Expression rest() const {
     if (code_.empty() || current_ == std::ssize(code_) - 1) return {};
     Expression rest = code_;
@@ -65,17 +82,21 @@ class Chain {
   }
 
  private:
-  void move_to(int position) {
-    current_ = position;
-    int readers = 0;
+  /// One that reads the value twice is listed twice.
+  std::vector<int> readers_of(int position) const {
+    std::vector<int> readers;
     for (int i = position + 1; i < std::ssize(code_); ++i) {
       for (int argument = 0; argument < info(code_[i].function).arity; ++argument) {
-        if (code_[i].arguments[argument] != position) continue;
-        next_ = i;
-        ++readers;
+        if (code_[i].arguments[argument] == position) readers.push_back(i);
       }
     }
-    if (readers != 1) next_ = -1;
+    return readers;
+  }
+
+  void move_to(int position) {
+    current_ = position;
+    const std::vector<int> readers = readers_of(position);
+    next_ = readers.size() == 1 ? readers[0] : -1;
   }
 
   const Instruction& other() const {
@@ -115,12 +136,21 @@ const float* per_column(const StepContext& context, const Tensor& values, float 
 /// Whether the fused kernel, which does not expect NaNs, overflow or underflow, can stand for the expression.
 bool suits_requantization(const ExpressionPrefix& prefix, DType result) {
   if (!prefix.rest.empty()) return false;
-  if (!prefix.quantization) return result == DType::float32;
+  if (!prefix.quantization) return result == DType::float32 && !prefix.factors;
   const float step = prefix.quantization->scale;
   const auto all_below = [&](const Tensor& values, float absent, float steps) {
     const auto is_below = [&](float value) { return std::abs(value) <= steps * step; };
     return values ? std::ranges::all_of(values.values<float>(), is_below) : is_below(absent);
   };
+  if (prefix.factors || prefix.activation != Activation::clamp) {
+    // Then no int32 sum overflows on its way to steps.
+    const auto is_modest = [](const Tensor& values) {
+      return !values || std::ranges::all_of(values.values<float>(), [](float x) { return std::abs(x) < 1e12F; });
+    };
+    return (prefix.factors ? step == 1 : step > 1e-12F && step < 1e12F) && is_modest(prefix.scale) &&
+           is_modest(prefix.bias) && is_modest(prefix.factors) && std::abs(prefix.gate.scale) < 1e12F &&
+           std::isfinite(prefix.gate.zero_point) && prefix.clamp.low < 1e12F && prefix.clamp.high > -1e12F;
+  }
   // Any int32 sum, with the bias and the addend, then comes to fewer than 2^31 steps.
   return step > 1e-18F && step < 1e18F &&
          (prefix.dequantization ? all_below({}, prefix.dequantization->scale, 1 << 20)
@@ -152,7 +182,8 @@ ExpressionPrefix::ExpressionPrefix(const Schedule& schedule, const Layer& layer,
     bias = chain.take_constant(Function::add);
   }
   if (stages != Stages::bias_and_clamp) chain.take_addend(integer, *this);
-  for (;; chain.advance()) {
+  bool prefix_is_plain = addend < 0;
+  for (;; chain.advance(), prefix_is_plain = false) {
     const Instruction* clip = chain.next(Function::clip);
     if (clip && clip->alpha <= clip->beta) {
       clamp = compose(clamp, {static_cast<float>(clip->alpha), static_cast<float>(clip->beta)});
@@ -162,6 +193,8 @@ ExpressionPrefix::ExpressionPrefix(const Schedule& schedule, const Layer& layer,
       break;
     }
   }
+  if (integer && !dequantize && prefix_is_plain) chain.take_activation(*this);
+  if (integer && !dequantize && addend < 0) factors = chain.take_constant(Function::mul);
   if (const Instruction* quantize = chain.next(Function::quantize); quantize && integer) {
     quantization = affine_of(*quantize);
     chain.advance();
@@ -196,6 +229,13 @@ IntegerEpilogue::IntegerEpilogue(const StepContext& context, const Layer& layer,
                      .bytes = prefix.dequantization.value_or(Affine()),
                      .addend = prefix.addend_affine,
                      .clamp = prefix.clamp};
+  if (prefix.factors || prefix.activation != Activation::clamp) {
+    requantization_.result = prefix.quantization.value_or(Affine());
+    requantization_.gate = prefix.gate;
+    if (prefix.factors) requantization_.factors = per_column(context, prefix.factors, 1, columns);
+    requantize_ = integer_kernels(context.target.isa).activate(sums, prefix.activation, result);
+    return;
+  }
   if (prefix.quantization) {
     const auto [scale, zero_point] = requantization_.result = *prefix.quantization;
     const float lowest = (result == DType::int8 ? -128.0F : 0.0F) - zero_point;

@@ -14,7 +14,7 @@ enum class Stages : uint8_t {
   none,  ///< Not even those.
   bias_and_clamp,
   with_addend,    ///< A float32 tensor of the result's shape, added before the clamp.
-  requantization  ///< Cast, scale, bias, a dequantised addend, clamp and quantisation.
+  requantization  ///< Cast, scale, bias, a dequantised addend, clamp or activation, factors and quantisation.
 };
 
 /// The longest start of a layer's expression that has those stages, in that order. Any may be missing.
@@ -26,6 +26,9 @@ struct ExpressionPrefix {
   int addend = -1;
   Affine addend_affine;
   Clamp clamp;
+  Activation activation = Activation::clamp;
+  Affine gate;
+  Tensor factors;
   std::optional<Affine> quantization;
   /// Empty, or the expression that remains; its accumulator is the prefix's result.
   Expression rest;

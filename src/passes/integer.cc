@@ -22,6 +22,12 @@ std::optional<Quantized> dequantized_per_tensor(const Value& value) {
   return found && found->is_per_tensor() ? found : std::nullopt;
 }
 
+/// Whether the Dequantize that makes `value` has a scalar for its zero point, as calibration writes it.
+bool has_one_zero_point(const Value& value) {
+  const Value zero_point = value.producer().input(2);
+  return zero_point && zero_point.shape().empty();
+}
+
 /// A Dequantize like the one that makes `like`, of other integers.
 Value dequantize_like(const Value& like, const Value& integers, std::optional<int64_t> axis = std::nullopt) {
   const Node node = like.producer();
@@ -105,15 +111,47 @@ Value move_integers(const Node& node) {
   return dequantize_like(node.input(0), with_inputs(node, {x->integers, node.input(1), zero_point_operand(*x)}));
 }
 
+/// The scales of a tensor that has one for each channel, shaped to broadcast against it.
+Value channel_scales(const Quantized& x) {
+  Shape shape(x.integers.shape().size(), 1);
+  shape[x.axis] = std::ssize(x.scales);
+  return x.integers.graph().constant(tensor_of(shape, x.scales));
+}
+
+/// Whether each mean is of one channel, and the result has the input's axes.
+bool averages_within_channels(const Node& node, const Quantized& x) {
+  if (node.op() == "Pool") return x.axis == 1 && !node.attributes().integer("channels_last");
+  if (!node.attributes().integer("keep_axes") || !node.output().has_shape()) return false;
+  return node.output().shape()[x.axis] == std::ssize(x.scales);
+}
+
 Value average_integers(const Node& node) {
-  const std::optional<Quantized> x = averages_elements(node) ? dequantized_per_tensor(node.input(0)) : std::nullopt;
-  if (!x) return {};
+  const std::optional<Quantized> x = averages_elements(node) ? dequantized(node.input(0)) : std::nullopt;
+  if (!x || (!x->is_per_tensor() && !(has_one_zero_point(node.input(0)) && averages_within_channels(node, *x))))
+    return {};
   const auto zero = static_cast<double>(x->zero_points[0]);
   // Padding would count as the integer 0, which stands for 0.0 only if that is the zero point.
   if (zero != 0 && node.op() == "Pool" && node.attributes().integer("count_padding")) return {};
   Value mean = with_data(node, x->integers);
   if (zero != 0) mean = add_op("Sub", {mean, scalar_like(mean, zero)});
-  return add_op("Mul", {mean, scalar_like(mean, x->scales[0])});
+  return add_op("Mul", {mean, x->is_per_tensor() ? scalar_like(mean, x->scales[0]) : channel_scales(*x)});
+}
+
+/// A tensor with a scale for each channel, times a gate for each: the scales go to the gate, which is far smaller.
+Value scale_the_gate(const Node& node) {
+  for (size_t side = 0; side < 2 && node.op() == "Mul"; ++side) {
+    const std::optional<Quantized> x = dequantized(node.input(side));
+    const Value gate = node.input(1 - side);
+    if (!x || x->is_per_tensor() || !has_one_zero_point(node.input(side)) || !gate.has_shape()) continue;
+    const Value scales = channel_scales(*x);
+    const Shape& shape = gate.shape();
+    if (shape.size() != scales.shape().size() ||
+        !std::equal(shape.begin() + 1, shape.end(), scales.shape().begin() + 1))
+      continue;
+    const Value steps = add_op("Dequantize", {x->integers, scalar_like(gate, 1), node.input(side).producer().input(2)});
+    return add_op("Mul", {steps, add_op("Mul", {gate, scales})});
+  }
+  return {};
 }
 
 Value multiply_integers(const Node& node) {
@@ -173,8 +211,8 @@ Graph dequantize_per_reader(const Graph& graph) {
 
 Graph fuse_integer(const Graph& graph) {
   if (!is_quantized(graph)) return graph.clone();
-  static constexpr Rule kFusions[] = {cancel_requantization, quantize_before_concat, concat_integers,
-                                      move_integers,         average_integers,       multiply_integers};
+  static constexpr Rule kFusions[] = {cancel_requantization, quantize_before_concat, concat_integers,  move_integers,
+                                      average_integers,      scale_the_gate,         multiply_integers};
   static constexpr Rule kLeftovers[] = {fold_dequantized_weights};
   const Graph fused = apply_rules(graph, kFusions, fuse_integer);
   return dequantize_per_reader(apply_rules(fused, kLeftovers, [](const Graph& subgraph) { return subgraph; }));

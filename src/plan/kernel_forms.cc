@@ -96,9 +96,18 @@ Value quantization_form(const Node& node, const std::vector<Value>& in) {
   if (quantizes ? !is_8bit(result) || in[0].dtype() != DType::float32 : !is_8bit(in[0].dtype())) return {};
   const auto lined_up = [&](const Value& vector) {
     const bool single = element_count(vector.shape()) == 1;
-    return along_axis(cast(vector, DType::float32),
+    return along_axis(vector.dtype() == DType::float32 ? vector : cast(vector, DType::float32),
                       single ? 0 : normalize_axis(node.attributes().integer("axis"), rank), rank);
   };
+  if (quantizes && in[1].constant() && in[2].constant() && in[2].shape().empty()) {
+    // With one zero point it stays a Quantize, which kernels have quick forms of.
+    Tensor steps_per_unit = in[1].constant().clone();
+    for (float& scale : steps_per_unit.values<float>()) scale = 1 / scale;
+    const Value steps = in[0] * lined_up(in[0].graph().constant(steps_per_unit));
+    return add_op("Quantize", {steps, scalar_like(steps, 1), in[2]});
+  }
+  if (!quantizes && in.size() > 2 && in[2].constant() && in[2].shape().empty())
+    return add_op("Dequantize", {in[0], scalar_like(in[1], 1), in[2]}) * lined_up(in[1]);
   if (quantizes) return cast(add_op("Round", {in[0] / lined_up(in[1])}) + lined_up(in[2]), result);
   const Value x = cast(in[0], DType::float32);
   return (in.size() > 2 ? x - lined_up(in[2]) : x) * lined_up(in[1]);

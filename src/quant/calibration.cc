@@ -1,7 +1,6 @@
 #include "quant/calibration.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -10,58 +9,21 @@
 #include "passes/passes.h"
 #include "quant/fingerprint.h"
 #include "quant/observe.h"
+#include "quant/sample.h"
 
 namespace ingot {
 
 using detail::CalibrationData;
-using detail::TensorStatistics;
 
 namespace {
 
-/// Gathers one tensor's statistics, batch by batch.
-class Accumulator {
- public:
-  void track_means(int channel_axis) { statistics_.channel_axis = channel_axis; }
-
-  void add(const Tensor& tensor) {
-    statistics_.histogram.add(tensor);
-    if (statistics_.channel_axis == 0 || tensor.size() == 0) return;
-    const Shape& shape = tensor.shape();
-    const int axis = normalize_axis(statistics_.channel_axis, rank_of(shape));
-    const int64_t span = element_count(shape, axis + 1, rank_of(shape));
-    sums_.resize(shape[axis]);
-    const std::span<const float> values = tensor.values<float>();
-    for (auto next = values.begin(); next != values.end();) {
-      for (double& sum : sums_) {
-        sum = std::accumulate(next, next + span, sum);
-        next += span;
-      }
-    }
-    per_channel_ += tensor.size() / shape[axis];
-  }
-
-  TensorStatistics result() const {
-    TensorStatistics statistics = statistics_;
-    for (const double sum : sums_)
-      statistics.means.push_back(static_cast<float>(sum / static_cast<double>(per_channel_)));
-    return statistics;
-  }
-
- private:
-  TensorStatistics statistics_;
-  CountedVector<double> sums_;
-  int64_t per_channel_ = 0;
-};
-
 /// Makes an output of each tensor that may become 8-bit.
-std::map<std::string, Accumulator> watch_tensors(Graph& graph) {
+std::map<std::string, StatisticsGatherer> watch_tensors(Graph& graph) {
   const Placement placement(graph);
-  std::map<std::string, Accumulator> watched;
+  std::map<std::string, StatisticsGatherer> watched;
   for (const ScaleGroup& group : placement.groups()) {
-    for (const Value& tensor : group.members) watched[graph.output(tensor).name()] = {};
-  }
-  for (const Node& node : graph.nodes()) {
-    if (placement.is_integer_layer(node)) watched.at(node.input(0).name()).track_means(input_channel_axis(node));
+    for (const Value& tensor : group.members)
+      watched.emplace(graph.output(tensor).name(), StatisticsGatherer(placement.channel_axis(tensor)));
   }
   return watched;
 }
@@ -84,12 +46,16 @@ CalibrationData parse_cache(const Bytes& text) {
 Calibration Calibration::measure(const Graph& graph, const Batches& batches, const ContextOptions& options) {
   INGOT_CHECK(batches.next, invalid_argument, "calibration needs a source of batches");
   Graph watched_graph = simplify(graph);
-  std::map<std::string, Accumulator> watched = watch_tensors(watched_graph);
+  std::map<std::string, StatisticsGatherer> watched = watch_tensors(watched_graph);
   ContextOptions in_fp32 = options;
   in_fp32.precision = Precision::fp32;
   in_fp32.tune = false;
   Context context(Engine(watched_graph), in_fp32);
 
+  auto data = std::make_shared<CalibrationData>();
+  // Checks run many forms of the network for a moment each, which a GPU would have to compile.
+  auto samples = std::make_shared<detail::Samples>(detail::Samples{graph.clone(), {}, {.threads = options.threads}});
+  BatchSampler sampler;
   constexpr std::string_view kTask = "calibrating";
   int64_t done = 0;
   while (const std::optional<TensorMap> batch = batches.next()) {
@@ -97,17 +63,23 @@ Calibration Calibration::measure(const Graph& graph, const Batches& batches, con
     with_context(fmt::format("calibration batch {}", done), [&] {
       run_batch(context, *batch);
       for (auto& entry : watched) {
-        with_context(fmt::format("tensor '{}'", entry.first), [&] { entry.second.add(context.output(entry.first)); });
+        const Tensor tensor = context.output(entry.first);
+        with_context(fmt::format("tensor '{}'", entry.first), [&] { entry.second.add(tensor); });
+        samples->elements[entry.first] = std::max(samples->elements[entry.first], tensor.size());
+        samples->largest_tensor_bytes = std::max(samples->largest_tensor_bytes, tensor.bytes());
       }
     });
+    data->data_hash = chain_hash(data->data_hash, *batch);
+    sampler.add(*batch);
     ++done;
   }
   INGOT_CHECK(done > 0, invalid_argument, "there are no batches to calibrate with");
   report_progress(kTask, done, done);
 
-  auto data = std::make_shared<CalibrationData>();
+  samples->batches = sampler.batches();
+  data->samples = std::move(samples);
   data->network = fingerprint(graph);
-  for (const auto& [name, accumulator] : watched) data->tensors[name] = accumulator.result();
+  for (const auto& [name, gatherer] : watched) data->tensors[name] = gatherer.result();
   return Calibration(std::move(data));
 }
 
@@ -125,6 +97,7 @@ Calibration Calibration::deserialize(std::span<const std::byte> bytes) {
 void Calibration::save(const std::string& path) const { write_file(path, serialize()); }
 
 std::vector<std::byte> Calibration::serialize() const {
+  if (data_->samples && !data_->choices()) quantize(data_->samples->graph, *this);
   const std::string text = data_->is_measured() ? detail::print_native_cache(*data_) : to_tensorrt();
   const auto bytes = std::as_bytes(std::span(text));
   return {bytes.begin(), bytes.end()};
@@ -154,6 +127,17 @@ bool Calibration::matches(const Graph& graph) const {
   }
   return !has_inner_tensor && missing_tensors(graph).empty();
 }
+
+bool Calibration::stands_for(const Graph& graph, const Batches& batches, const QuantizeOptions& options) const {
+  const std::shared_ptr<const detail::Choices> choices = data_->choices();
+  if (!choices || choices->settings != detail::settings_hash(graph, options) || choices->max_error != options.max_error)
+    return false;
+  uint64_t hash = 0;
+  while (const std::optional<TensorMap> batch = batches.next()) hash = chain_hash(hash, *batch);
+  return hash == data_->data_hash;
+}
+
+bool Calibration::is_from_tensorrt() const { return !data_->is_measured(); }
 
 std::vector<std::string> Calibration::missing_tensors(const Graph& graph) const {
   std::vector<std::string> missing;

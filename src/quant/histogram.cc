@@ -113,26 +113,35 @@ void Histogram::add(const Tensor& tensor) {
   max = std::bit_cast<float>(highest);
   min = std::min(0.0F, std::bit_cast<float>(lowest));
   for (; largest() >= std::ldexp(double{kBins}, exponent); ++exponent) {
-    for (size_t i = 0; i < kBins / 2; ++i) counts[i] = counts[2 * i] + counts[2 * i + 1];
-    std::fill(counts.begin() + kBins / 2, counts.end(), 0);
+    for (CountedVector<uint64_t>* bins : {&counts, &negatives}) {
+      for (size_t i = 0; i < kBins / 2; ++i) (*bins)[i] = (*bins)[2 * i] + (*bins)[2 * i + 1];
+      std::fill(bins->begin() + kBins / 2, bins->end(), 0);
+    }
   }
 
   // Zeros come in runs, so they take turns among a few spare bins rather than wait for one counter.
   constexpr size_t kSpareBins = 8;
-  counts.resize(kBins + kSpareBins);
+  CountedVector<uint64_t> by_sign(2 * (kBins + kSpareBins));
   const float per_unit = std::ldexp(1.0F, -exponent);
   for (size_t i = 0; i < values.size(); ++i) {
-    const size_t is_zero = std::bit_cast<uint32_t>(values[i]) << 1 == 0;
-    ++counts[static_cast<int>(std::abs(values[i]) * per_unit) + is_zero * (kBins + i % kSpareBins)];
+    const auto bits = std::bit_cast<uint32_t>(values[i]);
+    const size_t is_zero = bits << 1 == 0;
+    ++by_sign[2 * (static_cast<int>(std::abs(values[i]) * per_unit) + is_zero * (kBins + i % kSpareBins)) +
+              (bits >> 31)];
   }
-  zeros = std::accumulate(counts.begin() + kBins, counts.end(), zeros);
-  counts.resize(kBins);
+  for (size_t i = 0; i < kBins; ++i) {
+    counts[i] += by_sign[2 * i] + by_sign[2 * i + 1];
+    negatives[i] += by_sign[2 * i + 1];
+  }
+  zeros = std::accumulate(by_sign.begin() + ptrdiff_t{2} * kBins, by_sign.end(), zeros);
 }
 
-std::span<const uint64_t> Histogram::used_counts() const {
+bool Histogram::knows_signs() const { return min == 0 || !used_counts(negatives).empty(); }
+
+std::span<const uint64_t> used_counts(std::span<const uint64_t> counts) {
   size_t used = counts.size();
   while (used > 0 && counts[used - 1] == 0) --used;
-  return std::span(counts).first(used);
+  return counts.first(used);
 }
 
 void check_range_options(const QuantizeOptions& options) {
@@ -142,7 +151,7 @@ void check_range_options(const QuantizeOptions& options) {
 }
 
 float choose_range(const Histogram& histogram, int steps, const QuantizeOptions& options) {
-  const std::span<const uint64_t> counts = histogram.used_counts();
+  const std::span<const uint64_t> counts = used_counts(histogram.counts);
   if (counts.empty()) return 0;
 
   auto bins = static_cast<double>(counts.size());
@@ -161,6 +170,27 @@ float choose_range(const Histogram& histogram, int steps, const QuantizeOptions&
       break;
   }
   return static_cast<float>(std::min<double>(std::ldexp(bins, histogram.exponent), histogram.largest()));
+}
+
+Range choose_signed_range(const Histogram& histogram, const QuantizeOptions& options) {
+  Histogram below{.max = -histogram.min, .exponent = histogram.exponent, .counts = histogram.negatives};
+  Histogram above{.max = histogram.max, .exponent = histogram.exponent, .counts = histogram.counts};
+  // To one sign, the values of the other are as good as zeros: no choice of its range clips them.
+  below.zeros = above.zeros = histogram.zeros;
+  for (size_t i = 0; i < Histogram::kBins; ++i) {
+    above.counts[i] -= std::min(above.counts[i], below.counts[i]);
+    above.zeros += below.counts[i];
+    below.zeros += above.counts[i];
+  }
+  Range range{histogram.min, histogram.max};
+  // The steps that each sign gets follow from the range, and the range from them.
+  for (int round = 0; round < 2 && range.high > range.low; ++round) {
+    const int fewest = options.method == CalibrationMethod::entropy ? 127 : 1;
+    const int high_steps = static_cast<int>(255 * (range.high / (range.high - range.low)));
+    range = {-choose_range(below, std::max(255 - high_steps, fewest), options),
+             choose_range(above, std::max(high_steps, fewest), options)};
+  }
+  return range;
 }
 
 }  // namespace ingot

@@ -22,14 +22,18 @@ struct Histogram {
   int exponent = kLeastExponent;
   /// Entry i counts the magnitudes in [i, i + 1) * 2^exponent. Zeros are left out: every scale holds them exactly.
   CountedVector<uint64_t> counts = CountedVector<uint64_t>(kBins);
+  /// Those of `counts` that are of negative values. A cache of format 1 has none.
+  CountedVector<uint64_t> negatives = CountedVector<uint64_t>(kBins);
   uint64_t zeros = 0;
 
   /// Takes float32. Throws if a value is not finite.
   void add(const Tensor& tensor);
-  /// `counts` up to the last that is not 0.
-  std::span<const uint64_t> used_counts() const;
+  bool knows_signs() const;
   float largest() const { return max > -min ? max : -min; }
 };
+
+/// `counts` up to the last that is not 0.
+std::span<const uint64_t> used_counts(std::span<const uint64_t> counts);
 
 /// Throws unless every value is finite.
 void check_finite(const Tensor& tensor);
@@ -39,5 +43,11 @@ void check_range_options(const QuantizeOptions& options);
 
 /// The magnitude that the integer `steps` is to stand for. 0 if every value was 0.
 float choose_range(const Histogram& histogram, int steps, const QuantizeOptions& options);
+
+struct Range {
+  float low = 0, high = 0;
+};
+/// The same for 255 steps that the two signs share.
+Range choose_signed_range(const Histogram& histogram, const QuantizeOptions& options);
 
 }  // namespace ingot

@@ -13,7 +13,7 @@ namespace ingot::detail {
 namespace {
 
 constexpr std::string_view kCacheMagic = "ingot-calibration";
-constexpr int64_t kCacheVersion = 1;
+constexpr int64_t kCacheVersion = 2;
 
 /// Over words, so that line ends and spacing do not matter.
 uint64_t chain_checksum(uint64_t checksum, std::string_view text) {
@@ -62,6 +62,53 @@ float take_cache_float(std::string_view& line) {
   return static_cast<float>(*value);
 }
 
+CountedVector<float> take_cache_floats(std::string_view& line) {
+  CountedVector<float> values;
+  while (!line.empty()) values.push_back(take_cache_float(line));
+  return values;
+}
+
+CountedVector<uint64_t> take_bins(std::string_view& line) {
+  CountedVector<uint64_t> counts(Histogram::kBins);
+  for (size_t i = 0; !line.empty() && i < counts.size(); ++i)
+    counts[i] = take_cache_integer(line, 0, std::numeric_limits<int64_t>::max());
+  return counts;
+}
+
+/// Floats are printed as doubles, which is how they are read, so that they come back exactly.
+std::string floats_line(const std::string& start, std::span<const float> values) {
+  std::string line = start;
+  for (const double value : values) line += fmt::format(" {}", value);
+  return values.empty() ? "" : line + '\n';
+}
+
+/// Says whether `keyword` is one of the choices'.
+bool parse_choice(std::string_view keyword, std::string_view line, Choices& choices) {
+  if (keyword == "checked") {
+    choices.settings = parse_hex(take_word(line)).value_or(0);
+    choices.evens_dense_inputs = take_cache_integer(line, 0, 1) != 0;
+    choices.result = unescape_name(take_word(line));
+    if (!line.empty()) choices.max_error = line == "inf" ? INFINITY : parse_real(line).value_or(0);
+  } else if (keyword == "float") {
+    choices.float_layers.push_back(unescape_name(take_word(line)));
+  } else if (keyword == "shift") {
+    const std::string name = unescape_name(take_word(line));
+    choices.shifts[name] = take_cache_floats(line);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+std::string print_choices(const Choices& choices) {
+  std::string text =
+      fmt::format("checked {:016x} {:d} {}{}\n", choices.settings, choices.evens_dense_inputs,
+                  escape_name(choices.result), choices.max_error ? fmt::format(" {}", *choices.max_error) : "");
+  for (const std::string& name : choices.float_layers) text += fmt::format("float {}\n", escape_name(name));
+  for (const auto& [name, shift] : choices.shifts) text += floats_line("shift " + escape_name(name), shift);
+  return text;
+}
+
 void parse_statistic(std::string_view keyword, std::string_view line, TensorStatistics& tensor) {
   constexpr int64_t kMostCount = std::numeric_limits<int64_t>::max();
   Histogram& histogram = tensor.histogram;
@@ -74,14 +121,15 @@ void parse_statistic(std::string_view keyword, std::string_view line, TensorStat
   } else if (keyword == "bins") {
     histogram.exponent =
         static_cast<int>(take_cache_integer(line, Histogram::kLeastExponent, Histogram::kMostExponent));
-    histogram.counts.clear();
-    while (!line.empty() && histogram.counts.size() < Histogram::kBins) {
-      histogram.counts.push_back(take_cache_integer(line, 0, kMostCount));
-    }
+    histogram.counts = take_bins(line);
+  } else if (keyword == "negatives") {
+    histogram.negatives = take_bins(line);
+  } else if (keyword == "lows" || keyword == "highs" || keyword == "sizes") {
+    (keyword == "lows" ? tensor.lows : keyword == "highs" ? tensor.highs : tensor.sizes) = take_cache_floats(line);
   } else {
     INGOT_CHECK(keyword == "means", invalid_model, "'{}' is not an entry of a calibration cache", excerpt(keyword));
     tensor.channel_axis = static_cast<int>(take_cache_integer(line, -1, 1));
-    while (!line.empty()) tensor.means.push_back(take_cache_float(line));
+    tensor.means = take_cache_floats(line);
   }
   INGOT_CHECK(line.empty(), invalid_model, "there is more than '{}' takes", keyword);
 }
@@ -93,6 +141,7 @@ bool is_native_cache(std::string_view text) { return take_word(text) == kCacheMa
 CalibrationData parse_native_cache(std::string_view text) {
   CalibrationData data;
   TensorStatistics* tensor = nullptr;
+  Choices choices;
   uint64_t checksum = 0;
   bool ended = false;
   LineReader lines(text);
@@ -108,6 +157,8 @@ CalibrationData parse_native_cache(std::string_view text) {
                     kCacheVersion);
       } else if (keyword == "network") {
         while (!line.empty()) data.network.insert(parse_hex(take_word(line)).value_or(0));
+      } else if (keyword == "data") {
+        data.data_hash = parse_hex(line).value_or(0);
       } else if (keyword == "tensor") {
         tensor = &data.tensors[unescape_name(take_word(line))];
       } else if (keyword == "end") {
@@ -115,7 +166,7 @@ CalibrationData parse_native_cache(std::string_view text) {
         INGOT_CHECK(stored && checksums_match(checksum, *stored), invalid_model,
                     "the calibration cache is damaged: its checksum is wrong");
         ended = true;
-      } else {
+      } else if (!parse_choice(keyword, line, choices)) {
         INGOT_CHECK(tensor, invalid_model, "'{}' comes before any tensor", excerpt(keyword));
         parse_statistic(keyword, line, *tensor);
       }
@@ -123,23 +174,31 @@ CalibrationData parse_native_cache(std::string_view text) {
     checksum = chain_checksum(checksum, *whole);
   }
   INGOT_CHECK(ended, invalid_model, "the calibration cache is cut short");
+  for (const auto& [name, each] : data.tensors) {
+    const size_t channels = each.lows.size();
+    INGOT_CHECK(each.highs.size() == channels && each.sizes.size() == channels &&
+                    (channels == 0 || each.means.size() == channels),
+                invalid_model, "the lists of tensor '{}' differ in length", excerpt(name));
+  }
+  if (choices.settings != 0) data.latest->choices = std::make_shared<Choices>(std::move(choices));
   return data;
 }
 
 std::string print_native_cache(const CalibrationData& data) {
   std::string text = fmt::format("{} {}\nnetwork", kCacheMagic, kCacheVersion);
   for (const uint64_t hash : data.network) text += fmt::format(" {:016x}", hash);
-  text += '\n';
+  text += fmt::format("\ndata {:016x}\n", data.data_hash);
   for (const auto& [name, tensor] : data.tensors) {
     const Histogram& histogram = tensor.histogram;
-    // Floats are printed as doubles, which is how they are read, so that they come back exactly.
     text += fmt::format("tensor {}\nrange {} {}\nzeros {}\nbins {}", escape_name(name), double{histogram.min},
                         double{histogram.max}, histogram.zeros, histogram.exponent);
-    for (const uint64_t count : histogram.used_counts()) text += ' ' + std::to_string(count);
-    if (!tensor.means.empty()) text += fmt::format("\nmeans {}", tensor.channel_axis);
-    for (const double mean : tensor.means) text += fmt::format(" {}", mean);
-    text += '\n';
+    for (const uint64_t count : used_counts(histogram.counts)) text += ' ' + std::to_string(count);
+    if (!used_counts(histogram.negatives).empty()) text += "\nnegatives";
+    for (const uint64_t count : used_counts(histogram.negatives)) text += ' ' + std::to_string(count);
+    text += '\n' + floats_line(fmt::format("means {}", tensor.channel_axis), tensor.means) +
+            floats_line("lows", tensor.lows) + floats_line("highs", tensor.highs) + floats_line("sizes", tensor.sizes);
   }
+  if (const auto choices = data.choices()) text += print_choices(*choices);
   return text + fmt::format("end {:016x}\n", chain_checksum(0, text));
 }
 

@@ -91,6 +91,26 @@ bool Placement::reads_8bit(const Node& reader, const Value& value) const {
          (selects_elements(reader) && is_8bit_[index_of(reader.output())]);
 }
 
+int Placement::channel_axis(const Value& value) const {
+  std::set<int> axes;
+  for (const Node& reader : uses_.readers(value))
+    axes.insert(can_be_integer(reader) ? input_channel_axis(reader) : gated_axis(reader, value));
+  axes.erase(0);
+  return axes.size() == 1 ? *axes.begin() : 0;
+}
+
+std::vector<std::pair<Value, int64_t>> Placement::channel_axes(const ScaleGroup& group) const {
+  if (group.deciding.size() != 1 || channel_axis(group.deciding[0]) == 0) return {};
+  const Value& last = group.deciding[0];
+  std::vector<std::pair<Value, int64_t>> axes = {{last, normalize_axis(channel_axis(last), rank_of(last.shape()))}};
+  while (axes.size() < group.members.size()) {
+    const Node transpose = made_by(axes.back().first, "Transpose");
+    if (!transpose) return {};
+    axes.emplace_back(transpose.input(0), permutation_of(transpose)[axes.back().second]);
+  }
+  return axes;
+}
+
 void Placement::find_feature_maps(const std::vector<Node>& nodes) {
   std::vector<bool> feeds_conv(is_8bit_.size());
   for (const Node& node : std::vector<Node>(nodes.rbegin(), nodes.rend())) {
@@ -164,6 +184,22 @@ void Placement::form_groups(const std::vector<Node>& nodes) {
     if (!only_copied[index]) group.deciding.push_back(tensor);
   }
   for (auto& [index, group] : groups) groups_.push_back(std::move(group));
+}
+
+bool is_depthwise(const Node& node) {
+  return node.op() == "Conv" && node.attributes().integer("groups") > 1 && node.input(1).constant() &&
+         node.input(1).shape()[1] == 1;
+}
+
+int gated_axis(const Node& node, const Value& value) {
+  if (node.op() != "Mul") return 0;
+  const Value gate = node.input(node.input(0) == value ? 1 : 0);
+  if (!gate.has_shape() || !value.has_shape() || gate.shape().size() != value.shape().size()) return 0;
+  const Shape& shape = gate.shape();
+  if (shape.size() < 3 || shape == value.shape() ||
+      std::count(shape.begin() + 1, shape.end(), 1) != std::ssize(shape) - 2)
+    return 0;
+  return shape[1] > 1 ? 1 : shape.back() > 1 ? -1 : 0;
 }
 
 std::vector<bool> never_negative(const Graph& graph) {

@@ -28,6 +28,11 @@ class Placement {
   /// Whether `reader` takes its input `value` from the 8-bit copy.
   bool reads_8bit(const Node& reader, const Value& value) const;
   const std::vector<ScaleGroup>& groups() const { return groups_; }
+  const Uses& uses() const { return uses_; }
+  /// The axis on which the readers of `value` see channels: 1, -1 for the last, or 0 if they do not or disagree.
+  int channel_axis(const Value& value) const;
+  /// The group's members with the axis of their channels, if they are one tensor and its transposes; else nothing.
+  std::vector<std::pair<Value, int64_t>> channel_axes(const ScaleGroup& group) const;
 
  private:
   bool is_pinned(const Node& node) const { return float_layers_.contains(node.name()); }
@@ -46,6 +51,11 @@ class Placement {
 
 /// The axis of an integer layer's input that its weights sum over: 1, or -1 for the last.
 inline int input_channel_axis(const Node& layer) { return layer.op() == "Conv" ? 1 : -1; }
+
+/// Whether `node` is a convolution that sums over no channels.
+bool is_depthwise(const Node& node);
+/// If `node` multiplies each channel of `value` by one number, the axis of those as in `input_channel_axis`; else 0.
+int gated_axis(const Node& node, const Value& value);
 
 /// By value: whether the operators that make it cannot give a negative number.
 std::vector<bool> never_negative(const Graph& graph);

@@ -17,6 +17,24 @@ constexpr int64_t kMostBalancedTaps = 256;
 
 Tensor transposed_matrix(const Tensor& matrix) { return evaluate("Transpose", {matrix})[0]; }
 
+/// Calls `visit(output channel, input channel, weight)` in the order that they are stored in.
+template <class Visit>
+void for_each_weight(const Node& layer, Visit visit) {
+  const Tensor& weights = layer.input(1).constant();
+  const Shape& shape = weights.shape();
+  const bool is_conv = layer.op() == "Conv";
+  const int64_t per_group = shape[0] / (is_conv ? layer.attributes().integer("groups") : 1);
+  const int64_t taps = weights.size() / shape[0] / shape[1];
+  const float* next = weights.values<float>().data();
+  for (int64_t outer = 0; outer < shape[0]; ++outer) {
+    const int64_t first_input = outer / per_group * shape[1];
+    for (int64_t inner = 0; inner < shape[1]; ++inner) {
+      for (int64_t tap = 0; tap < taps; ++tap)
+        visit(is_conv ? outer : inner, is_conv ? first_input + inner : outer, *next++);
+    }
+  }
+}
+
 /// Rounds one output channel's weights, and returns their scale.
 float round_filter(std::span<const float> weights, std::span<int8_t> integers) {
   float largest = 0;
@@ -58,10 +76,19 @@ double mean_shortfall(std::span<const float> weights, std::span<const int8_t> in
 
 }  // namespace
 
-QuantizedWeights quantize_weights(const Node& layer, std::span<const float> input_means) {
+QuantizedWeights quantize_weights(const Node& layer, std::span<const float> input_means,
+                                  std::span<const float> factors) {
   const bool is_conv = layer.op() == "Conv";
-  const Tensor filters = is_conv ? layer.input(1).constant() : transposed_matrix(layer.input(1).constant());
+  Tensor filters = layer.input(1).constant();
   with_context(fmt::format("the weights of {}", describe(layer)), [&] { check_finite(filters); });
+  CountedVector<float> means(input_means.begin(), input_means.end());
+  if (!factors.empty()) {
+    filters = filters.clone();
+    float* next = filters.values<float>().data();
+    for_each_weight(layer, [&](int64_t, int64_t input, float weight) { *next++ = weight * factors[input]; });
+    for (size_t i = 0; i < means.size(); ++i) means[i] /= factors[i];
+  }
+  if (!is_conv) filters = transposed_matrix(filters);
   const int64_t channels = filters.shape()[0];
   const int64_t inputs = filters.shape()[1];
   const int64_t groups = is_conv ? layer.attributes().integer("groups") : 1;
@@ -76,12 +103,38 @@ QuantizedWeights quantize_weights(const Node& layer, std::span<const float> inpu
     for (int64_t first = 0; taps > 1 && taps <= kMostBalancedTaps && first < size; first += taps) {
       balance_kernel(weights.subspan(first, taps), integers.subspan(first, taps), scale);
     }
-    if (std::ssize(input_means) != inputs * groups) continue;
-    const auto means = input_means.subspan(channel / (channels / groups) * inputs, inputs);
-    result.corrections.push_back(mean_shortfall(weights, integers, scale, means));
+    if (std::ssize(means) != inputs * groups) continue;
+    const auto own_means = std::span(means).subspan(channel / (channels / groups) * inputs, inputs);
+    result.corrections.push_back(mean_shortfall(weights, integers, scale, own_means));
   }
   if (!is_conv) result.integers = transposed_matrix(result.integers);
   return result;
+}
+
+double rounding_noise(const Node& layer, std::span<const float> input_sizes, float scale,
+                      std::span<const float> factors) {
+  struct Output {
+    double largest = 0, squares = 0, inputs = 0, signal = 0;
+  };
+  CountedVector<Output> outputs(layer.input(1).shape()[layer.op() == "Conv" ? 0 : 1]);
+  CountedVector<double> scaled_sizes(input_sizes.begin(), input_sizes.end());
+  for (size_t i = 0; i < factors.size(); ++i) scaled_sizes[i] /= factors[i];
+  for_each_weight(layer, [&](int64_t channel, int64_t input, float stored) {
+    const double weight = factors.empty() ? stored : stored * factors[input];
+    const double size = scaled_sizes[input] * scaled_sizes[input];
+    Output& output = outputs[channel];
+    output.largest = std::max(output.largest, std::abs(weight));
+    output.squares += weight * weight;
+    output.inputs += size;
+    output.signal += weight * weight * size;
+  });
+  double noise = 0;
+  double signal = 0;
+  for (const Output& output : outputs) {
+    noise += (output.squares * scale * scale + output.inputs * std::pow(output.largest / kWeightSteps, 2)) / 12;
+    signal += output.signal;
+  }
+  return signal > 0 ? noise / signal : 0;
 }
 
 }  // namespace ingot

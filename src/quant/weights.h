@@ -17,7 +17,15 @@ struct QuantizedWeights {
   CountedVector<double> corrections;
 };
 
-/// `input_means` is empty, or has the mean of each of the layer's input channels.
-QuantizedWeights quantize_weights(const Node& layer, std::span<const float> input_means);
+// Each of these lists is empty, or has an entry for each of the layer's input channels. The layer is to read its input
+// divided by `factors`, so its weights are multiplied by them.
+
+QuantizedWeights quantize_weights(const Node& layer, std::span<const float> input_means,
+                                  std::span<const float> factors);
+
+/// The variance that rounding the input to `scale`, and the weights, would add to the layer's results, over their own.
+/// `input_sizes` are root mean squares, and may not be empty.
+double rounding_noise(const Node& layer, std::span<const float> input_sizes, float scale,
+                      std::span<const float> factors);
 
 }  // namespace ingot

@@ -166,10 +166,8 @@ template <class In>
 DepthwiseKernel choose_for_type(const Axis& x) {
   if (x.dilation == 1 && x.stride <= 2) {
     if (x.kernel == 3) return x.stride == 1 ? DepthwiseRuns<In, 3, 1>::run : DepthwiseRuns<In, 3, 2>::run;
-    if constexpr (std::is_same_v<In, float>) {
-      if (x.kernel == 5) return x.stride == 1 ? DepthwiseRuns<In, 5, 1>::run : DepthwiseRuns<In, 5, 2>::run;
-      if (x.kernel == 7 && x.stride == 1) return DepthwiseRuns<In, 7, 1>::run;
-    }
+    if (x.kernel == 5) return x.stride == 1 ? DepthwiseRuns<In, 5, 1>::run : DepthwiseRuns<In, 5, 2>::run;
+    if (x.kernel == 7 && x.stride == 1) return DepthwiseRuns<In, 7, 1>::run;
   }
   return DepthwiseRuns<In, 1, 1>::run;
 }

@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/integer.cc"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/simd-inl.h"
+#include "cpu/kernels/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
@@ -89,6 +89,46 @@ HWY_INLINE Floats divide(Floats x, Floats divisor, [[maybe_unused]] Floats recip
 #endif
 }
 
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+/// Four vectors of steps as one of bytes. Packing saturates. It works within each 128 bits, and the permutation puts
+/// the results back in order.
+template <class Result>
+HWY_INLINE hn::Vec<hn::ScalableTag<Result>> pack_four(const Int32s (&steps)[4], bool shifts, Int32s zero_point) {
+#if HWY_TARGET == HWY_AVX3
+  __m512i a = _mm512_packs_epi32(steps[0].raw, steps[1].raw);
+  __m512i b = _mm512_packs_epi32(steps[2].raw, steps[3].raw);
+  if (shifts) {
+    const __m512i zero = _mm512_packs_epi32(zero_point.raw, zero_point.raw);
+    a = _mm512_adds_epi16(a, zero);
+    b = _mm512_adds_epi16(b, zero);
+  }
+  const __m512i packed = std::is_signed_v<Result> ? _mm512_packs_epi16(a, b) : _mm512_packus_epi16(a, b);
+  return {_mm512_permutexvar_epi32(_mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), packed)};
+#else
+  __m256i a = _mm256_packs_epi32(steps[0].raw, steps[1].raw);
+  __m256i b = _mm256_packs_epi32(steps[2].raw, steps[3].raw);
+  if (shifts) {
+    const __m256i zero = _mm256_packs_epi32(zero_point.raw, zero_point.raw);
+    a = _mm256_adds_epi16(a, zero);
+    b = _mm256_adds_epi16(b, zero);
+  }
+  const __m256i packed = std::is_signed_v<Result> ? _mm256_packs_epi16(a, b) : _mm256_packus_epi16(a, b);
+  return {_mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))};
+#endif
+}
+#endif
+
+/// Takes a block's rows as one if they are short, since those would never fill the four vectors that are packed
+/// together. Returns the mask that takes a position in a row to its column.
+HWY_INLINE int64_t join_rows(Block& block, bool is_allowed) {
+  const int64_t columns = block.columns;
+  if (!is_allowed || columns < kLanes || !std::has_single_bit(static_cast<uint64_t>(columns)) ||
+      block.accumulator_pitch != columns || block.output_pitch != columns)
+    return -1;
+  block.columns *= std::exchange(block.rows, 1);
+  return columns - 1;
+}
+
 /// `Addend` is void if there is none.
 template <class Sum, class Addend, class Result>
 struct Requantizer {
@@ -119,7 +159,9 @@ struct Requantizer {
         for (int v = 0; v < 4; ++v) {
           steps[v] = nearest(divide(real_value(sums, addend, i + v * kLanes, kLanes), divisor, reciprocal));
         }
-        store_four(steps, output + i);
+        Bytes bytes = pack_four<Result>(steps, shifts, zero_point);
+        if (clamps) bytes = hn::Min(hn::Max(bytes, low_bytes), high_bytes);
+        hn::StoreU(bytes, hn::ScalableTag<Result>(), output + i);
       }
     }
 #endif
@@ -133,48 +175,9 @@ struct Requantizer {
     }
   }
 
-  HWY_INLINE void store_clamped(Bytes bytes, Result* output) const {
-    if (clamps) bytes = hn::Min(hn::Max(bytes, low_bytes), high_bytes);
-    hn::StoreU(bytes, hn::ScalableTag<Result>(), output);
-  }
-
-// Packing saturates, which leaves only the clamp of the packed bytes. It works within each 128 bits, and the
-// permutation puts the results back in order.
-#if HWY_TARGET == HWY_AVX3
-  HWY_INLINE void store_four(const Int32s (&steps)[4], Result* output) const {
-    __m512i a = _mm512_packs_epi32(steps[0].raw, steps[1].raw);
-    __m512i b = _mm512_packs_epi32(steps[2].raw, steps[3].raw);
-    if (shifts) {
-      const __m512i zero = _mm512_packs_epi32(zero_point.raw, zero_point.raw);
-      a = _mm512_adds_epi16(a, zero);
-      b = _mm512_adds_epi16(b, zero);
-    }
-    const __m512i packed = std::is_signed_v<Result> ? _mm512_packs_epi16(a, b) : _mm512_packus_epi16(a, b);
-    const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-    store_clamped(Bytes{_mm512_permutexvar_epi32(order, packed)}, output);
-  }
-#elif HWY_TARGET == HWY_AVX2
-  HWY_INLINE void store_four(const Int32s (&steps)[4], Result* output) const {
-    __m256i a = _mm256_packs_epi32(steps[0].raw, steps[1].raw);
-    __m256i b = _mm256_packs_epi32(steps[2].raw, steps[3].raw);
-    if (shifts) {
-      const __m256i zero = _mm256_packs_epi32(zero_point.raw, zero_point.raw);
-      a = _mm256_adds_epi16(a, zero);
-      b = _mm256_adds_epi16(b, zero);
-    }
-    const __m256i packed = std::is_signed_v<Result> ? _mm256_packs_epi16(a, b) : _mm256_packus_epi16(a, b);
-    const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-    store_clamped(Bytes{_mm256_permutevar8x32_epi32(packed, order)}, output);
-  }
-#endif
-
   static void run(const Requantization& how, const Block& given, const void* addends, int64_t addend_pitch) {
     Block block = given;
-    // Short rows would never fill the four vectors that are packed together.
-    const bool joined = block.columns >= kLanes && std::has_single_bit(static_cast<uint64_t>(block.columns)) &&
-                        block.accumulator_pitch == block.columns && block.output_pitch == block.columns &&
-                        (!addends || addend_pitch == block.columns);
-    if (joined) block.columns *= std::exchange(block.rows, 1);
+    const int64_t column_mask = join_rows(block, !addends || addend_pitch == block.columns);
     const hn::ScalableTag<Result> bytes;
     const Requantizer self{how.scale + block.column,
                            how.bias + block.column,
@@ -191,7 +194,7 @@ struct Requantizer {
                            hn::Set(bytes, static_cast<Result>(how.highest)),
                            how.result.zero_point != 0,
                            how.highest - how.lowest < 255,
-                           joined ? given.columns - 1 : -1};
+                           column_mask};
     for (int64_t row = 0; row < block.rows; ++row) {
       const void* addend = static_cast<const char*>(addends) + row * addend_pitch;
       self.row(static_cast<const Sum*>(block.accumulator) + row * block.accumulator_pitch,
@@ -219,7 +222,74 @@ RequantizeKernel requantize_kernel(DType sums, std::optional<DType> addend, DTyp
   return sums == DType::int32 ? for_addend<int32_t>(addend, result) : for_addend<float>(addend, result);
 }
 
-constexpr IntegerKernels kIntegerKernels = {stage<false>, stage<true>, sum_rows, outer_product, requantize_kernel};
+/// Gives the interpreter's bits, in one pass.
+template <class Sum, Activation kActivation, class Result>
+void activate(const Requantization& how, const Block& given, const void* /*addends*/, int64_t /*addend_pitch*/) {
+  Block block = given;
+  const int64_t column_mask = join_rows(block, true);
+  const float* scale = how.scale + block.column;
+  const float* bias = how.bias + block.column;
+  const float* factors = how.factors ? how.factors + block.column : nullptr;
+  const Floats first = splat(kActivation == Activation::clamp ? how.clamp.low : how.gate.scale);
+  const Floats second = splat(kActivation == Activation::clamp ? how.clamp.high : how.gate.zero_point);
+  const Floats divisor = splat(how.result.scale);
+  const Floats reciprocal = splat(1 / how.result.scale);
+  const Int32s zero_point = nearest(splat(how.result.zero_point));
+  const Floats lowest = splat((std::is_signed_v<Result> ? -128.0F : 0.0F) - how.result.zero_point);
+  const Floats highest = lowest + splat(255);
+  for (int64_t row = 0; row < block.rows; ++row) {
+    const Sum* sums = static_cast<const Sum*>(block.accumulator) + row * block.accumulator_pitch;
+    Result* output = static_cast<Result*>(block.output) + row * block.output_pitch;
+    const auto value = [&](int64_t i) HWY_ATTR __attribute__((always_inline)) {
+      Floats x = load(sums + i) * load(scale + (i & column_mask)) + load(bias + (i & column_mask));
+      if constexpr (kActivation == Activation::clamp) x = clamp(x, first, second);
+      if constexpr (kActivation == Activation::silu) x = silu(x);
+      if constexpr (kActivation == Activation::hard_swish) x = x * clamp(x * first + second, splat(0), splat(1));
+      if constexpr (kActivation == Activation::gelu) x = gelu(x);
+      if constexpr (sizeof(Result) == 4) return x;
+      return factors ? x * load(factors + (i & column_mask)) : divide(x, divisor, reciprocal);
+    };
+    int64_t i = 0;
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    if constexpr (sizeof(Result) == 1) {
+      for (; i + 4 * kLanes <= block.columns; i += 4 * kLanes) {
+        Int32s steps[4];
+        INGOT_UNROLL
+        for (int v = 0; v < 4; ++v) steps[v] = nearest(at_most(value(i + v * kLanes), highest));
+        hn::StoreU(pack_four<Result>(steps, true, zero_point), hn::ScalableTag<Result>(), output + i);
+      }
+    }
+#endif
+    for (; i < block.columns; i += kLanes) {
+      if constexpr (sizeof(Result) == 1) {
+        store_bytes(nearest(clamp(value(i), lowest, highest)) + zero_point, output + i, block.columns - i);
+      } else {
+        store(value(i), output + i, block.columns - i);
+      }
+    }
+  }
+}
+
+template <class Sum, Activation kActivation>
+RequantizeKernel activation_for_result(DType result) {
+  if (result == DType::float32) return activate<Sum, kActivation, float>;
+  return result == DType::int8 ? activate<Sum, kActivation, int8_t> : activate<Sum, kActivation, uint8_t>;
+}
+
+template <class Sum>
+RequantizeKernel for_activation(Activation activation, DType result) {
+  if (activation == Activation::silu) return activation_for_result<Sum, Activation::silu>(result);
+  if (activation == Activation::hard_swish) return activation_for_result<Sum, Activation::hard_swish>(result);
+  if (activation == Activation::gelu) return activation_for_result<Sum, Activation::gelu>(result);
+  return activation_for_result<Sum, Activation::clamp>(result);
+}
+
+RequantizeKernel activation_kernel(DType sums, Activation activation, DType result) {
+  return sums == DType::int32 ? for_activation<int32_t>(activation, result) : for_activation<float>(activation, result);
+}
+
+constexpr IntegerKernels kIntegerKernels = {stage<false>,  stage<true>,       sum_rows,
+                                            outer_product, requantize_kernel, activation_kernel};
 
 }  // namespace
 }  // namespace ingot::cpu::HWY_NAMESPACE

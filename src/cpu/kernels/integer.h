@@ -13,6 +13,9 @@ struct Affine {
   float zero_point = 0;
 };
 
+/// The function of a sum that a layer has in place of a clamp.
+enum class Activation : uint8_t { clamp, silu, hard_swish, gelu };
+
 /// quantize(clamp(sum * scale + bias + dequantize(addend))), each operation rounded to float32 as the reference does.
 struct Requantization {
   const float* scale;  ///< Per column, readable for whole vectors.
@@ -22,6 +25,11 @@ struct Requantization {
   Clamp clamp;  ///< Tight enough that quantisation cannot saturate. Even without it, the steps fit an int32.
   Affine result;
   int32_t lowest, highest;  ///< The ends of the clamp, quantised.
+
+  // Only for `IntegerKernels::activate`, whose clamp is the layer's own, and which has no addend.
+  Affine gate;  ///< The slope and offset inside a hard swish.
+  const float*
+      factors;  ///< Null, or per column what takes the activation's result to steps, in place of `result.scale`.
 };
 
 /// `addend` is at the block's first element.
@@ -53,6 +61,8 @@ struct IntegerKernels {
                         int32_t* output, int64_t pitch);
   /// Sums are int32, float32 or 8-bit, an addend is 8-bit, and the result is 8-bit or float32.
   RequantizeKernel (*requantize)(DType sums, std::optional<DType> addend, DType result);
+  /// For sums of int32 or float32.
+  RequantizeKernel (*activate)(DType sums, Activation activation, DType result);
 };
 
 const IntegerKernels& integer_kernels(Isa isa);
