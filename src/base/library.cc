@@ -50,6 +50,8 @@ void log_message(LogLevel level, std::string_view message) {
     handler(level, message);
   } else if (level == LogLevel::warning) {
     std::fprintf(stderr, "ingot: warning: %.*s\n", static_cast<int>(message.size()), message.data());
+  } else if (level == LogLevel::info) {
+    std::fprintf(stderr, "ingot: %.*s\n", static_cast<int>(message.size()), message.data());
   }
 }
 

@@ -23,20 +23,45 @@ std::vector<std::pair<std::string, int>> biased_results(const std::vector<Node>&
   return results;
 }
 
-/// Empty if the tensors are.
-CountedVector<double> channel_means(const std::vector<Tensor>& tensors, int axis) {
-  CountedVector<double> means;
-  double elements = 0;
+using Means = CountedVector<double>;
+
+/// For each tensor; empty if it is.
+std::vector<Means> channel_means(const std::vector<Tensor>& tensors, int axis) {
+  std::vector<Means> all;
   for (const Tensor& tensor : tensors) {
-    if (tensor.size() == 0) continue;
-    means.resize(axis < 0 ? tensor.shape().back() : tensor.shape()[axis]);
-    elements += static_cast<double>(tensor.size());
+    Means& means = all.emplace_back(tensor.size() == 0 ? 0 : axis < 0 ? tensor.shape().back() : tensor.shape()[axis]);
     for_each_channel_run(tensor, axis, [&](int64_t channel, std::span<const float> values) {
       means[channel] += std::reduce(values.begin(), values.end(), 0.0);
     });
+    for (double& mean : means) mean *= static_cast<double>(means.size()) / static_cast<double>(tensor.size());
   }
-  for (double& mean : means) mean *= static_cast<double>(means.size()) / elements;
-  return means;
+  return all;
+}
+
+/// The mean of `exact - got` over the batches, less the part of it that may be chance. Without that care, each layer
+/// would add the luck of these batches to the error of all others.
+CountedVector<float> steady_difference(const std::vector<Means>& exact, const std::vector<Means>& got) {
+  constexpr double kCaution = 4;  // A mean within two standard errors of 0 counts as 0.
+  Means sums;
+  Means squares;
+  double count = 0;
+  for (size_t batch = 0; batch < got.size(); ++batch) {
+    if (got[batch].empty() || exact[batch].empty()) continue;
+    sums.resize(got[batch].size());
+    squares.resize(sums.size());
+    for (size_t i = 0; i < sums.size(); ++i) {
+      sums[i] += exact[batch][i] - got[batch][i];
+      squares[i] += std::pow(exact[batch][i] - got[batch][i], 2);
+    }
+    ++count;
+  }
+  CountedVector<float> shift(sums.size());
+  for (size_t i = 0; i < sums.size(); ++i) {
+    const double mean = sums[i] / count;
+    const double chance = kCaution * (squares[i] / count - mean * mean) / std::max(count - 1, 1.0);
+    if (mean * mean > chance) shift[i] = static_cast<float>(mean - std::max(chance, 0.0) / mean);
+  }
+  return shift;
 }
 
 }  // namespace
@@ -61,13 +86,8 @@ detail::Choices::Shifts BiasCorrector::shifts(const Quantizer::Result& quantized
   StagedRun run(quantized.graph, batches_, options_);
   for (const auto& [name, axis] : biased_results(quantized.layers, uses_)) {
     std::vector<Tensor> results = run.advance_to(name);
-    const CountedVector<double> means = channel_means(results, axis);
-    const CountedVector<double>& exact = exact_means_.at(name);
-    CountedVector<float>& shift = shifts[name];
-    for (size_t i = 0; i < std::min(means.size(), exact.size()); ++i) {
-      const auto difference = static_cast<float>(exact[i] - means[i]);
-      shift.push_back(std::isfinite(difference) ? difference : 0);
-    }
+    const CountedVector<float>& shift = shifts[name] =
+        steady_difference(exact_means_.at(name), channel_means(results, axis));
     report_progress("correcting biases", std::ssize(shifts), std::ssize(quantized.layers));
     if (shift.empty()) continue;
     for (Tensor& result : results) {

@@ -21,7 +21,7 @@ class BiasCorrector {
   Uses uses_;
   std::span<const TensorMap> batches_;
   ContextOptions options_;
-  std::map<std::string, CountedVector<double>> exact_means_;
+  std::map<std::string, std::vector<CountedVector<double>>> exact_means_;  ///< For each batch.
 };
 
 }  // namespace ingot

@@ -51,10 +51,7 @@ class Search {
       : samples_(*data.samples),
         quantizer_(graph, data, options),
         layers_(quantizer_.make({}).layers),
-        judge_(exact_results(with_judged_outputs(graph, layers_), samples_), options.max_error) {
-    if (options.correct_bias)
-      biases_.emplace(graph, layers_, samples_.batches, samples_.largest_tensor_bytes, samples_.options);
-  }
+        judge_(exact_results(with_judged_outputs(graph, layers_), samples_), options.max_error) {}
 
   Choices run() {
     Attempt best = attempt({});
@@ -82,14 +79,24 @@ class Search {
     return judge_.assess(context, std::span(samples_.batches).first(std::min(batches, judge_.batches())));
   }
 
-  Attempt attempt(Choices choices) {
-    if (biases_) choices.shifts = biases_->shifts(quantizer_.make(choices));
+  Attempt assess(Choices choices) {
     const Quantizer::Result quantized = quantizer_.make(choices);
     report_progress("checking", 0, 1);
     Attempt result{std::move(choices), quantized.layers, assess(quantized.graph, judge_.batches())};
     report_progress("checking", 1, 1);
-    log_message(LogLevel::debug, summary(result));
+    log_message(LogLevel::debug, fmt::format("{}; noise {:.3g}", summary(result), result.worst().noise));
     return result;
+  }
+
+  /// With the biases shifted, if the result is not yet far inside its bounds and that helps.
+  Attempt attempt(Choices choices) {
+    Attempt plain = assess(choices);
+    if (!quantizer_.options().correct_bias || plain.worst().excess() < 0.5) return plain;
+    if (!biases_)
+      biases_.emplace(quantizer_.graph(), layers_, samples_.batches, samples_.largest_tensor_bytes, samples_.options);
+    choices.shifts = biases_->shifts(quantizer_.make(choices));
+    Attempt shifted = assess(std::move(choices));
+    return spread(shifted, plain) < 1 ? shifted : plain;
   }
 
   /// The noise of `attempt` over that of `other`, where that is furthest past its bound.

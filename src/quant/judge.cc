@@ -16,7 +16,7 @@ namespace {
 // The default bounds. docs/int8.md has what they come to on trained networks.
 constexpr double kMostRelativeError = 0.1;
 constexpr double kMostRelativeErrorOfClasses = 0.3;
-constexpr double kMostClassChange = 0.025;
+constexpr double kMostClassChange = 0.02;
 constexpr double kMostScoreChange = 0.06;
 
 constexpr float kConfident = 0.5F;
@@ -44,20 +44,22 @@ Rows rows_of(const Tensor& tensor) {
 
 size_t winner(std::span<const float> row) { return std::ranges::max_element(row) - row.begin(); }
 
-/// The probability of class `top` in a contest with the strongest of the others.
+double as_logit(float x, bool is_logit) { return is_logit ? double{x} : std::log(double{x} + 1e-12); }
+
+/// From 0 to 1, how far class `top` is ahead of the strongest of the others. It is gentler than a probability, so that
+/// more samples have a say.
 double lead(std::span<const float> row, size_t top, bool is_logits) {
   float rival = -INFINITY;
   for (size_t i = 0; i < row.size(); ++i) rival = i == top ? rival : std::max(rival, row[i]);
-  return is_logits ? 1 / (1 + std::exp(double{rival} - row[top])) : row[top] / (double{row[top]} + rival);
+  return 1 / (1 + std::exp((as_logit(rival, is_logits) - as_logit(row[top], is_logits)) / 2));
 }
 
 /// The squared change of the row's logits, less what all of them share.
 double logit_noise(std::span<const float> got, std::span<const float> want, bool is_logits) {
-  const auto logit = [&](float x) { return is_logits ? double{x} : std::log(double{x} + 1e-12); };
   double sum = 0;
   double squares = 0;
   for (size_t i = 0; i < got.size(); ++i) {
-    const double change = logit(got[i]) - logit(want[i]);
+    const double change = as_logit(got[i], is_logits) - as_logit(want[i], is_logits);
     sum += change;
     squares += change * change;
   }
@@ -205,21 +207,27 @@ Judge::Table Judge::recognize(const std::string& name) const {
   const Shape& shape = first.shape();
   if (shape.size() < 2) return {name};
   const int axis = shape.size() > 2 && shape[1] < shape.back() ? 1 : -1;
-  StatisticsGatherer gatherer(axis);
+  struct Column {
+    bool is_bounded = true, is_confident = false;
+    Ratio mean;
+  };
+  CountedVector<Column> columns(axis < 0 ? shape.back() : shape[1]);
   for (const TensorMap& batch : exact_) {
-    const Tensor& tensor = batch.at(name);
-    const auto is_finite = [](float x) { return std::isfinite(x); };
-    if (tensor.shape().size() != shape.size() ||
-        tensor.shape()[axis < 0 ? shape.size() - 1 : 1] != (axis < 0 ? shape.back() : shape[1]) ||
-        !std::ranges::all_of(tensor.values<float>(), is_finite))
-      return {name};
-    gatherer.add(tensor);
+    const Shape& own = batch.at(name).shape();
+    if (own.size() != shape.size() || (axis < 0 ? own.back() : own[1]) != std::ssize(columns)) return {name};
+    for_each_channel_run(batch.at(name), axis, [&](int64_t index, std::span<const float> values) {
+      Column& column = columns[index];
+      for (const float x : values) {
+        column.is_bounded = column.is_bounded && x >= 0 && x <= 1;
+        column.is_confident = column.is_confident || x >= kConfident;
+        column.mean.add(x, 1);
+      }
+    });
   }
-  const TensorStatistics columns = gatherer.result();
   Table table{name, axis};
-  for (size_t i = 0; i < columns.means.size(); ++i) {
-    table.is_score.push_back(columns.lows[i] == 0 && columns.highs[i] <= 1 && columns.means[i] < 0.25F);
-    if (table.is_score.back() && columns.highs[i] >= kConfident) table.kind = Table::Kind::scores;
+  for (const Column& column : columns) {
+    table.is_score.push_back(column.is_bounded && column.mean.value() < 0.25);
+    if (table.is_score.back() && column.is_confident) table.kind = Table::Kind::scores;
   }
   return table;
 }

@@ -1,6 +1,8 @@
 // What calibration learns of one tensor.
 #pragma once
 
+#include <array>
+
 #include "base/memory.h"
 #include "quant/histogram.h"
 
@@ -11,7 +13,8 @@ struct TensorStatistics {
   /// 1, or -1 for the last. The lists below have an entry for each channel on it, or are empty if it is 0.
   int channel_axis = 0;
   CountedVector<float> means;
-  /// The extremes, widened to include 0, and the root mean square. A cache of format 1 has none of these.
+  /// The range to expect, which includes 0 and is wider than what was seen, and the root mean square. A cache of format
+  /// 1 has none of these.
   CountedVector<float> lows, highs, sizes;
 };
 
@@ -25,8 +28,14 @@ class StatisticsGatherer {
   TensorStatistics result() const;
 
  private:
+  struct Channel {
+    std::array<float, 2> low = {}, high = {};  ///< Of the even samples, and of the odd.
+    double sum = 0, squares = 0;
+  };
+
   TensorStatistics statistics_;
-  CountedVector<double> sums_, squares_;
+  CountedVector<Channel> channels_;
+  int64_t samples_ = 0;
   int64_t per_channel_ = 0;
 };
 
