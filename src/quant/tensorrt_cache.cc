@@ -41,12 +41,15 @@ CalibrationData parse_tensorrt_cache(std::string_view text) {
                 lines.number(), excerpt(*line));
     const std::string name(trim(line->substr(0, colon)));
     const auto scale = std::bit_cast<float>(static_cast<uint32_t>(*bits));
-    INGOT_CHECK(scale >= 0 && std::isfinite(scale), invalid_model,
-                "line {}: the scale of '{}' is {}, which cannot be right", lines.number(), excerpt(name), scale);
+    // TensorRT writes these for a tensor that holds an infinity, such as a mask. It has no range, and stays float.
+    if (!std::isfinite(scale)) continue;
+    INGOT_CHECK(scale >= 0, invalid_model, "line {}: the scale of '{}' is {}, which cannot be right", lines.number(),
+                excerpt(name), scale);
     INGOT_CHECK(data.tensorrt_scales.emplace(name, scale).first->second == scale, invalid_model,
                 "line {}: '{}' has two different scales", lines.number(), excerpt(name));
   }
-  INGOT_CHECK(!data.tensorrt_scales.empty(), invalid_model, "the calibration cache lists no tensors");
+  INGOT_CHECK(!data.tensorrt_scales.empty(), invalid_model,
+              "the calibration cache lists no tensors with a finite scale");
   return data;
 }
 

@@ -1,5 +1,6 @@
 """Every Caffe layer against NumPy, in files that the tests write."""
 
+import cv2
 import numpy as np
 import pytest
 
@@ -150,6 +151,11 @@ LAYERS = {
     "shuffle": layer("ShuffleChannel", X[:, [0, 2, 1, 3]], "shuffle_channel_param { group: 2 }"),
     "upsample": layer("Upsample", X.repeat(2, 2).repeat(2, 3), "upsample_param { scale: 2 }"),
     "argmax": layer("ArgMax", np.float32(X.argmax(1, keepdims=True)), "argmax_param { axis: 1 }"),
+    "zeros": layer("Power", 0 * X, "power_param { scale: 0 }"),
+    "argmax_tie": layer("ArgMax", np.full((2, 1, 7, 6), 3), "argmax_param { axis: 1 }", bottoms="zeros0"),
+    "argmax_ties": layer(
+        "ArgMax", np.broadcast_to([5, 4], (2, 4, 7, 2)), "argmax_param { axis: -1 top_k: 2 }", bottoms="zeros0"
+    ),
     "argmax_with_values": layer(
         "ArgMax",
         np.stack([X.reshape(2, -1).argmax(1), X.max((1, 2, 3))], 1).reshape(2, 2, 1, 1),
@@ -212,6 +218,19 @@ def test_old_layers_in_place_and_training_layers(tmp_path):
     outputs = run_model(model, {"x": X}, "--weights", weights)
     assert list(outputs) == ["fc"]
     assert_close(outputs["fc"], np.maximum(2 * X.reshape(2, -1) @ DENSE.T + B, 0))
+
+
+def test_a_layer_that_was_not_trained_has_its_fillers_weights(tmp_path):
+    text = """layer { name: "half" type: "Scale" bottom: "x" top: "half"
+                      scale_param { filler { value: 0.5 } bias_term: true bias_filler { value: 2 std: 1 } } }
+    layer { name: "up" type: "Deconvolution" bottom: "x" top: "up" convolution_param {
+            num_output: 4 group: 4 kernel_size: 4 stride: 2 pad: 1 weight_filler { type: "bilinear" } } }"""
+    model, weights = write_net(tmp_path, declare("x", X.shape) + text, {"other": [C]})
+    outputs = run_model(model, {"x": X}, "--weights", weights)
+    assert_close(outputs["half"], X / 2 + 2)
+    assert_close(outputs["up"][0, 0, 1:-1, 1:-1], cv2.resize(X[0, 0], (12, 14))[1:-1, 1:-1])
+    model.write_text(model.read_text().replace("bilinear", "xavier"))
+    assert "has 0 under this name" in run_model(model, {"x": X}, "--weights", weights, status=1)
 
 
 def test_data_layer_becomes_an_input(tmp_path):

@@ -148,6 +148,8 @@ def run_litert(path, inputs):
     litert = pytest.importorskip("ai_edge_litert.interpreter")
     kernels = litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     interpreter = litert.Interpreter(str(path), experimental_op_resolver_type=kernels)
+    for port in interpreter.get_input_details():
+        interpreter.resize_tensor_input(port["index"], inputs[port["name"]].shape)
     interpreter.allocate_tensors()
     for port in interpreter.get_input_details():
         interpreter.set_tensor(port["index"], inputs[port["name"]])
@@ -246,6 +248,53 @@ def test_quantised_layers(tmp_path, dtype, run):
         assert got[name].dtype == dtype
         assert np.abs(i32(got[name]) - want).max() <= 1, name  # ties may round either way
     assert_close(got["floats"], (i32(got["dense"]) - limits.min - 128) * 0.5)
+
+
+@pytest.mark.parametrize("run", [run_model, run_litert])
+def test_weights_that_tensorflow_1_declared_as_unsigned(tmp_path, run):
+    weights, rows = i8(127 * seeded(5, 8)), f32(np.round(127 * seeded(2, 8)))
+    rows[:, 0] = 127  # so that LiteRT, which quantises each row, rounds nothing
+    model = Tflite()
+    x, y = model.tensor("x", rows), model.tensor("y", seeded(2, 5))
+    model.add(9, [x, model.tensor("w", weights.view(np.uint8), True, 0.01), B], [y], (8, {}))
+    assert_close(run(model.write(tmp_path / "m.tflite", [x], [y]), {"x": rows})["y"], rows @ weights.T * 0.01 + B)
+
+
+@pytest.mark.parametrize("run", [run_model, run_litert])
+def test_a_bias_has_the_scale_of_the_sums(tmp_path, run):
+    pixels, weights, bias = i8(100 * seeded(1, 3, 3, 8)), i8(100 * seeded(5, 1, 1, 8)), i32(9000 * B)
+    want = i8(np.round((i32(pixels) @ weights[:, 0, 0].T + bias) * 0.02 * 0.01 / 0.2))
+    model = Tflite()
+    x, y = model.tensor("x", pixels, scale=0.02), model.tensor("y", want, scale=0.2)
+    constants = [model.tensor("w", weights, True, [0.01] * 5), model.tensor("b", bias, True, [1.0] * 5)]
+    model.add(3, [x, *constants], [y], (1, {1: i32(1), 2: i32(1)}))
+    got = run(model.write(tmp_path / "m.tflite", [x], [y]), {"x": pixels})["y"]
+    assert np.abs(i32(got) - want).max() <= 1  # ties may round either way
+
+
+@pytest.mark.parametrize("run", [run_model, run_litert])
+def test_a_reshape_of_a_free_first_axis_keeps_its_target(tmp_path, run):
+    model = Tflite()
+    x, y = model.tensor("x", seeded(1, 4)), model.tensor("y", seeded(1, 1, 4))
+    model.tensors[x][7] = ints(-1, 4)
+    model.add(22, [x, ints(1, -1, 4)], [y])
+    assert_close(run(model.write(tmp_path / "m.tflite", [x], [y]), {"x": seeded(3, 4)})["y"], seeded(3, 4)[None], 0)
+
+
+@pytest.mark.parametrize("dtype", [f32, i8, np.uint8])
+@pytest.mark.parametrize("signature", [ints(1, 14, 26, 1), ints(1, -1, -1, 1)], ids=["fixed", "free"])
+def test_nearest_neighbours_are_those_of_litert(tmp_path, dtype, signature):
+    """At these sizes some positions lie on a border between pixels, where rounding decides."""
+    inputs = {"x": (100 * np.abs(seeded(1, 14, 26, 1))).astype(dtype)}
+    model = Tflite()
+    x, outputs = model.tensor("x", inputs["x"]), []
+    model.tensors[x][7] = signature
+    for size in [(46, 22), (28, 52), (41, 11), (1, 83), (23, 47), (1001, 3)]:
+        for grid in [{}, {0: YES}, {1: YES}]:
+            outputs.append(model.tensor(f"{size} {grid}", np.zeros((1, *size, 1), dtype)))
+            model.add(97, [x, ints(*size)], outputs[-1:], (74, grid))
+    path = model.write(tmp_path / "m.tflite", [x], outputs)
+    np.testing.assert_equal(run_model(path, inputs), run_litert(path, inputs))
 
 
 def test_mistakes_are_named(tmp_path):

@@ -102,7 +102,7 @@ TEST(TensorRtCache, ImportsEveryHeader) {
     EXPECT_EQ(scales_of(quantize(two_layers(), from_text(text))), (std::vector{1 / 127.0F, 127 / 255.0F / 32}));
   }
   EXPECT_TRUE(fails_with([] { from_text("1\nin: 3c01020400\n"); }, "line 2"));
-  EXPECT_TRUE(fails_with([] { from_text("1\nin: 7fc00000\n"); }, "cannot be right"));
+  EXPECT_TRUE(fails_with([] { from_text("1\nin: bc010204\n"); }, "cannot be right"));
   EXPECT_TRUE(fails_with([] { from_text("1\nin 3c010204\n"); }, "hex digits"));
 }
 
@@ -111,6 +111,9 @@ TEST(TensorRtCache, SaysWhatItLacks) {
   EXPECT_EQ(partial.missing_tensors(two_layers()), std::vector<std::string>{"in"});
   EXPECT_EQ(scales_of(quantize(two_layers(), partial)).size(), 1U);
   EXPECT_EQ(scales_of(quantize(two_layers(), from_text(cache_text(partial) + "in: 3c01020"))).size(), 1U);
+  for (const std::string line : {"in: 7f800000", "in: 7fc00000"}) {
+    EXPECT_EQ(from_text(cache_text(partial) + line).missing_tensors(two_layers()), std::vector<std::string>{"in"});
+  }
   EXPECT_FALSE(from_text("1\nin: 3c010204\ny: 3c010204\nother: 3c010204").matches(two_layers()));
 }
 

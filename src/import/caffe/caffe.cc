@@ -90,7 +90,7 @@ void check_all_read(const Message& block) {
   for (const Message& field : block.fields) {
     INGOT_CHECK(field.was_read || has_no_effect(field.name), unsupported, "line {}: {} is not supported in {}",
                 field.line, field.name, block.name);
-    if (field.was_read) check_all_read(field);
+    if (!has_no_effect(field.name)) check_all_read(field);
   }
 }
 

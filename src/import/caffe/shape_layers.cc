@@ -113,18 +113,26 @@ Value upsample(const Layer& layer) {
                 {{"mode", "nearest"}, {"coordinates", "asymmetric"}, {"rounding", "floor"}});
 }
 
+/// In Caffe the higher index wins a tie.
+TopK top_k_from_the_end(const Value& x, int64_t count, int axis) {
+  const TopK best = top_k(slice(x, axis, -1, std::numeric_limits<int64_t>::min(), -1), count, axis);
+  return {best.values, sizes_of(x, axis, axis + 1) - 1 - as_type(best.indices, DType::int64)};
+}
+
 Value arg_max(const Layer& layer) {
   const Message& settings = layer.message.block("argmax_param");
   const bool with_values = settings.flag("out_max_val", false);
   const int64_t count = settings.integer("top_k", 1);
   const Value& x = layer.bottom();
   if (settings.has("axis")) {
-    const int64_t axis = settings.integer("axis", 0);
-    if (count == 1 && !with_values) return cast(add_op("ArgMax", {x}, {{"axis", axis}, {"keep_axes", 1}}), x.dtype());
-    const TopK best = top_k(x, count, axis);
+    const int axis = layer.axis(settings.integer("axis", 0));
+    if (count == 1 && !with_values) {
+      return cast(add_op("ArgMax", {x}, {{"axis", axis}, {"keep_axes", 1}, {"last", 1}}), x.dtype());
+    }
+    const TopK best = top_k_from_the_end(x, count, axis);
     return with_values ? best.values : cast(best.indices, x.dtype());
   }
-  const TopK best = top_k(reshape(x, {0, 1, -1}), count);
+  const TopK best = top_k_from_the_end(reshape(x, {0, 1, -1}), count, 2);
   const Value indices = cast(best.indices, x.dtype());
   const Value rows = with_values ? concat({indices, best.values}, 1) : indices;
   return reshape_axes(rows, 3, 3, Ints(std::max(rank_of(x) - 3, 0), 1));

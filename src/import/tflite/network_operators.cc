@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "base/shape.h"
 #include "import/common/lowering.h"
@@ -30,7 +31,22 @@ Attributes window_of(const Operator& op) {
           {"auto_pad", pads_to_same(op) ? "same_upper" : "explicit"}};
 }
 
-Value optional_input(const Operator& op, size_t position) { return op.has(position) ? op.input(position) : Value(); }
+/// Input 1. Beside a float input, 8-bit weights are signed and symmetric, though TensorFlow 1 declared them as uint8.
+Value weights_of(const Operator& op, const Ints& permutation) {
+  const bool is_hybrid = is_float(op.tensors.declared(op.number(0)).dtype);
+  return is_hybrid ? op.tensors.symmetric(op.number(1), permutation) : op.input(1, permutation);
+}
+
+/// An integer bias is added to the sums as it is, so its scale is theirs, whatever the file declares.
+Value bias_of(const Operator& op, size_t position, size_t data_position = 0) {
+  if (!op.has(position)) return {};
+  const Declared data = op.tensors.declared(op.number(data_position));
+  std::vector<float> scales = op.tensors.declared(op.number(1)).scales;
+  const Value bias = op.tensors.stored(op.number(position));
+  if (bias.dtype() != DType::int32 || data.scales.size() != 1 || scales.empty()) return op.input(position);
+  for (float& scale : scales) scale *= data.scales[0];
+  return dequantize(bias, Tensor::of(scales.size() == 1 ? Shape{} : Shape{std::ssize(scales)}, scales), Tensor(), 0);
+}
 
 /// Weights are [out, height, width, in / groups], or if depthwise [1, height, width, out].
 template <bool kDepthwise>
@@ -38,12 +54,12 @@ void convolution(const Operator& op) {
   constexpr int kActivation = kDepthwise ? 4 : 3;
   constexpr int kDilationWidth = kActivation + 1;
   const Value x = op.input(0, to_planar());
-  const Value weights = op.input(1, kDepthwise ? Ints{3, 0, 1, 2} : to_planar());
+  const Value weights = weights_of(op, kDepthwise ? Ints{3, 0, 1, 2} : to_planar());
   INGOT_CHECK(x.shape()[1] > 0 && weights.shape()[1] > 0, invalid_model, "the number of channels must be known");
   Attributes attributes = window_of(op);
   attributes.set("dilations", height_and_width(op, kDilationWidth, 1));
   attributes.set("groups", std::max<int64_t>(x.shape()[1] / weights.shape()[1], 1));
-  op.give(op.activated(add_op("Conv", {x, weights, optional_input(op, 2)}, attributes), kActivation), from_planar());
+  op.give(op.activated(add_op("Conv", {x, weights, bias_of(op, 2)}, attributes), kActivation), from_planar());
 }
 
 void transposed_convolution(const Operator& op) {
@@ -54,7 +70,7 @@ void transposed_convolution(const Operator& op) {
   const Ints strides = height_and_width(op, WindowOption::stride_width);
   const Ints pads = transposed_pads({x.shape()[2], x.shape()[3]}, output, {weights.shape()[2], weights.shape()[3]},
                                     strides, pads_to_same(op));
-  const Value y = add_op("ConvTranspose", {x, weights, optional_input(op, 3)}, {{"strides", strides}, {"pads", pads}});
+  const Value y = add_op("ConvTranspose", {x, weights, bias_of(op, 3, 2)}, {{"strides", strides}, {"pads", pads}});
   op.give(op.activated(y, kActivation), from_planar());
 }
 
@@ -81,7 +97,7 @@ void pooling(const Operator& op, const char* mode) {
 void fully_connected(const Operator& op) {
   enum : uint8_t { activation, weights_format, keep_axes };
   INGOT_CHECK(op.options.byte(weights_format) == 0, unsupported, "shuffled weights are not supported");
-  const Value weights = op.input(1, {1, 0});
+  const Value weights = weights_of(op, {1, 0});
   Value x = op.input();
   const Shape rows = {kFree, weights.shape()[0]};
   if (!op.options.byte(keep_axes) && !fits(x.shape(), rows)) {
@@ -89,7 +105,7 @@ void fully_connected(const Operator& op) {
     x = op.tensors.dequantized(op.number(0), reshape(op.tensors.stored(op.number(0)), rows));
   }
   const Value product = matmul(x, weights);
-  op.give(op.activated(op.has(2) ? product + op.input(2) : product, activation));
+  op.give(op.activated(op.has(2) ? product + bias_of(op, 2) : product, activation));
 }
 
 void batch_matmul(const Operator& op) {
@@ -100,29 +116,6 @@ void batch_matmul(const Operator& op) {
     return op.input(position, swapped_axes(rank, rank - 2, rank - 1));
   };
   op.give(matmul(factor(0), factor(1)));
-}
-
-void resize_to(const Operator& op, const Attributes& attributes) {
-  const Value x = op.input(0, to_planar());
-  op.give(add_op("Resize", {x, {}, concat({sizes_of(x, 0, 2), op.sizes(1)}, 0)}, attributes), from_planar());
-}
-
-void resize_bilinear(const Operator& op) {
-  enum : uint8_t { align_corners = 2, half_pixel };
-  INGOT_CHECK(!op.options.byte(align_corners) || !op.options.byte(half_pixel), unsupported,
-              "cannot both align corners and use half pixels");
-  const char* unaligned = op.options.byte(half_pixel) ? "half_pixel" : "asymmetric";
-  resize_to(op, {{"mode", "linear"}, {"coordinates", op.options.byte(align_corners) ? "align_corners" : unaligned}});
-}
-
-void resize_nearest(const Operator& op) {
-  enum : uint8_t { align_corners, half_pixel };
-  const bool aligned = op.options.byte(align_corners);
-  INGOT_CHECK(!aligned || !op.options.byte(half_pixel), unsupported, "cannot both align corners and use half pixels");
-  const char* unaligned = op.options.byte(half_pixel) ? "tf_half_pixel_for_nn" : "asymmetric";
-  resize_to(op, {{"mode", "nearest"},
-                 {"coordinates", aligned ? "align_corners" : unaligned},
-                 {"rounding", aligned ? "round_prefer_ceil" : "floor"}});
 }
 
 void scaled_softmax(const Operator& op) {
@@ -175,8 +168,6 @@ Converters network_operators() {
       {"REDUCE_MAX", reduction<Reduction::max>},
       {"REDUCE_MIN", reduction<Reduction::min>},
       {"REDUCE_PROD", reduction<Reduction::product>},
-      {"RESIZE_BILINEAR", resize_bilinear},
-      {"RESIZE_NEAREST_NEIGHBOR", resize_nearest},
       {"SOFTMAX", scaled_softmax},
       {"SUM", reduction<Reduction::sum>},
       {"TRANSPOSE_CONV", transposed_convolution},

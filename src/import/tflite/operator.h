@@ -43,6 +43,7 @@ using Converters = std::map<std::string_view, Converter>;
 /// Operators with weights, windows or statistics.
 Converters network_operators();
 Converters elementwise_operators();
+Converters resize_operators();
 /// Operators that move and select elements.
 Converters shape_operators();
 void detection_postprocess(const Operator& op);

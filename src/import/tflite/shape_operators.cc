@@ -16,9 +16,11 @@ void reshaped(const Operator& op) {
   Value sizes = has_sizes ? op.sizes(1) : ints_like(x, op.options.integers(0));
   if (sizes.constant() && sizes.constant().size() > 0) {
     // Converters write the batch size into the target. Where the caller has changed it, the target follows.
+    // But a file that itself leaves the first size free means what it says: the -1 takes up the change.
     Ints target = to_ints(sizes.constant());
     const Shape declared = op.tensors.declared(op.number(0)).shape;
-    if (!declared.empty() && rank_of(x) > 0 && target[0] == declared[0]) target[0] = 0;
+    const bool follows = op.tensors.batch_is_replaced() || std::ranges::count(target, -1) == 0;
+    if (follows && !declared.empty() && rank_of(x) > 0 && target[0] == declared[0]) target[0] = 0;
     sizes = ints_like(x, target);
   }
   op.give(add_op("Reshape", {x, sizes}));

@@ -141,9 +141,18 @@ Value Tensors::dequantized(int64_t index, const Value& x, const Ints& permutatio
   return dequantize(x, scale_tensor(tensor), needs_zero ? zero_point_tensor(tensor) : Tensor(), axis);
 }
 
+Value Tensors::symmetric(int64_t index, const Ints& permutation) {
+  const Declared tensor = declared(index);
+  const Tensor bytes = stored(index).constant();
+  if (tensor.dtype != DType::uint8 || tensor.scales.size() != 1 || !bytes) return real(index, permutation);
+  const Tensor weights = Tensor::copy_of(DType::int8, bytes.shape(), std::as_bytes(bytes.values<uint8_t>()));
+  return dequantize(transpose(graph_.constant(weights), permutation), scale_tensor(tensor), Tensor(DType::int8, {}));
+}
+
 void Tensors::add_input(int64_t index, const Shape& shape) {
-  const DType dtype = declared(index).dtype;
-  values_[index] = graph_.input(name_for(index), shape, dtype);
+  const Declared tensor = declared(index);
+  batch_is_replaced_ |= !shape.empty() && tensor.signature[0] != kFree && tensor.signature[0] != shape[0];
+  values_[index] = graph_.input(name_for(index), shape, tensor.dtype);
 }
 
 void Tensors::set(int64_t index, const Value& result, const Ints& permutation) {

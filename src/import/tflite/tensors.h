@@ -34,8 +34,12 @@ class Tensors {
   Value real(int64_t index, const Ints& permutation = {});
   /// `x`, which is the stored tensor rearranged, as real numbers. A scale per axis follows `permutation`.
   Value dequantized(int64_t index, const Value& x, const Ints& permutation = {}) const;
+  /// As `real`, but the bytes of uint8 weights are read as int8, with no zero point.
+  Value symmetric(int64_t index, const Ints& permutation);
 
   void add_input(int64_t index, const Shape& shape);
+  /// Whether an input was added with another first size than the one that the file fixes.
+  bool batch_is_replaced() const { return batch_is_replaced_; }
   /// Quantises an operator's result if need be, and then applies any `permutation`.
   void set(int64_t index, const Value& result, const Ints& permutation = {});
   void add_output(int64_t index);
@@ -50,6 +54,7 @@ class Tensors {
   std::vector<Table> tables_;
   std::vector<Value> values_;
   Graph graph_;
+  bool batch_is_replaced_ = false;
 };
 
 }  // namespace ingot::tflite

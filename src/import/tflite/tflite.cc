@@ -62,6 +62,7 @@ Converter find_converter(std::string_view name) {
   static const Converters converters = [] {
     Converters all = network_operators();
     all.merge(elementwise_operators());
+    all.merge(resize_operators());
     all.merge(shape_operators());
     all["TFLite_Detection_PostProcess"] = detection_postprocess;
     return all;
