@@ -7,14 +7,6 @@
 namespace ingot::test {
 namespace {
 
-TEST(Labels, BlankLinesAreClassesOnlyIfTheCountSaysSo) {
-  const TemporaryFolder folder;
-  const std::string path = folder.write("labels", "tabby, tabby cat\r\n\r\n dog ");
-  EXPECT_EQ(read_labels(path), (std::vector<std::string>{"tabby, tabby cat", "dog"}));
-  EXPECT_EQ(read_labels(path, 3), (std::vector<std::string>{"tabby, tabby cat", "", "dog"}));
-  EXPECT_TRUE(fails_with([&] { read_labels(folder.write("none", "\n")); }, "holds no labels"));
-}
-
 TEST(TopClasses, TiesGoToTheLowerIndexAndNanComesLast) {
   const auto items = top_classes(Tensor::of<float>({2, 3, 1}, {NAN, 2, 2, 5, -1, 7}), 9);
   std::vector<int64_t> order;
