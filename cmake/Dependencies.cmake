@@ -25,6 +25,12 @@ ingot_find_package(fmt libfmt-dev)
 ingot_find_package(hwy libhwy-dev)
 ingot_find_package(JPEG libjpeg-dev)
 ingot_find_package(PNG libpng-dev)
+
+# These three libraries are opened when a picture needs them, not linked.
+ingot_find_header(webp/demux.h libwebp-dev)
+ingot_find_header(tiffio.h libtiff-dev)
+ingot_find_header(gif_lib.h libgif-dev)
+
 ingot_find_header(protozero/pbf_reader.hpp libprotozero-dev)
 ingot_find_header(flatbuffers/flatbuffers.h libflatbuffers-dev)
 ingot_find_header(xxhash.h libxxhash-dev)

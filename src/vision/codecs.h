@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "vision/picture.h"
@@ -11,8 +12,14 @@ namespace ingot {
 
 using PictureBytes = std::span<const uint8_t>;
 
+/// What comes before the EXIF data in a JPEG file.
+inline constexpr std::string_view kExifPrefix("Exif\0\0", 6);
+
 Tensor decode_jpeg(PictureBytes file);
 Tensor decode_png(PictureBytes file);
+Tensor decode_webp(PictureBytes file);
+Tensor decode_tiff(PictureBytes file);
+Tensor decode_gif(PictureBytes file);
 Tensor decode_bmp(PictureBytes file);
 /// PPM and PGM, binary or plain.
 Tensor decode_pnm(PictureBytes file);
@@ -24,6 +31,8 @@ std::vector<uint8_t> encode_pnm(const Tensor& picture);
 
 /// `picture` turned as the orientation in `exif`, a TIFF structure, says. As it is if there is none to be read.
 Tensor turn_upright(const Tensor& picture, PictureBytes exif);
+/// The same for the orientation itself, from 1 to 8.
+Tensor turn_upright(const Tensor& picture, uint32_t orientation);
 
 /// An unsigned integer of `size` bytes. Throws if it lies past the end.
 uint32_t read_field(PictureBytes bytes, size_t offset, int size, bool big_endian = false);

@@ -29,8 +29,9 @@ uint32_t exif_orientation(PictureBytes exif) {
 
 }  // namespace
 
-Tensor turn_upright(const Tensor& picture, PictureBytes exif) {
-  const uint32_t orientation = exif_orientation(exif);
+Tensor turn_upright(const Tensor& picture, PictureBytes exif) { return turn_upright(picture, exif_orientation(exif)); }
+
+Tensor turn_upright(const Tensor& picture, uint32_t orientation) {
   if (orientation <= kUpright || orientation > 8) return picture;
   // Each orientation mirrors the stored picture's axes, or not, and from 5 up then swaps them.
   const bool mirror_columns = orientation == 2 || orientation == 3 || orientation >= 7;

@@ -67,10 +67,9 @@ void limit_jpeg_scans(j_common_ptr common) {
 }
 
 PictureBytes jpeg_exif(const jpeg_decompress_struct& state) {
-  constexpr std::string_view kPrefix("Exif\0\0", 6);
   for (jpeg_saved_marker_ptr marker = state.marker_list; marker; marker = marker->next) {
     const std::string_view text(reinterpret_cast<const char*>(marker->data), marker->data_length);
-    if (text.starts_with(kPrefix)) return PictureBytes(marker->data, text.size()).subspan(kPrefix.size());
+    if (text.starts_with(kExifPrefix)) return PictureBytes(marker->data, text.size()).subspan(kExifPrefix.size());
   }
   return {};
 }
@@ -85,11 +84,10 @@ size_t jpeg_coefficient_bytes(const jpeg_decompress_struct& state) {
   return blocks * sizeof(JBLOCK);
 }
 
-/// Files with Adobe's marker store each ink inverted.
-void cmyk_to_rgb(const uint8_t* inks, bool inverted, int64_t pixels, uint8_t* rgb) {
-  const auto light = [&](uint8_t ink) { return inverted ? ink : 255 - ink; };
+/// Each ink is stored inverted, as Adobe's programs write it. Pillow and OpenCV assume so even without Adobe's marker.
+void cmyk_to_rgb(const uint8_t* inks, int64_t pixels, uint8_t* rgb) {
   for (int64_t x = 0; x < pixels; ++x, inks += 4) {
-    for (int c = 0; c < 3; ++c) *rgb++ = static_cast<uint8_t>((light(inks[c]) * light(inks[3]) + 127) / 255);
+    for (int c = 0; c < 3; ++c) *rgb++ = static_cast<uint8_t>((inks[c] * inks[3] + 127) / 255);
   }
 }
 
@@ -120,7 +118,7 @@ Tensor decode_jpeg(PictureBytes file) {
       uint8_t* row = pixels + y * size.row_bytes();
       JSAMPROW target = cmyk ? inks.data() : row;
       jpeg_read_scanlines(&state, &target, 1);
-      if (cmyk) cmyk_to_rgb(target, state.saw_Adobe_marker != 0, size.width, row);
+      if (cmyk) cmyk_to_rgb(target, size.width, row);
     }
   });
   return turn_upright(picture, jpeg_exif(state));

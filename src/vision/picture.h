@@ -16,6 +16,9 @@ struct PictureSize {
   int64_t row_bytes() const { return width * channels; }
 };
 
+/// Whether `path` is named like a file that `read_picture` reads.
+bool has_picture_extension(const std::string& path);
+
 /// Throws unless `picture` is one.
 PictureSize picture_size(const Tensor& picture);
 /// Throws if a picture of this size would be empty or past the `Limits`.
