@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <filesystem>
 
 #include "base/dtype.h"
 #include "base/error.h"
@@ -11,6 +10,7 @@
 #include "base/text_file.h"
 #include "graph/op.h"
 #include "import/common/wire.h"
+#include "import/onnx/external_data.h"
 
 namespace ingot::onnx {
 namespace {
@@ -58,7 +58,6 @@ struct TensorFields {
       if (number == 5 || number == 7 || number == 11) field.append_to(integers);
       if (number == 9) raw = field.bytes();
       if (number == 10) field.append_to(doubles);
-      if (number == 13) external_entries.push_back(field.bytes());
       if (number == 14) external = field.integer() == 1;
     });
   }
@@ -79,7 +78,6 @@ struct TensorFields {
   int64_t type = 0;
   bool external = false;
   std::string_view raw;
-  std::vector<std::string_view> external_entries;
   std::vector<float> floats;
   std::vector<double> doubles;
   Ints integers;
@@ -101,27 +99,6 @@ Tensor unpack_integers(std::string_view bytes, const ElementType& type, const Sh
     values[i] = static_cast<uint8_t>((field ^ sign) - sign);
   }
   return tensor;
-}
-
-/// Where `location` leads, which must be under the model's folder. A model that is a link has a second folder, that of
-/// its target, because caches keep a model and its data as links into one store.
-std::string confined_path(const std::string& model_path, std::string_view location) {
-  namespace fs = std::filesystem;
-  const fs::path relative = fs::path(location).lexically_normal();
-  const auto stays_inside = [](const fs::path& path) {
-    return !path.empty() && path.is_relative() && *path.begin() != "..";
-  };
-  INGOT_CHECK(stays_inside(relative) && location.find('\0') == std::string_view::npos, invalid_model,
-              "external data '{}' is outside the model's folder", excerpt(location));
-  std::error_code error;
-  const fs::path folder = fs::canonical(fs::absolute(model_path, error).parent_path(), error);
-  const fs::path store = fs::canonical(model_path, error).parent_path();
-  const fs::path file = fs::canonical(folder / relative, error);
-  INGOT_CHECK(!error, io, "cannot open external data '{}', which belongs beside the model: {}", location,
-              error.message());
-  INGOT_CHECK(stays_inside(file.lexically_relative(folder)) || stays_inside(file.lexically_relative(store)),
-              invalid_model, "external data '{}' is a link that leaves the model's folder", location);
-  return file.string();
 }
 
 }  // namespace
@@ -147,7 +124,7 @@ TypedTensor TensorReader::read_dense(std::string_view message) {
   const ElementType& type = element_type(fields.type);
   check_stored_shape(fields.shape, type.working_dtype());
   const auto needed = static_cast<size_t>(ceil_div(checked_multiply(element_count(fields.shape), type.bits), 8));
-  const std::string_view bytes = fields.external ? external_bytes(fields.external_entries, needed) : fields.bytes(type);
+  const std::string_view bytes = fields.external ? external_bytes(message, needed) : fields.bytes(type);
   INGOT_CHECK(bytes.size() == needed, invalid_model, "{}{} takes {} bytes, but {} are stored", type.name,
               to_string(fields.shape), needed, bytes.size());
   if (type.is_packed()) return {unpack_integers(bytes, type, fields.shape), &type};
@@ -174,15 +151,8 @@ TypedTensor TensorReader::read_sparse(std::string_view message) {
   return {dense.reshaped(shape), values.type};
 }
 
-std::string_view TensorReader::external_bytes(const std::vector<std::string_view>& entries, size_t needed) {
-  std::map<std::string_view, std::string_view> settings;
-  for (const std::string_view entry : entries) {
-    std::array<std::string_view, 2> pair;
-    for_each_field(entry, [&](const WireField& field) {
-      if (field.number() <= pair.size()) pair.at(field.number() - 1) = field.bytes();
-    });
-    settings[pair[0]] = pair[1];
-  }
+std::string_view TensorReader::external_bytes(std::string_view message, size_t needed) {
+  std::map<std::string_view, std::string_view> settings = external_settings(message);
   const auto amount = [&](std::string_view key, size_t fallback) {
     if (!settings.contains(key)) return fallback;
     const int64_t number = parse_integer(settings[key]).value_or(-1);

@@ -39,7 +39,7 @@ class TensorReader {
  private:
   TypedTensor read_dense(std::string_view message);
   TypedTensor read_sparse(std::string_view message);
-  std::string_view external_bytes(const std::vector<std::string_view>& entries, size_t needed);
+  std::string_view external_bytes(std::string_view message, size_t needed);
 
   std::string model_path_;
   std::map<std::string, Bytes, std::less<>> files_;

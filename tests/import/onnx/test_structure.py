@@ -198,6 +198,29 @@ def test_a_model_and_its_data_may_be_links_into_one_store(tmp_path):
     assert_close(run_model(tmp_path / "model.onnx", {"x": X})["y"], X @ random(3, 4))
 
 
+@pytest.mark.parametrize("shared_files", [["model.onnx", "weights.bin"], ["model.onnx"], ["weights.bin"]])
+def test_a_model_in_hugging_faces_cache(tmp_path, shared_files):
+    repository = tmp_path / "hub/models--owner--name"
+    folder = repository / "snapshots/revision/onnx"
+    folder.mkdir(parents=True)
+    (repository / "blobs").mkdir()
+    with_external_weights(tmp_path, "weights.bin").replace(tmp_path / "model.onnx")
+    (tmp_path / "weights.bin").write_bytes(STORED)
+    for name, digest in {"model.onnx": "a1a1", "weights.bin": "b2b2"}.items():
+        blob = (tmp_path / name).rename(repository / "blobs" / digest)
+        (folder / name).symlink_to(f"../../../blobs/{digest}")
+        if name in shared_files:
+            (tmp_path / "hub/blobs" / digest[:2]).mkdir(parents=True)
+            blob.rename(tmp_path / "hub/blobs" / digest[:2] / digest)
+            blob.symlink_to(f"../../blobs/{digest[:2]}/{digest}")
+    assert_close(run_model(folder / "model.onnx", {"x": X})["y"], X @ random(3, 4))
+
+    (tmp_path / "hub/token").write_bytes(STORED)
+    (repository / "blobs/b2b2").unlink()
+    (repository / "blobs/b2b2").symlink_to("../../token")
+    assert "leaves the model's folder" in refusal(folder / "model.onnx")
+
+
 def test_weights_must_fill_their_shape(tmp_path):
     model = parse(DENSE, w=random(3, 4))
     model.graph.initializer[0].dims[1] = 1 << 20
