@@ -6,7 +6,9 @@
 #include "commands.h"
 #include "model.h"
 #include "parse.h"
+#include "protect.h"
 #include "report.h"
+#include "save.h"
 #include "terminal.h"
 #include "timing.h"
 
@@ -49,14 +51,16 @@ void bind_pinned(Target& target, const TensorMap& inputs) {
   }
 }
 
-Measurement measure_context(const Workload& work, const BenchOptions& options) {
+Measurement measure_context(const Model& model, const Workload& work, const BenchOptions& options) {
   Measurement result;
   const Stopwatch opening;
   Context context(work.engine, options.context);
   result.open_ms = opening.milliseconds();
   bind_pinned(context, work.inputs);
   const Stopwatch planning;
-  result.plan = context.prepare(work.shapes);
+  Preparation prepared = try_to_prepare(context, model, options.import.shapes, "--shape");
+  if (!prepared.plan) throw Error(ErrorCode::invalid_argument, prepared.problem);
+  result.plan = std::move(prepared.plan);
   result.plan_ms = planning.milliseconds();
 
   const auto timed_run = [&] {
@@ -159,6 +163,8 @@ void bench_model(const BenchOptions& options) {
   device_info(options.context.device);  // Loading a GPU's driver is no part of loading a model.
   const Stopwatch loading;
   const Model model = load_model(options);
+  require_one_run(model);
+  protect_inputs(model, options, saved_paths(options.save, model.output_names.size()));
   const Shapes shapes = planning_shapes(model, options.import.shapes);
   if (const std::string problem = unsettled_shape(model, shapes, "--shape"); !problem.empty()) {
     throw Error(ErrorCode::invalid_argument, problem);
@@ -169,8 +175,9 @@ void bench_model(const BenchOptions& options) {
     if (!work.inputs.contains(input.name())) work.inputs[input.name()] = random_input(input, shapes.at(input.name()));
   }
 
-  const Measurement result = options.executors > 0 ? measure_executors(work, options) : measure_context(work, options);
-  if (!options.save.empty()) save_outputs(options.save, model.output_names, result.outputs);
+  const Measurement result =
+      options.executors > 0 ? measure_executors(work, options) : measure_context(model, work, options);
+  if (!options.save.empty()) save_outputs(options.save, model.output_names, {result.outputs});
   if (options.json) return fmt::print("{}", json_text(bench_json(work, result, load_ms, options)));
   print_bench(work, result, load_ms, options);
 }

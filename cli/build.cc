@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "model.h"
+#include "protect.h"
 #include "report.h"
 #include "terminal.h"
 
@@ -20,18 +21,17 @@ struct BuildOptions : Options {
 
 void build_file(const BuildOptions& options) {
   Model model = load_model(options);
+  protect_inputs(model, options, {options.path});
   Engine engine = build_engine(model, options);
   if (options.picture_input) {
     engine = Engine(add_preprocessing(engine.graph(), options.pictures, *options.picture_input), engine.options());
     model.graph = engine.graph();
   }
   // Planning leaves its kernels in the engine, and finds out now whether the device can run it.
-  const Shapes shapes = planning_shapes(model, options.typical_shapes);
   Context context(engine, options.context);
-  if (const std::string problem = unsettled_shape(model, shapes, "--typical-shape"); problem.empty()) {
-    context.prepare(shapes);
-  } else if (options.context.device.kind == DeviceKind::cuda || options.context.tune) {
-    print_message("warning: the file will hold no prepared kernels, since " + problem);
+  const Preparation prepared = try_to_prepare(context, model, options.typical_shapes, "--typical-shape");
+  if (!prepared.plan && (options.context.device.kind == DeviceKind::cuda || options.context.tune)) {
+    print_message("warning: the file will hold no prepared kernels, since " + prepared.problem);
   }
   engine.save(options.path);
   std::error_code not_a_file;

@@ -6,6 +6,7 @@
 #include "commands.h"
 #include "model.h"
 #include "parse.h"
+#include "protect.h"
 #include "report.h"
 #include "terminal.h"
 
@@ -73,6 +74,8 @@ Json comparison_json(const Comparison& comparison, const std::vector<LayerError>
 void compare_model(const CompareOptions& options) {
   const Model model = load_model(options);
   require_inputs(model);
+  require_one_run(model);
+  protect_inputs(model, options);
   const Comparison comparison = compare(model.graph, build_engine(model, options), model.inputs, options.context);
   const std::vector<LayerError> worst = comparison.worst(options.worst);
   if (options.json) {

@@ -3,6 +3,7 @@
 
 #include "commands.h"
 #include "model.h"
+#include "protect.h"
 #include "report.h"
 #include "terminal.h"
 
@@ -67,26 +68,23 @@ Json graph_json(const Graph& graph) {
 
 void inspect_model(const InspectOptions& options) {
   const Model model = load_model(options);
+  protect_inputs(model, options);
   if (!options.json) {
     print_ports("Inputs", model.graph.inputs());
     print_ports("Outputs", model.graph.outputs());
     print_nodes(model.graph);
   }
   const Engine engine = build_engine(model, options);
-  const Shapes shapes = planning_shapes(model, options.import.shapes);
-  std::optional<PlanInfo> plan;
-  if (const std::string problem = unsettled_shape(model, shapes, "--shape"); !problem.empty()) {
-    print_message("there is no plan to show, since " + problem);
-  } else {
-    plan = Context(engine, options.context).prepare(shapes);
-  }
+  Context context(engine, options.context);
+  const auto [plan, problem] = try_to_prepare(context, model, options.import.shapes, "--shape");
+  if (!plan) print_message("there is no plan to show, since " + problem);
   if (options.json) {
     Json report = graph_json(model.graph);
     report["precision"] = to_string(engine.options().precision);
     if (plan) report.update({{"plan", layers_json(plan->layers, /*timed=*/false)}, {"memory", memory_json(*plan)}});
     fmt::print("{}", json_text(report));
   } else if (plan) {
-    print_plan(*plan, engine, options.context.device, shapes);
+    print_plan(*plan, engine, options.context.device, planning_shapes(model, options.import.shapes));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "parse.h"
 #include "report.h"
@@ -41,8 +42,15 @@ Model open_engine_file(const Options& options) {
   return model;
 }
 
-/// Caffe and UFF models take the shapes of their input files in place of those they declare. A picture's size counts
-/// only if no resizing was asked for and the network can take it.
+/// `import` with the height and width of `port` replaced.
+ImportOptions with_picture_size(ImportOptions import, const Port& port, const Shape& size, PictureLayout layout) {
+  Shape& shape = import.shapes[port.name];
+  std::copy_n(size.begin(), 2, shape.begin() + height_axis(shape, layout));
+  return import;
+}
+
+/// Caffe and UFF models take the shapes of their input files in place of those they declare. Pictures' sizes count
+/// only if no resizing was asked for and the network can take them.
 Graph import_for_inputs(const Options& options, ImportOptions import, const std::vector<GivenInput>& given) {
   for (const GivenInput& input : given) {
     if (input.pictures.empty()) import.shapes.emplace(input.name, read_npy(input.paths[0]).shape());
@@ -57,11 +65,19 @@ Graph import_for_inputs(const Options& options, ImportOptions import, const std:
     if (shape != port.shape) graph = import_model(options.model, import);
     if (shape_given || options.resize_pictures) continue;
 
-    ImportOptions own_size = import;
-    const Shape& picture = input.pictures[0].shape();
-    std::copy_n(picture.begin(), 2, own_size.shapes[port.name].begin() + height_axis(shape, options.pictures.layout));
+    std::set<Shape> sizes;
+    for (const Tensor& picture : input.pictures) sizes.insert({picture.shape()[0], picture.shape()[1]});
+    const auto sized = [&](const Shape& size) {
+      return with_picture_size(import, port, size, options.pictures.layout);
+    };
+    ImportOptions own_size = sized(sizes.size() == 1 ? *sizes.begin() : Shape{kFree, kFree});
     if (own_size.shapes == import.shapes) continue;
     try {
+      if (sizes.size() > 1) {
+        // Free sizes hide a misfit until the run, so the extremes are tried first.
+        for (const Shape& size : {*sizes.begin(), *sizes.rbegin()}) import_model(options.model, sized(size));
+        own_size.shapes[port.name][0] = kFree;
+      }
       graph = import_model(options.model, own_size);
     } catch (const Error&) {
       continue;  // Its dense layers need the declared size.
@@ -81,6 +97,26 @@ Graph import_graph(const Options& options, const std::vector<GivenInput>& given)
   return takes_any_shape ? import_for_inputs(options, import, given) : import_model(options.model, import);
 }
 
+/// The shape of each input's file, or else the declared one with the sizes of `given`.
+Shapes known_shapes(const Model& model, const Shapes& given) {
+  Shapes shapes;
+  for (const auto& [name, shape] : given) {
+    const Port port = find_input(model.graph, name);
+    require_shape(port, shape, "the shape that is given");
+    shapes[port.name] = shape;
+  }
+  for (const auto& [name, tensor] : model.inputs) shapes[name] = tensor.shape();
+  for (const Value& input : model.graph.inputs()) {
+    if (!input.has_shape()) continue;
+    const Shape& declared = input.shape();
+    Shape& shape = shapes.emplace(input.name(), declared).first->second;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] == kFree) shape[axis] = declared[axis];
+    }
+  }
+  return shapes;
+}
+
 }  // namespace
 
 Model load_model(const Options& options) {
@@ -92,14 +128,8 @@ Model load_model(const Options& options) {
   if (model.output_names.empty()) {
     for (const Value& output : model.graph.outputs()) model.output_names.push_back(output.name());
   }
-  for (GivenInput& input : given) {
-    const Port port = find_input(model.graph, input.name);
-    input.name = port.name;
-    if (!model.inputs.emplace(port.name, input_tensor(input, port, options.pictures)).second) {
-      throw CLI::ValidationError("--input", fmt::format("'{}' is given both with and without its name", port.name));
-    }
-  }
-  model.given = std::move(given);
+  model.feeds = make_feeds(model.graph, std::move(given), options);
+  model.inputs = model.feeds[0].inputs;
   return model;
 }
 
@@ -131,21 +161,16 @@ void require_inputs(const Model& model) {
   if (!missing.empty()) throw Error(ErrorCode::invalid_argument, "no --input is given for " + missing);
 }
 
+void require_one_run(const Model& model) {
+  if (model.feeds.size() == 1) return;
+  throw Error(ErrorCode::invalid_argument,
+              "the pictures cannot be one batch: give one picture, or one size for all of them with --shape");
+}
+
 Shapes planning_shapes(const Model& model, const Shapes& given) {
-  Shapes shapes;
-  for (const auto& [name, shape] : given) {
-    const Port port = find_input(model.graph, name);
-    require_shape(port, shape, "the shape that is given");
-    shapes[port.name] = shape;
-  }
-  for (const auto& [name, tensor] : model.inputs) shapes[name] = tensor.shape();
-  for (const Value& input : model.graph.inputs()) {
-    if (!input.has_shape()) continue;
-    const Shape& declared = input.shape();
-    Shape& shape = shapes.emplace(input.name(), declared).first->second;
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (shape[axis] == kFree) shape[axis] = axis == 0 && declared[0] == kFree ? 1 : declared[axis];
-    }
+  Shapes shapes = known_shapes(model, given);
+  for (auto& [name, shape] : shapes) {
+    if (!shape.empty() && shape[0] == kFree) shape[0] = 1;
   }
   return shapes;
 }
@@ -158,6 +183,18 @@ std::string unsettled_shape(const Model& model, const Shapes& shapes, std::strin
                        flag, input.name());
   }
   return "";
+}
+
+Preparation try_to_prepare(Context& context, const Model& model, const Shapes& given, std::string_view flag) {
+  const Shapes shapes = planning_shapes(model, given);
+  if (const std::string problem = unsettled_shape(model, shapes, flag); !problem.empty()) return {.problem = problem};
+  try {
+    return {.plan = context.prepare(shapes)};
+  } catch (const Error& error) {
+    const std::string problem = unsettled_shape(model, known_shapes(model, given), flag);
+    if (error.code() != ErrorCode::invalid_argument || problem.empty()) throw;
+    return {.problem = fmt::format("{} (with a first size of 1: {})", problem, error.what())};
+  }
 }
 
 }  // namespace ingot::cli

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "inputs.h"
+#include "feeds.h"
 #include "options.h"
 
 namespace ingot::cli {
@@ -19,8 +19,9 @@ struct Model {
   EngineOptions file_options;
   /// In the order of `--output`, or else the model's own.
   std::vector<std::string> output_names;
-  /// The files of `--input` as they were read, and as `graph` takes them.
-  std::vector<GivenInput> given;
+  /// The runs that `--input` asks for; at least one.
+  std::vector<Feed> feeds;
+  /// Those of the first run.
   TensorMap inputs;
 };
 
@@ -31,11 +32,23 @@ EngineOptions engine_options(const Model& model, const Options& options);
 Engine build_engine(const Model& model, const Options& options);
 /// Throws unless there is a tensor for every input.
 void require_inputs(const Model& model);
+/// Throws if the pictures need a run each.
+void require_one_run(const Model& model);
 
 /// The shape to plan each input for: that of its file, of `given`, or the declared one with a free batch taken as 1.
 /// Other sizes may stay free.
 Shapes planning_shapes(const Model& model, const Shapes& given);
 /// Empty if `shapes` are all known; else a sentence that says which is not, and to give it with `flag`.
 std::string unsettled_shape(const Model& model, const Shapes& shapes, std::string_view flag);
+
+/// A plan, or else a sentence that says which sizes it needs.
+struct Preparation {
+  std::optional<PlanInfo> plan;
+  std::string problem;
+};
+
+/// Plans for `planning_shapes`. A free first axis need not be a batch: if the network does not take a size of 1 there,
+/// the size is left for `flag` to give.
+Preparation try_to_prepare(Context& context, const Model& model, const Shapes& given, std::string_view flag);
 
 }  // namespace ingot::cli

@@ -36,6 +36,8 @@ struct Options {
   CalibrationFlags calibration;
 
   Preprocessing pictures;
+  /// Where `pictures.mean_picture` came from.
+  std::string mean_file;
   /// Whether the user asked for pictures to be brought to the size that the model declares.
   bool resize_pictures = false;
 };

@@ -9,6 +9,7 @@ void set_mean(const std::string& text, Options& options) {
   const std::string extension = extension_of(text);
   if (extension == ".npy" || extension == ".binaryproto") {
     options.pictures.mean_picture = extension == ".npy" ? read_npy(text) : read_binaryproto(text);
+    options.mean_file = text;
     options.resize_pictures = true;
   } else {
     options.pictures.mean = parse_numbers(text);

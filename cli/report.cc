@@ -3,11 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <filesystem>
-#include <fstream>
 
-#include "ingot/error.h"
-#include "ingot/npy.h"
 #include "terminal.h"
 
 namespace ingot::cli {
@@ -114,17 +110,6 @@ double total_flops(const std::vector<LayerInfo>& layers) {
   double flops = 0;
   for (const LayerInfo& layer : layers) flops += layer.flops;
   return flops;
-}
-
-void save_outputs(const std::string& folder, const std::vector<std::string>& names, const TensorMap& outputs) {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) throw Error(ErrorCode::io, fmt::format("{}: cannot make the folder: {}", folder, error.message()));
-  for (size_t i = 0; i < names.size(); ++i) write_npy(fmt::format("{}/{}.npy", folder, i), outputs.at(names[i]));
-  const std::string path = folder + "/outputs.json";
-  std::ofstream file(path);
-  file << json_text(names) << std::flush;
-  if (!file) throw Error(ErrorCode::io, path + ": cannot write");
 }
 
 }  // namespace ingot::cli

@@ -1,4 +1,4 @@
-// Results, on stdout and in files.
+// Results, as tables and as JSON.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -38,8 +38,5 @@ Json layers_json(const std::vector<LayerInfo>& layers, bool timed);
 void print_memory(const PlanInfo& plan);
 Json memory_json(const PlanInfo& plan);
 double total_flops(const std::vector<LayerInfo>& layers);
-
-/// Writes 0.npy, 1.npy, ... and outputs.json, the list of `names`.
-void save_outputs(const std::string& folder, const std::vector<std::string>& names, const TensorMap& outputs);
 
 }  // namespace ingot::cli

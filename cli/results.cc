@@ -34,8 +34,8 @@ std::string summarize(const Tensor& tensor) {
 }
 
 /// The path of the picture that item `item` of a batch came from, or else its number.
-std::string item_name(const Model& model, int64_t item, int64_t batch) {
-  const GivenInput* input = picture_input(model);
+std::string item_name(const Feed& feed, int64_t item, int64_t batch) {
+  const GivenInput* input = feed.picture_input();
   return input && std::ssize(input->paths) == batch ? printable(input->paths[item]) : fmt::format("item {}", item);
 }
 
@@ -51,13 +51,15 @@ void apply_softmax(std::vector<ClassScore>& ranked) {
   for (ClassScore& entry : ranked) entry.score = static_cast<float>(entry.score / sum);
 }
 
-void print_classes(const Model& model, const Tensor& scores, const ResultOptions& options) {
+int64_t batch_of_scores(const Tensor& scores) { return scores.shape().size() > 1 ? scores.shape()[0] : 1; }
+
+void print_classes(const Feed& feed, const Tensor& scores, const std::vector<std::string>& labels,
+                   const ResultOptions& options) {
   constexpr int64_t kDefaultTop = 5;
   if (scores.size() == 0) return;
-  const int64_t batch = scores.shape().size() > 1 ? scores.shape()[0] : 1;
+  const int64_t batch = batch_of_scores(scores);
   const int64_t classes = scores.size() / batch;
   const int64_t top = std::min(options.top > 0 ? options.top : kDefaultTop, classes);
-  const std::vector<std::string> labels = chosen_labels(options, classes);
   std::vector<std::vector<ClassScore>> items = top_classes(scores, options.softmax ? classes : top);
   for (int64_t item = 0; item < batch; ++item) {
     if (options.softmax) apply_softmax(items[item]);
@@ -65,20 +67,20 @@ void print_classes(const Model& model, const Tensor& scores, const ResultOptions
     for (const auto& [index, score] : std::span(items[item]).first(top)) {
       table.add({fmt::format("{:.4f}", score), std::to_string(index), label_text(labels, index)});
     }
-    fmt::print("{}\n", item_name(model, item, batch));
+    fmt::print("{}\n", item_name(feed, item, batch));
     table.print("  ");
   }
 }
 
-void print_detections(const Model& model, const Tensor& rows, const ResultOptions& options) {
-  const std::vector<std::string> labels = chosen_labels(options);
+void print_detections(const Feed& feed, const Tensor& rows, const std::vector<std::string>& labels,
+                      const ResultOptions& options) {
   const int64_t batch = rows.shape()[0];
   for (int64_t item = 0; item < batch; ++item) {
     const int64_t size = rows.size() / batch;
     const Tensor own = Tensor::copy_of(DType::float32, {rows.shape()[2], rows.shape()[3]},
                                        std::as_bytes(rows.values<float>().subspan(item * size, size)));
     const std::vector<Box> boxes = detected_boxes(own, item, options.threshold);
-    fmt::print("{}: {} above {}\n", item_name(model, item, batch), boxes.size(), options.threshold);
+    fmt::print("{}: {} above {}\n", item_name(feed, item, batch), boxes.size(), options.threshold);
     Table table({">Score", ">Left", ">Top", ">Right", ">Bottom", "Class"});
     for (const Box& box : boxes) {
       std::vector<std::string> cells;
@@ -97,7 +99,7 @@ void print_detections(const Model& model, const Tensor& rows, const ResultOption
 void add_result_options(CLI::App& command, ResultOptions& options) {
   add_parsed_option(command, "--top", "N", "Print the best N classes of the first output",
                     [&](const std::string& text) { options.top = parse_count(text, 1); });
-  command.add_option("--labels", options.labels, "Names of the classes, one per line")->type_name("FILE");
+  command.add_option("--labels", options.labels, "Names of the classes: one per line, or JSON")->type_name("FILE");
   command.add_flag("--softmax", options.softmax, "Print the classes' scores as probabilities");
   add_parsed_option(command, "--threshold", "SCORE", "Leave out detections that score this or less (0.5)",
                     [&](const std::string& text) { options.threshold = static_cast<float>(parse_number(text)); });
@@ -112,16 +114,25 @@ void add_result_options(CLI::App& command, ResultOptions& options) {
       ->needs("--draw");
 }
 
-void print_results(const Model& model, const TensorMap& outputs, const ResultOptions& options) {
-  const Tensor& first = outputs.at(model.output_names.at(0));
-  const bool wants_classes = options.top > 0 || options.softmax || !options.labels.empty();
-  if (wants_classes && !holds_detections(first)) return print_classes(model, first, options);
-  for (const std::string& name : model.output_names) {
-    const Tensor& output = outputs.at(name);
-    const bool detections = holds_detections(output);
-    fmt::print("{} {}{}\n", printable(name), type_text(output.dtype(), output.shape()),
-               detections ? "" : ": " + summarize(output));
-    if (detections) print_detections(model, output, options);
+void print_results(const Model& model, const std::vector<TensorMap>& runs, const ResultOptions& options) {
+  const Tensor& first = runs[0].at(model.output_names.at(0));
+  const bool classifies = (options.top > 0 || options.softmax || !options.labels.empty()) && !holds_detections(first);
+  const std::vector<std::string> labels =
+      chosen_labels(options, classifies && first.size() > 0 ? first.size() / batch_of_scores(first) : 0);
+  for (size_t run = 0; run < runs.size(); ++run) {
+    const Feed& feed = model.feeds[run];
+    if (classifies) {
+      print_classes(feed, runs[run].at(model.output_names[0]), labels, options);
+      continue;
+    }
+    if (runs.size() > 1) fmt::print("{}\n", item_name(feed, 0, 1));
+    for (const std::string& name : model.output_names) {
+      const Tensor& output = runs[run].at(name);
+      const bool detections = holds_detections(output);
+      fmt::print("{} {}{}\n", printable(name), type_text(output.dtype(), output.shape()),
+                 detections ? "" : ": " + summarize(output));
+      if (detections) print_detections(feed, output, labels, options);
+    }
   }
 }
 
@@ -136,12 +147,6 @@ bool holds_detections(const Tensor& output) {
     if (values[row * kRowSize] != static_cast<float>(item)) return false;
   }
   return true;
-}
-
-const GivenInput* picture_input(const Model& model) {
-  const auto found = std::find_if(model.given.begin(), model.given.end(),
-                                  [](const GivenInput& input) { return !input.pictures.empty(); });
-  return found == model.given.end() ? nullptr : &*found;
 }
 
 std::vector<std::string> chosen_labels(const ResultOptions& options, int64_t classes) {

@@ -20,14 +20,17 @@ struct ResultOptions {
 };
 
 void add_result_options(CLI::App& command, ResultOptions& options);
-void print_results(const Model& model, const TensorMap& outputs, const ResultOptions& options);
+/// Here and below, `runs` has the outputs for each of the model's feeds.
+void print_results(const Model& model, const std::vector<TensorMap>& runs, const ResultOptions& options);
 /// Draws the first output that holds detections or single-channel maps.
-void draw_results(const Model& model, const TensorMap& outputs, const Preprocessing& how, const ResultOptions& options);
+void draw_results(const Model& model, const std::vector<TensorMap>& runs, const Preprocessing& how,
+                  const ResultOptions& options);
+/// The files that `draw_results` writes. With no runs yet, those that a drawing for each picture would take.
+std::vector<std::string> drawing_paths(const Model& model, const std::vector<TensorMap>& runs, const Preprocessing& how,
+                                       const ResultOptions& options);
 
 /// Whether `output` has the form of DetectionOutput's rows.
 bool holds_detections(const Tensor& output);
-/// The first input that is given pictures, or null.
-const GivenInput* picture_input(const Model& model);
 /// None without `--labels`.
 std::vector<std::string> chosen_labels(const ResultOptions& options, int64_t classes = 0);
 

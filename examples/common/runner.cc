@@ -52,6 +52,8 @@ const ingot::Engine& Runner::start(const std::function<ingot::Graph()>& network)
   options_.threads = static_cast<int>(threads_);
   options_.allow_fallback = !no_fallback_;
   ingot::device_info(options_.device);  // Fails before any long work if the device is missing.
+  files_.reads(load_path_);
+  files_.writes(save_path_);
   const ingot::Engine engine =
       load_path_.empty() ? ingot::Engine(network(), {.precision = options_.precision.value_or(ingot::Precision::fp32)})
                          : ingot::Engine::load(load_path_, {.use_cached_code = !ignore_cached_code_});
@@ -59,15 +61,23 @@ const ingot::Engine& Runner::start(const std::function<ingot::Graph()>& network)
 }
 
 ingot::Graph Runner::quantized(const ingot::Graph& graph, const ingot::Batches& own_inputs,
-                               const PictureReader& read_picture) const {
+                               const PictureReader& read_picture) {
   if (options_.precision != ingot::Precision::int8) return graph;
   return ingot::quantize(graph, calibration(graph, own_inputs, read_picture), quantize_options_);
 }
 
 ingot::Calibration Runner::calibration(const ingot::Graph& graph, const ingot::Batches& own_inputs,
-                                       const PictureReader& read_picture) const {
+                                       const PictureReader& read_picture) {
   const bool has_samples = !samples_path_.empty();
   const bool cache_was_named = cache_path_ != default_cache_path_;
+  // A cache made from whatever came first would quietly serve every later run.
+  const bool may_write_cache = has_samples || cache_was_named;
+  files_.reads_samples(graph, samples_path_);
+  if (may_write_cache) {
+    files_.writes(cache_path_);
+  } else {
+    files_.reads(cache_path_);
+  }
   if (!recalibrate_ && std::filesystem::exists(cache_path_)) {
     ingot::Calibration cached = ingot::Calibration::load(cache_path_);
     if (cached.matches(graph)) {
@@ -85,8 +95,7 @@ ingot::Calibration Runner::calibration(const ingot::Graph& graph, const ingot::B
   options.precision.reset();
   ingot::Calibration measured = ingot::Calibration::measure(
       graph, has_samples ? ingot::read_batches(graph, samples_path_, batch_options) : own_inputs, options);
-  // A cache made from whatever came first would quietly serve every later run.
-  if (has_samples || cache_was_named) {
+  if (may_write_cache) {
     measured.save(cache_path_);
     note("Calibration is saved in " + cache_path_);
   }

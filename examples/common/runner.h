@@ -18,18 +18,20 @@ class Runner {
   /// Adds the options for the device, the precision, the engine file and INT8. `name` is the application's.
   Runner(CommandLine& command_line, const std::string& name);
 
+  /// Takes the application's own inputs and outputs, all before `start`, so that none replaces another.
+  ingot::FileGuard& files() { return files_; }
   /// Loads the engine, or else builds it from the graph that `network` gives.
   const ingot::Engine& start(const std::function<ingot::Graph()>& network);
   /// `graph`, quantised if the precision is INT8. With no `--calibrate` and no cache, the samples are `own_inputs`.
   ingot::Graph quantized(const ingot::Graph& graph, const ingot::Batches& own_inputs,
-                         const PictureReader& read_picture = {}) const;
+                         const PictureReader& read_picture = {});
   ingot::TensorMap run(const ingot::TensorMap& inputs);
   /// Prints the inference time, and saves the engine with the kernels that the runs needed.
   void finish() const;
 
  private:
   ingot::Calibration calibration(const ingot::Graph& graph, const ingot::Batches& own_inputs,
-                                 const PictureReader& read_picture) const;
+                                 const PictureReader& read_picture);
 
   ingot::ContextOptions options_;
   int64_t threads_ = 0;
@@ -45,6 +47,7 @@ class Runner {
   ingot::BatchOptions batch_options_;
   ingot::QuantizeOptions quantize_options_;
 
+  ingot::FileGuard files_;
   std::optional<ingot::Context> context_;
   double milliseconds_ = 0;
   int64_t runs_ = 0;

@@ -48,6 +48,8 @@ def main() -> None:
     parser.add_argument("--trust", action="store_true", help="also load pickled objects, which can run any code")
     arguments = parser.parse_args()
     try:
+        if arguments.wts.exists() and arguments.wts.samefile(arguments.checkpoint):
+            raise ValueError("is the input, and must not be replaced; write somewhere else")
         tensors = find_tensors(torch.load(arguments.checkpoint, map_location="cpu", weights_only=not arguments.trust))
         if not tensors:
             raise ValueError("it holds no named tensors")

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "common/pictures.h"
 #include "efficientad/network.h"
@@ -14,7 +15,7 @@ constexpr const char* kFiles =
     R"(  .wts      A model trained on your own normal pictures with anomalib (EfficientAd, medium size, no padding),
             converted with: ingot-checkpoint-to-wts model.ckpt model.wts
             A .wts made for tensorrtx works as it is
-  pictures  PNG, JPEG, BMP, PPM or PGM, of any size
+  pictures  PNG, JPEG, WebP, TIFF, GIF, BMP, PPM or PGM, of any size
 
   ingot-efficientad -m model.wts -i parts/ -o maps/)";
 
@@ -42,7 +43,11 @@ int main(int argc, char** argv) {
   examples::Runner runner(command_line, "ingot-efficientad");
 
   return command_line.run(argc, argv, [&] {
-    const std::vector<std::string> paths = examples::find_pictures(inputs);
+    const std::vector<std::string> paths = examples::find_pictures(inputs, runner.files());
+    runner.files().reads(weights);
+    const std::vector<std::string> drawings = examples::result_paths(paths, folder, "heat.png", runner.files());
+    std::vector<std::string> maps;
+    if (save_maps) maps = examples::result_paths(paths, folder, "map.npy", runner.files());
     // Training resizes with torchvision, which smooths, and tensorrtx with OpenCV, which does not.
     const Preprocessing how = imagenet_normalization(!like_tensorrtx);
     const Engine& engine = runner.start([&] {
@@ -51,15 +56,15 @@ int main(int argc, char** argv) {
     });
     const Port& input = engine.inputs().at(0);
 
-    examples::ResultPaths results(folder);
-    for (const std::string& path : paths) {
-      const Tensor picture = read_picture(path);
+    std::filesystem::create_directories(folder);
+    for (size_t i = 0; i < paths.size(); ++i) {
+      const Tensor picture = read_picture(paths[i]);
       const TensorMap outputs = runner.run({{input.name, preprocess({picture}, input, {.resize = how.resize})}});
       const Tensor& map = examples::output(outputs, "prob");
-      const std::string result = results.next(path, "heat.png");
-      write_picture(result, draw_heat_map(picture, map));
-      if (save_maps) write_npy(results.next(path, "map.npy"), map);
-      fmt::print("{}: anomaly score {:.6f}, drawn in {}\n", path, std::ranges::max(map.values<float>()), result);
+      write_picture(drawings[i], draw_heat_map(picture, map));
+      if (save_maps) write_npy(maps[i], map);
+      fmt::print("{}: anomaly score {:.6f}, drawn in {}\n", paths[i], std::ranges::max(map.values<float>()),
+                 drawings[i]);
     }
     runner.finish();
     return 0;

@@ -10,10 +10,11 @@ namespace {
 
 using namespace ingot;
 
+constexpr int64_t kDigits = 10;
 constexpr const char* kFiles =
     R"(  lenet.bin     The weights, from samples/cpp/model_creation_sample in github.com/openvinotoolkit/openvino
   lenet.labels  Optional, beside the weights: one label per line
-  pictures      White digits on black: PNG, JPEG, BMP, PGM, PPM, or MNIST's idx3 "ubyte" files
+  pictures      White digits on black: PNG, JPEG and the like, or MNIST's idx3 "ubyte" files
 
   ingot-lenet -m lenet.bin -i digits/ -nt 3)";
 
@@ -35,9 +36,10 @@ Graph lenet(const std::string& path) {
   return graph;
 }
 
-std::vector<std::string> labels_beside(const std::string& weights) {
+/// Empty if there is no such file.
+std::string labels_beside(const std::string& weights) {
   const std::string path = std::filesystem::path(weights).replace_extension(".labels");
-  return !weights.empty() && std::filesystem::exists(path) ? read_labels(path) : std::vector<std::string>();
+  return !weights.empty() && std::filesystem::exists(path) ? path : "";
 }
 
 }  // namespace
@@ -45,17 +47,20 @@ std::vector<std::string> labels_beside(const std::string& weights) {
 int main(int argc, char** argv) {
   std::string weights;
   std::vector<std::string> paths;
-  int64_t top = 10;
+  int64_t top = kDigits;
   bool invert = false;
   examples::CommandLine command_line("ingot-lenet", "Reads handwritten digits with LeNet.", kFiles);
   command_line.option("-m,--model", weights, "The weights, lenet.bin");
   command_line.option("-i,--input", paths, "Pictures or folders; together they are one batch");
-  command_line.option("-nt", top, "Classes to print, from 1 to 10; -nt works too", 1, 10);
+  command_line.option("-nt", top, "Classes to print, from 1 to 10; -nt works too", 1, kDigits);
   command_line.flag("--invert", invert, "The pictures are black on white");
   examples::Runner runner(command_line, "ingot-lenet");
 
   return command_line.run(argc, argv, [&] {
     const examples::Digits digits = examples::read_digits(paths);
+    const std::string labels_path = labels_beside(weights);
+    for (const std::string& path : digits.paths) runner.files().reads(path);
+    for (const std::string& path : {weights, labels_path}) runner.files().reads(path);
     const Preprocessing how = invert ? Preprocessing{.mean = {255}, .scale = {-1}} : Preprocessing{};
     const TensorMap inputs = {{"data", preprocess(digits.pictures, {.shape = {kFree, 1, 28, 28}}, how)}};
     runner.start([&] {
@@ -66,7 +71,7 @@ int main(int argc, char** argv) {
     });
     const TensorMap outputs = runner.run(inputs);
 
-    const std::vector<std::string> labels = labels_beside(weights);
+    const auto labels = labels_path.empty() ? std::vector<std::string>() : read_labels(labels_path, kDigits);
     // Raw pixels saturate the softmax, so only the logits can rank the classes after the first.
     const auto best = top_classes(examples::output(outputs, "logits"), top);
     const auto probabilities = examples::output(outputs, "probabilities").values<float>();

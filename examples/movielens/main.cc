@@ -48,12 +48,15 @@ int main(int argc, char** argv) {
   examples::Runner runner(command_line, "ingot-movielens");
 
   return command_line.run(argc, argv, [&] {
-    const std::vector<examples::User> users = examples::read_ratings(folder + "/movielens_ratings.txt", batch);
+    const std::string ratings = folder + "/movielens_ratings.txt";
+    const std::string model = folder + "/sampleMovieLens.uff";
+    for (const std::string& path : {ratings, model}) runner.files().reads(path);
+    const std::vector<examples::User> users = examples::read_ratings(ratings, batch);
     const int64_t items = std::ssize(users[0].items);
     if (k > items) throw examples::UsageError(fmt::format("-k is {}, but each user has {} films", k, items));
     const TensorMap inputs = batch_of(users);
     runner.start([&] {
-      return runner.quantized(recommender(folder + "/sampleMovieLens.uff", items, k),
+      return runner.quantized(recommender(model, items, k),
                               examples::numbered_batches(1, [&](size_t) { return TensorMap(inputs); }));
     });
     const TensorMap outputs = runner.run(inputs);

@@ -217,7 +217,7 @@ TableNetwork read_layer_table(const std::string& path, const LayerTableOptions& 
     std::string weights = options.weights;
     if (weights.empty() && !options.random_weights) weights = file_beside(path, table.at("weights_file"));
     return TableNetwork{TableBuilder(table, weights).build(),
-                        table.contains("input_file") ? file_beside(path, table["input_file"]) : ""};
+                        table.contains("input_file") ? file_beside(path, table["input_file"]) : "", weights};
   });
 }
 

@@ -15,8 +15,9 @@ struct LayerTableOptions {
 };
 
 struct TableNetwork {
-  ingot::Graph graph;      ///< Its tensors have the table's names.
-  std::string input_file;  ///< Empty if the table names none.
+  ingot::Graph graph;        ///< Its tensors have the table's names.
+  std::string input_file;    ///< Empty if the table names none.
+  std::string weights_file;  ///< Empty if the weights are made up.
 };
 
 TableNetwork read_layer_table(const std::string& path, const LayerTableOptions& options = {});

@@ -75,6 +75,21 @@ std::vector<Executor> make_executors(const Settings& settings, size_t models) {
   return Executor::partition(static_cast<int>(count), {settings.device, static_cast<int>(settings.cores)});
 }
 
+std::string saved_path(const Settings& settings, size_t job) {
+  return fmt::format("{}/{}.npy", settings.save_folder, job);
+}
+
+void protect_inputs(const std::vector<Workload>& workloads, size_t jobs, const Settings& settings) {
+  FileGuard guard;
+  for (const Workload& workload : workloads) {
+    guard.reads_model(workload.files.model);
+    guard.reads(workload.files.weights);
+    guard.reads(workload.files.labels);
+    for (const std::string& path : workload.files.inputs) guard.reads(path);
+  }
+  for (size_t job = 0; job < jobs; ++job) guard.writes(saved_path(settings, job));
+}
+
 void print_classes(const Workload& workload, const TensorMap& outputs, int64_t top) {
   const Tensor& scores = outputs.at(workload.engine.outputs()[0].name);
   const std::vector<std::vector<ClassScore>> rows = top_classes(scores, top);
@@ -91,8 +106,7 @@ bool report(Assignment& assignment, size_t number, const Settings& settings) {
     print_classes(*assignment.workload, outputs, settings.top);
     if (!settings.save_folder.empty()) {
       std::filesystem::create_directories(settings.save_folder);
-      write_npy(fmt::format("{}/{}.npy", settings.save_folder, number),
-                outputs.at(assignment.workload->engine.outputs()[0].name));
+      write_npy(saved_path(settings, number), outputs.at(assignment.workload->engine.outputs()[0].name));
     }
     if (!settings.check) return true;
     const bool same = examples::is_identical(outputs, assignment.executable.submit().outputs());
@@ -109,6 +123,7 @@ int run(Settings& settings) {
   settings.context.allow_fallback = !settings.no_fallback;
   const std::vector<Workload> workloads = load_workloads(settings);
   std::vector<Executor> executors = make_executors(settings, workloads.size());
+  if (!settings.save_folder.empty()) protect_inputs(workloads, executors.size() * kJobsPerExecutor, settings);
 
   std::vector<Assignment> assignments;
   for (size_t i = 0; i < executors.size(); ++i) {

@@ -33,6 +33,15 @@ Shape settled_shape(const Port& port) {
   return shape;
 }
 
+/// 0 if only a run can tell.
+int64_t class_count(const Port& scores) {
+  int64_t count = scores.has_shape ? 1 : 0;
+  for (size_t axis = scores.shape.size() > 1 ? 1 : 0; axis < scores.shape.size(); ++axis) {
+    count *= scores.shape[axis] == kFree ? 0 : scores.shape[axis];
+  }
+  return count;
+}
+
 Tensor seeded_input(const Port& port) {
   Tensor values(DType::float32, settled_shape(port));
   std::minstd_rand random;
@@ -74,6 +83,7 @@ Engine load_engine(WorkloadFiles& files, const WorkloadOptions& options) {
   if (has_extension(files.model, {".json"})) {
     const TableNetwork table = read_layer_table(files.model, {files.weights, options.random_weights});
     if (files.inputs.empty() && !table.input_file.empty()) files.inputs = {table.input_file};
+    files.weights = table.weights_file;
     return engine_with_outputs(table.graph, options.outputs);
   }
   if (!has_extension(files.model, {".ingot"})) {
@@ -103,7 +113,7 @@ std::vector<WorkloadFiles> group_files(const std::vector<std::string>& paths) {
 
 Workload load_workload(const WorkloadFiles& files, const WorkloadOptions& options) {
   WorkloadFiles found = files;
-  Workload workload{std::filesystem::path(files.model).filename(), load_engine(found, options), {}, {}};
+  Workload workload{std::filesystem::path(files.model).filename(), load_engine(found, options), {}, {}, found};
   const std::vector<Port>& ports = workload.engine.inputs();
   if (found.inputs.size() > ports.size()) {
     throw UsageError(
@@ -115,7 +125,7 @@ Workload load_workload(const WorkloadFiles& files, const WorkloadOptions& option
     workload.inputs[ports[i].name] =
         has_file ? read_input(found.inputs[i], ports[i], options.pictures) : seeded_input(ports[i]);
   }
-  if (!files.labels.empty()) workload.labels = read_labels(files.labels);
+  if (!files.labels.empty()) workload.labels = read_labels(files.labels, class_count(workload.engine.outputs()[0]));
   return workload;
 }
 

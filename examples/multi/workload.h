@@ -33,6 +33,7 @@ struct Workload {
   ingot::Engine engine;
   ingot::TensorMap inputs;  ///< Seeded values for any that has no file.
   std::vector<std::string> labels;
+  WorkloadFiles files;  ///< With those that a layer table names.
 };
 
 Workload load_workload(const WorkloadFiles& files, const WorkloadOptions& options = {});

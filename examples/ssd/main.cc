@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "common/pictures.h"
 
@@ -12,7 +13,7 @@ using namespace ingot;
 constexpr const char* kFiles = R"(  .prototxt    An SSD's deploy.prototxt, as it comes or as edited for TensorRT
   .caffemodel  Its weights. VGG_VOC0712_SSD_300x300_iter_120000.caffemodel, and its prototxt, are in the SSD300
                archive that github.com/weiliu89/caffe/tree/ssd links to
-  pictures     PNG, JPEG, BMP, PPM or PGM, of any size
+  pictures     PNG, JPEG, WebP, TIFF, GIF, BMP, PPM or PGM, of any size
 
   ingot-ssd -m deploy.prototxt -w ssd.caffemodel -i bus.ppm
   For MobileNet-SSD (github.com/chuanqi305/MobileNet-SSD) add --mean 127.5 --scale 0.007843)";
@@ -74,12 +75,14 @@ int main(int argc, char** argv) {
   examples::Runner runner(command_line, "ingot-ssd");
 
   return command_line.run(argc, argv, [&] {
-    const std::vector<std::string> paths = examples::find_pictures(inputs);
+    const std::vector<std::string> paths = examples::find_pictures(inputs, runner.files());
+    for (const std::string& path : {prototxt, weights, labels_path}) runner.files().reads(path);
+    const std::vector<std::string> results = examples::result_paths(paths, folder, "boxes.png", runner.files());
     const std::vector<std::string> labels = labels_path.empty() ? pascal_voc_labels() : read_labels(labels_path);
     const Port input =
         runner.start([&] { return taking_pictures(detector(prototxt, weights), how, runner, paths); }).inputs().at(0);
 
-    examples::ResultPaths results(folder);
+    std::filesystem::create_directories(folder);
     for (size_t first = 0; first < paths.size(); first += batch) {
       std::vector<Tensor> pictures;
       for (size_t i = first; i < std::min<size_t>(first + batch, paths.size()); ++i) {
@@ -89,7 +92,7 @@ int main(int argc, char** argv) {
       for (int64_t item = 0; item < std::ssize(pictures); ++item) {
         const std::vector<Box> boxes =
             detected_boxes(examples::output(outputs, "detection_out"), item, static_cast<float>(threshold));
-        const std::string result = results.next(paths[first + item], "boxes.png");
+        const std::string& result = results[first + item];
         write_picture(result, draw_boxes(pictures[item], boxes, labels));
         fmt::print("{}: {} found, drawn in {}\n", paths[first + item], boxes.size(), result);
         print_boxes(boxes, pictures[item], labels);

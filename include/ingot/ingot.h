@@ -8,6 +8,7 @@
 #include "ingot/engine.h"
 #include "ingot/error.h"
 #include "ingot/executor.h"
+#include "ingot/file_guard.h"
 #include "ingot/graph.h"
 #include "ingot/import.h"
 #include "ingot/library.h"

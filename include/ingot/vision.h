@@ -12,14 +12,15 @@
 
 namespace ingot {
 
-/// Reads a JPEG, PNG, BMP, PPM or PGM file, whatever its name. The picture is turned upright as its EXIF data says,
-/// 16-bit samples are rounded to 8, CMYK becomes RGB, and alpha is dropped.
+/// Reads a JPEG, PNG, WebP, TIFF, GIF, BMP, PPM or PGM file, whatever its name: of several frames, the first. It is
+/// turned upright as its EXIF data says, 16-bit samples become 8, CMYK becomes RGB, and alpha is dropped.
 INGOT_API Tensor read_picture(const std::string& path);
 /// The same for a file's contents.
 INGOT_API Tensor decode_picture(std::span<const std::byte> bytes);
 /// Writes the format that the extension names: .png, .jpg, .jpeg, .ppm or .pgm. An old file stays whole on failure.
 INGOT_API void write_picture(const std::string& path, const Tensor& picture);
-/// The paths in a folder that have a picture's extension, in any case, sorted. Hidden files are left out.
+/// The paths in a folder that have a picture's extension, in any case, sorted. Hidden files are left out, and with a
+/// warning so are pictures of kinds that cannot be read.
 INGOT_API std::vector<std::string> list_pictures(const std::string& folder);
 
 struct ResizeOptions {
@@ -63,8 +64,9 @@ struct Preprocessing {
 };
 
 /// The tensor for `input` that holds `pictures` as its batch, whatever batch size `input` declares. Colour becomes
-/// grey, or grey colour, as the input needs. A free height or width is that of the first picture. For an integer input
-/// the values are rounded and saturated. An input with three axes is one picture, or a batch of grey ones.
+/// grey, or grey colour, as the input needs. A free height or width is that of the pictures, which must agree on it.
+/// For an integer input the values are rounded and saturated. An input with three axes is one picture, or a batch of
+/// grey ones.
 INGOT_API Tensor preprocess(const std::vector<Tensor>& pictures, const Port& input, const Preprocessing& how = {});
 
 /// A copy of `graph` whose input of that name (empty for the only one) takes uint8 [batch, height, width, channels],
@@ -72,8 +74,9 @@ INGOT_API Tensor preprocess(const std::vector<Tensor>& pictures, const Port& inp
 /// `preprocess` with the default order, mean and scale gives them so.
 INGOT_API Graph add_preprocessing(const Graph& graph, const Preprocessing& how, const std::string& input = "");
 
-/// One class name per line, from class 0. Blank lines are skipped, unless they bring the count to `classes`: then they
-/// are classes with no name. If `classes` is given, any other count draws a warning.
+/// The name of each class, empty if it has none. The file has a name on each line, perhaps after its class's number, or
+/// is JSON; docs/pictures.md lists the forms. `classes`, if it is known, settles what the file alone leaves open, and
+/// any other count draws a warning.
 INGOT_API std::vector<std::string> read_labels(const std::string& path, int64_t classes = 0);
 
 struct ClassScore {

@@ -11,7 +11,7 @@
 #include "base/npy_mapping.h"
 #include "base/shape.h"
 #include "base/text.h"
-#include "ingot/vision.h"
+#include "vision/picture.h"
 
 namespace ingot {
 namespace {
@@ -36,6 +36,24 @@ SampleKind kind_of(const fs::path& path) {
   return extension == ".npy"     ? SampleKind::npy
          : extension == ".batch" ? SampleKind::tensorrt_batch
                                  : SampleKind::picture;
+}
+
+std::string plain_name(std::string input) {
+  std::ranges::replace_if(
+      input, [](char c) { return c == '/' || c == ':'; }, '_');
+  return input;
+}
+
+bool is_named_after(const fs::path& entry, const std::string& input) {
+  const std::string name = (kind_of(entry) == SampleKind::npy ? entry.stem() : entry.filename()).string();
+  return name == input || name == plain_name(input);
+}
+
+void add_sample_files(const fs::path& path, std::vector<std::string>& files) {
+  if (std::error_code ignored; !fs::is_directory(path, ignored)) return files.push_back(path);
+  for (const fs::path& entry : folder_entries(path)) {
+    if (kind_of(entry) != SampleKind::picture || has_picture_extension(entry)) files.push_back(entry);
+  }
 }
 
 Tensor read_tensorrt_batch(const std::string& path) {
@@ -96,18 +114,28 @@ SampleFiles list_samples(const std::string& path) {
 }
 
 std::string path_of_input(const std::string& folder, const std::string& input) {
-  std::string plain = input;
-  std::ranges::replace_if(
-      plain, [](char c) { return c == '/' || c == ':'; }, '_');
   std::vector<fs::path> entries = folder_entries(folder);
   std::ranges::sort(entries);
   for (const fs::path& entry : entries) {
-    const std::string name = (kind_of(entry) == SampleKind::npy ? entry.stem() : entry.filename()).string();
-    if (name == input || name == plain) return entry.string();
+    if (is_named_after(entry, input)) return entry.string();
   }
   fail(ErrorCode::invalid_argument,
-       "{}: the model has several inputs, so '{}' needs a folder '{}' or a file '{}.npy' here", folder, input, plain,
-       plain);
+       "{0}: the model has several inputs, so '{1}' needs a folder '{2}' or a file '{2}.npy' here", folder, input,
+       plain_name(input));
+}
+
+std::vector<std::string> all_sample_files(const Graph& graph, const std::string& path) {
+  const std::vector<Value> inputs = graph.inputs();
+  std::vector<std::string> files;
+  if (std::error_code ignored; inputs.size() == 1 || !fs::is_directory(path, ignored)) {
+    add_sample_files(path, files);
+    return files;
+  }
+  for (const fs::path& entry : folder_entries(path)) {
+    const auto owns_entry = [&](const Value& input) { return is_named_after(entry, input.name()); };
+    if (std::ranges::any_of(inputs, owns_entry)) add_sample_files(entry, files);
+  }
+  return files;
 }
 
 Tensor read_samples(const std::string& path, SampleKind kind, const Port& input, const PictureReader& reader) {

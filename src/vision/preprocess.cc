@@ -95,16 +95,29 @@ void normalize_picture(const Tensor& picture, const Preprocessing& how, bool cha
   }
 }
 
+/// `declared`, with each free size taken from the pictures.
+PictureSize batch_picture_size(const std::vector<Tensor>& pictures, const PictureSize& declared) {
+  const auto settled = [](int64_t size, int64_t otherwise) { return size == kFree ? otherwise : size; };
+  const PictureSize first = picture_size(pictures[0]);
+  PictureSize size{settled(declared.height, first.height), settled(declared.width, first.width)};
+  for (const Tensor& picture : pictures) {
+    const PictureSize own = picture_size(picture);
+    INGOT_CHECK(settled(declared.height, own.height) == size.height && settled(declared.width, own.width) == size.width,
+                invalid_argument,
+                "its size is free, so pictures of {}x{} and {}x{} cannot be one batch; run each alone, or resize them",
+                first.width, first.height, own.width, own.height);
+    size.channels = std::max(size.channels, settled(declared.channels, own.channels));
+  }
+  return size;
+}
+
 Tensor preprocess_batch(const std::vector<Tensor>& pictures, const Port& input, const Preprocessing& how) {
   INGOT_CHECK(!pictures.empty(), invalid_argument, "no picture is given");
   const PictureInput view = as_picture_input(input, how.layout);
   const auto batch = std::ssize(pictures);
   INGOT_CHECK(view.missing_axis != 0 || batch == 1, invalid_argument,
               "shape {} has no batch axis, but {} pictures are given", to_string(input.shape), batch);
-  const PictureSize first = picture_size(pictures[0]);
-  const auto settled = [](int64_t size, int64_t otherwise) { return size == kFree ? otherwise : size; };
-  const PictureSize size{settled(view.size.height, first.height), settled(view.size.width, first.width),
-                         settled(view.size.channels, first.channels)};
+  const PictureSize size = batch_picture_size(pictures, view.size);
   check_picture_size(size);
 
   Shape shape = {batch, size.height, size.width};

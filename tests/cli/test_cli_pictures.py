@@ -44,6 +44,16 @@ def assert_within(got, want, steps):
         ("p.png", "P", {"transparency": 3, "bits": 4}),
         *[("p.bmp", mode, {}) for mode in ["RGB", "RGBA", "L", "P", "1"]],
         *[("p.jpg", mode, {"progressive": each}) for mode in ["RGB", "L", "CMYK"] for each in [False, True]],
+        *[("p.webp", mode, {"lossless": each}) for mode in ["RGB", "RGBA"] for each in [False, True]],
+        *[("p.tif", mode, {}) for mode in ["RGB", "RGBA", "L", "LA", "P", "1", "CMYK"]],
+        *[("p.tif", "RGB", {"compression": each}) for each in ["tiff_lzw", "tiff_adobe_deflate", "packbits", "jpeg"]],
+        ("p.tif", "RGB", {"big_tiff": True}),
+        *[("p.gif", mode, {"interlace": each}) for mode in ["P", "L"] for each in [False, True]],
+        ("p.gif", "P", {"transparency": 3}),
+        *[
+            (name, "RGB", {"save_all": True, "append_images": [PHOTO.rotate(180)]})
+            for name in ["p.webp", "p.tif", "p.gif"]
+        ],
         ("p.ppm", "RGB", {}),
         ("p.pgm", "L", {}),
     ],
@@ -57,14 +67,14 @@ def test_every_kind_of_file_reads_as_in_pillow(tmp_path, name, mode, options):
     assert_within(decoded(tmp_path / name), want, 1 if name == "p.jpg" else 0)
 
 
-@pytest.mark.parametrize("name", ["p.png", "p.ppm"])
+@pytest.mark.parametrize("name", ["p.png", "p.tif", "p.ppm"])
 def test_sixteen_bit_samples(tmp_path, name):
     samples = noise(9, 7, 3, dtype=np.uint16)
     cv2.imwrite(tmp_path / name, samples[..., ::-1])
     assert_within(decoded(tmp_path / name), samples / 257, 0.5)
 
 
-@pytest.mark.parametrize("name", ["p.jpg", "p.png"])
+@pytest.mark.parametrize("name", ["p.jpg", "p.png", "p.webp", "p.tif"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_exif_orientation(tmp_path, name, orientation):
     exif = Image.Exif()
@@ -74,12 +84,37 @@ def test_exif_orientation(tmp_path, name, orientation):
     assert_within(decoded(tmp_path / name), ImageOps.exif_transpose(Image.open(tmp_path / name)), 1)
 
 
-@pytest.mark.parametrize("name", ["p.jpg", "p.png", "p.bmp", "p.ppm"])
+@pytest.mark.parametrize("name", ["p.jpg", "p.png", "p.webp", "p.tif", "p.gif", "p.bmp", "p.ppm"])
 def test_a_truncated_picture_is_refused(tmp_path, name):
     path = tmp_path / name
     PHOTO.save(path)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
     assert name in execute("ingot", "run", LENET, "--input", path, status=1).stderr
+
+
+def test_cmyk_without_adobes_marker(tmp_path):
+    path = tmp_path / "p.jpg"
+    PHOTO.convert("CMYK").save(path)
+    before, after = path.read_bytes().split(b"\xff\xee\x00\x0eAdobe")
+    path.write_bytes(before + after[7:])
+    assert_within(decoded(path), Image.open(path).convert("RGB"), 1)
+
+
+def test_a_tiff_of_measurements_is_refused(tmp_path):
+    PHOTO.convert("F").save(tmp_path / "p.tif")
+    assert "floating-point" in execute("ingot", "run", LENET, "--input", tmp_path / "p.tif", status=1).stderr
+
+
+def test_no_picture_in_a_folder_is_passed_over(tmp_path):
+    names = ["a.GIF", "b.tiff", "c.webp"]
+    for name in names:
+        Image.open(DIGITS / "7.png").save(tmp_path / name)
+    for name in ["d.heic", "e.avif", "notes.txt"]:
+        (tmp_path / name).touch()
+    done = execute("ingot", "run", LENET, "--input", ".", "--top", 1, cwd=tmp_path)
+    assert done.stdout.split()[0::3] == [f"./{name}" for name in names]
+    assert done.stdout.split()[2::3] == ["7"] * 3
+    assert "leaving out d.heic and 1 more" in done.stderr
 
 
 @pytest.mark.parametrize("size", [(20, 16), (100, 70), (61, 10)])
@@ -162,3 +197,20 @@ def test_each_item_of_a_batch_is_drawn_on_its_crop(photo):
 def test_scores_cannot_be_drawn(tmp_path):
     done = execute("ingot", "run", LENET, "--input", DIGITS, "--draw", tmp_path / "out.png", status=1)
     assert "no output holds detections" in done.stderr
+
+
+def draw_constant(photo, shape, status):
+    """Draws an output of that shape, from a model that sees 96 by 128 pixels."""
+    constants = {"c": noise(*shape).astype(np.float32)}
+    model = write_model(photo.parent / "m.onnx", [node("Neg", ["c"], ["y"])], {"x": [1, 3, 96, 128]}, ["y"], constants)
+    return execute("ingot", "run", model, "--input", photo, "--draw", photo.parent / "out.png", status=status).stderr
+
+
+@pytest.mark.parametrize("shape", [(1, 252, 85), (1, 84, 252), (1, 100, 92), (1, 1, 100, 6), (1, 252, 4, 1), (5, 6)])
+def test_a_detectors_table_is_not_a_map(photo, shape):
+    assert "table of candidates" in draw_constant(photo, shape, status=1)
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 4), (1, 11, 15), (1, 56, 88), (48, 64), (1, 1, 32, 32), (1, 24, 32, 1)])
+def test_a_map_may_be_strided_or_cropped(photo, shape):
+    assert "blue is" in draw_constant(photo, shape, status=0)

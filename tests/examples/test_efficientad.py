@@ -10,7 +10,7 @@ import pytest
 
 from support import plain_layers as plain
 from support.model_files import write_picture, write_wts
-from support.programs import ROOT, application, assert_close
+from support.programs import ROOT, application, assert_close, assert_keeps_its_inputs
 
 MODES = pytest.mark.parametrize("mode", [[], ["--tensorrtx"]], ids=["trained", "tensorrtx"])
 PIXELS = np.random.default_rng(0).integers(0, 256, (32, 32, 3)).repeat(8, 0).repeat(8, 1)
@@ -113,6 +113,12 @@ def test_narrow_model_and_saved_engine(tmp_path, narrow, mode):
     path, maps = narrow
     check(tmp_path, maps[len(mode)], "-m", path, *mode, "--save-engine", "e.ingot")
     check(tmp_path, maps[len(mode)], "--load-engine", "e.ingot", *mode)
+
+
+def test_the_weights_are_not_replaced(tmp_path, narrow):
+    (tmp_path / "part_map.npy").write_bytes(narrow[0].read_bytes())
+    write_picture(tmp_path / "part.ppm", PIXELS)
+    assert_keeps_its_inputs(tmp_path, "ingot-efficientad", "-m", "part_map.npy", "-i", "part.ppm", "--save-maps")
 
 
 def test_int8_calibrates_and_caches(tmp_path, narrow):

@@ -7,7 +7,7 @@ import pytest
 from support import plain_layers as plain
 from support.model_files import write_picture
 from support.plain_layers import seeded
-from support.programs import application, assert_close, execute, shared
+from support.programs import application, assert_close, assert_keeps_its_inputs, execute, shared
 
 
 def tables(text):
@@ -69,6 +69,8 @@ def test_mistakes(tmp_path, network):
     assert "11" in message("-m", "lenet.bin", "-i", "my digits", "-nt", 11, status=2)
     assert "no picture that can be read" in message("-m", "lenet.bin", "-i", "lenet.bin", status=1)
     assert "the file has only" in message("-m", "my digits/a.pgm", "-i", "my digits", status=1)
+    for name in ("lenet.bin", "my digits/b-ubyte"):
+        assert_keeps_its_inputs(tmp_path, "ingot-lenet", "-m", "lenet.bin", "-i", "my digits", "--save-engine", name)
 
 
 @pytest.mark.parametrize("name", ["lenet", "movielens", "ssd", "efficientad"])

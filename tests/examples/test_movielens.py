@@ -4,7 +4,7 @@ import pytest
 
 from support.model_files import Uff
 from support.plain_layers import seeded, sigmoid
-from support.programs import application, shared
+from support.programs import application, assert_keeps_its_inputs, shared
 
 
 @pytest.fixture
@@ -33,6 +33,8 @@ def predictions(text):
 def test_top_k_and_saved_engine(tmp_path, ranking):
     done = application("movielens", "--data", tmp_path, "-b", 3, "-k", 2, "--save-engine", tmp_path / "m.ingot")
     assert predictions(done.stdout) == [films[:2] for films in ranking]
+    for flags in ("--save-engine sampleMovieLens.uff", "--load-engine m.ingot --save-engine m.ingot"):
+        assert_keeps_its_inputs(tmp_path, "ingot-movielens", "--data", ".", "-b", 3, *flags.split())
     (tmp_path / "sampleMovieLens.uff").unlink()
     done = application("movielens", "--data", tmp_path, "-b", 1, "--verbose", "--load-engine", tmp_path / "m.ingot")
     expected, predicted = map(float, re.findall(r"\((0\.\d+)\)", done.stdout))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from support.model_files import write_picture
-from support.programs import ROOT, application, execute, shared
+from support.programs import ROOT, application, assert_keeps_its_inputs, execute, shared
 
 
 def multi(*arguments, status=0):
@@ -136,6 +136,7 @@ def test_a_picture_fills_a_fixed_batch(tmp_path):
     model.write_text("input: 'x' input_dim: [3, 1, 1, 2] layer { type: 'ReLU' bottom: 'x' top: 'y' }")
     multi(model, write_picture(tmp_path / "p.pgm", np.array([[7, 9]])), "--executors", 1, "--save", tmp_path)
     assert np.load(tmp_path / "0.npy").tolist() == [[[[7, 9]]]] * 3
+    assert_keeps_its_inputs(tmp_path, "ingot-multi", model, "1.npy", "--executors", 1, "--save", ".")
 
 
 def test_a_table_cannot_name_files_elsewhere(tmp_path):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from support.model_files import caffemodel, write_picture
-from support.programs import application, run_model, shared
+from support.programs import application, assert_keeps_its_inputs, run_model, shared
 
 # Two by two priors that stay where they are. Class 1 is a red cell, and class 2 a blue one.
 NETWORK = """input: "data" input_shape { dim: [1, 3, 8, 8] }
@@ -51,6 +51,20 @@ def assert_finds_both_cells(text, labels=("aeroplane", "bicycle")):
     assert [(label, row[1:]) for label, row in found(text)] == list(
         zip(labels, [[70, 0, 160, 45], [0, 35, 90, 80]], strict=True)
     )
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--save-engine net.caffemodel",
+        "--save-engine in/b.ppm",
+        "--precision int8 --recalibrate --calibration-cache net.prototxt",
+        "-o in",
+    ],
+)
+def test_no_input_is_replaced(folder, flags):
+    (folder / "in/a_boxes.png").write_bytes((folder / "in/c.ppm").read_bytes())
+    assert_keeps_its_inputs(folder, "ingot-ssd", *MODEL, "-i", "in", *flags.split())
 
 
 def test_batches_labels_pictures_and_saved_engine(folder):

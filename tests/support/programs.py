@@ -33,6 +33,17 @@ def application(name, *arguments, **options):
     return execute(f"ingot-{name}", *arguments, "--device", DEVICE, "--no-fallback", **options)
 
 
+def assert_keeps_its_inputs(folder, program, *arguments):
+    """The program, run in `folder`, refuses to replace an input, and writes nothing."""
+
+    def contents():
+        return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    before = contents()
+    assert "must not be replaced" in execute(program, *arguments, status=1, cwd=folder).stderr
+    assert contents() == before
+
+
 def run_model(model, inputs, *arguments, outputs=(), device=DEVICE, status=0, fallback=False):
     """The outputs of `ingot run` by name; its message if it is expected to fail."""
     with tempfile.TemporaryDirectory() as folder:

@@ -25,6 +25,12 @@ TEST(Preprocess, ThreeAxesAreOnePictureOrGreyOnes) {
   EXPECT_TRUE(fails_with([] { preprocess({kTwoPixels}, {"x", DType::float32, {1, 4, 5, 6}}); }, "input 'x': "));
 }
 
+TEST(Preprocess, NoPictureDecidesAFreeSizeForTheOthers) {
+  const Port input{"x", DType::uint8, {kFree, kFree, kFree, kFree}};
+  EXPECT_TRUE(fails_with([&] { preprocess({kTwoPixels, Tensor(DType::uint8, {2, 2, 3})}, input); }, "2x1 and 2x2"));
+  EXPECT_EQ(preprocess({Tensor(DType::uint8, {1, 2, 1}), kTwoPixels}, input).shape(), (Shape{2, 3, 1, 2}));
+}
+
 TEST(Preprocess, CropsTheCentre) {
   const Tensor picture = random_tensor({4, 10, 3}, 1, DType::uint8);
   EXPECT_TRUE(is_close(preprocess({picture}, {"x", DType::uint8, {2, 2, 3}}, {.fit = Fit::crop, .crop_fraction = 0.5}),
