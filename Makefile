@@ -2,6 +2,7 @@
 JOBS ?= $(shell nproc)
 VENV ?= .venv
 CMAKE_FLAGS ?=
+PACKAGED_NVRTC = $$(realpath $(VENV)/lib/python3*/site-packages/nvidia/cu13/lib/libnvrtc.so.13)
 
 .PHONY: all demo test lint venv configure clean
 
@@ -15,7 +16,7 @@ demo: configure
 
 test: configure $(VENV)/test.installed
 	cmake --build --preset release --parallel $(JOBS)
-	ctest --preset release --parallel $(JOBS)
+	INGOT_NVRTC="$${INGOT_NVRTC:-$(PACKAGED_NVRTC)}" ctest --preset release --parallel $(JOBS)
 	$(VENV)/bin/python -m pytest -q tests
 
 lint: $(VENV)/test.installed $(VENV)/lint.installed
