@@ -10,7 +10,7 @@ from support.plain_layers import seeded
 from support.programs import assert_close, execute, run_model
 
 X, Y, SMALL = seeded(2, 4, 7, 6), seeded(2, 4, 7, 6, seed=1), seeded(2, 4, 3, 2)
-INPUTS = {"x": X, "y": Y, "small": SMALL, "gate": seeded(2, 4, 1, 1), "row": seeded(2, 4)}
+INPUTS = {"x": X, "y": Y, "small": SMALL, "gate": seeded(2, 4, 1, 1), "row": seeded(2, 4), "zeros": 0 * X}
 W, B, C = seeded(6, 4, 3, 2), seeded(6), seeded(4)
 POSITIVE = np.abs(C) + 0.5
 DENSE = seeded(6, 168)
@@ -151,10 +151,9 @@ LAYERS = {
     "shuffle": layer("ShuffleChannel", X[:, [0, 2, 1, 3]], "shuffle_channel_param { group: 2 }"),
     "upsample": layer("Upsample", X.repeat(2, 2).repeat(2, 3), "upsample_param { scale: 2 }"),
     "argmax": layer("ArgMax", np.float32(X.argmax(1, keepdims=True)), "argmax_param { axis: 1 }"),
-    "zeros": layer("Power", 0 * X, "power_param { scale: 0 }"),
-    "argmax_tie": layer("ArgMax", np.full((2, 1, 7, 6), 3), "argmax_param { axis: 1 }", bottoms="zeros0"),
+    "argmax_tie": layer("ArgMax", np.full((2, 1, 7, 6), 3), "argmax_param { axis: 1 }", bottoms="zeros"),
     "argmax_ties": layer(
-        "ArgMax", np.broadcast_to([5, 4], (2, 4, 7, 2)), "argmax_param { axis: -1 top_k: 2 }", bottoms="zeros0"
+        "ArgMax", np.broadcast_to([5, 4], (2, 4, 7, 2)), "argmax_param { axis: -1 top_k: 2 }", bottoms="zeros"
     ),
     "argmax_with_values": layer(
         "ArgMax",
@@ -189,7 +188,7 @@ def results(request, tmp_path_factory):
     model, weights = write_net(folder, prototxt(LAYERS), {name: entry[2] for name, entry in LAYERS.items()})
     if request.param == "fixed":
         return run_model(model, INPUTS, "--weights", weights)
-    shapes = {"x": "?x4x?x?", "y": "?x4x?x?", "small": "?x4x?x?", "gate": "?x4x1x1", "row": "?x4"}
+    shapes = {"x": "?x4x?x?", "y": "?x4x?x?", "small": "?x4x?x?", "gate": "?x4x1x1", "row": "?x4", "zeros": "?x4x?x?"}
     execute("ingot", "build", model, "--weights", weights, "-o", folder / "net.ingot",
             *[f"--shape={name}={shape}" for name, shape in shapes.items()])  # fmt: skip
     return run_model(folder / "net.ingot", INPUTS)

@@ -281,6 +281,22 @@ def test_a_reshape_of_a_free_first_axis_keeps_its_target(tmp_path, run):
     assert_close(run(model.write(tmp_path / "m.tflite", [x], [y]), {"x": seeded(3, 4)})["y"], seeded(3, 4)[None], 0)
 
 
+@pytest.mark.parametrize("run", [run_model, run_litert])
+def test_moving_and_pooling_rescale_nothing(tmp_path, run):
+    stored = i8(100 * seeded(1, 2, 2, 3))
+    wants = {"flat": stored.ravel(), "largest": stored.max((1, 2), keepdims=True), "one": stored[0, 0, 0, 0]}
+    model = Tflite()
+    x, first = model.tensor("x", stored, scale=0.1, zero=3), model.tensor("first", stored[:, :1, :1, :1], scale=0.3)
+    flat, largest, one = (model.tensor(name, want, scale=0.2, zero=-7) for name, want in wants.items())
+    model.add(22, [x, ints(12)], [flat])
+    model.add(17, [x], [largest], (5, {0: VALID, 1: i32(1), 2: i32(1), 3: i32(2), 4: i32(2)}))
+    model.add(65, [x, ints(0, 0, 0, 0), ints(1, 1, 1, 1)], [first])
+    model.add(22, [first], [one], (17, {0: ints(0)}))  # an old converter's scalar
+    got = run(model.write(tmp_path / "m.tflite", [x], [flat, largest, one]), {"x": stored})
+    for name, want in wants.items():
+        assert_close(got[name], want, 0)
+
+
 @pytest.mark.parametrize("dtype", [f32, i8, np.uint8])
 @pytest.mark.parametrize("signature", [ints(1, 14, 26, 1), ints(1, -1, -1, 1)], ids=["fixed", "free"])
 def test_nearest_neighbours_are_those_of_litert(tmp_path, dtype, signature):

@@ -91,7 +91,7 @@ void mediapipe_transposed_convolution(const Operator& op) {
 void pooling(const Operator& op, const char* mode) {
   enum : uint8_t { filter_width = 3, activation = 5 };
   const Attributes attributes = window_of(op).set("kernel", height_and_width(op, filter_width)).set("mode", mode);
-  op.give(op.activated(add_op("Pool", {op.input(0, to_planar())}, attributes), activation), from_planar());
+  op.give(op.activated(add_op("Pool", {op.passed_on(0, to_planar())}, attributes), activation), from_planar());
 }
 
 void fully_connected(const Operator& op) {

@@ -31,6 +31,17 @@ int64_t Operator::number(size_t input) const {
   return inputs[input];
 }
 
+Value Operator::passed_on(size_t position, const Ints& permutation) const {
+  const Value x = tensors.stored(number(position));
+  return tensors.dequantized(passed_scale(position), permutation.empty() ? x : transpose(x, permutation), permutation);
+}
+
+int64_t Operator::passed_scale(size_t position) const {
+  const Declared from = tensors.declared(number(position));
+  const Declared to = tensors.declared(outputs[0]);
+  return from.dtype == to.dtype && from.scales.size() == 1 && to.scales.size() == 1 ? outputs[0] : number(position);
+}
+
 std::vector<Value> Operator::all_inputs() const {
   std::vector<Value> values = {input(0)};
   for (size_t i = 1; i < inputs.size(); ++i) values.push_back(input(i));

@@ -22,6 +22,10 @@ struct Operator {
   Value input(size_t position = 0, const Ints& permutation = {}) const {
     return tensors.real(number(position), permutation);
   }
+  /// The same for an operator that passes stored values on without rescaling them: they count in its result's scale.
+  Value passed_on(size_t position = 0, const Ints& permutation = {}) const;
+  /// The tensor whose scale `passed_on` uses.
+  int64_t passed_scale(size_t position) const;
   std::vector<Value> all_inputs() const;
   /// An input of sizes or indices, as int64.
   Value sizes(size_t position) const;

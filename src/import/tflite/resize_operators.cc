@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "base/shape.h"
 #include "import/common/lowering.h"
@@ -26,7 +27,7 @@ struct ResizeGrid {
 };
 
 void resize_to(const Operator& op, const Attributes& attributes) {
-  const Value x = op.input(0, {0, 3, 1, 2});
+  const Value x = op.passed_on(0, {0, 3, 1, 2});
   op.give(add_op("Resize", {x, {}, concat({sizes_of(x, 0, 2), op.sizes(1)}, 0)}, attributes), {0, 2, 3, 1});
 }
 
@@ -35,7 +36,7 @@ void resize_bilinear(const Operator& op) {
 }
 
 // LiteRT finds the nearest neighbour by multiplying with a float32 step. Where a position lies on the border between
-// two pixels, the step's rounding error can pick the one that Resize, which is exact, does not. For uint8 on the plain
+// two pixels, the step's rounding error can pick the one that Resize, which is exact, does not. For 8 bits on the plain
 // grid the step is in fixed point instead, and rounded up.
 constexpr int64_t kFixedPointOne = 1 << 16;
 
@@ -74,7 +75,7 @@ Value stepped_indices(const ResizeGrid& grid, const Value& input, const Value& o
 void resize_nearest(const Operator& op) {
   const Value stored = op.tensors.stored(op.number(0));
   ResizeGrid grid(op, 0);
-  grid.fixed_point = stored.dtype() == DType::uint8 && !grid.aligned && !grid.half_pixel;
+  grid.fixed_point = is_8bit(stored.dtype()) && !grid.aligned && !grid.half_pixel;
   const Value sizes = op.sizes(1);
   INGOT_CHECK(rank_of(stored) == 4 && sizes.shape() == Shape{2}, invalid_model,
               "needs a batch of pictures, and a height and width");
@@ -91,7 +92,7 @@ void resize_nearest(const Operator& op) {
     const Value input = reshape(sizes_of(stored, axis, axis + 1), {});
     x = gather(x, stepped_indices(grid, input, reshape(slice(sizes, 0, axis - 1, axis), {})), axis);
   }
-  op.give(op.tensors.dequantized(op.number(0), x));
+  op.give(op.tensors.dequantized(op.passed_scale(0), x));
 }
 
 }  // namespace

@@ -11,9 +11,11 @@ namespace ingot::tflite {
 namespace {
 
 void reshaped(const Operator& op) {
-  const Value x = op.input();
+  const Value x = op.passed_on();
   const bool has_sizes = op.has(1) && op.tensors.declared(op.number(1)).shape.size() == 1;
-  Value sizes = has_sizes ? op.sizes(1) : ints_like(x, op.options.integers(0));
+  Ints listed = op.options.integers(0);
+  if (listed == Ints{0}) listed.clear();  // how old converters write a scalar's shape
+  Value sizes = has_sizes ? op.sizes(1) : ints_like(x, listed);
   if (sizes.constant() && sizes.constant().size() > 0) {
     // Converters write the batch size into the target. Where the caller has changed it, the target follows.
     // But a file that itself leaves the first size free means what it says: the -1 takes up the change.
@@ -27,7 +29,7 @@ void reshaped(const Operator& op) {
 }
 
 void padded(const Operator& op) {
-  op.give(pad_by_rows(op.input(), op.sizes(1), op.has(2) ? reshape(op.input(2), {}) : Value()));
+  op.give(pad_by_rows(op.passed_on(), op.sizes(1), op.has(2) ? reshape(op.passed_on(2), {}) : Value()));
 }
 
 void mirror_padded(const Operator& op) {
@@ -36,11 +38,11 @@ void mirror_padded(const Operator& op) {
   INGOT_CHECK(
       !repeats_edge || std::ranges::all_of(constant_ints(rows, "the padding"), [](int64_t n) { return n <= 1; }),
       unsupported, "symmetric padding is supported up to 1");
-  op.give(pad_by_rows(op.input(), rows, {}, repeats_edge ? "edge" : "reflect"));
+  op.give(pad_by_rows(op.passed_on(), rows, {}, repeats_edge ? "edge" : "reflect"));
 }
 
 void sliced(const Operator& op) {
-  const Value x = op.input();
+  const Value x = op.passed_on();
   const Ints starts = constant_ints(op.sizes(1), "the slice's begin");
   Ints stops = constant_ints(op.sizes(2), "the slice's size");
   INGOT_CHECK(starts.size() == stops.size(), invalid_model, "begin and size differ in length");
@@ -54,7 +56,7 @@ void sliced_with_strides(const Operator& op) {
   enum : uint8_t { begin, end, ellipsis, new_axis, shrink, ends_are_lengths };
   const Table& masks = op.options;
   const Value stops = masks.byte(ends_are_lengths) ? op.sizes(1) + op.sizes(2) : op.sizes(2);
-  op.give(strided_slice(op.input(), op.sizes(1), stops, op.sizes(3),
+  op.give(strided_slice(op.passed_on(), op.sizes(1), stops, op.sizes(3),
                         {masks.integer(begin), masks.integer(end), masks.integer(ellipsis), masks.integer(new_axis),
                          masks.integer(shrink)}));
 }
@@ -80,18 +82,18 @@ std::vector<Value> cut(const Operator& op, const Value& x, int64_t axis, Ints le
 
 void unpacked(const Operator& op) {
   const int64_t axis = op.options.integer(1);
-  std::vector<Value> parts = cut(op, op.input(), axis);
+  std::vector<Value> parts = cut(op, op.passed_on(), axis);
   for (Value& part : parts) part = squeeze(part, {axis});
   op.give(parts);
 }
 
 void gathered(const Operator& op) {
   INGOT_CHECK(op.options.integer(1) == 0, unsupported, "batch_dims is not supported");
-  op.give(gather(op.input(), op.tensors.stored(op.number(1)), op.options.integer(0)));
+  op.give(gather(op.passed_on(), op.tensors.stored(op.number(1)), op.options.integer(0)));
 }
 
 void tiled(const Operator& op) {
-  Value x = op.input();
+  Value x = op.passed_on();
   const Ints repeats = constant_ints(op.sizes(1), "the number of repeats");
   INGOT_CHECK(std::ssize(repeats) == rank_of(x), invalid_model, "needs a number of repeats for each axis");
   for (int axis = 0; axis < rank_of(x); ++axis) x = repeat(x, axis, ints_like(x, {repeats[axis]}));
@@ -101,7 +103,7 @@ void tiled(const Operator& op) {
 template <bool kToSpace>
 void move_blocks(const Operator& op) {
   const int64_t block = op.options.integer(0);
-  const Value x = op.input();
+  const Value x = op.passed_on();
   INGOT_CHECK(block > 0 && rank_of(x) == 4, invalid_model, "needs a picture and a positive block size");
   const auto side = [&](int axis) {
     const Value size = sizes_of(x, axis, axis + 1);
@@ -131,15 +133,15 @@ Converters shape_operators() {
       {"ARG_MIN", extreme_index<0>},
       {"BROADCAST_TO",
        [](Op op) {
-         op.give(add_op("Expand", {op.input(), op.sizes(1)}));
+         op.give(add_op("Expand", {op.passed_on(), op.sizes(1)}));
        }},
       {"CONCATENATION", [](Op op) { op.give(op.activated(concat(op.all_inputs(), op.options.integer(0)), 1)); }},
       {"DEPTH_TO_SPACE", move_blocks<true>},
-      {"EXPAND_DIMS", [](Op op) { op.give(unsqueeze(op.input(), {op.axis(1)})); }},
+      {"EXPAND_DIMS", [](Op op) { op.give(unsqueeze(op.passed_on(), {op.axis(1)})); }},
       {"GATHER", gathered},
       {"GATHER_ND",
        [](Op op) {
-         op.give(add_op("GatherND", {op.input(), op.sizes(1)}));
+         op.give(add_op("GatherND", {op.passed_on(), op.sizes(1)}));
        }},
       {"MIRROR_PAD", mirror_padded},
       {"PACK", [](Op op) { op.give(stack(op.all_inputs(), op.options.integer(1))); }},
@@ -149,17 +151,18 @@ Converters shape_operators() {
       {"SHAPE", [](Op op) { op.give(add_op("Shape", {op.tensors.stored(op.number(0))})); }},
       {"SLICE", sliced},
       {"SPACE_TO_DEPTH", move_blocks<false>},
-      {"SPLIT", [](Op op) { op.give(cut(op, op.input(1), op.axis(0))); }},
-      {"SPLIT_V", [](Op op) { op.give(cut(op, op.input(), op.axis(2), constant_ints(op.sizes(1), "the lengths"))); }},
-      {"SQUEEZE", [](Op op) { op.give(squeeze_axes(op.input(), op.options.integers(0))); }},
+      {"SPLIT", [](Op op) { op.give(cut(op, op.passed_on(1), op.axis(0))); }},
+      {"SPLIT_V",
+       [](Op op) { op.give(cut(op, op.passed_on(), op.axis(2), constant_ints(op.sizes(1), "the lengths"))); }},
+      {"SQUEEZE", [](Op op) { op.give(squeeze_axes(op.passed_on(), op.options.integers(0))); }},
       {"STRIDED_SLICE", sliced_with_strides},
       {"TILE", tiled},
       {"TOPK_V2",
        [](Op op) {
-         const TopK best = top_k(op.input(), op.axis(1));
+         const TopK best = top_k(op.passed_on(), op.axis(1));
          op.give({best.values, best.indices});
        }},
-      {"TRANSPOSE", [](Op op) { op.give(transpose(op.input(), constant_ints(op.sizes(1), "the permutation"))); }},
+      {"TRANSPOSE", [](Op op) { op.give(transpose(op.passed_on(), constant_ints(op.sizes(1), "the permutation"))); }},
       {"UNPACK", unpacked},
   };
 }

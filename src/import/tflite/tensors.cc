@@ -144,7 +144,8 @@ Value Tensors::dequantized(int64_t index, const Value& x, const Ints& permutatio
 Value Tensors::symmetric(int64_t index, const Ints& permutation) {
   const Declared tensor = declared(index);
   const Tensor bytes = stored(index).constant();
-  if (tensor.dtype != DType::uint8 || tensor.scales.size() != 1 || !bytes) return real(index, permutation);
+  if (tensor.dtype != DType::uint8 || tensor.zero_points != Ints{0} || tensor.scales.size() != 1 || !bytes)
+    return real(index, permutation);
   const Tensor weights = Tensor::copy_of(DType::int8, bytes.shape(), std::as_bytes(bytes.values<uint8_t>()));
   return dequantize(transpose(graph_.constant(weights), permutation), scale_tensor(tensor), Tensor(DType::int8, {}));
 }

@@ -34,7 +34,7 @@ class Tensors {
   Value real(int64_t index, const Ints& permutation = {});
   /// `x`, which is the stored tensor rearranged, as real numbers. A scale per axis follows `permutation`.
   Value dequantized(int64_t index, const Value& x, const Ints& permutation = {}) const;
-  /// As `real`, but the bytes of uint8 weights are read as int8, with no zero point.
+  /// As `real`, but the bytes of uint8 weights whose zero point is 0 are read as int8.
   Value symmetric(int64_t index, const Ints& permutation);
 
   void add_input(int64_t index, const Shape& shape);
