@@ -32,8 +32,8 @@ std::string_view unquoted(std::string_view name) {
 
 /// "7 seven", "7: seven", "7,seven", "7. seven" and so on, or a number alone. Not "7up", "7.5" or "7-9".
 std::optional<NumberedLabel> split_number(std::string_view line) {
-  const size_t digits = std::min(line.find_first_not_of("0123456789"), line.size());
-  const std::optional<int64_t> number = parse_integer(line.substr(0, digits));
+  const size_t digits = std::min(line.find_first_not_of("0123456789\""), line.size());
+  const std::optional<int64_t> number = parse_integer(unquoted(line.substr(0, digits)));
   if (!number) return std::nullopt;
   std::string_view name = trim(line.substr(digits));
   const bool after_space = name.size() < line.size() - digits;
@@ -46,27 +46,38 @@ std::optional<NumberedLabel> split_number(std::string_view line) {
   return NumberedLabel{*number, std::string(unquoted(name))};
 }
 
-/// The lines as numbers with names, below a heading if there is one. None if they are plain names.
+/// As "20 km/h" and "30 km/h" do.
+bool have_one_name(const std::vector<NumberedLabel>& entries) {
+  const auto is_same = [&](const NumberedLabel& entry) { return entry.name == entries[0].name; };
+  return entries.size() > 1 && std::ranges::all_of(entries, is_same);
+}
+
+/// The lines as numbers with names, below any heading. None if they are plain names.
 std::vector<NumberedLabel> numbered_lines(const Lines& names) {
   std::vector<NumberedLabel> entries;
+  std::string heading;
+  std::string_view stray;
   for (const std::string& line : names) {
     if (std::optional<NumberedLabel> entry = split_number(line)) {
       entries.push_back(std::move(*entry));
-    } else if (&line != names.data()) {
-      return {};
+    } else if (entries.empty()) {
+      heading += line;
+    } else if (line.find_first_not_of(",;") != std::string::npos) {  // Not a spreadsheet's empty row.
+      stray = line;
     }
   }
   const auto named = std::ranges::count_if(entries, [](const NumberedLabel& entry) { return !entry.name.empty(); });
-  if (named * 2 <= std::ssize(entries)) return {};
-  const bool has_heading = entries.size() < names.size();
-  if (has_heading && entries[0].number != 0 && names[0].find_first_of("#:,;\t") == std::string::npos) return {};
+  if (named * 2 <= std::ssize(names) || have_one_name(entries)) return {};
+  const bool starts_at_zero = entries[0].number == 0;
+  INGOT_CHECK(stray.empty() || !starts_at_zero, invalid_argument,
+              "most lines start with a class's number, but '{}' does not", excerpt(stray));
+  const bool heading_is_a_name = !heading.empty() && heading.find_first_of("#:,;\t") == std::string::npos;
+  if (!stray.empty() || (heading_is_a_name && !starts_at_zero)) return {};
   return entries;
 }
 
-/// Whether the numbers belong to the names, as in "20 km/h" and "30 km/h".
+/// Whether the numbers belong to the names, as in "50 cents" and "2 euros".
 bool numbers_are_quantities(const std::vector<NumberedLabel>& entries, int64_t classes) {
-  const auto same_unit = [&](const NumberedLabel& entry) { return entry.name == entries[0].name; };
-  if (entries.size() > 1 && std::ranges::all_of(entries, same_unit)) return true;
   std::set<int64_t> numbers;
   for (const NumberedLabel& entry : entries) numbers.insert(entry.number);
   const int64_t count = std::ssize(entries);
@@ -86,8 +97,7 @@ bool is_double_spaced(const Lines& lines) {
   return lines.size() >= 5;
 }
 
-Lines parse_labels(const Lines& lines, int64_t classes) {
-  if (const std::string text = join(lines, "\n"); starts_like_json(text)) return parse_json_labels(text, classes);
+Lines parse_label_lines(const Lines& lines, int64_t classes) {
   Lines names = lines;
   std::erase(names, "");
   const std::vector<NumberedLabel> entries = numbered_lines(names);
@@ -126,7 +136,10 @@ std::vector<std::string> labels_by_number(const std::vector<NumberedLabel>& entr
 
 std::vector<std::string> read_labels(const std::string& path, int64_t classes) {
   const Lines lines = read_lines(path);
-  Lines labels = with_context(path, [&] { return parse_labels(lines, classes); });
+  const std::string text = join(lines, "\n");
+  const bool is_json = lower_case(path).ends_with(".json") || starts_like_json(text);
+  Lines labels = with_context(
+      path, [&] { return is_json ? parse_json_labels(text, classes) : parse_label_lines(lines, classes); });
   INGOT_CHECK(!labels.empty(), invalid_argument, "{}: holds no labels", path);
   if (classes > 0 && std::ssize(labels) != classes) {
     log_message(LogLevel::warning, fmt::format("{} has {} labels for {} classes, so the names may be wrong", path,

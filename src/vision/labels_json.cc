@@ -74,10 +74,11 @@ std::vector<std::string> parse_json_labels(const std::string& text, int64_t clas
     document = json::parse(text);
   } catch (const json::exception& error) {
     const std::string_view cause = error.what();
-    fail(ErrorCode::invalid_argument, "starts like JSON, but is not (nor is a Python literal: use json.dump): {}",
+    fail(ErrorCode::invalid_argument, "is not valid JSON (for a Python literal, use json.dump): {}",
          cause.substr(cause.find("] ") + 2, 200));
   }
   const json& labels = labels_within(document);
+  INGOT_CHECK(labels.is_structured(), invalid_argument, "is a JSON {}, not a list or map", labels.type_name());
   return labels.is_array() ? labels_of_list(labels, classes) : labels_of_map(labels, classes);
 }
 

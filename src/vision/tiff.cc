@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "base/memory.h"
+#include "base/shape.h"
 #include "vision/codec_library.h"
 #include "vision/codecs.h"
 
@@ -37,6 +38,13 @@ struct TiffSource {
 
   static toff_t size(thandle_t handle) { return of(handle).file.size(); }
 
+  /// libtiff only reads what it maps.
+  static int map(thandle_t handle, void** start, toff_t* bytes) {
+    *start = const_cast<uint8_t*>(of(handle).file.data());
+    *bytes = size(handle);
+    return 1;
+  }
+
   static int keep_error(TIFF* /*tiff*/, void* handle, const char* /*module*/, const char* format, va_list arguments) {
     std::vsnprintf(of(handle).message, sizeof message, format, arguments);
     return 1;
@@ -58,9 +66,10 @@ TiffFile open_tiff(TiffSource& source) {
   INGOT_CODEC_FUNCTION(libtiff(), TIFFOpenOptionsSetWarningHandlerExtR)(options.get(), ignore, nullptr);
   const auto write = [](thandle_t, void*, tmsize_t) -> tmsize_t { return -1; };
   const auto close = [](thandle_t) { return 0; };
+  const auto unmap = [](thandle_t, void*, toff_t) {};
   const auto open = INGOT_CODEC_FUNCTION(libtiff(), TIFFClientOpenExt);
   TiffFile tiff(open("the file", "r", &source, TiffSource::read, write, TiffSource::seek, close, TiffSource::size,
-                     nullptr, nullptr, options.get()),
+                     TiffSource::map, unmap, options.get()),
                 INGOT_CODEC_FUNCTION(libtiff(), TIFFClose));
   INGOT_CHECK(tiff, invalid_argument, "bad TIFF: {}", source.message);
   return tiff;
@@ -101,16 +110,26 @@ Tensor decode_tiff(PictureBytes file) {
   const std::unique_ptr<TIFFRGBAImage, void (*)(TIFFRGBAImage*)> closer(
       &image, INGOT_CODEC_FUNCTION(libtiff(), TIFFRGBAImageEnd));
   const bool grey = image.photometric == PHOTOMETRIC_MINISBLACK || image.photometric == PHOTOMETRIC_MINISWHITE;
+  INGOT_CHECK(!grey || image.samplesperpixel <= 2, unsupported,
+              "a TIFF of {} bands is neither grey nor RGB; save it as a .npy array", image.samplesperpixel);
   const PictureSize size{image.height, image.width, grey ? 1 : 3};
   Tensor picture = new_picture(size);
   const MemoryCharge buffer(tiff_buffer_bytes(tiff.get()));
-  CountedVector<uint32_t> raster(size.pixels());
+  // libtiff garbles a grey tile that the raster's right edge cuts, so the raster takes whole tiles.
+  uint32_t tile_width = 1;
+  INGOT_CODEC_FUNCTION(libtiff(), TIFFGetField)(tiff.get(), TIFFTAG_TILEWIDTH, &tile_width);
+  const int64_t stride = round_up(size.width, std::max<int64_t>(tile_width, 1));
+  check_picture_size({size.height, stride, 1});
+  CountedVector<uint32_t> raster(size.height * stride);
   image.req_orientation = image.orientation;  // libtiff can mirror a picture, but not turn it.
-  INGOT_CHECK(INGOT_CODEC_FUNCTION(libtiff(), TIFFRGBAImageGet)(&image, raster.data(), image.width, image.height),
-              invalid_argument, "bad TIFF: {}", source.message);
+  const auto decode = INGOT_CODEC_FUNCTION(libtiff(), TIFFRGBAImageGet);
+  INGOT_CHECK(decode(&image, raster.data(), static_cast<uint32_t>(stride), image.height), invalid_argument,
+              "bad TIFF: {}", source.message);
   uint8_t* sample = picture.values<uint8_t>().data();
-  for (const uint32_t pixel : raster) {
-    for (int64_t c = 0; c < size.channels; ++c) *sample++ = static_cast<uint8_t>(pixel >> (8 * c));
+  for (int64_t y = 0; y < size.height; ++y) {
+    for (const uint32_t pixel : std::span(raster).subspan(y * stride, size.width)) {
+      for (int64_t c = 0; c < size.channels; ++c) *sample++ = static_cast<uint8_t>(pixel >> (8 * c));
+    }
   }
   return turn_upright(picture, image.orientation);
 }

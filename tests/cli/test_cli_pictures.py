@@ -1,5 +1,7 @@
 """Picture files and their pre-processing, against Pillow and OpenCV; and --draw."""
 
+import struct
+
 import cv2
 import numpy as np
 import pytest
@@ -98,6 +100,18 @@ def test_cmyk_without_adobes_marker(tmp_path):
     before, after = path.read_bytes().split(b"\xff\xee\x00\x0eAdobe")
     path.write_bytes(before + after[7:])
     assert_within(decoded(path), Image.open(path).convert("RGB"), 1)
+
+
+def test_a_tiff_whose_tiles_overhang(tmp_path):
+    tiles = noise(2, 16, 16).astype("<u2") * 257
+    # Width, height, bits, black is zero, the tiles' width and height, and then where they are and their lengths.
+    fields = [(256, 1, 21), (257, 1, 9), (258, 1, 16), (262, 1, 1), (322, 1, 16), (323, 1, 16)]
+    fields += [(324, 2, 8 | 520 << 16), (325, 2, 512 | 512 << 16)]
+    directory = b"".join(struct.pack("<HHII", tag, 3, count, value) for tag, count, value in fields)
+    (tmp_path / "p.tif").write_bytes(
+        b"II*\0" + struct.pack("<I", 1032) + tiles.tobytes() + b"\x08\0" + directory + bytes(4)
+    )
+    assert_within(decoded(tmp_path / "p.tif")[..., 0], np.hstack(tiles)[:9, :21] / 257, 0)
 
 
 def test_a_tiff_of_measurements_is_refused(tmp_path):
