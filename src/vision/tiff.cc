@@ -121,10 +121,11 @@ Tensor decode_tiff(PictureBytes file) {
   const int64_t stride = round_up(size.width, std::max<int64_t>(tile_width, 1));
   check_picture_size({size.height, stride, 1});
   CountedVector<uint32_t> raster(size.height * stride);
+  image.width = static_cast<uint32_t>(stride);
   image.req_orientation = image.orientation;  // libtiff can mirror a picture, but not turn it.
   const auto decode = INGOT_CODEC_FUNCTION(libtiff(), TIFFRGBAImageGet);
-  INGOT_CHECK(decode(&image, raster.data(), static_cast<uint32_t>(stride), image.height), invalid_argument,
-              "bad TIFF: {}", source.message);
+  INGOT_CHECK(decode(&image, raster.data(), image.width, image.height), invalid_argument, "bad TIFF: {}",
+              source.message);
   uint8_t* sample = picture.values<uint8_t>().data();
   for (int64_t y = 0; y < size.height; ++y) {
     for (const uint32_t pixel : std::span(raster).subspan(y * stride, size.width)) {
