@@ -22,6 +22,10 @@ struct Operator {
   Value input(size_t position = 0, const Ints& permutation = {}) const {
     return tensors.real(number(position), permutation);
   }
+  /// The same for an operator that passes stored values on without rescaling them: they count in its result's scale.
+  Value passed_on(size_t position = 0, const Ints& permutation = {}) const;
+  /// The tensor whose scale `passed_on` uses.
+  int64_t passed_scale(size_t position) const;
   std::vector<Value> all_inputs() const;
   /// An input of sizes or indices, as int64.
   Value sizes(size_t position) const;
@@ -43,6 +47,7 @@ using Converters = std::map<std::string_view, Converter>;
 /// Operators with weights, windows or statistics.
 Converters network_operators();
 Converters elementwise_operators();
+Converters resize_operators();
 /// Operators that move and select elements.
 Converters shape_operators();
 void detection_postprocess(const Operator& op);
