@@ -1,4 +1,4 @@
-"""The package's names and arguments are promised for good. api.txt lists them; add to it, but never remove.
+"""api.txt lists the package's names and arguments. A line goes only with an upgrade step in CHANGELOG.md.
 
 `python tests/python/test_promises.py` prints the current list.
 """
