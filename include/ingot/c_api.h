@@ -73,7 +73,7 @@ INGOT_API const char* ingot_last_error(void);
 
 // A function that makes an object sets it to null on failure. Freeing null does nothing.
 
-/// Maps an `.ingot` file.
+/// Reads an `.ingot` file, which is not needed afterwards.
 INGOT_API ingot_status ingot_engine_load(const char* path, uint32_t flags, ingot_engine** engine);
 /// Reads an engine from memory, which is not needed afterwards.
 INGOT_API ingot_status ingot_engine_deserialize(const void* bytes, size_t size, uint32_t flags, ingot_engine** engine);

@@ -46,7 +46,7 @@ class INGOT_API Engine {
  public:
   explicit Engine(const Graph& graph, const EngineOptions& options = {});
 
-  /// Maps an `.ingot` file.
+  /// Reads an `.ingot` file, which is not needed afterwards.
   static Engine load(const std::string& path, const LoadOptions& options = {});
   /// Reads an engine from memory, which is not needed afterwards.
   static Engine deserialize(std::span<const std::byte> bytes, const LoadOptions& options = {});

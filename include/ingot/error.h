@@ -15,7 +15,7 @@ enum class ErrorCode {
   device,            ///< A device is missing or has failed.
   out_of_memory,     ///< Host or device memory, or the caller's memory limit, is exhausted.
   limit_exceeded,    ///< The request is past one of the `Limits`, or a queue is full.
-  cancelled,         ///< The work was dropped before it ran.
+  cancelled,         ///< The work was dropped before it ran, or interrupted.
   internal,          ///< A fault in Ingot.
 };
 

@@ -115,6 +115,8 @@ class INGOT_API Executor {
   void wait();
   /// Lets the running job finish, cancels all others and refuses new ones. Call `wait` first to lose none.
   void shutdown();
+  /// The same, but interrupts the running job, as `shutdown` does once its own caller is interrupted.
+  void abort();
 
   Device device() const;
   /// How many CPU cores or GPU multiprocessors it uses.

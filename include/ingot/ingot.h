@@ -10,6 +10,7 @@
 #include "ingot/executor.h"
 #include "ingot/graph.h"
 #include "ingot/import.h"
+#include "ingot/interrupt.h"
 #include "ingot/library.h"
 #include "ingot/npy.h"
 #include "ingot/ops.h"

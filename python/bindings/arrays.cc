@@ -45,7 +45,8 @@ ReadArray import_array(nb::handle object, std::string_view what, Access access) 
 }  // namespace
 
 Memory memory_of(nb::handle array, std::string_view what, Access access, const Device& device) {
-  const auto imported = std::make_shared<ReadArray>(import_array(array, what, access));
+  const DelayExit delay;
+  const auto imported = share(import_array(array, what, access));
   const auto dtype = find_dtype([&](DType candidate) { return to_dlpack(candidate) == imported->dtype(); });
   if (!dtype) refuse(what, "has an element type that Ingot does not support");
   Shape shape(imported->shape_ptr(), imported->shape_ptr() + imported->ndim());
@@ -83,6 +84,7 @@ TensorMap tensors_of(const nb::dict& arrays) {
 
 nb::object to_numpy(const Tensor& tensor) {
   if (tensor.dtype() == DType::bfloat16) return to_numpy(tensor.cast(DType::float32));
+  const DelayExit delay;
   auto kept = std::make_unique<Tensor>(tensor);
   const nb::capsule owner(kept.get(), [](void* pointer) noexcept { delete static_cast<Tensor*>(pointer); });
   void* data = kept.release()->data();
@@ -97,6 +99,7 @@ Arrays to_numpy(const TensorMap& tensors) {
 }
 
 DType parse_dtype(nb::handle given) {
+  const DelayExit delay;
   const auto name = nb::cast<std::string>(
       nb::isinstance<nb::str>(given) ? nb::borrow(given) : nb::str(nb::module_::import_("numpy").attr("dtype")(given)));
   const auto dtype = find_dtype([&](DType candidate) { return to_string(candidate) == name; });

@@ -13,14 +13,14 @@
 #include <nanobind/stl/vector.h>
 
 #include "ingot/ingot.h"
+#include "interpreter.h"
 
 namespace ingot::python {
 
-namespace nb = nanobind;
 using nb::literals::operator""_a;
 
 /// Any call that can take long, or wait for a thread that calls Python, is made without the interpreter's lock.
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using Unlocked = nb::call_guard<Unlock>;
 
 using ShapeMap = std::map<std::string, Shape>;
 using Arrays = nb::typed<nb::dict, nb::str, nb::any>;
@@ -63,7 +63,7 @@ Enum enumerator(std::string_view name, std::initializer_list<std::string_view> n
 /// Runs `work` without the interpreter's lock.
 template <class Work>
 auto unlocked(const Work& work) {
-  const nb::gil_scoped_release release;
+  const Unlock unlock;
   return work();
 }
 
@@ -108,6 +108,7 @@ struct type_caster<ingot::python::Path> {
   NB_TYPE_CASTER(ingot::python::Path, io_name("str | os.PathLike[str]", "str"))
 
   bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    const ingot::python::DelayExit delay;
     PyObject* encoded = nullptr;
     if (PyUnicode_FSConverter(source.ptr(), &encoded) == 0) {
       PyErr_Clear();

@@ -14,19 +14,25 @@ using MemoryMap = std::vector<std::pair<std::string, Memory>>;
 class SharedContext {
  public:
   SharedContext(const Engine& engine, const ContextOptions& options)
-      : device_(options.device), context_(engine, options) {}
+      : engine_(engine), options_(options), context_(engine, options) {}
 
   template <class Work>
   auto use(const Work& work) {
-    const nb::gil_scoped_release release;
-    const std::lock_guard lock(mutex_);
+    turns_.renew_if_forked();
+    const Unlock unlock;
+    if (turns_.is_mine()) {  // a signal handler, in the middle of a call
+      Context spare(engine_, options_);
+      return work(spare);
+    }
+    const std::lock_guard turn(turns_);
+    context_.clear_bindings();  // In a forked child, another thread's call may have left some.
+    const Unbinder unbinder(&context_);
     return work(context_);
   }
 
   Arrays run(const nb::dict& inputs) {
     const TensorMap tensors = tensors_of(inputs);
     return to_numpy(use([&](Context& context) {
-      const Unbinder unbinder(&context);
       return context.run(tensors);
     }));
   }
@@ -35,7 +41,6 @@ class SharedContext {
   Arrays run_into(const nb::dict& inputs, const nb::dict& out, std::optional<uintptr_t> stream) {
     const MemoryMap memory = memory_for(inputs, out);
     return to_numpy(use([&](Context& context) {
-      const Unbinder unbinder(&context);
       bind_all(context, memory);
       TensorMap rest;
       if (stream) {
@@ -54,7 +59,6 @@ class SharedContext {
   ShapeMap output_shapes(const nb::dict& inputs) {
     const MemoryMap memory = memory_for(inputs, nb::dict());
     return use([&](Context& context) {
-      const Unbinder unbinder(&context);
       bind_all(context, memory);
       ShapeMap shapes;
       for (const Port& port : context.engine().outputs()) shapes[port.name] = context.output_shape(port.name);
@@ -65,7 +69,6 @@ class SharedContext {
   std::vector<LayerInfo> profile(const nb::dict& inputs, int runs) {
     const MemoryMap memory = memory_for(inputs, nb::dict());
     return use([&](Context& context) {
-      const Unbinder unbinder(&context);
       bind_all(context, memory);
       return context.profile(runs);
     });
@@ -93,16 +96,17 @@ class SharedContext {
               ErrorCode::invalid_argument,
               std::string("there is no ") + (access == Access::read ? "input" : "output") + " called '" + name + "'");
         }
-        memory.emplace_back(name, memory_of(array, name, access, device_));
+        memory.emplace_back(name, memory_of(array, name, access, options_.device));
       }
     };
-    add(inputs, context_.engine().inputs(), Access::read);
-    add(out, context_.engine().outputs(), Access::write);
+    add(inputs, engine_.inputs(), Access::read);
+    add(out, engine_.outputs(), Access::write);
     return memory;
   }
 
-  const Device device_;
-  std::mutex mutex_;
+  const Engine engine_;
+  const ContextOptions options_;
+  Turns turns_;
   Context context_;
 };
 
@@ -184,7 +188,7 @@ void bind_engine(nb::module_& module) {
       .def_static(
           "load", [](const Path& path, bool use_cached_code) { return Engine::load(path.text, {use_cached_code}); },
           "path"_a, nb::kw_only(), "use_cached_code"_a = true, Unlocked(),
-          "Maps an .ingot file. Cached GPU code is executable: turn it off for a file that you do not trust.")
+          "Reads an .ingot file. Cached GPU code is executable: turn it off for a file that you do not trust.")
       .def_static("deserialize", &deserialized, "data"_a, nb::kw_only(), "use_cached_code"_a = true)
       .def(
           "save", [](const Engine& self, const Path& path) { self.save(path.text); }, "path"_a, Unlocked())

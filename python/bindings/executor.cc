@@ -5,9 +5,22 @@
 namespace ingot::python {
 namespace {
 
+std::function<void(const Job&)> callback_of(const nb::callable& function) {
+  return [shared = share(function)](const Job& job) {
+    if (Py_IsInitialized() == 0) return;
+    const Lock lock;
+    const nb::object argument = nb::cast(job, nb::rv_policy::copy);
+    or_sleep_until_exit([&] {
+      PyObject* result = PyObject_CallOneArg(shared->ptr(), argument.ptr());
+      if (!result) PyErr_WriteUnraisable(shared->ptr());
+      Py_XDECREF(result);
+    });
+  };
+}
+
 Job add_job(Executable& executable, const nb::dict& inputs, const nb::dict& out, bool staged,
             const std::optional<Job>& before, const std::optional<Job>& after, const std::vector<Job>& wait_for,
-            const std::function<void(Job)>& on_done) {
+            const nb::callable& on_done) {
   TensorMap tensors = tensors_of(inputs);
   for (const Port& port : executable.engine().outputs()) {
     const bool is_input = std::ranges::count(executable.engine().inputs(), port.name, &Port::name) > 0;
@@ -19,7 +32,7 @@ Job add_job(Executable& executable, const nb::dict& inputs, const nb::dict& out,
     const nb::str name(key);
     tensors.emplace(name.c_str(), std::get<Tensor>(memory_of(array, name.c_str(), Access::write)));
   }
-  const JobOptions options{before.value_or(Job()), after.value_or(Job()), wait_for, on_done};
+  const JobOptions options{before.value_or(Job()), after.value_or(Job()), wait_for, callback_of(on_done)};
   return unlocked([&] { return staged ? executable.stage(tensors, options) : executable.submit(tensors, options); });
 }
 
@@ -45,6 +58,7 @@ void bind_executor(nb::module_& module) {
       .def("trigger", &Executor::trigger, Unlocked())
       .def("wait", &Executor::wait, Unlocked())
       .def("shutdown", &Executor::shutdown, Unlocked())
+      .def("abort", &Executor::abort, Unlocked())
       .def_prop_ro("device", [](const Executor& self) { return to_string(self.device()); })
       .def_prop_ro("cores", &Executor::cores)
       .def_prop_ro("cpus", &Executor::cpus);

@@ -12,6 +12,8 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
+    if (PyErr_Occurred()) return;  // The signal handler's exception that interrupted the call.
+    const DelayExit delay;
     // A message may quote a file's bytes.
     const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
     const nb::object type = nb::module_::import_("ingot._error").attr("Error");
@@ -57,6 +59,7 @@ NB_MODULE(_core, module) {
   // A daemon thread's objects outlive the interpreter, and that is no leak to tell its user about.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_error);
+  watch_interpreter();
   module.def("version", &ingot::version);
   bind_devices(module);
   bind_limits(module);

@@ -1,6 +1,8 @@
 """Executors, whose jobs are standard futures."""
 
 import atexit
+import os
+import sys
 import weakref
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
@@ -13,16 +15,40 @@ from ._error import Error
 # An executor's thread calls into Python, so it must be joined before the interpreter ends. That thread may be the one
 # to drop the last reference, and it cannot join itself. So every executor stays listed until another thread has.
 _unjoined: dict[_core.Executor, weakref.ref["Executor"]] = {}
+_unended: set["Job"] = set()
 
 
-def _join(*, live_too: bool) -> None:
+def _join_dropped() -> None:
     for native, owner in _unjoined.copy().items():
-        if live_too or owner() is None:
+        if owner() is None:
             native.shutdown()
             _unjoined.pop(native, None)
 
 
-atexit.register(_join, live_too=True)
+def _close(native: _core.Executor, error_type: type | None) -> None:
+    if error_type is KeyboardInterrupt:
+        native.abort()
+    else:
+        native.shutdown()
+
+
+def _join_all() -> None:
+    for native in _unjoined.copy():
+        _close(native, getattr(sys, "last_type", None))
+        _unjoined.pop(native, None)
+
+
+def _end_inherited_jobs() -> None:
+    """Their callbacks and their waiting threads are the parent's, so each future starts afresh."""
+    for job in _unended.copy():
+        if hasattr(job, "_native"):
+            Future.__init__(job)
+            job._end(job._native)
+    _unended.clear()
+
+
+atexit.register(_join_all)
+os.register_at_fork(after_in_child=_end_inherited_jobs)
 
 
 class Job(Future[dict[str, Any]]):
@@ -53,6 +79,7 @@ class Job(Future[dict[str, Any]]):
                 self.set_exception(error)
         except Exception as error:  # such as MemoryError; the job must end all the same
             self.set_exception(error)
+        _unended.discard(self)
         self._executor = None
 
 
@@ -80,15 +107,20 @@ class Executable:
         executor instead of last. It starts only once the jobs in `wait_for`, of any executor, have succeeded.
         """
         job = Job(self._executor)
-        job._native = self._native.add_job(
-            as_dict(inputs),
-            as_dict({} if out is None else out),
-            staged,
-            None if before is None else before._native,
-            None if after is None else after._native,
-            [other._native for other in wait_for],
-            job._end,
-        )
+        _unended.add(job)
+        try:
+            job._native = self._native.add_job(
+                as_dict(inputs),
+                as_dict({} if out is None else out),
+                staged,
+                None if before is None else before._native,
+                None if after is None else after._native,
+                [other._native for other in wait_for],
+                job._end,
+            )
+        except BaseException:
+            _unended.discard(job)
+            raise
         return job
 
 
@@ -116,7 +148,7 @@ class Executor:
         return [cls.__new__(cls)._adopt(native) for native in _core.Executor.partition(count, options)]
 
     def _adopt(self, native: _core.Executor) -> "Executor":
-        _join(live_too=False)
+        _join_dropped()
         _unjoined[native] = weakref.ref(self, lambda _: native.shutdown())
         self._native = native
         self.device: str = native.device
@@ -154,6 +186,10 @@ class Executor:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        if error_type is None:
-            self.wait()
-        self.shutdown()
+        try:
+            if error_type is None:
+                self.wait()
+        except KeyboardInterrupt:
+            self._native.abort()
+            raise
+        _close(self._native, error_type)

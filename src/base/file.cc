@@ -5,13 +5,18 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <system_error>
+#include <utility>
 
 #include "base/error.h"
+#include "ingot/interrupt.h"
+#include "base/memory.h"
+#include "base/text.h"
 #include "ingot/tensor.h"
 
 namespace ingot {
@@ -22,23 +27,59 @@ namespace {
        std::generic_category().message(error));
 }
 
+/// Counted memory, aligned to 64. Huge pages halve the time that filling a large block takes.
+std::shared_ptr<void> block_for_reading(size_t bytes) {
+  constexpr size_t kHugePage = size_t{2} << 20;
+  void* block = nullptr;
+  INGOT_CHECK(posix_memalign(&block, bytes >= kHugePage ? kHugePage : 64, bytes) == 0, out_of_memory,
+              "out of host memory for a block of {}", format_bytes(bytes));
+  if (bytes >= kHugePage) madvise(block, bytes, MADV_HUGEPAGE);
+  return own_block(block, bytes, [](void* owned, size_t /*bytes*/) { std::free(owned); });
+}
+
 }  // namespace
 
-Bytes map_file(const std::string& path) {
+InputFile::InputFile(std::string path) : path_(std::move(path)) {
   // O_NONBLOCK: opening a named pipe must not wait for a writer.
-  int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) fail_on_file(path, "open");
-  const std::unique_ptr<int, void (*)(int*)> closer(&descriptor, [](int* open_file) { close(*open_file); });
+  descriptor_ = open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor_ < 0) fail_on_file(path_, "open");
   struct stat status {};
-  if (fstat(descriptor, &status) != 0) fail_on_file(path, "read");
-  INGOT_CHECK(S_ISREG(status.st_mode), io, "{}: is {}, not a file", path,
-              S_ISDIR(status.st_mode) ? "a folder" : "a device or pipe");
-  const auto size = static_cast<size_t>(status.st_size);
-  if (size == 0) return {};
-  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  if (data == MAP_FAILED) fail_on_file(path, "map");
-  return {{static_cast<const std::byte*>(data), size},
-          std::shared_ptr<void>(data, [size](void* mapping) { munmap(mapping, size); })};
+  const int error = fstat(descriptor_, &status) == 0 ? 0 : errno;
+  if (error != 0 || !S_ISREG(status.st_mode)) {
+    close(descriptor_);
+    if (error != 0) fail_on_file(path_, "read", error);
+    fail(ErrorCode::io, "{}: is {}, not a file", path_, S_ISDIR(status.st_mode) ? "a folder" : "a device or pipe");
+  }
+  size_ = static_cast<size_t>(status.st_size);
+  modified_ = status.st_mtim;
+}
+
+InputFile::~InputFile() { close(descriptor_); }
+
+Bytes InputFile::read(size_t offset, size_t bytes) const {
+  constexpr size_t kBetweenInterruptChecks = size_t{16} << 20;
+  bytes = std::min(bytes, size_ - std::min(offset, size_));
+  if (bytes == 0) return {};
+  const std::shared_ptr<void> block = with_context(path_, [&] { return block_for_reading(bytes); });
+  auto* data = static_cast<std::byte*>(block.get());
+  size_t done = 0;
+  for (ssize_t got = -1; done < bytes && got != 0; done += std::max<ssize_t>(got, 0)) {
+    check_interrupt();
+    got = pread(descriptor_, data + done, std::min(bytes - done, kBetweenInterruptChecks),
+                static_cast<off_t>(offset + done));
+    if (got < 0 && errno != EINTR) fail_on_file(path_, "read");
+  }
+  struct stat status {};
+  if (fstat(descriptor_, &status) != 0) fail_on_file(path_, "read");
+  INGOT_CHECK(done == bytes && std::cmp_equal(status.st_size, size_) && status.st_mtim.tv_sec == modified_.tv_sec &&
+                  status.st_mtim.tv_nsec == modified_.tv_nsec,
+              io, "{}: was changed while it was being read", path_);
+  return {{data, bytes}, block};
+}
+
+Bytes map_file(const std::string& path) {
+  const InputFile file(path);
+  return file.read(0, file.size());
 }
 
 Bytes copy_bytes(std::span<const std::byte> bytes) {
@@ -74,6 +115,7 @@ AtomicFile::~AtomicFile() {
 
 void AtomicFile::write(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
+    check_interrupt();
     const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
     if (written < 0 && errno != EINTR) fail_on_file(path_, "write");
     if (written > 0) bytes = bytes.subspan(written);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <ctime>
 #include <memory>
 #include <span>
 #include <string>
@@ -17,7 +18,27 @@ struct Bytes {
   std::string_view text() const { return {reinterpret_cast<const char*>(span.data()), span.size()}; }
 };
 
-/// Maps a regular file, at a page boundary.
+/// A regular file, read in parts. The parts are copies: a mapping would change when the file is overwritten, and kill
+/// the process when it is cut short.
+class InputFile {
+ public:
+  explicit InputFile(std::string path);
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile();
+
+  size_t size() const { return size_; }
+  /// At most `bytes` from `offset` on, aligned to 64. Throws if the file has changed since it was opened.
+  Bytes read(size_t offset, size_t bytes) const;
+
+ private:
+  std::string path_;
+  int descriptor_ = -1;
+  size_t size_ = 0;
+  std::timespec modified_ = {};
+};
+
+/// All of a regular file, as `InputFile` reads it.
 Bytes map_file(const std::string& path);
 /// A copy of `bytes`, aligned to 64.
 Bytes copy_bytes(std::span<const std::byte> bytes);

@@ -3,6 +3,8 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/fork.h"
+#include "ingot/interrupt.h"
 #include "base/log.h"
 
 namespace ingot {
@@ -21,12 +23,12 @@ class Shared {
     std::swap(value_, value);
   }
   static Shared& instance() {
-    static Shared shared;
-    return shared;
+    static auto* const shared = new Shared;  // never destroyed: threads may still run while the process exits
+    return *shared;
   }
 
  private:
-  std::mutex mutex_;
+  BriefMutex mutex_;
   T value_;
 };
 
@@ -54,6 +56,7 @@ void log_message(LogLevel level, std::string_view message) {
 }
 
 void report_progress(std::string_view task, int64_t done, int64_t total) {
+  check_interrupt();
   if (const ProgressHandler handler = Shared<ProgressHandler>::instance().get()) handler(task, done, total);
 }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "base/error.h"
+#include "ingot/interrupt.h"
 #include "base/machine.h"
 #include "base/text.h"
 #include "ingot/library.h"
@@ -16,6 +17,7 @@ std::atomic<size_t> counted_bytes;
 }  // namespace
 
 void charge_memory(size_t bytes) {
+  check_interrupt();
   // The rest is left for the code, the stacks and all else that is not counted.
   static const size_t usable = usable_memory_bytes() / 10 * 9;
   const size_t limit = limits().memory_bytes;

@@ -11,13 +11,14 @@ namespace {
 class CpuBackend final : public Backend {
  public:
   std::shared_ptr<const Segment> compile(const Graph& graph, const PlanOptions& options) override {
-    return std::make_shared<CpuSegment>(graph, Target{isa_, caches(), options.units, options.lean, options.free_axes},
+    return std::make_shared<CpuSegment>(graph, Target{isa_, caches_, options.units, options.lean, options.free_axes},
                                         cache_);
   }
   std::unique_ptr<Worker> make_worker(const Slice& slice) override { return make_cpu_worker(slice); }
 
  private:
   Isa isa_ = chosen_isa();
+  Caches caches_ = caches();
   ConstantCache cache_;
 };
 

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "ingot/interrupt.h"
 #include "base/machine.h"
 
 namespace ingot::cpu {
@@ -82,7 +83,10 @@ int64_t ThreadPool::range_count(int64_t count, int64_t grain) const {
 
 void ThreadPool::dispatch(int64_t tasks, const void* work, Call call) {
   if (tasks <= 1 || size() == 1) {
-    for (int64_t task = 0; task < tasks; ++task) call(work, task, 0);
+    for (int64_t task = 0; task < tasks; ++task) {
+      check_interrupt();
+      call(work, task, 0);
+    }
     return;
   }
   work_ = work;
@@ -115,7 +119,8 @@ void ThreadPool::drain(int thread) {
       const uint64_t rest = own ? range + 1 : range - (uint64_t{1} << 32);
       if (!share.compare_exchange_weak(range, rest, std::memory_order_acquire, std::memory_order_relaxed)) continue;
       try {
-        call_(work_, own ? first : end - 1, thread);
+        if (thread == 0) check_interrupt();
+        if (!failed_.load(std::memory_order_relaxed)) call_(work_, own ? first : end - 1, thread);
       } catch (...) {
         if (!failed_.exchange(true)) error_ = std::current_exception();
       }

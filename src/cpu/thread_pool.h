@@ -28,8 +28,8 @@ class ThreadPool {
     return (tasks * thread + threads - 1) / threads;
   }
 
-  /// Calls `work(task, thread)` for each task below `tasks`, which is less than 2^32. If some throw, one of their
-  /// exceptions is rethrown once all have ended.
+  /// Calls `work(task, thread)` for each task below `tasks`, which is less than 2^32. If one throws, or the caller
+  /// is interrupted, no more are begun, and the exception is rethrown once the others have ended.
   template <class Work>
   void run(int64_t tasks, const Work& work) {
     dispatch(tasks, &work,

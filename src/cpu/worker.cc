@@ -2,6 +2,8 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/fork.h"
+#include "ingot/interrupt.h"
 #include "cpu/segment.h"
 
 namespace ingot::cpu {
@@ -9,12 +11,12 @@ namespace {
 
 class CpuWorker final : public Worker {
  public:
-  explicit CpuWorker(const Slice& slice) : pool_(slice.units, slice.cores) {}
+  explicit CpuWorker(Slice slice) : slice_(std::move(slice)) { start_threads(); }
 
   void reserve(const SegmentPtr& erased) override {
     const auto& segment = static_cast<const CpuSegment&>(*erased);
-    INGOT_CHECK(segment.threads == pool_.size(), internal, "a plan for {} threads was given to {}", segment.threads,
-                pool_.size());
+    INGOT_CHECK(segment.threads == slice_.units, internal, "a plan for {} threads was given to {}", segment.threads,
+                slice_.units);
     const size_t bytes = scratch_offset(segment) + segment.info.scratch_bytes;
     if (bytes > memory_.bytes()) {
       memory_ = {};  // Never holds both.
@@ -25,18 +27,22 @@ class CpuWorker final : public Worker {
 
   void run(const SegmentPtr& erased, Bindings inputs, Bindings outputs, const Probe* probe) override {
     reserve(erased);
+    if (pool_.get_deleter().is_inherited()) start_threads();
     const auto& segment = static_cast<const CpuSegment&>(*erased);
     locate_slots(segment, inputs, outputs);
     std::byte* scratch = memory_.as<std::byte>() + scratch_offset(segment);
-    const Frame frame{addresses_.data(), pool_, scratch, scratch + segment.shared_scratch_bytes,
+    const Frame frame{addresses_.data(), *pool_, scratch, scratch + segment.shared_scratch_bytes,
                       segment.thread_scratch_bytes};
     if (probe && probe->layer_milliseconds) probe->layer_milliseconds->clear();
     for (size_t i = 0; i < segment.steps.size(); ++i) {
+      check_interrupt();
       probe ? run_watched(segment, i, frame, *probe) : run_step(segment, i, frame);
     }
   }
 
  private:
+  void start_threads() { pool_ = make_process_owned<ThreadPool>(slice_.units, slice_.cores); }
+
   static size_t scratch_offset(const CpuSegment& segment) {
     return round_up(static_cast<int64_t>(segment.memory.arena_bytes), kCacheLine);
   }
@@ -98,7 +104,8 @@ class CpuWorker final : public Worker {
     return copy;
   }
 
-  ThreadPool pool_;
+  const Slice slice_;
+  ProcessOwned<ThreadPool> pool_;
   Buffer memory_;  ///< The arena, then the shared scratch, then each thread's.
   std::vector<std::byte*> addresses_;
 };

@@ -113,7 +113,14 @@ struct Driver {
   std::vector<Slice> (*partition)(int index, int count, int units);
 };
 
+/// Throws as `check_not_inherited` does.
 const Driver& driver_for(DeviceKind kind);
+
+/// Whether this process was forked after the GPU's driver had started. It must then make no call to the driver, even to
+/// free something.
+bool is_gpu_inherited();
+/// Throws for such a GPU.
+void check_not_inherited(DeviceKind kind);
 
 // Each is defined by its backend.
 const Driver& reference_driver();

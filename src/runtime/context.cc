@@ -7,6 +7,8 @@
 namespace ingot {
 namespace {
 
+using Call = detail::ContextState::Call;
+
 constexpr int kMostThreads = 4096;
 
 Slice whole_device(const ContextOptions& options) {
@@ -22,34 +24,45 @@ Context::Context(const Engine& engine, const ContextOptions& options)
     : Context(detail::ContextAccess::on_slice(engine, options, whole_device(options))) {}
 Context::Context(std::unique_ptr<detail::ContextState> state) : state_(std::move(state)) {}
 Context::Context(Context&&) noexcept = default;
-Context& Context::operator=(Context&&) noexcept = default;
-Context::~Context() = default;
+
+Context& Context::operator=(Context&& other) noexcept {
+  Context replaced(std::move(other));
+  std::swap(state_, replaced.state_);
+  return *this;
+}
+
+Context::~Context() {
+  if (state_ && !state_->is_sound()) renew(state_);
+}
 
 void Context::bind(std::string_view name, const Tensor& tensor) {
   // A tensor is a handle: an output's elements are written through it.
-  state_->bind(name, tensor.dtype(), tensor.shape(), {const_cast<void*>(tensor.data())}, tensor);
+  Call(state_)->bind(name, tensor.dtype(), tensor.shape(), {const_cast<void*>(tensor.data())}, tensor);
 }
 
 void Context::bind(std::string_view name, const DeviceBuffer& buffer) {
-  state_->bind(name, buffer.dtype, buffer.shape, {buffer.data, true}, {});
+  Call(state_)->bind(name, buffer.dtype, buffer.shape, {buffer.data, true}, {});
 }
 
-void Context::clear_bindings() { state_->clear_bindings(); }
-TensorMap Context::run(const TensorMap& inputs) { return state_->run(inputs); }
-void Context::run() { state_->run(Watch()); }
-void Context::enqueue(void* cuda_stream) { state_->enqueue(cuda_stream); }
-void Context::synchronize() { state_->worker().synchronize(); }
-Tensor Context::output(std::string_view name) const { return state_->output(name); }
-Shape Context::output_shape(std::string_view name) { return state_->output_shape(name); }
-Tensor Context::pinned_tensor(DType dtype, const Shape& shape) { return state_->worker().pinned_tensor(dtype, shape); }
-PlanInfo Context::prepare(const std::map<std::string, Shape>& shapes) { return state_->prepare(shapes); }
-double Context::time_on_device_ms() { return state_->time_ms(); }
+void Context::clear_bindings() {
+  if (state_->is_sound()) Call(state_)->clear_bindings();
+}
+
+TensorMap Context::run(const TensorMap& inputs) { return Call(state_)->run(inputs); }
+void Context::run() { Call(state_)->run(Watch()); }
+void Context::enqueue(void* cuda_stream) { Call(state_)->enqueue(cuda_stream); }
+void Context::synchronize() { Call(state_)->worker().synchronize(); }
+Shape Context::output_shape(std::string_view name) { return Call(state_)->output_shape(name); }
+Tensor Context::pinned_tensor(DType dtype, const Shape& shape) { return Call(state_)->pinned_tensor(dtype, shape); }
+PlanInfo Context::prepare(const std::map<std::string, Shape>& shapes) { return Call(state_)->prepare(shapes); }
+double Context::time_on_device_ms() { return Call(state_)->time_ms(); }
 const Engine& Context::engine() const { return state_->engine(); }
+Tensor Context::output(std::string_view name) const { return state_->output(name); }
 
 std::vector<LayerInfo> Context::profile(int runs) {
   INGOT_CHECK(runs > 0, invalid_argument, "a profile needs at least one run");
   std::vector<std::vector<LayerInfo>> all(runs);
-  for (std::vector<LayerInfo>& layers : all) state_->run(Watch{.layers = &layers});
+  for (std::vector<LayerInfo>& layers : all) Call(state_)->run(Watch{.layers = &layers});
   std::vector<LayerInfo> medians = all[0];
   for (size_t i = 0; i < medians.size(); ++i) {
     std::vector<double> times;
@@ -66,6 +79,6 @@ Context detail::ContextAccess::on_slice(const Engine& engine, const ContextOptio
   return Context(std::make_unique<ContextState>(engine, options, slice));
 }
 
-void detail::ContextAccess::run(Context& context, const Probe& probe) { context.state_->run(Watch{.probe = &probe}); }
+void detail::ContextAccess::run(Context& context, const Probe& probe) { Call(context.state_)->run(Watch{.probe = &probe}); }
 
 }  // namespace ingot

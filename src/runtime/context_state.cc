@@ -51,7 +51,8 @@ PlanRequest request_for(const Engine& engine, const ContextOptions& options, con
 
 ContextState::ContextState(const Engine& engine, const ContextOptions& options, const Slice& slice)
     : engine_(engine),
-      device_(slice.device),
+      options_(options),
+      slice_(slice),
       planner_(EngineAccess::state(engine).planner(slice.device)),
       program_(EngineAccess::state(engine).program(slice.device.kind)),
       request_(request_for(engine, options, slice)),
@@ -60,6 +61,27 @@ ContextState::ContextState(const Engine& engine, const ContextOptions& options, 
       outputs_(engine.outputs().size()),
       input_memory_(inputs_.size()),
       output_memory_(outputs_.size()) {}
+
+ContextState::Call::Call(std::unique_ptr<ContextState>& state) : state_(state.get()) {
+  if (!state_->is_sound()) {
+    check_not_inherited(state_->slice_.device.kind);
+    auto fresh = std::make_unique<ContextState>(state_->engine_, state_->options_, state_->slice_);
+    state_ = fresh.get();
+    std::construct_at(&state, std::move(fresh));
+  }
+  state_->called_in_ = process_generation();
+}
+
+bool ContextState::is_sound() const {
+  if (slice_.device.kind == DeviceKind::cuda && is_gpu_inherited()) return false;
+  return called_in_ == 0 || called_in_ == process_generation();
+}
+
+Tensor ContextState::pinned_tensor(DType dtype, const Shape& shape) {
+  Tensor tensor = worker_->pinned_tensor(dtype, shape);
+  if (slice_.device.kind != DeviceKind::cuda) return tensor;
+  return Tensor::wrap(dtype, shape, tensor.data(), std::shared_ptr<Tensor>(make_process_owned<Tensor>(tensor)));
+}
 
 size_t ContextState::output_position(std::string_view name) const {
   const size_t position = EngineAccess::state(engine_).outputs().position(name);
@@ -83,8 +105,8 @@ void ContextState::bind(std::string_view name, DType dtype, const Shape& shape, 
               to_string(port.dtype), to_string(dtype));
   check_port_shape(port, role, shape);
   if (memory.on_device) {
-    INGOT_CHECK(device_.kind == DeviceKind::cuda, invalid_argument,
-                "{} '{}' is in GPU memory, but the context is on '{}'", role, name, to_string(device_));
+    INGOT_CHECK(slice_.device.kind == DeviceKind::cuda, invalid_argument,
+                "{} '{}' is in GPU memory, but the context is on '{}'", role, name, to_string(slice_.device));
     INGOT_CHECK(reinterpret_cast<uintptr_t>(memory.data) % 16 == 0, invalid_argument,
                 "{} '{}' is not aligned to 16 bytes", role, name);
   }
@@ -163,7 +185,7 @@ void ContextState::settle_outputs(bool pinned) {
       for (size_t other = 0; other < i; ++other) is_read |= overlaps(outputs_[other], engine_.outputs()[other]);
       INGOT_CHECK(!is_read, invalid_argument, "output '{}' shares memory with an input or another output", port.name);
     } else if (!bound.host || bound.shape != shape || is_read) {
-      bound.host = pinned ? worker_->pinned_tensor(port.dtype, shape) : Tensor(port.dtype, shape);
+      bound.host = pinned ? pinned_tensor(port.dtype, shape) : Tensor(port.dtype, shape);
       bound.shape = shape;
       bound.memory = {bound.host.data()};
     }
@@ -235,9 +257,10 @@ double ContextState::time_ms() {
 }
 
 Tensor ContextState::output(std::string_view name) const {
+  check_not_inherited(slice_.device.kind);
   const Bound& bound = outputs_[output_position(name)];
   INGOT_CHECK(!bound.memory.on_device, invalid_argument, "output '{}' is bound to GPU memory", name);
-  INGOT_CHECK(has_run_ && bound.host, invalid_argument, "output '{}' is not there until Context::run() has made it",
+  INGOT_CHECK(is_sound() && has_run_ && bound.host, invalid_argument, "output '{}' is not there until Context::run() has made it",
               name);
   return bound.host;
 }

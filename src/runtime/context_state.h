@@ -10,8 +10,27 @@ class ContextState {
  public:
   ContextState(const Engine& engine, const ContextOptions& options, const Slice& slice);
 
+  /// The calls below go through one of these, as in `Call(state)->run()`. In a forked child it refuses the parent's
+  /// GPU, and replaces a state that another of the parent's threads was using.
+  class Call {
+   public:
+    explicit Call(std::unique_ptr<ContextState>& state);
+    Call(const Call&) = delete;
+    Call& operator=(const Call&) = delete;
+    ~Call() { state_->called_in_ = 0; }
+
+    ContextState* operator->() const { return state_; }
+
+   private:
+    ContextState* state_;
+  };
+
+  /// False in a forked child for what `Call` refuses or replaces. Such a state must not even be destroyed.
+  bool is_sound() const;
   const Engine& engine() const { return engine_; }
+
   Worker& worker() { return *worker_; }
+  Tensor pinned_tensor(DType dtype, const Shape& shape);
 
   /// `host` keeps host memory alive, and is empty for device memory.
   void bind(std::string_view name, DType dtype, const Shape& shape, Binding memory, const Tensor& host);
@@ -41,8 +60,10 @@ class ContextState {
   void check_output_shape(size_t position, const Shape& shape) const;
   void run_in_stages(const Watch& watch);
 
-  Engine engine_;
-  Device device_;
+  const Engine engine_;
+  const ContextOptions options_;
+  const Slice slice_;
+  std::atomic<uint32_t> called_in_ = 0;  ///< The `process_generation` of the call that is under way, or 0.
   Planner& planner_;
   std::shared_ptr<const Program> program_;
   PlanRequest request_;

@@ -42,10 +42,12 @@ DeviceInfo device_info(const Device& device) { return driver_for(device.kind).in
 
 std::vector<DeviceInfo> devices() {
   std::vector<DeviceInfo> found;
-  for (const Driver* driver : {&cpu_driver(), &cuda_driver()}) {
-    for (int index = 0; index < driver->count(); ++index) {
+  for (const DeviceKind kind : {DeviceKind::cpu, DeviceKind::cuda}) {
+    if (kind == DeviceKind::cuda && is_gpu_inherited()) continue;
+    const Driver& driver = driver_for(kind);
+    for (int index = 0; index < driver.count(); ++index) {
       try {
-        found.push_back(driver->info(index));
+        found.push_back(driver.info(index));
       } catch (const Error&) {  // NOLINT(bugprone-empty-catch): not usable; `device_info` says why
       }
     }

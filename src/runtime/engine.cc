@@ -1,6 +1,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "ingot/interrupt.h"
 #include "base/log.h"
 #include "graph/rewriter.h"
 #include "ingot/quantize.h"
@@ -30,6 +31,8 @@ std::shared_ptr<EngineState> read_state(const Bytes& file, const LoadOptions& op
   return std::make_shared<EngineState>(std::move(image));
 }
 
+bool is_out_of_reach(const Planner& planner) { return planner.device().kind == DeviceKind::cuda && is_gpu_inherited(); }
+
 }  // namespace
 
 void detail::check_precision(const Graph& graph, Precision precision) {
@@ -52,36 +55,50 @@ size_t detail::Ports::position(std::string_view name) const {
 EngineState::EngineState(EngineImage image)
     : image_(std::move(image)), inputs_(graph().inputs()), outputs_(graph().outputs()) {}
 
+EngineState::~EngineState() {
+  for (auto& [name, planner] : planners_) {
+    if (is_out_of_reach(*planner)) renew(planner);
+  }
+}
+
 Planner& EngineState::planner(const Device& device) {
-  const std::lock_guard lock(mutex_);
+  check_not_inherited(device.kind);
+  const std::lock_guard making(making_);
   const std::string name = to_string(device);
-  if (const auto found = planners_.find(name); found != planners_.end()) return found->second;
+  if (const auto found = planners_.find(name); found != planners_.end()) return *found->second;
   std::unique_ptr<Backend> backend = driver_for(device.kind).make_backend(device.index);
   if (const auto cache = image_.caches.find(backend->cache_key()); cache != image_.caches.end()) {
     try {
       backend->load_cache(cache->second);
     } catch (const Error& error) {
+      check_interrupt();
       log_message(LogLevel::warning, fmt::format("the engine's cache for {} is rebuilt: {}", name, error.what()));
       backend = driver_for(device.kind).make_backend(device.index);
     }
   }
-  return planners_.try_emplace(name, device, std::move(backend)).first->second;
+  auto made = std::make_unique<Planner>(device, std::move(backend));
+  const std::lock_guard changing(changing_);
+  return *planners_.emplace(name, std::move(made)).first->second;
 }
 
 std::shared_ptr<const Program> EngineState::program(DeviceKind kind) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard making(making_);
   const bool fuse = kind != DeviceKind::reference && options().optimize;
   std::shared_ptr<const Program>& program = fuse ? fused_program_ : plain_program_;
-  if (!program) program = std::make_shared<Program>(fuse ? fuse_integer(graph()) : graph());
-  return program;
+  if (program) return program;
+  auto made = std::make_shared<Program>(fuse ? fuse_integer(graph()) : graph());
+  check_interrupt();
+  const std::lock_guard changing(changing_);
+  return program = std::move(made);
 }
 
 EngineImage EngineState::image() {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard making(making_);
   EngineImage image = image_;
   for (const auto& [name, planner] : planners_) {
-    const std::vector<std::byte> cache = planner.backend().save_cache();
-    if (!cache.empty()) image.caches[planner.backend().cache_key()] = copy_bytes(cache);
+    if (is_out_of_reach(*planner)) continue;
+    const std::vector<std::byte> cache = planner->save_cache();
+    if (!cache.empty()) image.caches[planner->backend().cache_key()] = copy_bytes(cache);
   }
   return image;
 }

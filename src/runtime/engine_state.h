@@ -3,7 +3,6 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 
 #include "engine/file.h"
 #include "runtime/planner.h"
@@ -28,6 +27,9 @@ class Ports {
 class EngineState {
  public:
   explicit EngineState(EngineImage image);
+  EngineState(const EngineState&) = delete;
+  EngineState& operator=(const EngineState&) = delete;
+  ~EngineState();
 
   const Graph& graph() const { return image_.graph; }
   const EngineOptions& options() const { return image_.options; }
@@ -44,8 +46,9 @@ class EngineState {
   const EngineImage image_;
   const Ports inputs_;
   const Ports outputs_;
-  std::mutex mutex_;
-  std::map<std::string, Planner> planners_;
+  TurnMutex making_;     ///< Held by whoever reads or makes what is below.
+  BriefMutex changing_;  ///< Held as well while that is stored.
+  std::map<std::string, std::unique_ptr<Planner>> planners_;
   std::shared_ptr<const Program> plain_program_;
   std::shared_ptr<const Program> fused_program_;
 };

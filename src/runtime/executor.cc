@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/shape.h"
@@ -44,6 +45,7 @@ struct ExecutableState : std::enable_shared_from_this<ExecutableState> {
 
   TensorMap run(const Bound& all) {
     const std::lock_guard lock(context_mutex);
+    context.clear_bindings();  // In a forked child, the parent's job may have left some.
     // Nothing of one job may reach the next, even if it fails.
     const std::unique_ptr<Context, void (*)(Context*)> unbinder(&context,
                                                                 [](Context* used) { used->clear_bindings(); });
@@ -64,9 +66,9 @@ struct ExecutableState : std::enable_shared_from_this<ExecutableState> {
 
   const std::shared_ptr<JobQueue> queue;
   const Engine engine;
-  std::mutex context_mutex;
+  TurnMutex context_mutex;
   Context context;
-  std::mutex bound_mutex;
+  BriefMutex bound_mutex;
   Bound bound;
 };
 
@@ -105,7 +107,7 @@ void Job::wait() const {
   JobState& job = *JobQueue::state_of(*this);
   std::unique_lock lock(job.mutex);
   if (!job.has_ended) JobQueue::check_may_wait();
-  job.ended.wait(lock, [&] { return job.has_ended; });
+  wait_or_throw(job.ended, lock, [&] { return job.has_ended.load(); });
 }
 
 bool Job::wait_for(std::chrono::nanoseconds timeout) const {
@@ -113,7 +115,7 @@ bool Job::wait_for(std::chrono::nanoseconds timeout) const {
   JobState& job = *JobQueue::state_of(*this);
   std::unique_lock lock(job.mutex);
   if (timeout.count() <= 0) return job.has_ended;
-  return job.ended.wait_for(lock, std::min(timeout, kLongest), [&] { return job.has_ended; });
+  return job.ended.wait_for(lock, std::min(timeout, kLongest), [&] { return job.has_ended.load(); });
 }
 
 TensorMap Job::outputs() const {
@@ -153,6 +155,10 @@ std::vector<Executor> Executor::partition(int count, const ExecutorOptions& opti
   int64_t used = 0;
   for (Slice& slice : driver_for(options.device.kind).partition(options.device.index, count, options.cores)) {
     used += slice.units;
+    if (const auto partition = slice.gpu_partition) {
+      const std::shared_ptr<const void> owner = make_process_owned<std::shared_ptr<const void>>(partition);
+      slice.gpu_partition = {owner, partition.get()};
+    }
     executors.push_back(Executor(JobQueue::start(std::move(slice), options)));
   }
   if (used > available && options.device.kind != DeviceKind::reference) {
@@ -190,6 +196,7 @@ Executable Executor::prepare(const Engine& engine, const ContextOptions& options
 void Executor::trigger() { queue().release_staged(); }
 void Executor::wait() { queue().wait_until_idle(); }
 void Executor::shutdown() { queue().shutdown(); }
+void Executor::abort() { queue().abort(); }
 Device Executor::device() const { return queue().slice().device; }
 int Executor::cores() const { return queue().slice().units; }
 std::vector<int> Executor::cpus() const { return queue().slice().cores; }

@@ -8,18 +8,23 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "base/log.h"
 #include "base/machine.h"
 
 namespace ingot::detail {
 namespace {
 
-thread_local const JobQueue* served_queue = nullptr;
+thread_local const JobQueue* thread_queue = nullptr;
+thread_local uint32_t thread_queue_generation = 0;
+
+/// The queue whose thread this is, if any. In a child that a callback has forked, the thread is like any other.
+const JobQueue* served_queue() { return thread_queue_generation == process_generation() ? thread_queue : nullptr; }
 
 bool is_free_to_start(const JobState& job) {
   return std::all_of(job.prerequisites.begin(), job.prerequisites.end(), [](const auto& other) {
     const std::lock_guard lock(other->mutex);
-    return other->has_ended;
+    return other->has_ended.load();
   });
 }
 
@@ -36,40 +41,62 @@ void check_prerequisites(const JobState& job) {
 
 }  // namespace
 
+void JobState::repair_after_fork() {
+  repair.if_forked([&] {
+    renew(mutex, ended, work, prerequisites, on_done, waiting_queues);
+    place = Place::taken;
+    if (has_ended) return;
+    renew(outputs, error);
+    error = Failure{ErrorCode::cancelled, "the job was submitted before the fork, so only the parent runs it"};
+    has_ended = true;
+  });
+}
+
 JobQueue::JobQueue(Slice slice, const ExecutorOptions& options)
     : slice_(std::move(slice)), limit_(options.queue_limit), wait_when_full_(options.wait_when_full) {
   INGOT_CHECK(limit_ > 0, invalid_argument, "an executor's queue limit must be at least 1");
 }
 
 JobQueue::~JobQueue() {
+  const std::unique_lock lock = locked();
   // It was shut down from one of its own callbacks, and this is the last that its thread does.
   if (thread_.joinable()) thread_.detach();
 }
 
 std::shared_ptr<JobQueue> JobQueue::start(Slice slice, const ExecutorOptions& options) {
   auto queue = std::make_shared<JobQueue>(std::move(slice), options);
+  queue->start_thread();
+  return queue;
+}
+
+void JobQueue::start_thread() {
   try {
-    queue->thread_ = std::thread([queue] { queue->serve(); });
+    thread_ = std::thread([queue = shared_from_this()] { queue->serve(); });
   } catch (const std::system_error& error) {
     fail(ErrorCode::out_of_memory, "cannot start an executor's thread: {}", error.what());
   }
-  if (!queue->slice_.cores.empty()) pin(queue->thread_, queue->slice_.cores[0]);
-  return queue;
+  if (!slice_.cores.empty()) pin(thread_, slice_.cores[0]);
+}
+
+std::unique_lock<std::mutex> JobQueue::locked() {
+  repair_.if_forked([&] { renew(mutex_, has_work_, progressed_, jobs_, released_, busy_, joined_, thread_); });
+  return std::unique_lock(mutex_);
 }
 
 const std::shared_ptr<JobState>& JobQueue::state_of(const Job& job) {
   INGOT_CHECK(job, invalid_argument, "the job is empty");
+  job.state_->repair_after_fork();
   return job.state_;
 }
 
 void JobQueue::check_may_wait() {
-  INGOT_CHECK(!served_queue, invalid_argument, "an executor's callback cannot wait for jobs");
+  INGOT_CHECK(!served_queue(), invalid_argument, "an executor's callback cannot wait for jobs");
 }
 
 void JobQueue::wait_for_room(std::unique_lock<std::mutex>& lock) {
   // Staged jobs make no room by themselves, and neither does an executor that is waiting here.
-  if (wait_when_full_ && !served_queue) {
-    progressed_.wait(lock, [&] { return jobs_.size() < limit_ || released_ == 0; });
+  if (wait_when_full_ && !served_queue()) {
+    wait_or_throw(progressed_, lock, [&] { return jobs_.size() < limit_ || released_ == 0; });
   }
   INGOT_CHECK(!stopping_, cancelled, "the executor has been shut down");
   INGOT_CHECK(jobs_.size() < limit_, limit_exceeded, "the executor's queue is full, with {} jobs", limit_);
@@ -116,8 +143,9 @@ Job JobQueue::add(std::function<TensorMap()> work, const JobOptions& options, Jo
     if (!prerequisite.has_ended) prerequisite.waiting_queues.push_back(job.queue);
   }
 
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock = locked();
   wait_for_room(lock);
+  if (!thread_.joinable()) start_thread();
   job.position = jobs_.insert(find_position(job, options), handle.state_);
   if (place == JobState::Place::released) ++released_;
   lock.unlock();
@@ -126,7 +154,7 @@ Job JobQueue::add(std::function<TensorMap()> work, const JobOptions& options, Jo
 }
 
 void JobQueue::release_staged() {
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock = locked();
   for (const auto& job : jobs_) job->place = JobState::Place::released;
   released_ = jobs_.size();
   has_work_.notify_one();
@@ -134,8 +162,8 @@ void JobQueue::release_staged() {
 
 void JobQueue::wait_until_idle() {
   check_may_wait();
-  std::unique_lock lock(mutex_);
-  progressed_.wait(lock, [&] { return released_ == 0 && !busy_; });
+  std::unique_lock lock = locked();
+  wait_or_throw(progressed_, lock, [&] { return released_ == 0 && !busy_; });
 }
 
 std::shared_ptr<JobState> JobQueue::take(JobState& job) {
@@ -150,7 +178,7 @@ bool JobQueue::cancel(const std::shared_ptr<JobState>& job) {
   const std::shared_ptr<JobQueue> queue = job->queue.lock();
   if (!queue) return false;
   {
-    const std::lock_guard lock(queue->mutex_);
+    const std::unique_lock lock = queue->locked();
     if (job->place == JobState::Place::taken) return false;
     queue->take(*job);
     queue->has_work_.notify_one();
@@ -162,17 +190,29 @@ bool JobQueue::cancel(const std::shared_ptr<JobState>& job) {
 void JobQueue::shutdown() {
   JobList dropped;
   {
-    const std::lock_guard lock(mutex_);
+    const std::unique_lock lock = locked();
     stopping_ = true;
     while (!jobs_.empty()) dropped.push_back(take(*jobs_.front()));
     has_work_.notify_one();
   }
   for (const auto& job : dropped) end(job, {}, Failure{ErrorCode::cancelled, "the executor was shut down"});
-  if (served_queue != this) std::call_once(joined_, [&] { thread_.join(); });
+  if (served_queue() == this) return;
+  if (std::unique_lock lock = locked(); !wait_unless_interrupted(progressed_, lock, [&] { return !busy_; })) {
+    aborted_ = true;
+  }
+  std::call_once(joined_, [&] {
+    if (thread_.joinable()) thread_.join();
+  });
+}
+
+void JobQueue::abort() {
+  aborted_ = true;
+  shutdown();
 }
 
 std::shared_ptr<JobState> JobQueue::take_next() {
-  std::unique_lock lock(mutex_);
+  if (served_queue() != this) return nullptr;
+  std::unique_lock lock = locked();
   busy_ = false;
   if (released_ == 0) progressed_.notify_all();
   while (!stopping_) {
@@ -188,13 +228,15 @@ std::shared_ptr<JobState> JobQueue::take_next() {
 }
 
 void JobQueue::serve() {
-  served_queue = this;
+  thread_queue = this;
+  thread_queue_generation = process_generation();
   pthread_setname_np(pthread_self(), "ingot-executor");
   while (const std::shared_ptr<JobState> job = take_next()) {
     TensorMap outputs;
     std::optional<Failure> error;
     try {
       check_prerequisites(*job);
+      const InterruptScope scope([this] { return aborted_.load(); });
       outputs = job->work();
     } catch (...) {
       error = current_failure();
@@ -217,7 +259,7 @@ void JobQueue::end(const std::shared_ptr<JobState>& job, TensorMap outputs, std:
   job->ended.notify_all();
   for (const auto& entry : waiting) {
     if (const std::shared_ptr<JobQueue> queue = entry.lock()) {
-      const std::lock_guard lock(queue->mutex_);
+      const std::unique_lock lock = queue->locked();
       queue->has_work_.notify_one();
     }
   }

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/failure.h"
+#include "base/fork.h"
 #include "ingot/executor.h"
 #include "runtime/backend.h"
 
@@ -16,6 +17,15 @@ namespace ingot::detail {
 using JobList = std::list<std::shared_ptr<JobState>>;
 
 struct JobState {
+  JobState() = default;
+  JobState(const JobState&) = delete;
+  JobState& operator=(const JobState&) = delete;
+  ~JobState() { repair_after_fork(); }
+
+  /// In a forked child, ends the job as cancelled unless it has ended. It is the parent's to run and to call back.
+  void repair_after_fork();
+
+  ForkRepair repair;
   std::weak_ptr<JobQueue> queue;
   /// Never falls along a queue, and is above that of every job waited for. So no jobs can wait for each other.
   uint64_t age_rank = 0;
@@ -31,7 +41,7 @@ struct JobState {
   /// Guards the rest. It may be locked while a queue's mutex is held, but not the other way round.
   std::mutex mutex;
   std::condition_variable ended;
-  bool has_ended = false;
+  std::atomic<bool> has_ended = false;  ///< Set last, so that a forked child can go by it without the lock.
   TensorMap outputs;
   std::optional<Failure> error;
   std::vector<std::weak_ptr<JobQueue>> waiting_queues;
@@ -49,6 +59,7 @@ class JobQueue : public std::enable_shared_from_this<JobQueue> {
   void release_staged();
   void wait_until_idle();
   void shutdown();
+  void abort();
   const Slice& slice() const { return slice_; }
 
   /// Throws for an empty job.
@@ -58,6 +69,9 @@ class JobQueue : public std::enable_shared_from_this<JobQueue> {
   static void check_may_wait();
 
  private:
+  /// Locks `mutex_`. A forked child gets an empty queue, whose thread starts with its first job.
+  std::unique_lock<std::mutex> locked();
+  void start_thread();
   void wait_for_room(std::unique_lock<std::mutex>& lock);
   JobList::iterator find_position(JobState& job, const JobOptions& options);
   std::shared_ptr<JobState> take(JobState& job);
@@ -69,6 +83,7 @@ class JobQueue : public std::enable_shared_from_this<JobQueue> {
   const size_t limit_;
   const bool wait_when_full_;
 
+  ForkRepair repair_;
   std::mutex mutex_;
   std::condition_variable has_work_;
   std::condition_variable progressed_;  ///< There is more room, or the thread has gone idle.
@@ -76,6 +91,7 @@ class JobQueue : public std::enable_shared_from_this<JobQueue> {
   size_t released_ = 0;
   bool busy_ = false;
   bool stopping_ = false;
+  std::atomic<bool> aborted_ = false;
 
   std::once_flag joined_;
   std::thread thread_;

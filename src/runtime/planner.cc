@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "base/error.h"
+#include "ingot/interrupt.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -78,9 +79,11 @@ std::shared_ptr<const Plan> Planner::plan(const Program& program, std::span<cons
   const std::lock_guard making(making_);
   if (auto found = find(key, request)) return found;
   auto made = make(program, inputs, request);
+  check_interrupt();  // A rewrite may have taken the interrupt for a reason to pass over a node.
+  std::list<Entry> oldest;  // freed after the lock
   const std::lock_guard listing(listing_);
   entries_.push_front({key, request, made});
-  if (entries_.size() > kMostPlans) entries_.pop_back();
+  if (entries_.size() > kMostPlans) oldest.splice(oldest.end(), entries_, std::prev(entries_.end()));
   return made;
 }
 
@@ -129,6 +132,7 @@ void Planner::warm_up(const Program& program, std::vector<KnownInput> inputs, co
   const std::vector<Value> declared = program.graph.inputs();
   const auto is_free = [](const Value& input) { return !has_static_shape(input); };
   if (device_.kind != DeviceKind::cuda || std::none_of(declared.begin(), declared.end(), is_free)) return;
+  const std::lock_guard making(making_);
   // A batch of one lowers differently, since more of its copies become views; and a large one fuses more.
   for (const int64_t batch : {1, 3, 256}) {
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -142,6 +146,11 @@ void Planner::warm_up(const Program& program, std::vector<KnownInput> inputs, co
         throw;  // the network does not take this batch
     }
   }
+}
+
+std::vector<std::byte> Planner::save_cache() {
+  const std::lock_guard making(making_);
+  return backend_->save_cache();
 }
 
 }  // namespace ingot

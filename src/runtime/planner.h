@@ -3,11 +3,11 @@
 
 #include <list>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "base/fork.h"
 #include "base/memory.h"
 #include "runtime/backend.h"
 #include "runtime/specialize.h"
@@ -52,11 +52,13 @@ class Planner {
  public:
   Planner(Device device, std::unique_ptr<Backend> backend) : device_(device), backend_(std::move(backend)) {}
 
+  const Device& device() const { return device_; }
   Backend& backend() const { return *backend_; }
   std::shared_ptr<const Plan> plan(const Program& program, std::span<const KnownInput> inputs,
                                    const PlanRequest& request);
   /// Has the backend ready its code for other sizes of the program's free batch axes too.
   void warm_up(const Program& program, std::vector<KnownInput> inputs, const PlanOptions& options);
+  std::vector<std::byte> save_cache();
 
  private:
   struct Entry {
@@ -72,9 +74,9 @@ class Planner {
 
   Device device_;
   std::unique_ptr<Backend> backend_;
-  std::mutex making_;  ///< One plan is made at a time, so that contexts which start together share the work.
+  TurnMutex making_;  ///< One plan is made at a time, so that contexts which start together share the work.
   std::set<std::string> warned_;
-  std::mutex listing_;
+  BriefMutex listing_;
   std::list<Entry> entries_;  ///< Most recently used first.
 };
 
