@@ -19,6 +19,22 @@ def test_batches_give_what_single_runs_give(make_classifier, batch):
         assert_allclose(result["outputs"]["y"], alone.run(sample)["y"], atol=1e-5)
 
 
+@pytest.mark.parametrize("batch", [None, 3])
+def test_no_sample_changes_anothers_answer(batch):
+    graph = ingot.Graph()
+    x = graph.input("x", [batch, 2])
+    graph.output("y", x / graph.add("Reduce", [x], kind="max")[0])
+    results = Predictor(ingot.Engine(graph), Settings()).predict([{"x": np.float32([[1, top]])} for top in (2, 4)])
+    assert results == [{"outputs": {"y": [[0.5, 1]]}}, {"outputs": {"y": [[0.25, 1]]}}]
+
+
+def test_independent_samples_share_a_run(affine, monkeypatch):
+    sizes, run = [], ingot.Context.run
+    monkeypatch.setattr(ingot.Context, "run", lambda self, inputs: sizes.append(len(inputs["x"])) or run(self, inputs))
+    Predictor(affine, Settings(batch_size=4)).predict([{"x": np.ones((1, 4), np.float32)}] * 6)
+    assert sizes == [4, 2]
+
+
 def test_a_bad_sample_spoils_no_other(lookup):
     predictor = Predictor(lookup, Settings())
     results = predictor.predict([predictor.sample_from_json({"ids": ids}) for ids in ([1], [99], [2, 0], [3])])

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import ingot
 
+from . import loopback
 from .predictor import Settings
 
 
@@ -45,6 +46,8 @@ def connect(address: str | None, workers: int, settings: Settings) -> Iterator[N
         import ray
 
         if address is None:
+            if not loopback.is_loopback(host := ray.util.get_node_ip_address()):
+                raise loopback.refusal(f"it would listen on {host}")
             # One more than the workers take, for Ray Data's own tasks.
             cpus = workers * settings.threads + 1
             ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level=logging.WARNING)
@@ -52,6 +55,8 @@ def connect(address: str | None, workers: int, settings: Settings) -> Iterator[N
             ray.init(address, logging_level=logging.WARNING)
         stack.callback(ray.shutdown)
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray's own handler would skip the clean-up
+        if address is None:
+            loopback.check_own_ports()
         gpus = ray.cluster_resources().get("GPU", 0)
         if address is None and gpus < workers * settings.gpus:
             raise ingot.Error(f"{workers} workers need a GPU each, but Ray finds {gpus:g}", "device")

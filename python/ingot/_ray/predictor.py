@@ -1,5 +1,6 @@
 """One worker's model: samples in, results that JSON can hold out. It does not depend on Ray."""
 
+import functools
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
@@ -43,6 +44,7 @@ class Predictor:
         # The first axis is taken for the batch if every input and output agrees on it.
         firsts = {port.shape[0] if port.shape else None for port in (*engine.inputs, *engine.outputs)}
         self._batch = firsts.pop() if len(firsts) == 1 else None
+        self._can_batch = functools.lru_cache(1024)(lambda rows, shapes: engine.can_batch(rows, dict(shapes)))
 
     def sample_from_picture(self, picture: NDArray[Any]) -> Sample:
         if len(self._inputs) != 1:
@@ -70,11 +72,12 @@ class Predictor:
         return array
 
     def predict(self, samples: list[Sample]) -> list[Result | ingot.Error]:
-        """Runs samples of equal shapes together. A sample that fails gets its own error, and spoils no other."""
+        """Runs samples of equal shapes together, if none can affect another. One that fails gets its own error."""
         groups: dict[object, list[int]] = defaultdict(list)
         for index, sample in enumerate(samples):
             joins = self._batch is not None and all(array.shape[:1] == (1,) for array in sample.values())
-            groups[tuple(array.shape for array in sample.values()) if joins else index].append(index)
+            shapes = tuple(sample[name].shape for name in sorted(sample))
+            groups[shapes if joins else index].append(index)
         size = self._batch if self._batch and self._batch > 0 else self._settings.batch_size
         results: dict[int, Result | ingot.Error] = {}
         for indices in groups.values():
@@ -85,11 +88,16 @@ class Predictor:
 
     def _predict_together(self, samples: list[Sample]) -> list[Result | ingot.Error]:
         try:
-            return [self._describe(outputs) for outputs in self._run(samples)]
+            if len(samples) == 1 or self._are_independent(samples):
+                return [self._describe(outputs) for outputs in self._run(samples)]
         except ingot.Error as error:
             if len(samples) == 1:
                 return [error]
-            return [self._predict_together([sample])[0] for sample in samples]
+        return [self._predict_together([sample])[0] for sample in samples]
+
+    def _are_independent(self, samples: list[Sample]) -> bool:
+        shapes = tuple((name, array.shape) for name, array in samples[0].items())
+        return self._can_batch(max(len(samples), self._batch or 0), shapes)
 
     def _run(self, samples: list[Sample]) -> list[Sample]:
         is_single = all(array.shape[:1] == (1,) for array in samples[0].values())

@@ -12,6 +12,7 @@ from starlette.responses import JSONResponse
 
 import ingot
 
+from . import loopback
 from .predictor import Predictor, Result, Sample, Settings
 
 _APPLICATION = "ingot"
@@ -20,24 +21,22 @@ _MOST_PIXELS = 1 << 26  # a small request can describe a huge picture
 _STATUS_OF_CODE = {"invalid_argument": 400, "invalid_model": 400, "io": 400, "unsupported": 415, "limit_exceeded": 413}
 
 
-def _keep_replica_on_loopback() -> None:
-    """Once a replica is made, Serve opens a port of its own in it on every interface, and has no setting for that."""
-    from ray.serve._private import replica
-
-    if ray.util.get_node_ip_address() == "127.0.0.1" and hasattr(replica, "add_port_to_grpc_server"):
-        add_port = replica.add_port_to_grpc_server
-        replica.add_port_to_grpc_server = lambda server, address: add_port(server, address.replace("[::]", "127.0.0.1"))
-
-
 class ModelService:
     def __init__(self, engine: "ray.ObjectRef[ingot.Engine]", settings: Settings, max_request_bytes: int) -> None:
-        _keep_replica_on_loopback()
+        self._is_on_loopback = loopback.is_loopback(ray.util.get_node_ip_address())
+        if self._is_on_loopback:
+            loopback.patch_replica()
         limits = ingot.limits()
         limits.picture_pixels = _MOST_PIXELS
         ingot.set_limits(limits)
         self._predictor = Predictor(ray.get(engine), settings)
         self._max_request_bytes = max_request_bytes
         self._predict.set_max_batch_size(settings.batch_size)
+
+    def check_health(self) -> None:
+        """Serve calls this once the replica's port is open, and sends it no request unless it passes."""
+        if self._is_on_loopback:
+            loopback.check_own_ports()
 
     async def __call__(self, request: Request) -> JSONResponse:
         method = _METHODS.get(request.url.path)
@@ -84,6 +83,8 @@ class ModelService:
 def serve_until_interrupted(
     engine: ingot.Engine, settings: Settings, replicas: int, host: str, port: int, max_request_bytes: int
 ) -> None:
+    if loopback.is_loopback(ray.util.get_node_ip_address()):
+        loopback.patch_replica()  # This process is no replica, but can tell at once if the patch has lost its target.
     deployment = serve.deployment(
         ModelService,
         num_replicas=replicas,
@@ -99,6 +100,8 @@ def serve_until_interrupted(
         try:
             # The first replica answers long before this returns, so an interrupt may well come inside it.
             serve.run(deployment.bind(stored, settings, max_request_bytes), name=_APPLICATION)
+            if loopback.is_loopback(ray.util.get_node_ip_address()):
+                loopback.check_own_ports(public_port=port)
             print(f"Serving on http://{host}:{port}", file=sys.stderr, flush=True)
             while True:
                 time.sleep(3600)

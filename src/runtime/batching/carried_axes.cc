@@ -1,0 +1,190 @@
+#include "runtime/batching/carried_axes.h"
+
+#include <algorithm>
+
+#include "base/shape.h"
+#include "graph/graph.h"
+#include "ops/elementwise.h"
+#include "ops/reduce.h"
+#include "ops/resize.h"
+#include "ops/rules.h"
+#include "ops/slice.h"
+
+namespace ingot {
+namespace {
+
+/// One input of a node.
+struct Operand {
+  const Shape& shape() const { return node.input(position).shape(); }
+  int rank() const { return rank_of(shape()); }
+  int result_rank() const { return rank_of(node.output().shape()); }
+  int64_t setting(std::string_view name) const { return node.attributes().integer(name); }
+  int axis_setting() const { return normalize_axis(setting("axis"), rank_of(node.input(0).shape())); }
+  Tensor parameter(size_t input) const { return optional_input(known, input); }
+
+  /// Carries each axis to `place(axis)`.
+  template <class Place>
+  Ints moved(const Place& place) const {
+    Ints axes(rank());
+    for (int axis = 0; axis < std::ssize(axes); ++axis) axes[axis] = place(axis);
+    return axes;
+  }
+  /// Leaves each axis in its place if `keeps(axis)`.
+  template <class Keeps>
+  Ints kept(const Keeps& keeps) const {
+    return moved([&](int axis) { return keeps(axis) ? axis : kNotCarried; });
+  }
+  /// The same for input 0. The others are weights or parameters.
+  template <class Keeps>
+  Ints first_kept(const Keeps& keeps) const {
+    return kept([&](int axis) { return position == 0 && keeps(axis); });
+  }
+
+  const Node& node;
+  size_t position;
+  std::span<const Tensor> known;
+};
+
+Ints broadcast_axes(const Operand& x) { return axis_range(x.result_rank() - x.rank(), x.result_rank()); }
+
+Ints picture_axes(const Operand& x) {
+  return x.first_kept([](int axis) { return axis == 0; });
+}
+
+Ints lane_axes(const Operand& x) {
+  return x.kept([&](int axis) { return axis != x.axis_setting(); });
+}
+
+Ints running_axes(const Operand& x) {
+  return x.first_kept([&](int axis) { return axis != normalize_axis(to_ints(x.parameter(1))[0], x.rank()); });
+}
+
+Ints layer_norm_axes(const Operand& x) {
+  return x.first_kept([&](int axis) { return axis < x.axis_setting(); });
+}
+
+Ints batch_norm_axes(const Operand& x) {
+  return x.first_kept([](int axis) { return axis != 1; });
+}
+
+Ints quantization_axes(const Operand& x) {
+  const auto is_list = [&](size_t input) { return x.node.input(input) && element_count(x.node.input(input).shape()) > 1; };
+  return x.first_kept([&](int axis) { return !(is_list(1) || is_list(2)) || axis != x.axis_setting(); });
+}
+
+Ints transposed_axes(const Operand& x) {
+  const Ints& permutation = x.node.attributes().integers("permutation");
+  return permutation.empty() ? x.moved([&](int axis) { return x.rank() - 1 - axis; }) : inverse_permutation(permutation);
+}
+
+Ints slice_axes(const Operand& x) {
+  const SliceRanges ranges = slice_ranges(x.shape(), x.known.subspan(1));
+  return x.kept([&](int axis) { return ranges.counts[axis] == x.shape()[axis] && ranges.steps[axis] == 1; });
+}
+
+Ints pad_axes(const Operand& x) {
+  const Ints pads = to_ints(x.parameter(1));
+  return x.first_kept([&](int axis) { return pads[axis] == 0 && pads[x.rank() + axis] == 0; });
+}
+
+Ints resize_axes(const Operand& x) {
+  const std::vector<ResizeAxis> tables =
+      resize_tables(x.node.attributes(), x.shape(), x.parameter(1), x.parameter(2), x.parameter(3));
+  return x.kept([&](int axis) { return tables[axis].identity; });
+}
+
+Ints remaining_axes(const Operand& x, const std::vector<bool>& reduced) {
+  const bool keeps_places = x.setting("keep_axes") != 0;
+  return x.moved([&](int axis) {
+    if (reduced[axis]) return kNotCarried;
+    return keeps_places ? axis : std::count(reduced.begin(), reduced.begin() + axis, false);
+  });
+}
+
+Ints reduce_axes(const Operand& x) { return remaining_axes(x, reduced_axes(x.rank(), x.parameter(1))); }
+Ints arg_max_axes(const Operand& x) { return remaining_axes(x, axis_set({x.axis_setting()}, x.rank())); }
+
+Ints product_axes(const Operand& x) {
+  if (x.position > 1 || x.rank() == 1) return Ints(x.rank(), kNotCarried);
+  const int matrix_axes = x.node.input(1 - x.position).shape().size() > 1 ? 2 : 1;
+  const int batch_rank = x.result_rank() - matrix_axes;
+  Ints axes = axis_range(batch_rank - (x.rank() - 2), batch_rank);
+  // The columns may each have a zero point of their own.
+  const int64_t columns = x.node.input(3) ? kNotCarried : x.result_rank() - 1;
+  axes.push_back(x.position == 0 ? batch_rank : kNotCarried);
+  axes.push_back(x.position == 0 ? kNotCarried : columns);
+  return axes;
+}
+
+Ints attention_axes(const Operand& x) {
+  return x.moved([&](int axis) { return axis < x.rank() - 2 ? axis + x.result_rank() - x.rank() : kNotCarried; });
+}
+
+Ints gather_axes(const Operand& x) {
+  const int along = x.axis_setting();
+  if (x.position == 1) return axis_range(along, along + x.rank());
+  return x.moved([&](int axis) {
+    return axis == along ? kNotCarried : axis < along ? axis : axis + x.result_rank() - x.rank();
+  });
+}
+
+Ints gather_elements_axes(const Operand& x) { return x.position == 1 ? axis_range(0, x.rank()) : lane_axes(x); }
+
+Ints gather_tuples_axes(const Operand& x) {
+  if (x.position == 1) return x.kept([&](int axis) { return axis < x.rank() - 1; });
+  const int64_t batch_axes = x.setting("batch_axes");
+  const int64_t indexed_end = batch_axes + x.node.input(1).shape().back();
+  return x.moved([&](int axis) {
+    return axis < batch_axes ? axis : axis < indexed_end ? kNotCarried : axis + x.result_rank() - x.rank();
+  });
+}
+
+using AxisRule = Ints (*)(const Operand&);
+
+AxisRule axis_rule(std::string_view op) {
+  static constexpr std::pair<std::string_view, AxisRule> kRules[] = {
+      {"ArgMax", arg_max_axes},
+      {"Attention", attention_axes},
+      {"BatchNorm", batch_norm_axes},
+      {"BitCast", broadcast_axes},
+      {"Concat", lane_axes},
+      {"Conv", picture_axes},
+      {"ConvInteger", picture_axes},
+      {"ConvTranspose", picture_axes},
+      {"CumProd", running_axes},
+      {"CumSum", running_axes},
+      {"Dequantize", quantization_axes},
+      {"Expand", broadcast_axes},
+      {"Gather", gather_axes},
+      {"GatherElements", gather_elements_axes},
+      {"GatherND", gather_tuples_axes},
+      {"Identity", broadcast_axes},
+      {"LayerNorm", layer_norm_axes},
+      {"LogCumSumExp", running_axes},
+      {"MatMul", product_axes},
+      {"MatMulInteger", product_axes},
+      {"Pad", pad_axes},
+      {"Pool", picture_axes},
+      {"Quantize", quantization_axes},
+      {"Reduce", reduce_axes},
+      {"Resize", resize_axes},
+      {"Slice", slice_axes},
+      {"Softmax", lane_axes},
+      {"TopK", lane_axes},
+      {"Transpose", transposed_axes},
+  };
+  if (elementwise_function(op)) return broadcast_axes;
+  const auto* found = std::ranges::find(kRules, op, &std::pair<std::string_view, AxisRule>::first);
+  return found == std::end(kRules) ? nullptr : found->second;
+}
+
+}  // namespace
+
+Ints carried_axes(const Node& node, size_t position, std::span<const Tensor> known) {
+  const Operand operand{node, position, known};
+  const AxisRule rule = axis_rule(node.op());
+  const bool is_parameter = std::ranges::count(definition(node).parameters, static_cast<int>(position)) > 0;
+  return rule && !is_parameter ? rule(operand) : Ints(operand.rank(), kNotCarried);
+}
+
+}  // namespace ingot
