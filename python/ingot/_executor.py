@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+import threading
 import weakref
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
@@ -16,6 +17,7 @@ from ._error import Error
 # to drop the last reference, and it cannot join itself. So every executor stays listed until another thread has.
 _unjoined: dict[_core.Executor, weakref.ref["Executor"]] = {}
 _unended: set["Job"] = set()
+_exiting = threading.Event()
 
 
 def _join_dropped() -> None:
@@ -33,6 +35,15 @@ def _close(native: _core.Executor, error_type: type | None) -> None:
 
 
 def _join_all() -> None:
+    report = threading.excepthook
+
+    def report_unless_cancelled(failure: threading.ExceptHookArgs) -> None:
+        """A daemon thread that is still printing as the interpreter ends makes it abort."""
+        if not (isinstance(failure.exc_value, Error) and failure.exc_value.code == "cancelled"):
+            report(failure)
+
+    threading.excepthook = report_unless_cancelled
+    _exiting.set()
     for native in _unjoined.copy():
         _close(native, getattr(sys, "last_type", None))
         _unjoined.pop(native, None)
@@ -150,6 +161,8 @@ class Executor:
     def _adopt(self, native: _core.Executor) -> "Executor":
         _join_dropped()
         _unjoined[native] = weakref.ref(self, lambda _: native.shutdown())
+        if _exiting.is_set() and threading.current_thread().daemon:
+            native.shutdown()
         self._native = native
         self.device: str = native.device
         self.cores: int = native.cores

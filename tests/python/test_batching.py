@@ -124,7 +124,7 @@ def test_random_graphs_that_pass_give_the_lone_results():
         lambda x, _: op("CumSum", x, random.integers(3)),
         lambda x, _: op("Reduce", x, [random.integers(3)], keep_axes=1),
         lambda x, _: op("Concat", x, -x, axis=int(random.integers(3))),
-        lambda x, _: op("Gather", x, [1, 0], axis=int(random.integers(3))),
+        lambda x, _: op("Gather", x, [-1, 0], axis=int(random.integers(3))),
         lambda x, other: op("MatMul", x, other),
         lambda x, other: x * other,
     ]

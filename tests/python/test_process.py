@@ -136,7 +136,7 @@ def test_a_parents_jobs_stay_its_own():
         def child():
             assert "before the fork" in str(staged.exception()) and not calls
             assert executable.submit(inputs, wait_for=[staged]).exception().code == "cancelled"
-            check(lambda inputs: executable.submit(inputs, after=ended, wait_for=()).result())
+            check(lambda inputs: executable.submit(inputs, after=ended).result())
             executor.trigger()
             executor.wait()
             assert (ended.result()["y"] == 2).all() and not calls
@@ -184,7 +184,8 @@ def test_a_child_is_told_that_its_parent_has_the_gpu():
         "context.run({'x': np.ones((256, 2000), 'f').T})",
         "context.run({'x': SlowTensor()})",
         "looping.run(FOREVER)",
-        "executable.submit({'x': np.ones((1, 256), 'f')}).exception()",
+        "check(lambda inputs: executable.submit(inputs).result())",
+        "check(lambda inputs: ingot.Executor().prepare(doubling).submit(inputs).result())",
         "ingot.Context(ingot.load('demo/lenet.onnx').engine).prepare()",
     ],
 )
@@ -199,15 +200,9 @@ def test_the_interpreter_exits_under_a_daemon_thread(work):
             def __del__(self, sleep=time.sleep):
                 sleep(0.05)
 
-        def work():
-            try:
-                {work}
-            except ingot.Error as error:
-                assert error.code == "cancelled"
-
         context, looping = ingot.Context(doubling), ingot.Context(counting)
         executable, sys.slow_exit = ingot.Executor().prepare(doubling), SlowExit()
-        keep_doing(work)
+        keep_doing(lambda: {work})
     """)
 
 
