@@ -59,7 +59,8 @@ class INGOT_API Engine {
   const std::vector<Port>& outputs() const;
   const EngineOptions& options() const;
   /// Whether the graph shows that `count` samples, joined along the first axis of every input, each get in their row of
-  /// every output what they would get alone. `shapes` settles the inputs' other free sizes; its first sizes are ignored.
+  /// every output what they would get alone. `shapes` settles the inputs' other free sizes; its first sizes are
+  /// ignored.
   bool can_batch(int64_t count, const std::map<std::string, Shape>& shapes = {}) const;
   /// A copy of the network, from which another engine can be built.
   Graph graph() const;

@@ -32,9 +32,7 @@ class SharedContext {
 
   Arrays run(const nb::dict& inputs) {
     const TensorMap tensors = tensors_of(inputs);
-    return to_numpy(use([&](Context& context) {
-      return context.run(tensors);
-    }));
+    return to_numpy(use([&](Context& context) { return context.run(tensors); }));
   }
 
   /// Returns the outputs that are not in `out`. With a stream it returns none, and does not wait.

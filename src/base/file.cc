@@ -14,9 +14,9 @@
 #include <utility>
 
 #include "base/error.h"
-#include "ingot/interrupt.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "ingot/interrupt.h"
 #include "ingot/tensor.h"
 
 namespace ingot {

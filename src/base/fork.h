@@ -1,5 +1,5 @@
-// What a forked child needs. It has none of its parent's other threads, but it has the locks that they held and whatever
-// they had half changed; and it must not touch its parent's GPU.
+// What a forked child needs. It has none of its parent's other threads, but it has the locks that they held and
+// whatever they had half changed; and it must not touch its parent's GPU.
 #pragma once
 
 #include <atomic>
@@ -13,7 +13,8 @@ namespace ingot {
 /// 1 in the process that loaded the library, and one more in each forked child than in its parent.
 uint32_t process_generation();
 
-/// A mutex that `fork` waits for, so that a child finds it free and its data whole. Its holder must wait for nothing else.
+/// A mutex that `fork` waits for, so that a child finds it free and its data whole. Its holder must wait for nothing
+/// else.
 class BriefMutex {
  public:
   void lock();

@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/fork.h"
-#include "ingot/interrupt.h"
 #include "base/log.h"
+#include "ingot/interrupt.h"
 
 namespace ingot {
 namespace {

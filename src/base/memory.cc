@@ -3,9 +3,9 @@
 #include <atomic>
 
 #include "base/error.h"
-#include "ingot/interrupt.h"
 #include "base/machine.h"
 #include "base/text.h"
+#include "ingot/interrupt.h"
 #include "ingot/library.h"
 
 namespace ingot {

@@ -8,7 +8,8 @@
 
 namespace ingot {
 
-/// Past the limit, this counts nothing and throws. Its callers are ready for that, so an interrupt takes effect here too.
+/// Past the limit, this counts nothing and throws. Its callers are ready for that, so an interrupt takes effect here
+/// too.
 void charge_memory(size_t bytes);
 void release_memory(size_t bytes) noexcept;
 

@@ -13,8 +13,8 @@
 #include <utility>
 
 #include "base/error.h"
-#include "ingot/interrupt.h"
 #include "base/machine.h"
+#include "ingot/interrupt.h"
 
 namespace ingot::cpu {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "base/error.h"
 #include "base/fork.h"
-#include "ingot/interrupt.h"
 #include "cpu/segment.h"
+#include "ingot/interrupt.h"
 
 namespace ingot::cpu {
 namespace {

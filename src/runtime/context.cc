@@ -79,6 +79,8 @@ Context detail::ContextAccess::on_slice(const Engine& engine, const ContextOptio
   return Context(std::make_unique<ContextState>(engine, options, slice));
 }
 
-void detail::ContextAccess::run(Context& context, const Probe& probe) { Call(context.state_)->run(Watch{.probe = &probe}); }
+void detail::ContextAccess::run(Context& context, const Probe& probe) {
+  Call(context.state_)->run(Watch{.probe = &probe});
+}
 
 }  // namespace ingot

@@ -260,8 +260,8 @@ Tensor ContextState::output(std::string_view name) const {
   check_not_inherited(slice_.device.kind);
   const Bound& bound = outputs_[output_position(name)];
   INGOT_CHECK(!bound.memory.on_device, invalid_argument, "output '{}' is bound to GPU memory", name);
-  INGOT_CHECK(is_sound() && has_run_ && bound.host, invalid_argument, "output '{}' is not there until Context::run() has made it",
-              name);
+  INGOT_CHECK(is_sound() && has_run_ && bound.host, invalid_argument,
+              "output '{}' is not there until Context::run() has made it", name);
   return bound.host;
 }
 

@@ -1,9 +1,9 @@
 #include <set>
 
 #include "base/error.h"
-#include "ingot/interrupt.h"
 #include "base/log.h"
 #include "graph/rewriter.h"
+#include "ingot/interrupt.h"
 #include "ingot/quantize.h"
 #include "passes/passes.h"
 #include "runtime/engine_state.h"

@@ -4,9 +4,9 @@
 #include <atomic>
 
 #include "base/error.h"
-#include "ingot/interrupt.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "ingot/interrupt.h"
 
 namespace ingot {
 namespace {
@@ -79,7 +79,7 @@ std::shared_ptr<const Plan> Planner::plan(const Program& program, std::span<cons
   const std::lock_guard making(making_);
   if (auto found = find(key, request)) return found;
   auto made = make(program, inputs, request);
-  check_interrupt();  // A rewrite may have taken the interrupt for a reason to pass over a node.
+  check_interrupt();        // A rewrite may have taken the interrupt for a reason to pass over a node.
   std::list<Entry> oldest;  // freed after the lock
   const std::lock_guard listing(listing_);
   entries_.push_front({key, request, made});

@@ -74,7 +74,9 @@ DEPENDENT = {
     "the first for all": lambda x: x - op("Slice", x, [0], [1]),
     "the first by number": lambda x: flat_lookup(x, places(x) * 0),
     "attention across samples": lambda x: swap(op("Attention", *[swap(x, 1, 0, 2)] * 3), 1, 0, 2),
-    "convolution across samples": lambda x: swap(op("Conv", swap(x, 1, 2, 0), WEIGHTS[..., None].repeat(3, 2), pads=[1, 1]), 2, 0, 1),
+    "convolution across samples": lambda x: swap(
+        op("Conv", swap(x, 1, 2, 0), WEIGHTS[..., None].repeat(3, 2), pads=[1, 1]), 2, 0, 1
+    ),
     "scrambling reshape": lambda x: op("Reshape", swap(x, 1, 0, 2), [-1, 16]),
     "two axes of samples": lambda x: op("Reduce", op("Unsqueeze", x, [0]) * op("Unsqueeze", x, [1]), [1]),
     "the batch's size": lambda x: x * op("Cast", count(x), to="float32"),

@@ -68,13 +68,16 @@ Ints batch_norm_axes(const Operand& x) {
 }
 
 Ints quantization_axes(const Operand& x) {
-  const auto is_list = [&](size_t input) { return x.node.input(input) && element_count(x.node.input(input).shape()) > 1; };
+  const auto is_list = [&](size_t input) {
+    return x.node.input(input) && element_count(x.node.input(input).shape()) > 1;
+  };
   return x.first_kept([&](int axis) { return !(is_list(1) || is_list(2)) || axis != x.axis_setting(); });
 }
 
 Ints transposed_axes(const Operand& x) {
   const Ints& permutation = x.node.attributes().integers("permutation");
-  return permutation.empty() ? x.moved([&](int axis) { return x.rank() - 1 - axis; }) : inverse_permutation(permutation);
+  return permutation.empty() ? x.moved([&](int axis) { return x.rank() - 1 - axis; })
+                             : inverse_permutation(permutation);
 }
 
 Ints slice_axes(const Operand& x) {

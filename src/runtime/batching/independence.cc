@@ -193,9 +193,9 @@ class IndependenceProof {
       const Ints axes = carried_axes(node, i, known);
       const auto axis = static_cast<int>(std::ranges::find(axes, result->axis) - axes.begin());
       const int64_t size = axis < std::ssize(axes) ? node.input(i).shape()[axis] : 1;
-      const bool fits = size == 1 ? inputs[i].is_shared()
-                                  : size == node.output().shape()[result->axis] &&
-                                        is_laid_out(inputs[i], {axis, result->run});
+      const bool fits =
+          size == 1 ? inputs[i].is_shared()
+                    : size == node.output().shape()[result->axis] && is_laid_out(inputs[i], {axis, result->run});
       if (!fits) return std::nullopt;
     }
     return result;
@@ -231,7 +231,8 @@ class IndependenceProof {
     for (int64_t i = 0; layout && i < std::ssize(owners); ++i) {
       if (owners[i] != i / turn % samples_) return std::nullopt;
     }
-    const bool repeated = layout && repeats(places, origins(twin, inputs[1].twin_elements, lone_samples_).second, *layout);
+    const bool repeated =
+        layout && repeats(places, origins(twin, inputs[1].twin_elements, lone_samples_).second, *layout);
     return repeated ? layout : std::nullopt;
   }
 
