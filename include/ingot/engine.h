@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -46,7 +47,7 @@ class INGOT_API Engine {
  public:
   explicit Engine(const Graph& graph, const EngineOptions& options = {});
 
-  /// Maps an `.ingot` file.
+  /// Reads an `.ingot` file, which is not needed afterwards.
   static Engine load(const std::string& path, const LoadOptions& options = {});
   /// Reads an engine from memory, which is not needed afterwards.
   static Engine deserialize(std::span<const std::byte> bytes, const LoadOptions& options = {});
@@ -57,6 +58,10 @@ class INGOT_API Engine {
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
   const EngineOptions& options() const;
+  /// Whether the graph shows that `count` samples, joined along the first axis of every input, each get in their row of
+  /// every output what they would get alone. `shapes` settles the inputs' other free sizes; its first sizes are
+  /// ignored.
+  bool can_batch(int64_t count, const std::map<std::string, Shape>& shapes = {}) const;
   /// A copy of the network, from which another engine can be built.
   Graph graph() const;
 

@@ -11,6 +11,7 @@
 #include "ingot/file_guard.h"
 #include "ingot/graph.h"
 #include "ingot/import.h"
+#include "ingot/interrupt.h"
 #include "ingot/library.h"
 #include "ingot/npy.h"
 #include "ingot/ops.h"
