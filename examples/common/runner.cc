@@ -63,11 +63,6 @@ const ingot::Engine& Runner::start(const std::function<ingot::Graph()>& network)
 ingot::Graph Runner::quantized(const ingot::Graph& graph, const ingot::Batches& own_inputs,
                                const PictureReader& read_picture) {
   if (options_.precision != ingot::Precision::int8) return graph;
-  return ingot::quantize(graph, calibration(graph, own_inputs, read_picture), quantize_options_);
-}
-
-ingot::Calibration Runner::calibration(const ingot::Graph& graph, const ingot::Batches& own_inputs,
-                                       const PictureReader& read_picture) {
   const bool has_samples = !samples_path_.empty();
   const bool cache_was_named = cache_path_ != default_cache_path_;
   // A cache made from whatever came first would quietly serve every later run.
@@ -78,28 +73,32 @@ ingot::Calibration Runner::calibration(const ingot::Graph& graph, const ingot::B
   } else {
     files_.reads(cache_path_);
   }
+  ingot::BatchOptions batch_options = batch_options_;
+  batch_options.read_picture = read_picture;
+  const auto samples = [&] { return ingot::read_batches(graph, samples_path_, batch_options); };
   if (!recalibrate_ && std::filesystem::exists(cache_path_)) {
-    ingot::Calibration cached = ingot::Calibration::load(cache_path_);
-    if (cached.matches(graph)) {
+    const ingot::Calibration cached = ingot::Calibration::load(cache_path_);
+    if (has_samples ? cached.stands_for(graph, samples(), quantize_options_) : cached.matches(graph)) {
       note("Calibration is read from " + cache_path_);
-      return cached;
+      return ingot::quantize(graph, cached, quantize_options_);
     }
-    const std::string stale = cache_path_ + " is the calibration of another model";
+    if (has_samples && cached.is_from_tensorrt())
+      throw std::runtime_error(cache_path_ + " is TensorRT's cache; leave out --calibrate to use it, or name another");
+    const std::string stale =
+        cache_path_ + " is the calibration of " + (cached.matches(graph) ? "other data or options" : "another model");
     if (cache_was_named && !has_samples) throw std::runtime_error(stale + "; --calibrate makes a new one");
     note(stale);
   }
   if (!has_samples) note("Calibrating on the inputs themselves; for real use, give typical samples with --calibrate");
-  ingot::BatchOptions batch_options = batch_options_;
-  batch_options.read_picture = read_picture;
   ingot::ContextOptions options = options_;
   options.precision.reset();
-  ingot::Calibration measured = ingot::Calibration::measure(
-      graph, has_samples ? ingot::read_batches(graph, samples_path_, batch_options) : own_inputs, options);
+  const ingot::Calibration measured = ingot::Calibration::measure(graph, has_samples ? samples() : own_inputs, options);
+  ingot::Graph result = ingot::quantize(graph, measured, quantize_options_);
   if (may_write_cache) {
     measured.save(cache_path_);
     note("Calibration is saved in " + cache_path_);
   }
-  return measured;
+  return result;
 }
 
 ingot::TensorMap Runner::run(const ingot::TensorMap& inputs) {

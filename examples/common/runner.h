@@ -30,9 +30,6 @@ class Runner {
   void finish() const;
 
  private:
-  ingot::Calibration calibration(const ingot::Graph& graph, const ingot::Batches& own_inputs,
-                                 const PictureReader& read_picture);
-
   ingot::ContextOptions options_;
   int64_t threads_ = 0;
   bool no_fallback_ = false;

@@ -61,6 +61,15 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(translate_error);
   watch_interpreter();
   module.def("version", &ingot::version);
+  module.def(
+      "_guard_output",
+      [](const Path& output, const Path& model, const std::vector<Path>& others) {
+        ingot::FileGuard guard;
+        guard.reads_model(model.text);
+        for (const Path& path : others) guard.reads(path.text);
+        guard.writes(output.text);
+      },
+      "output"_a, "model"_a, "others"_a, "Raises if `output` is one of the files that are read.");
   bind_devices(module);
   bind_limits(module);
   bind_graph(module);

@@ -30,7 +30,7 @@ class GpuSegment : public Segment {
 struct RunMemory {
   std::byte* arena = nullptr;
   std::vector<void*> inputs, outputs;
-  int* status = nullptr;
+  RunStatus* status = nullptr;
 
   bool operator==(const RunMemory&) const = default;
 };

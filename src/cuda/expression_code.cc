@@ -47,6 +47,21 @@ Access access_of(const Strided& tensor) {
   return access;
 }
 
+/// Whether a finite result may be past FP16's range. A result of the graph's own type float16 is meant to overflow.
+bool may_overflow(const ExpressionSpec& spec) {
+  using enum Function;
+  constexpr double kLargestHalf = 65504;
+  if (spec.expression.empty()) return true;
+  const Instruction& last = spec.expression.back();
+  if (last.function == operand) {
+    const DType source = spec.operands[last.arguments[0]].dtype;
+    return source != DType::float16 && size_of(source) > 1;
+  }
+  if (last.function == clip) return std::max(std::abs(last.alpha), std::abs(last.beta)) > kLargestHalf;
+  return last.function != sigmoid && last.function != hard_sigmoid && last.function != tanh &&
+         last.dtype != DType::float16;
+}
+
 class ExpressionWriter {
  public:
   ExpressionWriter(const ExpressionSpec& spec, bool fast, Io& io) : spec_(spec), fast_(fast), io_(io) {}
@@ -213,6 +228,7 @@ ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& 
   static constexpr int kVector = {}, kRowAxes = {};
   using Stored = {};
   static constexpr Columns kResultColumns = {};
+  static constexpr bool kMayOverflow = {};
   struct Values {{{} }};
   template <bool kReadOnly = true>
   static INLINE void load_columns(const Io& io, int column, Values& values) {{
@@ -225,8 +241,8 @@ ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& 
 }};
 )",
                           name, spec.vector, row_axes, type_name(spec.result ? spec.result->dtype : DType::float32),
-                          spec.result ? columns_of(*spec.result, spec) : "Columns::same", values, loads[0], loads[1],
-                          ExpressionWriter(spec, fast, code.io).body());
+                          spec.result ? columns_of(*spec.result, spec) : "Columns::same", may_overflow(spec), values,
+                          loads[0], loads[1], ExpressionWriter(spec, fast, code.io).body());
   return code;
 }
 

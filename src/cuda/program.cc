@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/shape.h"
+#include "cuda/overflow.h"
 #include "cuda/siblings.h"
 #include "cuda/steps.h"
 #include "graph/graph.h"
@@ -171,9 +172,11 @@ PlanInfo Program::describe() const {
   return info;
 }
 
-Program make_program(const Graph& graph, const ProgramOptions& options, ConstantCache& cache) {
-  Lowered lowered = lower_for_gpu(graph, options, cache);
+Program make_program(const Graph& graph, const ProgramOptions& given, ConstantCache& cache) {
   Program program;
+  ProgramOptions options = given;
+  program.weight_findings = pin_layers_with_huge_weights(graph, options.plan, cache);
+  Lowered lowered = lower_for_gpu(graph, options, cache);
   program.memory = place_tensors(lowered, options);
   program.schedule = std::move(lowered.schedule);
   program.prefers_shared_memory = prefers_shared_memory(program.schedule, options.plan.units);

@@ -14,6 +14,15 @@
 
 namespace ingot::cuda {
 
+/// What kernels tell the host of a run.
+struct RunStatus {
+  static constexpr size_t kFlags = 4096;
+
+  int bad_index = 0;  ///< 0, or 1 more than the position of a layer that met one.
+  /// By a layer's position, modulo their number: 1 if it had a finite result that FP16 could not hold.
+  std::array<unsigned char, kFlags> overflows = {};
+};
+
 /// A place in memory that becomes a pointer once a worker binds the program.
 struct Address {
   enum class Space : uint8_t { none, arena, input, output, constant, status };
@@ -80,6 +89,7 @@ struct Program {
   size_t scratch_bytes = 0;  ///< After the arena.
   /// Every launch asks that a multiprocessor keep the most for shared memory, and so the least for its cache.
   bool prefers_shared_memory = false;
+  std::vector<std::shared_ptr<const bool>> weight_findings;  ///< See `pin_layers_with_huge_weights`.
 
   Address address_of(int slot) const;
   std::set<KernelSource> kernels() const;

@@ -44,6 +44,10 @@ Address LayerScope::address(int slot) {
   return program_.address_of(slot);
 }
 
+Address LayerScope::overflow_flag() const {
+  return {Address::Space::status, 0, offsetof(RunStatus, overflows) + index % RunStatus::kFlags};
+}
+
 Shape LayerScope::shape_of(int slot) const {
   const auto axes = note.axes.find(slot);
   return axes == note.axes.end() ? schedule.slot(slot).shape : permuted(schedule.slot(slot).shape, axes->second);
@@ -84,7 +88,7 @@ ExpressionSpec LayerScope::prologue() {
 }
 
 LaunchDraft::LaunchDraft(const LayerScope& scope, const void* params, size_t size)
-    : params_(static_cast<const std::byte*>(params)), size_(size) {
+    : params_(static_cast<const std::byte*>(params)), size_(size), overflow_(scope.overflow_flag()) {
   define("FAST_MATH", scope.fast_math());
   add_code("#include \"io.cuh\"\n");
 }
@@ -101,6 +105,7 @@ void LaunchDraft::add_expression(std::string_view name, Io& io, const Expression
   const ExpressionCode code = generate_expression(name, spec, fast_quantize);
   add_code(code.text);
   io = code.io;
+  point(io.overflow, overflow_);
   if (spec.result) point(io.result.data, spec.result->address);
   for (size_t i = 0; i < spec.operands.size(); ++i) point(io.operands[i].data, spec.operands[i].address);
 }

@@ -37,6 +37,7 @@ class LayerScope {
   /// For a small table that is made anew for each plan.
   Address add_table(const Tensor& table);
   Address add_scratch(size_t bytes);
+  Address overflow_flag() const;
   /// The slot's own shape and strides, after any permutation in the note.
   Shape shape_of(int slot) const;
   Strided strided(int slot);
@@ -85,6 +86,7 @@ class LaunchDraft {
 
   const std::byte* params_;
   size_t size_;
+  Address overflow_;
   std::string definitions_;
   Launch launch_;
 };

@@ -107,7 +107,7 @@ void tune(const GpuSegment& segment, std::map<std::string, std::string>& winners
   std::vector<Owned> buffers;
   const auto allocate = [&](size_t bytes) { return buffers.emplace_back(segment.gpu.allocate(bytes)).get(); };
   RunMemory memory{static_cast<std::byte*>(allocate(program.memory.arena_bytes + program.scratch_bytes))};
-  memory.status = static_cast<int*>(allocate(sizeof(int)));
+  memory.status = static_cast<RunStatus*>(allocate(sizeof(RunStatus)));
   for (const int slot : program.schedule.outputs)
     memory.outputs.push_back(allocate(bytes_of(program.schedule.slot(slot))));
   for (const int slot : program.schedule.inputs) {

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/shape.h"
 #include "cuda/loans.h"
+#include "cuda/overflow.h"
 #include "cuda/staging.h"
 
 namespace ingot::cuda {
@@ -42,14 +43,13 @@ class GpuWorker : public Worker {
         on_slice_(slice.units < gpu.info().cores),
         partition_(std::static_pointer_cast<const Partition>(slice.gpu_partition)),
         context_(gpu.context()),
-        status_(gpu.allocate_pinned(sizeof(int))),
+        status_(gpu.allocate_pinned(sizeof(RunStatus))),
         mailbox_(gpu) {
     const ContextScope scope(context_);
     stream_ = make_stream(gpu, partition_.get());
     queued_ = make_event(gpu, false);
     stopwatch_.emplace(gpu);
-    memory_.status = static_cast<int*>(status_.get());
-    *memory_.status = 0;
+    memory_.status = std::construct_at(static_cast<RunStatus*>(status_.get()));
   }
 
   ~GpuWorker() override {
@@ -112,6 +112,7 @@ class GpuWorker : public Worker {
     check(api().capture_info(stream, &capturing, nullptr, &callers_graph, nullptr, nullptr), "use the caller's stream");
     if (capturing) {
       lend_to_graph(callers_graph, all_that_is_used(gpu_segment(segment), outputs));
+      captured_segment_ = segment;
     } else {
       free_returned_loans();
     }
@@ -132,8 +133,16 @@ class GpuWorker : public Worker {
   void synchronize() override {
     free_returned_loans();
     wait_for_queued_work();
-    if (queued_segment_) check_status(std::exchange(queued_segment_, nullptr));
+    if (const SegmentPtr last = queued_segment_ ? std::exchange(queued_segment_, nullptr) : captured_segment_)
+      check_status(last);
   }
+
+  bool has_overflowed() const override {
+    const SegmentPtr& last = queued_segment_ ? queued_segment_ : captured_segment_;
+    return !overflows_.empty() || (last && has_overflows(gpu_segment(last).program.schedule, *memory_.status));
+  }
+
+  std::vector<std::string> take_overflows() override { return std::exchange(overflows_, {}); }
 
   Tensor pinned_tensor(DType dtype, const Shape& shape) override {
     check_shape(shape, dtype);
@@ -170,10 +179,14 @@ class GpuWorker : public Worker {
     return loan;
   }
 
-  void check_status(const SegmentPtr& segment) const {
-    const int status = std::exchange(*memory_.status, 0);
+  void check_status(const SegmentPtr& segment) {
+    const Schedule& schedule = gpu_segment(segment).program.schedule;
+    for (std::string& name : cuda::take_overflows(schedule, *memory_.status)) {
+      if (std::ranges::count(overflows_, name) == 0) overflows_.push_back(std::move(name));
+    }
+    const int status = std::exchange(memory_.status->bad_index, 0);
     if (status == 0) return;
-    const std::vector<Layer>& layers = gpu_segment(segment).program.schedule.layers;
+    const std::vector<Layer>& layers = schedule.layers;
     const Layer& layer = layers[std::min<size_t>(status, layers.size()) - 1];
     fail(ErrorCode::invalid_argument, "'{}' ({}): an index is out of range", layer.name, layer.operators);
   }
@@ -279,6 +292,8 @@ class GpuWorker : public Worker {
   /// Marks the end of the last `enqueue`, whose segment is kept until `synchronize`.
   Owned queued_;
   SegmentPtr queued_segment_;
+  SegmentPtr captured_segment_;  ///< The last in a graph of the caller's, which may run at any time.
+  std::vector<std::string> overflows_;
   std::optional<Stopwatch> stopwatch_;
   RunMemory memory_;
   std::list<Replay> replays_;  ///< Most recently used first.

@@ -51,12 +51,18 @@ class Search {
       : samples_(*data.samples),
         quantizer_(graph, data, options),
         layers_(quantizer_.make({}).layers),
-        judge_(exact_results(with_judged_outputs(graph, layers_), samples_), options.max_error) {}
+        judged_(with_judged_outputs(graph, layers_)),
+        judge_(exact_results(judged_, samples_), options.max_error) {}
 
   Choices run() {
-    Attempt best = attempt({});
+    // What follows a selection cannot be judged.
+    std::vector<std::string> unjudged;
+    for (const Node& layer : layers_) {
+      if (!judged_.contains(layer.output().name())) unjudged.push_back(layer.name());
+    }
+    Attempt best = attempt({.float_layers = unjudged});
     if (best.worst().excess() > 1) {
-      Attempt evened = attempt({.evens_dense_inputs = true});
+      Attempt evened = attempt({.evens_dense_inputs = true, .float_layers = unjudged});
       if (spread(evened, best) < 0.95) best = std::move(evened);
     }
     std::vector<Candidate> candidates;
@@ -107,7 +113,7 @@ class Search {
   std::vector<Candidate> try_each_layer(const Attempt& all) {
     std::vector<Candidate> candidates;
     double total_work = 0;
-    for (const Node& layer : layers_) {
+    for (const Node& layer : all.layers) {
       auto found = std::ranges::find(candidates, layer.name(), &Candidate::name);
       if (found == candidates.end()) found = candidates.insert(found, {layer.name()});
       found->work += work_of(layer);
@@ -118,7 +124,7 @@ class Search {
     const auto batches = static_cast<size_t>(
         std::clamp(kWorkForTrials / total_work / static_cast<double>(candidates.size()), 2.0, 12.0));
     for (Candidate& candidate : candidates) {
-      Choices alone{.evens_dense_inputs = all.choices.evens_dense_inputs};
+      Choices alone{.evens_dense_inputs = all.choices.evens_dense_inputs, .float_layers = all.choices.float_layers};
       for (const Candidate& other : candidates) {
         if (&other != &candidate) alone.float_layers.push_back(other.name);
       }
@@ -174,6 +180,7 @@ class Search {
   const detail::Samples& samples_;
   Quantizer quantizer_;
   std::vector<Node> layers_;
+  Graph judged_;
   Judge judge_;
   std::optional<BiasCorrector> biases_;
 };

@@ -88,7 +88,7 @@ bool parse_choice(std::string_view keyword, std::string_view line, Choices& choi
     choices.settings = parse_hex(take_word(line)).value_or(0);
     choices.evens_dense_inputs = take_cache_integer(line, 0, 1) != 0;
     choices.result = unescape_name(take_word(line));
-    if (!line.empty()) choices.max_error = line == "inf" ? INFINITY : parse_real(line).value_or(0);
+    if (!line.empty()) choices.max_error = trim(line) == "inf" ? INFINITY : parse_real(trim(line)).value_or(0);
   } else if (keyword == "float") {
     choices.float_layers.push_back(unescape_name(take_word(line)));
   } else if (keyword == "shift") {
@@ -158,7 +158,7 @@ CalibrationData parse_native_cache(std::string_view text) {
       } else if (keyword == "network") {
         while (!line.empty()) data.network.insert(parse_hex(take_word(line)).value_or(0));
       } else if (keyword == "data") {
-        data.data_hash = parse_hex(line).value_or(0);
+        data.data_hash = parse_hex(take_word(line)).value_or(0);
       } else if (keyword == "tensor") {
         tensor = &data.tensors[unescape_name(take_word(line))];
       } else if (keyword == "end") {

@@ -79,6 +79,10 @@ class Worker {
   // Only devices with streams and memory of their own override these.
   virtual void enqueue(const SegmentPtr& segment, Bindings inputs, Bindings outputs, void* stream);
   virtual void synchronize() {}
+  /// Whether FP16 is known to have overflowed since `take_overflows`. It does not wait.
+  virtual bool has_overflowed() const { return false; }
+  /// The layers that need FP32, by the runs that are over.
+  virtual std::vector<std::string> take_overflows() { return {}; }
   virtual Tensor pinned_tensor(DType dtype, const Shape& shape) { return {dtype, shape}; }
   /// Between host and device memory, either way.
   virtual void copy(Binding to, Binding from, size_t bytes);

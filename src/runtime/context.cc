@@ -51,7 +51,7 @@ void Context::clear_bindings() {
 TensorMap Context::run(const TensorMap& inputs) { return Call(state_)->run(inputs); }
 void Context::run() { Call(state_)->run(Watch()); }
 void Context::enqueue(void* cuda_stream) { Call(state_)->enqueue(cuda_stream); }
-void Context::synchronize() { Call(state_)->worker().synchronize(); }
+void Context::synchronize() { Call(state_)->synchronize(); }
 Shape Context::output_shape(std::string_view name) { return Call(state_)->output_shape(name); }
 Tensor Context::pinned_tensor(DType dtype, const Shape& shape) { return Call(state_)->pinned_tensor(dtype, shape); }
 PlanInfo Context::prepare(const std::map<std::string, Shape>& shapes) { return Call(state_)->prepare(shapes); }

@@ -207,8 +207,51 @@ void ContextState::run_in_stages(const Watch& watch) {
   }
 }
 
+std::string ContextState::widen_overflowed_layers() {
+  constexpr size_t kMostNamed = 8;
+  std::vector<std::string> names = worker_->take_overflows();
+  PlanOptions& options = request_.options;
+  if (names.empty() || options.precision == Precision::fp32) return {};
+  plan_ = nullptr;
+  std::erase_if(names, [&](const std::string& name) { return std::ranges::count(options.fp32_layers, name) > 0; });
+  if (names.empty()) {
+    options.precision = Precision::fp32;
+    return "FP16 overflows, so this context now computes in FP32";
+  }
+  options.fp32_layers.insert(options.fp32_layers.end(), names.begin(), names.end());
+  const std::string more = names.size() > kMostNamed ? fmt::format(" and {} more", names.size() - kMostNamed) : "";
+  names.resize(std::min(names.size(), kMostNamed));
+  return fmt::format("FP16 overflows, so this context now computes '{}'{} in FP32", join(names, "', '"), more);
+}
+
+void ContextState::synchronize() {
+  worker_->synchronize();
+  const std::string remedy = widen_overflowed_layers();
+  INGOT_CHECK(remedy.empty(), invalid_argument, "the results of a queued run are wrong, and it must be repeated: {}",
+              remedy);
+}
+
 void ContextState::run(const Watch& watch) {
   has_run_ = false;
+  synchronize();
+  while (true) {
+    std::exception_ptr failure;
+    try {
+      run_once(watch);
+    } catch (const Error&) {
+      failure = std::current_exception();  // an overflow may have spoiled an index or a shape
+    }
+    if (watch.probe) worker_->take_overflows();  // those who watch want to see them
+    const std::string remedy = widen_overflowed_layers();
+    if (remedy.empty() && failure) std::rethrow_exception(failure);
+    if (remedy.empty()) break;
+    log_message(LogLevel::warning, remedy);
+    if (watch.layers) watch.layers->clear();
+  }
+  has_run_ = true;
+}
+
+void ContextState::run_once(const Watch& watch) {
   settle_plan();
   if (plan_->later) {
     run_in_stages(watch);
@@ -216,7 +259,6 @@ void ContextState::run(const Watch& watch) {
     settle_outputs(true);
     Runner{planner_, *worker_, request_, watch}.run_segment(plan_->segment, input_memory_, output_memory_);
   }
-  has_run_ = true;
 }
 
 TensorMap ContextState::run(const TensorMap& inputs) {
@@ -236,6 +278,7 @@ TensorMap ContextState::run(const TensorMap& inputs) {
 
 void ContextState::enqueue(void* stream) {
   has_run_ = false;
+  if (worker_->has_overflowed()) synchronize();
   settle_plan();
   INGOT_CHECK(!plan_->later, unsupported,
               "this network's shapes or branches depend on its data, so it cannot be queued; use Context::run");

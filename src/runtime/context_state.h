@@ -29,7 +29,6 @@ class ContextState {
   bool is_sound() const;
   const Engine& engine() const { return engine_; }
 
-  Worker& worker() { return *worker_; }
   Tensor pinned_tensor(DType dtype, const Shape& shape);
 
   /// `host` keeps host memory alive, and is empty for device memory.
@@ -38,6 +37,8 @@ class ContextState {
   TensorMap run(const TensorMap& inputs);
   void run(const Watch& watch);
   void enqueue(void* stream);
+  /// Waits for what was enqueued, and throws if it has failed.
+  void synchronize();
   double time_ms();
   Tensor output(std::string_view name) const;
   Shape output_shape(std::string_view name);
@@ -59,6 +60,9 @@ class ContextState {
   void settle_outputs(bool pinned);
   void check_output_shape(size_t position, const Shape& shape) const;
   void run_in_stages(const Watch& watch);
+  void run_once(const Watch& watch);
+  /// If FP16 has overflowed, makes later plans keep the layers at fault in FP32, and says so. Else returns nothing.
+  std::string widen_overflowed_layers();
 
   const Engine engine_;
   const ContextOptions options_;

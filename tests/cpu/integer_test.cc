@@ -118,6 +118,31 @@ TEST(CpuInteger, RequantisesAsTheReferenceDoes) {
   }
 }
 
+TEST(CpuInteger, ActivatesAndScalesEachChannel) {
+  const ConvCase dense{{1, 5, 7, 24}, 83};
+  const ConvCase narrow{{1, 5, 7, 24}, 16};
+  const ConvCase depthwise{{1, 9, 16, 70}, 70, {7, 7}, {1, 1}, {3, 3, 3, 3}, {1, 1}, 70};
+  const std::function<Value(const Value&)> activations[] = {
+      [](const Value& x) { return clip(x, 0, 6); }, [](const Value& x) { return x * sigmoid(x); },
+      [](const Value& x) { return x * add_op("HardSigmoid", {x}); },
+      [](const Value& x) { return add_op("Gelu", {x}); }};
+  for (const ConvCase& test : {dense, narrow, depthwise}) {
+    for (const auto& activation : activations) {
+      const auto real = [&] {
+        return activation(to_real(integer_conv(test, DType::uint8, DType::int8, ZeroPoints::input)));
+      };
+      EXPECT_TRUE(runs_right(real(), {"int8", 1e-6}));
+      for (const DType dtype : kByteTypes) {
+        // A function that is rounded otherwise than the reference's may land on the other side of a tie.
+        EXPECT_TRUE(runs_right(to_bytes(real(), dtype), {"int8", 1.0 / 120}));
+        const Value y = real();
+        const Value factors = random_constant(y, {test.outputs}, DType::float32, 90);
+        EXPECT_TRUE(runs_right(to_bytes(y * factors, dtype, 1), {"int8", 1.0 / 120}));
+      }
+    }
+  }
+}
+
 TEST(CpuInteger, RequantisesShortRowsTogether) {
   for (const int64_t columns : {4, 8, 16, 32, 64}) {
     for (const DType dtype : kByteTypes) {

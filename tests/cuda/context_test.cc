@@ -1,8 +1,10 @@
 // Contexts on a GPU: the caller's buffers and streams, engine files, fallback and errors.
 
 #include <dlfcn.h>
+#include <fmt/core.h>
 
 #include <atomic>
+#include <cmath>
 #include <cstring>
 #include <thread>
 
@@ -210,6 +212,79 @@ TEST_F(OnGpu, ReportsAnIndexOutOfRangeAndGoesOn) {
       "'lookup' (Gather): an index"));
   EXPECT_TRUE(
       is_close(context.run({{"i", Tensor::of<int32_t>({2}, {-1, 0})}}).at("y"), Tensor::of<float>({2}, {7, 5})));
+}
+
+/// Each has one place where a number passes 65,504, and later brings it back.
+std::map<std::string, Graph> overflowing_networks() {
+  const auto weights = [](const Shape& shape, double spread) {
+    return random_tensor(shape, 1, DType::float32, spread);
+  };
+  std::map<std::string, Graph> graphs;
+  const auto dense = [&](const std::string& name, int64_t width, double first, double second, double input) {
+    Graph& graph = graphs[name];
+    const Value x = graph.input("x", {40, width}) * input;
+    graph.begin_layer("huge");
+    const Value hidden = relu(linear(x, weights({width, width}, first)));
+    graph.begin_layer("reader");
+    graph.output("y", linear(sigmoid(linear(hidden, weights({width, width}, second))), weights({8, width}, 1)));
+  };
+  for (const int64_t width : {32, 512}) {
+    dense(fmt::format("result {}", width), width, 3e4, 1e-6, 1);
+    dense(fmt::format("input {}", width), width, 1e-6, 0.1, 1e5);
+    dense(fmt::format("weights {}", width), width, 1e5, 0.1, 1e-6);
+  }
+  const auto picture = [&](const std::string& name, double input, double stem, double pointwise, double depthwise) {
+    Graph& graph = graphs[name];
+    Value x = relu(conv(graph.input("x", {2, 3, 24, 24}) * input, weights({32, 3, 3, 3}, stem), {}, {.pads = {1}}));
+    x = relu(conv(x, weights({64, 32, 1, 1}, pointwise)));
+    x = conv(x, weights({64, 1, 3, 3}, depthwise), {}, {.pads = {1}, .groups = 64});
+    graph.output("y", conv(x, weights({16, 64, 1, 1}, 0.01)));
+  };
+  picture("pixels", 1e5, 0.001, 0.1, 0.1);
+  picture("stem", 100, 1000, 0.001, 0.1);
+  picture("pointwise", 100, 1, 1000, 0.001);
+  picture("depthwise", 100, 1, 1, 1000);
+  return graphs;
+}
+
+TEST_F(OnGpu, WidensWhatOverflowsFp16AndSaysSoOnce) {
+  for (const auto& [name, graph] : overflowing_networks()) {
+    const ingot::TensorMap inputs = test::random_inputs(graph);
+    Context context(Engine(graph, {.precision = Precision::fp16}), {.device = "cuda"});
+    std::vector<std::string> warnings;
+    set_log_handler([&](LogLevel, std::string_view message) { warnings.emplace_back(message); });
+    const Tensor first = context.run(inputs).at("y");
+    const size_t count = warnings.size();
+    EXPECT_TRUE(is_close(context.run(inputs).at("y"), first, 0)) << name;
+    set_log_handler({});
+    EXPECT_TRUE(is_close(first, test::reference_outputs(graph, inputs).at("y"), 5e-3)) << name;
+    EXPECT_EQ(warnings.size(), count) << name;
+    if (name.starts_with("result")) {
+      EXPECT_NE(warnings.at(0).find("'huge'"), std::string::npos) << warnings[0];
+    }
+  }
+}
+
+TEST_F(OnGpu, ReportsTheOverflowOfAQueuedRunAtTheNextCall) {
+  const Graph graph = overflowing_networks().at("result 512");
+  const ingot::TensorMap inputs = test::random_inputs(graph);
+  Context context(Engine(graph, {.precision = Precision::fp16}), {.device = "cuda"});
+  context.bind("x", inputs.at("x"));
+  context.enqueue(nullptr);
+  EXPECT_TRUE(fails_with([&] { context.synchronize(); }, "FP16 overflows"));
+  context.enqueue(nullptr);
+  context.synchronize();
+  EXPECT_TRUE(is_close(context.output("y"), test::reference_outputs(graph, inputs).at("y"), 5e-3));
+}
+
+TEST_F(OnGpu, InfinitiesThatFp32WouldGiveAreNoOverflow) {
+  const Graph graph = small_network();
+  ingot::TensorMap inputs = test::random_inputs(graph, 2);
+  inputs.at("x").values<float>()[50] = INFINITY;
+  Context context(Engine(graph, {.precision = Precision::fp16}), {.device = "cuda"});
+  context.bind("x", inputs.at("x"));
+  context.enqueue(nullptr);
+  EXPECT_NO_THROW(context.synchronize());
 }
 
 TEST_F(OnGpu, FallsBackWithAWarningOrRefuses) {

@@ -88,6 +88,15 @@ def test_batch_job_on_its_own_ray_reports_a_bad_picture_through_a_link(job, tmp_
     assert good["top"][0]["class"] == next(iter(want.values())).argmax()
 
 
+def test_batch_job_never_writes_over_its_model(job, tmp_path):
+    model, _, want = job
+    before = Path(model).read_bytes()
+    (tmp_path / "good.ppm").symlink_to(next(iter(want)))
+    with command("batch", model, tmp_path, "-o", model) as process:
+        assert process.wait(60) == 1
+    assert Path(model).read_bytes() == before
+
+
 def test_batch_job_survives_a_killed_worker(cluster, job, tmp_path):
     import psutil  # Ray brings it
 

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include <algorithm>
 
 #include "quant/networks.h"
@@ -18,7 +20,7 @@ PinnedLayers pinned_for(const Graph& graph, const std::function<Engine(const Pin
 
 std::function<Engine(const PinnedNames&)> int8_builder(const Graph& graph) {
   return [graph, calibration = calibrated(graph)](const PinnedNames& names) {
-    const Graph quantized = quantize(graph, calibration, {.float_layers = names});
+    const Graph quantized = quantize(graph, calibration, {.float_layers = names, .max_error = INFINITY});
     return Engine(quantized, {is_quantized(quantized) ? Precision::int8 : Precision::fp16, names});
   };
 }

@@ -97,7 +97,7 @@ TEST(Quantize, CorrectsBiases) {
     const Value x = graph.input("x", dense ? Shape{kFree, 50, 64} : Shape{kFree, 128, 7, 7}) + 5;
     graph.output("y", dense ? linear(x, Tensor::of({2, 64}, weights))
                             : conv(x, Tensor::of({2, 64, 1, 1}, weights), {}, {.groups = 2}));
-    EXPECT_GT(held_out_error(graph, int8_engine(graph, {.correct_bias = false})), 0.1);
+    EXPECT_GT(held_out_error(graph, int8_engine(graph, {.correct_bias = false, .max_error = INFINITY})), 0.1);
     EXPECT_LT(held_out_error(graph, int8_engine(graph)), 0.005);
   }
 }

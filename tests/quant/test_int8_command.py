@@ -41,13 +41,31 @@ def test_a_cache_stands_in_for_the_data(tmp_path):
     assert built(tmp_path, *cache)[0] == fresh
     built(tmp_path, *cache, "--output", "/dense2/Gemm_output_0")
     other = built(tmp_path, *cache, "--quantile", "0.99")[0]
-    assert other == built(tmp_path, "--calibrate", DIGITS, "--quantile", "0.99")[0] != fresh
+    assert other != fresh
 
-    fewer = ["--calibrate", DIGITS, "--calibration-first-batch", "1", "--calibration-batches", "2", *cache]
-    engine, message = built(tmp_path, *fewer)
+    engine, message = built(tmp_path, "--calibrate", DIGITS, *cache)
     assert engine == fresh
     assert "using the calibration" in message
-    assert built(tmp_path, *fewer, "--recalibrate")[0] != fresh
+    assert "using the calibration" not in built(tmp_path, "--calibrate", DIGITS, *cache, "--recalibrate")[1]
+
+
+@pytest.mark.parametrize("change", [["--scale", "2"], ["--calibration-batches", "2"], ["--quantile", "0.99"]])
+def test_a_cache_of_other_data_or_options_is_replaced(tmp_path, change):
+    flags = ["--calibrate", DIGITS, "--calibration-cache", tmp_path / "cache"]
+    built(tmp_path, *flags, *change)
+    engine, message = built(tmp_path, *flags)
+    assert "being replaced" in message
+    assert engine == built(tmp_path, "--calibrate", DIGITS)[0] == built(tmp_path, *flags[2:])[0]
+
+
+def test_data_takes_the_place_of_a_tensorrt_cache_and_leaves_it_alone(tmp_path):
+    table = tmp_path / "table"
+    fresh, message = built(tmp_path, "--calibrate", DIGITS, "--export-tensorrt-cache", table)
+    assert "4 of 4 layers are INT8; against FP32 on 10 batches" in message
+    before = table.read_bytes()
+    assert "not checked against FP32" in built(tmp_path, "--calibration-cache", table)[1]
+    assert built(tmp_path, "--calibrate", DIGITS, "--calibration-cache", table)[0] == fresh
+    assert table.read_bytes() == before
 
 
 def test_pictures_are_prepared_as_inputs_are(tmp_path):

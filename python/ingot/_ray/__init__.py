@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 
 import ingot
+from ingot import _core
 
 from .cluster import connect
 from .predictor import Settings
@@ -80,6 +81,7 @@ def batch_command() -> int:
         paths = ingot.list_pictures(options.folder)
         if not paths:
             raise ingot.Error(f"{options.folder}: there are no pictures in it")
+        _core._guard_output(options.output, options.model, [*paths, *filter(None, [options.weights, options.labels])])
         with connect(options.address, options.workers, settings):
             from .batch import write_predictions
 

@@ -32,7 +32,8 @@ INLINE void load_pieces(const ChainParams& p, const int (&rows)[2], Input& input
           pair[i] =
               column + i < P::kColumns ? read<typename P::Element>(piece.data, row * P::kColumns + column + i) : 0;
         }
-        input.at(kFirstGroup + group, r) = Pack<float16, 2>::of(pair).words[0];
+        input.at(kFirstGroup + group, r) =
+            narrowed<float16, !kSame<typename P::Element, float16>>(p.layers[0].io, pair).words[0];
       }
     }
     load_pieces<kIndex + 1, kFirstGroup + kGroups>(p, rows, input);
@@ -59,7 +60,8 @@ INLINE void run_layers(const ChainParams& p, int first_row, const int (&rows)[2]
     UNROLL for (int r = 0; r < 2; ++r) {
       const Row<E::kRowAxes> row(io, rows[r]);
       const float pair[2] = {sums[2 * r], sums[2 * r + 1]};
-      const auto results = compute_results<E>(io, pair, load_operands<E>(io, row, inside ? column : 0));
+      const auto results =
+          compute_results<E>(io, pair, load_operands<E>(io, row, inside ? column : 0), [&] { return inside; });
       if constexpr (kIndex + 1 < LAYERS) {
         output.at(group, r) = results.words[0] & (column + 1 < L::kColumns ? ~0U : inside ? 0xffff : 0);
       } else if (inside && first_row + 8 * r < p.rows) {

@@ -85,6 +85,13 @@ struct Bounded {
   float value, low, high;
 };
 
+INLINE float unpacked(Rectified x) { return x.value; }
+INLINE float unpacked(Bounded x) { return fminf(fmaxf(x.value, x.low), x.high); }
+template <class T>
+INLINE float unpacked(T x) {
+  return float(x);
+}
+
 /// Floats become integers by dropping the fraction and saturating, and NaN becomes 0.
 template <class To, class From>
 INLINE To convert(From x) {

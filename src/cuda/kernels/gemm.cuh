@@ -134,7 +134,7 @@ struct WarpTile {
     const int inside = has_group(g) ? column + 32 * g : 0;
     if (!PREFETCH_COLUMNS) Epilogue::load_columns(p.io, inside, values);
     if (!PREFETCH_ROWS) Epilogue::load_row(p.io, locate(p, r), inside, values);
-    return compute_results<Epilogue>(p.io, fragment, values);
+    return compute_results<Epilogue>(p.io, fragment, values, [&] { return has_row(p, r) && has_group(g); });
   }
 
   INLINE void store(const GemmParams& p, int r, int g, const Results<Epilogue>& fragment) const {

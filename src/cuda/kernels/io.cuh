@@ -1,7 +1,7 @@
 // Reading the operands of an expression and writing its result, `V` columns at a time. For each expression, the host
 // generates a struct E (see cuda/expression_code.h) with:
 //
-//   kVector, kRowAxes, Stored, kResultColumns
+//   kVector, kRowAxes, Stored, kResultColumns, kMayOverflow
 //   Values                           one Pack per operand
 //   load_columns(io, column, values) the constants that are the same in every row; <false> avoids the read-only path
 //   load_row(io, row, column, values) the others
@@ -58,12 +58,41 @@ INLINE typename E::Values load_operands(const Io& io, const Row<E::kRowAxes>& ro
   return values;
 }
 
-template <class E, class Accumulator>
+struct Always {
+  INLINE bool operator()() const { return true; }
+};
+
+/// `values` as they are stored. If a finite one becomes an infinity in FP16, this sets the layer's flag, unless
+/// `is_real()` says that they lie outside the tensor.
+template <class T, bool kMayOverflow, class From, int V, class IsReal = Always>
+INLINE Pack<T, V> narrowed(const Io& io, const From (&values)[V], IsReal is_real = {}) {
+  const Pack<T, V> pack = Pack<T, V>::of(values);
+  if constexpr (kSame<T, float16> && kMayOverflow && !kSame<From, float16>) {
+    // The usual way takes one instruction for two values. These maxima pass over a NaN.
+    uint32 largest = pack.words[0];
+    UNROLL for (int i = 1; i < pack.kWords; ++i) asm(
+        "{.reg .b32 a, b; abs.f16x2 a, %0; abs.f16x2 b, %1; max.f16x2 %0, a, b;}" : "+r"(largest) : "r"(pack.words[i]));
+    uint32 has_infinity;
+    asm("{.reg .b32 a; .reg .pred p, q; abs.f16x2 a, %1; setp.eq.f16x2 p|q, a, %2; or.pred p, p, q; selp.u32 %0, 1, 0, "
+        "p;}"
+        : "=r"(has_infinity)
+        : "r"(largest), "r"(0x7c007c00));
+    if (__builtin_expect(has_infinity, 0)) {
+      bool overflows = false;
+      UNROLL for (int i = 0; i < V; ++i) overflows |=
+          fabsf(pack[i]) == infinity() && fabs(unpacked(values[i])) < infinity();
+      if (overflows && is_real()) *io.overflow = 1;
+    }
+  }
+  return pack;
+}
+
+template <class E, class Accumulator, class IsReal = Always>
 INLINE Results<E> compute_results(const Io& io, const Accumulator (&accumulators)[E::kVector],
-                                  const typename E::Values& values) {
+                                  const typename E::Values& values, IsReal is_real = {}) {
   decltype(E::compute(io, accumulators[0], values, 0)) results[E::kVector];
   UNROLL for (int i = 0; i < E::kVector; ++i) results[i] = E::compute(io, accumulators[i], values, i);
-  return Results<E>::of(results);
+  return narrowed<typename E::Stored, E::kMayOverflow>(io, results, is_real);
 }
 
 template <class E>

@@ -28,6 +28,7 @@ struct Io {
   Divisor row_sizes[kMostRowAxes - 1];
   int columns = 0;
   float numbers[kMostNumbers] = {};
+  unsigned char* overflow = nullptr;  ///< The layer's flag in `RunStatus`.
 };
 
 struct MapParams {

@@ -95,7 +95,8 @@ INLINE void finish_block(const PatchParams& p, const Accumulator (&sums)[COLUMNS
       Accumulator fragment[8];
       UNROLL for (int i = 0; i < 8; ++i) fragment[i] = sums[16 * g + 4 * (i / 2) + 2 * r + i % 2];
       Epilogue::load_row(p.io, rows[r], column < p.io.columns ? column : 0, values);
-      results[r] = compute_results<Epilogue>(p.io, fragment, values);
+      results[r] =
+          compute_results<Epilogue>(p.io, fragment, values, [&] { return stores && (y + r) >> !!POOL < p.output.y; });
       if (!POOL && stores && y + r < p.output.y) store_results<Epilogue>(p.io, rows[r], column, results[r]);
     }
     if constexpr (POOL != 0) {

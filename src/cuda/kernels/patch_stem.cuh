@@ -45,7 +45,8 @@ struct PatchLoader {
         evaluate<Source>(p.source.io, nearest, channel, value);
         values[channel] = within(y, size.y) & within(x, size.x) ? value[0] : 0;
       }
-      if (first + thread_in_warpgroup() < kPixels) Pack<float16, 4>::of(values).store(to + at * 4);
+      if (first + thread_in_warpgroup() < kPixels)
+        narrowed<float16, Source::kMayOverflow>(p.source.io, values).store(to + at * 4);
     }
   }
 
@@ -78,10 +79,10 @@ struct PatchLoader {
         const uint32 cell = own + 8 * r;
         float fragment[8];
         UNROLL for (int i = 0; i < 8; ++i) fragment[i] = sums[16 * g + 4 * (i / 2) + 2 * r + i % 2];
-        auto results = compute_results<StemEpilogue>(p.stem, fragment, values);
-        if (!within(tile.y - p.pad.y + cell / kPatchWidth, p.input.y) ||
-            !within(tile.x - p.pad.x + cell % kPatchWidth, p.input.x))
-          results = {};
+        const bool inside = within(tile.y - p.pad.y + cell / kPatchWidth, p.input.y) &&
+                            within(tile.x - p.pad.x + cell % kPatchWidth, p.input.x);
+        auto results = compute_results<StemEpilogue>(p.stem, fragment, values, [&] { return inside; });
+        if (!inside) results = {};
         if (cell < kCells) results.store(reinterpret_cast<float16*>(patch + plane * PLANE_BYTES + cell * 16));
       }
     }

@@ -1,0 +1,23 @@
+// Numbers that FP16 cannot hold: in weights, which planning sees, and in activations, which kernels flag.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cuda/program.h"
+
+namespace ingot::cuda {
+
+/// Adds to `options.fp32_layers` the products whose weights are past FP16's range. Later plans are spared the search
+/// for as long as the result is kept.
+std::vector<std::shared_ptr<const bool>> pin_layers_with_huge_weights(const Graph& graph, PlanOptions& options,
+                                                                      ConstantCache& cache);
+
+/// The layers that `status` flags, and those that their results reach before anything can have made them small again.
+/// Clears the flags.
+std::vector<std::string> take_overflows(const Schedule& schedule, RunStatus& status);
+bool has_overflows(const Schedule& schedule, const RunStatus& status);
+
+}  // namespace ingot::cuda
