@@ -109,7 +109,7 @@ void Turns::renew_if_forked() {
 }
 
 void Turns::lock() {
-  while (!mutex_.try_lock_for(std::chrono::milliseconds(100))) check_interrupt();
+  while (!mutex_.try_lock() && !mutex_.try_lock_for(std::chrono::milliseconds(100))) check_interrupt();
   holder_ = std::this_thread::get_id();
 }
 
