@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/shape.h"
 #include "base/text.h"
+#include "passes/thresholds.h"
 
 namespace ingot::cuda {
 namespace {
@@ -47,15 +48,40 @@ Access access_of(const Strided& tensor) {
   return access;
 }
 
+/// By instruction, whether its result reaches a threshold.
+std::vector<bool> instructions_before_thresholds(const Expression& expression) {
+  std::vector<bool> feeds(expression.size());
+  for (size_t i = expression.size(); i-- > 0;) {
+    const Instruction& step = expression[i];
+    if (!feeds[i] && !is_threshold(step.function, step.dtype)) continue;
+    for (int argument = 0; argument < info(step.function).arity; ++argument) feeds[step.arguments[argument]] = true;
+  }
+  return feeds;
+}
+
+/// The step with a rounding of its own, which the compiler neither fuses with a sum nor approximates. Empty if it is
+/// never done otherwise.
+std::string rounded_value_of(const Instruction& step) {
+  if (!is_float(step.dtype)) return "";
+  const char type = step.dtype == DType::float64 ? 'd' : 'f';
+  const auto [x, y, unused] = step.arguments;
+  if (step.function == Function::mul) return fmt::format("__{}mul_rn(r{}, r{})", type, x, y);
+  if (step.function == Function::div) return fmt::format("__{}div_rn(r{}, r{})", type, x, y);
+  if (step.function == Function::reciprocal) return fmt::format("__{}rcp_rn(r{})", type, x);
+  return "";
+}
+
 class ExpressionWriter {
  public:
   ExpressionWriter(const ExpressionSpec& spec, bool fast, Io& io) : spec_(spec), fast_(fast), io_(io) {}
 
   std::string body() {
     std::string text;
+    const std::vector<bool> must_be_exact = instructions_before_thresholds(spec_.expression);
     for (size_t i = 0; i < spec_.expression.size(); ++i) {
       const Instruction& step = spec_.expression[i];
-      const std::string value = value_of(step);
+      std::string value = !fast_ || must_be_exact[i] ? rounded_value_of(step) : "";
+      if (value.empty()) value = value_of(step);
       const bool is_last = i + 1 == spec_.expression.size();
       const bool packs_pairs =
           is_last && spec_.result && spec_.result->dtype == DType::float16 && spec_.vector % 2 == 0;

@@ -57,30 +57,6 @@ Value drop_needless_cast(const Node& node) {
   return add_op("Cast", {inner.input(0)}, node.attributes());
 }
 
-Value expand_batch_norm(const Node& node) {
-  if (node.op() != "BatchNorm") return {};
-  const Value x = node.input(0);
-  if (!x.has_shape() || x.dtype() != DType::float32) return {};
-  for (size_t i = 1; i <= 4; ++i) {
-    if (!node.input(i).constant()) return {};
-  }
-  CountedVector<double> scale = to_doubles(node.input(1).constant());
-  CountedVector<double> shift = to_doubles(node.input(2).constant());
-  const CountedVector<double> mean = to_doubles(node.input(3).constant());
-  const CountedVector<double> variance = to_doubles(node.input(4).constant());
-  const double epsilon = node.attributes().real("epsilon");
-  for (size_t c = 0; c < scale.size(); ++c) {
-    scale[c] /= std::sqrt(variance[c] + epsilon);
-    shift[c] -= mean[c] * scale[c];
-    if (!std::isfinite(scale[c])) return {};
-  }
-  const auto per_channel = [&](const CountedVector<double>& values) {
-    return x.graph().constant(
-        tensor_of(channel_shape(std::ssize(values), rank_of(x.shape())), values).cast(DType::float32));
-  };
-  return add_op("Add", {add_op("Mul", {x, per_channel(scale)}), per_channel(shift)});
-}
-
 Value expand_small_power(const Node& node) {
   if (node.op() != "Pow" || !is_float(node.output().dtype())) return {};
   const auto operands = split_constant(node);

@@ -9,6 +9,10 @@ namespace ingot {
 /// Its result is what an engine keeps and saves.
 Graph simplify(const Graph& graph);
 
+/// Puts each operator that has `channels_last` set between two Transposes, or returns `graph` itself if there is none.
+/// Plans keep that attribute for the forms that kernels take, which have numeric pads and no bias.
+Graph to_channels_first(const Graph& graph);
+
 /// Rewrites float operators between Dequantize and Quantize nodes into their integer forms, and folds the Dequantize
 /// nodes of weights that are left. Runs each time an engine is readied for a device, so it is never saved.
 Graph fuse_integer(const Graph& graph);

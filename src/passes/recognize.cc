@@ -48,7 +48,10 @@ std::optional<Polynomial> as_polynomial(const Value& value, const Value& x, cons
   if (!a || !b) return std::nullopt;
   if (node.op() == "Mul") return product(*a, *b);
   if (node.op() == "Div") return scalar_value(node.input(1)) ? product(*a, {1 / (*b)[0]}) : std::nullopt;
-  for (size_t i = 0; i < a->size(); ++i) (*a)[i] += node.op() == "Add" ? (*b)[i] : -(*b)[i];
+  for (size_t i = 0; i < a->size(); ++i) {
+    if ((*a)[i] != 0 && (*b)[i] != 0) return std::nullopt;  // like terms may cancel, and hide a rounding
+    (*a)[i] += node.op() == "Add" ? (*b)[i] : -(*b)[i];
+  }
   return a;
 }
 
@@ -80,6 +83,7 @@ Value as_activation(const Value& result, const Value& x, const Node& gate) {
     if (gate.attributes().real("min") != 0 || !(top > 0) || std::isinf(top) || *inner != Polynomial{shift, slope}) {
       return {};
     }
+    if (std::abs(shift) > top) return {};  // x * alpha + beta would cancel
     const bool times_x = is_near(*outer, {0, 0, 0, 0, 0, 1 / top});
     if (!times_x && !is_near(*outer, {0, 0, 0, 0, 1 / top})) return {};
     const Value sigmoid = add_op("HardSigmoid", {x}, {{"alpha", slope / top}, {"beta", shift / top}});

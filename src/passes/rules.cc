@@ -9,6 +9,7 @@
 #include "base/memory.h"
 #include "base/shape.h"
 #include "graph/rewriter.h"
+#include "passes/thresholds.h"
 
 namespace ingot {
 namespace {
@@ -47,13 +48,11 @@ bool can_be_shared(const Node& node) {
 
 class Sweep {
  public:
-  explicit Sweep(std::span<const Rule> rules) : rules_(rules) {}
-
   /// What to use for the results of `node`, which has just been added.
-  std::vector<Value> settle(Node node) {
+  std::vector<Value> settle(Node node, std::span<const Rule> rules) {
     while (true) {
       if (std::vector<Value> constants = fold_constants(node); !constants.empty()) return constants;
-      if (const Value better = first_offer(node)) {
+      if (const Value better = first_offer(node, rules)) {
         if (better.constant() || !better.producer() || index_of(better.producer()) < index_of(node)) return {better};
         node = better.producer();
       } else {
@@ -63,15 +62,14 @@ class Sweep {
   }
 
  private:
-  Value first_offer(const Node& node) const {
+  static Value first_offer(const Node& node, std::span<const Rule> rules) {
     if (node.outputs().size() != 1) return {};
-    for (const Rule rule : rules_) {
+    for (const Rule rule : rules) {
       if (Value value = rule(node)) return value;
     }
     return {};
   }
 
-  std::span<const Rule> rules_;
   std::unordered_map<Signature, Node, std::hash<std::string_view>> seen_;
 };
 
@@ -117,14 +115,18 @@ std::vector<Value> fold_constants(const Node& node) {
   return results;
 }
 
-Graph apply_rules(const Graph& graph, std::span<const Rule> rules, Graph (*rewrite_subgraph)(const Graph&)) {
-  Sweep sweep(rules);
+Graph apply_rules(const Graph& graph, std::span<const Rule> rules, Graph (*rewrite_subgraph)(const Graph&),
+                  std::span<const Rule> inexact_rules) {
+  std::vector<Rule> all_rules(rules.begin(), rules.end());
+  all_rules.insert(all_rules.end(), inexact_rules.begin(), inexact_rules.end());
+  const std::vector<bool> must_be_exact = feeds_threshold(graph);
+  Sweep sweep;
   return rewrite_nodes(graph, [&](const Node& node, Rewriter& rewriter) {
     const std::vector<Value> outputs = node.outputs();
     if (std::ranges::all_of(outputs, [](const Value& output) { return bool(output.constant()); })) return true;
     const Attributes attributes = with_rewritten_subgraphs(node.attributes(), rewrite_subgraph);
     const Node added = rewriter.target().add(node.op(), rewriter[node.inputs()], attributes).at(0).producer();
-    const std::vector<Value> results = sweep.settle(added);
+    const std::vector<Value> results = sweep.settle(added, must_be_exact[index_of(outputs[0])] ? rules : all_rules);
     for (size_t i = 0; i < outputs.size(); ++i) rewriter.replace(outputs[i], results[i]);
     return true;
   });

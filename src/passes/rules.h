@@ -13,7 +13,9 @@ using Rule = Value (*)(const Node& node);
 
 /// One sweep over `graph`. Each node is folded if its inputs are constants, merged with an earlier one like it, or
 /// offered to `rules`, and so is the node that a rule puts in its place. Subgraphs go through `rewrite_subgraph`.
-Graph apply_rules(const Graph& graph, std::span<const Rule> rules, Graph (*rewrite_subgraph)(const Graph&));
+/// `inexact_rules` round otherwise than the graph does, so they are not offered a node that feeds a threshold.
+Graph apply_rules(const Graph& graph, std::span<const Rule> rules, Graph (*rewrite_subgraph)(const Graph&),
+                  std::span<const Rule> inexact_rules = {});
 
 bool has_subgraphs(const Node& node);
 
@@ -23,7 +25,6 @@ std::vector<Value> fold_constants(const Node& node);
 // canonical.cc
 Value drop_neutral_arithmetic(const Node& node);
 Value drop_needless_cast(const Node& node);
-Value expand_batch_norm(const Node& node);
 Value expand_small_power(const Node& node);
 Value merge_bounds(const Node& node);
 

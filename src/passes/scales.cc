@@ -6,9 +6,16 @@
 #include "base/shape.h"
 #include "graph/rewriter.h"
 #include "passes/match.h"
+#include "passes/thresholds.h"
 
 namespace ingot {
 namespace {
+
+/// A product can be exact, as one with an identity is, and then folding a shift into it brings in that shift's rounding
+/// error. Past this size, in units of the result, that is over 1e-4.
+constexpr double kLargestFoldedShift = 1024;
+/// A BatchNorm whose means are within this many deviations of 0 loses under 4e-6 of a deviation as x * a + b.
+constexpr double kLargestFoldedMean = 32;
 
 /// x * scale + shift, in float64. An empty tensor is a part that is left out.
 struct Affine {
@@ -22,7 +29,38 @@ struct AffineRun {
   std::vector<Node> nodes;
 };
 
+/// A BatchNorm as (x - mean) * scale + bias, in float64 and shaped to broadcast.
+struct Normalization {
+  Tensor mean, scale, bias;
+  bool has_small_means = true;
+
+  Affine affine() const { return {scale, evaluate("Sub", {bias, evaluate("Mul", {mean, scale})[0]})[0]}; }
+};
+
+std::optional<Normalization> as_normalization(const Node& node) {
+  if (node.op() != "BatchNorm") return std::nullopt;
+  const Value x = node.input(0);
+  if (!x.has_shape() || x.dtype() != DType::float32 || x.constant()) return std::nullopt;
+  for (size_t i = 1; i <= 4; ++i) {
+    if (!node.input(i).constant()) return std::nullopt;
+  }
+  CountedVector<double> scale = to_doubles(node.input(1).constant());
+  const CountedVector<double> mean = to_doubles(node.input(3).constant());
+  const CountedVector<double> variance = to_doubles(node.input(4).constant());
+  bool has_small_means = true;
+  for (size_t c = 0; c < scale.size(); ++c) {
+    const double deviation = std::sqrt(variance[c] + node.attributes().real("epsilon"));
+    scale[c] /= deviation;
+    if (!std::isfinite(static_cast<float>(scale[c]))) return std::nullopt;
+    has_small_means = has_small_means && std::abs(mean[c]) <= kLargestFoldedMean * deviation;
+  }
+  const Shape shape = channel_shape(std::ssize(scale), rank_of(x.shape()));
+  return Normalization{tensor_of(shape, mean), tensor_of(shape, scale),
+                       tensor_of(shape, to_doubles(node.input(2).constant())), has_small_means};
+}
+
 std::optional<Affine> as_affine(const Node& node) {
+  if (const auto normalization = as_normalization(node)) return normalization->affine();
   const std::string& op = node.op();
   if (op != "Add" && op != "Sub" && op != "Mul" && op != "Div") return std::nullopt;
   const auto operands = node.output().dtype() == DType::float32 ? split_constant(node) : std::nullopt;
@@ -35,13 +73,21 @@ std::optional<Affine> as_affine(const Node& node) {
   return Affine{{}, evaluate("Neg", {constant})[0]};
 }
 
+double largest_magnitude(const Tensor& tensor) {
+  double largest = 0;
+  for (const double x : tensor ? tensor.values<double>() : std::span<const double>()) {
+    largest = std::isnan(x) ? INFINITY : std::max(largest, std::abs(x));
+  }
+  return largest;
+}
+
 /// Whether float32 holds every element without overflow or underflow.
 bool fits_float32(const Tensor& tensor) {
   return !tensor || std::ranges::all_of(tensor.values<double>(),
                                         [](double x) { return x == 0 || std::isnormal(static_cast<float>(x)); });
 }
 
-/// `second` after `first`, unless that needs a larger constant than either has, or one out of range.
+/// `second` after `first`, unless that needs a larger constant than either has, or a scale out of range.
 std::optional<Affine> compose(const Affine& first, const Affine& second) {
   bool grows = false;
   const auto combine = [&](std::string_view op, const Tensor& a, const Tensor& b) {
@@ -51,21 +97,28 @@ std::optional<Affine> compose(const Affine& first, const Affine& second) {
   };
   const Tensor carried = first.shift ? combine("Mul", first.shift, second.scale) : Tensor();
   Affine both{combine("Mul", first.scale, second.scale), combine("Add", carried, second.shift)};
-  if (grows || !fits_float32(both.scale) || !fits_float32(both.shift)) return std::nullopt;
+  if (grows || !fits_float32(both.scale)) return std::nullopt;
   return both;
 }
 
-/// The longest run from `node` on whose constants all pass `accepts`.
+/// The longest run from `node` on whose constants all pass `accepts`, and that cancels no large shift. `start` is what
+/// comes before it.
 template <class Accepts>
-AffineRun follow_run(Node node, const Uses& uses, const Accepts& accepts) {
-  AffineRun run;
+AffineRun follow_run(const Affine& start, Node node, const Uses& uses, const Accepts& accepts) {
+  AffineRun run{start};
+  // Up to the first shift, the fold rounds where the graph does.
+  AffineRun cautious = run;
   for (; node; node = uses.sole_reader(node.output())) {
     const std::optional<Affine> step = as_affine(node);
     if (!step || (step->scale && !accepts(step->scale)) || (step->shift && !accepts(step->shift))) break;
     const std::optional<Affine> longer = compose(run.affine, *step);
     if (!longer) break;
+    const bool moves_shift = run.affine.shift || node.op() == "BatchNorm";
+    const double shift = std::max(largest_magnitude(step->shift), largest_magnitude(longer->shift));
+    if (moves_shift && shift > kLargestFoldedShift) return cautious;
     run.affine = *longer;
     run.nodes.push_back(node);
+    if (!moves_shift) cautious = run;
   }
   return run;
 }
@@ -121,34 +174,44 @@ Tensor scaled_weights(const Tensor& weights, const WeightLayout& layout, const T
   return result;
 }
 
-Tensor mapped_bias(const Value& bias, int64_t channels, const Affine& affine) {
-  CountedVector<double> values = bias ? to_doubles(bias.constant()) : CountedVector<double>(channels);
-  for (int64_t c = 0; c < channels; ++c) {
-    if (affine.scale) values[c] *= channel_value(affine.scale, c);
-    if (affine.shift) values[c] += channel_value(affine.shift, c);
-  }
+Tensor as_bias(const Tensor& shift, int64_t channels) {
+  CountedVector<double> values(channels);
+  for (int64_t c = 0; c < channels; ++c) values[c] = channel_value(shift, c);
   return tensor_of({channels}, values).cast(DType::float32);
 }
 
-Value add_affine(Value x, const Affine& affine) {
-  if (affine.scale) x = add_op("Mul", {x, x.graph().constant(affine.scale.cast(DType::float32))});
-  if (affine.shift) x = add_op("Add", {x, x.graph().constant(affine.shift.cast(DType::float32))});
-  return x;
+bool has_infinities(const Tensor& weights) {
+  return std::ranges::any_of(weights.values<float>(), [](float x) { return std::isinf(x); });
+}
+
+/// `x` if there is no constant.
+Value with_constant(std::string_view op, const Value& x, const Tensor& constant) {
+  return constant ? add_op(op, {x, x.graph().constant(constant.cast(DType::float32))}) : x;
+}
+
+Value add_affine(const Value& x, const Affine& affine) {
+  return with_constant("Add", with_constant("Mul", x, affine.scale), affine.shift);
 }
 
 class ScaleFolder {
  public:
-  explicit ScaleFolder(const Graph& graph) : uses_(graph), absorbed_(graph.nodes().size()) {}
+  explicit ScaleFolder(const Graph& graph)
+      : uses_(graph), feeds_threshold_(feeds_threshold(graph)), absorbed_(graph.nodes().size()) {}
 
   bool operator()(const Node& node, Rewriter& rewriter) {
-    return absorbed_[index_of(node)] || fold_into_weights(node, rewriter) || shorten_run(node, rewriter);
+    return absorbed_[index_of(node)] || fold_into_weights(node, rewriter) || expand_batch_norm(node, rewriter);
   }
 
  private:
   bool fold_into_weights(const Node& node, Rewriter& rewriter) {
     const std::optional<WeightLayout> layout = weight_layout(node);
-    if (!layout) return false;
-    const AffineRun run = follow_run(uses_.sole_reader(node.output()), uses_,
+    if (!layout || feeds_threshold_[index_of(node.output())]) return false;
+    Affine start;
+    if (const Value bias = node.input(2)) {
+      const Shape shape = channel_shape(layout->channels, layout->result_axes_after + 2);
+      start.shift = bias.constant().cast(DType::float64).reshaped(shape);
+    }
+    const AffineRun run = follow_run(start, uses_.sole_reader(node.output()), uses_,
                                      [&](const Tensor& tensor) { return is_per_channel(tensor, *layout); });
     if (run.nodes.empty()) return false;
 
@@ -157,19 +220,25 @@ class ScaleFolder {
     const Value weights = run.affine.scale
                               ? target.constant(scaled_weights(node.input(1).constant(), *layout, run.affine.scale))
                               : rewriter[node.input(1)];
+    if (run.affine.scale && has_infinities(weights.constant())) return false;
     if (node.op() == "MatMul")
       return finish(run, add_affine(add_op("MatMul", {x, weights}), {{}, run.affine.shift}), rewriter);
-    const Value bias = node.input(2) || run.affine.shift
-                           ? target.constant(mapped_bias(node.input(2), layout->channels, run.affine))
-                           : Value();
+    const Value bias = run.affine.shift ? target.constant(as_bias(run.affine.shift, layout->channels)) : Value();
     return finish(run, add_op(node.op(), {x, weights, bias}, node.attributes()), rewriter);
   }
 
-  bool shorten_run(const Node& node, Rewriter& rewriter) {
-    const AffineRun run = follow_run(node, uses_, [](const Tensor&) { return true; });
-    if (std::ssize(run.nodes) <= int{bool(run.affine.scale)} + int{bool(run.affine.shift)}) return false;
-    const Value x = node.input(node.input(1).constant() ? 0 : 1);
-    return finish(run, add_affine(rewriter[x], run.affine), rewriter);
+  bool expand_batch_norm(const Node& node, Rewriter& rewriter) {
+    const std::optional<Normalization> normalization = as_normalization(node);
+    if (!normalization) return false;
+    Value x = rewriter[node.input(0)];
+    if (!normalization->has_small_means || feeds_threshold_[index_of(node.output())]) {
+      x = with_constant("Sub", x, normalization->mean);
+      return finish({.nodes = {node}}, add_affine(x, {normalization->scale, normalization->bias}), rewriter);
+    }
+    AffineRun run = follow_run(normalization->affine(), uses_.sole_reader(node.output()), uses_,
+                               [](const Tensor&) { return true; });
+    run.nodes.insert(run.nodes.begin(), node);
+    return finish(run, add_affine(x, run.affine), rewriter);
   }
 
   bool finish(const AffineRun& run, const Value& result, Rewriter& rewriter) {
@@ -179,6 +248,7 @@ class ScaleFolder {
   }
 
   Uses uses_;
+  std::vector<bool> feeds_threshold_;
   std::vector<bool> absorbed_;
 };
 

@@ -6,12 +6,12 @@ namespace ingot {
 
 Graph simplify(const Graph& graph) {
   static constexpr Rule kRules[] = {
-      drop_idle_movement,   drop_neutral_arithmetic, drop_needless_cast, expand_batch_norm,  expand_small_power,
-      merge_bounds,         merge_transposes,        merge_reshapes,     fold_pad_into_conv, recognize_gated_activation,
-      recognize_layer_norm, recognize_softmax,
+      drop_idle_movement, drop_neutral_arithmetic, drop_needless_cast, expand_small_power,   merge_bounds,
+      merge_transposes,   merge_reshapes,          fold_pad_into_conv, recognize_layer_norm, recognize_softmax,
   };
-  // Scales go last: merging them first would hide the formulas that the rules look for.
-  return fold_scales(apply_rules(graph, kRules, simplify));
+  static constexpr Rule kInexactRules[] = {recognize_gated_activation};
+  // Scales go last: folding them first would hide the formulas that the rules look for.
+  return fold_scales(apply_rules(to_channels_first(graph), kRules, simplify, kInexactRules));
 }
 
 }  // namespace ingot

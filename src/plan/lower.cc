@@ -2,6 +2,7 @@
 
 #include "base/shape.h"
 #include "graph/graph.h"
+#include "passes/passes.h"
 #include "plan/stages.h"
 
 namespace ingot {
@@ -22,7 +23,8 @@ Value reshape_to(const Value& x, const Shape& shape) {
 }
 
 Schedule lower(const Graph& graph, const LoweringRules& rules, ConstantCache& cache) {
-  return fuse_layers(choose_layouts(to_kernel_forms(fuse_attention(graph, rules), cache), cache), rules);
+  const Graph forms = to_kernel_forms(fuse_attention(to_channels_first(graph), rules), cache);
+  return fuse_layers(choose_layouts(forms, cache), rules);
 }
 
 }  // namespace ingot

@@ -125,10 +125,45 @@ TEST(Simplify, NamesAFoldedLayer) {
   EXPECT_FALSE(result.contains("raw"));
 }
 
-TEST(Simplify, ShortensRunsOfScales) {
-  EXPECT_EQ(simplified(((picture() / 255 - random_tensor({4, 1, 1}, 1)) * 3 + 1) * 2), "Mul Add");
-  EXPECT_EQ(simplified(picture() * random_tensor({4, 1, 1}, 1) * random_tensor({5, 5}, 2)), "Mul Mul");
-  EXPECT_EQ(simplified(picture() * 1e-30 * 1e-30), "Mul Mul");
+TEST(Simplify, LeavesRunsOfScalesAsWritten) {
+  EXPECT_EQ(operators_after(simplify, ((picture() / 255 - random_tensor({4, 1, 1}, 1)) * 3 + 1) * 2, 0),
+            "Div Sub Mul Add Mul");
+}
+
+TEST(Simplify, FoldsScalesIntoBatchNorm) {
+  EXPECT_EQ(simplified(normalized(picture()) * random_tensor({4, 1, 1}, 1) + random_tensor({4, 1, 1}, 2)), "Mul Add");
+  EXPECT_EQ(simplified(normalized(picture()) * random_tensor({5, 5}, 2)), "Mul Add Mul");
+  EXPECT_EQ(simplified(normalized(picture()) * 1e-30 * 1e-30), "Mul Add Mul");
+}
+
+TEST(Simplify, CancelsNoLargeShift) {
+  const auto far = [](const Value& x) {
+    const Tensor ones = Tensor::of<float>({4}, {1, 1, 1, 1});
+    return batch_norm(x, ones, random_tensor({4}, 4), Tensor::of<float>({4}, {0, 0, 1e6, 0}), ones);
+  };
+  EXPECT_EQ(simplified(far(picture() + 1e6)), "Add Sub Mul Add");
+  EXPECT_EQ(simplified(far(small_conv(picture()))), "Conv Sub Mul Add");
+  const Tensor weights = random_tensor({4, 4, 1, 1}, 1);
+  EXPECT_EQ(simplified((conv(picture(), weights) - 1.7e9) / 3600), "Conv Div");
+  EXPECT_EQ(simplified(conv(picture(), weights, random_tensor({4}, 2, DType::float32, 1e9)) / 3600), "Conv Div");
+  EXPECT_EQ(simplified((conv(picture(), weights) - 2) * 3 * 1e9), "Conv Mul Mul");
+  EXPECT_EQ(simplified(small_conv(picture()) + 12582912 - 12582912), "Conv Add Sub");
+  EXPECT_EQ(simplified(clip(row() - 1.7e9, 0, 6) / 6), "Mul Sub Clip Div");
+  EXPECT_EQ(simplified(clip(row() + 1e9 - 1e9, 0, 6) / 6), "Mul Add Sub Clip Div");
+}
+
+TEST(Simplify, ScalesNoWeightOutOfRange) {
+  EXPECT_EQ(simplified(conv(picture() * 1e-30, random_tensor({4, 4, 1, 1}, 1, DType::float32, 1e30)) * 1e20),
+            "Mul Conv Mul");
+}
+
+TEST(Simplify, MovesNothingAcrossAThreshold) {
+  const auto floor = [](const Value& x) { return add_op("Floor", {x}); };
+  EXPECT_EQ(simplified(floor(relu(flatten(small_conv(picture()) / 9)))), "Conv Div Reshape Relu Floor");
+  EXPECT_EQ(simplified(cast(small_conv(picture()) / 9, DType::int32)), "Conv Div Cast");
+  EXPECT_EQ(simplified(add_op("Sign", {normalized(picture())})), "Sub Mul Add Sign");
+  EXPECT_EQ(simplified(floor(clip(row() + 3, 0, 6) / 6 * 12)), "Mul Add Clip Div Mul Floor");
+  EXPECT_EQ(simplified(floor(small_conv(normalized(small_conv(picture()))))), "Conv Conv Floor");
 }
 
 TEST(Simplify, FoldsZeroPaddingIntoConv) {
