@@ -1,5 +1,6 @@
 // Float convolutions and dense layers as one matrix product.
 #include <algorithm>
+#include <cmath>
 
 #include "cpu/blocked_product.h"
 #include "cpu/epilogue.h"
@@ -16,7 +17,8 @@ class FloatProductStep final : public BlockedProduct {
       : BlockedProduct(context, layer, float_gemm(context.target.isa).lanes,
                        float_gemm(context.target.isa).panel_columns, std::move(producer)),
         gemm_(float_gemm(context.target.isa)),
-        epilogue_(context, layer),
+        // `separate_groups` cannot add a residual that the output has overwritten.
+        epilogue_(context, layer, layout_.merged > 1 ? Stages::bias_and_clamp : Stages::with_addend),
         pool_(pool),
         weights_(pack_float_filters(context, context.slot(layer.inputs[1]).constant, geometry_, layout_)) {
     if (pool_) output_ = pool_->output;
@@ -28,7 +30,8 @@ class FloatProductStep final : public BlockedProduct {
     // A panel too deep for the cache is taken in passes, of whole runs if there are windows.
     const int64_t panel_bytes = layout_.depth() * layout_.panels[0].width * 4;
     const int64_t steps = windows_ ? windows_->segments() : layout_.depth();
-    const int64_t passes = output_.rows <= gemm_.tile_rows ? 1 : ceil_div(panel_bytes, context.target.caches.l2 / 4);
+    const bool one_pass = output_.rows <= gemm_.tile_rows || layout_.merged > 1;
+    const int64_t passes = one_pass ? 1 : ceil_div(panel_bytes, context.target.caches.l2 / 4);
     pass_steps_ = ceil_div(steps, passes);
     // Neighbouring windows overlap, so a row brings little more than its stride's worth of new pixels.
     const int64_t new_pixels = std::min(geometry_.taps(), geometry_.x.stride * geometry_.y.stride + 1);
@@ -73,6 +76,7 @@ class FloatProductStep final : public BlockedProduct {
         const bool last = step + count == steps;
         if (last) gemm.clamp = epilogue_.clamp;
         gemm_.run(gemm);
+        if (layout_.merged > 1) separate_groups(gemm, panel);
         if (last && tile_size_ > 0) finish(frame, task, panel, gemm.c);
       }
     }
@@ -108,6 +112,28 @@ class FloatProductStep final : public BlockedProduct {
     gemm.a = input_rows(frame, task.thread, task.first) + (panel.group * layout_.group_inputs + step) * 4;
     gemm.a_pitch = input_.pitch;
     gemm.depth = count;
+  }
+
+  /// The zeros between merged groups make NaN of another group's infinity or NaN, so such a row is summed again.
+  void separate_groups(const Gemm<float>& gemm, const Panel& panel) const {
+    for (int64_t row = 0; row < gemm.rows; ++row) {
+      float* results = gemm.c + row * gemm.c_pitch;
+      // A leak reaches all the groups but its own, so the first column or the last.
+      if (!std::isnan(results[0]) && !std::isnan(results[gemm.columns - 1])) continue;
+      for (int64_t column = 0; column < gemm.columns; ++column) {
+        const auto [first, count] = own_channels(layout_, geometry_, panel.column + column);
+        float sum = gemm.bias[column];
+        for (int64_t tap = 0; tap < layout_.taps; ++tap) {
+          const int64_t k = tap * layout_.group_inputs + first;
+          const float* inputs =
+              gemm.table ? static_cast<const float*>(gemm.table[row * gemm.a_pitch + k / gemm.depth]) + gemm.a_offset
+                         : static_cast<const float*>(gemm.a) + row * gemm.a_pitch;
+          for (int64_t i = 0; i < count; ++i)
+            sum += inputs[k % gemm.depth + i] * gemm.b[(k + i) * panel.width + column];
+        }
+        results[column] = std::clamp(sum, gemm.clamp.low, gemm.clamp.high);
+      }
+    }
   }
 
   void finish(const Frame& frame, const Task& task, const Panel& panel, const float* tile) const {

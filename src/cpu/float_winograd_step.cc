@@ -1,9 +1,11 @@
 // Winograd's method in float32.
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "cpu/epilogue.h"
 #include "cpu/winograd_step.h"
+#include "passes/thresholds.h"
 
 namespace ingot::cpu {
 namespace {
@@ -50,6 +52,13 @@ const float* pack_winograd_filters(const StepContext& context, const Tensor& wei
                              [&] { return transform_filters(context, weights, layout, side); });
 }
 
+/// Plain sums of whole numbers are exact, and a threshold after them may count on it.
+bool needs_exact_sums(const Layer& layer, const Tensor& weights) {
+  const auto jumps = [](const Instruction& step) { return is_threshold(step.function, step.dtype); };
+  return std::ranges::any_of(layer.epilogue, jumps) &&
+         std::ranges::all_of(weights.values<float>(), [](float weight) { return weight == std::trunc(weight); });
+}
+
 class FloatWinogradStep final : public WinogradStep<float> {
  public:
   FloatWinogradStep(const StepContext& context, const Layer& layer, const WinogradPlan& plan,
@@ -59,7 +68,9 @@ class FloatWinogradStep final : public WinogradStep<float> {
         epilogue_(context, layer),
         pool_(pool) {
     if (pool_) kernel += " + pool";
-    weights_ = pack_winograd_filters(context, context.slot(layer.inputs[1]).constant, layout_, plan.side);
+    const Tensor& weights = context.slot(layer.inputs[1]).constant;
+    weights_ = pack_winograd_filters(context, weights, layout_, plan.side);
+    guard_.emplace(context, weights, arithmetic_.transforms, plan.outputs, thread_scratch);
     if (pool_ || epilogue_.has_rest()) reserve_tile();
   }
 
@@ -71,7 +82,8 @@ class FloatWinogradStep final : public WinogradStep<float> {
     job.addend_row_step = row_pixels() * epilogue_.addend.pitch;
     job.addend_column_step = geometry_.x.dilation * epilogue_.addend.pitch;
     if (pool_ || epilogue_.has_rest()) divert(frame, thread, job);
-    arithmetic_.transforms.output(job);
+    tile.drowned ? guard_->transform_output(frame, thread, input_of(frame, tile), job, tile.drowned)
+                 : arithmetic_.transforms.output(job);
     if (pool_) return pool_tile(frame, tile, job);
     if (epilogue_.has_rest()) apply(epilogue_, frame, tile, job);
   }
@@ -105,11 +117,12 @@ StepPtr make_float_winograd_step(const StepContext& context, const Layer& layer,
 }
 
 StepPtr try_float_winograd(const StepContext& context, const Layer& layer, const std::optional<FusedPool>& pool) {
+  const Tensor& weights = context.slot(layer.inputs[1]).constant;
+  if (needs_exact_sums(layer, weights)) return nullptr;
   const WinogradLayer candidate{geometry_of(context.schedule, layer), pool ? &pool->geometry : nullptr};
   if (const std::optional<int> side = side_to_keep(context.target, candidate)) {
     const GemmKernel<float> gemm = float_gemm(context.target.isa);
     const FilterLayout layout(candidate.geometry, gemm.lanes, gemm.panel_columns);
-    const Tensor& weights = context.slot(layer.inputs[1]).constant;
     pack_float_filters(context, weights, candidate.geometry, layout);
     pack_winograd_filters(context, weights, layout, *side);
   }

@@ -43,6 +43,7 @@ WinogradStep<Word>::WinogradStep(const StepContext& context, const Layer& layer,
   spares_ = plan.cooperative ? context.target.threads : 1;
   ScratchLayout& scratch = plan.cooperative ? shared_scratch : thread_scratch;
   slabs_ = scratch.add<Word>(slab_size_ * (positions_ + spares_));
+  drowned_ = scratch.add<OutputSet>(ceil_div(tiles_, plan.blocks));
   if (plan.cooperative) spare_ = thread_scratch.add<int64_t>(1);
 }
 
@@ -53,7 +54,7 @@ void WinogradStep<Word>::run(const Frame& frame) const {
     return;
   }
   frame.pool.run(plan_.blocks, [&](int64_t index, int thread) {
-    TileBlock block = block_at(index, frame.scratch<Word>(thread, slabs_));
+    TileBlock block = block_at(index, frame.scratch<std::byte>(thread));
     for (int64_t tile = 0; tile < block.count; ++tile) transform_input(frame, block, tile);
     int64_t spare = 0;
     for (int64_t position = 0; position < positions_; ++position) {
@@ -84,9 +85,10 @@ Upcoming WinogradStep<Word>::weights_after(int64_t block, int64_t position, int 
 }
 
 template <class Word>
-auto WinogradStep<Word>::block_at(int64_t index, Word* slabs) const -> TileBlock {
+auto WinogradStep<Word>::block_at(int64_t index, std::byte* scratch) const -> TileBlock {
   const int64_t first = tiles_ * index / plan_.blocks;
-  return {first, tiles_ * (index + 1) / plan_.blocks - first, slabs};
+  return {first, tiles_ * (index + 1) / plan_.blocks - first, reinterpret_cast<Word*>(scratch + slabs_),
+          reinterpret_cast<OutputSet*>(scratch + drowned_)};
 }
 
 template <class Word>
@@ -100,7 +102,7 @@ auto WinogradStep<Word>::tile_at(int64_t index) const -> Tile {
 
 template <class Word>
 void WinogradStep<Word>::run_together(const Frame& frame, int64_t index) const {
-  TileBlock block = block_at(index, reinterpret_cast<Word*>(frame.shared_scratch + slabs_));
+  TileBlock block = block_at(index, frame.shared_scratch);
   frame.pool.run_ranges(block.count, 1, [&](int64_t first, int64_t last, int) {
     for (int64_t tile = first; tile < last; ++tile) transform_input(frame, block, tile);
   });
@@ -115,8 +117,7 @@ void WinogradStep<Word>::run_together(const Frame& frame, int64_t index) const {
 }
 
 template <class Word>
-void WinogradStep<Word>::transform_input(const Frame& frame, const TileBlock& block, int64_t index) const {
-  const Tile tile = tile_at(block.first + index);
+InputTile WinogradStep<Word>::input_of(const Frame& frame, const Tile& tile) const {
   const Axis& y = geometry_.y;
   const Axis& x = geometry_.x;
   const int64_t left = x.origin(tile.x.first);
@@ -127,16 +128,25 @@ void WinogradStep<Word>::transform_input(const Frame& frame, const TileBlock& bl
                 .first_column = columns_before(0),
                 .end_column = columns_before(x.input),
                 .channels = input_.columns,
-                .positions = block.slabs + spares_ * slab_size_ + index * input_width_,
                 .position_step = slab_size_,
                 .is_signed = signed_bytes_,
-                .zero_point = static_cast<int16_t>(arithmetic_.zero_point)};
+                .zero_point = static_cast<int16_t>(arithmetic_.zero_point),
+                .importance = guard_ ? guard_->importance() : nullptr};
   for (int i = 0; i < plan_.side && job.first_column < job.end_column; ++i) {
     const int64_t row = y.origin(tile.y.first) + i * y.dilation;
     const int64_t pixel = (tile.image * y.input + row) * x.input + left + job.first_column * x.dilation;
     job.rows[i] = y.contains(row) ? frame.at<std::byte>(input_, pixel) : padding_;
   }
-  arithmetic_.transforms.input(job);
+  return job;
+}
+
+template <class Word>
+void WinogradStep<Word>::transform_input(const Frame& frame, const TileBlock& block, int64_t index) const {
+  const Tile tile = tile_at(block.first + index);
+  InputTile job = input_of(frame, tile);
+  job.positions = block.slabs + spares_ * slab_size_ + index * input_width_;
+  const float energy = arithmetic_.transforms.input(job);
+  block.drowned[index] = guard_ ? guard_->drowned_outputs(job, energy, tile.y.count, tile.x.count) : 0;
 }
 
 template <class Word>
@@ -164,7 +174,8 @@ void WinogradStep<Word>::multiply(TileBlock& block, int64_t position, int64_t& s
 
 template <class Word>
 void WinogradStep<Word>::transform_output(const Frame& frame, int thread, const TileBlock& block, int64_t index) const {
-  const Tile tile = tile_at(block.first + index);
+  Tile tile = tile_at(block.first + index);
+  tile.drowned = block.drowned[index];
   finish(frame, thread, tile,
          {.positions = block.slabs + index * layout_.total_width,
           .position_offsets = block.products.data(),

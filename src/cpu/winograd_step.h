@@ -1,11 +1,13 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "cpu/filters.h"
 #include "cpu/kernels/interpreter.h"
 #include "cpu/kernels/winograd.h"
 #include "cpu/winograd.h"
+#include "cpu/winograd_outliers.h"
 
 namespace ingot::cpu {
 
@@ -38,7 +40,10 @@ class WinogradStep : public Step {
     int64_t image;
     TileSpan y, x;
     int64_t pixel;  ///< The row of the output that its first result belongs in.
+    OutputSet drowned = 0;
   };
+  /// The tile's pixels, without a place for its positions.
+  InputTile input_of(const Frame& frame, const Tile& tile) const;
   /// Transforms a tile's products, and stores the results. `job` has them go straight to the output.
   virtual void finish(const Frame& frame, int thread, const Tile& tile, OutputTile job) const = 0;
 
@@ -69,19 +74,21 @@ class WinogradStep : public Step {
   Geometry geometry_;
   Arithmetic arithmetic_;
   FilterLayout layout_;
-  const Word* weights_ = nullptr;  ///< For each position, panels of [word of channels, width].
+  const Word* weights_ = nullptr;      ///< For each position, panels of [word of channels, width].
+  std::optional<OutlierGuard> guard_;  ///< Set by a subclass whose sums are not exact.
 
  private:
   struct TileBlock {
     int64_t first, count;
     Word* slabs;
+    OutputSet* drowned;                                                 ///< For each tile.
     std::array<int64_t, size_t{kLargestTile} * kLargestTile> products;  ///< Where each position's lies in the slabs.
   };
 
   Upcoming weights_of(int64_t position, const Panel& panel) const;
   /// What a thread multiplies by after this position of a block, as long as it keeps to its share of the tasks.
   Upcoming weights_after(int64_t block, int64_t position, int thread, int threads) const;
-  TileBlock block_at(int64_t index, Word* slabs) const;
+  TileBlock block_at(int64_t index, std::byte* scratch) const;
   Tile tile_at(int64_t index) const;
   void run_together(const Frame& frame, int64_t index) const;
   void transform_input(const Frame& frame, const TileBlock& block, int64_t index) const;
@@ -102,6 +109,7 @@ class WinogradStep : public Step {
   int64_t slab_size_;
   int64_t spares_;  ///< The first slabs.
   size_t slabs_;
+  size_t drowned_;
   size_t spare_ = 0;
   size_t tile_ = 0;
 };

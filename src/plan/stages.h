@@ -14,7 +14,7 @@ Graph fuse_attention(const Graph& graph, const LoweringRules& rules);
 /// Rewrites operators that no backend has a kernel for in terms of those that they do.
 Graph to_kernel_forms(const Graph& graph, ConstantCache& cache);
 
-/// The ConvTranspose of `x` as a convolution that computes every phase of the stride as channels, and a shuffle.
+/// The ConvTranspose of `x` as convolutions that compute the phases of the stride as channels, and a shuffle.
 Value conv_transpose_as_conv(const Value& x, const Tensor& weights, const Attributes& attributes, ConstantCache& cache);
 
 /// How a tensor of the source graph is stored: see `Slot`.

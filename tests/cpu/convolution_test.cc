@@ -28,6 +28,42 @@ TEST(CpuConvolution, WindowsStridesAndGroups) {
   }
 }
 
+/// Random values, but for one.
+Tensor with_outlier(const Shape& shape, int64_t index, float value) {
+  Tensor input = random_tensor(shape, 1);
+  input.values<float>()[index] = value;
+  return input;
+}
+
+TEST(CpuConvolution, TakesChannelsLastFromTheGraph) {
+  for (const Shape& filters : {Shape{5, 8, 1, 1}, Shape{5, 8, 3, 2}, Shape{8, 1, 3, 3}, Shape{5, 8, 3}}) {
+    const Value x = new_input(filters.size() == 4 ? Shape{2, 6, 7, 8} : Shape{2, 6, 8});
+    const Attributes attributes = {{"channels_last", 1}, {"auto_pad", "same_upper"}, {"groups", 8 / filters[1]}};
+    const Value y = add_op("Conv", {x, random_constant(x, filters), random_constant(x, {filters[0]})}, attributes);
+    EXPECT_TRUE(runs_right(y, {"", kSumTolerance})) << to_string(filters);
+  }
+}
+
+TEST(CpuConvolution, KeepsAnInfinityInItsGroup) {
+  for (const Ints& kernel : {Ints{1, 1}, Ints{2, 3}}) {
+    for (const int64_t pad : {0, 1}) {
+      const ConvCase test{{1, 5, 6, 12}, 8, kernel, {1, 1}, {pad, pad, 0, 0}, {1, 1}, 4};
+      const Value y = relu(channels_last(test.build()));
+      EXPECT_TRUE(
+          runs_right(pad ? with_residual(y) : y, {"", kSumTolerance, {with_outlier(test.input, 100, INFINITY)}}))
+          << test.text();
+    }
+  }
+}
+
+TEST(CpuConvolution, TransposedKeepsAnInfinityInItsWindow) {
+  for (const ConvOptions& options : {ConvOptions{{2}, {1}}, {{1}, {0}, {2}}, {{4, 3}, {0}, {1, 2}, 2}}) {
+    const Value x = new_input({1, 4, 5, 6});
+    EXPECT_TRUE(runs_right(conv_transpose(x, random_tensor({4, 3, 3, 3}, 2), {}, options),
+                           {"", kSumTolerance, {with_outlier(x.shape(), 44, INFINITY)}}));
+  }
+}
+
 TEST(CpuConvolution, PassesNanThroughItsClamp) {
   Tensor input = random_tensor({1, 3, 3, 4}, 1);
   input.values<float>()[5] = std::numeric_limits<float>::quiet_NaN();
@@ -120,6 +156,45 @@ TEST(CpuWinograd, EveryTileAndSchedule) {
       }
     }
   }
+}
+
+// The clip keeps the outputs that do hold the pixel from widening the tolerance.
+TEST(CpuWinograd, KeepsAnOutlierInItsWindows) {
+  for (const auto& [size, side] : {std::pair(3, 4), {3, 6}, {3, 8}, {4, 8}, {5, 6}, {5, 8}}) {
+    int64_t index = 0;
+    for (const float value : {-1e5F, 3e30F, INFINITY, NAN}) {
+      const bool cooperative = ++index % 2 == 0;
+      const ConvCase test{{1, 11, 14, 19}, 21, {size, size}, {1, 1}, {1, 2, 1, 0}, {1, index == 3 ? 2 : 1}};
+      const Value y = clip(with_residual(channels_last(test.build())), -8, 8);
+      EXPECT_TRUE(
+          runs_right(cooperative ? y : leaky_relu(y, 0.1), {"winograd",
+                                                            2 * kWinogradTolerance,
+                                                            {with_outlier(test.input, index * 601, value)},
+                                                            forced_winograd({side, side + 1 - size, 2, cooperative})}))
+          << test.text() << ", side " << side << ", " << value;
+    }
+  }
+  const ConvCase pooled{{1, 23, 21, 32}, 32, {3, 3}, {1, 1}, {1, 1, 1, 1}};
+  EXPECT_TRUE(runs_right(max_pool(clip(pooled.build(), -8, 8), {2}),
+                         {",3) + pool", 2 * kWinogradTolerance, {with_outlier(pooled.input, 5000, 1e9)}}));
+}
+
+TEST(CpuWinograd, SeesAnOutlierBesideAChannelOfLargerUnits) {
+  const Value x = new_input({1, 12, 12, 4});
+  Tensor weights = random_tensor({8, 4, 3, 3}, 2);
+  Tensor input = with_outlier(x.shape(), 4 * 53 + 1, -1e5);
+  for (int64_t i = 0; i < weights.size(); ++i) weights.values<float>()[i] *= i / 9 % 4 == 0 ? 1e-5F : 1;
+  for (int64_t i = 0; i < input.size(); i += 4) input.values<float>()[i] *= 1e5F;
+  EXPECT_TRUE(runs_right(channels_last(clip(conv(channels_first(x), weights), -4, 4)),
+                         {"winograd", kWinogradTolerance, {input}, forced_winograd({6, 4, 1, false})}));
+}
+
+TEST(CpuWinograd, LeavesWholeNumbersBeforeAThresholdToPlainSums) {
+  const auto whole = [](const Shape& shape) {
+    return evaluate("Round", {random_tensor(shape, 1, DType::float32, 9)})[0];
+  };
+  const Value x = new_input({1, 32, 23, 21});
+  EXPECT_TRUE(runs_right(add_op("Floor", {conv(x, whole({32, 32, 3, 3}))}), {"direct", 0, {whole(x.shape())}}));
 }
 
 TEST(CpuWinograd, PoolsItsTiles) {

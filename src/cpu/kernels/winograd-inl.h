@@ -64,10 +64,10 @@ HWY_INLINE void transform_input(const V (&d)[kSide], V (&v)[kSide]) {
   }
 }
 
-/// `Source` gives the type `Vector`, its `kChannels`, and `load(row, element, channels)`.
+/// `Source` gives the type `Vector`, its `kChannels`, and `load(row, element, channels)`. Floats add to `energy`.
 template <class Source, int kSide>
 HWY_INLINE void input_vector(const Source& source, const InputTile& tile, int64_t channel, int64_t lanes,
-                             typename Source::Vector (&halfway)[kSide][kSide]) {
+                             typename Source::Vector (&halfway)[kSide][kSide], Floats& energy) {
   using Vector = typename Source::Vector;
   Vector d[kSide];
   Vector v[kSide];
@@ -75,6 +75,12 @@ HWY_INLINE void input_vector(const Source& source, const InputTile& tile, int64_
   for (int x = tile.first_column; x < tile.end_column; ++x, offset += tile.column_step) {
     INGOT_UNROLL
     for (int y = 0; y < kSide; ++y) d[y] = source.load(tile.rows[y], offset, lanes);
+    if constexpr (std::is_same_v<Vector, Floats>) {
+      Floats squares = d[0] * d[0];
+      INGOT_UNROLL
+      for (int y = 1; y < kSide; ++y) squares = hn::MulAdd(d[y], d[y], squares);
+      energy = hn::MulAdd(squares, load(tile.importance + channel), energy);
+    }
     transform_input(d, v);
     INGOT_UNROLL
     for (int y = 0; y < kSide; ++y) halfway[y][x] = v[y];
@@ -91,7 +97,7 @@ HWY_INLINE void input_vector(const Source& source, const InputTile& tile, int64_
 }
 
 template <class Source, int kSide>
-void input_tile(const InputTile& given) {
+float input_tile(const InputTile& given) {
   const InputTile tile = given;
   const Source source(tile);
   typename Source::Vector halfway[kSide][kSide];
@@ -99,11 +105,13 @@ void input_tile(const InputTile& given) {
     if (x >= tile.first_column && x < tile.end_column) continue;
     for (int y = 0; y < kSide; ++y) halfway[y][x] = hn::Zero(hn::DFromV<typename Source::Vector>());
   }
+  Floats energy = splat(0);
   int64_t channel = 0;
   for (; channel + Source::kChannels <= tile.channels; channel += Source::kChannels) {
-    input_vector(source, tile, channel, Source::kChannels, halfway);
+    input_vector(source, tile, channel, Source::kChannels, halfway, energy);
   }
-  if (channel < tile.channels) input_vector(source, tile, channel, tile.channels - channel, halfway);
+  if (channel < tile.channels) input_vector(source, tile, channel, tile.channels - channel, halfway, energy);
+  return hn::GetLane(hn::SumOfLanes(kF32, energy));
 }
 
 /// Output j is the sum of p^j m[p] over the finite points; the last output also takes the point at infinity.

@@ -35,6 +35,17 @@ struct FloatSink {
   }
 };
 
+void pixel_energies(const float* const* pixels, int count, int64_t channels, const float* importance, float* results) {
+  for (int i = 0; i < count; ++i) {
+    Floats energy = splat(0);
+    for (int64_t channel = 0; channel < channels; channel += kLanes) {
+      const Floats value = load(pixels[i] + channel, channels - channel);
+      energy = hn::MulAdd(value * value, load(importance + channel), energy);
+    }
+    results[i] = hn::GetLane(hn::SumOfLanes(kF32, energy));
+  }
+}
+
 /// Widens bytes, and subtracts their zero point.
 struct ByteSource {
   static constexpr hn::ScalableTag<int16_t> kShorts{};
@@ -74,14 +85,14 @@ struct IntegerSink {
 
 template <int kSide>
 constexpr WinogradKernels kIntegerTransforms = {input_tile<ByteSource, kSide>,
-                                                output_tile<IntegerSink<kSide>, kSide, kSide - 2>};
+                                                output_tile<IntegerSink<kSide>, kSide, kSide - 2>, nullptr};
 
 template <int kSide, int kOutputs = kSide - 2>
 WinogradKernels for_outputs(int outputs) {
   if constexpr (kOutputs > std::max(2, kSide - kLargestFilter + 1)) {
     if (outputs < kOutputs) return for_outputs<kSide, kOutputs - 1>(outputs);
   }
-  return {input_tile<FloatSource, kSide>, output_tile<FloatSink, kSide, kOutputs>};
+  return {input_tile<FloatSource, kSide>, output_tile<FloatSink, kSide, kOutputs>, pixel_energies};
 }
 
 WinogradKernels choose(int side, int outputs) {

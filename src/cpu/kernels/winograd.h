@@ -24,6 +24,8 @@ struct InputTile {
   int64_t position_step;  ///< In words of four bytes.
   bool is_signed;         ///< For 8-bit pixels.
   int16_t zero_point;
+  /// For floats: what each channel's square counts for in an energy. Readable for whole vectors.
+  const float* importance;
 };
 
 /// One tile's positions to its pixels: clamp(result + bias + addend) for floats, and plain sums for integers.
@@ -41,8 +43,11 @@ struct OutputTile {
 };
 
 struct WinogradKernels {
-  void (*input)(const InputTile& tile);
+  /// For floats it returns the tile's energy: the sum of all its squares, each times its `importance`.
+  float (*input)(const InputTile& tile);
   void (*output)(const OutputTile& tile);
+  /// For floats: the energies of single pixels.
+  void (*energies)(const float* const* pixels, int count, int64_t channels, const float* importance, float* results);
 };
 
 /// `side` is 4, 6 or 8. `outputs` is m, at least 2, for a filter of 3 to `kLargestFilter` taps a side.
