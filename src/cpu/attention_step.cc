@@ -1,5 +1,6 @@
 // Products of two activations: batched MatMul and Attention. The right factors are packed as they are needed.
 #include <cmath>
+#include <span>
 
 #include "cpu/epilogue.h"
 #include "cpu/filters.h"
@@ -134,7 +135,7 @@ class AttentionStep final : public Step {
     const auto matrices = [&](int port) {
       const int slot = port < 0 ? layer.outputs[0] : layer.inputs[port];
       Shape stored = context.slot(slot).shape;
-      if (stored.size() == 1) stored.insert(stored.begin(), 1);
+      while (stored.size() < 2) stored.insert(stored.begin(), 1);
       return Matrices(slot, stored, batch, order_of(layer, port));
     };
     queries_ = matrices(0);
@@ -196,8 +197,13 @@ class AttentionStep final : public Step {
       first.columns = std::min(gemm_.panel_columns, keys_.rows - key);
       first.b = frame.scratch<float>(thread, packed_keys_) + key * first.depth;
       first.c = scores + key;
-      first.addend = bias ? bias + key : nullptr;
+      first.addend = bias && bias_.columns > 1 ? bias + key : nullptr;
       gemm_.run(first);
+    }
+    // A bias that all keys share still counts: a large one rounds the scores away.
+    for (int64_t i = 0; bias && bias_.columns == 1 && i < rows; ++i) {
+      const float shared = bias[i * bias_.pitch];
+      for (float& score : std::span(scores + i * score_pitch_, keys_.rows)) score += shared;
     }
     kernels_.softmax(scores, scores, rows, keys_.rows, score_pitch_, false);
     for (float* weights = scores; zero_nan_ && weights < scores + rows * score_pitch_; weights += score_pitch_) {
@@ -224,11 +230,7 @@ class AttentionStep final : public Step {
 
 bool accepts_attention(const Schedule& schedule, const Layer& layer) {
   if (!layer.is("Attention") || schedule.slot(layer.inputs[0]).dtype != DType::float32) return false;
-  const Shape keys = attention_input_shape(schedule, layer, 1);
-  if (element_count(keys) == 0) return false;
-  if (layer.inputs.size() < 4 || layer.inputs[3] < 0) return true;
-  const Shape& bias = schedule.slot(layer.inputs[3]).shape;
-  return !bias.empty() && bias.back() == keys[keys.size() - 2];
+  return element_count(attention_input_shape(schedule, layer, 1)) > 0;
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "base/dtype.h"
 #include "base/shape.h"
 #include "cuda/lowered.h"
+#include "cuda/masks.h"
 #include "plan/storage.h"
 
 namespace ingot::cuda {
@@ -228,8 +229,9 @@ void choose_storage(Lowered& lowered, const PlanOptions& options) {
   const std::vector<bool> narrow = fp16_slots(lowered.schedule, [&](const Layer& layer) {
     return computes_in_fp16(layer, options) && !(layer.op && layer.op->any_attributes) && !layer.is("DetectionOutput");
   });
+  const std::vector<bool> masks = mask_slots(lowered.schedule);
   for (size_t slot = 0; slot < narrow.size(); ++slot) {
-    if (narrow[slot]) lowered.schedule.slots[slot].dtype = DType::float16;
+    if (narrow[slot] && !masks[slot]) lowered.schedule.slots[slot].dtype = DType::float16;
   }
 }
 

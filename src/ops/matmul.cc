@@ -110,7 +110,11 @@ void run_attention(const Attributes& attributes, Inputs inputs, Outputs outputs)
   std::iter_swap(swap_last.end() - 2, swap_last.end() - 1);
   Tensor scores = evaluate("MatMul", {wide(0), evaluate("Transpose", {wide(1)}, {{"permutation", swap_last}})[0]})[0];
   scores = evaluate("Mul", {scores, Tensor::scalar(attributes.real("scale"))})[0];
-  if (optional_input(inputs, 3)) scores = evaluate("Add", {scores, wide(3)})[0];
+  if (optional_input(inputs, 3)) {
+    // The sum has the tensors' precision, so that a bias of -1e9 swallows a score as it does in an Add.
+    const DType dtype = inputs[0].dtype();
+    scores = evaluate("Add", {scores.cast(dtype), inputs[3]})[0].cast(DType::float64);
+  }
   Tensor weights = evaluate("Softmax", {scores})[0];
   if (attributes.integer("zero_nan"))
     weights = evaluate("Where", {evaluate("IsNaN", {weights})[0], Tensor::scalar(0.0), weights})[0];

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "base/shape.h"
 #include "graph/rewriter.h"
@@ -7,6 +8,9 @@
 
 namespace ingot {
 namespace {
+
+/// Kernels apply the scale at another point than the graph does. Within this factor of 1, that overflows nothing.
+constexpr double kFurthestScale = 65536;
 
 struct AttentionMatch {
   Value queries, keys_transposed, values, bias;
@@ -29,7 +33,9 @@ Value without_scale(Value value, double& scale, const Uses& uses) {
     const int factor = product && number(node.input(0)) ? 0 : 1;
     if (!number(node.input(factor)) || node.input(1 - factor).shape() != value.shape()) return value;
     const double by = to_doubles(node.input(factor).constant())[0];
-    scale *= product ? by : 1 / by;
+    const double both = product ? scale * by : scale / by;
+    if (!(std::abs(both) <= kFurthestScale && std::abs(both) >= 1 / kFurthestScale)) return value;
+    scale = both;
     value = node.input(1 - factor);
   }
 }

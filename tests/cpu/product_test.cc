@@ -83,5 +83,22 @@ TEST(CpuProducts, Attention) {
   }
 }
 
+TEST(CpuProducts, AttentionWithWholeRowsMasked) {
+  using Limits = std::numeric_limits<float>;
+  for (const Shape& shape : {Shape{}, Shape{2, 1, 29, 1}, Shape{29, 1}, Shape{2, 1, 1, 1}, Shape{2, 1, 29, 20}}) {
+    for (const float low : {-Limits::infinity(), Limits::lowest(), -1e9F, -1e4F}) {
+      Graph graph;
+      const Value mask = graph.input("mask", shape);
+      const Value scores = matmul(graph.input("q", {2, 3, 29, 10}), graph.input("k", {2, 3, 10, 20})) * 0.7 + mask;
+      Tensor values(DType::float32, shape);
+      std::ranges::fill(values.values<float>().subspan(values.size() / 2), low);
+      // Near 1e4, floats are 1e-3 apart, and a score may round either way.
+      EXPECT_TRUE(runs_right(matmul(softmax(scores), graph.input("v", {2, 3, 20, 7})),
+                             {"attention", low == -1e4F ? 1e-3 : kSumTolerance, {values}}))
+          << to_string(shape) << ' ' << low;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace ingot::test

@@ -87,6 +87,19 @@ TEST(GpuPlan, FusesPoolsAndPreprocessing) {
   EXPECT_EQ(planned_operators("stem_bytes_fp16"), (Names{"Cast+Div+Sub+Conv+Add", "Transpose"}));
 }
 
+TEST(GpuPlan, KeepsTheCallersMasksInFp32) {
+  for (const char* name : {"masked_rows_fp16", "masked_rows_and_keys_fp16", "masked_rows_unfused_fp16"}) {
+    ConstantCache cache;
+    const Program program = gpu_case(name).program({}, 132, false, cache);
+    std::vector<DType> types;
+    for (const Layer& layer : program.schedule.layers) {
+      if (layer.is("Attention") || layer.is("Softmax"))
+        types.push_back(program.schedule.slot(layer.inputs.back()).dtype);
+    }
+    EXPECT_EQ(types, std::vector{DType::float32}) << name;
+  }
+}
+
 TEST(GpuPlan, ReducesWindowsThatCoverThePicture) {
   const std::vector<std::string> operators = planned_operators("pooled_whole_int8");
   EXPECT_EQ(std::ranges::count(operators, "Reduce"), 2);

@@ -1,4 +1,7 @@
 // Convolutions and matrix products, with all that is fused into them.
+#include <cmath>
+#include <limits>
+
 #include "cuda/case_parts.h"
 #include "graph/rewriter.h"
 #include "support/support.h"
@@ -24,6 +27,17 @@ Value attention(Graph& graph, int64_t depth, bool masked) {
   if (masked) shares = add_op("Where", {add_op("IsNaN", {shares}), scalar_like(shares, 0), shares});
   return matmul(reshape(transpose(matmul(shares, heads(3)), {0, 2, 1, 3}), {2, 77, 3 * depth}),
                 weights({3 * depth, 16}, 3 * depth));
+}
+
+/// Adds the product of `factors` to all the scores of about half of the rows, and something for each of `keys`.
+Build masked_rows(const Shape& rows, const std::vector<double>& factors, int64_t keys = 1, int64_t depth = 32) {
+  return [=](Graph& graph) {
+    const Value scores = matmul(graph.input("q", {2, 3, 77, depth}), graph.input("k", {2, 3, depth, 70})) * 0.3;
+    Value mask = add_op("Ceil", {graph.input("rows", rows)});
+    for (const double factor : factors) mask = std::isinf(factor) ? log(mask) : mask * factor;
+    if (keys > 1) mask = mask + graph.input("keys", {keys});
+    return matmul(softmax(scores + mask), graph.input("v", {2, 3, 70, depth}));
+  };
 }
 
 }  // namespace
@@ -183,6 +197,10 @@ Builds float_products() {
                             [](const Value& x) {
                               return conv_transpose(x, weights({16, 8, 4, 3}, 48), weights({8}), {{2}, {1}});
                             })},
+      {"transposed_in_groups", inside({2, 16, 7, 6},
+                                      [](const Value& x) {
+                                        return conv_transpose(x, weights({16, 8, 3, 2}, 16), {}, {{2, 3}, {1}, {1}, 2});
+                                      })},
       {"resized",
        inside({2, 8, 7, 9},
               [](const Value& x) {
@@ -204,6 +222,18 @@ Builds float_products() {
        }},
       {"attention", [](Graph& graph) { return attention(graph, 64, false); }},
       {"masked_attention", [](Graph& graph) { return attention(graph, 32, true); }},
+      // No factor of these is large by itself, so the plan cannot tell their masks from a caller's.
+      {"masked_rows", masked_rows({2, 1, 77, 1}, {-1e3, 1e3, 1e3})},
+      {"masked_rows_and_keys", masked_rows({3, 77, 1}, {-1e3, 1e3, 1e3}, 70)},
+      {"masked_rows_unfused", masked_rows({2, 1, 77, 1}, {-1e3, 1e3, 1e3}, 1, 24)},
+      {"lowest_rows", masked_rows({77, 1}, {std::numeric_limits<float>::lowest()})},
+      {"infinite_rows", masked_rows({2, 3, 1, 1}, {-INFINITY})},
+      {"thresholds", inside({2, 8, 5, 5},
+                            [](const Value& x) {
+                              const Value whole = add_op("Round", {x.graph().input("whole", x.shape()) * 30}) * 10;
+                              return x +
+                                     (add_op("Floor", {whole * 13 / 10}) - add_op("Ceil", {whole * 0.1 - 3}) * 13) / 39;
+                            })},
       {"embeddings",
        [](Graph& graph) {
          const Value ids = indices(graph.constant(Tensor::scalar(0)), {7, 50}, 90);

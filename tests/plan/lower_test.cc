@@ -1,4 +1,5 @@
 // Lowering and memory planning, checked by running each schedule with the reference operators inside its planned arena.
+#include <algorithm>
 #include <cstring>
 
 #include "base/shape.h"
@@ -208,6 +209,13 @@ TEST(Lower, FindsAttention) {
   EXPECT_EQ(lower_and_check(graph).operators(), Names{"Attention"});
   graph.output("scores", scores);
   EXPECT_EQ(lower_and_check(graph).operators().back(), "MatMul");
+}
+
+TEST(Lower, LeavesExtremeScalesOutOfAttention) {
+  Graph graph;
+  const Value scores = matmul(graph.input("q", {5, 4}) * 1e-30, graph.input("k", {4, 6}) * 1e-30);
+  graph.output("y", matmul(softmax(scores), graph.input("v", {6, 7})));
+  EXPECT_EQ(std::ranges::count(lower_and_check(graph).operators(), "Mul"), 2);
 }
 
 TEST(Lower, FindsAttentionThatGuardsAgainstMaskedRows) {
