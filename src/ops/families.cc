@@ -16,6 +16,7 @@ std::vector<OpDef> builtin_ops() {
   add_pool_ops(ops);
   add_prior_ops(ops);
   add_quantization_ops(ops);
+  add_noise_ops(ops);
   add_rare_ops(ops);
   add_reduction_ops(ops);
   add_region_ops(ops);

@@ -19,6 +19,7 @@ void add_normalization_ops(std::vector<OpDef>& ops);
 void add_pool_ops(std::vector<OpDef>& ops);
 void add_prior_ops(std::vector<OpDef>& ops);
 void add_quantization_ops(std::vector<OpDef>& ops);
+void add_noise_ops(std::vector<OpDef>& ops);
 void add_rare_ops(std::vector<OpDef>& ops);
 void add_reduction_ops(std::vector<OpDef>& ops);
 void add_region_ops(std::vector<OpDef>& ops);

@@ -1,8 +1,6 @@
-// Operators that few networks use and that no others can stand in for: BitCast, Det, Noise and Unique.
+// Operators that few networks use and that no others can stand in for: BitCast, Det and Unique.
 #include <algorithm>
-#include <numbers>
 #include <numeric>
-#include <random>
 
 #include "ops/elements.h"
 #include "ops/families.h"
@@ -51,23 +49,6 @@ void run_determinant(const Attributes& /*attributes*/, Inputs inputs, Outputs ou
     load_lane(inputs[0], {i * n * n, n * n}, matrix.data());
     const double result = determinant(matrix, n);
     store_lane(outputs[0], {i}, &result);
-  }
-}
-
-Shapes noise_shapes(const OpQuery& query) {
-  std::optional<Ints> sizes = query.partial_ints(0);
-  if (sizes) std::replace(sizes->begin(), sizes->end(), kUnknownElement, kFree);
-  return {sizes};
-}
-
-/// Box and Muller's method, since std::normal_distribution differs between libraries.
-void run_noise(const Attributes& attributes, Inputs /*inputs*/, Outputs outputs) {
-  INGOT_CHECK(outputs[0], invalid_argument, "a size is negative");
-  std::mt19937 generator(attributes.integer("seed"));
-  const auto uniform = [&] { return (static_cast<double>(generator()) + 0.5) * 0x1p-32; };
-  for (float& value : outputs[0].values<float>()) {
-    const double radius = std::sqrt(-2 * std::log(uniform()));
-    value = static_cast<float>(radius * std::cos(2 * std::numbers::pi * uniform()));
   }
 }
 
@@ -123,15 +104,6 @@ void add_rare_ops(std::vector<OpDef>& ops) {
       .dtypes = same_float_type,
       .shapes = determinant_shapes,
       .reference = run_determinant,
-  });
-  ops.push_back({
-      .name = "Noise",
-      .summary = "(shape): standard normal samples, the same on every run",
-      .attributes = {{"seed", 0}},
-      .parameters = {0},
-      .dtypes = [](const OpQuery&) { return DTypes{DType::float32}; },
-      .shapes = noise_shapes,
-      .reference = run_noise,
   });
   ops.push_back({
       .name = "Unique",

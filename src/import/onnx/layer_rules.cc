@@ -87,10 +87,25 @@ Value to_the_power(const Value& x, double exponent) {
   return exponent == 0.5 ? sqrt(x) : with_scalar("Pow", x, exponent);
 }
 
+/// The pads with which rounding down gives the windows that `ceil_mode` does: one more stride's worth at each end,
+/// short of a window that would start past the input.
+Ints pads_for_ceil_mode(const Attributes& attributes) {
+  const auto axes = std::ssize(attributes.integers("kernel"));
+  const Window window = pool_window(attributes, Shape(axes + 2, kFree));
+  Ints pads = window.pad_begin;
+  for (int64_t axis = 0; axis < axes; ++axis) {
+    const int64_t longest = (window.kernel[axis] - 1) * window.dilations[axis];
+    pads.push_back(std::min(window.pad_end[axis] + window.strides[axis] - 1, longest));
+  }
+  return pads;
+}
+
 Value lower_lp_pool(Call& call) {
   const double p = call.real("p", 2);
   Attributes attributes = pooling_attributes(call).set("mode", "average").set("count_padding", 1);
-  INGOT_CHECK(attributes.integer("ceil_mode") == 0, unsupported, "ceil_mode is unsupported");
+  // The sum comes from a mean, so a window that overhangs must count as whole.
+  if (attributes.integer("ceil_mode") && attributes.text("auto_pad") == "explicit")
+    attributes.set("pads", pads_for_ceil_mode(attributes)).set("ceil_mode", 0);
   const Value mean = add_op("Pool", {to_the_power(magnitude(call.input()), p)}, attributes);
   return to_the_power(mean * static_cast<double>(element_count(attributes.integers("kernel"))), 1 / p);
 }

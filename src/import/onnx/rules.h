@@ -24,6 +24,7 @@ Rules einsum_rules();
 Rules elementwise_rules();
 Rules layer_rules();
 Rules quantized_rules();
+Rules random_rules();
 Rules recurrent_rules();
 Rules reduction_rules();
 Rules resize_rules();

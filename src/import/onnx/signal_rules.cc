@@ -1,7 +1,6 @@
-// Windows, noise and Fourier transforms. A transform is a product with its basis, which folds to a constant.
+// Windows and Fourier transforms. A transform is a product with its basis, which folds to a constant.
 #include <numbers>
 
-#include "base/log.h"
 #include "import/onnx/rules.h"
 
 namespace ingot::onnx {
@@ -44,14 +43,6 @@ Items lower_mel_weight_matrix(Call& call) {
       where(less(bins, centres), centres - slice(edges, 0, 0, -2), slice(edges, 0, 2, kToEnd) - centres);
   const Value weights = relu(1 - magnitude(bins - centres) / with_scalar("Max", reach, 1));
   return {convert_to(weights, element_type(call.integer("output_datatype", 1)))};
-}
-
-Items normal_noise(Call& call, const Value& shape, const ElementType& usual_type) {
-  log_message(LogLevel::warning, fmt::format("{} gives the same noise on every run", call.op()));
-  // The count of values sets apart nodes that have no seed, or the same one.
-  const int64_t seed = convert<int32_t>(call.real("seed", 0)) * int64_t{65537} + value_count(call.graph());
-  const Value noise = add_op("Noise", {shape}, {{"seed", seed}}) * call.real("scale", 1) + call.real("mean", 0);
-  return {convert_to(noise, call.has("dtype") ? element_type(call.integer("dtype")) : usual_type)};
 }
 
 /// 1 where `steps` / `period` is a multiple of a half, else 0, in float64.
@@ -132,11 +123,6 @@ Rules signal_rules() {
        }},
       {"HammingWindow", lower_hamming_window},
       {"MelWeightMatrix", lower_mel_weight_matrix},
-      {"RandomNormal",
-       [](Call& c) {
-         return normal_noise(c, c.graph().constant(ints_tensor(c.integers("shape"))), element_type(DType::float32));
-       }},
-      {"RandomNormalLike", [](Call& c) { return normal_noise(c, shape_of(c.input()), c.input_type(0)); }},
       {"DFT", lower_dft},
       {"STFT", lower_stft},
   };

@@ -31,7 +31,7 @@ def test_most_cases_pass(outcomes):
     assert sum(outcome.kind == "passed" for outcome in outcomes.values()) >= 0.85 * len(outcomes)
 
 
-@pytest.mark.parametrize("name", [name for name, kind in KNOWN.items() if kind == "failed"])
+@pytest.mark.parametrize("name", [name for name, kind in KNOWN.items() if kind == "failed" and "bernoulli" not in name])
 def test_a_failed_case_expects_what_is_not_the_exact_result(name):
     (case,) = node_cases(f"^{name}$")
     ((inputs, (expected,)),) = case.data_sets

@@ -201,3 +201,15 @@ def test_quantized_gemm(tmp_path):
     scales = {"s": np.float32(0.02), "ws": floats(0.01, 0.02, 0.03, 0.04), "wz": np.full(4, 128, np.uint8)}
     node = "y = com.microsoft.QGemm <transB = 1, alpha = 0.5> (x, s, z, w, ws, wz, b)"
     check(tmp_path, node, x=rng.integers(0, 256, (3, 6), np.uint8), z=np.uint8(9), **weights, **scales)
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        "kernel_shape = [2, 2], strides = [2, 2]",
+        "kernel_shape = [3, 3], strides = [3, 4], pads = [1, 1, 1, 0], p = 1",
+        "kernel_shape = [2, 3], strides = [3, 3], dilations = [2, 2], p = 3",
+    ],
+)
+def test_lp_pool_sums_the_part_of_a_window_that_is_inside(tmp_path, window):
+    check(tmp_path, f"y = LpPool <{window}, ceil_mode = 1> (x)", 22)

@@ -41,15 +41,6 @@ def test_a_branch_that_does_not_fit_fails_only_when_taken(tmp_path):
     assert "'t' (MatMul): cannot multiply" in run_model(path, {"x": X, "wide": np.array(True)}, status=1, fallback=True)
 
 
-def test_noise_is_normal_and_differs_between_nodes(tmp_path):
-    text = """model (float[N] x) => (float[N] a, float[N] b) {
-      a = RandomNormalLike <mean = 3.0, scale = 2.0> (x)
-      b = RandomNormalLike (x) }"""
-    a, b = run_model(save(parse(text), tmp_path), {"x": random(40000)}, fallback=True).values()
-    statistics = [a.mean(), a.std(), np.mean(np.abs(b) < 1), np.corrcoef(a, b)[0, 1]]
-    np.testing.assert_allclose(statistics, [3, 2, 0.683, 0], atol=0.03)
-
-
 @pytest.mark.parametrize("trips", [0, 2, 100])
 def test_loop_that_grows_a_tensor_until_a_condition(tmp_path, trips):
     text = """model (float[N, 3] x, int64 trips) => (float[M, 3] y, int64[K] sizes) {
