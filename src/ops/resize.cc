@@ -183,7 +183,8 @@ Tensor resample_axis(const Tensor& x, int axis, const ResizeAxis& table) {
     for (int64_t i = 0; i < to.length(); ++i) {
       results[i] = 0;
       for (int64_t tap = i * table.taps; tap < (i + 1) * table.taps; ++tap) {
-        results[i] += table.weights[tap] * samples[table.indices[tap]];
+        // A neighbour without weight may be infinite.
+        if (table.weights[tap] != 0) results[i] += table.weights[tap] * samples[table.indices[tap]];
       }
     }
     store_lane(y, to[lane], results.data());

@@ -187,5 +187,23 @@ TEST(CpuMovement, Resizes) {
   }
 }
 
+TEST(CpuSteps, LayerNormFarFromZero) {
+  const Tensor input = evaluate("Add", {random_tensor({5, 77}, 1), Tensor::scalar(3e6F)})[0];
+  EXPECT_TRUE(runs_right(layer_norm(new_input(input.shape())), {"layer norm", kSumTolerance, {input}}));
+}
+
+TEST(CpuSteps, TheMeanOfEqualWholeNumbersIsExact) {
+  std::vector<float> values(size_t{21} * 200);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i % 200);
+  const Tensor input = Tensor::of({1, 7, 3, 200}, values);
+  const Value y = average_pool(channels_first(new_input(input.shape())), {7, 2}, {.strides = {1}});
+  EXPECT_TRUE(runs_right(y, {"pool", 0, {input}}));
+}
+
+TEST(CpuSteps, ResizeIgnoresAnInfinityThatHasNoWeight) {
+  const Tensor input = Tensor::of<float>({1, 1, 1, 3}, {1, INFINITY, 2});
+  EXPECT_TRUE(runs_right(resize(new_input(input.shape()), {1, 9}), {"resize", 0, {input}}));
+}
+
 }  // namespace
 }  // namespace ingot::test

@@ -1,5 +1,6 @@
 #include "cpu/kernels/rows.h"
 
+#include <bit>
 #include <cmath>
 
 #include "cpu/kernels/targets.h"
@@ -43,11 +44,11 @@ HWY_INLINE void pool_channels(const Pooling& pooling, int64_t pixel, int64_t cha
   Out* output = static_cast<Out*>(pooling.output) + pixel * pooling.output_pitch + channel;
   INGOT_UNROLL
   for (int v = 0; v < kVectors; ++v) {
-    // The mean of integers is often a tie for the quantisation that follows, so it is rounded as the reference does.
-    // Only small windows of floats, which would wait for the divider, multiply instead.
+    // The mean of whole numbers is often whole, or a tie, so it is rounded as the reference does. Only the reciprocal
+    // of a power of two, whose mantissa is 0, is exact.
     if (kCombiner == Combiner::sum) {
-      totals[v] = sizeof(In) == 1 || pooling.width > 4 ? totals[v] / splat(pooling.divisor)
-                                                       : totals[v] * splat(1 / pooling.divisor);
+      totals[v] = std::bit_cast<uint32_t>(pooling.divisor) << 9 == 0 ? totals[v] * splat(1 / pooling.divisor)
+                                                                     : totals[v] / splat(pooling.divisor);
     }
     store(totals[v], output + v * kLanes, v == kVectors - 1 ? last_lanes : kLanes);
   }
@@ -187,27 +188,39 @@ void softmax_columns(const float* input, float* output, int64_t columns, int64_t
   }
 }
 
-/// In every lane, the sum of the squared distances from `mean`.
-Floats squared_deviation(const float* row, int64_t length, Floats mean) {
+/// In every lane, the sums of a row's distances from a number, and of their squares.
+struct Distances {
+  Floats sum, squares;
+};
+
+Distances distances_from(Floats centre, const float* row, int64_t length) {
   if (length > 256 * kLanes) {
     const int64_t half = length / 2 / kLanes * kLanes;
-    return squared_deviation(row, half, mean) + squared_deviation(row + half, length - half, mean);
+    const Distances left = distances_from(centre, row, half);
+    const Distances right = distances_from(centre, row + half, length - half);
+    return {left.sum + right.sum, left.squares + right.squares};
   }
-  Floats total = splat(0);
+  Floats sum = splat(0);
+  Floats squares = sum;
   for (int64_t i = 0; i < length; i += kLanes) {
-    const Floats distance = first_or(load(row + i, length - i) - mean, length - i, splat(0));
-    total = hn::MulAdd(distance, distance, total);
+    const Floats distance = first_or(load(row + i, length - i) - centre, length - i, splat(0));
+    sum += distance;
+    squares = hn::MulAdd(distance, distance, squares);
   }
-  return hn::SumOfLanes(kF32, total);
+  return {hn::SumOfLanes(kF32, sum), hn::SumOfLanes(kF32, squares)};
 }
 
 void layer_norm(const float* input, float* output, int64_t rows, int64_t length, float epsilon) {
   const Floats count = splat(static_cast<float>(length));
   for (int64_t row = 0; row < rows; ++row, input += length, output += length) {
-    const Floats mean = reduce_row<Combiner::sum>(input, length) / count;
-    const Floats gain = splat(1) / hn::Sqrt(squared_deviation(input, length, mean) / count + splat(epsilon));
+    const Floats centre = reduce_row<Combiner::sum>(input, length) / count;
+    // The mean is `centre + rest`. Far from 0, the rounding error of `centre` can be as large as the deviation.
+    const auto [sum, squares] = distances_from(centre, input, length);
+    const Floats rest = sum / count;
+    const Floats variance = at_least(squares / count - rest * rest, splat(0));
+    const Floats gain = splat(1) / hn::Sqrt(variance + splat(epsilon));
     for (int64_t i = 0; i < length; i += kLanes)
-      store((load(input + i, length - i) - mean) * gain, output + i, length - i);
+      store((load(input + i, length - i) - centre - rest) * gain, output + i, length - i);
   }
 }
 
