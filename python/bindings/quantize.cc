@@ -7,8 +7,9 @@ namespace {
 /// `items` yields dictionaries of arrays, or arrays for a graph with one input.
 Batches batches_from(const Graph& graph, const nb::iterator& items) {
   return {[&graph, &items]() -> std::optional<TensorMap> {
-    const nb::gil_scoped_acquire lock;
-    const nb::object item = nb::steal(PyIter_Next(items.ptr()));
+    const Lock lock;
+    const nb::object item = nb::steal(or_sleep_until_exit([&] { return PyIter_Next(items.ptr()); }));
+    const DelayExit delay;
     if (PyErr_Occurred() || PyErr_CheckSignals() != 0) throw nb::python_error();
     if (!item.is_valid()) return std::nullopt;
     if (nb::hasattr(item, "keys")) return tensors_of(nb::cast<nb::dict>(nb::builtins()["dict"](item)));
@@ -21,7 +22,8 @@ Batches batches_from(const Graph& graph, const nb::iterator& items) {
 }
 
 Calibration calibrate(const Graph& graph, const nb::iterable& batches, const std::string& device, int threads) {
-  const nb::iterator items = nb::iter(batches);
+  const auto items = nb::steal<nb::iterator>(or_sleep_until_exit([&] { return PyObject_GetIter(batches.ptr()); }));
+  if (!items.is_valid()) throw nb::python_error();
   return unlocked([&, copy = graph.clone()] {
     return Calibration::measure(copy, batches_from(copy, items), {.device = device, .threads = threads});
   });

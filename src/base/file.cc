@@ -77,7 +77,7 @@ Bytes InputFile::read(size_t offset, size_t bytes) const {
   return {{data, bytes}, block};
 }
 
-Bytes map_file(const std::string& path) {
+Bytes read_file(const std::string& path) {
   const InputFile file(path);
   return file.read(0, file.size());
 }

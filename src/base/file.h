@@ -39,7 +39,7 @@ class InputFile {
 };
 
 /// All of a regular file, as `InputFile` reads it.
-Bytes map_file(const std::string& path);
+Bytes read_file(const std::string& path);
 /// A copy of `bytes`, aligned to 64.
 Bytes copy_bytes(std::span<const std::byte> bytes);
 

@@ -12,7 +12,7 @@ constexpr std::string_view kPyTorchCheckpoint = "a PyTorch checkpoint; export th
 
 /// Empty if the file is none of the kinds that are known here.
 std::string_view foreign_kind(std::string_view contents) {
-  const std::string_view head = contents.substr(0, 1024);
+  const std::string_view head = contents.substr(0, kFileKindBytes);
   const std::string text =
       lower_case(head.substr(std::min(head.find_first_not_of(" \t\r\n\xef\xbb\xbf"), head.size())));
   const auto holds = [&](std::string_view part) { return head.find(part) != std::string_view::npos; };

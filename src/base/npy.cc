@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/file_kind.h"
-#include "base/npy_mapping.h"
+#include "base/npy_parts.h"
 #include "base/shape.h"
 
 namespace ingot {
@@ -145,18 +145,18 @@ Tensor from_fortran_order(const Tensor& stored) {
   return result;
 }
 
-/// With an `owner` of the file, the tensor shares its elements if they are usable as they lie.
-Tensor decode_npy(std::string_view file, std::shared_ptr<const void> owner = nullptr) {
-  const NpyHeader header = take_npy_header(file);
+void check_npy_size(const NpyHeader& header, size_t stored_bytes) {
   check_shape(header.shape, header.dtype);
+  const size_t bytes = element_count(header.shape) * size_of(header.dtype);
+  INGOT_CHECK(stored_bytes == bytes, invalid_argument, "{}{} takes {} bytes, but {} follow the header",
+              to_string(header.dtype), to_string(header.shape), bytes, stored_bytes);
+}
+
+Tensor decode_npy(std::string_view file) {
+  const NpyHeader header = take_npy_header(file);
+  check_npy_size(header, file.size());
   const size_t element = size_of(header.dtype);
-  const size_t bytes = element_count(header.shape) * element;
-  INGOT_CHECK(file.size() == bytes, invalid_argument, "{}{} takes {} bytes, but {} follow the header",
-              to_string(header.dtype), to_string(header.shape), bytes, file.size());
-  const bool is_plain = !header.big_endian && !header.fortran_order && header.dtype != DType::boolean;
-  if (owner && is_plain && reinterpret_cast<uintptr_t>(file.data()) % element == 0) {
-    return Tensor::wrap(header.dtype, header.shape, const_cast<char*>(file.data()), std::move(owner));
-  }
+  const size_t bytes = file.size();
   Tensor tensor = Tensor::copy_of(header.dtype, header.shape, std::as_bytes(std::span(file)));
   auto* data = static_cast<uint8_t*>(tensor.data());
   if (header.big_endian) {
@@ -185,13 +185,32 @@ Tensor convert_within_kind(const Tensor& tensor, DType dtype) {
   return result;
 }
 
-Tensor map_npy(const std::string& path) {
-  const Bytes file = map_file(path);
-  return with_context(path, [&] { return decode_npy(file.text(), file.owner); });
+ArrayReader reader_of(const Tensor& array) {
+  return {array.dtype(), array.shape(), [array](int64_t first, const Shape& part) {
+            const size_t element = size_of(array.dtype());
+            const auto* start = static_cast<const std::byte*>(array.data()) + first * element;
+            return Tensor::copy_of(array.dtype(), part, {start, element_count(part) * element});
+          }};
+}
+
+ArrayReader open_npy(const std::string& path) {
+  constexpr size_t kLongestHeader = (size_t{1} << 16) + 16;
+  const auto file = std::make_shared<InputFile>(path);
+  const Bytes start = file->read(0, kLongestHeader);
+  std::string_view rest = start.text();
+  const NpyHeader header = with_context(path, [&] { return take_npy_header(rest); });
+  if (header.big_endian || header.fortran_order || header.dtype == DType::boolean) return reader_of(read_npy(path));
+  const size_t offset = start.span.size() - rest.size();
+  with_context(path, [&] { check_npy_size(header, file->size() - offset); });
+  return {header.dtype, header.shape, [file, offset, dtype = header.dtype](int64_t first, const Shape& part) {
+            const size_t element = size_of(dtype);
+            return Tensor::copy_of(dtype, part,
+                                   file->read(offset + first * element, element_count(part) * element).span);
+          }};
 }
 
 Tensor read_npy(const std::string& path) {
-  const Bytes file = map_file(path);
+  const Bytes file = read_file(path);
   return with_context(path, [&] { return decode_npy(file.text()); });
 }
 

@@ -47,7 +47,7 @@ Bytes decode_text(Bytes bytes) {
 }
 
 Bytes read_text(const std::string& path) {
-  Bytes bytes = map_file(path);
+  Bytes bytes = read_file(path);
   return with_context(path, [&] {
     if (!bytes.span.empty()) reject_foreign_file(bytes.text());
     return decode_text(std::move(bytes));

@@ -29,7 +29,7 @@ std::string checksum_line(const std::string& key, std::string_view code) {
 std::string read_cached_kernel(const std::string& key) {
   if (cache_folder().empty()) return {};
   try {
-    const Bytes file = map_file(cache_folder() + "/" + key + ".kernel");
+    const Bytes file = read_file(cache_folder() + "/" + key + ".kernel");
     const std::string_view code = file.text().substr(file.text().find('\n') + 1);
     return file.text().starts_with(checksum_line(key, code)) ? std::string(code) : std::string();
   } catch (const Error&) {

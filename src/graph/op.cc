@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/shape.h"
 
 namespace ingot {
@@ -14,7 +15,7 @@ struct Registry {
   Registry() {
     for (OpDef& op : builtin_ops()) ops.emplace(std::string(op.name), std::move(op));
   }
-  std::mutex mutex;
+  BriefMutex mutex;
   std::map<std::string, OpDef, std::less<>> ops;
 };
 

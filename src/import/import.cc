@@ -45,7 +45,7 @@ void choose_outputs(Graph& graph, const std::vector<std::string>& names) {
 Graph import_model(const std::string& path, const ImportOptions& options) {
   for (const std::string& file : {path, options.weights}) {
     if (file.empty()) continue;
-    const Bytes bytes = map_file(file);
+    const Bytes bytes = InputFile(file).read(0, kFileKindBytes);
     with_context(file, [&] { reject_foreign_file(bytes.text()); });
   }
   const ModelFormat format = with_context(path, [&] { return format_of(path); });

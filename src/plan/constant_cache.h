@@ -3,10 +3,10 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "base/fork.h"
 #include "ingot/tensor.h"
 
 namespace ingot {
@@ -31,7 +31,7 @@ class ConstantCache {
   Erased find_or_make(const std::string& recipe, const std::vector<Tensor>& sources,
                       const std::function<Erased()>& make);
 
-  std::mutex mutex_;
+  BriefMutex mutex_;
   std::map<std::string, std::weak_ptr<const void>> entries_;
   size_t sweep_at_ = 64;
 };

@@ -1,11 +1,8 @@
 // Calibration data from files, regrouped into the batches that a model takes.
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/npy_mapping.h"
+#include "base/npy_parts.h"
 #include "base/shape.h"
 #include "graph/graph.h"
 #include "ingot/quantize.h"
@@ -15,16 +12,6 @@
 
 namespace ingot {
 namespace {
-
-/// Gives back the pages of bytes [from, to) of an array that is read once from its start, so that a mapped file does
-/// not stay resident as a whole. The page that holds `to` is still needed.
-void release_pages(Tensor& array, size_t from, size_t to) {
-  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  const size_t lead = -reinterpret_cast<uintptr_t>(array.data()) % page;
-  if (to <= lead) return;
-  const size_t first = (std::max(from, lead) - lead) / page * page;
-  madvise(static_cast<char*>(array.data()) + lead + first, (to - lead) / page * page - first, MADV_DONTNEED);
-}
 
 /// One input's samples, read a file at a time.
 class SampleStream {
@@ -46,7 +33,7 @@ class SampleStream {
   Tensor next_batch() {
     CountedVector<Tensor> samples;
     while (std::ssize(samples) < batch_size_ && has_sample()) {
-      Shape shape = file_.shape();
+      Shape shape = file_.shape;
       shape[0] = 1;
       if (!samples.empty() && shape != samples[0].shape()) break;
       samples.push_back(take_sample(shape));
@@ -64,18 +51,16 @@ class SampleStream {
  private:
   Tensor take_sample(const Shape& shape) {
     const int64_t index = taken_++;
-    const size_t bytes = file_.bytes() / file_.shape()[0];
-    const auto* start = static_cast<const std::byte*>(file_.data()) + index * bytes;
+    const Tensor stored = file_.read(index * element_count(shape), shape);
     return with_context(fmt::format("{}: sample {}", files_.paths[next_file_ - 1], index), [&] {
-      Tensor sample = convert_within_kind(Tensor::copy_of(file_.dtype(), shape, {start, bytes}), input_.dtype);
+      Tensor sample = convert_within_kind(stored, input_.dtype);
       check_finite(sample);
-      if (files_.kind == SampleKind::npy) release_pages(file_, index * bytes, (index + 1) * bytes);
       return sample;
     });
   }
 
   bool has_sample() {
-    while (!file_ || taken_ == file_.shape()[0]) {
+    while (!file_.read || taken_ == file_.shape[0]) {
       if (next_file_ == files_.paths.size()) return false;
       file_ = {};
       file_ = read_samples(files_.paths[next_file_++], files_.kind, input_, read_picture_);
@@ -90,7 +75,7 @@ class SampleStream {
   bool is_fixed_ = false;
   int64_t batch_size_ = 1;
   size_t next_file_ = 0;
-  Tensor file_;
+  ArrayReader file_;
   int64_t taken_ = 0;
 };
 

@@ -8,7 +8,6 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "base/npy_mapping.h"
 #include "base/shape.h"
 #include "base/text.h"
 #include "vision/picture.h"
@@ -57,7 +56,7 @@ void add_sample_files(const fs::path& path, std::vector<std::string>& files) {
 }
 
 Tensor read_tensorrt_batch(const std::string& path) {
-  const Bytes file = map_file(path);
+  const Bytes file = read_file(path);
   return with_context(path, [&] {
     std::array<int32_t, 4> header{};
     INGOT_CHECK(file.span.size() >= sizeof header, invalid_argument, "the file is too short for a batch's header");
@@ -75,10 +74,10 @@ Tensor read_tensorrt_batch(const std::string& path) {
 }
 
 /// An array holds one sample with no batch axis, or samples along its first axis, or a stack of whole batches.
-Tensor as_samples(const Tensor& array, const Port& input) {
+ArrayReader as_samples(ArrayReader array, const Port& input) {
   Shape pattern = input.shape.empty() ? Shape{1} : input.shape;
   pattern[0] = kFree;
-  Shape shape = array.shape();
+  Shape shape = array.shape;
   if (shape.size() + 1 == pattern.size()) {
     shape.insert(shape.begin(), 1);
   } else if (shape.size() == pattern.size() + 1 && fits(Shape(shape.begin() + 1, shape.end()), input.shape)) {
@@ -86,10 +85,11 @@ Tensor as_samples(const Tensor& array, const Port& input) {
     shape.erase(shape.begin());
   }
   INGOT_CHECK(fits(shape, pattern), invalid_argument, "its shape {} does not fit input '{}', of shape {}",
-              to_string(array.shape()), input.name, to_string(input.shape));
-  INGOT_CHECK(array.size() > 0 || shape[0] == 0, invalid_argument, "its samples, of shape {}, are empty",
+              to_string(array.shape), input.name, to_string(input.shape));
+  INGOT_CHECK(element_count(shape) > 0 || shape[0] == 0, invalid_argument, "its samples, of shape {}, are empty",
               to_string(shape));
-  return array.reshaped(shape);
+  array.shape = shape;
+  return array;
 }
 
 }  // namespace
@@ -138,17 +138,17 @@ std::vector<std::string> all_sample_files(const Graph& graph, const std::string&
   return files;
 }
 
-Tensor read_samples(const std::string& path, SampleKind kind, const Port& input, const PictureReader& reader) {
-  Tensor array;
+ArrayReader read_samples(const std::string& path, SampleKind kind, const Port& input, const PictureReader& reader) {
+  ArrayReader array;
   if (kind == SampleKind::npy) {
-    array = map_npy(path);
+    array = open_npy(path);
   } else if (kind == SampleKind::tensorrt_batch) {
-    array = read_tensorrt_batch(path);
+    array = reader_of(read_tensorrt_batch(path));
   } else if (reader) {
-    array = reader(path, input);
+    array = reader_of(reader(path, input));
   } else {
     const Tensor picture = read_picture(path);
-    array = with_context(path, [&] { return preprocess({picture}, input); });
+    array = reader_of(with_context(path, [&] { return preprocess({picture}, input); }));
   }
   return with_context(path, [&] { return as_samples(array, input); });
 }

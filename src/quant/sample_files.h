@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/npy_parts.h"
 #include "ingot/quantize.h"
 
 namespace ingot {
@@ -25,6 +26,6 @@ std::string path_of_input(const std::string& folder, const std::string& input);
 std::vector<std::string> all_sample_files(const Graph& graph, const std::string& path);
 
 /// The samples in one file, along its first axis, with a shape that fits `input`. They keep the file's type.
-Tensor read_samples(const std::string& path, SampleKind kind, const Port& input, const PictureReader& reader);
+ArrayReader read_samples(const std::string& path, SampleKind kind, const Port& input, const PictureReader& reader);
 
 }  // namespace ingot

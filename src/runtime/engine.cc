@@ -106,7 +106,7 @@ EngineImage EngineState::image() {
 Engine::Engine(const Graph& graph, const EngineOptions& options) : state_(build_state(graph, options)) {}
 
 Engine Engine::load(const std::string& path, const LoadOptions& options) {
-  const Bytes file = map_file(path);
+  const Bytes file = read_file(path);
   return Engine(with_context(path, [&] { return read_state(file, options); }));
 }
 

@@ -67,7 +67,7 @@ Tensor decode_picture(std::span<const std::byte> bytes) {
 }
 
 Tensor read_picture(const std::string& path) {
-  const Bytes file = map_file(path);
+  const Bytes file = read_file(path);
   return with_context(path, [&] { return decode_picture(file.span); });
 }
 

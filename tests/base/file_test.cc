@@ -12,7 +12,7 @@ TEST(InputFile, WhatWasReadOutlastsTheFile) {
   const TemporaryFolder folder;
   const std::string contents(100'000, 'a');
   const std::string path = folder.write("file", contents);
-  const Bytes bytes = map_file(path);
+  const Bytes bytes = read_file(path);
   std::ofstream(path) << "b";
   EXPECT_EQ(bytes.text(), contents);
 }

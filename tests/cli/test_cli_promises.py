@@ -1,4 +1,4 @@
-"""Flags are promised for good. flags.txt lists each with the commands that take it; add to it, but never remove."""
+"""flags.txt lists each flag with the commands that take it. A line goes only with an upgrade step in CHANGELOG.md."""
 
 import re
 from pathlib import Path

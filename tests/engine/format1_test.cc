@@ -85,7 +85,7 @@ TEST(Format1, ACalibrationCacheGivesItsRanges) {
   const Graph graph = Engine::load(frozen("fp32.ingot")).graph();
   EXPECT_TRUE(calibration.matches(graph));
   EXPECT_EQ(calibration.missing_tensors(graph), std::vector<std::string>());
-  EXPECT_EQ(calibration.to_tensorrt({CalibrationMethod::min_max}), map_file(frozen("fp32.ranges")).text());
+  EXPECT_EQ(calibration.to_tensorrt({CalibrationMethod::min_max}), read_file(frozen("fp32.ranges")).text());
 }
 
 // Its hashes and the names of its tensors come from the importer and the passes, which must keep them.

@@ -25,7 +25,7 @@ class InterruptedSave : public testing::TestWithParam<bool> {
 
   void SetUp() override {
     saver(4)(path);
-    old_contents = map_file(path).text();
+    old_contents = read_file(path).text();
     getrlimit(RLIMIT_FSIZE, &usual);
   }
 
@@ -50,13 +50,13 @@ class InterruptedSave : public testing::TestWithParam<bool> {
 
 TEST_P(InterruptedSave, ByAFullDiskLeavesTheOldFileAndNoOther) {
   EXPECT_TRUE(fails_with([&] { save_with_little_room(SIG_IGN); }, "saved: cannot write"));
-  EXPECT_EQ(map_file(path).text(), old_contents);
+  EXPECT_EQ(read_file(path).text(), old_contents);
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
 }
 
 TEST_P(InterruptedSave, ByAKillLeavesTheOldFile) {
   EXPECT_EXIT(save_with_little_room([](int) { raise(SIGKILL); }), testing::KilledBySignal(SIGKILL), "");
-  EXPECT_EQ(map_file(path).text(), old_contents);
+  EXPECT_EQ(read_file(path).text(), old_contents);
 }
 
 INSTANTIATE_TEST_SUITE_P(EngineOrCache, InterruptedSave, testing::Bool());
@@ -67,7 +67,7 @@ TEST(Save, GoesThroughALinkAndTakesTheLongestName) {
   std::filesystem::create_symlink(target, folder.path("link"));
   write_file(folder.path("link"), std::as_bytes(std::span(std::string_view("new"))));
   EXPECT_TRUE(std::filesystem::is_symlink(folder.path("link")));
-  EXPECT_EQ(map_file(target).text(), "new");
+  EXPECT_EQ(read_file(target).text(), "new");
 }
 
 }  // namespace

@@ -35,7 +35,7 @@ TEST_F(TurkishLocale, ChangesNothingThatIsReadOrWritten) {
 
   const std::string cache = "tests/engine/format1/fp32.calibration";
   const Calibration calibration = Calibration::load(cache);
-  EXPECT_EQ(copy_bytes(calibration.serialize()).text(), map_file(cache).text());
+  EXPECT_EQ(copy_bytes(calibration.serialize()).text(), read_file(cache).text());
   EXPECT_TRUE(calibration.matches(Engine::load("tests/engine/format1/fp32.ingot").graph()));
 }
 

@@ -117,7 +117,7 @@ TEST(TrainedWts, GiveThePublishedResults) {
   const char* device = std::getenv("INGOT_TEST_DEVICE");
   Context context(Engine(graph), {.device = device ? device : "cpu", .allow_fallback = false});
   const Tensor got = context.run({{"x", Tensor::of({1, 1, 32, 32}, std::vector(1024, 1.0F))}}).at("y");
-  const auto expected = nlohmann::json::parse(map_file(test::shared_data("data/wts/expected.json")).text());
+  const auto expected = nlohmann::json::parse(read_file(test::shared_data("data/wts/expected.json")).text());
   EXPECT_TRUE(
       test::is_close(got, Tensor::of({1, 10}, expected["lenet5.wts"]["softmax"].get<std::vector<float>>()), 1e-5));
   EXPECT_NEAR(Weights(test::shared_data("data/wts/mlp.wts")).get("linear.weight", {}).values<float>()[0],

@@ -105,7 +105,7 @@ TEST(PictureFile, DamageGivesAnErrorOrAPicture) {
                                     bmp_file(2, 1, 32, 3, little_endian({0xFF, 0xFF00, 0xFF0000}), "abcdefgh")};
   for (const char* name : {"a.png", "a.jpg", "a.ppm"}) {
     write_picture(folder.path(name), random_tensor({9, 9, 3}, 1, DType::uint8));
-    files.emplace_back(map_file(folder.path(name)).text());
+    files.emplace_back(read_file(folder.path(name)).text());
   }
   const Limits usual = limits();
   set_limits({.picture_pixels = 1 << 16});

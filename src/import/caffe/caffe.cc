@@ -259,7 +259,7 @@ Graph parse_caffe(std::string_view prototxt, std::optional<std::string_view> caf
 
 Graph import_caffe(const std::string& path, const ImportOptions& options) {
   const Bytes prototxt = read_text(path);
-  const Bytes weights = options.weights.empty() ? Bytes() : map_file(options.weights);
+  const Bytes weights = options.weights.empty() ? Bytes() : read_file(options.weights);
   return with_context(path, [&] {
     return parse_caffe(prototxt.text(), options.weights.empty() ? std::nullopt : std::optional(weights.text()),
                        options);

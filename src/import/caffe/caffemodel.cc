@@ -66,7 +66,7 @@ Tensor decode_blob(std::string_view blob) {
 }  // namespace ingot::caffe
 
 ingot::Tensor ingot::read_binaryproto(const std::string& path) {
-  const Bytes bytes = map_file(path);
+  const Bytes bytes = read_file(path);
   return with_context(path, [&] {
     reject_foreign_file(bytes.text());
     const Tensor mean = caffe::decode_blob(bytes.text());

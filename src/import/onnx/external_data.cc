@@ -104,7 +104,7 @@ std::string confined_path(const std::string& model_path, std::string_view locati
 }
 
 std::vector<std::string> external_files(const std::string& model_path) {
-  const Bytes bytes = map_file(model_path);
+  const Bytes bytes = read_file(model_path);
   LocationFinder finder;
   with_context(model_path, [&] {
     const ModelProto model = parse_model(bytes.text());

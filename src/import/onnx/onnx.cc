@@ -118,7 +118,7 @@ Graph parse_onnx(std::string_view bytes, const ImportOptions& options, const std
 }
 
 Graph import_onnx(const std::string& path, const ImportOptions& options) {
-  const Bytes bytes = map_file(path);
+  const Bytes bytes = read_file(path);
   return with_context(path, [&] { return parse_onnx(bytes.text(), options, path); });
 }
 

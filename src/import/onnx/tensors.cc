@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <map>
 
 #include "base/dtype.h"
 #include "base/error.h"
@@ -124,7 +125,8 @@ TypedTensor TensorReader::read_dense(std::string_view message) {
   const ElementType& type = element_type(fields.type);
   check_stored_shape(fields.shape, type.working_dtype());
   const auto needed = static_cast<size_t>(ceil_div(checked_multiply(element_count(fields.shape), type.bits), 8));
-  const std::string_view bytes = fields.external ? external_bytes(message, needed) : fields.bytes(type);
+  const Bytes external = fields.external ? external_bytes(message, needed) : Bytes();
+  const std::string_view bytes = fields.external ? external.text() : fields.bytes(type);
   INGOT_CHECK(bytes.size() == needed, invalid_model, "{}{} takes {} bytes, but {} are stored", type.name,
               to_string(fields.shape), needed, bytes.size());
   if (type.is_packed()) return {unpack_integers(bytes, type, fields.shape), &type};
@@ -151,7 +153,7 @@ TypedTensor TensorReader::read_sparse(std::string_view message) {
   return {dense.reshaped(shape), values.type};
 }
 
-std::string_view TensorReader::external_bytes(std::string_view message, size_t needed) {
+Bytes TensorReader::external_bytes(std::string_view message, size_t needed) {
   std::map<std::string_view, std::string_view> settings = external_settings(message);
   const auto amount = [&](std::string_view key, size_t fallback) {
     if (!settings.contains(key)) return fallback;
@@ -161,15 +163,17 @@ std::string_view TensorReader::external_bytes(std::string_view message, size_t n
   };
   const std::string_view location = settings["location"];
   INGOT_CHECK(!model_path_.empty(), invalid_model, "a model in memory cannot have external data");
-  auto file = files_.find(location);
-  if (file == files_.end()) file = files_.emplace(location, map_file(confined_path(model_path_, location))).first;
-  const std::string_view all = file->second.text();
+  if (!open_file_ || location != open_location_) {
+    open_file_ = std::make_unique<InputFile>(confined_path(model_path_, location));
+    open_location_ = location;
+  }
+  const InputFile& all = *open_file_;
   const size_t offset = amount("offset", 0);
   const size_t length = amount("length", needed);
   INGOT_CHECK(offset <= all.size() && length <= all.size() - offset, invalid_model,
               "external data '{}' is cut short: it has {} bytes, and the tensor needs {} from offset {}", location,
               all.size(), length, offset);
-  return all.substr(offset, length);
+  return all.read(offset, length);
 }
 
 }  // namespace ingot::onnx

@@ -1,7 +1,7 @@
 // ONNX's element types and stored tensors.
 #pragma once
 
-#include <map>
+#include <memory>
 #include <string>
 
 #include "base/file.h"
@@ -39,10 +39,12 @@ class TensorReader {
  private:
   TypedTensor read_dense(std::string_view message);
   TypedTensor read_sparse(std::string_view message);
-  std::string_view external_bytes(std::string_view message, size_t needed);
+  Bytes external_bytes(std::string_view message, size_t needed);
 
   std::string model_path_;
-  std::map<std::string, Bytes, std::less<>> files_;
+  // A model may have a file for each tensor, and so more than can be open at once.
+  std::string open_location_;
+  std::unique_ptr<InputFile> open_file_;
 };
 
 }  // namespace ingot::onnx

@@ -131,7 +131,7 @@ Graph parse_tflite(std::string_view file, const ImportOptions& options) {
 }
 
 Graph import_tflite(const std::string& path, const ImportOptions& options) {
-  const Bytes file = map_file(path);
+  const Bytes file = read_file(path);
   return with_context(path, [&] { return parse_tflite(file.text(), options); });
 }
 

@@ -233,7 +233,7 @@ Graph parse_uff(std::string_view file, const ImportOptions& options) {
 }
 
 Graph import_uff(const std::string& path, const ImportOptions& options) {
-  const Bytes file = map_file(path);
+  const Bytes file = read_file(path);
   return with_context(path, [&] { return parse_uff(file.text(), options); });
 }
 

@@ -13,7 +13,7 @@
 namespace ingot {
 
 Weights::Weights(const std::string& path) : path_(path) {
-  const Bytes bytes = map_file(path);
+  const Bytes bytes = read_file(path);
   tensors_ = with_context(path, [&] {
     reject_foreign_file(bytes.text());
     return lower_case(path).ends_with(".wts2") ? parse_wts2(bytes.text()) : parse_wts(decode_text(bytes).text());
@@ -41,19 +41,20 @@ Tensor Weights::get(std::string_view name, const Shape& shape) const {
 }
 
 Tensor read_raw(const std::string& path, int64_t offset, const Shape& shape, DType dtype) {
-  const Bytes bytes = map_file(path);
-  return with_context(path, [&] {
+  const InputFile file(path);
+  const size_t size = with_context(path, [&] {
     INGOT_CHECK(is_static(shape) && offset >= 0, invalid_argument, "cannot read shape {} at offset {}",
                 to_string(shape), offset);
     check_shape(shape, dtype);
-    const int64_t size = element_count(shape) * static_cast<int64_t>(size_of(dtype));
-    INGOT_CHECK(offset <= std::ssize(bytes.span) - size, invalid_model,
+    const int64_t needed = element_count(shape) * static_cast<int64_t>(size_of(dtype));
+    INGOT_CHECK(offset <= static_cast<int64_t>(file.size()) - needed, invalid_model,
                 "{}{} at offset {} needs {} bytes, but the file has only {} in all", to_string(dtype), to_string(shape),
-                offset, size, bytes.span.size());
-    const Tensor stored =
-        Tensor::copy_of(dtype == DType::boolean ? DType::uint8 : dtype, shape, bytes.span.subspan(offset, size));
-    return stored.cast(dtype);
+                offset, needed, file.size());
+    return needed;
   });
+  const Bytes bytes = file.read(offset, size);
+  const DType stored = dtype == DType::boolean ? DType::uint8 : dtype;
+  return with_context(path, [&] { return Tensor::copy_of(stored, shape, bytes.span).cast(dtype); });
 }
 
 }  // namespace ingot
