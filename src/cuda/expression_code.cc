@@ -52,7 +52,7 @@ Access access_of(const Strided& tensor) {
 bool may_overflow(const ExpressionSpec& spec) {
   using enum Function;
   constexpr double kLargestHalf = 65504;
-  if (spec.expression.empty()) return true;
+  if (!spec.tests_overflow || spec.expression.empty()) return spec.tests_overflow;
   const Instruction& last = spec.expression.back();
   if (last.function == operand) {
     const DType source = spec.operands[last.arguments[0]].dtype;
@@ -255,6 +255,7 @@ ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& 
   using Stored = {};
   static constexpr Columns kResultColumns = {};
   static constexpr bool kMayOverflow = {};
+  static constexpr int kProbe = {};
   struct Values {{{} }};
   template <bool kReadOnly = true>
   static INLINE void load_columns(const Io& io, int column, Values& values) {{
@@ -267,8 +268,9 @@ ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& 
 }};
 )",
                           name, spec.vector, row_axes, type_name(spec.result ? spec.result->dtype : DType::float32),
-                          spec.result ? columns_of(*spec.result, spec) : "Columns::same", may_overflow(spec), values,
-                          loads[0], loads[1], ExpressionWriter(spec, fast, code.io).body());
+                          spec.result ? columns_of(*spec.result, spec) : "Columns::same", may_overflow(spec),
+                          static_cast<int>(spec.probe), values, loads[0], loads[1],
+                          ExpressionWriter(spec, fast, code.io).body());
   return code;
 }
 

@@ -62,7 +62,8 @@ struct Note {
 
 struct Lowered {
   Schedule schedule;
-  std::map<int, Note> notes;       ///< By the layer's first output.
+  std::map<int, Note> notes;  ///< By the layer's first output.
+  OverflowWatch watch;
   std::map<int, int64_t> pitches;  ///< Slots whose rows are padded.
 
   const Note& note(const Layer& layer) const;

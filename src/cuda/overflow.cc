@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <set>
 
 namespace ingot::cuda {
@@ -16,7 +15,40 @@ bool is_past_fp16(const Tensor& weights) {
   return found != 0;
 }
 
-size_t flags_in_use(const Schedule& schedule) { return std::min(schedule.layers.size(), RunStatus::kFlags); }
+std::span<const Flag> flags_of(const Program& program, const RunStatus& status) {
+  return std::span(status.overflows).first(std::min(program.schedule.layers.size(), RunStatus::kFlags));
+}
+
+bool has_flags(std::span<const Flag> flags) {
+  int all = 0;
+  for (const Flag flag : flags) all |= static_cast<int>(flag);
+  return all != 0;
+}
+
+/// By layer: it has overflowed, or is one of the few that may have.
+std::vector<bool> blamed_layers(const Program& program, std::span<const Flag> flags) {
+  const std::vector<Layer>& layers = program.schedule.layers;
+  std::vector<bool> blamed(layers.size());
+  std::set<int> suspects;
+  const size_t first = std::ranges::find_if(flags, [](Flag flag) { return flag != Flag::none; }) - flags.begin();
+  for (size_t i = layers.size(); i-- > 0;) {
+    const Layer& layer = layers[i];
+    const int result = layer.outputs[0];
+    const Flag flag = flags[i % flags.size()];
+    // Slots that the watch does not know are copies, made for the layer that reads them.
+    const bool is_suspect = suspects.contains(result) &&
+                            (result >= std::ssize(program.watch.is_untested) || program.watch.is_untested[result]);
+    const bool has_found = i % flags.size() == first && flag == Flag::reads_overflow;
+    blamed[i] = flag == Flag::overflows || is_suspect;
+    // A layer with a prologue computes its own input.
+    if (has_found && layer.inputs[0] < 0) blamed[i] = true;
+    if (has_found) suspects.insert(layer.inputs.begin(), layer.inputs.end());
+    if (is_suspect && !layer.is("MatMul") && !program.watch.probes.contains(result)) {
+      for (const int slot : layer.reads()) suspects.insert(slot);
+    }
+  }
+  return blamed;
+}
 
 }  // namespace
 
@@ -34,19 +66,22 @@ std::vector<std::shared_ptr<const bool>> pin_layers_with_huge_weights(const Grap
   return findings;
 }
 
-bool has_overflows(const Schedule& schedule, const RunStatus& status) {
-  return std::memchr(status.overflows.data(), 1, flags_in_use(schedule)) != nullptr;
+bool has_overflows(const Program& program, const RunStatus& status) {
+  const std::span<const Flag> flags = flags_of(program, status);
+  return has_flags(flags) && std::ranges::count(blamed_layers(program, flags), true) > 0;
 }
 
-std::vector<std::string> take_overflows(const Schedule& schedule, RunStatus& status) {
-  if (!has_overflows(schedule, status)) return {};
+std::vector<std::string> take_overflows(const Program& program, RunStatus& status) {
+  if (!has_flags(flags_of(program, status))) return {};
+  const Schedule& schedule = program.schedule;
+  const std::vector<bool> blamed = blamed_layers(program, flags_of(program, status));
   std::vector<std::string> names;
   std::set<std::string> seen;
   std::set<int> huge_slots;
   const auto is_huge = [&](int slot) { return huge_slots.contains(slot); };
   for (size_t i = 0; i < schedule.layers.size(); ++i) {
     const Layer& layer = schedule.layers[i];
-    const bool overflows = status.overflows[i % RunStatus::kFlags] != 0;
+    const bool overflows = blamed[i];
     if (!overflows && std::ranges::none_of(layer.reads(), is_huge)) continue;
     if (seen.insert(layer.name).second) names.push_back(layer.name);
     // A residual stream stays as large as it has become.

@@ -15,9 +15,9 @@ namespace ingot::cuda {
 std::vector<std::shared_ptr<const bool>> pin_layers_with_huge_weights(const Graph& graph, PlanOptions& options,
                                                                       ConstantCache& cache);
 
-/// The layers that `status` flags, and those that their results reach before anything can have made them small again.
-/// Clears the flags.
-std::vector<std::string> take_overflows(const Schedule& schedule, RunStatus& status);
-bool has_overflows(const Schedule& schedule, const RunStatus& status);
+/// The layers that `status` blames, and those that their results reach before anything can have made them small again.
+/// Clears the flags, which only a run that is over has settled.
+std::vector<std::string> take_overflows(const Program& program, RunStatus& status);
+bool has_overflows(const Program& program, const RunStatus& status);
 
 }  // namespace ingot::cuda

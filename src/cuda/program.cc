@@ -40,6 +40,7 @@ Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options,
   fuse_neighbours(lowered, options);
   choose_storage(lowered, options);
   fuse_dense_chains(lowered, options);
+  lowered.watch = plan_overflow_watch(lowered);
   prepare_products(lowered, program_options, cache);
   if (program_options.pairs_layers) pair_pointwise_with_depthwise(lowered, program_options);
   return lowered;
@@ -179,6 +180,7 @@ Program make_program(const Graph& graph, const ProgramOptions& given, ConstantCa
   Lowered lowered = lower_for_gpu(graph, options, cache);
   program.memory = place_tensors(lowered, options);
   program.schedule = std::move(lowered.schedule);
+  program.watch = std::move(lowered.watch);
   program.prefers_shared_memory = prefers_shared_memory(program.schedule, options.plan.units);
   for (int i = 0; i < std::ssize(program.schedule.layers); ++i) {
     LayerScope scope(program, lowered, options, i);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cuda/compiler.h"
+#include "cuda/overflow_watch.h"
 #include "plan/constant_cache.h"
 #include "plan/memory.h"
 #include "runtime/backend.h"
@@ -18,9 +19,8 @@ namespace ingot::cuda {
 struct RunStatus {
   static constexpr size_t kFlags = 4096;
 
-  int bad_index = 0;  ///< 0, or 1 more than the position of a layer that met one.
-  /// By a layer's position, modulo their number: 1 if it had a finite result that FP16 could not hold.
-  std::array<unsigned char, kFlags> overflows = {};
+  int bad_index = 0;                        ///< 0, or 1 more than the position of a layer that met one.
+  std::array<Flag, kFlags> overflows = {};  ///< By a layer's position, modulo their number.
 };
 
 /// A place in memory that becomes a pointer once a worker binds the program.
@@ -89,6 +89,7 @@ struct Program {
   size_t scratch_bytes = 0;  ///< After the arena.
   /// Every launch asks that a multiprocessor keep the most for shared memory, and so the least for its cache.
   bool prefers_shared_memory = false;
+  OverflowWatch watch;
   std::vector<std::shared_ptr<const bool>> weight_findings;  ///< See `pin_layers_with_huge_weights`.
 
   Address address_of(int slot) const;

@@ -76,6 +76,10 @@ ExpressionSpec LayerScope::epilogue_of(const Layer& part) {
   ExpressionSpec spec{schedule.slot(part.outputs[0]).shape, strided(part.outputs[0]), {}, part.epilogue};
   for (const int operand : part.operands) spec.operands.push_back(strided(operand, spec.shape));
   if (spec.shape.empty()) spec.add_unit_column();
+  const OverflowWatch& watch = program_.watch;
+  const int result = part.outputs[0];
+  spec.tests_overflow = result >= std::ssize(watch.is_untested) || !watch.is_untested[result];
+  if (watch.probes.contains(result)) spec.probe = watch.probes.at(result);
   return spec;
 }
 

@@ -139,7 +139,7 @@ class GpuWorker : public Worker {
 
   bool has_overflowed() const override {
     const SegmentPtr& last = queued_segment_ ? queued_segment_ : captured_segment_;
-    return !overflows_.empty() || (last && has_overflows(gpu_segment(last).program.schedule, *memory_.status));
+    return !overflows_.empty() || (last && has_overflows(gpu_segment(last).program, *memory_.status));
   }
 
   std::vector<std::string> take_overflows() override { return std::exchange(overflows_, {}); }
@@ -180,13 +180,13 @@ class GpuWorker : public Worker {
   }
 
   void check_status(const SegmentPtr& segment) {
-    const Schedule& schedule = gpu_segment(segment).program.schedule;
-    for (std::string& name : cuda::take_overflows(schedule, *memory_.status)) {
+    const Program& program = gpu_segment(segment).program;
+    for (std::string& name : cuda::take_overflows(program, *memory_.status)) {
       if (std::ranges::count(overflows_, name) == 0) overflows_.push_back(std::move(name));
     }
     const int status = std::exchange(memory_.status->bad_index, 0);
     if (status == 0) return;
-    const std::vector<Layer>& layers = schedule.layers;
+    const std::vector<Layer>& layers = program.schedule.layers;
     const Layer& layer = layers[std::min<size_t>(status, layers.size()) - 1];
     fail(ErrorCode::invalid_argument, "'{}' ({}): an index is out of range", layer.name, layer.operators);
   }

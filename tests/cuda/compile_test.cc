@@ -215,6 +215,21 @@ TEST(GpuPlan, KeepsSumsOfSquaresAndResultsInFp32) {
   }
 }
 
+TEST(GpuPlan, LeavesOverflowToTheDenseLayerThatIsSureToMeetIt) {
+  const auto untested = [](const std::function<Value(const Value&)>& between) {
+    Graph graph;
+    const Value x = conv(graph.input("x", {64, 64, 56, 56}), test::random_tensor({256, 64, 3, 3}, 1)).rename("first");
+    const Value y = conv(x, test::random_tensor({256, 1, 3, 3}, 2), {}, {.groups = 256});
+    graph.output("y", conv(between(y), test::random_tensor({256, 256, 3, 3}, 3)));
+    ConstantCache cache;
+    const Program program = make_program(graph, {{}, {.precision = Precision::fp16, .units = 132}}, cache);
+    return std::ranges::count(program.watch.is_untested, true);
+  };
+  EXPECT_EQ(untested([](const Value& x) { return x * sigmoid(x); }), 2);
+  EXPECT_EQ(untested([](const Value& x) { return relu(x); }), 1) << "it hides the first layer's minus infinity";
+  EXPECT_EQ(untested([](const Value& x) { return sqrt(x); }), 0) << "it may give NaN by rights";
+}
+
 TEST(Slide, TakesEachTapOnceAndThoseOfOneLoadInARow) {
   const Slide slide{5, 2};
   std::vector<std::pair<int, int>> steps;

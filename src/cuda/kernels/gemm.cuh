@@ -141,8 +141,20 @@ struct WarpTile {
     if (has_row(p, r) && has_group(g)) store_results<Epilogue>(p.io, locate(p, r), column + 32 * g, fragment);
   }
 
+  /// The rows are taken together, so that the usual way has one branch.
+  INLINE void probe_rows(const GemmParams& p) {
+    if constexpr (Epilogue::kProbe != 0) {
+      float total = 0;
+      UNROLL for (int r = 0; r < kRows; ++r) total += sum(r, 0, 0);
+      if (__builtin_expect(fabsf(total) < infinity(), 1)) return;
+      UNROLL for (int r = 0; r < kRows; ++r)
+          probe<Epilogue>(p.io, sum(r, 0, 0), [&] { return has_row(p, r) && has_group(0); });
+    }
+  }
+
   /// After the products of one phase.
   INLINE void finish(const GemmParams& p, int phase) {
+    probe_rows(p);
     bool counts[kRows];
     UNROLL for (int r = 0; r < kRows; ++r) {
       // Only a maximum's window can hang over the edge.
@@ -182,6 +194,7 @@ struct WarpTile {
 
   /// `buffer` is shared memory that the products are done with. Every thread of the block must meet the barrier.
   INLINE void finish_split(const GemmParams& p, int rank, int warp, char* buffer, uint32 arrivals) {
+    probe_rows(p);
     buffer += threadIdx.x % 32 * 8;
     sync_cluster();
     UNROLL for (int f = 0; f < kRows * kGroups; ++f) {

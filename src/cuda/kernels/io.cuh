@@ -1,7 +1,7 @@
 // Reading the operands of an expression and writing its result, `V` columns at a time. For each expression, the host
 // generates a struct E (see cuda/expression_code.h) with:
 //
-//   kVector, kRowAxes, Stored, kResultColumns, kMayOverflow
+//   kVector, kRowAxes, Stored, kResultColumns, kMayOverflow, kProbe
 //   Values                           one Pack per operand
 //   load_columns(io, column, values) the constants that are the same in every row; <false> avoids the read-only path
 //   load_row(io, row, column, values) the others
@@ -85,6 +85,14 @@ INLINE Pack<T, V> narrowed(const Io& io, const From (&values)[V], IsReal is_real
     }
   }
   return pack;
+}
+
+/// A dense layer calls this with one sum of each row. See cuda/overflow_watch.h.
+template <class E, class Accumulator, class IsReal = Always>
+INLINE void probe(const Io& io, Accumulator sum, IsReal is_real = {}) {
+  if constexpr (E::kProbe != 0) {
+    if (__builtin_expect(!(fabsf(sum) < infinity()), 0) && is_real()) *io.overflow = E::kProbe;
+  }
 }
 
 template <class E, class Accumulator, class IsReal = Always>

@@ -85,6 +85,11 @@ INLINE void finish_block(const PatchParams& p, const Accumulator (&sums)[COLUMNS
                                              min(x >> !!POOL, p.output.x - 1));
   };
   const Row<Epilogue::kRowAxes> rows[2] = {locate(y), locate(y + 1)};
+  if constexpr (Epilogue::kProbe != 0) {
+    const bool has_second = (y + 1) >> !!POOL < p.output.y;
+    probe<Epilogue>(p.io, sums[0] + (has_second ? sums[2] : 0),
+                    [&] { return x >> !!POOL < p.output.x && y >> !!POOL < p.output.y; });
+  }
   UNROLL for (int g = 0; g < COLUMNS / 32; ++g) {
     const int column = first_column + 32 * g;
     const bool stores = column < p.io.columns && x >> !!POOL < p.output.x;

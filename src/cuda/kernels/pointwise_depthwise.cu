@@ -131,6 +131,7 @@ INLINE void fill_frame_with_products(const PointwiseDepthwiseParams& p, const Ti
         fragment[i] = sums[4 * (i / 2) + 2 * r + i % 2];
         if constexpr (OFFSET_ROWS > 0) fragment[i] -= sums[kWeightRows / 2 - 4 + 2 * r];
       }
+      probe<Epilogue>(p.io, fragment[0], [&] { return places[r] >= 0; });
       const auto results = compute_results<Epilogue>(p.io, fragment, operands, [&] { return places[r] >= 0; });
       if (places[r] >= 0) results.store(frame(p) + places[r]);
     }
