@@ -185,9 +185,11 @@ CalibrationData parse_native_cache(std::string_view text) {
 }
 
 std::string print_native_cache(const CalibrationData& data) {
-  std::string text = fmt::format("{} {}\nnetwork", kCacheMagic, kCacheVersion);
+  // What was read from format 1 has nothing that needs a later one.
+  const bool knows_data = data.data_hash != 0;
+  std::string text = fmt::format("{} {}\nnetwork", kCacheMagic, knows_data ? kCacheVersion : 1);
   for (const uint64_t hash : data.network) text += fmt::format(" {:016x}", hash);
-  text += fmt::format("\ndata {:016x}\n", data.data_hash);
+  text += knows_data ? fmt::format("\ndata {:016x}\n", data.data_hash) : "\n";
   for (const auto& [name, tensor] : data.tensors) {
     const Histogram& histogram = tensor.histogram;
     text += fmt::format("tensor {}\nrange {} {}\nzeros {}\nbins {}", escape_name(name), double{histogram.min},
