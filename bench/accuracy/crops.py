@@ -6,9 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-IMAGENET_MEAN = np.array([0.485, 0.456, 0.406]).reshape(3, 1, 1) * 255
-IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225]).reshape(3, 1, 1) * 255
-
 
 def resample(picture: np.ndarray, axis: int, positions: np.ndarray) -> np.ndarray:
     below = np.minimum(positions.astype(int), picture.shape[axis] - 2)
@@ -29,9 +26,3 @@ def random_crops(photos: Sequence[np.ndarray], count: int, size: int, seed: int,
             crop = resample(crop, axis, np.linspace(start, start + side, size))
         crops.append(crop[:, :, ::-1] if random.randint(2) else crop)
     return np.rint(crops)
-
-
-def imagenet_crops(photos: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """64 normalised crops to calibrate with, and 64 others to measure on."""
-    crops = (random_crops(photos, 128, 224, seed=1) - IMAGENET_MEAN) / IMAGENET_DEVIATION
-    return crops[:64].astype(np.float32), crops[64:].astype(np.float32)

@@ -22,6 +22,7 @@ import torch
 import transformers
 from huggingface_hub import hf_hub_download
 from PIL import Image
+from prepare import export
 from torchvision import transforms
 
 TOKENS = 48
@@ -41,17 +42,7 @@ def export_classifier(folder: Path, name: str, network: torch.nn.Module, config:
             [transforms.Resize(int(size / config["crop_pct"]), interpolation), transforms.CenterCrop(size)]
         )
         np.save(data, np.stack([crop(Image.open(path).convert("RGB")) for path in sorted(imagenet.glob("n*.JPEG"))]))
-    batch = {0: "batch"}
-    torch.onnx.export(
-        network.eval(),
-        (torch.zeros(1, 3, size, size),),
-        folder / f"{name}.onnx",
-        input_names=["x"],
-        output_names=["logits"],
-        dynamic_axes={"x": batch, "logits": batch},
-        opset_version=17,
-        dynamo=False,
-    )
+    export(network.eval(), (3, size, size), folder / f"{name}.onnx")
     describe(folder, name, task="classes", data=data.name, mean=config["mean"], deviation=config["std"])
 
 

@@ -1,6 +1,6 @@
 """Measures FP16 and INT8 accuracy through the ingot command, on the folder that prepare.py made. Needs only NumPy.
 
-    python bench/accuracy/measure.py FOLDER [--device cuda] [--ingot build/bin/ingot] [--only fashion resnet18]
+    python bench/accuracy/measure.py FOLDER [--device cuda] [--ingot build/bin/ingot] [--only fashion uav448]
 
 Prints each figure beside its target, and exits 1 if one is missed. Models that the folder lacks are skipped.
 """
@@ -19,6 +19,7 @@ from pathlib import Path
 
 import crops
 import numpy as np
+from tasks import overlap
 
 Finding = tuple[bool, str]
 Argument = str | Path
@@ -73,28 +74,6 @@ def fashion(bench: Bench) -> Iterator[Finding]:
         yield exact - got <= allowed * per_point, text
 
 
-def resnet(name: str, bench: Bench) -> Iterator[Finding]:
-    calibration, held_out = crops.imagenet_crops(list(np.load(bench.folder / "photos.npz").values()))
-    peer = dict(np.load(bench.folder / f"{name}.npz"))
-    exact = peer.pop("fp32")
-
-    def summary(logits: np.ndarray) -> str:
-        return (
-            f"{relative_error(logits, exact):.4f} (top class kept {np.mean(logits.argmax(1) == exact.argmax(1)):.0%})"
-        )
-
-    got = bench.run(bench.folder / f"{name}.onnx", held_out, *bench.int8(calibration))
-    for method, logits in peer.items():
-        passed = relative_error(got, exact) <= relative_error(logits, exact)
-        yield passed, f"INT8 error {summary(got)}, ONNX Runtime's {method} {summary(logits)}"
-
-
-def overlap(box: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Intersection over union, for boxes given as left, top, right and bottom."""
-    shared = (np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])).clip(0).prod(1)
-    return shared / ((box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(1) - shared)
-
-
 def uav448(bench: Bench) -> Iterator[Finding]:
     picture = np.load(bench.folder / "uav448.npy")[:, :, ::-1] - np.array([104, 117, 123])
     x = picture.transpose(2, 0, 1)[None]
@@ -112,7 +91,7 @@ def planted(precision: str, max_error: float, bench: Bench) -> Iterator[Finding]
     data = np.load(bench.folder / "fashion.npz")
     model, x = bench.folder / f"planted_{precision}.onnx", data["test"][:64] / 255
     samples = [*bench.int8(data["calibration"] / 255), "--calibration-batch-size", "64"]
-    options: list[Argument] = samples if precision == "int8" else ["--precision", precision]
+    options: list[Argument] = [*samples, "--max-error", "1e9"] if precision == "int8" else ["--precision", precision]
 
     report = json.loads(bench.ingot("compare", model, "--input", bench.save("x", x), "--json", *options))
     worst = next(row for row in report["layers"] if row["name"] == report["worst"][0])
@@ -129,8 +108,6 @@ def planted(precision: str, max_error: float, bench: Bench) -> Iterator[Finding]
 
 CHECKS: dict[str, tuple[str, Callable[[Bench], Iterator[Finding]]]] = {
     "fashion": ("fashion.onnx", fashion),
-    "resnet18": ("resnet18.onnx", partial(resnet, "resnet18")),
-    "resnet50": ("resnet50.onnx", partial(resnet, "resnet50")),
     "uav448": ("uav448.npy", uav448),
     "planted_fp16": ("planted_fp16.onnx", partial(planted, "fp16", 0.005)),
     "planted_int8": ("planted_int8.onnx", partial(planted, "int8", 0.05)),

@@ -16,7 +16,8 @@ enum class LogLevel { debug, info, warning };
 
 using LogHandler = std::function<void(LogLevel level, std::string_view message)>;
 
-/// Sends every message to `handler`. An empty handler restores the default, which prints warnings on stderr.
+/// Sends every message to `handler`. An empty handler restores the default, which prints them on stderr, except
+/// those for debugging.
 INGOT_API void set_log_handler(LogHandler handler);
 
 using ProgressHandler = std::function<void(std::string_view task, int64_t done, int64_t total)>;

@@ -16,7 +16,7 @@ LoweringRules lowering_rules() {
     const std::string& op = node.op();
     return op == "Conv" || op == "ConvInteger" || op == "MatMul" || op == "MatMulInteger" || op == "LayerNorm";
   };
-  return {.takes_epilogue = takes_epilogue, .takes_attention = [](int64_t, int64_t) { return true; }};
+  return {.takes_epilogue = takes_epilogue, .takes_attention = [](const auto&...) { return true; }};
 }
 
 void link_weights(const std::vector<StepPtr>& steps, int threads) {

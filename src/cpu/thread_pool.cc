@@ -14,6 +14,7 @@
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "cpu/float_mode.h"
 #include "ingot/interrupt.h"
 
 namespace ingot::cpu {
@@ -91,6 +92,7 @@ void ThreadPool::dispatch(int64_t tasks, const void* work, Call call) {
   }
   work_ = work;
   call_ = call;
+  flushes_subnormals_ = FlushSubnormals::is_on();
   tasks_left_.value.store(static_cast<uint32_t>(tasks), std::memory_order_relaxed);
   const auto start_of = [&](int thread) { return static_cast<uint64_t>(share_start(tasks, thread, size())); };
   for (int thread = 0; thread < size(); ++thread) {
@@ -120,6 +122,7 @@ void ThreadPool::drain(int thread) {
       if (!share.compare_exchange_weak(range, rest, std::memory_order_acquire, std::memory_order_relaxed)) continue;
       try {
         if (thread == 0) check_interrupt();
+        const FlushSubnormals mode(thread != 0 && flushes_subnormals_);
         if (!failed_.load(std::memory_order_relaxed)) call_(work_, own ? first : end - 1, thread);
       } catch (...) {
         if (!failed_.exchange(true)) error_ = std::current_exception();

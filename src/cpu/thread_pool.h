@@ -62,6 +62,7 @@ class ThreadPool {
   // A thread reads these only after claiming a task, which keeps the job from ending and being replaced.
   const void* work_ = nullptr;
   Call call_ = nullptr;
+  bool flushes_subnormals_ = false;  ///< As the caller does.
   std::exception_ptr error_;
   std::atomic<bool> failed_ = false;
   std::atomic<bool> stopping_ = false;

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/fork.h"
+#include "cpu/float_mode.h"
 #include "cpu/segment.h"
 #include "ingot/interrupt.h"
 
@@ -73,6 +74,7 @@ class CpuWorker final : public Worker {
 
   static void run_step(const CpuSegment& segment, size_t index, const Frame& frame) {
     try {
+      const FlushSubnormals mode(segment.info.layers[index].flops > 0);
       segment.steps[index]->run(frame);
     } catch (const Error& error) {
       const LayerInfo& layer = segment.info.layers[index];

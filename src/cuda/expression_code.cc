@@ -52,7 +52,7 @@ Access access_of(const Strided& tensor) {
 bool may_overflow(const ExpressionSpec& spec) {
   using enum Function;
   constexpr double kLargestHalf = 65504;
-  if (!spec.tests_overflow || spec.expression.empty()) return spec.tests_overflow;
+  if (spec.expression.empty()) return true;
   const Instruction& last = spec.expression.back();
   if (last.function == operand) {
     const DType source = spec.operands[last.arguments[0]].dtype;
@@ -116,6 +116,15 @@ class ExpressionWriter {
   }
 
  private:
+  /// If not, no value is NaN.
+  bool reads_floats() const {
+    return std::ranges::any_of(spec_.expression, [&](const Instruction& step) {
+      if (step.function != Function::operand) return step.function == Function::accumulator && is_float(step.dtype);
+      const Strided& operand = spec_.operands[step.arguments[0]];
+      return is_float(operand.dtype) && operand.address.space != Address::Space::constant;
+    });
+  }
+
   /// Numbers are arguments, so that layers which differ only in them share a kernel.
   std::string number(double value, DType dtype) {
     if (value == 0 && !std::signbit(value)) return type_name(dtype) + "(0)";
@@ -145,13 +154,14 @@ class ExpressionWriter {
       }
       case Function::quantize: {
         const std::string scale = number(fast_ ? 1 / step.alpha : step.alpha, DType::float32);
+        const char* const guard = reads_floats() ? "fn::zero_for_nan" : "";
         if (dtype == DType::uint8 && step.beta == 0 && step.alpha > 0) {
           // Saturation does what a Relu before it would.
           const Instruction& before = spec_.expression[step.arguments[0]];
           const int source = before.function == Function::relu ? before.arguments[0] : step.arguments[0];
-          return fmt::format("fn::quantize_from_zero(r{} {} {})", source, fast_ ? '*' : '/', scale);
+          return fmt::format("fn::quantize_from_zero({}(r{} {} {}))", guard, source, fast_ ? '*' : '/', scale);
         }
-        return fmt::format("fn::quantize<{}>({} {} {}, {})", type_name(dtype), x, fast_ ? '*' : '/', scale,
+        return fmt::format("fn::quantize<{}>({}({} {} {}), {})", type_name(dtype), guard, x, fast_ ? '*' : '/', scale,
                            number(step.beta, DType::float32));
       }
       default:
@@ -254,8 +264,7 @@ ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& 
   static constexpr int kVector = {}, kRowAxes = {};
   using Stored = {};
   static constexpr Columns kResultColumns = {};
-  static constexpr bool kMayOverflow = {};
-  static constexpr int kProbe = {};
+  static constexpr int kTest = {}, kProbe = {};
   struct Values {{{} }};
   template <bool kReadOnly = true>
   static INLINE void load_columns(const Io& io, int column, Values& values) {{
@@ -268,8 +277,9 @@ ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& 
 }};
 )",
                           name, spec.vector, row_axes, type_name(spec.result ? spec.result->dtype : DType::float32),
-                          spec.result ? columns_of(*spec.result, spec) : "Columns::same", may_overflow(spec),
-                          static_cast<int>(spec.probe), values, loads[0], loads[1],
+                          spec.result ? columns_of(*spec.result, spec) : "Columns::same",
+                          static_cast<int>(may_overflow(spec) ? spec.test : ResultTest::none),
+                          spec.probe ? static_cast<int>(*spec.probe) : 0, values, loads[0], loads[1],
                           ExpressionWriter(spec, fast, code.io).body());
   return code;
 }

@@ -29,8 +29,8 @@ struct ExpressionSpec {
   std::vector<Strided> operands;
   Expression expression;  ///< Empty means the accumulator.
   int vector = 1;
-  bool tests_overflow = true;
-  Flag probe = Flag::none;
+  ResultTest test = ResultTest::for_overflow;
+  std::optional<Flag> probe = {};
 
   /// Axis i becomes what axis `axes[i]` was.
   void permute(const Shape& axes);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 
 namespace ingot::cuda {
@@ -15,31 +16,31 @@ bool is_past_fp16(const Tensor& weights) {
   return found != 0;
 }
 
-std::span<const Flag> flags_of(const Program& program, const RunStatus& status) {
+using Flags = std::span<const uint32_t>;
+
+Flags flags_of(const Program& program, const RunStatus& status) {
   return std::span(status.overflows).first(std::min(program.schedule.layers.size(), RunStatus::kFlags));
 }
 
-bool has_flags(std::span<const Flag> flags) {
-  int all = 0;
-  for (const Flag flag : flags) all |= static_cast<int>(flag);
-  return all != 0;
-}
+bool has_flags(Flags flags) { return std::reduce(flags.begin(), flags.end(), 0U, std::bit_or()) != 0; }
 
 /// By layer: it has overflowed, or is one of the few that may have.
-std::vector<bool> blamed_layers(const Program& program, std::span<const Flag> flags) {
+std::vector<bool> blamed_layers(const Program& program, Flags flags) {
   const std::vector<Layer>& layers = program.schedule.layers;
   std::vector<bool> blamed(layers.size());
   std::set<int> suspects;
-  const size_t first = std::ranges::find_if(flags, [](Flag flag) { return flag != Flag::none; }) - flags.begin();
+  const size_t first = std::ranges::find_if(flags, [](uint32_t raised) { return raised != 0; }) - flags.begin();
   for (size_t i = layers.size(); i-- > 0;) {
     const Layer& layer = layers[i];
     const int result = layer.outputs[0];
-    const Flag flag = flags[i % flags.size()];
-    // Slots that the watch does not know are copies, made for the layer that reads them.
-    const bool is_suspect = suspects.contains(result) &&
-                            (result >= std::ssize(program.watch.is_untested) || program.watch.is_untested[result]);
-    const bool has_found = i % flags.size() == first && flag == Flag::reads_overflow;
-    blamed[i] = flag == Flag::overflows || is_suspect;
+    const auto has = [&](Flag flag) { return (flags[i % flags.size()] >> 8 * static_cast<int>(flag) & 1) != 0; };
+    const bool is_unexcused = i % flags.size() == first && !has(Flag::reads_non_finite);
+    const bool has_found = is_unexcused && has(Flag::reads_overflow);
+    const bool has_written = is_unexcused && !has_found && has(Flag::writes_infinity);
+    // What it has written may come from an untested tensor that no probe has met yet.
+    const bool is_suspect = has_written || (suspects.contains(result) &&
+                                            (!program.watch.knows(result) || program.watch.is_untested(result)));
+    blamed[i] = has(Flag::overflows) || is_suspect;
     // A layer with a prologue computes its own input.
     if (has_found && layer.inputs[0] < 0) blamed[i] = true;
     if (has_found) suspects.insert(layer.inputs.begin(), layer.inputs.end());
@@ -67,7 +68,7 @@ std::vector<std::shared_ptr<const bool>> pin_layers_with_huge_weights(const Grap
 }
 
 bool has_overflows(const Program& program, const RunStatus& status) {
-  const std::span<const Flag> flags = flags_of(program, status);
+  const Flags flags = flags_of(program, status);
   return has_flags(flags) && std::ranges::count(blamed_layers(program, flags), true) > 0;
 }
 

@@ -17,6 +17,12 @@ bool is_probing_product(const Schedule& schedule, const Layer& layer) {
          is_matrix_product(schedule, layer) && schedule.slot(layer.inputs[1]).constant;
 }
 
+/// The inputs in which the layer's kernel can notice an infinity.
+std::vector<int> probed_slots(const Schedule& schedule, const Layer& layer) {
+  if (layer.is("Attention")) return {layer.inputs.begin(), layer.inputs.begin() + 3};
+  return is_probing_product(schedule, layer) ? std::vector{layer.inputs[0]} : std::vector<int>();
+}
+
 bool is_constant_operand(const Schedule& schedule, const Layer& layer, int position) {
   const Instruction& step = layer.epilogue[position];
   return step.function == Function::literal ||
@@ -95,8 +101,11 @@ std::vector<bool> finite_slots(const Schedule& schedule) {
 OverflowWatch plan_overflow_watch(const Lowered& lowered) {
   const Schedule& schedule = lowered.schedule;
   const std::vector<bool> finite = finite_slots(schedule);
+  const auto are_finite = [&](const std::vector<int>& slots) {
+    return std::ranges::all_of(slots, [&](int slot) { return bool(finite[slot]); });
+  };
   const std::vector<std::vector<int>> readers = schedule.readers();
-  OverflowWatch watch{std::vector<bool>(schedule.slots.size())};
+  OverflowWatch watch{std::vector(schedule.slots.size(), ResultTest::for_overflow)};
   // For an infinity in each slot, the first layer that is sure to blame it, and the first that might excuse it.
   std::vector<int> blamed_at(schedule.slots.size(), kNever);
   std::vector<int> excused_at(schedule.slots.size(), kNever);
@@ -104,32 +113,33 @@ OverflowWatch plan_overflow_watch(const Lowered& lowered) {
     const Layer& layer = schedule.layers[i];
     int excused = kNever;
     for (const int result : layer.outputs) {
-      watch.is_untested[result] = finite[result] && blamed_at[result] < excused_at[result];
+      if (finite[result])
+        watch.tests[result] = blamed_at[result] < excused_at[result] ? ResultTest::none : ResultTest::for_infinity;
       excused = std::min(excused, excused_at[result]);
     }
     const int result = layer.outputs[0];
     for (const int slot : layer.reads()) {
       excused_at[slot] = std::min(excused_at[slot], excused);
-      if (watch.is_untested[result] && carries_infinities(lowered, layer, slot))
+      if (watch.is_untested(result) && carries_infinities(lowered, layer, slot))
         blamed_at[slot] = std::min(blamed_at[slot], blamed_at[result]);
     }
-    if (!is_probing_product(schedule, layer)) continue;
-    const int input = layer.inputs[0];
-    if (!finite[input]) {
-      excused_at[input] = i;
-    } else if (readers[input].size() == 1 || reads_every_pixel(lowered, layer)) {
-      blamed_at[input] = i;
+    const std::vector<int> probed = probed_slots(schedule, layer);
+    for (const int input : probed) {
+      if (!are_finite(probed)) {
+        excused_at[input] = i;
+      } else if (readers[input].size() == 1 || reads_every_pixel(lowered, layer)) {
+        blamed_at[input] = i;
+      }
     }
   }
 
-  // A plan in which every result is tested has no use for probes.
-  if (std::ranges::count(watch.is_untested, true) == 0) return watch;
+  if (std::ranges::count(schedule.slots, DType::float16, &Slot::dtype) == 0) return watch;
   for (int i = 0; i < std::ssize(schedule.layers); ++i) {
     const Layer& layer = schedule.layers[i];
-    if (!is_probing_product(schedule, layer)) continue;
-    const int input = layer.inputs[0];
-    if (!finite[input]) watch.probes[layer.outputs[0]] = Flag::reads_non_finite;
-    if (watch.is_untested[input] && blamed_at[input] == i) watch.probes[layer.outputs[0]] = Flag::reads_overflow;
+    const std::vector<int> probed = probed_slots(schedule, layer);
+    if (!are_finite(probed)) watch.probes[layer.outputs[0]] = Flag::reads_non_finite;
+    if (std::ranges::any_of(probed, [&](int slot) { return watch.is_untested(slot) && blamed_at[slot] == i; }))
+      watch.probes[layer.outputs[0]] = Flag::reads_overflow;
   }
   return watch;
 }

@@ -11,19 +11,29 @@
 
 namespace ingot::cuda {
 
-/// What a layer's flag in `RunStatus` says.
+/// What a layer can raise in `RunStatus`. kernels/io.cuh knows these numbers.
 enum class Flag : uint8_t {
-  none,
   overflows,        ///< One of its results was finite, but too large.
-  reads_overflow,   ///< Its input is not finite. Unless an earlier layer is flagged, an overflow must be the cause.
-  reads_non_finite  ///< The same, but FP32 might give that too.
+  writes_infinity,  ///< Unless an earlier layer is flagged, an overflow must be the cause.
+  reads_overflow,   ///< The same for an input that is not finite.
+  reads_non_finite  ///< Its input is not finite, but FP32 might give that too.
+};
+
+/// How a layer tests what it stores in FP16. kernels/io.cuh knows these numbers.
+enum class ResultTest : uint8_t {
+  none,          ///< A probe is sure to meet any infinity in it.
+  for_infinity,  ///< It has none by rights.
+  for_overflow
 };
 
 struct OverflowWatch {
-  /// By slot: its writer tests nothing, since a probe is sure to meet any infinity in it.
-  std::vector<bool> is_untested;
+  std::vector<ResultTest> tests;  ///< By slot.
   /// What dense layers raise if they meet a sum that is not finite, by their results' slots.
   std::map<int, Flag> probes;
+
+  /// Slots that are added later are copies for a product to read.
+  bool knows(int slot) const { return slot < std::ssize(tests); }
+  bool is_untested(int slot) const { return tests[slot] == ResultTest::none; }
 };
 
 struct Lowered;

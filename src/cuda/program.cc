@@ -30,11 +30,14 @@ bool takes_epilogue(const Node& node) {
 
 Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options, ConstantCache& cache) {
   const PlanOptions& options = program_options.plan;
-  const auto takes_attention = [&](int64_t depth, int64_t value_depth) {
-    return options.precision != Precision::fp32 && options.fp32_layers.empty() && depth % 16 == 0 &&
-           value_depth % 16 == 0 && std::max(depth, value_depth) <= 128;
+  const auto is_pinned = [&](const Node& node) { return std::ranges::count(options.fp32_layers, node.name()) > 0; };
+  const auto takes_attention = [&](const Node& scores, const Node& softmax, const Node& mixing) {
+    const int64_t depth = scores.input(0).shape().back();
+    const int64_t value_depth = mixing.output().shape().back();
+    return options.precision != Precision::fp32 && !is_pinned(scores) && !is_pinned(softmax) && !is_pinned(mixing) &&
+           depth % 16 == 0 && value_depth % 16 == 0 && std::max(depth, value_depth) <= 128;
   };
-  const Graph merged = options.fp32_layers.empty() ? merge_sibling_convolutions(graph, cache) : graph;
+  const Graph merged = merge_sibling_convolutions(graph, is_pinned, cache);
   // One operand is kept free for an integer layer's zero-point correction.
   Lowered lowered{lower(merged, {takes_epilogue, takes_attention, kMostOperands - 1}, cache)};
   fuse_neighbours(lowered, options);

@@ -19,8 +19,9 @@ namespace ingot::cuda {
 struct RunStatus {
   static constexpr size_t kFlags = 4096;
 
-  int bad_index = 0;                        ///< 0, or 1 more than the position of a layer that met one.
-  std::array<Flag, kFlags> overflows = {};  ///< By a layer's position, modulo their number.
+  int bad_index = 0;  ///< 0, or 1 more than the position of a layer that met one.
+  /// By a layer's position, modulo their number: a byte for each `Flag`.
+  std::array<uint32_t, kFlags> overflows = {};
 };
 
 /// A place in memory that becomes a pointer once a worker binds the program.

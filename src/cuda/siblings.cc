@@ -53,11 +53,12 @@ int64_t total_columns(const std::vector<Node>& siblings) {
 
 }  // namespace
 
-Graph merge_sibling_convolutions(const Graph& graph, ConstantCache& cache) {
+Graph merge_sibling_convolutions(const Graph& graph, const std::function<bool(const Node&)>& stays_apart,
+                                 ConstantCache& cache) {
   const Uses uses(graph);
   std::map<std::string, std::vector<Node>> families;
   for (const Node& node : graph.nodes()) {
-    if (!is_mergeable(node, uses)) continue;
+    if (!is_mergeable(node, uses) || stays_apart(node)) continue;
     const Shape& weights = node.input(1).shape();
     std::vector<Node>& family =
         families[to_string(Shape{index_of(node.input(0)), weights[2], weights[3]}) + to_string(node.attributes())];

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "ingot/graph.h"
 #include "plan/constant_cache.h"
 
@@ -7,6 +9,7 @@ namespace ingot::cuda {
 
 /// Merges narrow convolutions that read the same windows of one tensor, such as a detector's box and class heads. Their
 /// time goes into loading that tensor, so one costs about as much as each did.
-Graph merge_sibling_convolutions(const Graph& graph, ConstantCache& cache);
+Graph merge_sibling_convolutions(const Graph& graph, const std::function<bool(const Node&)>& stays_apart,
+                                 ConstantCache& cache);
 
 }  // namespace ingot::cuda

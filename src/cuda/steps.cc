@@ -45,7 +45,12 @@ Address LayerScope::address(int slot) {
 }
 
 Address LayerScope::overflow_flag() const {
-  return {Address::Space::status, 0, offsetof(RunStatus, overflows) + index % RunStatus::kFlags};
+  return {Address::Space::status, 0, offsetof(RunStatus, overflows) + index % RunStatus::kFlags * sizeof(uint32_t)};
+}
+
+std::optional<Flag> LayerScope::probe(const Layer& part) const {
+  const auto found = program_.watch.probes.find(part.outputs[0]);
+  return found == program_.watch.probes.end() ? std::nullopt : std::optional(found->second);
 }
 
 Shape LayerScope::shape_of(int slot) const {
@@ -78,8 +83,8 @@ ExpressionSpec LayerScope::epilogue_of(const Layer& part) {
   if (spec.shape.empty()) spec.add_unit_column();
   const OverflowWatch& watch = program_.watch;
   const int result = part.outputs[0];
-  spec.tests_overflow = result >= std::ssize(watch.is_untested) || !watch.is_untested[result];
-  if (watch.probes.contains(result)) spec.probe = watch.probes.at(result);
+  if (watch.knows(result)) spec.test = watch.tests[result];
+  spec.probe = probe(part);
   return spec;
 }
 

@@ -38,6 +38,7 @@ class LayerScope {
   Address add_table(const Tensor& table);
   Address add_scratch(size_t bytes);
   Address overflow_flag() const;
+  std::optional<Flag> probe(const Layer& part) const;
   /// The slot's own shape and strides, after any permutation in the note.
   Shape shape_of(int slot) const;
   Strided strided(int slot);

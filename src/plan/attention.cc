@@ -16,6 +16,7 @@ struct AttentionMatch {
   Value queries, keys_transposed, values, bias;
   double scale = 1;
   bool zero_nan = false;
+  Node scores, softmax;
 };
 
 /// The node that computes `value`, if it is an `op` and nothing else reads the value.
@@ -69,6 +70,8 @@ std::optional<AttentionMatch> match_attention(const Node& last, const Uses& uses
     match.queries = without_scale(first.input(0), match.scale, uses);
     match.keys_transposed = without_scale(first.input(1), match.scale, uses);
     match.values = last.input(1);
+    match.scores = first;
+    match.softmax = softmax;
     // Exporters write a mask even for a model that has none, and it folds to zeros.
     if (sum && !is_filled_with(sum.input(1 - side), 0)) match.bias = sum.input(1 - side);
     const auto same_batch = [&](const Value& value) {
@@ -90,7 +93,7 @@ Graph fuse_attention(const Graph& graph, const LoweringRules& rules) {
   for (const Node& node : nodes) {
     const auto match = match_attention(node, uses);
     if (match && element_count(match->keys_transposed.shape()) > 0 &&
-        rules.takes_attention(match->queries.shape().back(), match->values.shape().back())) {
+        rules.takes_attention(match->scores, match->softmax, node)) {
       matches.emplace(index_of(node), *match);
     }
   }

@@ -11,8 +11,8 @@ namespace ingot {
 struct LoweringRules {
   /// Whether this node's kernel takes an epilogue.
   std::function<bool(const Node&)> takes_epilogue;
-  /// Whether softmax(a b) c becomes one Attention layer, given the depths of its queries and values.
-  std::function<bool(int64_t query_depth, int64_t value_depth)> takes_attention = {};
+  /// Whether softmax(a b) c becomes one Attention layer, given those three nodes.
+  std::function<bool(const Node& scores, const Node& softmax, const Node& mixing)> takes_attention = {};
   /// The most tensors that one expression may read.
   size_t most_operands = 8;
 };

@@ -97,7 +97,7 @@ class Search {
   /// With the biases shifted, if the result is not yet far inside its bounds and that helps.
   Attempt attempt(Choices choices) {
     Attempt plain = assess(choices);
-    if (!quantizer_.options().correct_bias || plain.worst().excess() < 0.5) return plain;
+    if (!quantizer_.options().correct_bias || plain.worst().excess() < 0.75) return plain;
     if (!biases_)
       biases_.emplace(quantizer_.graph(), layers_, samples_.batches, samples_.largest_tensor_bytes, samples_.options);
     choices.shifts = biases_->shifts(quantizer_.make(choices));

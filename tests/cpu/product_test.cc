@@ -1,4 +1,6 @@
 // Dense layers, and products of two activations.
+#include <bit>
+
 #include "cpu/harness.h"
 
 namespace ingot::test {
@@ -21,6 +23,19 @@ TEST(CpuDense, DeepProductsRunInPasses) {
     EXPECT_TRUE(runs_right(plain ? y : sqrt(y + 1.0), {"gemm", 5 * kSumTolerance}));
   }
 }
+
+#if defined(__x86_64__)
+TEST(CpuDense, OnlyProductsTakeSubnormalNumbersAsZero) {
+  Graph graph;
+  const Value x = graph.input("x", {512, 64});
+  graph.output("product", matmul(x, graph.constant(Tensor::of({64, 64}, std::vector<float>(4096, 1e-40F)))));
+  graph.output("scaled", x * 1e-40);
+  const TensorMap outputs =
+      Context(Engine(graph), {.threads = 2}).run({{"x", Tensor::of({512, 64}, std::vector<float>(32768, 1))}});
+  EXPECT_TRUE(is_close(outputs.at("product"), Tensor(DType::float32, {512, 64}), 0));
+  for (const float value : outputs.at("scaled").values<float>()) ASSERT_EQ(std::bit_cast<int>(value), 71362);
+}
+#endif
 
 TEST(CpuDense, ChainsStayInTheCache) {
   Value x = new_input({333, 24});

@@ -223,11 +223,30 @@ TEST(GpuPlan, LeavesOverflowToTheDenseLayerThatIsSureToMeetIt) {
     graph.output("y", conv(between(y), test::random_tensor({256, 256, 3, 3}, 3)));
     ConstantCache cache;
     const Program program = make_program(graph, {{}, {.precision = Precision::fp16, .units = 132}}, cache);
-    return std::ranges::count(program.watch.is_untested, true);
+    return std::ranges::count(program.watch.tests, ResultTest::none);
   };
   EXPECT_EQ(untested([](const Value& x) { return x * sigmoid(x); }), 2);
   EXPECT_EQ(untested([](const Value& x) { return relu(x); }), 1) << "it hides the first layer's minus infinity";
   EXPECT_EQ(untested([](const Value& x) { return sqrt(x); }), 0) << "it may give NaN by rights";
+}
+
+TEST(GpuPlan, PinningALayerLeavesTheOthersAttentionFused) {
+  Graph graph;
+  Value x = graph.input("x", {2, 32, 64});
+  for (const std::string block : {"a", "b"}) {
+    graph.begin_layer(block + " dense");
+    x = linear(x, test::random_tensor({64, 64}, block[0]));
+    graph.begin_layer(block + " attention");
+    x = matmul(softmax(matmul(x, transpose(x, {0, 2, 1})), -1), x);
+  }
+  graph.output("y", x);
+  const auto fused = [&](const std::string& pinned) {
+    ConstantCache cache;
+    const Program program = make_program(graph, {{}, {.precision = Precision::fp16, .fp32_layers = {pinned}}}, cache);
+    return std::ranges::count_if(program.schedule.layers, [](const Layer& layer) { return layer.is("Attention"); });
+  };
+  EXPECT_EQ(fused("a dense"), 2);
+  EXPECT_EQ(fused("a attention"), 1);
 }
 
 TEST(Slide, TakesEachTapOnceAndThoseOfOneLoadInARow) {

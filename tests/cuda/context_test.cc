@@ -240,6 +240,18 @@ std::map<std::string, Graph> overflowing_networks() {
     x = conv(x, weights({64, 1, 3, 3}, depthwise), {}, {.pads = {1}, .groups = 64});
     graph.output("y", conv(x, weights({16, 64, 1, 1}, 0.01)));
   };
+  for (const int huge : {0, 1, 2}) {
+    Graph& graph = graphs[fmt::format("attention {}", huge)];
+    const Value x = linear(graph.input("x", {2, 70, 64}), weights({64, 64}, 1));
+    // Only the last column is large, and only in some rows does it overflow.
+    const auto projected = [&](int part) {
+      Tensor matrix = weights({64, 64}, part < 2 && huge < 2 ? 1e-6 : 0.05);
+      if (part == huge) std::fill_n(&matrix.values<float>()[size_t{63} * 64], 3, 5e3F);
+      return linear(x, matrix);
+    };
+    const Value scores = matmul(projected(0), transpose(projected(1), {0, 2, 1}));
+    graph.output("y", linear(matmul(softmax(scores, -1), projected(2)), weights({8, 64}, 0.01)));
+  }
   picture("pixels", 1e5, 0.001, 0.1, 0.1);
   picture("stem", 100, 1000, 0.001, 0.1);
   picture("pointwise", 100, 1, 1000, 0.001);

@@ -66,7 +66,7 @@ Lowered lower_and_check(const Graph& graph, bool concurrent = false) {
   ConstantCache cache;
   Lowered plan{lower(graph,
                      {[](const Node& node) { return node.op() == "Conv" || node.op() == "MatMul"; },
-                      [](int64_t, int64_t) { return true; }},
+                      [](const auto&...) { return true; }},
                      cache)};
   const auto always = [](const Layer&, int) { return true; };
   plan.memory = plan_memory(plan.schedule, {.takes_pitch = always, .overwrites = always, .concurrent = concurrent});

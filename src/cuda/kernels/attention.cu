@@ -1,6 +1,7 @@
 // softmax(q kT * scale + bias) v in FP16, without storing the scores. A warp takes 16 queries through the keys, 64 at
 // a time, and rescales its sums whenever a row's maximum grows.
-// Set by the host: DEPTH and VALUE_DEPTH (multiples of 16), WARPS, ZERO_NAN, HAS_BIAS, BIAS_KEY_STRIDE, Bias, Result.
+// Set by the host: DEPTH and VALUE_DEPTH (multiples of 16), WARPS, ZERO_NAN, HAS_BIAS, BIAS_KEY_STRIDE, Bias, Result,
+// and PROBE (see cuda/overflow_watch.h).
 #include "mma.cuh"
 
 constexpr int kKeys = 64;
@@ -89,6 +90,15 @@ KERNEL(AttentionParams, 32 * WARPS) {
       }
     }
 
+    if (PROBE) {
+      // An infinity in a query spoils all of its scores. One in a key spoils every query's, so one warp looks at those.
+      float total = scores[0] + scores[2];
+      if (first_query < 16) {
+        UNROLL for (int i = 0; i < kKeys / 2; i += 4) total += scores[i] + scores[i + 1];
+      }
+      if (!(fabsf(total) < infinity())) p.overflow[PROBE] = 1;
+    }
+
     float next[2] = {largest[0], largest[1]};
     UNROLL for (int i = 0; i < kKeys / 2; ++i) {
       const int key = first + i / 4 * 8 + lane % 4 * 2 + i % 2;
@@ -121,6 +131,16 @@ KERNEL(AttentionParams, 32 * WARPS) {
         mma<float16>(&sums[8 * d + 4], weights, v[2], v[3]);
       }
     }
+  }
+
+  if (PROBE && first_query < 16) {
+    // So does one in a value, even at a weight of 0. A row with a NaN in its mask shows nothing.
+    float total = 0;
+    UNROLL for (int i = 0; i < VALUE_DEPTH / 2; i += 4) total += sums[i] + sums[i + 1];
+    bool has_nan = totals[0] != totals[0];
+    has_nan |= __shfl_xor_sync(~0U, has_nan, 1);
+    has_nan |= __shfl_xor_sync(~0U, has_nan, 2);
+    if (!(fabsf(total) < infinity()) && !has_nan) p.overflow[PROBE] = 1;
   }
 
   UNROLL for (int r = 0; r < 2; ++r) {

@@ -32,8 +32,9 @@ INLINE void load_pieces(const ChainParams& p, const int (&rows)[2], Input& input
           pair[i] =
               column + i < P::kColumns ? read<typename P::Element>(piece.data, row * P::kColumns + column + i) : 0;
         }
-        input.at(kFirstGroup + group, r) =
-            narrowed<float16, !kSame<typename P::Element, float16>>(p.layers[0].io, pair).words[0];
+        input.at(kFirstGroup + group, r) = narrowed < float16, kSame<typename P::Element, float16>
+                                                                   ? 0
+                                                                   : kTestForOverflow > (p.layers[0].io, pair).words[0];
       }
     }
     load_pieces<kIndex + 1, kFirstGroup + kGroups>(p, rows, input);

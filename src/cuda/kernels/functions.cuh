@@ -140,7 +140,10 @@ FUNCTION(quantize, float x, float zero) {
   }
 }
 
-/// The same for uint8 with zero point 0. A subnormal float's bits are its value in steps of 2^-149, or negative.
+/// Quantize takes a NaN to the zero point.
+INLINE float zero_for_nan(float x) { return x == x ? x : 0; }
+
+/// `quantize` for uint8 with zero point 0. A subnormal float's bits are its value in steps of 2^-149, or negative.
 INLINE Saturating<uint8> quantize_from_zero(float x) { return {__float_as_int(__fmul_rn(x, 0x1p-149F))}; }
 
 #undef FROM_LIBRARY

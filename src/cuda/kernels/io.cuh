@@ -1,7 +1,7 @@
 // Reading the operands of an expression and writing its result, `V` columns at a time. For each expression, the host
 // generates a struct E (see cuda/expression_code.h) with:
 //
-//   kVector, kRowAxes, Stored, kResultColumns, kMayOverflow, kProbe
+//   kVector, kRowAxes, Stored, kResultColumns, kTest, kProbe
 //   Values                           one Pack per operand
 //   load_columns(io, column, values) the constants that are the same in every row; <false> avoids the read-only path
 //   load_row(io, row, column, values) the others
@@ -58,16 +58,20 @@ INLINE typename E::Values load_operands(const Io& io, const Row<E::kRowAxes>& ro
   return values;
 }
 
+// See cuda/overflow_watch.h.
+constexpr int kTestForInfinity = 1, kTestForOverflow = 2;
+constexpr int kOverflows = 0, kWritesInfinity = 1;
+
 struct Always {
   INLINE bool operator()() const { return true; }
 };
 
 /// `values` as they are stored. If a finite one becomes an infinity in FP16, this sets the layer's flag, unless
 /// `is_real()` says that they lie outside the tensor.
-template <class T, bool kMayOverflow, class From, int V, class IsReal = Always>
+template <class T, int kTest, class From, int V, class IsReal = Always>
 INLINE Pack<T, V> narrowed(const Io& io, const From (&values)[V], IsReal is_real = {}) {
   const Pack<T, V> pack = Pack<T, V>::of(values);
-  if constexpr (kSame<T, float16> && kMayOverflow && !kSame<From, float16>) {
+  if constexpr (kSame<T, float16> && kTest != 0 && !kSame<From, float16>) {
     // The usual way takes one instruction for two values. These maxima pass over a NaN.
     uint32 largest = pack.words[0];
     UNROLL for (int i = 1; i < pack.kWords; ++i) asm(
@@ -77,21 +81,23 @@ INLINE Pack<T, V> narrowed(const Io& io, const From (&values)[V], IsReal is_real
         "p;}"
         : "=r"(has_infinity)
         : "r"(largest), "r"(0x7c007c00));
-    if (__builtin_expect(has_infinity, 0)) {
+    if constexpr (kTest == kTestForInfinity) {
+      if (has_infinity & is_real()) io.overflow[kWritesInfinity] = 1;
+    } else if (__builtin_expect(has_infinity, 0)) {
       bool overflows = false;
       UNROLL for (int i = 0; i < V; ++i) overflows |=
           fabsf(pack[i]) == infinity() && fabs(unpacked(values[i])) < infinity();
-      if (overflows && is_real()) *io.overflow = 1;
+      if (overflows && is_real()) io.overflow[kOverflows] = 1;
     }
   }
   return pack;
 }
 
-/// A dense layer calls this with one sum of each row. See cuda/overflow_watch.h.
+/// A dense layer calls this with one sum of each row.
 template <class E, class Accumulator, class IsReal = Always>
 INLINE void probe(const Io& io, Accumulator sum, IsReal is_real = {}) {
   if constexpr (E::kProbe != 0) {
-    if (__builtin_expect(!(fabsf(sum) < infinity()), 0) && is_real()) *io.overflow = E::kProbe;
+    if (!(fabsf(sum) < infinity()) && is_real()) io.overflow[E::kProbe] = 1;
   }
 }
 
@@ -100,7 +106,7 @@ INLINE Results<E> compute_results(const Io& io, const Accumulator (&accumulators
                                   const typename E::Values& values, IsReal is_real = {}) {
   decltype(E::compute(io, accumulators[0], values, 0)) results[E::kVector];
   UNROLL for (int i = 0; i < E::kVector; ++i) results[i] = E::compute(io, accumulators[i], values, i);
-  return narrowed<typename E::Stored, E::kMayOverflow>(io, results, is_real);
+  return narrowed<typename E::Stored, E::kTest>(io, results, is_real);
 }
 
 template <class E>

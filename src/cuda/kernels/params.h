@@ -28,7 +28,7 @@ struct Io {
   Divisor row_sizes[kMostRowAxes - 1];
   int columns = 0;
   float numbers[kMostNumbers] = {};
-  unsigned char* overflow = nullptr;  ///< The layer's flag in `RunStatus`.
+  unsigned char* overflow = nullptr;  ///< The layer's flags in `RunStatus`.
 };
 
 struct MapParams {
@@ -249,6 +249,7 @@ struct AttentionParams {
   int heads = 1, queries = 0, keys = 0;
   Divisor query_blocks;
   float scale = 1;
+  unsigned char* overflow = nullptr;  ///< As in `Io`.
 };
 
 inline constexpr int kMostChainLayers = 5;

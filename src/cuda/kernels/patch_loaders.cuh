@@ -46,7 +46,7 @@ struct PatchLoader {
         const int cell = (first + round) * 128 + thread_in_warpgroup();
         UNROLL for (int plane = 0; plane < PLANES; ++plane) {
           auto* to = reinterpret_cast<Element*>(patch + plane * PLANE_BYTES + cell * 16);
-          if (cell < kCells) narrowed<Element, Source::kMayOverflow>(p.source.io, values[plane]).store(to);
+          if (cell < kCells) narrowed<Element, Source::kTest>(p.source.io, values[plane]).store(to);
         }
       }
     }

@@ -46,7 +46,7 @@ struct PatchLoader {
         values[channel] = within(y, size.y) & within(x, size.x) ? value[0] : 0;
       }
       if (first + thread_in_warpgroup() < kPixels)
-        narrowed<float16, Source::kMayOverflow>(p.source.io, values).store(to + at * 4);
+        narrowed<float16, Source::kTest>(p.source.io, values).store(to + at * 4);
     }
   }
 
@@ -81,6 +81,7 @@ struct PatchLoader {
         UNROLL for (int i = 0; i < 8; ++i) fragment[i] = sums[16 * g + 4 * (i / 2) + 2 * r + i % 2];
         const bool inside = within(tile.y - p.pad.y + cell / kPatchWidth, p.input.y) &&
                             within(tile.x - p.pad.x + cell % kPatchWidth, p.input.x);
+        if (g == 0) probe<StemEpilogue>(p.stem, fragment[0], [&] { return inside; });
         auto results = compute_results<StemEpilogue>(p.stem, fragment, values, [&] { return inside; });
         if (!inside) results = {};
         if (cell < kCells) results.store(reinterpret_cast<float16*>(patch + plane * PLANE_BYTES + cell * 16));

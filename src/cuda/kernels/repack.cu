@@ -28,7 +28,7 @@ KERNEL(RepackParams, 256) {
   UNROLL for (int i = 0; i < VECTOR; i += kPiece) {
     Wide<Element> piece[kPiece];
     UNROLL for (int j = 0; j < kPiece; ++j) piece[j] = values[i + j];
-    narrowed<Element, Source::kMayOverflow>(p.source, piece)
+    narrowed<Element, Source::kTest>(p.source, piece)
         .store(static_cast<Element*>(p.result) + (int64(index) * VECTOR + i));
   }
 }

@@ -39,6 +39,8 @@ Offers attention_offers(LayerScope& scope) {
   p.queries = static_cast<int>(queries[rank - 2]);
   p.keys = static_cast<int>(values[rank - 2]);
   p.scale = static_cast<float>(layer.attributes.real("scale"));
+  draft.point(p.overflow, scope.overflow_flag());
+  draft.define("PROBE", static_cast<int>(scope.probe(layer).value_or(Flag())));
   draft.define("DEPTH", queries.back());
   draft.define("VALUE_DEPTH", values.back());
   draft.define("WARPS", kWarps);
