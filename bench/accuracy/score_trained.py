@@ -14,9 +14,10 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import ingot
 import numpy as np
 from tasks import Sample, Task, load_task
+
+import ingot
 
 Model = Callable[[Sample], np.ndarray]
 

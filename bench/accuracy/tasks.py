@@ -39,7 +39,8 @@ def classes(data: Path, mean: list[float], deviation: list[float]) -> Task:
 
     def judge(got: np.ndarray, want: np.ndarray) -> str:
         top, exact = got.argmax(1), want.argmax(1)
-        return f"top-1 {np.mean(exact == scored):.1%} to {np.mean(top == scored):.1%}, same class {np.mean(top == exact):.1%}"
+        before, after, same = np.mean([exact == scored, top == scored, top == exact], 1)
+        return f"top-1 {before:.1%} to {after:.1%}, same class {same:.1%}"
 
     return Task(samples(calibration), samples(scored), judge)
 

@@ -2,10 +2,12 @@
 
 #include <xxhash.h>
 
+#include <atomic>
 #include <memory>
 #include <vector>
 
 #include "base/error.h"
+#include "base/log.h"
 
 namespace ingot::cuda {
 namespace {
@@ -76,6 +78,8 @@ CompiledKernel compile_kernel(const KernelSource& source, const Target& target) 
     return {compile_kernel({source.file, std::string(kCautious) + source.definitions}, target).code, log};
   INGOT_CHECK(log.find("(C7517)") == std::string::npos, device, "this NVRTC miscompiles {}:\n{}", source.file,
               log.c_str());
+  if (static std::atomic<bool> warned; log.find("(C7515)") != std::string::npos && !warned.exchange(true))
+    log_message(LogLevel::warning, "this NVRTC makes the tensor cores wait after each product; version 13 is faster");
   return {fetch(nvrtc().code_size, nvrtc().code), log};
 }
 

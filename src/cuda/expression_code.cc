@@ -51,16 +51,13 @@ Access access_of(const Strided& tensor) {
 /// Whether a finite result may be past FP16's range. A result of the graph's own type float16 is meant to overflow.
 bool may_overflow(const ExpressionSpec& spec) {
   using enum Function;
-  constexpr double kLargestHalf = 65504;
   if (spec.expression.empty()) return true;
   const Instruction& last = spec.expression.back();
   if (last.function == operand) {
     const DType source = spec.operands[last.arguments[0]].dtype;
     return source != DType::float16 && size_of(source) > 1;
   }
-  if (last.function == clip) return std::max(std::abs(last.alpha), std::abs(last.beta)) > kLargestHalf;
-  return last.function != sigmoid && last.function != hard_sigmoid && last.function != tanh &&
-         last.dtype != DType::float16;
+  return !is_bounded(last) && last.dtype != DType::float16;
 }
 
 /// By instruction, whether its result reaches a threshold.

@@ -28,7 +28,8 @@ GraphBuilder::GraphBuilder(const Gpu& gpu, const Partition* partition)
 
 Handle GraphBuilder::add(const KernelCall& call, std::span<const Handle> after) {
   void* argument = const_cast<void*>(call.params);
-  const KernelNode kernel{call.function, call.grid, call.block, call.shared_bytes, &argument, nullptr, nullptr, context_};
+  const KernelNode kernel{call.function, call.grid, call.block, call.shared_bytes,
+                          &argument,     nullptr,   nullptr,    context_};
   const bool early = call.starts_early && api().add_edges;
   Handle node = nullptr;
   check(api().add_kernel_node(&node, graph_.get(), after.data(), early ? 0 : after.size(), &kernel),

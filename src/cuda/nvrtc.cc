@@ -14,7 +14,8 @@
 namespace ingot::cuda {
 namespace {
 
-constexpr int kOldestNvrtc = 12000;
+/// Earlier ones lack wgmma for unsigned by signed bytes.
+constexpr int kOldestNvrtc = 12040;
 
 std::string version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
 
@@ -86,7 +87,8 @@ const NvrtcSearch& search_for_nvrtc() {
 
 std::string objection_to_nvrtc(int version, int driver_version) {
   if (version < kOldestNvrtc)
-    return fmt::format("is NVRTC {}, and the kernels need {} or later", version_text(version), version_text(kOldestNvrtc));
+    return fmt::format("is NVRTC {}, and the kernels need {} or later", version_text(version),
+                       version_text(kOldestNvrtc));
   // A driver loads the machine code of any compiler of its own major version, or of an earlier one.
   if (driver_version > 0 && version / 1000 > driver_version / 1000) {
     return fmt::format("is NVRTC {}, whose code this driver for CUDA {} cannot load", version_text(version),

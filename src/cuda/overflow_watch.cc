@@ -98,6 +98,13 @@ std::vector<bool> finite_slots(const Schedule& schedule) {
 
 }  // namespace
 
+bool is_bounded(const Instruction& step) {
+  using enum Function;
+  constexpr double kLargestHalf = 65504;
+  if (step.function == clip) return std::max(std::abs(step.alpha), std::abs(step.beta)) <= kLargestHalf;
+  return step.function == sigmoid || step.function == hard_sigmoid || step.function == tanh;
+}
+
 OverflowWatch plan_overflow_watch(const Lowered& lowered) {
   const Schedule& schedule = lowered.schedule;
   const std::vector<bool> finite = finite_slots(schedule);
@@ -113,7 +120,8 @@ OverflowWatch plan_overflow_watch(const Lowered& lowered) {
     const Layer& layer = schedule.layers[i];
     int excused = kNever;
     for (const int result : layer.outputs) {
-      if (finite[result])
+      // A bounded result has no test to spare, so it is not worth a probe.
+      if (finite[result] && (layer.epilogue.empty() || !is_bounded(layer.epilogue.back())))
         watch.tests[result] = blamed_at[result] < excused_at[result] ? ResultTest::none : ResultTest::for_infinity;
       excused = std::min(excused, excused_at[result]);
     }

@@ -36,6 +36,9 @@ struct OverflowWatch {
   bool is_untested(int slot) const { return tests[slot] == ResultTest::none; }
 };
 
+/// Whether FP16 holds any result of `step`.
+bool is_bounded(const Instruction& step);
+
 struct Lowered;
 OverflowWatch plan_overflow_watch(const Lowered& lowered);
 

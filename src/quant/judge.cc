@@ -16,7 +16,7 @@ namespace {
 // The default bounds. docs/int8.md has what they come to on trained networks.
 constexpr double kMostRelativeError = 0.1;
 constexpr double kMostRelativeErrorOfClasses = 0.3;
-constexpr double kMostClassChange = 0.02;
+constexpr double kMostClassChange = 0.017;
 constexpr double kMostScoreChange = 0.06;
 
 constexpr float kConfident = 0.5F;
@@ -136,7 +136,7 @@ class Judge::Tally {
   }
 
  private:
-  /// Where the two best classes are close, the change of the lead is the chance that they swap. So its mean is near the
+  /// Where the two best classes are close, the change of the lead is the chance that they swap. So its mean follows the
   /// share of samples that change class, and is much steadier than a count of them.
   void add_classes(const Tensor& got, const Tensor& want) {
     const bool is_logits = table_.kind == Table::Kind::logits;

@@ -104,7 +104,7 @@ TEST(Nvrtc, MustSuitTheKernelsAndTheDriver) {
   EXPECT_EQ(objection_to_nvrtc(12090, 13000), "");
   EXPECT_EQ(objection_to_nvrtc(13010, 0), "");
   EXPECT_EQ(objection_to_nvrtc(13000, 12080), "is NVRTC 13.0, whose code this driver for CUDA 12.8 cannot load");
-  EXPECT_TRUE(objection_to_nvrtc(11080, 13000).starts_with("is NVRTC 11.8, and the kernels need"));
+  EXPECT_TRUE(objection_to_nvrtc(12030, 13000).starts_with("is NVRTC 12.3, and the kernels need"));
 }
 
 std::vector<std::string> planned_operators(const std::string& name) {

@@ -245,11 +245,11 @@ std::map<std::string, Graph> overflowing_networks() {
     const Value x = linear(graph.input("x", {2, 70, 64}), weights({64, 64}, 1));
     // Only the last column is large, and only in some rows does it overflow.
     const auto projected = [&](int part) {
-      Tensor matrix = weights({64, 64}, part < 2 && huge < 2 ? 1e-6 : 0.05);
+      Tensor matrix = weights({64, 64}, 0.05);
       if (part == huge) std::fill_n(&matrix.values<float>()[size_t{63} * 64], 3, 5e3F);
       return linear(x, matrix);
     };
-    const Value scores = matmul(projected(0), transpose(projected(1), {0, 2, 1}));
+    const Value scores = matmul(projected(0), transpose(projected(1), {0, 2, 1})) * (huge < 2 ? 2e-5 : 1);
     graph.output("y", linear(matmul(softmax(scores, -1), projected(2)), weights({8, 64}, 0.01)));
   }
   picture("pixels", 1e5, 0.001, 0.1, 0.1);

@@ -85,7 +85,7 @@ struct Bounded {
   float value, low, high;
 };
 
-INLINE float unpacked(Rectified x) { return x.value; }
+INLINE float unpacked(Rectified x) { return fmaxf(x.value, 0); }
 INLINE float unpacked(Bounded x) { return fminf(fmaxf(x.value, x.low), x.high); }
 template <class T>
 INLINE float unpacked(T x) {

@@ -105,8 +105,8 @@ Graph parse_tflite(std::string_view file, const ImportOptions& options) {
       const auto code = source.scalar<uint32_t>(OperatorField::code_index);
       const Operator op{tensors, source.integers(OperatorField::inputs), source.integers(OperatorField::outputs),
                         source.table(OperatorField::options), source.bytes(OperatorField::custom_options)};
-      INGOT_CHECK(code < codes.size() && !op.outputs.empty(), invalid_model, "an operator has no type or no result");
-      visit(op, operator_name(codes[code]), tensors.name(op.outputs[0]));
+      INGOT_CHECK(code < codes.size(), invalid_model, "an operator has no type");
+      visit(op, operator_name(codes[code]), op.outputs.empty() ? "with no result" : tensors.name(op.outputs[0]));
     }
   };
 
@@ -120,6 +120,7 @@ Graph parse_tflite(std::string_view file, const ImportOptions& options) {
   for_each_operator([&](const Operator& op, const std::string& type, const std::string& name) {
     graph.begin_layer(name);
     with_context(fmt::format("operator '{}' ({})", name, type), [&] {
+      INGOT_CHECK(!op.outputs.empty(), invalid_model, "it has no result");
       if (!is_custom_op(type)) return find_converter(type)(op);
       op.give(graph.add(type, op.all_inputs(), op.custom_attributes()));
     });
