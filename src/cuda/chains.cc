@@ -63,7 +63,8 @@ class ChainFuser {
     while (chain.links.size() < kMostChainLayers) {
       const int input = chain.links.front().inputs[0];
       const Layer* before = writers_.of(input, last);
-      if (!is_link(before) || schedule_.slot(input).dtype != DType::float16) break;
+      // The kernel takes any infinity between its links for an overflow.
+      if (!is_link(before) || schedule_.slot(input).dtype != DType::float16 || !keeps_finite(schedule_, *before)) break;
       absorbed_[before - schedule_.layers.data()] = true;
       chain.links.insert(chain.links.begin(), *before);
     }

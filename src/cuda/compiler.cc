@@ -79,7 +79,8 @@ CompiledKernel compile_kernel(const KernelSource& source, const Target& target) 
   INGOT_CHECK(log.find("(C7517)") == std::string::npos, device, "this NVRTC miscompiles {}:\n{}", source.file,
               log.c_str());
   if (static std::atomic<bool> warned; log.find("(C7515)") != std::string::npos && !warned.exchange(true))
-    log_message(LogLevel::warning, "this NVRTC makes the tensor cores wait after each product; version 13 is faster");
+    log_message(LogLevel::warning,
+                "this NVRTC makes the tensor cores wait after each product; 12.9 and later are faster");
   return {fetch(nvrtc().code_size, nvrtc().code), log};
 }
 

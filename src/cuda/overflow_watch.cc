@@ -29,24 +29,6 @@ bool is_constant_operand(const Schedule& schedule, const Layer& layer, int posit
          (step.function == Function::operand && schedule.slot(layer.operands[step.arguments[0]]).constant);
 }
 
-/// Whether the layer makes finite numbers of those that FP16 can hold.
-bool keeps_finite(const Schedule& schedule, const Layer& layer) {
-  using enum Function;
-  constexpr Function kTame[] = {abs,     accumulator, add,          cast,       clip, dequantize, elu, erf,
-                                gelu,    gelu_tanh,   hard_sigmoid, leaky_relu, max,  min,        mul, neg,
-                                operand, prelu,       relu,         sigmoid,    sub,  tanh};
-  constexpr std::string_view kTameOperators[] = {"Concat",    "Conv",   "ConvInteger",   "Expand",   "Gather",
-                                                 "LayerNorm", "MatMul", "MatMulInteger", "Pool",     "Reduce",
-                                                 "Reshape",   "Resize", "Slice",         "Transpose"};
-  if (layer.op && std::ranges::count(kTameOperators, layer.op->name) == 0) return false;
-  if (layer.is("Reduce") && (layer.inputs[0] < 0 || layer.attributes.text("kind") != "mean")) return false;
-  return std::ranges::all_of(layer.epilogue, [&](const Instruction& step) {
-    if (step.function == literal) return std::isfinite(step.alpha);
-    if (step.function == div) return is_constant_operand(schedule, layer, step.arguments[1]);
-    return std::ranges::count(kTame, step.function) > 0;
-  });
-}
-
 /// Whether every pixel of the input is in some window.
 bool reads_every_pixel(const Lowered& lowered, const Layer& layer) {
   if (!layer.is("Conv")) return true;
@@ -97,6 +79,23 @@ std::vector<bool> finite_slots(const Schedule& schedule) {
 }
 
 }  // namespace
+
+bool keeps_finite(const Schedule& schedule, const Layer& layer) {
+  using enum Function;
+  constexpr Function kTame[] = {abs,     accumulator, add,          cast,       clip, dequantize, elu, erf,
+                                gelu,    gelu_tanh,   hard_sigmoid, leaky_relu, max,  min,        mul, neg,
+                                operand, prelu,       relu,         sigmoid,    sub,  tanh};
+  constexpr std::string_view kTameOperators[] = {"Concat",    "Conv",   "ConvInteger",   "Expand",   "Gather",
+                                                 "LayerNorm", "MatMul", "MatMulInteger", "Pool",     "Reduce",
+                                                 "Reshape",   "Resize", "Slice",         "Transpose"};
+  if (layer.op && std::ranges::count(kTameOperators, layer.op->name) == 0) return false;
+  if (layer.is("Reduce") && (layer.inputs[0] < 0 || layer.attributes.text("kind") != "mean")) return false;
+  return std::ranges::all_of(layer.epilogue, [&](const Instruction& step) {
+    if (step.function == literal) return std::isfinite(step.alpha);
+    if (step.function == div) return is_constant_operand(schedule, layer, step.arguments[1]);
+    return std::ranges::count(kTame, step.function) > 0;
+  });
+}
 
 bool is_bounded(const Instruction& step) {
   using enum Function;

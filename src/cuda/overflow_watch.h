@@ -36,6 +36,8 @@ struct OverflowWatch {
   bool is_untested(int slot) const { return tests[slot] == ResultTest::none; }
 };
 
+/// Whether the layer makes finite numbers of those that FP16 can hold.
+bool keeps_finite(const Schedule& schedule, const Layer& layer);
 /// Whether FP16 holds any result of `step`.
 bool is_bounded(const Instruction& step);
 

@@ -65,6 +65,7 @@ KERNEL(AttentionParams, 32 * WARPS) {
   float sums[VALUE_DEPTH / 2] = {};
   float largest[2] = {-infinity(), -infinity()};
   float totals[2] = {};
+  float sample = 0;  // not finite if a query, key or value is not
 
   for (int first = 0; first < p.keys; first += kKeys) {
     float biases[kKeys / 2] = {};
@@ -92,11 +93,10 @@ KERNEL(AttentionParams, 32 * WARPS) {
 
     if (PROBE) {
       // An infinity in a query spoils all of its scores. One in a key spoils every query's, so one warp looks at those.
-      float total = scores[0] + scores[2];
+      sample += scores[0] + scores[2];
       if (first_query < 16) {
-        UNROLL for (int i = 0; i < kKeys / 2; i += 4) total += scores[i] + scores[i + 1];
+        UNROLL for (int i = 0; i < kKeys / 2; i += 4) sample += scores[i] + scores[i + 1];
       }
-      if (!(fabsf(total) < infinity())) p.overflow[PROBE] = 1;
     }
 
     float next[2] = {largest[0], largest[1]};
@@ -140,7 +140,7 @@ KERNEL(AttentionParams, 32 * WARPS) {
     bool has_nan = totals[0] != totals[0];
     has_nan |= __shfl_xor_sync(~0U, has_nan, 1);
     has_nan |= __shfl_xor_sync(~0U, has_nan, 2);
-    if (!(fabsf(total) < infinity()) && !has_nan) p.overflow[PROBE] = 1;
+    if (!has_nan) sample += total;
   }
 
   UNROLL for (int r = 0; r < 2; ++r) {
@@ -155,4 +155,5 @@ KERNEL(AttentionParams, 32 * WARPS) {
       if (first_query + 8 * r < p.queries) Pack<Result, 2>::of(pair).store(row + 8 * i + lane % 4 * 2);
     }
   }
+  if (PROBE && !(fabsf(sample) < infinity())) p.overflow[PROBE] = 1;
 }

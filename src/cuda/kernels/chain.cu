@@ -11,16 +11,14 @@ struct Factors {
   INLINE uint32& at(int group, int row) { return pairs[group / 2][group % 2 * 2 + row]; }
 };
 
-/// Every load and product here waits for the one before, so overflows are gathered without a branch and flagged once.
-template <class T>
-INLINE bool has_overflow(const T (&pair)[2]) {
-  const auto is_past = [](float x) { return fabsf(x) >= 65520 & fabsf(x) < infinity(); };
-  return is_past(unpacked(pair[0])) | is_past(unpacked(pair[1]));
-}
+/// Sums that stop being finite with what they are made of. See cuda/overflow_watch.h.
+struct Probes {
+  float inputs = 0, products = 0;
+};
 
 /// Each piece starts a new group.
 template <int kIndex, int kFirstGroup, class Input>
-INLINE void load_pieces(const ChainParams& p, const int (&rows)[2], Input& input, bool& overflows) {
+INLINE void load_pieces(const ChainParams& p, const int (&rows)[2], Input& input, Probes& probes) {
   if constexpr (kIndex < PIECES) {
     using P = Piece<kIndex>;
     constexpr int kGroups = (P::kColumns + 7) / 8;
@@ -39,17 +37,17 @@ INLINE void load_pieces(const ChainParams& p, const int (&rows)[2], Input& input
           pair[i] =
               column + i < P::kColumns ? read<typename P::Element>(piece.data, row * P::kColumns + column + i) : 0;
         }
-        if (!kSame<typename P::Element, float16>) overflows |= has_overflow(pair);
+        if (!P::kIsConstant) probes.inputs += 0 * pair[0] + 0 * pair[1];
         input.at(kFirstGroup + group, r) = Pack<float16, 2>::of(pair).words[0];
       }
     }
-    load_pieces<kIndex + 1, kFirstGroup + kGroups>(p, rows, input, overflows);
+    load_pieces<kIndex + 1, kFirstGroup + kGroups>(p, rows, input, probes);
   }
 }
 
 template <int kIndex>
 INLINE void run_layers(const ChainParams& p, int first_row, const int (&rows)[2], Factors<Link<kIndex>::kDepth>& input,
-                       bool& overflows) {
+                       Probes& probes) {
   using L = Link<kIndex>;
   using E = typename L::Epilogue;
   constexpr int kSteps = (L::kDepth + 15) / 16;
@@ -62,15 +60,14 @@ INLINE void run_layers(const ChainParams& p, int first_row, const int (&rows)[2]
                                   ((group * kSteps + step) * 32 + threadIdx.x % 32));
       mma<float16>(sums, input.pairs[step], weights.x, weights.y);
     }
+    if (group == 0) probes.products += sums[0] + sums[2];
     const int column = 8 * group + threadIdx.x % 4 * 2;
     const bool inside = column < L::kColumns;
     UNROLL for (int r = 0; r < 2; ++r) {
       const Row<E::kRowAxes> row(io, rows[r]);
-      const auto operands = load_operands<E>(io, row, inside ? column : 0);
-      const decltype(E::compute(io, 0.0F, operands, 0)) pair[2] = {E::compute(io, sums[2 * r], operands, 0),
-                                                                   E::compute(io, sums[2 * r + 1], operands, 1)};
-      if constexpr (kSame<typename E::Stored, float16> && E::kTest != 0) overflows |= inside & has_overflow(pair);
-      const auto results = Results<E>::of(pair);
+      const float pair[2] = {sums[2 * r], sums[2 * r + 1]};
+      const auto results =
+          compute_results<E>(io, pair, load_operands<E>(io, row, inside ? column : 0), [&] { return inside; });
       if constexpr (kIndex + 1 < LAYERS) {
         output.at(group, r) = results.words[0] & (column + 1 < L::kColumns ? ~0U : inside ? 0xffff : 0);
       } else if (inside && first_row + 8 * r < p.rows) {
@@ -78,7 +75,7 @@ INLINE void run_layers(const ChainParams& p, int first_row, const int (&rows)[2]
       }
     }
   }
-  if constexpr (kIndex + 1 < LAYERS) run_layers<kIndex + 1>(p, first_row, rows, output, overflows);
+  if constexpr (kIndex + 1 < LAYERS) run_layers<kIndex + 1>(p, first_row, rows, output, probes);
 }
 
 KERNEL(ChainParams, 64) {
@@ -86,8 +83,9 @@ KERNEL(ChainParams, 64) {
   const int rows[2] = {min(first_row, p.rows - 1), min(first_row + 8, p.rows - 1)};
   Factors<Link<0>::kDepth> input;
   begin_kernel();
-  bool overflows = false;
-  load_pieces<0, 0>(p, rows, input, overflows);
-  run_layers<0>(p, first_row, rows, input, overflows);
-  if (overflows) p.layers[0].io.overflow[kOverflows] = 1;
+  Probes probes;
+  load_pieces<0, 0>(p, rows, input, probes);
+  run_layers<0>(p, first_row, rows, input, probes);
+  if (probes.inputs != 0) p.layers[0].io.overflow[kReadsNonFinite] = 1;
+  if (!(fabsf(probes.products) < infinity())) p.layers[0].io.overflow[kWritesInfinity] = 1;
 }

@@ -141,20 +141,16 @@ struct WarpTile {
     if (has_row(p, r) && has_group(g)) store_results<Epilogue>(p.io, locate(p, r), column + 32 * g, fragment);
   }
 
-  /// The rows are taken together, so that the usual way has one branch.
-  INLINE void probe_rows(const GemmParams& p) {
-    if constexpr (Epilogue::kProbe != 0) {
-      float total = 0;
-      UNROLL for (int r = 0; r < kRows; ++r) total += sum(r, 0, 0);
-      if (__builtin_expect(fabsf(total) < infinity(), 1)) return;
-      UNROLL for (int r = 0; r < kRows; ++r)
-          probe<Epilogue>(p.io, sum(r, 0, 0), [&] { return has_row(p, r) && has_group(0); });
-    }
+  /// One sum of each of the thread's rows, added up. See cuda/overflow_watch.h.
+  INLINE float sample_of_sums(const GemmParams& p) {
+    float total = 0;
+    UNROLL for (int r = 0; r < (Epilogue::kProbe ? kRows : 0); ++r) total += has_row(p, r) ? sum(r, 0, 0) : 0;
+    return total;
   }
 
   /// After the products of one phase.
   INLINE void finish(const GemmParams& p, int phase) {
-    probe_rows(p);
+    const float sample = sample_of_sums(p);
     bool counts[kRows];
     UNROLL for (int r = 0; r < kRows; ++r) {
       // Only a maximum's window can hang over the edge.
@@ -176,6 +172,7 @@ struct WarpTile {
         }
       }
     }
+    probe<Epilogue>(p.io, sample, [&] { return has_group(0); });
     if (POOL == 0 || phase < p.phases - 1) return;
     UNROLL for (int g = 0; g < kGroups; ++g) { UNROLL for (int r = 0; r < kRows; ++r) store(p, r, g, pooled[r][g]); }
   }
@@ -194,7 +191,6 @@ struct WarpTile {
 
   /// `buffer` is shared memory that the products are done with. Every thread of the block must meet the barrier.
   INLINE void finish_split(const GemmParams& p, int rank, int warp, char* buffer, uint32 arrivals) {
-    probe_rows(p);
     buffer += threadIdx.x % 32 * 8;
     sync_cluster();
     UNROLL for (int f = 0; f < kRows * kGroups; ++f) {
@@ -225,6 +221,7 @@ struct WarpTile {
         }
       }
       store(p, r, g, results(p, r, g, fragment));
+      if (g == 0) probe<Epilogue>(p.io, fragment[0], [&] { return has_row(p, r) && has_group(0); });
     }
   }
 #else

@@ -60,7 +60,7 @@ INLINE typename E::Values load_operands(const Io& io, const Row<E::kRowAxes>& ro
 
 // See cuda/overflow_watch.h.
 constexpr int kTestForInfinity = 1, kTestForOverflow = 2;
-constexpr int kOverflows = 0, kWritesInfinity = 1;
+constexpr int kOverflows = 0, kWritesInfinity = 1, kReadsNonFinite = 3;
 
 struct Always {
   INLINE bool operator()() const { return true; }

@@ -51,9 +51,9 @@ Offers chain_offers(LayerScope& scope) {
     const int indices = chain.pieces[i].indices;
     draft.add_code(fmt::format(
         "template <> struct Piece<{}> {{ using Element = {}; using Index = {}; static constexpr int kGathers = {}, "
-        "kColumns = {}; }};\n",
+        "kColumns = {}, kIsConstant = {}; }};\n",
         i, type_name(data.dtype), type_name(indices < 0 ? DType::int32 : scope.schedule.slot(indices).dtype),
-        indices >= 0, data.shape.back()));
+        indices >= 0, data.shape.back(), bool(data.constant)));
     draft.point(p.pieces[i].data, scope.address(chain.pieces[i].data));
     if (indices >= 0) draft.point(p.pieces[i].indices, scope.address(indices));
     p.pieces[i].table_rows = static_cast<int>(data.shape[0]);
@@ -64,6 +64,7 @@ Offers chain_offers(LayerScope& scope) {
     const Tensor& weights = scope.schedule.slot(chain.links[i].inputs[1]).constant;
     ExpressionSpec epilogue = scope.epilogue_of(chain.links[i]);
     epilogue.vector = 2;
+    if (i + 1 < chain.links.size()) epilogue.test = ResultTest::none;  // the next link probes it
     p.rows = static_cast<int>(epilogue.rows());
     draft.add_expression(fmt::format("Epilogue{}", i), p.layers[i].io, epilogue, true);
     draft.add_code(
