@@ -241,6 +241,7 @@ ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& 
               "it has more than {} axes", kMostRowAxes + 1);
 
   ExpressionCode code;
+  code.io.probe_flag = static_cast<int>(spec.probe.value_or(Flag()));
   code.io.columns = static_cast<int>(spec.shape.back());
   for (int axis = 0; axis + 1 < row_axes; ++axis) code.io.row_sizes[axis] = divisor(spec.shape[row_axes - 1 - axis]);
   if (spec.result) code.io.result = access_of(*spec.result);
@@ -275,9 +276,8 @@ ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& 
 )",
                           name, spec.vector, row_axes, type_name(spec.result ? spec.result->dtype : DType::float32),
                           spec.result ? columns_of(*spec.result, spec) : "Columns::same",
-                          static_cast<int>(may_overflow(spec) ? spec.test : ResultTest::none),
-                          spec.probe ? static_cast<int>(*spec.probe) : 0, values, loads[0], loads[1],
-                          ExpressionWriter(spec, fast, code.io).body());
+                          static_cast<int>(may_overflow(spec) ? spec.test : ResultTest::none), spec.probe.has_value(),
+                          values, loads[0], loads[1], ExpressionWriter(spec, fast, code.io).body());
   return code;
 }
 

@@ -141,12 +141,10 @@ OverflowWatch plan_overflow_watch(const Lowered& lowered) {
   }
 
   if (std::ranges::count(schedule.slots, DType::float16, &Slot::dtype) == 0) return watch;
-  for (int i = 0; i < std::ssize(schedule.layers); ++i) {
-    const Layer& layer = schedule.layers[i];
-    const std::vector<int> probed = probed_slots(schedule, layer);
-    if (!are_finite(probed)) watch.probes[layer.outputs[0]] = Flag::reads_non_finite;
-    if (std::ranges::any_of(probed, [&](int slot) { return watch.is_untested(slot) && blamed_at[slot] == i; }))
-      watch.probes[layer.outputs[0]] = Flag::reads_overflow;
+  // All that can probe do so, since layers then share more of their code, which small batches wait for.
+  for (const Layer& layer : schedule.layers) {
+    if (const std::vector<int> probed = probed_slots(schedule, layer); !probed.empty())
+      watch.probes[layer.outputs[0]] = are_finite(probed) ? Flag::reads_overflow : Flag::reads_non_finite;
   }
   return watch;
 }

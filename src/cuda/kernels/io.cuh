@@ -97,7 +97,7 @@ INLINE Pack<T, V> narrowed(const Io& io, const From (&values)[V], IsReal is_real
 template <class E, class Accumulator, class IsReal = Always>
 INLINE void probe(const Io& io, Accumulator sum, IsReal is_real = {}) {
   if constexpr (E::kProbe != 0) {
-    if (!(fabsf(sum) < infinity()) && is_real()) io.overflow[E::kProbe] = 1;
+    if (!(fabsf(sum) < infinity()) && is_real()) io.overflow[io.probe_flag] = 1;
   }
 }
 

@@ -29,6 +29,7 @@ struct Io {
   int columns = 0;
   float numbers[kMostNumbers] = {};
   unsigned char* overflow = nullptr;  ///< The layer's flags in `RunStatus`.
+  int probe_flag = 0;
 };
 
 struct MapParams {
