@@ -65,7 +65,7 @@ KERNEL(AttentionParams, 32 * WARPS) {
   float sums[VALUE_DEPTH / 2] = {};
   float largest[2] = {-infinity(), -infinity()};
   float totals[2] = {};
-  float sample = 0;  // not finite if a query, key or value is not
+  float samples[2] = {};
 
   for (int first = 0; first < p.keys; first += kKeys) {
     float biases[kKeys / 2] = {};
@@ -91,13 +91,10 @@ KERNEL(AttentionParams, 32 * WARPS) {
       }
     }
 
-    if (PROBE) {
-      // An infinity in a query spoils all of its scores. One in a key spoils every query's, so one warp looks at those.
-      sample += scores[0] + scores[2];
-      if (first_query < 16) {
-        UNROLL for (int i = 0; i < kKeys / 2; i += 4) sample += scores[i] + scores[i + 1];
-      }
-    }
+    // An infinity in a query spoils all of its scores, and one in a key those of every query. A branch that spared most
+    // warps this would keep the products and the softmax from overlapping.
+    UNROLL for (int i = 0; i < (PROBE ? kKeys / 2 : 0); i += 4) samples[i / 4 % 2] += scores[i] + scores[i + 1];
+    if (PROBE) samples[0] += scores[2];
 
     float next[2] = {largest[0], largest[1]};
     UNROLL for (int i = 0; i < kKeys / 2; ++i) {
@@ -133,16 +130,6 @@ KERNEL(AttentionParams, 32 * WARPS) {
     }
   }
 
-  if (PROBE && first_query < 16) {
-    // So does one in a value, even at a weight of 0. A row with a NaN in its mask shows nothing.
-    float total = 0;
-    UNROLL for (int i = 0; i < VALUE_DEPTH / 2; i += 4) total += sums[i] + sums[i + 1];
-    bool has_nan = totals[0] != totals[0];
-    has_nan |= __shfl_xor_sync(~0U, has_nan, 1);
-    has_nan |= __shfl_xor_sync(~0U, has_nan, 2);
-    if (!has_nan) sample += total;
-  }
-
   UNROLL for (int r = 0; r < 2; ++r) {
     totals[r] += __shfl_xor_sync(~0U, totals[r], 1);
     totals[r] += __shfl_xor_sync(~0U, totals[r], 2);
@@ -155,5 +142,10 @@ KERNEL(AttentionParams, 32 * WARPS) {
       if (first_query + 8 * r < p.queries) Pack<Result, 2>::of(pair).store(row + 8 * i + lane % 4 * 2);
     }
   }
-  if (PROBE && !(fabsf(sample) < infinity())) p.overflow[PROBE] = 1;
+  if (!PROBE) return;
+  // One in a value spoils its column, even at a weight of 0. A row with a NaN in its mask shows nothing.
+  float columns[2] = {};
+  UNROLL for (int i = 0; i < VALUE_DEPTH / 2; i += 4) columns[i / 4 % 2] += sums[i] + sums[i + 1];
+  const float sample = samples[0] + samples[1] + (totals[0] == totals[0] ? columns[0] + columns[1] : 0);
+  if (!(fabsf(sample) < infinity())) p.overflow[PROBE] = 1;
 }

@@ -86,6 +86,6 @@ KERNEL(ChainParams, 64) {
   Probes probes;
   load_pieces<0, 0>(p, rows, input, probes);
   run_layers<0>(p, first_row, rows, input, probes);
-  if (probes.inputs != 0) p.layers[0].io.overflow[kReadsNonFinite] = 1;
-  if (!(fabsf(probes.products) < infinity())) p.layers[0].io.overflow[kWritesInfinity] = 1;
+  if (probes.inputs != 0) p.layers[LAYERS - 1].io.overflow[kReadsNonFinite] = 1;
+  if (!(fabsf(probes.products) < infinity())) p.layers[LAYERS - 1].io.overflow[kWritesInfinity] = 1;
 }

@@ -23,13 +23,14 @@ struct Access {
 
 /// The tensors and numbers of one expression. The generated struct that goes with it knows their types.
 struct Io {
+  /// The layer's flags in `RunStatus`. Beside `result`, they cost a kernel no further miss of its constant cache.
+  unsigned char* overflow = nullptr;
+  int probe_flag = 0;
   Access result;
   Access operands[kMostOperands];
   Divisor row_sizes[kMostRowAxes - 1];
   int columns = 0;
   float numbers[kMostNumbers] = {};
-  unsigned char* overflow = nullptr;  ///< The layer's flags in `RunStatus`.
-  int probe_flag = 0;
 };
 
 struct MapParams {
