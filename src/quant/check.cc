@@ -172,7 +172,7 @@ class Search {
 
   std::string summary(const Attempt& attempt) const {
     const Finding& worst = attempt.worst();
-    return fmt::format("{} of {} layers are INT8; against FP32 on {} batches, the {} of '{}' is {:.2g} (bound {:g})",
+    return fmt::format("{} of {} layers are INT8; against FP32 on {} batches, the {} in '{}' is {:.2g} (bound {:g})",
                        attempt.layers.size(), layers_.size(), judge_.batches(), worst.measure, worst.tensor,
                        worst.error, worst.bound);
   }

@@ -15,7 +15,7 @@ namespace {
 
 // The default bounds. docs/int8.md has what they come to on trained networks.
 constexpr double kMostRelativeError = 0.1;
-constexpr double kMostRelativeErrorOfClasses = 0.3;
+constexpr double kMostRelativeErrorBesideOthers = 0.3;
 constexpr double kMostClassChange = 0.017;
 constexpr double kMostScoreChange = 0.06;
 
@@ -130,9 +130,11 @@ class Judge::Tally {
     if (table_.kind == Table::Kind::scores) {
       add("change of confident scores", std::max(change_.value(), first_change_.value()), kMostScoreChange,
           noise_.value() + first_noise_.value());
+      add("relative error of the other columns", std::sqrt(others_.value()), kMostRelativeError, others_.value());
     }
-    const double error = table_.kind == Table::Kind::scores && !max_error ? std::sqrt(others_.value()) : whole_.value();
-    add("relative error", error, has_classes ? kMostRelativeErrorOfClasses : kMostRelativeError, error * error);
+    const double error = whole_.value();
+    add("relative error", error,
+        table_.kind == Table::Kind::plain ? kMostRelativeError : kMostRelativeErrorBesideOthers, error * error);
   }
 
  private:
