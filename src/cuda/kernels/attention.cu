@@ -65,7 +65,7 @@ KERNEL(AttentionParams, 32 * WARPS) {
   float sums[VALUE_DEPTH / 2] = {};
   float largest[2] = {-infinity(), -infinity()};
   float totals[2] = {};
-  float samples[2] = {};
+  float sample = 0;
 
   for (int first = 0; first < p.keys; first += kKeys) {
     float biases[kKeys / 2] = {};
@@ -93,8 +93,8 @@ KERNEL(AttentionParams, 32 * WARPS) {
 
     // An infinity in a query spoils all of its scores, and one in a key those of every query. A branch that spared most
     // warps this would keep the products and the softmax from overlapping.
-    UNROLL for (int i = 0; i < (PROBE ? kKeys / 2 : 0); i += 4) samples[i / 4 % 2] += scores[i] + scores[i + 1];
-    if (PROBE) samples[0] += scores[2];
+    UNROLL for (int i = 0; i < (PROBE ? kKeys / 2 : 0); i += 4) sample += scores[i] + scores[i + 1];
+    if (PROBE) sample += scores[2];
 
     float next[2] = {largest[0], largest[1]};
     UNROLL for (int i = 0; i < kKeys / 2; ++i) {
@@ -146,6 +146,6 @@ KERNEL(AttentionParams, 32 * WARPS) {
   // One in a value spoils its column, even at a weight of 0. A row with a NaN in its mask shows nothing.
   float columns[2] = {};
   UNROLL for (int i = 0; i < VALUE_DEPTH / 2; i += 4) columns[i / 4 % 2] += sums[i] + sums[i + 1];
-  const float sample = samples[0] + samples[1] + (totals[0] == totals[0] ? columns[0] + columns[1] : 0);
+  sample += totals[0] == totals[0] ? columns[0] + columns[1] : 0;
   if (!(fabsf(sample) < infinity())) p.overflow[PROBE] = 1;
 }
