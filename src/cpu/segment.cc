@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "cpu/fusion.h"
+#include "cpu/fusion/fusion.h"
 #include "plan/lower.h"
 
 namespace ingot::cpu {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/step.h"
+#include "cpu/steps/step.h"
 #include "runtime/backend.h"
 
 namespace ingot::cpu {

@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "base/shape.h"
-#include "cuda/overflow.h"
-#include "cuda/siblings.h"
-#include "cuda/steps.h"
+#include "cuda/device/overflow.h"
+#include "cuda/fusion/siblings.h"
+#include "cuda/steps/step.h"
 #include "graph/graph.h"
 #include "plan/lower.h"
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "cuda/compiler.h"
-#include "cuda/overflow_watch.h"
+#include "cuda/device/compiler.h"
+#include "cuda/fusion/overflow_watch.h"
 #include "plan/constant_cache.h"
 #include "plan/memory.h"
 #include "runtime/backend.h"

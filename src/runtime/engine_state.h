@@ -4,7 +4,7 @@
 #include <map>
 #include <memory>
 
-#include "engine/file.h"
+#include "format/file.h"
 #include "runtime/planner.h"
 
 namespace ingot::detail {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/segment.h"
-#include "cpu/winograd.h"
+#include "cpu/steps/winograd.h"
 #include "graph/graph.h"
 #include "support/support.h"
 

@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "cuda/cases.h"
-#include "cuda/expression_code.h"
-#include "cuda/parallel.h"
+#include "cuda/steps/expression_code.h"
+#include "cuda/device/parallel.h"
 #include "support/support.h"
 
 namespace ingot::cuda {

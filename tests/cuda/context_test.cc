@@ -8,7 +8,7 @@
 #include <cstring>
 #include <thread>
 
-#include "cuda/gpu.h"
+#include "cuda/device/gpu.h"
 #include "graph/graph.h"
 #include "support/support.h"
 

@@ -1,4 +1,4 @@
-#include "cuda/disk_cache.h"
+#include "cuda/device/disk_cache.h"
 
 #include <cstdlib>
 #include <filesystem>

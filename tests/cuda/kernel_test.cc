@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "cuda/cases.h"
-#include "cuda/executable.h"
-#include "cuda/worker.h"
+#include "cuda/device/executable.h"
+#include "cuda/device/worker.h"
 #include "support/support.h"
 
 namespace ingot::cuda {

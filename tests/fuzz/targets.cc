@@ -8,8 +8,8 @@
 
 #include "base/error.h"
 #include "base/text_file.h"
-#include "cuda/saved_cache.h"
-#include "engine/file_layout.h"
+#include "cuda/device/saved_cache.h"
+#include "format/file_layout.h"
 #include "graph/graph.h"
 #include "import/caffe/caffe.h"
 #include "import/caffe/caffemodel.h"
@@ -80,7 +80,7 @@ void fuzz_caffe(std::string_view data) {
 }
 
 void fuzz_calibration(std::string_view data) {
-  static const Graph graph = Engine::load(INGOT_SOURCE_FOLDER "/tests/engine/format1/fp32.ingot").graph();
+  static const Graph graph = Engine::load(INGOT_SOURCE_FOLDER "/tests/format/format1/fp32.ingot").graph();
   const Calibration calibration = Calibration::deserialize(bytes_of(data));
   const QuantizeOptions options{.method = static_cast<CalibrationMethod>(data.size() % 4)};
   allow_refusal([&] { quantize(graph, calibration, options); });

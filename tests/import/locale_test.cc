@@ -33,10 +33,10 @@ TEST_F(TurkishLocale, ChangesNothingThatIsReadOrWritten) {
   EXPECT_EQ(reference_outputs(graph, {{"x", Tensor::of<float>({1}, {2})}}).at("y").values<float>()[0], 3.25F);
   EXPECT_EQ(parse_precision("INT8"), Precision::int8);
 
-  const std::string cache = "tests/engine/format1/fp32.calibration";
+  const std::string cache = "tests/format/format1/fp32.calibration";
   const Calibration calibration = Calibration::load(cache);
   EXPECT_EQ(copy_bytes(calibration.serialize()).text(), read_file(cache).text());
-  EXPECT_TRUE(calibration.matches(Engine::load("tests/engine/format1/fp32.ingot").graph()));
+  EXPECT_TRUE(calibration.matches(Engine::load("tests/format/format1/fp32.ingot").graph()));
 }
 
 }  // namespace

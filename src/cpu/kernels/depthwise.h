@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/geometry.h"
+#include "cpu/steps/geometry.h"
 #include "cpu/kernels/gemm.h"
 
 namespace ingot::cpu {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "cpu/topology.h"
+#include "cpu/device/topology.h"
 
 namespace ingot::cpu {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "cpu/topology.h"
+#include "cpu/device/topology.h"
 #include "ops/elementwise.h"
 
 namespace ingot::cpu {

@@ -1,7 +1,7 @@
 // softmax(q kT * scale + bias) v in FP16, without storing the scores. A warp takes 16 queries through the keys, 64 at
 // a time, and rescales its sums whenever a row's maximum grows.
 // Set by the host: DEPTH and VALUE_DEPTH (multiples of 16), WARPS, ZERO_NAN, HAS_BIAS, BIAS_KEY_STRIDE, Bias, Result,
-// and PROBE (see cuda/overflow_watch.h).
+// and PROBE (see cuda/fusion/overflow_watch.h).
 #include "mma.cuh"
 
 constexpr int kKeys = 64;

@@ -11,7 +11,7 @@ struct Factors {
   INLINE uint32& at(int group, int row) { return pairs[group / 2][group % 2 * 2 + row]; }
 };
 
-/// Sums that stop being finite with what they are made of. See cuda/overflow_watch.h.
+/// Sums that stop being finite with what they are made of. See cuda/fusion/overflow_watch.h.
 struct Probes {
   float inputs = 0, products = 0;
 };

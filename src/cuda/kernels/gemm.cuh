@@ -141,7 +141,7 @@ struct WarpTile {
     if (has_row(p, r) && has_group(g)) store_results<Epilogue>(p.io, locate(p, r), column + 32 * g, fragment);
   }
 
-  /// One sum of each of the thread's rows, added up. See cuda/overflow_watch.h.
+  /// One sum of each of the thread's rows, added up. See cuda/fusion/overflow_watch.h.
   INLINE float sample_of_sums(const GemmParams& p) {
     float total = 0;
     UNROLL for (int r = 0; r < (Epilogue::kProbe ? kRows : 0); ++r) total += has_row(p, r) ? sum(r, 0, 0) : 0;

@@ -1,5 +1,5 @@
 // Reading the operands of an expression and writing its result, `V` columns at a time. For each expression, the host
-// generates a struct E (see cuda/expression_code.h) with:
+// generates a struct E (see cuda/steps/expression_code.h) with:
 //
 //   kVector, kRowAxes, Stored, kResultColumns, kTest, kProbe
 //   Values                           one Pack per operand
@@ -58,7 +58,7 @@ INLINE typename E::Values load_operands(const Io& io, const Row<E::kRowAxes>& ro
   return values;
 }
 
-// See cuda/overflow_watch.h.
+// See cuda/fusion/overflow_watch.h.
 constexpr int kTestForInfinity = 1, kTestForOverflow = 2;
 constexpr int kOverflows = 0, kWritesInfinity = 1, kReadsNonFinite = 3;
 

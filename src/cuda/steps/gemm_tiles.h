@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "cuda/kernels/params.h"
-#include "cuda/target.h"
+#include "cuda/device/target.h"
 
 namespace ingot::cuda {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/steps.h"
+#include "cuda/steps/step.h"
 
 namespace ingot::cuda {
 

@@ -1,0 +1,94 @@
+#include "cpu/device/topology.h"
+
+#include <hwy/targets.h>
+#include <sys/auxv.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <fstream>
+
+#include "base/error.h"
+#include "base/machine.h"
+#include "base/text.h"
+
+namespace ingot::cpu {
+namespace {
+
+struct IsaNames {
+  std::string_view key, display;
+};
+constexpr std::array<IsaNames, 6> kIsaNames = {{{"ssse3", "SSSE3"},
+                                                {"avx2", "AVX2"},
+                                                {"avx512", "AVX-512"},
+                                                {"avx512vnni", "AVX-512 VNNI"},
+                                                {"neon", "NEON"},
+                                                {"neondot", "NEON dot product"}}};
+
+std::string first_word(const std::string& path) {
+  std::string word;
+  std::ifstream(path) >> word;
+  return word;
+}
+
+}  // namespace
+
+std::string_view to_string(Isa isa) { return kIsaNames[static_cast<int>(isa)].key; }
+std::string_view display_name(Isa isa) { return kIsaNames[static_cast<int>(isa)].display; }
+
+std::vector<Isa> supported_isas() {
+  std::vector<Isa> isas;
+#if HWY_ARCH_X86
+  static const int64_t targets = hwy::SupportedTargets();
+  if (__builtin_cpu_supports("ssse3")) isas.push_back(Isa::ssse3);
+  if (targets & HWY_AVX2) isas.push_back(Isa::avx2);
+  if (targets & HWY_AVX3) isas.push_back(Isa::avx512);
+  if ((targets & HWY_AVX3) && __builtin_cpu_supports("avx512vnni")) isas.push_back(Isa::avx512_vnni);
+#else
+  isas.push_back(Isa::neon);
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) isas.push_back(Isa::neon_dot);
+#endif
+  return isas;
+}
+
+Isa chosen_isa() {
+  const std::vector<Isa> isas = supported_isas();
+  INGOT_CHECK(!isas.empty(), device, "this CPU lacks SSSE3, the least that Ingot's kernels need");
+  const char* cap = std::getenv("INGOT_CPU_ISA");
+  if (!cap || !*cap) return isas.back();
+  const int last = static_cast<int>(isas.front() == Isa::neon ? Isa::neon_dot : Isa::avx512_vnni);
+  std::vector<std::string> names;
+  for (int i = static_cast<int>(isas.front()); i <= last; ++i) {
+    if (kIsaNames[i].key == lower_case(cap)) return std::min(static_cast<Isa>(i), isas.back());
+    names.emplace_back(kIsaNames[i].key);
+  }
+  fail(ErrorCode::invalid_argument, "INGOT_CPU_ISA is '{}'; it must be one of {}", cap, join(names, ", "));
+}
+
+const Caches& caches() {
+  static const Caches sizes = [] {
+    Caches found;
+    for (int index = 0; index < 4; ++index) {
+      const std::string folder = fmt::format("/sys/devices/system/cpu/cpu0/cache/index{}/", index);
+      const int64_t bytes = leading_number(folder + "size") << 10;
+      if (bytes <= 0 || first_word(folder + "type") == "Instruction") continue;
+      const int64_t level = leading_number(folder + "level");
+      if (level == 1) found.l1 = bytes;
+      // A larger second level is shared by a cluster of cores.
+      if (level == 2) found.l2 = std::clamp<int64_t>(bytes, 128 << 10, 2 << 20);
+    }
+    return found;
+  }();
+  return sizes;
+}
+
+std::string processor_name() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    const size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "CPU";
+}
+
+}  // namespace ingot::cpu

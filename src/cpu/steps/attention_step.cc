@@ -1,0 +1,254 @@
+// Products of two activations: batched MatMul and Attention. The right factors are packed as they are needed.
+#include <cmath>
+#include <span>
+
+#include "cpu/steps/epilogue.h"
+#include "cpu/steps/filters.h"
+#include "cpu/steps/steps.h"
+#include "ingot/interrupt.h"
+
+namespace ingot::cpu {
+namespace {
+
+/// A matrix for each entry of a batch, which the other axes of a slot broadcast to.
+struct Matrices {
+  Matrices() = default;
+  /// `stored` is the slot's shape, with at least two axes. Axis i of the matrices is its axis `order[i]`.
+  Matrices(int slot, const Shape& stored, const Shape& batch, const Ints& order = {}) : slot(slot), sizes(batch) {
+    Shape shape = order.empty() ? stored : permuted(stored, order);
+    strides = order.empty() ? dense_strides(stored) : permuted(dense_strides(stored), order);
+    strides.insert(strides.begin(), batch.size() + 2 - shape.size(), 0);
+    shape.insert(shape.begin(), batch.size() + 2 - shape.size(), 1);
+    for (size_t axis = 0; axis < shape.size(); ++axis) strides[axis] = shape[axis] == 1 ? 0 : strides[axis];
+    rows = shape[batch.size()];
+    columns = shape.back();
+    pitch = strides[batch.size()];
+  }
+
+  float* at(const Frame& frame, int64_t entry, int64_t row = 0) const {
+    int64_t offset = row * pitch;
+    for (size_t axis = sizes.size(); axis-- > 0; entry /= sizes[axis]) offset += entry % sizes[axis] * strides[axis];
+    return frame.at<float>(slot) + offset;
+  }
+
+  int slot = -1;
+  int64_t rows = 0, columns = 0, pitch = 0;
+  Shape sizes, strides;
+};
+
+/// See `attention_order_attribute`. Empty if the axes are as they are stored.
+Ints order_of(const Layer& layer, int port) {
+  const std::string name = attention_order_attribute(port);
+  return layer.attributes.find(name) ? layer.attributes.integers(name) : Ints();
+}
+
+Shape attention_input_shape(const Schedule& schedule, const Layer& layer, int port) {
+  const Shape& stored = schedule.slot(layer.inputs[port]).shape;
+  return order_of(layer, port).empty() ? stored : permuted(stored, order_of(layer, port));
+}
+
+/// Into how many parts to cut `rows`, so that there are tasks for all threads and each part fits the cache.
+int64_t row_parts(const Target& target, int64_t other_tasks, int64_t rows, int64_t row_bytes) {
+  const int64_t for_threads =
+      target.threads == 1 ? 1 : std::min(ceil_div(4 * target.threads, other_tasks), ceil_div(rows, 24));
+  return std::max(for_threads, ceil_div(rows, std::clamp<int64_t>(target.caches.l2 / 4 / row_bytes, 24, 768)));
+}
+
+class BatchedProductStep final : public Step {
+ public:
+  BatchedProductStep(const StepContext& context, const Layer& layer)
+      : output_(context.matrix(layer.outputs[0])),
+        gemm_(float_gemm(context.target.isa)),
+        kernels_(row_kernels(context.target.isa)),
+        epilogue_(context, layer) {
+    kernel = "batched gemm";
+    Shape a = context.slot(layer.inputs[0]).shape;
+    const Shape& b = context.slot(layer.inputs[1]).shape;
+    if (a.size() == 1) a.insert(a.begin(), 1);
+    if (b.size() == 2) a = {element_count(a) / a.back(), a.back()};
+    const Shape batch = broadcast({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
+    a_ = {layer.inputs[0], a, batch};
+    b_ = {layer.inputs[1], b, batch};
+    panels_ = ceil_div(b_.columns, gemm_.panel_columns);
+    parts_ = row_parts(context.target, element_count(batch) * panels_, a_.rows, a_.columns * 4);
+    tasks_ = element_count(batch) * panels_ * parts_;
+    panel_ = thread_scratch.add<float>(b_.rows * gemm_.panel_columns);
+    if (epilogue_.has_rest()) tile_ = thread_scratch.add<float>(ceil_div(a_.rows, parts_) * gemm_.panel_columns);
+  }
+
+  void run(const Frame& frame) const override {
+    const int64_t grain = ceil_div(kGrain, ceil_div(a_.rows, parts_) * a_.columns);
+    frame.pool.run_ranges(tasks_, grain, [&](int64_t first, int64_t last, int thread) {
+      for (int64_t task = first; task < last; ++task) {
+        check_interrupt();
+        multiply(frame, thread, task, task == first || task % parts_ == 0);
+      }
+    });
+  }
+
+ private:
+  void multiply(const Frame& frame, int thread, int64_t task, bool new_panel) const {
+    const int64_t entry = task / parts_ / panels_;
+    const int64_t column = task / parts_ % panels_ * gemm_.panel_columns;
+    const int64_t columns = std::min(gemm_.panel_columns, b_.columns - column);
+    const int64_t first = a_.rows * (task % parts_) / parts_;
+    const int64_t rows = a_.rows * (task % parts_ + 1) / parts_ - first;
+    const int64_t row = entry * a_.rows + first;
+    auto* panel = frame.scratch<float>(thread, panel_);
+    if (new_panel) pack_panel(kernels_, b_.at(frame, entry) + column, b_.columns, 1, b_.rows, columns, panel);
+    auto* output = frame.at<float>(output_, row, column);
+    const bool direct = !epilogue_.has_rest();
+    const Gemm<float> gemm{.rows = rows,
+                           .columns = columns,
+                           .a = a_.at(frame, entry, first),
+                           .a_pitch = a_.columns,
+                           .depth = a_.columns,
+                           .b = panel,
+                           .c = direct ? output : frame.scratch<float>(thread, tile_),
+                           .c_pitch = direct ? output_.pitch : columns,
+                           .bias = epilogue_.bias + column,
+                           .addend = frame.at<float>(epilogue_.addend, row, column),
+                           .addend_pitch = epilogue_.addend.pitch,
+                           .clamp = epilogue_.clamp};
+    gemm_.run(gemm);
+    if (!direct) epilogue_.finish(frame, {row, rows, column, columns, gemm.c, columns, output, output_.pitch});
+  }
+
+  Matrices a_, b_;
+  Matrix output_;
+  GemmKernel<float> gemm_;
+  const RowKernels& kernels_;
+  FloatEpilogue epilogue_;
+  int64_t panels_, parts_, tasks_;
+  size_t panel_;
+  size_t tile_ = 0;
+};
+
+/// A few queries at a time go through both products and the softmax, so their scores never leave the cache.
+class AttentionStep final : public Step {
+ public:
+  AttentionStep(const StepContext& context, const Layer& layer)
+      : gemm_(float_gemm(context.target.isa)),
+        kernels_(row_kernels(context.target.isa)),
+        scale_(static_cast<float>(layer.attributes.real("scale"))),
+        zero_nan_(layer.attributes.integer("zero_nan") != 0) {
+    kernel = "attention";
+    const Shape shape = attention_input_shape(context.schedule, layer, 0);
+    const Shape batch(shape.begin(), shape.end() - 2);
+    const auto matrices = [&](int port) {
+      const int slot = port < 0 ? layer.outputs[0] : layer.inputs[port];
+      Shape stored = context.slot(slot).shape;
+      while (stored.size() < 2) stored.insert(stored.begin(), 1);
+      return Matrices(slot, stored, batch, order_of(layer, port));
+    };
+    queries_ = matrices(0);
+    keys_ = matrices(1);
+    values_ = matrices(2);
+    if (layer.inputs.size() > 3 && layer.inputs[3] >= 0) bias_ = matrices(3);
+    output_ = matrices(-1);
+    parts_ = row_parts(context.target, element_count(batch), queries_.rows, 1);
+    tasks_ = element_count(batch) * parts_;
+    score_pitch_ = round_up(keys_.rows, gemm_.lanes);
+    packed_keys_ = thread_scratch.add<float>(keys_.columns * score_pitch_);
+    packed_values_ = thread_scratch.add<float>(values_.rows * round_up(values_.columns, gemm_.lanes));
+    scores_ = thread_scratch.add<float>(kQueries * score_pitch_);
+  }
+
+  void run(const Frame& frame) const override {
+    frame.pool.run_ranges(tasks_, 1, [&](int64_t first, int64_t last, int thread) {
+      for (int64_t task = first; task < last; ++task) {
+        const int64_t part = task % parts_;
+        if (task == first || part == 0) pack(frame, thread, task / parts_);
+        const int64_t end = queries_.rows * (part + 1) / parts_;
+        for (int64_t row = queries_.rows * part / parts_; row < end; row += kQueries) {
+          check_interrupt();
+          attend(frame, thread, task / parts_, row, std::min(kQueries, end - row));
+        }
+      }
+    });
+  }
+
+ private:
+  static constexpr int64_t kQueries = 24;
+
+  /// The keys take the scale.
+  void pack(const Frame& frame, int thread, int64_t entry) const {
+    auto* keys = frame.scratch<float>(thread, packed_keys_);
+    const int64_t depth = keys_.columns;
+    for (int64_t key = 0; key < keys_.rows; key += gemm_.panel_columns) {
+      pack_panel(kernels_, keys_.at(frame, entry, key), 1, keys_.pitch, depth,
+                 std::min(gemm_.panel_columns, keys_.rows - key), keys + key * depth);
+    }
+    const int32_t itself = 0;
+    kernels_.blend(keys, &itself, &scale_, 1, keys, 1, depth * score_pitch_);
+    for (int64_t column = 0; column < values_.columns; column += gemm_.panel_columns) {
+      pack_panel(kernels_, values_.at(frame, entry) + column, values_.pitch, 1, values_.rows,
+                 std::min(gemm_.panel_columns, values_.columns - column),
+                 frame.scratch<float>(thread, packed_values_) + column * values_.rows);
+    }
+  }
+
+  void attend(const Frame& frame, int thread, int64_t entry, int64_t row, int64_t rows) const {
+    auto* scores = frame.scratch<float>(thread, scores_);
+    Gemm<float> first{.rows = rows,
+                      .a = queries_.at(frame, entry, row),
+                      .a_pitch = queries_.pitch,
+                      .depth = queries_.columns,
+                      .c_pitch = score_pitch_,
+                      .addend_pitch = bias_.pitch};
+    const float* bias = bias_.slot < 0 ? nullptr : bias_.at(frame, entry, row);
+    for (int64_t key = 0; key < keys_.rows; key += gemm_.panel_columns) {
+      first.columns = std::min(gemm_.panel_columns, keys_.rows - key);
+      first.b = frame.scratch<float>(thread, packed_keys_) + key * first.depth;
+      first.c = scores + key;
+      first.addend = bias && bias_.columns > 1 ? bias + key : nullptr;
+      gemm_.run(first);
+    }
+    // A bias that all keys share still counts: a large one rounds the scores away.
+    for (int64_t i = 0; bias && bias_.columns == 1 && i < rows; ++i) {
+      const float shared = bias[i * bias_.pitch];
+      for (float& score : std::span(scores + i * score_pitch_, keys_.rows)) score += shared;
+    }
+    kernels_.softmax(scores, scores, rows, keys_.rows, score_pitch_, false);
+    for (float* weights = scores; zero_nan_ && weights < scores + rows * score_pitch_; weights += score_pitch_) {
+      if (std::isnan(*weights)) std::fill_n(weights, keys_.rows, 0.0F);  // a softmax is NaN throughout, or nowhere
+    }
+    Gemm<float> second{
+        .rows = rows, .a = scores, .a_pitch = score_pitch_, .depth = keys_.rows, .c_pitch = output_.pitch};
+    for (int64_t column = 0; column < values_.columns; column += gemm_.panel_columns) {
+      second.columns = std::min(gemm_.panel_columns, values_.columns - column);
+      second.b = frame.scratch<float>(thread, packed_values_) + column * second.depth;
+      second.c = output_.at(frame, entry, row) + column;
+      gemm_.run(second);
+    }
+  }
+
+  Matrices queries_, keys_, values_, bias_, output_;
+  GemmKernel<float> gemm_;
+  const RowKernels& kernels_;
+  float scale_;
+  bool zero_nan_;
+  int64_t parts_, tasks_, score_pitch_;
+  size_t packed_keys_, packed_values_, scores_;
+};
+
+bool accepts_attention(const Schedule& schedule, const Layer& layer) {
+  if (!layer.is("Attention") || schedule.slot(layer.inputs[0]).dtype != DType::float32) return false;
+  return element_count(attention_input_shape(schedule, layer, 1)) > 0;
+}
+
+}  // namespace
+
+const StepKind kBatchedProductStep = {
+    .accepts =
+        [](const Schedule& schedule, const Layer& layer) {
+          return layer.is("MatMul") && schedule.slot(layer.inputs[0]).dtype == DType::float32 &&
+                 schedule.slot(layer.inputs[1]).shape.size() >= 2;
+        },
+    .make = make_step<BatchedProductStep>,
+    .in_place = true,
+};
+
+const StepKind kAttentionStep = {.accepts = accepts_attention, .make = make_step<AttentionStep>};
+
+}  // namespace ingot::cpu

@@ -1,0 +1,106 @@
+// The operators that move whole blocks: Reshape, Transpose, Slice, Expand, Concat and constant Pad.
+#include "cpu/steps/steps.h"
+#include "cpu/steps/strided_copy.h"
+#include "ops/slice.h"
+
+namespace ingot::cpu {
+namespace {
+
+class CopyStep final : public Step {
+ public:
+  CopyStep(const StepContext& context, const Layer& layer) {
+    kernel = "copy";
+    const int input = layer.inputs[0];
+    const Shape& shape = context.slot(layer.outputs[0]).shape;
+    const StridedCopy::Side to{layer.outputs[0], 0, context.strides(layer.outputs[0])};
+    if (layer.is("Concat")) {
+      add_parts(context, layer, to);
+    } else if (layer.is("Pad")) {
+      add_padded(context, layer, to);
+    } else {
+      copies_.emplace_back(context, shape, source(context, layer, {input, 0, context.strides(input)}), to);
+    }
+  }
+
+  void run(const Frame& frame) const override {
+    for (const StridedCopy& copy : copies_) copy.run(frame);
+  }
+
+ private:
+  /// Where the input has each element of the output.
+  static StridedCopy::Side source(const StepContext& context, const Layer& layer, StridedCopy::Side from) {
+    const Shape& input = context.slot(from.slot).shape;
+    const Shape& output = context.slot(layer.outputs[0]).shape;
+    if (layer.is("Reshape")) {
+      from.strides = dense_strides(output);
+    } else if (layer.is("Expand")) {
+      from.strides = broadcast_strides(input, output);
+    } else if (layer.is("Transpose")) {
+      const Ints& permutation = layer.attributes.integers("permutation");
+      from.strides =
+          permutation.empty() ? Shape(from.strides.rbegin(), from.strides.rend()) : permuted(from.strides, permutation);
+    } else {
+      const std::vector<Tensor> constants = context.schedule.constants(layer.inputs);
+      const SliceRanges ranges = slice_ranges(input, std::span(constants).subspan(1));
+      for (size_t axis = 0; axis < input.size(); ++axis) {
+        from.offset += ranges.starts[axis] * from.strides[axis];
+        if (ranges.counts[axis] > 1) from.strides[axis] *= ranges.steps[axis];
+      }
+    }
+    return from;
+  }
+
+  void add_parts(const StepContext& context, const Layer& layer, StridedCopy::Side to) {
+    const int axis = normalize_axis(layer.attributes.integer("axis"), rank_of(to.strides));
+    for (size_t part = 0; part < layer.inputs.size(); ++part) {
+      const int slot = layer.inputs[part];
+      const Shape& shape = context.slot(slot).shape;
+      if (!is_in_place(context.schedule, context.memory, layer, part)) {
+        copies_.emplace_back(context, shape, StridedCopy::Side{slot, 0, context.strides(slot)}, to);
+      }
+      to.offset += shape[axis] * to.strides[axis];
+    }
+  }
+
+  /// Fills the margins of each axis in turn, within what the axes before it leave, and then copies the middle.
+  void add_padded(const StepContext& context, const Layer& layer, StridedCopy::Side to) {
+    const Shape& input = context.slot(layer.inputs[0]).shape;
+    const Ints pads = to_ints(context.slot(layer.inputs[1]).constant);
+    const StridedCopy::Side filler{layer.inputs.size() > 2 ? layer.inputs[2] : -1, 0, Shape(input.size(), 0)};
+    StridedCopy::Side from{layer.inputs[0], 0, context.strides(layer.inputs[0])};
+    Shape shape = context.slot(to.slot).shape;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      const int64_t size = shape[axis];
+      const int64_t begin = std::clamp<int64_t>(pads[axis], 0, size);
+      const int64_t end = size - std::clamp<int64_t>(pads[shape.size() + axis], 0, size - begin);
+      for (const auto& [first, last] : {std::pair(int64_t{0}, begin), std::pair(end, size)}) {
+        shape[axis] = last - first;
+        if (first == last) continue;
+        copies_.emplace_back(context, shape, filler,
+                             StridedCopy::Side{to.slot, to.offset + first * to.strides[axis], to.strides});
+      }
+      if (begin == end) return;
+      shape[axis] = end - begin;
+      to.offset += begin * to.strides[axis];
+      from.offset += (begin - pads[axis]) * from.strides[axis];
+    }
+    copies_.emplace_back(context, shape, from, to);
+  }
+
+  std::vector<StridedCopy> copies_;
+};
+
+}  // namespace
+
+const StepKind kCopyStep = {
+    .accepts =
+        [](const Schedule&, const Layer& layer) {
+          return layer.is("Reshape") || layer.is("Transpose") || layer.is("Slice") || layer.is("Expand") ||
+                 layer.is("Concat") || (layer.is("Pad") && layer.attributes.text("mode") == "constant");
+        },
+    .make = make_step<CopyStep>,
+    .takes_pitch = [](const Schedule&, const Layer& layer,
+                      int slot) { return !layer.is("Reshape") && (!layer.is("Expand") || slot == layer.outputs[0]); },
+};
+
+}  // namespace ingot::cpu

@@ -1,0 +1,190 @@
+// Convolutions with one channel per group, or a few. Without a dot product for them, 8-bit ones are summed in float32,
+// which is exact for small windows.
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "cpu/steps/epilogue.h"
+#include "cpu/kernels/depthwise.h"
+#include "cpu/steps/steps.h"
+#include "cpu/steps/windows.h"
+
+namespace ingot::cpu {
+namespace {
+
+/// Each tap adds at most 2 * 255 * 255 to the magnitude of a partial sum, which must stay below 2^24.
+constexpr int64_t kMostIntegerTaps = 128;
+
+/// [channels / lanes, taps, lanes], and then for each channel the sum's starting value that cancels `input_zero`.
+Buffer pack_depthwise(const Tensor& weights, const CountedVector<int32_t>& zeros, int32_t input_zero, int64_t lanes) {
+  const Tensor floats = weights.cast(DType::float32);
+  const int64_t channels = weights.shape()[0];
+  const int64_t taps = weights.size() / channels;
+  Buffer packed(round_up(channels, lanes) * (taps + 1) * sizeof(float));
+  float* offsets = packed.as<float>() + round_up(channels, lanes) * taps;
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const float weight = floats.values<float>()[channel * taps + tap] - static_cast<float>(zeros[channel]);
+      packed.as<float>()[(channel / lanes * taps + tap) * lanes + channel % lanes] = weight;
+      offsets[channel] -= weight * static_cast<float>(input_zero);
+    }
+  }
+  return packed;
+}
+
+/// Whether each weight, less its zero point, is an int8.
+bool fits_dots(const Tensor& weights, const CountedVector<int32_t>& zeros) {
+  const CountedVector<int64_t> values = to_counted_ints(weights);
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!std::in_range<int8_t>(values[i] - zeros[i / 9])) return false;
+  }
+  return true;
+}
+
+/// As `pack_depthwise`, in the form that `depthwise_dot_kernel` takes.
+Buffer pack_dots(const Tensor& weights, const CountedVector<int32_t>& zeros, int32_t input_zero, int64_t lanes) {
+  const CountedVector<int64_t> values = to_counted_ints(weights);
+  const int64_t padded = round_up(std::ssize(zeros), lanes);
+  Buffer packed(padded * 4 * sizeof(int32_t));
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    const int64_t channel = i / 9;
+    const auto weight = static_cast<int8_t>(values[i] - zeros[channel]);
+    packed.as<int8_t>()[((channel / lanes * 3 + i % 3) * lanes + channel % lanes) * 4 + i % 9 / 3] = weight;
+    packed.as<int32_t>()[padded * 3 + channel] -= weight * input_zero;
+  }
+  return packed;
+}
+
+class DepthwiseStep final : public RowStep {
+ public:
+  DepthwiseStep(const StepContext& context, const Layer& layer)
+      : geometry_(geometry_of(context.schedule, layer)),
+        input_(context.matrix(layer.inputs[0])),
+        output_(context.matrix(layer.outputs[0])),
+        convolve_(depthwise_kernel(context.target.isa, geometry_.x, context.slot(input_.slot).dtype)) {
+    const int64_t lanes = row_kernels(context.target.isa).lanes;
+    const int64_t channels = geometry_.input_channels;
+    const bool integer = layer.is("ConvInteger");
+    const int32_t zero = input_zero_point(context.schedule, layer);
+    const std::vector<Tensor> sources = weight_sources(context.schedule, layer);
+    const CountedVector<int32_t> zeros = weight_zero_points(context.schedule, layer, channels);
+    const DType type = context.slot(input_.slot).dtype;
+    const DepthwiseKernel dots = integer ? depthwise_dot_kernel(context.target.isa, geometry_, type) : nullptr;
+    const bool by_dots = dots && fits_dots(sources[0], zeros);
+    if (by_dots) convolve_ = dots;
+    if (!geometry_.is_depthwise()) convolve_ = narrow_group_kernel(context.target.isa, geometry_.x);
+    const int32_t seen_zero = zero + (by_dots && type == DType::int8 ? 128 : 0);
+    weights_ = context.pack<float>(fmt::format("cpu depthwise, dots {}, zero {}", by_dots, seen_zero), sources, [&] {
+      return (by_dots ? pack_dots : pack_depthwise)(sources[0], zeros, seen_zero, lanes);
+    });
+    padding_ = constant_bytes(context, channels * input_.element_bytes, static_cast<uint8_t>(zero));
+    tile_pitch_ = round_up(channels, lanes);
+    if (integer) {
+      integer_epilogue_.emplace(context, layer, by_dots ? DType::int32 : DType::float32);
+      bias_ = weights_ + tile_pitch_ * (by_dots ? 3 : geometry_.taps());
+    } else {
+      bias_ = float_epilogue_.emplace(context, layer).bias;
+    }
+    kernel = integer ? "int8 depthwise" : geometry_.is_depthwise() ? "depthwise" : "narrow groups";
+    table_ = thread_scratch.add<const void*>(depthwise_table_size(geometry_));
+    if (integer || float_epilogue_->has_rest()) {
+      tile_rows_ =
+          kDepthwiseRun * std::max<int64_t>(context.target.caches.l1 / 4 / (kDepthwiseRun * tile_pitch_ * 4), 1);
+      tile_ = thread_scratch.add<float>(tile_rows_ * tile_pitch_);
+    }
+  }
+
+  void run(const Frame& frame) const override {
+    const int64_t width = geometry_.x.output;
+    const int64_t lines = output_.rows / width;
+    if (lines < frame.pool.size()) return run_rows(frame, output_, ceil_div(kGrain, output_.columns));
+    frame.pool.run_ranges(lines, ceil_div(kGrain / 4, width * output_.columns),
+                          [&](int64_t first, int64_t last, int thread) {
+                            compute_rows(frame, thread, first * width, (last - first) * width,
+                                         frame.at<void>(output_, first * width), output_.pitch);
+                          });
+  }
+
+  void compute_rows(const Frame& frame, int thread, int64_t first, int64_t rows, void* output,
+                    int64_t pitch) const override {
+    Depthwise job{&geometry_,
+                  frame.at<void>(input_),
+                  input_.pitch,
+                  padding_,
+                  weights_,
+                  bias_,
+                  frame.scratch<const void*>(thread, table_),
+                  geometry_.input_channels / geometry_.groups};
+    for (int64_t done = 0; done < rows; done += job.pixels) {
+      void* to = static_cast<std::byte*>(output) + done * pitch * output_.element_bytes;
+      job.first_pixel = first + done;
+      job.pixels = rows - done;
+      job.output = tile_rows_ > 0 ? frame.scratch<float>(thread, tile_) : static_cast<float*>(to);
+      job.output_pitch = tile_rows_ > 0 ? tile_pitch_ : pitch;
+      if (tile_rows_ > 0) {
+        // Ending with a line of the picture keeps the runs whole.
+        const int64_t past_line = (job.first_pixel + tile_rows_) % geometry_.x.output;
+        job.pixels = std::min(job.pixels, past_line < tile_rows_ ? tile_rows_ - past_line : tile_rows_);
+      }
+      if (float_epilogue_) {
+        job.addend = frame.at<float>(float_epilogue_->addend, job.first_pixel);
+        job.addend_pitch = float_epilogue_->addend.pitch;
+        job.clamp = float_epilogue_->clamp;
+      }
+      convolve_(job);
+      if (tile_rows_ == 0) continue;
+      const Block block{job.first_pixel, job.pixels, 0, output_.columns, job.output, tile_pitch_, to, pitch};
+      float_epilogue_ ? float_epilogue_->finish(frame, block) : integer_epilogue_->finish(frame, block);
+    }
+  }
+
+  Upcoming inputs_of(const Frame& frame, int64_t first, int64_t rows) const override {
+    return new_inputs(frame, geometry_, input_, first, rows);
+  }
+
+ private:
+  Geometry geometry_;
+  Matrix input_;
+  Matrix output_;
+  DepthwiseKernel convolve_;
+  const float* weights_;
+  const float* bias_;
+  const std::byte* padding_;
+  std::optional<FloatEpilogue> float_epilogue_;
+  std::optional<IntegerEpilogue> integer_epilogue_;
+  int64_t tile_rows_ = 0;  ///< 0 if the kernel writes straight to the output.
+  int64_t tile_pitch_;
+  size_t table_;
+  size_t tile_ = 0;
+};
+
+bool accepts_depthwise(const Schedule& schedule, const Layer& layer) {
+  if (!has_constant_weights(schedule, layer)) return false;
+  const Geometry geometry = geometry_of(schedule, layer);
+  if (layer.is("ConvInteger")) return geometry.is_depthwise() && geometry.taps() <= kMostIntegerTaps;
+  const int64_t size = geometry.input_channels / geometry.groups;
+  const bool narrow = geometry.groups > 1 && geometry.input_channels == geometry.output_channels &&
+                      (size == 2 || size == 4 || size == 8) && geometry.x.kernel == 3 && geometry.x.dilation == 1 &&
+                      geometry.x.stride <= 2;
+  return (geometry.is_depthwise() || narrow) && schedule.slot(layer.inputs[0]).dtype == DType::float32;
+}
+
+RowStepPtr make_depthwise(const StepContext& context, const Layer& layer) {
+  // A group that fills a vector wastes nothing as a matrix product.
+  if (context.slot(layer.inputs[1]).shape[1] >= row_kernels(context.target.isa).lanes)
+    return kFloatProductStep.make_rows(context, layer, nullptr);
+  return std::make_unique<DepthwiseStep>(context, layer);
+}
+
+}  // namespace
+
+const StepKind kDepthwiseStep = {
+    .accepts = accepts_depthwise,
+    .make = [](const StepContext& context, const Layer& layer) -> StepPtr { return make_depthwise(context, layer); },
+    .takes_pitch = takes_any_pitch,
+    .in_place = true,
+    .make_rows = [](const StepContext& context, const Layer& layer,
+                    RowStepPtr) { return make_depthwise(context, layer); },
+};
+
+}  // namespace ingot::cpu

@@ -1,0 +1,259 @@
+#include "cpu/steps/epilogue.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/dtype.h"
+#include "base/error.h"
+
+namespace ingot::cpu {
+namespace {
+
+Affine affine_of(const Instruction& instruction) {
+  return {static_cast<float>(instruction.alpha), static_cast<float>(instruction.beta)};
+}
+
+/// Follows the accumulator through an expression for as long as each value has one reader.
+class Chain {
+ public:
+  Chain(const Schedule& schedule, const Layer& layer)
+      : schedule_(schedule), layer_(layer), code_(layer.epilogue), result_(schedule.slot(layer.outputs[0])) {
+    const auto start = std::ranges::find(code_, Function::accumulator, &Instruction::function);
+    if (start != code_.end()) move_to(static_cast<int>(start - code_.begin()));
+  }
+
+  /// The reader of the current value, if it is this function.
+  const Instruction* next(Function function) const {
+    return next_ >= 0 && code_[next_].function == function ? &code_[next_] : nullptr;
+  }
+  void advance() { move_to(next_); }
+
+  /// Takes `function` if its other argument is a constant that depends only on the column.
+  Tensor take_constant(Function function) {
+    if (!next(function)) return {};
+    Tensor constant;
+    if (other().function == Function::literal) {
+      constant = Tensor::scalar(static_cast<float>(other().alpha));
+    } else if (const Slot* slot = slot_of(other()); slot && slot->dtype == DType::float32 && slot->constant &&
+                                                    !slot->shape.empty() &&
+                                                    slot->constant.size() == slot->shape.back()) {
+      constant = slot->constant;
+    }
+    if (constant) advance();
+    return constant;
+  }
+
+  /// Takes the addition of a tensor of the result's shape, which is float32 or else 8-bit and dequantised.
+  void take_addend(bool dequantized, ExpressionPrefix& prefix) {
+    if (!next(Function::add) || dequantized != (other().function == Function::dequantize)) return;
+    const Instruction& source = dequantized ? code_[other().arguments[0]] : other();
+    const Slot* slot = slot_of(source);
+    if (!slot || slot->shape != result_.shape ||
+        !(dequantized ? is_8bit(slot->dtype) : slot->dtype == DType::float32)) {
+      return;
+    }
+    prefix.addend = layer_.operands[source.arguments[0]];
+    prefix.addend_affine = affine_of(other());
+    advance();
+  }
+
+  /// Takes a Gelu, or the product of the current value with its own sigmoid or hard sigmoid.
+  void take_activation(ExpressionPrefix& prefix) {
+    if (next(Function::gelu)) {
+      prefix.activation = Activation::gelu;
+      return advance();
+    }
+    const int gate = current_ + 1;
+    const int product = gate + 1;
+    if (product >= std::ssize(code_) || code_[product].function != Function::mul ||
+        readers_of(current_) != std::vector{gate, product} || readers_of(gate) != std::vector{product})
+      return;
+    if (code_[gate].function != Function::sigmoid && code_[gate].function != Function::hard_sigmoid) return;
+    prefix.activation = code_[gate].function == Function::sigmoid ? Activation::silu : Activation::hard_swish;
+    prefix.gate = affine_of(code_[gate]);
+    move_to(product);
+  }
+
+  Expression rest() const {
+    if (code_.empty() || current_ == std::ssize(code_) - 1) return {};
+    Expression rest = code_;
+    if (current_ >= 0) rest[current_] = {Function::accumulator, code_[current_].dtype};
+    return without_dead_code(rest);
+  }
+
+ private:
+  /// One that reads the value twice is listed twice.
+  std::vector<int> readers_of(int position) const {
+    std::vector<int> readers;
+    for (int i = position + 1; i < std::ssize(code_); ++i) {
+      for (int argument = 0; argument < info(code_[i].function).arity; ++argument) {
+        if (code_[i].arguments[argument] == position) readers.push_back(i);
+      }
+    }
+    return readers;
+  }
+
+  void move_to(int position) {
+    current_ = position;
+    const std::vector<int> readers = readers_of(position);
+    next_ = readers.size() == 1 ? readers[0] : -1;
+  }
+
+  const Instruction& other() const {
+    const auto& arguments = code_[next_].arguments;
+    return code_[arguments[arguments[0] == current_ ? 1 : 0]];
+  }
+  const Slot* slot_of(const Instruction& instruction) const {
+    if (instruction.function != Function::operand) return nullptr;
+    return &schedule_.slot(layer_.operands[instruction.arguments[0]]);
+  }
+
+  const Schedule& schedule_;
+  const Layer& layer_;
+  const Expression& code_;
+  const Slot& result_;
+  int current_ = -1;
+  int next_ = -1;
+};
+
+/// The clamp that equals `first` and then `second`.
+Clamp compose(Clamp first, Clamp second) {
+  return {std::clamp(first.low, second.low, second.high), std::clamp(first.high, second.low, second.high)};
+}
+
+/// `values`, or else `absent`, for each of `columns` and a vector more.
+const float* per_column(const StepContext& context, const Tensor& values, float absent, int64_t columns) {
+  const bool uniform = !values || values.size() == 1;
+  const float value = values ? values.values<float>()[0] : absent;
+  const std::string recipe = fmt::format("cpu columns {} {}", columns, value);
+  return context.pack<float>(recipe, uniform ? std::vector<Tensor>() : std::vector{values}, [&] {
+    Buffer buffer(columns * sizeof(float) + kCacheLine);
+    for (int64_t i = 0; i < columns; ++i) buffer.as<float>()[i] = uniform ? value : values.values<float>()[i];
+    return buffer;
+  });
+}
+
+/// Whether the fused kernel, which does not expect NaNs, overflow or underflow, can stand for the expression.
+bool suits_requantization(const ExpressionPrefix& prefix, DType result) {
+  if (!prefix.rest.empty()) return false;
+  if (!prefix.quantization) return result == DType::float32 && !prefix.factors;
+  const float step = prefix.quantization->scale;
+  const auto all_below = [&](const Tensor& values, float absent, float steps) {
+    const auto is_below = [&](float value) { return std::abs(value) <= steps * step; };
+    return values ? std::ranges::all_of(values.values<float>(), is_below) : is_below(absent);
+  };
+  if (prefix.factors || prefix.activation != Activation::clamp) {
+    // Then no int32 sum overflows on its way to steps.
+    const auto is_modest = [](const Tensor& values) {
+      return !values || std::ranges::all_of(values.values<float>(), [](float x) { return std::abs(x) < 1e12F; });
+    };
+    return (prefix.factors ? step == 1 : step > 1e-12F && step < 1e12F) && is_modest(prefix.scale) &&
+           is_modest(prefix.bias) && is_modest(prefix.factors) && std::abs(prefix.gate.scale) < 1e12F &&
+           std::isfinite(prefix.gate.zero_point) && prefix.clamp.low < 1e12F && prefix.clamp.high > -1e12F;
+  }
+  // Any int32 sum, with the bias and the addend, then comes to fewer than 2^31 steps.
+  return step > 1e-18F && step < 1e18F &&
+         (prefix.dequantization ? all_below({}, prefix.dequantization->scale, 1 << 20)
+                                : all_below(prefix.scale, 1, 0.5F)) &&
+         all_below(prefix.bias, 0, 1 << 28) &&
+         all_below({}, prefix.addend < 0 ? 0 : prefix.addend_affine.scale, 1 << 20);
+}
+
+int last_axis(const StepContext& context, const Layer& layer) {
+  return std::max(rank_of(context.slot(layer.outputs[0]).shape) - 1, 0);
+}
+
+}  // namespace
+
+ExpressionPrefix::ExpressionPrefix(const Schedule& schedule, const Layer& layer, Stages stages) {
+  Chain chain(schedule, layer);
+  const bool integer = stages == Stages::requantization;
+  const Instruction* cast = chain.next(Function::cast);
+  const Instruction* dequantize = integer && !layer.op ? chain.next(Function::dequantize) : nullptr;
+  if (stages == Stages::none || (integer && !dequantize && !(layer.op && cast && cast->dtype == DType::float32))) {
+    rest = chain.rest();
+    return;
+  }
+  if (integer) chain.advance();
+  if (dequantize) {
+    dequantization = affine_of(*dequantize);
+  } else {
+    if (integer) scale = chain.take_constant(Function::mul);
+    bias = chain.take_constant(Function::add);
+  }
+  if (stages != Stages::bias_and_clamp) chain.take_addend(integer, *this);
+  bool prefix_is_plain = addend < 0;
+  for (;; chain.advance(), prefix_is_plain = false) {
+    const Instruction* clip = chain.next(Function::clip);
+    if (clip && clip->alpha <= clip->beta) {
+      clamp = compose(clamp, {static_cast<float>(clip->alpha), static_cast<float>(clip->beta)});
+    } else if (chain.next(Function::relu)) {
+      clamp = compose(clamp, {.low = 0});
+    } else {
+      break;
+    }
+  }
+  if (integer && !dequantize && prefix_is_plain) chain.take_activation(*this);
+  if (integer && !dequantize && addend < 0) factors = chain.take_constant(Function::mul);
+  if (const Instruction* quantize = chain.next(Function::quantize); quantize && integer) {
+    quantization = affine_of(*quantize);
+    chain.advance();
+  }
+  rest = chain.rest();
+}
+
+FloatEpilogue::FloatEpilogue(const StepContext& context, const Layer& layer, Stages stages)
+    : interpret_(interpreter(context.target.isa)) {
+  const ExpressionPrefix prefix(context.schedule, layer, stages);
+  if (stages != Stages::none) bias = per_column(context, prefix.bias, 0, context.matrix(layer.outputs[0]).columns);
+  if (prefix.addend >= 0) addend = context.matrix(prefix.addend);
+  clamp = prefix.clamp;
+  if (!prefix.rest.empty()) rest_ = compile_program(context, layer, prefix.rest, last_axis(context, layer));
+}
+
+IntegerEpilogue::IntegerEpilogue(const StepContext& context, const Layer& layer, DType sums)
+    : interpret_(interpreter(context.target.isa)) {
+  const ExpressionPrefix prefix(context.schedule, layer, Stages::requantization);
+  const DType result = context.slot(layer.outputs[0]).dtype;
+  if (!suits_requantization(prefix, result)) {
+    Expression code = layer.epilogue.empty() ? Expression(1) : layer.epilogue;
+    for (Instruction& instruction : code) {
+      if (instruction.function == Function::accumulator) instruction.dtype = sums;
+    }
+    program_ = compile_program(context, layer, code, last_axis(context, layer));
+    return;
+  }
+  const int64_t columns = context.matrix(layer.outputs[0]).columns;
+  requantization_ = {.scale = per_column(context, prefix.scale, 1, columns),
+                     .bias = per_column(context, prefix.bias, 0, columns),
+                     .bytes = prefix.dequantization.value_or(Affine()),
+                     .addend = prefix.addend_affine,
+                     .clamp = prefix.clamp};
+  if (prefix.factors || prefix.activation != Activation::clamp) {
+    requantization_.result = prefix.quantization.value_or(Affine());
+    requantization_.gate = prefix.gate;
+    if (prefix.factors) requantization_.factors = per_column(context, prefix.factors, 1, columns);
+    requantize_ = integer_kernels(context.target.isa).activate(sums, prefix.activation, result);
+    return;
+  }
+  if (prefix.quantization) {
+    const auto [scale, zero_point] = requantization_.result = *prefix.quantization;
+    const float lowest = (result == DType::int8 ? -128.0F : 0.0F) - zero_point;
+    requantization_.clamp = compose(prefix.clamp, {lowest * scale, (lowest + 255) * scale});
+    requantization_.lowest = static_cast<int32_t>(std::nearbyint(requantization_.clamp.low / scale) + zero_point);
+    requantization_.highest = static_cast<int32_t>(std::nearbyint(requantization_.clamp.high / scale) + zero_point);
+  }
+  std::optional<DType> addend_type;
+  if (prefix.addend >= 0) {
+    addend_ = context.matrix(prefix.addend);
+    addend_type = context.slot(prefix.addend).dtype;
+  }
+  requantize_ = integer_kernels(context.target.isa).requantize(sums, addend_type, result);
+}
+
+void IntegerEpilogue::finish(const Frame& frame, const Block& block) const {
+  if (program_) return interpret_(*program_, frame.addresses, block);
+  requantize_(requantization_, block, frame.at<void>(addend_, block.row, block.column), addend_.pitch);
+}
+
+}  // namespace ingot::cpu

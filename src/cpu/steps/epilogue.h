@@ -1,0 +1,73 @@
+// Splits a layer's expression into the stages that its kernel applies in registers, and a rest for the interpreter.
+#pragma once
+
+#include <optional>
+
+#include "cpu/kernels/gemm.h"
+#include "cpu/kernels/integer.h"
+#include "cpu/steps/program.h"
+
+namespace ingot::cpu {
+
+/// The stages that a kernel has, beside bias and clamp.
+enum class Stages : uint8_t {
+  none,  ///< Not even those.
+  bias_and_clamp,
+  with_addend,    ///< A float32 tensor of the result's shape, added before the clamp.
+  requantization  ///< Cast, scale, bias, a dequantised addend, clamp or activation, factors and quantisation.
+};
+
+/// The longest start of a layer's expression that has those stages, in that order. Any may be missing.
+struct ExpressionPrefix {
+  ExpressionPrefix(const Schedule& schedule, const Layer& layer, Stages stages);
+
+  Tensor scale, bias;                    ///< One value, or one per column.
+  std::optional<Affine> dequantization;  ///< Of an 8-bit accumulator, in place of a scale and a bias.
+  int addend = -1;
+  Affine addend_affine;
+  Clamp clamp;
+  Activation activation = Activation::clamp;
+  Affine gate;
+  Tensor factors;
+  std::optional<Affine> quantization;
+  /// Empty, or the expression that remains; its accumulator is the prefix's result.
+  Expression rest;
+};
+
+/// For kernels that sum in float32.
+class FloatEpilogue {
+ public:
+  FloatEpilogue(const StepContext& context, const Layer& layer, Stages stages = Stages::with_addend);
+
+  /// If so, the kernel writes to scratch memory, and `finish` takes it from there to the output.
+  bool has_rest() const { return rest_.has_value(); }
+  void finish(const Frame& frame, const Block& block) const { interpret_(*rest_, frame.addresses, block); }
+
+  const float* bias = nullptr;  ///< Readable for whole vectors from any column. Null only for `Stages::none`.
+  Matrix addend;
+  Clamp clamp;
+
+ private:
+  std::optional<Program> rest_;
+  Interpreter interpret_;
+};
+
+/// For kernels that leave exact sums of integers in scratch memory, as int32 or float32, and for expressions that start
+/// from an 8-bit tensor.
+class IntegerEpilogue {
+ public:
+  IntegerEpilogue(const StepContext& context, const Layer& layer, DType sums);
+  /// Whether it takes one pass, without the interpreter.
+  bool is_fused() const { return !program_; }
+  /// An accumulator of four-byte elements is readable for whole vectors.
+  void finish(const Frame& frame, const Block& block) const;
+
+ private:
+  Requantization requantization_{};
+  RequantizeKernel requantize_ = nullptr;
+  Matrix addend_;
+  std::optional<Program> program_;
+  Interpreter interpret_;
+};
+
+}  // namespace ingot::cpu

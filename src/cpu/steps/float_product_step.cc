@@ -1,0 +1,181 @@
+// Float convolutions and dense layers as one matrix product.
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/steps/blocked_product.h"
+#include "cpu/steps/epilogue.h"
+#include "cpu/steps/steps.h"
+#include "cpu/steps/winograd.h"
+
+namespace ingot::cpu {
+namespace {
+
+class FloatProductStep final : public BlockedProduct {
+ public:
+  FloatProductStep(const StepContext& context, const Layer& layer, RowStepPtr producer,
+                   const std::optional<FusedPool>& pool = {})
+      : BlockedProduct(context, layer, float_gemm(context.target.isa).lanes,
+                       float_gemm(context.target.isa).panel_columns, std::move(producer)),
+        gemm_(float_gemm(context.target.isa)),
+        // `separate_groups` cannot add a residual that the output has overwritten.
+        epilogue_(context, layer, layout_.merged > 1 ? Stages::bias_and_clamp : Stages::with_addend),
+        pool_(pool),
+        weights_(pack_float_filters(context, context.slot(layer.inputs[1]).constant, geometry_, layout_)) {
+    if (pool_) output_ = pool_->output;
+    if (pool_ || !geometry_.is_pointwise()) {
+      windows_.emplace(context, geometry_, layout_, input_, 0, pool_ ? std::optional(pool_->geometry) : std::nullopt);
+    }
+    kernel += std::string(windows_ ? "direct" : "gemm") + (pool_ ? " + pool" : "");
+
+    // A panel too deep for the cache is taken in passes, of whole runs if there are windows.
+    const int64_t panel_bytes = layout_.depth() * layout_.panels[0].width * 4;
+    const int64_t steps = windows_ ? windows_->segments() : layout_.depth();
+    const bool one_pass = output_.rows <= gemm_.tile_rows || layout_.merged > 1;
+    const int64_t passes = one_pass ? 1 : ceil_div(panel_bytes, context.target.caches.l2 / 4);
+    pass_steps_ = ceil_div(steps, passes);
+    // Neighbouring windows overlap, so a row brings little more than its stride's worth of new pixels.
+    const int64_t new_pixels = std::min(geometry_.taps(), geometry_.x.stride * geometry_.y.stride + 1);
+    const int64_t row_bytes = windows_ ? new_pixels * input_.columns * 4 + steps * 8 : input_.columns * 4 / passes;
+    divide_work(context.target, {.row_bytes = std::max<int64_t>(row_bytes, 1) * rows_per_result(),
+                                 .weights = {weights_, layout_.depth() * layout_.total_width * 4},
+                                 .rows_per_result = rows_per_result(),
+                                 .least_panels = passes > 1 && !windows_ ? 256 / gemm_.panel_columns : 1});
+    if (pool_ || epilogue_.has_rest()) {
+      tile_size_ = block_rows_ * rows_per_result() * gemm_.panel_columns;
+      tiles_ = thread_scratch.add<float>(tile_size_ * (pass_steps_ < steps ? task_panels_ : 1));
+    }
+  }
+
+ private:
+  int64_t rows_per_result() const { return pool_ ? pool_->geometry.taps() : 1; }
+
+  void prepare(const Frame& frame, int thread, int64_t first, int64_t rows) const override {
+    windows_ ? windows_->list(frame, thread, first * rows_per_result(), rows * rows_per_result())
+             : produce(frame, thread, first, rows);
+  }
+
+  void multiply(const Frame& frame, const Task& task) const override {
+    const int64_t steps = windows_ ? windows_->segments() : layout_.depth();
+    for (int64_t step = 0; step < steps; step += pass_steps_) {
+      const int64_t count = std::min(pass_steps_, steps - step);
+      for (const Panel& panel : task.panels) {
+        Gemm<float> gemm{.rows = task.rows * rows_per_result(), .columns = panel.columns};
+        set_factors(frame, task, panel, step, count, gemm);
+        float* output = reinterpret_cast<float*>(task.output);
+        if (tile_size_ > 0) {
+          gemm.c = frame.scratch<float>(task.thread, tiles_) +
+                   (count < steps ? &panel - task.panels.data() : 0) * tile_size_;
+          gemm.c_pitch = panel.columns;
+        } else {
+          gemm.c = output + panel.column;
+          gemm.c_pitch = task.pitch;
+        }
+        gemm.bias = step == 0 ? epilogue_.bias + panel.column : nullptr;
+        gemm.addend = step == 0 ? frame.at<float>(epilogue_.addend, task.first, panel.column) : gemm.c;
+        gemm.addend_pitch = step == 0 ? epilogue_.addend.pitch : gemm.c_pitch;
+        const bool last = step + count == steps;
+        if (last) gemm.clamp = epilogue_.clamp;
+        gemm_.run(gemm);
+        if (layout_.merged > 1) separate_groups(gemm, panel);
+        if (last && tile_size_ > 0) finish(frame, task, panel, gemm.c);
+      }
+    }
+  }
+
+  void set_factors(const Frame& frame, const Task& task, const Panel& panel, int64_t step, int64_t count,
+                   Gemm<float>& gemm) const {
+    const int64_t step_depth = windows_ ? windows_->segment_length() : 1;
+    const auto weights_at = [&](const Panel& of, int64_t at) {
+      return weights_ + of.start * layout_.depth() + at * step_depth * of.width;
+    };
+    gemm.b = weights_at(panel, step);
+    const int64_t bytes = count * step_depth * panel.width * 4;
+    if (task.next_outputs.data) {
+      if (step == 0) gemm.next_b = fetched_during(task, panel);
+    } else if (&panel != &task.panels.back()) {
+      gemm.next_b = {weights_at((&panel)[1], step), bytes};
+    } else if ((step + count) * step_depth < layout_.depth()) {
+      gemm.next_b = {weights_at(task.panels.front(), step + count), bytes};
+    } else {
+      gemm.next_b = task.next_weights;
+    }
+    if (step == 0) gemm.next_a = task.next_inputs.part(&panel - task.panels.data(), std::ssize(task.panels));
+
+    if (windows_) {
+      gemm.table = windows_->table(frame, task.thread) + step;
+      gemm.a_pitch = windows_->segments();
+      gemm.a_offset = panel.group * layout_.group_inputs;
+      gemm.segments = count;
+      gemm.depth = step_depth;
+      return;
+    }
+    gemm.a = input_rows(frame, task.thread, task.first) + (panel.group * layout_.group_inputs + step) * 4;
+    gemm.a_pitch = input_.pitch;
+    gemm.depth = count;
+  }
+
+  /// The zeros between merged groups make NaN of another group's infinity or NaN, so such a row is summed again.
+  void separate_groups(const Gemm<float>& gemm, const Panel& panel) const {
+    for (int64_t row = 0; row < gemm.rows; ++row) {
+      float* results = gemm.c + row * gemm.c_pitch;
+      // A leak reaches all the groups but its own, so the first column or the last.
+      if (!std::isnan(results[0]) && !std::isnan(results[gemm.columns - 1])) continue;
+      for (int64_t column = 0; column < gemm.columns; ++column) {
+        const auto [first, count] = own_channels(layout_, geometry_, panel.column + column);
+        float sum = gemm.bias[column];
+        for (int64_t tap = 0; tap < layout_.taps; ++tap) {
+          const int64_t k = tap * layout_.group_inputs + first;
+          const float* inputs =
+              gemm.table ? static_cast<const float*>(gemm.table[row * gemm.a_pitch + k / gemm.depth]) + gemm.a_offset
+                         : static_cast<const float*>(gemm.a) + row * gemm.a_pitch;
+          for (int64_t i = 0; i < count; ++i)
+            sum += inputs[k % gemm.depth + i] * gemm.b[(k + i) * panel.width + column];
+        }
+        results[column] = std::clamp(sum, gemm.clamp.low, gemm.clamp.high);
+      }
+    }
+  }
+
+  void finish(const Frame& frame, const Task& task, const Panel& panel, const float* tile) const {
+    void* output = task.output + panel.column * output_.element_bytes;
+    if (pool_) {
+      pool_->run({tile, 1, 0, rows_per_result(), panel.columns, task.rows, rows_per_result() * panel.columns,
+                  panel.columns, pool_->divisor, output, task.pitch});
+    } else {
+      epilogue_.finish(frame,
+                       {task.first, task.rows, panel.column, panel.columns, tile, panel.columns, output, task.pitch});
+    }
+  }
+
+  GemmKernel<float> gemm_;
+  FloatEpilogue epilogue_;
+  std::optional<FusedPool> pool_;
+  const float* weights_;
+  int64_t pass_steps_ = 0;
+  int64_t tile_size_ = 0;  ///< 0 if the kernel writes straight to the output.
+  size_t tiles_ = 0;
+};
+
+}  // namespace
+
+StepPtr make_convolution(const StepContext& context, const Layer& layer, const Layer* pool_layer) {
+  std::optional<FusedPool> pool;
+  if (pool_layer) pool.emplace(context, *pool_layer);
+  if (StepPtr step = try_float_winograd(context, layer, pool)) return step;
+  return std::make_unique<FloatProductStep>(context, layer, nullptr, pool);
+}
+
+const StepKind kFloatProductStep = {
+    .accepts =
+        [](const Schedule& schedule, const Layer& layer) {
+          return has_constant_weights(schedule, layer) && schedule.slot(layer.inputs[0]).dtype == DType::float32;
+        },
+    .make = [](const StepContext& context, const Layer& layer) { return make_convolution(context, layer, nullptr); },
+    .takes_pitch = takes_any_pitch,
+    .in_place = true,
+    .make_rows = [](const StepContext& context, const Layer& layer, RowStepPtr producer) -> RowStepPtr {
+      return std::make_unique<FloatProductStep>(context, layer, std::move(producer));
+    },
+};
+
+}  // namespace ingot::cpu

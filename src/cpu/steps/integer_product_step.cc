@@ -1,0 +1,168 @@
+// ConvInteger and MatMulInteger with constant weights.
+#include <algorithm>
+
+#include "cpu/steps/blocked_product.h"
+#include "cpu/steps/epilogue.h"
+#include "cpu/steps/steps.h"
+#include "cpu/steps/winograd.h"
+
+namespace ingot::cpu {
+namespace {
+
+class IntegerProductStep final : public BlockedProduct {
+ public:
+  IntegerProductStep(const StepContext& context, const Layer& layer, RowStepPtr producer = nullptr)
+      : BlockedProduct(context, layer, integer_gemm(context.target.isa).lanes,
+                       integer_gemm(context.target.isa).panel_columns, std::move(producer)),
+        gemm_(integer_gemm(context.target.isa)),
+        kernels_(integer_kernels(context.target.isa)),
+        factors_(integer_factors(context.target.isa)),
+        filters_(pack_integer_filters(context, layer, geometry_, layout_)),
+        epilogue_(context, layer, DType::int32),
+        raw_(layer.epilogue.empty()) {
+    if (!geometry_.is_pointwise()) {
+      const auto padding = static_cast<uint8_t>(input_zero_point(context.schedule, layer));
+      windows_.emplace(context, geometry_, layout_, input_, padding);
+    }
+    kernel += windows_ ? "int8 direct" : "int8 gemm";
+    const bool whole_words = layout_.group_inputs % 4 == 0 && input_.pitch % 4 == 0;
+    staged_ = factors_ == IntegerFactors::int16_pairs || filters_.input_flip != 0 || !whole_words ||
+              (windows_ && (filters_.row_sum_factors || windows_->segment_length() < kCacheLine));
+    staged_pitch_ = filters_.words * 4;
+    const int64_t row_bytes = staged_ ? layout_.groups * staged_pitch_ : input_.columns * (windows_ ? 3 : 1);
+    divide_work(context.target,
+                {.row_bytes = row_bytes, .weights = {filters_.panels, filters_.words * layout_.total_width * 4}});
+    if (staged_) staging_ = thread_scratch.add<std::byte>(block_rows_ * row_bytes + kCacheLine);
+    if (filters_.row_sum_factors) row_sums_ = thread_scratch.add<int32_t>(block_rows_ * layout_.groups);
+    tile_ = thread_scratch.add<int32_t>(kTileRows * gemm_.panel_columns);
+  }
+
+ private:
+  /// The sums of this many rows wait for the epilogue in the first-level cache.
+  static constexpr int64_t kTileRows = 48;
+
+  /// The left factor of one group, unless it is read through the table.
+  struct Left {
+    const uint8_t* rows;
+    int64_t pitch;
+  };
+  Left left_factor(const Frame& frame, int thread, int64_t first, int64_t group) const {
+    if (staged_) return {frame.scratch<uint8_t>(thread, staging_) + group * block_rows_ * staged_pitch_, staged_pitch_};
+    return {reinterpret_cast<const uint8_t*>(input_rows(frame, thread, first)) + group * layout_.group_inputs,
+            input_.pitch};
+  }
+
+  void prepare(const Frame& frame, int thread, int64_t first, int64_t rows) const override {
+    windows_ ? windows_->list(frame, thread, first, rows) : produce(frame, thread, first, rows);
+    for (int64_t group = 0; group < layout_.groups; ++group) {
+      if (staged_) stage(frame, thread, first, rows, group);
+      if (!filters_.row_sum_factors) continue;
+      const Left left = left_factor(frame, thread, first, group);
+      kernels_.sum_rows(left.rows, left.pitch, rows, layout_.depth(), factors_ == IntegerFactors::signed_quads,
+                        frame.scratch<int32_t>(thread, row_sums_) + group * block_rows_);
+    }
+  }
+
+  void stage(const Frame& frame, int thread, int64_t first, int64_t rows, int64_t group) const {
+    const auto start = reinterpret_cast<uintptr_t>(frame.at<void>(input_));
+    const bool dense = !producer_ && input_.pitch == input_.columns;
+    const Staging staging{
+        .rows = rows,
+        .input = windows_ ? nullptr : reinterpret_cast<const uint8_t*>(input_rows(frame, thread, first)),
+        .input_pitch = input_.pitch,
+        .table = windows_ ? windows_->table(frame, thread) : nullptr,
+        .segments = windows_ ? windows_->segments() : 1,
+        .length = windows_ ? windows_->segment_length() : layout_.group_inputs,
+        .offset = group * layout_.group_inputs,
+        .readable_begin = start,
+        .readable_end = start + (dense ? input_.rows * input_.pitch : 0),
+        .flip = filters_.input_flip,
+        .zero_point = filters_.input_zero,
+        .output = frame.scratch<uint8_t>(thread, staging_) + group * block_rows_ * staged_pitch_,
+        .output_pitch = staged_pitch_};
+    (factors_ == IntegerFactors::int16_pairs ? kernels_.stage_widened : kernels_.stage_bytes)(staging);
+  }
+
+  void multiply(const Frame& frame, const Task& task) const override {
+    const int64_t parts = ceil_div(task.rows, kTileRows);
+    for (const Panel& panel : task.panels) {
+      const Upcoming next = fetched_during(task, panel);
+      for (int64_t part = 0; part < parts; ++part) {
+        const int64_t row = task.rows * part / parts;
+        multiply_rows(
+            frame, task, panel, row, task.rows * (part + 1) / parts - row,
+            task.next_inputs.part((&panel - task.panels.data()) * parts + part, std::ssize(task.panels) * parts),
+            next.part(part, parts));
+      }
+    }
+  }
+
+  /// `row` counts from the task's first.
+  void multiply_rows(const Frame& frame, const Task& task, const Panel& panel, int64_t row, int64_t rows,
+                     Upcoming next_inputs, Upcoming next_weights) const {
+    auto* tile = frame.scratch<int32_t>(task.thread, tile_);
+    std::byte* output = task.output + (row * task.pitch + panel.column) * output_.element_bytes;
+    Gemm<int32_t> gemm{.rows = rows,
+                       .columns = raw_ ? panel.columns : panel.width,
+                       .b = filters_.panels + panel.start * filters_.words,
+                       .c = raw_ ? reinterpret_cast<int32_t*>(output) : tile,
+                       .c_pitch = raw_ ? task.pitch : panel.width,
+                       .bias = filters_.column_offsets + panel.column,
+                       .next_a = next_inputs,
+                       .next_b = next_weights};
+    if (windows_ && !staged_) {
+      gemm.a_pitch = gemm.segments = windows_->segments();
+      gemm.table = windows_->table(frame, task.thread) + row * gemm.segments;
+      gemm.a_offset = panel.group * layout_.group_inputs / 4;
+      gemm.depth = windows_->segment_length() / 4;
+    } else {
+      const Left left = left_factor(frame, task.thread, task.first, panel.group);
+      gemm.a = left.rows + row * left.pitch;
+      gemm.a_pitch = left.pitch / 4;
+      gemm.depth = filters_.words;
+    }
+    if (filters_.row_sum_factors) {
+      kernels_.outer_product(frame.scratch<int32_t>(task.thread, row_sums_) + panel.group * block_rows_ + row, rows,
+                             filters_.row_sum_factors + panel.column, panel.columns, tile, panel.width);
+      gemm.addend = tile;
+      gemm.addend_pitch = panel.width;
+    }
+    gemm_.run(gemm);
+    if (raw_) return;
+    epilogue_.finish(frame,
+                     {task.first + row, rows, panel.column, panel.columns, tile, panel.width, output, task.pitch});
+  }
+
+  GemmKernel<int32_t> gemm_;
+  const IntegerKernels& kernels_;
+  IntegerFactors factors_;
+  IntegerFilters filters_;
+  IntegerEpilogue epilogue_;
+  bool raw_;             ///< The sums are the result.
+  bool staged_ = false;  ///< The kernel cannot read the input as it is.
+  int64_t staged_pitch_ = 0;
+  size_t staging_ = 0;
+  size_t row_sums_ = 0;
+  size_t tile_ = 0;
+};
+
+}  // namespace
+
+const StepKind kIntegerProductStep = {
+    .accepts =
+        [](const Schedule& schedule, const Layer& layer) {
+          return (layer.is("ConvInteger") || layer.is("MatMulInteger")) && has_constant_weights(schedule, layer);
+        },
+    .make =
+        [](const StepContext& context, const Layer& layer) {
+          StepPtr step = try_integer_winograd(context, layer);
+          return step ? std::move(step) : make_step<IntegerProductStep>(context, layer);
+        },
+    .takes_pitch = takes_any_pitch,
+    .in_place = true,
+    .make_rows = [](const StepContext& context, const Layer& layer, RowStepPtr producer) -> RowStepPtr {
+      return std::make_unique<IntegerProductStep>(context, layer, std::move(producer));
+    },
+};
+
+}  // namespace ingot::cpu

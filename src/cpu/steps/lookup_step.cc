@@ -1,0 +1,208 @@
+// The operators that pick their input through tables: Gather, Resize, and Pad that repeats the input.
+#include <cstring>
+#include <numeric>
+
+#include "cpu/steps/indices.h"
+#include "cpu/kernels/rows.h"
+#include "cpu/steps/steps.h"
+#include "ops/resize.h"
+
+namespace ingot::cpu {
+namespace {
+
+/// memcpy, but without a call for single elements.
+void copy_run(std::byte* to, const std::byte* from, int64_t bytes) {
+  if (bytes == 4) {
+    std::memcpy(to, from, 4);
+  } else if (bytes == 1) {
+    *to = *from;
+  } else {
+    std::memcpy(to, from, bytes);
+  }
+}
+
+class GatherStep final : public Step {
+ public:
+  GatherStep(const StepContext& context, const Layer& layer)
+      : GatherStep(context, layer, context.slot(layer.inputs[0]).shape,
+                   normalize_axis(layer.attributes.integer("axis"), rank_of(context.slot(layer.inputs[0]).shape))) {}
+
+  void run(const Frame& frame) const override {
+    frame.pool.run_ranges(outer_ * count_, ceil_div(2 * kGrain, run_bytes_), [&](int64_t first, int64_t last, int) {
+      for (int64_t i = first, block = first / count_, position = first % count_; i < last; ++i) {
+        const int64_t source = block * length_ + indices_.at(frame, position);
+        copy_run(frame.at<std::byte>(output_) + i * run_bytes_, frame.at<std::byte>(input_) + source * run_bytes_,
+                 run_bytes_);
+        if (++position < count_) continue;
+        position = 0;
+        ++block;
+      }
+    });
+  }
+
+ private:
+  GatherStep(const StepContext& context, const Layer& layer, const Shape& shape, int axis)
+      : input_(layer.inputs[0]),
+        output_(layer.outputs[0]),
+        indices_(context, layer.inputs[1], shape, axis),
+        outer_(element_count(shape, 0, axis)),
+        length_(shape[axis]),
+        count_(element_count(context.slot(layer.inputs[1]).shape)),
+        run_bytes_(element_count(shape, axis + 1, rank_of(shape)) * context.matrix(input_).element_bytes) {
+    kernel = "gather";
+  }
+
+  int input_, output_;
+  Indices indices_;
+  int64_t outer_, length_, count_, run_bytes_;
+};
+
+std::vector<ResizeAxis> tables_of(const Schedule& schedule, const Layer& resize) {
+  std::vector<Tensor> constants = schedule.constants(resize.inputs);
+  constants.resize(4);
+  return resize_tables(resize.attributes, schedule.slot(resize.inputs[0]).shape, constants[1], constants[2],
+                       constants[3]);
+}
+
+bool is_plain_resize(const Layer& layer) {
+  return layer.is("Resize") && layer.attributes.text("coordinates") != "tf_crop_and_resize";
+}
+
+/// Each axis of the output is a list of positions on the same axis of the input.
+class RemapStep final : public Step {
+ public:
+  RemapStep(const StepContext& context, const Layer& layer)
+      : input_(layer.inputs[0]), output_(layer.outputs[0]), run_bytes_(context.matrix(input_).element_bytes) {
+    kernel = "remap";
+    const Shape& shape = context.slot(input_).shape;
+    const Shape strides = dense_strides(shape);
+    const int64_t element_bytes = run_bytes_;
+    const std::vector<ResizeAxis> tables =
+        layer.is("Resize") ? tables_of(context.schedule, layer) : std::vector<ResizeAxis>();
+    for (int axis = rank_of(shape) - 1; axis >= 0; --axis) {
+      CountedVector<int64_t> same(shape[axis]);
+      std::iota(same.begin(), same.end(), 0);
+      CountedVector<int64_t> positions = same;
+      if (layer.is("Pad")) {
+        const Ints pads = to_ints(context.slot(layer.inputs[1]).constant);
+        const std::vector<Tensor> line = {tensor_of({shape[axis]}, same),
+                                          ints_tensor({pads[axis], pads[shape.size() + axis]})};
+        positions = to_counted_ints(evaluate(*layer.op, layer.attributes, line)[0]);
+      } else if (!tables[axis].identity) {
+        positions.assign(tables[axis].indices.begin(), tables[axis].indices.end());
+      }
+      if (offsets_.empty() && positions == same) {
+        run_bytes_ *= shape[axis];
+        continue;
+      }
+      for (int64_t& position : positions) position *= strides[axis] * element_bytes;
+      lines_ *= offsets_.empty() ? 1 : std::ssize(positions);
+      offsets_.push_back(std::move(positions));
+    }
+    if (offsets_.empty()) offsets_.push_back({0});
+  }
+
+  void run(const Frame& frame) const override {
+    const int64_t line_bytes = std::ssize(offsets_[0]) * run_bytes_;
+    frame.pool.run_ranges(lines_, ceil_div(2 * kGrain, line_bytes), [&](int64_t first, int64_t last, int) {
+      const int64_t bytes = run_bytes_;
+      std::byte* to = frame.at<std::byte>(output_) + first * line_bytes;
+      for (int64_t line = first; line < last; ++line) {
+        const std::byte* from = frame.at<std::byte>(input_);
+        for (size_t axis = 1, rest = line; axis < offsets_.size(); rest /= offsets_[axis++].size()) {
+          from += offsets_[axis][rest % offsets_[axis].size()];
+        }
+        for (const int64_t offset : offsets_[0]) {
+          copy_run(to, from + offset, bytes);
+          to += bytes;
+        }
+      }
+    });
+  }
+
+ private:
+  int input_, output_;
+  int64_t run_bytes_;                            ///< Of the trailing axes that stay as they are.
+  std::vector<CountedVector<int64_t>> offsets_;  ///< In bytes, for the other axes, innermost first.
+  int64_t lines_ = 1;
+};
+
+/// Interpolates along one axis at a time.
+class ResizeStep final : public Step {
+ public:
+  ResizeStep(const StepContext& context, const Layer& layer)
+      : input_(layer.inputs[0]), output_(layer.outputs[0]), kernels_(row_kernels(context.target.isa)) {
+    kernel = "resize";
+    std::vector<ResizeAxis> tables = tables_of(context.schedule, layer);
+    Shape shape = context.slot(input_).shape;
+    const Shape& result = context.slot(output_).shape;
+    // Axes that shrink go first. The last pass, which is the largest, then has the longest runs.
+    for (const bool shrinking : {true, false}) {
+      for (int axis = rank_of(shape) - 1; axis >= 0; --axis) {
+        if (tables[axis].identity || shrinking != (result[axis] < context.slot(input_).shape[axis])) continue;
+        if (!passes_.empty()) passes_.back().scratch = shared_scratch.add<float>(element_count(shape));
+        passes_.push_back({std::move(tables[axis]), element_count(shape, 0, axis), shape[axis], result[axis],
+                           element_count(shape, axis + 1, rank_of(shape))});
+        shape[axis] = result[axis];
+      }
+    }
+    if (passes_.empty()) passes_.push_back({{.indices = {0}, .weights = {1}}, 1, 1, 1, element_count(shape)});
+  }
+
+  void run(const Frame& frame) const override {
+    const float* from = frame.at<float>(input_);
+    for (const Pass& pass : passes_) {
+      float* to = &pass == &passes_.back() ? frame.at<float>(output_)
+                                           : reinterpret_cast<float*>(frame.shared_scratch + pass.scratch);
+      frame.pool.run_ranges(
+          pass.outer * pass.outputs, ceil_div(kGrain, pass.inner + 8), [&](int64_t first, int64_t last, int) {
+            const int taps = pass.table.taps;
+            for (int64_t line = first; line < last;) {
+              const int64_t sample = line % pass.outputs;
+              const int64_t count = std::min(pass.outputs - sample, last - line);
+              kernels_.blend(from + line / pass.outputs * pass.inputs * pass.inner, &pass.table.indices[sample * taps],
+                             &pass.table.weights[sample * taps], taps, to + line * pass.inner, count, pass.inner);
+              line += count;
+            }
+          });
+      from = to;
+    }
+  }
+
+ private:
+  struct Pass {
+    ResizeAxis table;
+    int64_t outer, inputs, outputs, inner;
+    size_t scratch = 0;  ///< Where its result goes, unless it is the last.
+  };
+
+  int input_, output_;
+  const RowKernels& kernels_;
+  std::vector<Pass> passes_;
+};
+
+}  // namespace
+
+const StepKind kGatherStep = {
+    .accepts = [](const Schedule&, const Layer& layer) { return layer.is("Gather"); },
+    .make = make_step<GatherStep>,
+};
+
+const StepKind kRemapStep = {
+    .accepts =
+        [](const Schedule&, const Layer& layer) {
+          return (layer.is("Pad") && layer.attributes.text("mode") != "constant") ||
+                 (is_plain_resize(layer) && layer.attributes.text("mode") == "nearest");
+        },
+    .make = make_step<RemapStep>,
+};
+
+const StepKind kResizeStep = {
+    .accepts =
+        [](const Schedule& schedule, const Layer& layer) {
+          return is_plain_resize(layer) && schedule.slot(layer.inputs[0]).dtype == DType::float32;
+        },
+    .make = make_step<ResizeStep>,
+};
+
+}  // namespace ingot::cpu

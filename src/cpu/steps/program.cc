@@ -1,0 +1,163 @@
+#include "cpu/steps/program.h"
+
+#include <algorithm>
+#include <span>
+
+#include "base/dtype.h"
+#include "base/error.h"
+
+namespace ingot::cpu {
+namespace {
+
+template <class Described>
+auto arguments_of(Described& instruction) {
+  return std::span(instruction.arguments).first(info(instruction.function).arity);
+}
+
+/// `x * gate(x)` becomes the gate alone, marked by a second argument.
+void merge_gate(const Expression& expression, Instruction& product) {
+  for (const int side : {0, 1}) {
+    const Instruction& gate = expression[product.arguments[side]];
+    const int x = product.arguments[1 - side];
+    if ((gate.function == Function::sigmoid || gate.function == Function::hard_sigmoid) &&
+        gate.arguments == std::array{x, -1, -1}) {
+      product = gate;
+      product.arguments[1] = x;
+      return;
+    }
+  }
+}
+
+/// Small powers become products, gates are merged, and casts that loads and stores make anyway are dropped.
+Expression simplified(Expression expression) {
+  std::vector<int> alias(expression.size());
+  for (int i = 0; i < std::ssize(expression); ++i) {
+    Instruction& instruction = expression[i];
+    for (int& argument : arguments_of(instruction)) argument = alias[argument];
+    const int x = instruction.arguments[0];
+    alias[i] = instruction.function == Function::cast && instruction.dtype != DType::boolean ? x : i;
+    if (instruction.function == Function::mul) merge_gate(expression, instruction);
+    if (instruction.function != Function::pow) continue;
+    const Instruction& exponent = expression[instruction.arguments[1]];
+    if (exponent.function != Function::literal) continue;
+    if (exponent.alpha == 2) instruction = {Function::mul, instruction.dtype, {x, x, -1}};
+    if (exponent.alpha == 0.5) instruction = {Function::sqrt, instruction.dtype, {x, -1, -1}};
+  }
+  expression.resize(alias.back() + 1);
+  return without_dead_code(expression);
+}
+
+OperandAccess operand_access(const StepContext& context, int slot, const Shape& result, int first_column_axis) {
+  const Shape& shape = context.slot(slot).shape;
+  const Shape strides = context.strides(slot);
+  OperandAccess access{.slot = slot, .varies_by_column = element_count(shape, first_column_axis, rank_of(shape)) > 1};
+  int64_t divisor = 1;
+  for (int axis = first_column_axis - 1; axis >= 0; divisor *= result[axis--]) {
+    if (shape[axis] == 1) continue;
+    OperandAccess::Term* last = access.terms.empty() ? nullptr : &access.terms.back();
+    if (last && last->divisor * last->size == divisor && last->stride * last->size == strides[axis]) {
+      last->size *= shape[axis];
+    } else {
+      access.terms.push_back({divisor, shape[axis], strides[axis]});
+    }
+  }
+  return access;
+}
+
+bool allows_flattening(const OperandAccess& access, int64_t rows, int64_t columns) {
+  if (access.terms.empty()) return !access.varies_by_column;
+  return access.varies_by_column && access.terms[0].size == rows && access.terms[0].stride == columns;
+}
+
+/// Orders the instructions and gives each a register.
+void allocate_registers(const Expression& expression, Program& program) {
+  const int count = static_cast<int>(expression.size());
+  std::vector<bool> invariant(count);
+  std::vector<int> last_use(count, count);
+  std::vector<int> order(count);
+  for (int i = 0; i < count; ++i) {
+    const Instruction& instruction = expression[i];
+    order[i] = i;
+    invariant[i] = instruction.function == Function::operand ? program.operands[instruction.arguments[0]].terms.empty()
+                                                             : instruction.function != Function::accumulator;
+    for (const int argument : arguments_of(instruction)) {
+      invariant[i] = invariant[i] && invariant[argument];
+      last_use[argument] = i;
+    }
+    // Half of the registers are left for the rest of a very long expression.
+    invariant[i] = invariant[i] && program.row_invariant_count < Program::kMostRegisters / 2;
+    program.row_invariant_count += invariant[i] ? 1 : 0;
+  }
+  std::stable_partition(order.begin(), order.end(), [&](int i) { return invariant[i]; });
+
+  std::vector<int> registers(count);
+  std::vector<int> spare;
+  for (const int i : order) {
+    const Instruction& instruction = expression[i];
+    Operation operation{.function = instruction.function,
+                        .dtype = instruction.dtype,
+                        .alpha = static_cast<float>(instruction.alpha),
+                        .beta = static_cast<float>(instruction.beta),
+                        .gates = info(instruction.function).arity == 1 && instruction.arguments[1] >= 0};
+    if (instruction.function == Function::operand) operation.arguments[0] = instruction.arguments[0];
+    int position = 0;
+    for (const int argument : arguments_of(instruction)) {
+      operation.arguments[position++] = registers[argument];
+      if (!invariant[argument] && last_use[argument] == i) {
+        spare.push_back(registers[argument]);
+        last_use[argument] = count;
+      }
+    }
+    if (position > 0) std::fill(operation.arguments + position, std::end(operation.arguments), operation.arguments[0]);
+    if (spare.empty()) spare.push_back(program.registers++);
+    operation.result = registers[i] = spare.back();
+    spare.pop_back();
+    program.operations.push_back(operation);
+  }
+  program.result = registers.back();
+  INGOT_CHECK(program.registers <= Program::kMostRegisters, unsupported, "the expression keeps {} values at once",
+              program.registers);
+}
+
+}  // namespace
+
+Expression without_dead_code(const Expression& expression) {
+  std::vector<bool> live(expression.size());
+  live.back() = true;
+  for (size_t i = expression.size(); i-- > 0;) {
+    for (const int argument : arguments_of(expression[i])) live[argument] = live[argument] || live[i];
+  }
+  Expression kept;
+  std::vector<int> position(expression.size());
+  for (size_t i = 0; i < expression.size(); ++i) {
+    if (!live[i]) continue;
+    position[i] = static_cast<int>(kept.size());
+    for (int& argument : arguments_of(kept.emplace_back(expression[i]))) argument = position[argument];
+  }
+  return kept;
+}
+
+Program compile_program(const StepContext& context, const Layer& layer, const Expression& expression,
+                        int first_column_axis) {
+  const Slot& result = context.slot(layer.outputs[0]);
+  const int64_t rows = element_count(result.shape, 0, first_column_axis);
+  const int64_t columns = element_count(result.shape, first_column_axis, rank_of(result.shape));
+  Expression code = simplified(expression);
+  Program program{
+      .result_type = result.dtype, .result_fits = code.back().dtype == result.dtype, .flat_columns = columns};
+  for (const int slot : layer.operands) {
+    program.operands.push_back(operand_access(context, slot, result.shape, first_column_axis));
+  }
+  for (Instruction& instruction : code) {
+    if (instruction.function != Function::operand) continue;
+    const OperandAccess& access = program.operands[instruction.arguments[0]];
+    instruction.dtype = context.slot(access.slot).dtype;
+    // A single column is dense if it has a value for every row.
+    if (columns == 1 && !access.terms.empty()) program.operands[instruction.arguments[0]].varies_by_column = true;
+    if (!allows_flattening(access, rows, columns)) program.flat_columns = 0;
+  }
+  allocate_registers(code, program);
+  return program;
+}
+
+}  // namespace ingot::cpu

@@ -1,0 +1,60 @@
+#include "cpu/steps/steps.h"
+
+namespace ingot::cpu {
+
+void RowStep::run_rows(const Frame& frame, const Matrix& output, int64_t grain) const {
+  frame.pool.run_ranges(output.rows, grain, [&](int64_t first, int64_t last, int thread) {
+    for (; first < last; first += kMostRows) {
+      compute_rows(frame, thread, first, std::min(kMostRows, last - first), frame.at<void>(output, first),
+                   output.pitch);
+    }
+  });
+}
+
+Matrix StepContext::matrix(int index) const {
+  const Shape& shape = slot(index).shape;
+  const int64_t columns = shape.empty() ? 1 : shape.back();
+  return {.slot = index,
+          .rows = shape.empty() ? 1 : element_count(shape, 0, rank_of(shape) - 1),
+          .columns = columns,
+          .pitch = std::max(memory.placements[index].pitch, columns),
+          .element_bytes = static_cast<int64_t>(size_of(slot(index).dtype))};
+}
+
+Shape StepContext::strides(int index) const {
+  Shape padded = slot(index).shape;
+  if (!padded.empty()) padded.back() = matrix(index).pitch;
+  return dense_strides(padded);
+}
+
+void StepContext::fill(const Buffer& packed, int64_t tasks, const std::function<void(int64_t)>& task) const {
+  // Packing is bound by memory and page faults, which more threads than this do not speed up.
+  constexpr int kMostThreads = 8;
+  constexpr size_t kWorthThreads = 256 << 10;
+  if (packed.bytes() < kWorthThreads) {
+    for (int64_t i = 0; i < tasks; ++i) task(i);
+    return;
+  }
+  if (!packers) packers = std::make_unique<ThreadPool>(std::min(target.threads, kMostThreads));
+  packers->run(tasks, [&](int64_t i, int) { task(i); });
+}
+
+const StepKind& step_kind(const Schedule& schedule, const Layer& layer) {
+  // Empty tensors are rare, and would otherwise be a special case in every kernel.
+  const auto is_empty = [&](int slot) { return slot < 0 || element_count(schedule.slot(slot).shape) == 0; };
+  const auto is_empty_data = [&](int slot) { return is_empty(slot) && !schedule.slot(slot).constant; };
+  const std::vector<int> reads = layer.reads();
+  if (std::ranges::any_of(layer.outputs, is_empty) || (!layer.inputs.empty() && is_empty(layer.inputs[0])) ||
+      std::ranges::any_of(reads, is_empty_data)) {
+    return kReferenceStep;
+  }
+  for (const StepKind* kind :
+       {&kExpressionStep, &kDepthwiseStep, &kFloatProductStep, &kIntegerProductStep, &kBatchedProductStep,
+        &kAttentionStep, &kEmbeddingStep, &kPoolStep, &kReduceStep, &kSoftmaxStep, &kLayerNormStep, &kTopKStep,
+        &kCopyStep, &kGatherStep, &kRemapStep, &kResizeStep}) {
+    if (kind->accepts(schedule, layer)) return *kind;
+  }
+  return kReferenceStep;
+}
+
+}  // namespace ingot::cpu

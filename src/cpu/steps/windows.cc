@@ -1,0 +1,122 @@
+#include "cpu/steps/windows.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace ingot::cpu {
+
+const std::byte* constant_bytes(const StepContext& context, int64_t count, uint8_t value) {
+  return context.pack<std::byte>(fmt::format("cpu {} bytes of {}", count, value), {}, [&] {
+    Buffer buffer(count);
+    if (value != 0) std::memset(buffer.as<void>(), value, count);
+    return buffer;
+  });
+}
+
+Windows::Windows(const StepContext& context, const Geometry& geometry, const FilterLayout& layout, const Matrix& input,
+                 uint8_t padding, const std::optional<Geometry>& pool)
+    : geometry_(geometry),
+      pool_(pool.value_or(Geometry{.y = {.output = geometry.y.output}, .x = {.output = geometry.x.output}})),
+      input_(input),
+      // Long runs gain nothing from being joined, and would be copied at the borders.
+      joined_(geometry.x.dilation == 1 && input.pitch == layout.group_inputs &&
+              (input.pitch * input.element_bytes < 256 || (geometry.x.pad_begin == 0 && geometry.x.pad_end == 0))),
+      length_(layout.group_inputs * (joined_ ? geometry.x.kernel : 1)),
+      padding_value_(padding),
+      padding_(constant_bytes(context, std::max(length_, input.columns) * input.element_bytes, padding)) {
+  for (int64_t y = 0; y < geometry.y.kernel; ++y) {
+    for (int64_t x = 0; x < (joined_ ? 1 : geometry.x.kernel); ++x) {
+      const int64_t pixel =
+          checked_add(checked_multiply(y * geometry.y.dilation, geometry.x.input), x * geometry.x.dilation);
+      offsets_.push_back(checked_multiply(pixel, input.pitch * input.element_bytes));
+    }
+  }
+}
+
+void Windows::reserve(ScratchLayout& scratch, int64_t rows) {
+  table_ = scratch.add<const void*>(rows * segments());
+  const bool padded = geometry_.x.pad_begin > 0 || geometry_.x.pad_end > 0;
+  if (joined_ && padded) patches_ = scratch.add<std::byte>(rows * segments() * length_ * input_.element_bytes);
+}
+
+void Windows::list_border_window(const std::byte* image, int64_t top, int64_t left, Cursor& cursor) const {
+  const Axis& x = geometry_.x;
+  const int64_t pixel_bytes = input_.pitch * input_.element_bytes;
+  const int64_t first = std::max<int64_t>(left, 0);
+  const int64_t count = std::min(left + x.kernel, x.input) - first;
+  for (int64_t tap_y = 0; tap_y < geometry_.y.kernel; ++tap_y) {
+    const int64_t y = top + tap_y * geometry_.y.dilation;
+    const auto pixel = [&](int64_t column) { return image + (y * x.input + column) * pixel_bytes; };
+    if (!joined_) {
+      for (int64_t tap = 0, column = left; tap < x.kernel; ++tap, column += x.dilation) {
+        *cursor.entry++ = geometry_.y.contains(y) && x.contains(column) ? pixel(column) : padding_;
+      }
+    } else if (!geometry_.y.contains(y) || count <= 0) {
+      *cursor.entry++ = padding_;
+    } else if (count == x.kernel) {
+      *cursor.entry++ = pixel(left);
+    } else {
+      std::memset(cursor.patch, padding_value_, x.kernel * pixel_bytes);
+      std::memcpy(cursor.patch + (first - left) * pixel_bytes, pixel(first), count * pixel_bytes);
+      *cursor.entry++ = cursor.patch;
+      cursor.patch += x.kernel * pixel_bytes;
+    }
+  }
+}
+
+void Windows::list(const Frame& frame, int thread, int64_t first, int64_t rows) const {
+  const Axis y = geometry_.y;
+  const Axis x = geometry_.x;
+  const int64_t pixel_bytes = input_.pitch * input_.element_bytes;
+  // Entries and input bytes from one window of the pool to the next.
+  const int64_t entry_step = pool_.taps() * segments();
+  const int64_t byte_step = pool_.x.kernel * x.stride * pixel_bytes;
+  // The windows of the pool before this one end inside the picture.
+  const int64_t room = x.input + x.pad_begin - x.extent();
+  const int64_t inner_end = std::min(room < 0 ? 0 : room / x.stride + 1, x.output) / pool_.x.kernel;
+  Cursor cursor{table(frame, thread), frame.scratch<std::byte>(thread, patches_)};
+  for (int64_t window = first / pool_.taps(), end = window + rows / pool_.taps(); window < end;) {
+    const int64_t line = window / pool_.x.output;
+    const int64_t first_y = line % pool_.y.output * pool_.y.kernel;
+    const int64_t window_x = window % pool_.x.output;
+    const std::byte* image = frame.at<std::byte>(input_, line / pool_.y.output * y.input * x.input);
+    // A window of the pool that hangs over the edge repeats the last pixel.
+    const auto top = [&](int64_t dy) { return y.origin(std::min(first_y + dy, y.output - 1)); };
+    const auto left = [&](int64_t dx) { return x.origin(std::min(window_x * pool_.x.kernel + dx, x.output - 1)); };
+    const bool inside =
+        top(0) >= 0 && top(pool_.y.kernel - 1) + y.extent() <= y.input && left(0) >= 0 && window_x < inner_end;
+    const int64_t count = inside ? std::min(inner_end - window_x, end - window) : 1;
+    for (int64_t dy = 0; dy < pool_.y.kernel; ++dy) {
+      for (int64_t dx = 0; dx < pool_.x.kernel; ++dx) {
+        if (!inside) {
+          list_border_window(image, top(dy), left(dx), cursor);
+          continue;
+        }
+        for (const int64_t offset : offsets_) {
+          const std::byte* run = image + (top(dy) * x.input + left(dx)) * pixel_bytes + offset;
+          const void** entry = cursor.entry++;
+          for (int64_t i = 0; i < count; ++i) entry[i * entry_step] = run + i * byte_step;
+        }
+      }
+    }
+    cursor.entry += (count - 1) * entry_step;
+    window += count;
+  }
+}
+
+Upcoming new_inputs(const Frame& frame, const Geometry& geometry, const Matrix& input, int64_t first, int64_t count) {
+  const Axis& y = geometry.y;
+  const Axis& x = geometry.x;
+  if (y.stride > y.kernel || input.pitch != input.columns) return {};
+  const auto reached_at = [&](int64_t pixel) {
+    const int64_t line = pixel / x.output;
+    const int64_t row = line / y.output * y.input + y.origin(line % y.output) + y.extent() - y.stride;
+    return std::clamp<int64_t>(row * x.input + pixel % x.output * x.stride * y.stride, 0, input.rows);
+  };
+  const int64_t start = reached_at(first);
+  return {frame.at<void>(input, start), (reached_at(first + count) - start) * input.pitch * input.element_bytes};
+}
+
+}  // namespace ingot::cpu

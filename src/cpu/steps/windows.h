@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+
+#include "cpu/steps/filters.h"
+
+namespace ingot::cpu {
+
+/// `count` bytes of `value`.
+const std::byte* constant_bytes(const StepContext& context, int64_t count, uint8_t value = 0);
+
+/// Roughly the part of the input that these output pixels read and those before them do not.
+Upcoming new_inputs(const Frame& frame, const Geometry& geometry, const Matrix& input, int64_t first, int64_t count);
+
+/// Presents a convolution's windows as rows of a matrix without copying them: each row is a list of pointers to runs of
+/// the input. A run is a whole row of taps where those are adjacent in memory, else one tap.
+class Windows {
+ public:
+  /// Padding is bytes of `padding`. With a `pool`, whose windows do not overlap, the rows come in its order: the
+  /// pixels of its first window, then those of its second.
+  Windows(const StepContext& context, const Geometry& geometry, const FilterLayout& layout, const Matrix& input,
+          uint8_t padding, const std::optional<Geometry>& pool = {});
+
+  int64_t segments() const { return geometry_.y.kernel * (joined_ ? 1 : geometry_.x.kernel); }
+  int64_t segment_length() const { return length_; }
+  /// Takes the scratch memory for `rows` at a time.
+  void reserve(ScratchLayout& scratch, int64_t rows);
+  /// Fills the table for these rows, which are whole windows of the pool.
+  void list(const Frame& frame, int thread, int64_t first, int64_t rows) const;
+  const void** table(const Frame& frame, int thread) const { return frame.scratch<const void*>(thread, table_); }
+
+ private:
+  /// Where `list` writes next.
+  struct Cursor {
+    const void** entry;
+    std::byte* patch;
+  };
+  void list_border_window(const std::byte* image, int64_t top, int64_t left, Cursor& cursor) const;
+
+  Geometry geometry_;
+  Geometry pool_;
+  Matrix input_;
+  bool joined_;
+  int64_t length_;
+  uint8_t padding_value_;
+  const std::byte* padding_;
+  CountedVector<int64_t> offsets_;  ///< Bytes from a window's first pixel to each of its runs.
+  size_t table_ = 0;
+  size_t patches_ = 0;  ///< Copies of the runs that are partly padding.
+};
+
+}  // namespace ingot::cpu

@@ -1,0 +1,59 @@
+// Convolution by Winograd's method: tiles of the input are transformed, multiplied position by position with
+// transformed weights, and transformed back.
+#pragma once
+
+#include <optional>
+
+#include "cpu/steps/fused_pool.h"
+#include "cpu/kernels/winograd.h"
+
+namespace ingot::cpu {
+
+struct WinogradPlan {
+  int side = 0;     ///< Of a tile of the input.
+  int outputs = 0;  ///< The side of a tile of the output.
+  int64_t blocks = 0;
+  /// All threads work on one block of tiles at a time, each with its own positions and so its own part of the weights.
+  /// Otherwise each takes whole blocks, which are small enough for its cache.
+  bool cooperative = false;
+  double cycles = 0;  ///< Estimated, summed over the threads.
+};
+
+struct WinogradLayer {
+  Geometry geometry;
+  const Geometry* pool = nullptr;
+  bool integer = false;
+  int largest_side = kLargestTile;
+};
+
+/// Whether the method applies, at whatever cost.
+bool suits_winograd(const Target& target, const WinogradLayer& layer);
+/// The quickest plan, or nothing if a direct convolution is expected to do as well.
+///
+/// So that a new input size never waits for large weights to be packed, a graph with free axes has fewer choices for
+/// them. With a free batch they keep the form that suits one picture. With other free axes they have two forms, the
+/// direct one and that of `side_to_keep`.
+std::optional<WinogradPlan> plan_winograd(const Target& target, const WinogradLayer& layer);
+/// If there is one, every plan must hold the layer's weights both transformed for it and packed for direct convolution.
+std::optional<int> side_to_keep(const Target& target, const WinogradLayer& layer);
+/// Whether applying the pool in the convolution is worth the plans that it rules out.
+bool pays_to_fuse_pool(const Target& target, const Geometry& geometry, const Geometry& pool);
+
+/// A tile's outputs along one axis: `count` of them from `first` on, a dilation apart. So a dilated convolution is
+/// several undilated ones, interleaved.
+struct TileSpan {
+  int64_t first;
+  int count;
+};
+/// The tiles that cover the outputs which the pool, if any, reads.
+CountedVector<TileSpan> tile_spans(const Axis& axis, const Axis* pool, int outputs);
+
+/// These give null if a direct convolution is expected to do as well.
+StepPtr try_float_winograd(const StepContext& context, const Layer& layer, const std::optional<FusedPool>& pool);
+StepPtr try_integer_winograd(const StepContext& context, const Layer& layer);
+/// These follow any plan. The caller answers for the range of integer sums.
+StepPtr make_float_winograd_step(const StepContext& context, const Layer& layer, const WinogradPlan& plan,
+                                 const std::optional<FusedPool>& pool);
+StepPtr make_integer_winograd_step(const StepContext& context, const Layer& layer, const WinogradPlan& plan);
+
+}  // namespace ingot::cpu

@@ -1,0 +1,49 @@
+// Winograd's transforms mix all the pixels of a tile, so each output takes rounding errors from the largest of them,
+// and NaN from one that is not finite. An output where that would show is convolved directly instead.
+#pragma once
+
+#include <span>
+
+#include "cpu/steps/filters.h"
+#include "cpu/kernels/winograd.h"
+
+namespace ingot::cpu {
+
+/// Some of a tile's outputs: bit `y * columns + x` for each.
+using OutputSet = uint64_t;
+
+class OutlierGuard {
+ public:
+  /// Takes its memory from `thread_scratch`. `outputs` is the side of a tile of the output.
+  OutlierGuard(const StepContext& context, const Tensor& weights, const WinogradKernels& transforms, int outputs,
+               ScratchLayout& thread_scratch);
+
+  /// For `InputTile::importance`.
+  const float* importance() const { return importance_; }
+  /// Those of the `rows` by `columns` outputs whose windows the tile's `energy` dwarfs. All, if it is not finite.
+  OutputSet drowned_outputs(const InputTile& tile, float energy, int rows, int columns) const;
+  /// The output transform, with plain sums for the `drowned` outputs.
+  void transform_output(const Frame& frame, int thread, const InputTile& input, const OutputTile& output,
+                        OutputSet drowned) const;
+
+ private:
+  struct Point {
+    int y, x;
+  };
+  const float* pixel(const InputTile& tile, int y, int x) const;
+  OutputSet search_windows(const InputTile& tile, float energy, int rows, int columns) const;
+  /// For at most a panel of outputs. `sums` is [filter, point], with rows `pitch_` apart.
+  void sum_windows(const InputTile& input, std::span<const Point> points, float* windows, float* sums) const;
+
+  Tensor weights_;
+  int size_;  ///< Of a filter.
+  GemmKernel<float> gemm_;
+  WinogradKernels transforms_;
+  const float* importance_;
+  const float* zeros_;
+  int64_t pitch_;
+  size_t windows_;
+  size_t sums_;
+};
+
+}  // namespace ingot::cpu

@@ -1,0 +1,180 @@
+// The cost model that chooses between direct convolution and the tile sizes and schedules of Winograd's method.
+#include <algorithm>
+
+#include "cpu/steps/winograd.h"
+
+namespace ingot::cpu {
+namespace {
+
+// Rates per core, fitted to the layers of ResNet-50, SSD300 and EfficientAD on Ice Lake.
+constexpr double kVectorProductsPerCycle = 1.75;
+/// Without VNNI, a product of 16-bit pairs takes two instructions on x86, and four on Arm.
+constexpr double kPairProductsPerCycle = 1.3;
+constexpr double kNeonPairProductsPerCycle = 0.65;
+constexpr double kMemoryBytesPerCycle = 3.5;
+constexpr double kSharedCacheBytesPerCycle = 5;
+constexpr double kTransformCyclesPerVector = 7;
+/// Transformed weights are several times larger, so a small gain does not pay for them.
+constexpr double kLeastGain = 1.15;
+/// Bounds the transformed tiles of a cooperative block, so that they stay in the shared cache.
+constexpr int64_t kSharedBlockBytes = 16 << 20;
+/// Transformed weights of this size take about a millisecond to pack, which a new input size can afford for each layer.
+constexpr double kQuicklyPackedBytes = 2 << 20;
+/// Past this, tables of tiles and of padding would be out of proportion.
+constexpr int64_t kLargestDilation = 64;
+
+/// Arithmetic and prefetched traffic overlap, though never perfectly.
+double overlapped(double a, double b) { return std::max(a, b) + 0.25 * std::min(a, b); }
+
+class CostModel {
+ public:
+  CostModel(const Target& target, const WinogradLayer& layer)
+      : target_(target),
+        layer_(layer),
+        lanes_(float_gemm(target.isa).lanes),
+        depth_(ceil_div(layer.geometry.input_channels, layer.integer ? 2 : 1)),
+        inputs_(round_up(depth_, lanes_)),
+        outputs_(round_up(layer.geometry.output_channels, lanes_)),
+        rate_(!layer.integer || target.isa == Isa::avx512_vnni ? kVectorProductsPerCycle
+              : target.isa >= Isa::neon                        ? kNeonPairProductsPerCycle
+                                                               : kPairProductsPerCycle) {}
+
+  double direct() const {
+    const bool quads = layer_.integer && integer_factors(target_.isa) != IntegerFactors::int16_pairs;
+    const int64_t depth = ceil_div(layer_.geometry.taps() * depth_, quads ? 2 : 1);
+    return overlapped(products(layer_.geometry.output_pixels(), depth) / (quads ? kVectorProductsPerCycle : rate_),
+                      static_cast<double>(depth * outputs_ * 4) / kMemoryBytesPerCycle);
+  }
+
+  /// Tiles of four outputs or five are near the best over the widest range of sizes.
+  int side_for_any_size() const { return std::min(layer_.geometry.x.kernel == 3 ? 6 : 8, layer_.largest_side); }
+
+  bool is_quickly_packed(int side) const { return weight_bytes(side * side) <= kQuicklyPackedBytes; }
+
+  /// With a `settled_side`, which may be 0 for none, other sides are tried only if they are quickly packed.
+  std::optional<WinogradPlan> best(std::optional<int> settled_side) const {
+    const Axis& y = layer_.geometry.y;
+    const Axis& x = layer_.geometry.x;
+    const Geometry* pool = layer_.pool;
+    std::optional<WinogradPlan> best;
+    // Larger tiles come later, and must earn their larger weights and rounding errors.
+    double to_beat = direct() / kLeastGain;
+    for (int side = 4; side <= layer_.largest_side; side += 2) {
+      const int outputs = side + 1 - static_cast<int>(x.kernel);
+      if (outputs < 2 || (pool && (outputs % pool->y.kernel != 0 || outputs % pool->x.kernel != 0))) continue;
+      if (settled_side && side != *settled_side && !is_quickly_packed(side)) continue;
+      const int64_t tiles = layer_.geometry.batch * std::ssize(tile_spans(y, pool ? &pool->y : nullptr, outputs)) *
+                            std::ssize(tile_spans(x, pool ? &pool->x : nullptr, outputs));
+      WinogradPlan plan = std::ranges::min(separate(side, tiles), cooperative(side, tiles), {}, &WinogradPlan::cycles);
+      plan.outputs = outputs;
+      if (plan.cycles >= to_beat) continue;
+      best = plan;
+      to_beat = plan.cycles * 0.95;
+    }
+    return best;
+  }
+
+ private:
+  double vectors(int64_t floats) const { return static_cast<double>(floats) / static_cast<double>(lanes_); }
+  double products(int64_t rows, int64_t depth) const {
+    // Starting and storing a sum costs as much as several products.
+    return static_cast<double>(rows) * vectors((depth + 8) * outputs_);
+  }
+  double product_cycles(int64_t rows) const { return products(rows, depth_) / rate_; }
+  double weight_bytes(int64_t matrices) const { return static_cast<double>(matrices * depth_ * outputs_ * 4); }
+  double transform_cycles(int64_t positions) const {
+    return vectors(positions * (inputs_ + outputs_)) * kTransformCyclesPerVector;
+  }
+  int64_t tile_bytes(int side) const { return (side * side + 1) * std::max(inputs_, outputs_) * 4; }
+
+  WinogradPlan separate(int side, int64_t tiles) const {
+    const int64_t l2 = target_.caches.l2;
+    const double weights = weight_bytes(side * side);
+    const bool resident = weights <= 0.5 * static_cast<double>(l2);
+    const int64_t most_tiles = std::clamp<int64_t>(l2 * (resident ? 3 : 6) / 10 / tile_bytes(side), 6, 96);
+    const int64_t blocks = std::min(round_up(ceil_div(tiles, most_tiles), target_.threads), tiles);
+    const double fetches =
+        weights * static_cast<double>(resident ? target_.threads : blocks) / kSharedCacheBytesPerCycle;
+    const double cycles =
+        overlapped(product_cycles(tiles * side * side), fetches) + transform_cycles(tiles * side * side);
+    const double idle = std::max(1.0, static_cast<double>(target_.threads) / static_cast<double>(blocks));
+    return {.side = side, .blocks = blocks, .cycles = cycles * idle};
+  }
+
+  WinogradPlan cooperative(int side, int64_t tiles) const {
+    const int64_t l2 = target_.caches.l2;
+    const int64_t most_tiles = std::max<int64_t>(
+        std::min(std::max(l2 * 6 / 10 / ((inputs_ + outputs_) * 4), int64_t{96}), kSharedBlockBytes / tile_bytes(side)),
+        48);
+    const int64_t blocks = ceil_div(tiles, most_tiles);
+    const int64_t positions = tiles * side * side;
+    const bool near = ceil_div(tiles, blocks) * tile_bytes(side) <= l2 * target_.threads / 2;
+    const double traffic =
+        static_cast<double>(positions * (inputs_ + outputs_) * 4) / kSharedCacheBytesPerCycle * (near ? 0.5 : 1);
+    const double fetches = weight_bytes(side * side) * static_cast<double>(blocks) / kMemoryBytesPerCycle;
+    const double cycles =
+        overlapped(product_cycles(positions), fetches + traffic) + overlapped(transform_cycles(positions), traffic);
+    return {.side = side, .blocks = blocks, .cooperative = true, .cycles = cycles};
+  }
+
+  const Target& target_;
+  const WinogradLayer& layer_;
+  int64_t lanes_;
+  int64_t depth_;  ///< The input channels, in the words of a product. So is `inputs_`, in whole vectors.
+  int64_t inputs_, outputs_;
+  double rate_;  ///< Vector products per cycle.
+};
+
+/// The side that plans for all the sizes of a layer's input agree on, or 0 for none. Nothing if there is one size.
+std::optional<int> settled_side(const Target& target, WinogradLayer layer) {
+  if (target.free_axes == FreeAxes::none) return std::nullopt;
+  layer.geometry.batch = 1;
+  layer.pool = nullptr;
+  const CostModel model(target, layer);
+  if (target.free_axes == FreeAxes::any) return model.side_for_any_size();
+  return model.best(std::nullopt).value_or(WinogradPlan()).side;
+}
+
+}  // namespace
+
+CountedVector<TileSpan> tile_spans(const Axis& axis, const Axis* pool, int outputs) {
+  const int64_t size = pool ? std::min(axis.output, pool->output * pool->kernel) : axis.output;
+  CountedVector<TileSpan> spans;
+  for (int64_t phase = 0; phase < axis.dilation; ++phase) {
+    for (int64_t first = phase; first < size; first += outputs * axis.dilation) {
+      spans.push_back({first, static_cast<int>(std::min<int64_t>(outputs, ceil_div(size - first, axis.dilation)))});
+    }
+  }
+  return spans;
+}
+
+bool suits_winograd(const Target& target, const WinogradLayer& layer) {
+  const Axis& y = layer.geometry.y;
+  const Axis& x = layer.geometry.x;
+  return !target.lean && layer.geometry.groups == 1 && x.kernel == y.kernel && x.kernel >= 3 &&
+         x.kernel <= kLargestFilter && x.stride == 1 && y.stride == 1 &&
+         std::max(x.dilation, y.dilation) <= (layer.pool ? 1 : kLargestDilation);
+}
+
+std::optional<WinogradPlan> plan_winograd(const Target& target, const WinogradLayer& layer) {
+  if (!suits_winograd(target, layer)) return std::nullopt;
+  return CostModel(target, layer).best(settled_side(target, layer));
+}
+
+std::optional<int> side_to_keep(const Target& target, const WinogradLayer& layer) {
+  if (target.free_axes != FreeAxes::any || !suits_winograd(target, layer)) return std::nullopt;
+  const CostModel model(target, layer);
+  const int side = model.side_for_any_size();
+  return model.is_quickly_packed(side) ? std::nullopt : std::optional(side);
+}
+
+bool pays_to_fuse_pool(const Target& target, const Geometry& geometry, const Geometry& pool) {
+  const auto cycles = [&](const Geometry* fused) {
+    const std::optional<WinogradPlan> plan = plan_winograd(target, {geometry, fused});
+    return plan ? plan->cycles : CostModel(target, {geometry, fused}).direct();
+  };
+  const auto result_bytes = static_cast<double>(geometry.output_pixels() * geometry.output_channels * 4);
+  return cycles(&pool) <= cycles(nullptr) + 2 * result_bytes / kMemoryBytesPerCycle;
+}
+
+}  // namespace ingot::cpu

@@ -1,0 +1,213 @@
+#include "cuda/fusion/gemm_form.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/dtype.h"
+#include "base/shape.h"
+#include "ops/window.h"
+
+namespace ingot::cuda {
+namespace {
+
+bool is_convolution(const Layer& layer) { return layer.is("Conv") || layer.is("ConvInteger"); }
+
+/// The weights, and any zero points, are constants; the activations' zero point is one number.
+bool has_constant_weights(const Schedule& schedule, const Layer& layer) {
+  for (size_t i = 1; i < layer.inputs.size(); ++i) {
+    if (layer.inputs[i] < 0) continue;
+    const Tensor& constant = schedule.slot(layer.inputs[i]).constant;
+    if (!constant || constant.size() == 0 || (i == 2 && constant.size() != 1)) return false;
+  }
+  return true;
+}
+
+bool has_kernel_type(const Schedule& schedule, const Layer& layer) {
+  const Slot& x = schedule.slot(layer.inputs[0]);
+  return (is_8bit(x.dtype) || x.dtype == DType::float32 || x.dtype == DType::float16) && bytes_of(x) > 0;
+}
+
+bool is_planar_convolution(const Schedule& schedule, const Layer& layer) {
+  return is_convolution(layer) && layer.attributes.integer("channels_last") && has_kernel_type(schedule, layer) &&
+         schedule.slot(layer.inputs[0]).shape.size() == 4 && has_constant_weights(schedule, layer) &&
+         (layer.is("ConvInteger") || layer.inputs.size() == 2);
+}
+
+int block_bytes_for(int channel_bytes) { return channel_bytes <= 32 ? 32 : channel_bytes <= 64 ? 64 : 128; }
+
+/// With a handful of channels, a tap would fill little of a block. So a row of the kernel becomes one "pixel" of a
+/// padded copy; and if all the kernel's rows fit in one, those too.
+void fold_kernel_rows(GemmForm& form, int channels, float fill) {
+  const int bytes = form.element_bytes();
+  const int taps = form.kernel.y * channels <= 16 ? form.kernel.y : 1;
+  const int depth = static_cast<int>(round_up(int64_t{taps} * channels, 16 / std::gcd(16, form.stride.x * bytes)));
+  form.group_channels = static_cast<int>(round_up(int64_t{form.kernel.x} * depth, 16 / bytes));
+  const int64_t columns =
+      round_up(int64_t{form.output.x - 1} * form.stride.x + ceil_div(form.group_channels, depth), form.stride.x);
+  const bool whole = taps == form.kernel.y;
+  const int rows =
+      whole ? form.output.y : (form.output.y - 1) * form.stride.y + (form.kernel.y - 1) * form.dilation.y + 1;
+  form.repack = {{form.images, rows, columns, depth},
+                 form.input.y,
+                 form.input.x,
+                 taps,
+                 whole ? form.stride.y : 1,
+                 form.dilation.y,
+                 form.pad.y,
+                 form.pad.x,
+                 fill};
+  form.folded_pitch = form.stride.x * depth;
+  form.block_bytes = block_bytes_for(form.group_channels * bytes);
+  form.tap_offsets = {whole ? channels : form.tap_bytes() / bytes, depth};
+  form.input = {rows, form.output.x};
+  form.kernel = {whole ? 1 : form.kernel.y, 1};
+  form.stride = {whole ? 1 : form.stride.y, 1};
+  form.pad = {};
+}
+
+/// The copy engine pads with zeros, so any other zero point needs a copy with a border.
+void add_border(GemmForm& form, const Window& window, float fill) {
+  const Pair padded = {static_cast<int>(window.input[0] + window.pad_begin[0] + window.pad_end[0]),
+                       static_cast<int>(window.input[1] + window.pad_begin[1] + window.pad_end[1])};
+  if (padded.y == form.input.y && padded.x == form.input.x) return;
+  form.repack = {{form.images, padded.y, padded.x, round_up(window.input_channels, 16)},
+                 form.input.y,
+                 form.input.x,
+                 0,
+                 1,
+                 1,
+                 form.pad.y,
+                 form.pad.x,
+                 fill};
+  form.input = padded;
+  form.pad = {};
+}
+
+void describe_convolution(GemmForm& form, const Window& window, int zero_point) {
+  form.images = static_cast<int>(window.batch);
+  form.input = pair_of(window.input);
+  form.output = pair_of(window.output);
+  form.kernel = pair_of(window.kernel);
+  form.stride = pair_of(window.strides);
+  form.pad = pair_of(window.pad_begin);
+  form.dilation = pair_of(window.dilations);
+
+  // A merged group starts at an aligned channel, and fills a block and whole fragments.
+  const int64_t channels = window.input_channels / window.groups;
+  const int64_t columns = window.output_channels / window.groups;
+  const int64_t bytes = channels * form.element_bytes();
+  int64_t merged = 1;
+  while (merged < window.groups && (window.groups % merged != 0 || merged * bytes < 128 || merged * bytes % 16 != 0 ||
+                                    merged * columns % 8 != 0)) {
+    ++merged;
+  }
+  form.groups = static_cast<int>(window.groups / merged);
+  form.group_channels = static_cast<int>(merged * channels);
+  form.group_columns = static_cast<int>(merged * columns);
+
+  if (window.groups == 1 && bytes <= 16 && form.kernel.x > 1 && form.dilation.x == 1) {
+    return fold_kernel_rows(form, static_cast<int>(channels), static_cast<float>(zero_point));
+  }
+  if (zero_point != 0) add_border(form, window, static_cast<float>(zero_point));
+  form.block_bytes = block_bytes_for(form.group_channels * form.element_bytes());
+  const int tap = form.tap_bytes() / form.element_bytes();
+  form.tap_offsets = {form.kernel.x * tap, tap};
+}
+
+/// How far the weights' zero points lie above the middle of their type's range.
+std::set<int> weight_offsets(const Schedule& schedule, const Layer& layer) {
+  const Tensor& weights = schedule.slot(layer.inputs[1]).constant;
+  if (!is_8bit(weights.dtype())) return {0};
+  const bool has_zero = layer.inputs.size() > 3 && layer.inputs[3] >= 0;
+  const int middle = weights.dtype() == DType::uint8 ? 128 : 0;
+  std::set<int> offsets;
+  for (const int64_t zero : to_counted_ints(has_zero ? schedule.slot(layer.inputs[3]).constant : Tensor::scalar(0)))
+    offsets.insert(static_cast<int>(zero) - middle);
+  return offsets;
+}
+
+/// The int8 numbers that it takes to add up to any weight less its zero point.
+int weight_parts(const Schedule& schedule, const Layer& layer) {
+  int parts = 1;
+  for (const int offset : weight_offsets(schedule, layer))
+    parts = std::max(parts, offset == 0 ? 1 : offset == -128 ? 3 : 2);
+  return parts;
+}
+
+}  // namespace
+
+bool is_depthwise(const Schedule& schedule, const Layer& layer) {
+  if (!is_planar_convolution(schedule, layer)) return false;
+  const Shape& weights = schedule.slot(layer.inputs[1]).shape;
+  return weights[0] > 1 && weights[1] == 1 && weights[0] == layer.attributes.integer("groups");
+}
+
+bool is_matrix_product(const Schedule& schedule, const Layer& layer) {
+  if (is_convolution(layer)) return is_planar_convolution(schedule, layer) && !is_depthwise(schedule, layer);
+  if (!(layer.is("MatMul") || layer.is("MatMulInteger")) || !has_kernel_type(schedule, layer)) return false;
+  const Shape& a = schedule.slot(layer.inputs[0]).shape;
+  const Shape& b = schedule.slot(layer.inputs[1]).shape;
+  if (b.size() == 2 && has_constant_weights(schedule, layer))
+    return layer.is("MatMul") != is_8bit(schedule.slot(layer.inputs[0]).dtype);
+  constexpr int64_t kMostGridRows = 65535;
+  const Shape& result = schedule.slot(layer.outputs[0]).shape;
+  return layer.is("MatMul") && is_float(schedule.slot(layer.inputs[0]).dtype) && a.size() >= 2 && b.size() >= 2 &&
+         element_count(result) > 0 && element_count(result, 0, rank_of(result) - 2) <= kMostGridRows;
+}
+
+int input_zero_point(const Schedule& schedule, const Layer& layer) {
+  const bool has_zero = layer.inputs.size() > 2 && layer.inputs[2] >= 0;
+  return has_zero ? static_cast<int>(to_ints(schedule.slot(layer.inputs[2]).constant)[0]) : 0;
+}
+
+GemmForm gemm_form(const Schedule& schedule, const Layer& layer, DType element) {
+  GemmForm form{element};
+  const Shape& a = schedule.slot(layer.inputs[0]).shape;
+  const Slot& b = schedule.slot(layer.inputs[1]);
+  if (b.constant) form.parts = weight_parts(schedule, layer);
+  if (is_convolution(layer)) {
+    describe_convolution(form, conv_window(layer.attributes, a, b.shape), input_zero_point(schedule, layer));
+    return form;
+  }
+  const Shape& result = schedule.slot(layer.outputs[0]).shape;
+  form.input.x = form.output.x = static_cast<int>(element_count(result, 0, rank_of(result) - 1));
+  form.group_channels = static_cast<int>(a.back());
+  form.group_columns = static_cast<int>(b.shape.back());
+  form.block_bytes = block_bytes_for(form.group_channels * form.element_bytes());
+  if (!b.constant || b.shape.size() != 2)
+    form.batches = static_cast<int>(element_count(result, 0, rank_of(result) - 2));
+  return form;
+}
+
+std::optional<GemmForm> with_whole_weights(GemmForm form, const Schedule& schedule, const Layer& layer) {
+  const std::set<int> offsets = weight_offsets(schedule, layer);
+  if (offsets.size() != 1) return {};
+  form.parts = 1;
+  form.weight_offset = *offsets.begin();
+  return form;
+}
+
+ActivationStrides activation_strides(const GemmForm& form, const Slot& stored, int64_t pitch) {
+  const int64_t row = (form.folded_pitch ? stored.shape[2] : form.input.x) * pitch * form.element_bytes();
+  return {(form.folded_pitch ? form.folded_pitch : pitch) * form.element_bytes(), row, row * form.input.y};
+}
+
+TensorMapSpec pixels_map(const GemmForm& form, const Address& address, const ActivationStrides& strides) {
+  return {address,
+          form.element_bytes(),
+          {uint64_t(form.groups) * form.group_channels, uint64_t(form.input.x), uint64_t(form.input.y),
+           uint64_t(form.images)},
+          {uint64_t(strides.pixel), uint64_t(strides.row), uint64_t(strides.image)},
+          unsigned(form.block_bytes)};
+}
+
+TensorMapSpec weights_map(const GemmForm& form, const Address& address, int box_rows) {
+  return {address,
+          form.element_bytes(),
+          {uint64_t(form.depth_bytes() / form.element_bytes()), uint64_t(form.groups) * form.group_b_rows()},
+          {uint64_t(form.depth_bytes())},
+          unsigned(form.block_bytes),
+          unsigned(box_rows)};
+}
+
+}  // namespace ingot::cuda

@@ -1,0 +1,242 @@
+#include <algorithm>
+#include <utility>
+
+#include "base/dtype.h"
+#include "base/shape.h"
+#include "cuda/fusion/lowered.h"
+#include "cuda/fusion/masks.h"
+#include "plan/storage.h"
+
+namespace ingot::cuda {
+namespace {
+
+class ProductPreparer {
+ public:
+  ProductPreparer(Lowered& lowered, const ProgramOptions& options, ConstantCache& cache)
+      : lowered_(lowered),
+        schedule_(lowered.schedule),
+        options_(options),
+        cache_(cache),
+        writers_(schedule_.writers()),
+        private_writers_(schedule_.private_writers()),
+        dense_slots_(schedule_.outputs.begin(), schedule_.outputs.end()) {
+    for (const Layer& layer : schedule_.layers) {
+      if (takes_pitch(layer)) continue;
+      for (const int slot : layer.reads()) dense_slots_.insert(slot);
+      dense_slots_.insert(layer.outputs.begin(), layer.outputs.end());
+    }
+  }
+
+  void run() {
+    for (Layer layer : schedule_.layers) {
+      if (layer.is("Attention")) narrow_attention_inputs(layer);
+      if (is_matrix_product(schedule_, layer)) prepare(layer);
+      prepared_at_.push_back(layers_.size());
+      layers_.push_back(std::move(layer));
+    }
+    schedule_.layers = std::move(layers_);
+    lowered_.remove_unused_layers();
+  }
+
+ private:
+  struct Repacked {
+    Shape axes;
+    RepackForm form;
+    int result;
+  };
+
+  /// A layer that is the expression "this slot".
+  Layer copy_of(int slot, const Layer& reader, const std::string& operators) const {
+    const DType stored = schedule_.slot(slot).dtype;
+    return {.name = reader.name,
+            .epilogue = {{Function::operand, stored == DType::float16 ? DType::float32 : stored, {0, -1, -1}}},
+            .operands = {slot},
+            .operators = operators};
+  }
+
+  const Layer* writer_of(int slot) const { return writers_[slot] < 0 ? nullptr : &schedule_.layers[writers_[slot]]; }
+
+  /// An expression for `source` seen through `axes`, for the layer that writes `result`. It reads through a Transpose,
+  /// and takes over an expression that nothing else needs.
+  Layer read_through(const Layer& reader, int source, Shape axes, int result) {
+    if (const Layer* transpose = writer_of(source);
+        transpose && transpose->is("Transpose") && transpose->epilogue.empty()) {
+      axes = permuted(transpose->attributes.integers("permutation"), axes);
+      source = transpose->inputs[0];
+    }
+    const Layer* map = writer_of(source);
+    const bool absorbs = map && !map->op && private_writers_[source] >= 0;
+    Layer layer = absorbs ? *map : copy_of(source, reader, "");
+    for (const int operand : layer.operands) lowered_.notes[result].axes[operand] = axes;
+    return layer;
+  }
+
+  /// Copies `source`, seen through `axes` and broadcast to `shape`, into `form`.
+  int repack(const Layer& reader, int source, const Shape& axes, const Shape& shape, const RepackForm& form,
+             DType element) {
+    for (const Repacked& made : repacked_[source]) {
+      if (made.axes == axes && made.form == form && schedule_.slot(made.result).dtype == element) {
+        return made.result;
+      }
+    }
+    const int result = lowered_.add_slot({"", element, form.shape});
+    repacked_[source].push_back({axes, form, result});
+    Layer layer = read_through(reader, source, axes, result);
+    layer.operators += layer.operators.empty() ? "Repack" : "+Repack";
+    layer.outputs = {result};
+    Note& note = lowered_.notes[result];
+    note.repack = form;
+    note.source_shape = shape;
+
+    layers_.push_back(std::move(layer));
+    return result;
+  }
+
+  /// The same rows, each padded to a multiple of 16 bytes.
+  int repack_rows(const Layer& reader, int source, const Shape& axes, const Shape& shape, DType element) {
+    const int64_t rows = element_count(shape, 0, rank_of(shape) - 1);
+    const int64_t depth = round_up(shape.back(), 16 / static_cast<int64_t>(size_of(element)));
+    return repack(reader, source, axes, shape, {{1, 1, rows, depth}, 1, static_cast<int>(rows)}, element);
+  }
+
+  /// Whether the slot's rows are aligned to 16 bytes, or the layer that writes them can align them. It then goes for
+  /// 32, since the copy engine is several times slower on rows that start inside a sector.
+  bool align_rows(int slot) {
+    const Slot& stored = schedule_.slot(slot);
+    const int64_t pitch = round_up(stored.shape.back(), 32 / static_cast<int64_t>(size_of(stored.dtype)));
+    if (pitch == stored.shape.back()) return true;
+    if (!writer_of(slot) || dense_slots_.contains(slot)) return stored.shape.back() * size_of(stored.dtype) % 16 == 0;
+    lowered_.pitches[slot] = pitch;
+    return true;
+  }
+
+  int readable_rows(const Layer& reader, int slot, const Shape& shape, DType element) {
+    const Slot stored = schedule_.slot(slot);
+    const bool as_it_is =
+        stored.dtype == element && element_count(stored.shape) == element_count(shape) && align_rows(slot);
+    return as_it_is ? slot : repack_rows(reader, slot, axis_range(0, rank_of(stored.shape)), shape, element);
+  }
+
+  void prepare_two_activations(Layer& layer, DType element) {
+    Shape shape = schedule_.slot(layer.outputs[0]).shape;
+    const int64_t columns = std::exchange(shape.back(), schedule_.slot(layer.inputs[0]).shape.back());
+    layer.inputs[0] = readable_rows(layer, layer.inputs[0], shape, element);
+    shape[shape.size() - 2] = columns;
+    Shape axes = axis_range(0, rank_of(schedule_.slot(layer.inputs[1]).shape));
+    std::swap(axes[axes.size() - 2], axes.back());
+    layer.inputs[1] = repack_rows(layer, layer.inputs[1], axes, shape, element);
+  }
+
+  /// The kernel multiplies the activations as they are stored, and the epilogue takes their zero point out.
+  void correct_for_zero_point(Layer& layer) {
+    Shape shape(schedule_.slot(layer.outputs[0]).shape.size(), 1);
+    const Tensor correction = zero_point_correction(schedule_, layer, cache_);
+    shape.back() = correction.size();
+    add_to_accumulator(layer.epilogue, static_cast<int>(layer.operands.size()), DType::int32);
+    layer.operands.push_back(lowered_.add_slot({"", DType::int32, shape, correction.reshaped(shape)}));
+  }
+
+  bool absorb_depthwise(Layer& layer, Note& note) {
+    const int between = layer.inputs[0];
+    const Layer* depthwise = writer_of(between);
+    if (!depthwise || !is_depthwise(schedule_, *depthwise) || private_writers_[between] < 0) return false;
+    const Shape& filters = schedule_.slot(depthwise->inputs[1]).shape;
+    if (schedule_.slot(between).dtype != DType::float16 || filters[2] * filters[3] > 9) return false;
+    if (!pays_to_absorb_depthwise(*note.patch, options_.plan.units)) return false;
+    note.depthwise = *depthwise;
+    lowered_.give_prologue(
+        layer, {.sources = depthwise->sources, .operands = depthwise->reads(), .operators = depthwise->operators}, {});
+    layer.flops += depthwise->flops;
+    return true;
+  }
+
+  bool absorb_stem(Layer& layer, Note& note) {
+    const int between = layer.inputs[0];
+    if (private_writers_[between] < 0 || schedule_.slot(between).dtype != DType::float16) return false;
+    // Layers are prepared in order, so this is the writer with its prologue.
+    const Layer& stem = layers_[prepared_at_[private_writers_[between]]];
+    const Note& first = lowered_.note(stem);
+    if (!first.patch || first.pool || !can_absorb_stem(*note.patch, *first.patch, options_.target)) return false;
+    const Layer source{.sources = stem.sources,
+                       .epilogue = first.prologue,
+                       .operands = {stem.inputs.begin() + Note::kPrologueInputs, stem.inputs.end()},
+                       .operators = stem.operators};
+    if (!has_only_channel_operands(schedule_, stem) || share_an_operand(source, layer)) return false;
+    note.stem = stem;
+    note.axes = first.axes;
+    lowered_.give_prologue(layer, source, first.source_shape);
+    layer.flops += stem.flops;
+    return true;
+  }
+
+  /// Only a prologue's operands are seen through other axes, so the epilogue must not share one of them.
+  static bool share_an_operand(const Layer& a, const Layer& b) {
+    return std::ranges::find_first_of(a.operands, b.operands) != a.operands.end();
+  }
+
+  void prepare(Layer& layer) {
+    const Slot x = schedule_.slot(layer.inputs[0]);
+    const DType element = is_8bit(x.dtype)                         ? x.dtype
+                          : computes_in_fp16(layer, options_.plan) ? DType::float16
+                                                                   : DType::float32;
+    const GemmForm form = gemm_form(schedule_, layer, element);
+    Note& note = lowered_.notes[layer.outputs[0]];
+    note.gemm = form;
+    note.patch = patch_form(schedule_, layer, form, note.pool ? &note.pool->window : nullptr, options_.target);
+    if (input_zero_point(schedule_, layer) != 0) correct_for_zero_point(layer);
+    if (form.batches > 0) return prepare_two_activations(layer, element);
+    if (note.patch && !note.pool && absorb_depthwise(layer, note)) return;
+    // With one tap and a stored input, a patch saves no loads.
+    if (note.patch && element_count(note.patch->window.kernel) == 1) note.patch.reset();
+    if (note.patch && absorb_stem(layer, note)) return;
+    if (note.patch && note.patch->from_source) {
+      const Layer map = read_through(layer, layer.inputs[0], axis_range(0, 4), layer.outputs[0]);
+      if (!share_an_operand(map, layer)) return lowered_.give_prologue(layer, map, x.shape);
+      note.axes.clear();
+      note.patch.reset();
+    }
+    layer.inputs[0] = form.repack ? repack(layer, layer.inputs[0], axis_range(0, 4), x.shape, *form.repack, element)
+                                  : readable_rows(layer, layer.inputs[0], x.shape, element);
+  }
+
+  void narrow_attention_inputs(Layer& attention) {
+    std::map<int, Shape>& axes = lowered_.notes[attention.outputs[0]].axes;
+    for (int i = 0; i < 3; ++i) {
+      const int source = attention.inputs[i];
+      if (schedule_.slot(source).dtype == DType::float16) continue;
+      attention.inputs[i] = lowered_.add_slot({"", DType::float16, schedule_.slot(source).shape});
+      if (axes.contains(source)) axes[attention.inputs[i]] = axes[source];
+      layers_.emplace_back(copy_of(source, attention, "Cast")).outputs = {attention.inputs[i]};
+    }
+  }
+
+  Lowered& lowered_;
+  Schedule& schedule_;
+  const ProgramOptions& options_;
+  ConstantCache& cache_;
+  std::vector<int> writers_, private_writers_;
+  std::set<int> dense_slots_;  ///< Their rows can have no gaps between them.
+  std::vector<Layer> layers_;
+  std::vector<size_t> prepared_at_;                ///< Where each of the schedule's layers is in `layers_`.
+  std::map<int, std::vector<Repacked>> repacked_;  ///< By the slot that they copy.
+};
+
+}  // namespace
+
+void choose_storage(Lowered& lowered, const PlanOptions& options) {
+  if (options.precision == Precision::fp32) return;
+  // A custom operator's kernel is promised the types that the graph has.
+  const std::vector<bool> narrow = fp16_slots(lowered.schedule, [&](const Layer& layer) {
+    return computes_in_fp16(layer, options) && !(layer.op && layer.op->any_attributes) && !layer.is("DetectionOutput");
+  });
+  const std::vector<bool> masks = mask_slots(lowered.schedule);
+  for (size_t slot = 0; slot < narrow.size(); ++slot) {
+    if (narrow[slot] && !masks[slot]) lowered.schedule.slots[slot].dtype = DType::float16;
+  }
+}
+
+void prepare_products(Lowered& lowered, const ProgramOptions& options, ConstantCache& cache) {
+  ProductPreparer(lowered, options, cache).run();
+}
+
+}  // namespace ingot::cuda

@@ -1,0 +1,92 @@
+#include "cuda/fusion/siblings.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/shape.h"
+#include "graph/rewriter.h"
+#include "ingot/ops.h"
+#include "ops/elementwise.h"
+
+namespace ingot::cuda {
+namespace {
+
+/// One tile's width. Wider convolutions are bound by their products instead.
+constexpr int64_t kMostMergedColumns = 256;
+
+/// The results have to be copied apart. That pays only for a large input, and not if it would cost an epilogue. At a
+/// batch of one the siblings run side by side instead.
+bool is_mergeable(const Node& node, const Uses& uses) {
+  if (node.op() != "Conv" || node.output().dtype() != DType::float32 || node.attributes().integer("groups") != 1)
+    return false;
+  const Shape& x = node.input(0).shape();
+  if (x.size() != 4 || x[0] < 2 || x[2] * x[3] < 256 || !node.input(1).constant() || !node.input(2) ||
+      !node.input(2).constant())
+    return false;
+  const std::vector<Node>& readers = uses.readers(node.output());
+  return element_count(node.input(1).shape(), 1, 4) >= 1024 && !node.attributes().integer("channels_last") &&
+         std::none_of(readers.begin(), readers.end(),
+                      [](const Node& reader) { return elementwise_function(reader.op()); });
+}
+
+/// Input `position` of every sibling, joined along the outputs, with zeros up to `columns`.
+Tensor joined(const std::vector<Node>& siblings, size_t position, int64_t columns, ConstantCache& cache) {
+  std::vector<Tensor> parts;
+  for (const Node& sibling : siblings) {
+    parts.push_back(sibling.input(position).constant());
+    columns -= parts.back().shape()[0];
+  }
+  return cache.tensor("siblings", parts, [&] {
+    std::vector<Tensor> padded = parts;
+    Shape rest = parts[0].shape();
+    rest[0] = columns;
+    padded.emplace_back(DType::float32, rest);
+    return evaluate("Concat", padded)[0];
+  });
+}
+
+int64_t total_columns(const std::vector<Node>& siblings) {
+  int64_t columns = 0;
+  for (const Node& sibling : siblings) columns += sibling.output().shape()[1];
+  return round_up(columns, 8);
+}
+
+}  // namespace
+
+Graph merge_sibling_convolutions(const Graph& graph, const std::function<bool(const Node&)>& stays_apart,
+                                 ConstantCache& cache) {
+  const Uses uses(graph);
+  std::map<std::string, std::vector<Node>> families;
+  for (const Node& node : graph.nodes()) {
+    if (!is_mergeable(node, uses) || stays_apart(node)) continue;
+    const Shape& weights = node.input(1).shape();
+    std::vector<Node>& family =
+        families[to_string(Shape{index_of(node.input(0)), weights[2], weights[3]}) + to_string(node.attributes())];
+    if (total_columns(family) + weights[0] <= kMostMergedColumns) family.push_back(node);
+  }
+  std::map<int, const std::vector<Node>*> family_of;
+  for (const auto& [key, family] : families) {
+    for (size_t i = 0; family.size() > 1 && i < family.size(); ++i) family_of[index_of(family[i])] = &family;
+  }
+  if (family_of.empty()) return graph;
+
+  return rewrite_nodes(graph, [&](const Node& node, Rewriter& rewriter) {
+    if (!family_of.contains(index_of(node))) return false;
+    if (rewriter.has(node.output())) return true;
+    const std::vector<Node>& siblings = *family_of.at(index_of(node));
+    const auto constant = [&](size_t position) {
+      return rewriter.target().constant(joined(siblings, position, total_columns(siblings), cache));
+    };
+    const Value merged = add_op("Conv", {rewriter[node.input(0)], constant(1), constant(2)}, node.attributes());
+    int64_t start = 0;
+    for (const Node& sibling : siblings) {
+      const int64_t end = start + sibling.output().shape()[1];
+      rewriter.target().begin_layer(sibling.name());
+      rewriter.replace(sibling.output(), slice(merged, 1, start, end));
+      start = end;
+    }
+    return true;
+  });
+}
+
+}  // namespace ingot::cuda

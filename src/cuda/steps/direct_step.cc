@@ -1,0 +1,128 @@
+// The plain kernels, for the convolutions, pools and matrix products that no tuned one takes.
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/shape.h"
+#include "cuda/steps/step.h"
+
+namespace ingot::cuda {
+namespace {
+
+Launch direct_launch(LayerScope& scope) {
+  const Layer& layer = scope.layer;
+  const Shape& x = scope.input(0).shape;
+  const bool pools = layer.is("Pool");
+  const bool transposed = layer.is("ConvTranspose");
+  const bool integer = layer.is("ConvInteger");
+  const bool is_max = pools && layer.attributes.text("mode") == "max";
+  const bool channels_last = !transposed && layer.attributes.integer("channels_last");
+  const Window window = pools        ? pool_window(layer.attributes, x)
+                        : transposed ? conv_transpose_window(layer.attributes, x, scope.input(1).shape)
+                                     : conv_window(layer.attributes, x, scope.input(1).shape);
+  const int spatial = rank_of(window.input);
+  INGOT_CHECK(spatial <= kMostDirectAxes, unsupported, "it has more than {} spatial axes", kMostDirectAxes);
+  const DType stored = computed_type(scope.input(0).dtype);
+  const DType accumulator = integer ? DType::int32 : is_max || is_float(stored) ? stored : DType::float32;
+
+  ExpressionSpec epilogue = scope.epilogue();
+  if (!pools && !integer && scope.has_input(2)) {
+    Strided bias = scope.strided(layer.inputs[2]);
+    bias.strides.assign(x.size(), 0);
+    bias.strides[channels_last ? x.size() - 1 : 1] = 1;
+    add_to_accumulator(epilogue.expression, static_cast<int>(epilogue.operands.size()), accumulator);
+    epilogue.operands.push_back(bias);
+  }
+
+  Draft<DirectParams> draft(scope);
+  DirectParams& p = draft.p;
+  draft.define_type("Element", scope.input(0).dtype);
+  draft.define_type("Weight", scope.input(pools ? 0 : 1).dtype);
+  draft.define_type("Accumulator", accumulator);
+  draft.define("MODE", transposed ? 3 : is_max ? 1 : pools ? 2 : 0);
+  draft.define("CHANNELS_LAST", channels_last);
+  draft.add_expression("Epilogue", p.io, epilogue);
+  const Strided input = scope.strided(layer.inputs[0]);
+  draft.point(p.x, input.address);
+  if (!pools) {
+    INGOT_CHECK(scope.pitch(layer.inputs[1]) == scope.input(1).shape.back(), unsupported,
+                "its weights are a strided view");
+    draft.point(p.weights, scope.address(layer.inputs[1]));
+  }
+  if (integer && scope.has_input(2)) draft.point(p.x_zero, scope.address(layer.inputs[2]));
+  if (integer && scope.has_input(3)) {
+    draft.point(p.weights_zero, scope.address(layer.inputs[3]));
+    p.zero_stride = element_count(scope.input(3).shape) > 1;
+  }
+  p.items = static_cast<int>(element_count(scope.output().shape));
+  p.batch_stride = static_cast<int>(input.strides[0]);
+  p.channel_stride = static_cast<int>(channels_last ? 1 : input.strides[1]);
+  p.channels = static_cast<int>(window.output_channels);
+  p.group_inputs = static_cast<int>(window.input_channels / window.groups);
+  p.group_outputs = static_cast<int>(window.output_channels / window.groups);
+  const bool counts_padding = pools && layer.attributes.integer("count_padding");
+  for (int axis = 0; axis < spatial; ++axis) {
+    const auto at = [&](const Shape& values) { return static_cast<int>(values[axis]); };
+    p.axes[axis] = {at(window.input),
+                    at(window.output),
+                    at(window.kernel),
+                    at(window.strides),
+                    at(window.dilations),
+                    at(window.pad_begin),
+                    counts_padding ? -at(window.pad_begin) : 0,
+                    at(window.input) + (counts_padding ? at(window.pad_end) : 0),
+                    static_cast<int>(input.strides[axis + (channels_last ? 1 : 2)])};
+  }
+  return draft.finish_for_items("direct.cu", p.items);
+}
+
+Launch dot_launch(LayerScope& scope) {
+  const Layer& layer = scope.layer;
+  const bool integer = layer.is("MatMulInteger");
+  const DType accumulator = integer ? DType::int32 : computed_type(scope.input(0).dtype);
+  // A vector is a matrix of one row on the left, and of one column on the right.
+  Shape shapes[2] = {scope.input(0).shape, scope.input(1).shape};
+  if (shapes[0].size() == 1) shapes[0].insert(shapes[0].begin(), 1);
+  if (shapes[1].size() == 1) shapes[1].push_back(1);
+  ExpressionSpec terms{broadcast({shapes[0].begin(), shapes[0].end() - 2}, {shapes[1].begin(), shapes[1].end() - 2})};
+  const size_t rank = terms.shape.size() + 2;
+  terms.shape.insert(terms.shape.end(), {shapes[0].end()[-2], shapes[1].back(), shapes[0].back()});
+
+  const auto append = [&](Function function, int a, int b = -1) {
+    terms.expression.push_back({function, accumulator, {a, b, -1}});
+    return static_cast<int>(terms.expression.size()) - 1;
+  };
+  // Inputs 0 and 2 run over [..., m, depth], and 1 and 3 over [..., depth, n].
+  const auto load = [&](size_t position) {
+    Strided tensor = scope.strided(layer.inputs[position], Shape(rank));
+    Shape& strides = tensor.strides;
+    const bool is_vector = scope.input(position).shape.size() == 1;
+    if (is_vector && (position == 1 || position == 2)) std::swap(strides[rank - 2], strides[rank - 1]);
+    if (position % 2 == 1) std::swap(strides[rank - 2], strides[rank - 1]);
+    strides.insert(strides.end() - (position % 2 == 0 ? 1 : 2), 0);
+    terms.operands.push_back(tensor);
+    return append(Function::operand, static_cast<int>(terms.operands.size()) - 1);
+  };
+  int factors[2];
+  for (const size_t side : {0, 1}) {
+    factors[side] = load(side);
+    if (scope.has_input(side + 2)) factors[side] = append(Function::sub, factors[side], load(side + 2));
+  }
+  append(Function::mul, factors[0], factors[1]);
+
+  Draft<DotParams> draft(scope);
+  draft.define_type("Accumulator", accumulator);
+  draft.add_expression("Source", draft.p.factors, terms);
+  draft.add_expression("Epilogue", draft.p.io, scope.epilogue());
+  draft.p.items = static_cast<int>(element_count(scope.output().shape));
+  return draft.finish_for_items("dot.cu", draft.p.items);
+}
+
+}  // namespace
+
+Offers direct_offers(LayerScope& scope) {
+  const Layer& layer = scope.layer;
+  if (layer.is("MatMul") || layer.is("MatMulInteger")) return only("dot", {dot_launch(scope)});
+  const bool windowed = layer.is("Conv") || layer.is("ConvInteger") || layer.is("ConvTranspose") || layer.is("Pool");
+  return windowed ? only("direct", {direct_launch(scope)}) : Offers();
+}
+
+}  // namespace ingot::cuda

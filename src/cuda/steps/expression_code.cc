@@ -1,0 +1,284 @@
+#include "cuda/steps/expression_code.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/shape.h"
+#include "base/text.h"
+#include "passes/thresholds.h"
+
+namespace ingot::cuda {
+namespace {
+
+template <class Spec, class Visit>
+void for_each_tensor(Spec& spec, Visit visit) {
+  if (spec.result) visit(*spec.result);
+  for (auto& operand : spec.operands) visit(operand);
+}
+
+/// Joins `axis` to the one after it if every tensor steps through the two as through one.
+bool merge_axes(ExpressionSpec& spec, int axis) {
+  const int64_t inner = spec.shape[axis + 1];
+  bool mergeable = true;
+  for_each_tensor(
+      spec, [&](const Strided& tensor) { mergeable &= tensor.strides[axis] == tensor.strides[axis + 1] * inner; });
+  if (!mergeable && inner != 1 && spec.shape[axis] != 1) return false;
+  const int dropped = inner == 1 ? axis + 1 : axis;
+  for_each_tensor(spec, [&](Strided& tensor) { tensor.strides.erase(tensor.strides.begin() + dropped); });
+  spec.shape[axis] *= inner;
+  spec.shape.erase(spec.shape.begin() + axis + 1);
+  return true;
+}
+
+std::string columns_of(const Strided& tensor, const ExpressionSpec& spec) {
+  return tensor.is_packed(spec.shape, spec.vector) ? "Columns::packed"
+         : tensor.strides.back() == 0              ? "Columns::same"
+                                                   : "Columns::strided";
+}
+
+Access access_of(const Strided& tensor) {
+  Access access;
+  const int row_axes = rank_of(tensor.strides) - 1;
+  for (int axis = 0; axis < row_axes; ++axis)
+    access.row_strides[axis] = static_cast<int>(tensor.strides[row_axes - 1 - axis]);
+  access.column_stride = static_cast<int>(tensor.strides.back());
+  return access;
+}
+
+/// Whether a finite result may be past FP16's range. A result of the graph's own type float16 is meant to overflow.
+bool may_overflow(const ExpressionSpec& spec) {
+  using enum Function;
+  if (spec.expression.empty()) return true;
+  const Instruction& last = spec.expression.back();
+  if (last.function == operand) {
+    const DType source = spec.operands[last.arguments[0]].dtype;
+    return source != DType::float16 && size_of(source) > 1;
+  }
+  return !is_bounded(last) && last.dtype != DType::float16;
+}
+
+/// By instruction, whether its result reaches a threshold.
+std::vector<bool> instructions_before_thresholds(const Expression& expression) {
+  std::vector<bool> feeds(expression.size());
+  for (size_t i = expression.size(); i-- > 0;) {
+    const Instruction& step = expression[i];
+    if (!feeds[i] && !is_threshold(step.function, step.dtype)) continue;
+    for (int argument = 0; argument < info(step.function).arity; ++argument) feeds[step.arguments[argument]] = true;
+  }
+  return feeds;
+}
+
+/// The step with a rounding of its own, which the compiler neither fuses with a sum nor approximates. Empty if it is
+/// never done otherwise.
+std::string rounded_value_of(const Instruction& step) {
+  if (!is_float(step.dtype)) return "";
+  const char type = step.dtype == DType::float64 ? 'd' : 'f';
+  const auto [x, y, unused] = step.arguments;
+  if (step.function == Function::mul) return fmt::format("__{}mul_rn(r{}, r{})", type, x, y);
+  if (step.function == Function::div) return fmt::format("__{}div_rn(r{}, r{})", type, x, y);
+  if (step.function == Function::reciprocal) return fmt::format("__{}rcp_rn(r{})", type, x);
+  return "";
+}
+
+class ExpressionWriter {
+ public:
+  ExpressionWriter(const ExpressionSpec& spec, bool fast, Io& io) : spec_(spec), fast_(fast), io_(io) {}
+
+  std::string body() {
+    std::string text;
+    const std::vector<bool> must_be_exact = instructions_before_thresholds(spec_.expression);
+    for (size_t i = 0; i < spec_.expression.size(); ++i) {
+      const Instruction& step = spec_.expression[i];
+      std::string value = !fast_ || must_be_exact[i] ? rounded_value_of(step) : "";
+      if (value.empty()) value = value_of(step);
+      const bool is_last = i + 1 == spec_.expression.size();
+      const bool packs_pairs =
+          is_last && spec_.result && spec_.result->dtype == DType::float16 && spec_.vector % 2 == 0;
+      if (step.function == Function::quantize) {
+        text += fmt::format("    const auto r{} = {};\n", i, value);
+      } else if (packs_pairs && (step.function == Function::relu || step.function == Function::clip)) {
+        const size_t open = value.find('(');
+        text += fmt::format("    const {} r{} = {{{}}};\n", step.function == Function::relu ? "Rectified" : "Bounded",
+                            i, value.substr(open + 1, value.size() - open - 2));
+      } else {
+        text +=
+            fmt::format("    const {0} r{1} = convert<{0}>({2});\n", type_name(computed_type(step.dtype)), i, value);
+      }
+    }
+    return text + (spec_.expression.empty() ? "    return accumulator;\n"
+                                            : fmt::format("    return r{};\n", spec_.expression.size() - 1));
+  }
+
+ private:
+  /// If not, no value is NaN.
+  bool reads_floats() const {
+    return std::ranges::any_of(spec_.expression, [&](const Instruction& step) {
+      if (step.function != Function::operand) return step.function == Function::accumulator && is_float(step.dtype);
+      const Strided& operand = spec_.operands[step.arguments[0]];
+      return is_float(operand.dtype) && operand.address.space != Address::Space::constant;
+    });
+  }
+
+  /// Numbers are arguments, so that layers which differ only in them share a kernel.
+  std::string number(double value, DType dtype) {
+    if (value == 0 && !std::signbit(value)) return type_name(dtype) + "(0)";
+    if (dtype == DType::float32 && numbers_ < kMostNumbers) {
+      io_.numbers[numbers_] = static_cast<float>(value);
+      return fmt::format("io.numbers[{}]", numbers_++);
+    }
+    return fmt::format("convert<{}>(__longlong_as_double({:#x}ULL))", type_name(dtype), std::bit_cast<uint64_t>(value));
+  }
+
+  std::string value_of(const Instruction& step) {
+    const FunctionInfo& function = info(step.function);
+    const DType dtype = computed_type(step.dtype);
+    const std::string x = fmt::format("r{}", step.arguments[0]);
+    switch (step.function) {
+      case Function::accumulator:
+        return "accumulator";
+      case Function::operand:
+        return fmt::format("values.operand{}[i]", step.arguments[0]);
+      case Function::literal:
+        return number(step.alpha, dtype);
+      case Function::cast:
+        return fmt::format("convert<{}>({})", type_name(step.dtype), x);
+      case Function::dequantize: {
+        const std::string zero = number(step.beta, dtype);
+        return fmt::format("(convert<float32>({}) - {}) * {}", x, zero, number(step.alpha, dtype));
+      }
+      case Function::quantize: {
+        const std::string scale = number(fast_ ? 1 / step.alpha : step.alpha, DType::float32);
+        const char* const guard = reads_floats() ? "fn::zero_for_nan" : "";
+        if (dtype == DType::uint8 && step.beta == 0 && step.alpha > 0) {
+          // Saturation does what a Relu before it would.
+          const Instruction& before = spec_.expression[step.arguments[0]];
+          const int source = before.function == Function::relu ? before.arguments[0] : step.arguments[0];
+          return fmt::format("fn::quantize_from_zero({}(r{} {} {}))", guard, source, fast_ ? '*' : '/', scale);
+        }
+        return fmt::format("fn::quantize<{}>({}({} {} {}), {})", type_name(dtype), guard, x, fast_ ? '*' : '/', scale,
+                           number(step.beta, DType::float32));
+      }
+      default:
+        std::vector<std::string> arguments(function.arity);
+        for (int i = 0; i < function.arity; ++i) arguments[i] = fmt::format("r{}", step.arguments[i]);
+        if (!function.alpha.empty()) arguments.push_back(number(step.alpha, dtype));
+        if (!function.beta.empty()) arguments.push_back(number(step.beta, dtype));
+        return fmt::format("fn::{}({})", function.identifier, join(arguments, ", "));
+    }
+  }
+
+  const ExpressionSpec& spec_;
+  bool fast_;
+  Io& io_;
+  int numbers_ = 0;
+};
+
+}  // namespace
+
+std::string type_name(DType dtype) { return std::string(to_string(dtype)); }
+
+DType computed_type(DType stored) {
+  return stored == DType::float16 || stored == DType::bfloat16 ? DType::float32 : stored;
+}
+
+Divisor divisor(int64_t value) {
+  const auto by = static_cast<uint64_t>(std::max<int64_t>(value, 1));
+  const int shift = static_cast<int>(std::bit_width(by - 1));
+  return {static_cast<int>(by), static_cast<unsigned>((((uint64_t{1} << shift) - by) << 32) / by + 1), shift};
+}
+
+bool Strided::varies_by_row() const {
+  return address.space != Address::Space::constant ||
+         std::any_of(strides.begin(), strides.end() - 1, [](int64_t stride) { return stride != 0; });
+}
+
+bool Strided::is_packed(const Shape& shape, int vector) const {
+  const size_t alignment = std::min<size_t>(16, vector * size_of(dtype));
+  for (size_t axis = 0; axis + 1 < shape.size(); ++axis) {
+    if (shape[axis] > 1 && strides[axis] * size_of(dtype) % alignment != 0) return false;
+  }
+  return (strides.back() == 1 || shape.back() == 1) && shape.back() % vector == 0 && address.offset % alignment == 0;
+}
+
+void ExpressionSpec::permute(const Shape& axes) {
+  shape = permuted(shape, axes);
+  for_each_tensor(*this, [&](Strided& tensor) { tensor.strides = permuted(tensor.strides, axes); });
+}
+
+void ExpressionSpec::add_unit_column() {
+  shape.push_back(1);
+  for_each_tensor(*this, [](Strided& tensor) { tensor.strides.push_back(0); });
+}
+
+void ExpressionSpec::merge_columns() {
+  while (shape.size() > 2 && merge_axes(*this, rank_of(shape) - 2)) {
+  }
+}
+
+int ExpressionSpec::dividing_vector(int most) const {
+  while (shape.back() % most != 0) most /= 2;
+  return most;
+}
+
+int64_t ExpressionSpec::rows() const { return element_count(shape, 0, rank_of(shape) - 1); }
+
+ExpressionSpec reading(const Shape& shape, const Strided& tensor) {
+  return {shape, {}, {tensor}, {{Function::operand, computed_type(tensor.dtype), {0, -1, -1}}}};
+}
+
+ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& given, bool fast) {
+  ExpressionSpec spec = given;
+  if (spec.shape.size() == 1) {
+    spec.add_unit_column();
+    spec.permute({1, 0});
+  }
+  for (int axis = rank_of(spec.shape) - 3; axis >= 0; --axis) merge_axes(spec, axis);
+  const int row_axes = rank_of(spec.shape) - 1;
+  INGOT_CHECK(row_axes <= kMostRowAxes && spec.operands.size() <= kMostOperands, unsupported,
+              "it has more than {} axes", kMostRowAxes + 1);
+
+  ExpressionCode code;
+  code.io.probe_flag = static_cast<int>(spec.probe.value_or(Flag()));
+  code.io.columns = static_cast<int>(spec.shape.back());
+  for (int axis = 0; axis + 1 < row_axes; ++axis) code.io.row_sizes[axis] = divisor(spec.shape[row_axes - 1 - axis]);
+  if (spec.result) code.io.result = access_of(*spec.result);
+  std::string values;
+  std::string loads[2];
+  for (size_t i = 0; i < spec.operands.size(); ++i) {
+    const Strided& operand = spec.operands[i];
+    code.io.operands[i] = access_of(operand);
+    const bool constant = operand.address.space == Address::Space::constant;
+    const bool varies = operand.varies_by_row();
+    values += fmt::format(" Pack<{}, kVector> operand{};", type_name(operand.dtype), i);
+    loads[varies] += fmt::format(
+        "    values.operand{0} = load_operand<{1}, kVector, {2}, {3}>(io, io.operands[{0}], {4}, column);\n", i,
+        type_name(operand.dtype), columns_of(operand, spec), varies ? fmt::format("{}", constant) : "kReadOnly",
+        varies ? fmt::format("row.offset(io.operands[{}])", i) : "0");
+  }
+  code.text = fmt::format(R"(struct {} {{
+  static constexpr int kVector = {}, kRowAxes = {};
+  using Stored = {};
+  static constexpr Columns kResultColumns = {};
+  static constexpr int kTest = {}, kProbe = {};
+  struct Values {{{} }};
+  template <bool kReadOnly = true>
+  static INLINE void load_columns(const Io& io, int column, Values& values) {{
+{}  }}
+  static INLINE void load_row(const Io& io, const Row<kRowAxes>& row, int column, Values& values) {{
+{}  }}
+  template <class T>
+  static INLINE auto compute(const Io& io, T accumulator, const Values& values, int i) {{
+{}  }}
+}};
+)",
+                          name, spec.vector, row_axes, type_name(spec.result ? spec.result->dtype : DType::float32),
+                          spec.result ? columns_of(*spec.result, spec) : "Columns::same",
+                          static_cast<int>(may_overflow(spec) ? spec.test : ResultTest::none), spec.probe.has_value(),
+                          values, loads[0], loads[1], ExpressionWriter(spec, fast, code.io).body());
+  return code;
+}
+
+}  // namespace ingot::cuda

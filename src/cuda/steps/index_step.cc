@@ -1,0 +1,120 @@
+// The gather and scatter families.
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/shape.h"
+#include "cuda/steps/step.h"
+
+namespace ingot::cuda {
+namespace {
+
+/// For each element of a gather's result or a scatter's updates, where its data and indices are.
+struct Indexing {
+  ExpressionSpec places;  ///< Operand 0 is the data, and operand 1 the indices.
+  int first_axis = 0;     ///< The axes of the data that the indices choose on.
+  int axes = 1;
+  int index_axes = 0;  ///< For the ND forms, the leading axes that run through the indices.
+};
+
+Indexing indexing_of(LayerScope& scope, const Shape& shape, Strided data) {
+  const Layer& layer = scope.layer;
+  const int rank = rank_of(scope.input(0).shape);
+  Strided indices = scope.strided(layer.inputs[1]);
+  Indexing result;
+  Shape& strides = data.strides;
+  if (layer.is("GatherND") || layer.is("ScatterND")) {
+    result.first_axis = layer.is("GatherND") ? static_cast<int>(layer.attributes.integer("batch_axes")) : 0;
+    result.axes = static_cast<int>(scope.input(1).shape.back());
+    indices.strides.pop_back();
+    result.index_axes = rank_of(indices.strides);
+    strides.erase(strides.begin() + result.first_axis, strides.begin() + result.first_axis + result.axes);
+    strides.insert(strides.begin() + result.first_axis, result.index_axes - result.first_axis, 0);
+  } else {
+    result.first_axis = normalize_axis(layer.attributes.integer("axis"), rank);
+    const bool whole_slices = layer.is("Gather");
+    strides.erase(strides.begin() + result.first_axis);
+    strides.insert(strides.begin() + result.first_axis, whole_slices ? indices.strides.size() : 1, 0);
+    if (whole_slices) indices.strides.insert(indices.strides.begin(), result.first_axis, 0);
+  }
+  INGOT_CHECK(result.axes <= kMostIndexedAxes, unsupported, "it indexes more than {} axes", kMostIndexedAxes);
+  indices.strides.resize(shape.size(), 0);
+  result.places = reading(shape, data);
+  result.places.operands.push_back(indices);
+  return result;
+}
+
+Launch index_launch(LayerScope& scope, Draft<IndexParams>& draft, const Indexing& indexing, const Strided& data,
+                    const ExpressionSpec& moved) {
+  IndexParams& p = draft.p;
+  draft.define_type("Element", data.dtype);
+  draft.define_type("Index", scope.input(1).dtype);
+  draft.define("AXES", indexing.axes);
+  draft.add_expression("Source", p.source, indexing.places);
+  draft.add_expression("Epilogue", p.io, moved);
+  draft.point(p.status, {Address::Space::status});
+  p.error = scope.index + 1;
+  p.items = static_cast<int>(element_count(moved.shape) / moved.vector / p.run);
+  p.vectors = divisor(moved.shape.back() / moved.vector);
+  for (int i = 0; i < indexing.axes; ++i) {
+    p.sizes[i] = static_cast<int>(scope.input(0).shape[indexing.first_axis + i]);
+    p.strides[i] = static_cast<int>(data.strides[indexing.first_axis + i]);
+  }
+  return draft.finish_for_items("index.cu", p.items);
+}
+
+Launch gather_launch(LayerScope& scope) {
+  const Strided data = scope.strided(scope.layer.inputs[0]);
+  Indexing indexing = indexing_of(scope, scope.output().shape, data);
+  if (indexing.places.shape.empty()) indexing.places.add_unit_column();
+  ExpressionSpec epilogue = scope.epilogue();
+  if (indexing.first_axis + indexing.axes < rank_of(data.strides) && !scope.layer.is("GatherElements")) {
+    epilogue.vector = static_cast<int>(std::min<size_t>(8, 16 / size_of(data.dtype)));
+    while (!data.is_packed(scope.input(0).shape, epilogue.vector)) epilogue.vector /= 2;
+  }
+  Draft<IndexParams> draft(scope);
+  draft.define("SCATTER", 0);
+  return index_launch(scope, draft, indexing, data, epilogue);
+}
+
+std::vector<Launch> scatter_launches(LayerScope& scope) {
+  const Layer& layer = scope.layer;
+  const Strided result = scope.strided(layer.outputs[0]);
+  ExpressionSpec copy = reading(scope.output().shape, scope.strided(layer.inputs[0]));
+  copy.result = result;
+  std::vector<Launch> launches = {map_launch(scope, copy)};
+  const Shape& shape = scope.input(2).shape;
+  if (element_count(shape) == 0) return launches;
+
+  // Updates that can meet in one element go to one thread, in order. Without a reduction, ScatterND's must not meet.
+  const std::string& reduction = layer.attributes.text("reduction");
+  Indexing indexing = indexing_of(scope, shape, result);
+  const int begin = layer.is("ScatterND") ? 0 : indexing.first_axis;
+  const int end = !layer.is("ScatterND") ? begin + 1 : reduction == "none" ? 0 : indexing.index_axes;
+  Shape axes = axis_range(0, rank_of(shape));
+  std::rotate(axes.begin() + begin, axes.begin() + end, axes.end());
+  ExpressionSpec updates = reading(shape, scope.strided(layer.inputs[2]));
+  for (ExpressionSpec* spec : {&updates, &indexing.places}) {
+    spec->permute(axes);
+    spec->add_unit_column();
+  }
+
+  Draft<IndexParams> draft(scope);
+  draft.define("SCATTER", 1);
+  // `reduction` has been checked against the operator's own list, whose names are those of the functions.
+  draft.add_code("#define combine(old, update) " +
+                 (reduction == "none" ? "update" : "fn::" + reduction + "(old, update)") + "\n");
+  draft.p.run = static_cast<int>(element_count(shape, begin, end));
+  launches.push_back(index_launch(scope, draft, indexing, result, updates));
+  return launches;
+}
+
+}  // namespace
+
+Offers index_offers(LayerScope& scope) {
+  const Layer& layer = scope.layer;
+  if (layer.is("Gather") || layer.is("GatherElements") || layer.is("GatherND"))
+    return only("gather", {gather_launch(scope)});
+  return layer.is("ScatterElements") || layer.is("ScatterND") ? only("scatter", scatter_launches(scope)) : Offers();
+}
+
+}  // namespace ingot::cuda

@@ -1,0 +1,150 @@
+// Convolutions on the patch kernel.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/dtype.h"
+#include "base/shape.h"
+#include "cuda/steps/step.h"
+#include "cuda/steps/cost.h"
+#include "cuda/steps/wgmma.h"
+#include "cuda/steps/window.h"
+
+namespace ingot::cuda {
+namespace {
+
+/// The convolution's outputs that are needed: pooling may leave a last row or column out.
+Pair needed_outputs(const LayerScope& scope) {
+  Shape sizes = scope.note.patch->window.output;
+  for (int axis = 0; scope.note.pool && axis < 2; ++axis)
+    sizes[axis] = std::min(sizes[axis], 2 * scope.note.pool->window.output[axis]);
+  return pair_of(sizes);
+}
+
+int64_t patch_tiles(const LayerScope& scope, int blocks) {
+  const Pair outputs = needed_outputs(scope);
+  return scope.note.patch->window.batch * ceil_div(outputs.y, int64_t{8} * blocks) * ceil_div(outputs.x, 8);
+}
+
+StemForm stem_form(const LayerScope& scope) {
+  const Layer& stem = *scope.note.stem;
+  return {conv_window(stem.attributes, scope.note.source_shape, scope.schedule.slot(stem.inputs[1]).shape)};
+}
+
+int patch_shared_bytes(const LayerScope& scope, int blocks) {
+  const PatchForm& form = *scope.note.patch;
+  return form.shared_bytes(blocks) + (scope.note.stem ? stem_form(scope).shared_bytes(form, blocks) : 0);
+}
+
+void describe_stem(LayerScope& scope, Draft<PatchParams>& draft) {
+  const StemForm stem = stem_form(scope);
+  const Window& window = stem.window;
+  draft.add_code(
+      fmt::format("struct Stem {{\n  static constexpr int kChannels = {}, kKernelY = {}, kKernelX = {}, kStrideY = {}, "
+                  "kStrideX = {};\n}};\n",
+                  window.input_channels, window.kernel[0], window.kernel[1], window.strides[0], window.strides[1]));
+  draft.add_code(wgmma_code(static_cast<int>(window.output_channels), DType::float16, true));
+  draft.add_expression("Source", draft.p.source.io, scope.prologue(), scope.fast_math());
+  ExpressionSpec epilogue = scope.epilogue_of(*scope.note.stem);
+  epilogue.vector = 8;
+  draft.add_expression("StemEpilogue", draft.p.stem, epilogue, true);
+  draft.point(draft.p.stem_weights,
+              scope.add_constant(patch_weights(scope.schedule, *scope.note.stem, stem.packing())));
+  draft.p.source.input = pair_of(window.input);
+  draft.p.source.pad = pair_of(window.pad_begin);
+}
+
+Launch patch_launch(LayerScope& scope, int blocks) {
+  const PatchForm& form = *scope.note.patch;
+  const Window& window = form.window;
+  ExpressionSpec epilogue = scope.epilogue();
+  epilogue.vector = 8;
+
+  Draft<PatchParams> draft(scope);
+  PatchParams& p = draft.p;
+  draft.define_type("Element", form.element);
+  draft.define_type("Accumulator", is_8bit(form.element) ? DType::int32 : DType::float32);
+  // Four warpgroups leave too few registers for loads that wait beside the sums of two blocks, and for a residual
+  // beside a depthwise convolution.
+  const bool has_residual = std::any_of(epilogue.operands.begin(), epilogue.operands.end(),
+                                        [](const Strided& operand) { return operand.varies_by_row(); });
+  const bool crowded = form.from_source ? blocks * form.columns > 64 : scope.note.depthwise && has_residual;
+  const int warpgroups = PatchForm::kWarpgroups - (crowded ? 1 : 0);
+  draft.define("WARPGROUPS", warpgroups);
+  draft.define("BLOCKS", blocks);
+  draft.define("COLUMNS", form.columns);
+  draft.define("CHANNELS", form.channels);
+  draft.define("FOLDED_ROWS", form.folded_rows);
+  draft.define("TAPS_Y", form.taps.y);
+  draft.define("TAPS_X", form.taps.x);
+  draft.define("STRIDE_Y", window.strides[0]);
+  draft.define("STRIDE_X", window.strides[1]);
+  draft.define("PLANES", form.planes);
+  draft.define("PLANE_BYTES", form.plane_bytes(blocks));
+  draft.define("POOL", scope.note.pool_kind());
+  draft.define("INPUT", scope.note.stem ? 3 : scope.note.depthwise ? 2 : form.from_source);
+  draft.add_code(wgmma_code(form.columns, form.element));
+  draft.add_expression("Epilogue", p.io, epilogue, true);
+  if (const std::optional<Layer>& depthwise = scope.note.depthwise) {
+    describe_window(scope, *depthwise, window_tiles(scope, *depthwise).back(), draft, p.source);
+  } else if (scope.note.stem) {
+    describe_stem(scope, draft);
+  } else if (form.from_source) {
+    draft.add_expression("Source", p.source.io, scope.prologue(), scope.fast_math());
+  } else {
+    draft.point(p.x, scope.address(scope.layer.inputs[0]));
+    p.pixel_bytes = static_cast<int>(scope.pitch(scope.layer.inputs[0]) * size_of(form.element));
+    p.channel_bytes = static_cast<int>(window.input_channels * size_of(form.element));
+  }
+  draft.point(p.weights, scope.add_constant(patch_weights(scope.schedule, scope.layer, form)));
+  p.input = pair_of(window.input);
+  p.pad = pair_of(window.pad_begin);
+  p.unpooled = needed_outputs(scope);
+  p.output = pair_of({epilogue.shape[1], epilogue.shape[2]});
+  p.tiles = static_cast<int>(patch_tiles(scope, blocks));
+  p.tiles_y = divisor(ceil_div(p.unpooled.y, int64_t{8} * blocks));
+  p.tiles_x = divisor(ceil_div(p.unpooled.x, 8));
+  p.passes = form.passes;
+  p.backwards = scope.runs_backwards();
+  p.fill = input_zero_point(scope.schedule, scope.layer);
+  return draft.finish("patch.cu", std::min(p.tiles, scope.options.plan.units), 128 * warpgroups,
+                      patch_shared_bytes(scope, blocks));
+}
+
+/// In microseconds, on the scale of the matrix kernel's estimates. Shared memory bounds the products.
+double patch_estimate(const LayerScope& scope, int blocks) {
+  const PatchForm& form = *scope.note.patch;
+  const int patch_bytes = form.planes * form.plane_bytes(blocks);
+  const double finishing = blocks * form.passes * form.columns * 3.0;
+  // Loads and stores pass through the same memory.
+  const double products = blocks * form.passes * form.steps() * (64.0 + form.columns) / 3.4 + patch_bytes / 100.0 +
+                          (scope.note.pool ? 0 : finishing);
+  double loading = patch_bytes / 40.0;
+  // A thread that reads an expression for more than three cells falls far behind.
+  if (form.from_source || scope.note.stem)
+    loading += form.from_source && form.plane_bytes(blocks) > 3 * 128 * 16 ? 2000 : 500;
+  // For a depthwise input, a thread takes about 32 of the patch's elements at a time.
+  if (scope.note.depthwise) loading = 900.0 * static_cast<double>(ceil_div(int64_t{blocks} * form.channels, 64)) + 200;
+  const auto rounds = static_cast<double>(ceil_div(patch_tiles(scope, blocks), scope.options.plan.units));
+  const double first = 4000 + form.weight_bytes() / 80.0 + loading + finishing;
+  const Window& window = form.window;
+  const int64_t bytes =
+      window.batch * element_count(window.input) * window.input_channels * static_cast<int64_t>(size_of(form.element)) +
+      static_cast<int64_t>(bytes_of(scope.output()));
+  return kernel_microseconds(rounds * overlapped(products, finishing + loading), bytes, first,
+                             scope.options.plan.units);
+}
+
+}  // namespace
+
+Offers patch_offers(LayerScope& scope) {
+  Offers offers;
+  for (const int blocks : {1, 2}) {
+    if (!scope.note.patch || patch_shared_bytes(scope, blocks) > scope.options.target.shared_bytes) break;
+    offers.push_back({fmt::format("patch {}x8", 8 * blocks), patch_estimate(scope, blocks),
+                      [&scope, blocks] { return std::vector{patch_launch(scope, blocks)}; }});
+  }
+  return offers;
+}
+
+}  // namespace ingot::cuda

@@ -1,0 +1,101 @@
+// Reduce, Softmax and LayerNorm.
+#include <algorithm>
+
+#include "base/dtype.h"
+#include "base/shape.h"
+#include "cuda/steps/step.h"
+#include "ops/reduce.h"
+
+namespace ingot::cuda {
+namespace {
+
+int widest_vector(const ExpressionSpec& spec) {
+  size_t bytes = 1;
+  for (const Strided& operand : spec.operands) bytes = std::max(bytes, size_of(operand.dtype));
+  return spec.dividing_vector(bytes <= 2 ? 8 : 4);
+}
+
+Launch reduce_launch(LayerScope& scope) {
+  ExpressionSpec source = scope.prologue();
+  ExpressionSpec epilogue = scope.epilogue();
+  std::vector<bool> reduced =
+      reduced_axes(rank_of(source.shape), scope.has_input(1) ? scope.input(1).constant : Tensor());
+  const bool keeps_columns = !reduced.empty() && !reduced.back() && source.shape.back() > 1;
+  if (reduced.empty()) {
+    source.add_unit_column();
+    reduced.push_back(true);
+  }
+  Shape axes = axis_range(0, rank_of(source.shape));
+  const auto run_end = axes.end() - (keeps_columns ? 1 : 0);
+  const auto run_begin = std::stable_partition(axes.begin(), run_end, [&](int64_t axis) { return !reduced[axis]; });
+  source.permute(axes);
+  source.vector = widest_vector(source);
+  if (keeps_columns) epilogue.vector = source.vector;
+  const int64_t run = element_count(source.shape, static_cast<int>(std::min(run_begin, axes.end() - 1) - axes.begin()),
+                                    rank_of(axes) - 1);
+  const int64_t vectors = source.shape.back() / source.vector;
+  // A team across rows is kept small enough for its block to read 128 bytes or more of each.
+  const int team = keeps_columns ? std::min(team_size(run), vectors >= 8 ? 32 : 256) : team_size(run * vectors);
+
+  const std::string& kind = scope.layer.attributes.text("kind");
+  const DType values = computed_type(source.expression.back().dtype);
+  const DType wide_integer = values == DType::uint64 ? values : DType::int64;
+  Draft<ReduceParams> draft(scope);
+  ReduceParams& p = draft.p;
+  draft.define_type("Accumulator", kind != "mean" || is_float(values) ? values
+                                   : is_8bit(values)                  ? DType::float32
+                                                                      : wide_integer);
+  draft.define("KIND", kind == "sum" ? 0 : kind == "mean" ? 1 : kind == "max" ? 2 : kind == "min" ? 3 : 4);
+  draft.define("TEAM", team);
+  draft.define("KEEPS_COLUMNS", keeps_columns);
+  draft.add_expression("Source", p.source, source);
+  draft.add_expression("Epilogue", p.io, epilogue);
+  p.results = static_cast<int>(element_count(scope.output().shape) / epilogue.vector);
+  p.run = static_cast<int>(run);
+  p.vectors = divisor(vectors);
+  return draft.finish("reduce.cu", ceil_div(p.results, 256 / team));
+}
+
+Launch normalize_launch(LayerScope& scope) {
+  const Layer& layer = scope.layer;
+  ExpressionSpec source = reading(scope.input(0).shape, scope.strided(layer.inputs[0]));
+  ExpressionSpec epilogue = scope.epilogue();
+  const int rank = rank_of(source.shape);
+  const int axis = normalize_axis(layer.attributes.integer("axis"), rank);
+  if (layer.is("Softmax")) {
+    Shape axes = axis_range(0, rank);
+    std::rotate(axes.begin() + axis, axes.begin() + axis + 1, axes.end());
+    source.permute(axes);
+    epilogue.permute(axes);
+  } else if (axis < rank - 1) {
+    // Such a layer has no epilogue, and its tensors are dense.
+    epilogue.shape = source.shape = {element_count(source.shape, 0, axis), element_count(source.shape, axis, rank)};
+    epilogue.result->strides = source.operands[0].strides = dense_strides(source.shape);
+  }
+  epilogue.vector = source.vector = widest_vector(source);
+  const int64_t vectors = source.shape.back() / source.vector;
+  // Threads that walk a strided axis are better spent on neighbouring rows.
+  const int team = source.operands[0].strides.back() > 1 && vectors <= 32 ? 1 : team_size(vectors);
+  const int64_t held = ceil_div(vectors, team);
+
+  Draft<ReduceParams> draft(scope);
+  draft.define_type("Accumulator", computed_type(scope.input(0).dtype));
+  draft.define("KIND", layer.is("LayerNorm") ? 2 : layer.attributes.integer("log") != 0);
+  draft.define("TEAM", team);
+  draft.define("HELD", held <= 2 ? 2 : held <= 4 ? 4 : held <= 8 ? 8 : 0);
+  draft.add_expression("Source", draft.p.source, source);
+  draft.add_expression("Epilogue", draft.p.io, epilogue);
+  draft.p.results = static_cast<int>(source.rows());
+  if (layer.is("LayerNorm")) draft.p.epsilon = static_cast<float>(layer.attributes.real("epsilon"));
+  return draft.finish("normalize.cu", ceil_div(draft.p.results, 256 / team));
+}
+
+}  // namespace
+
+Offers reduce_offers(LayerScope& scope) {
+  if (scope.layer.is("Reduce")) return only("reduce", {reduce_launch(scope)});
+  return scope.layer.is("Softmax") || scope.layer.is("LayerNorm") ? only("normalize", {normalize_launch(scope)})
+                                                                  : Offers();
+}
+
+}  // namespace ingot::cuda

@@ -1,0 +1,161 @@
+// Packs weights for the matrix and window kernels.
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/dtype.h"
+#include "base/memory.h"
+#include "base/shape.h"
+#include "cuda/fusion/patch_form.h"
+
+namespace ingot::cuda {
+namespace {
+
+/// A convolution's or a dense layer's weights, less their zero points, as [outputs, channels, height, width].
+class Filters {
+ public:
+  Filters(const Schedule& schedule, const Layer& layer) : sources_{schedule.slot(layer.inputs[1]).constant} {
+    const Shape& shape = sources_[0].shape();
+    dense_ = shape.size() == 2;
+    outputs = shape[dense_ ? 1 : 0];
+    channels = shape[dense_ ? 0 : 1];
+    kernel = dense_ ? Pair{1, 1} : Pair{static_cast<int>(shape[2]), static_cast<int>(shape[3])};
+    groups = dense_ ? 1 : layer.attributes.integer("groups");
+    if (layer.inputs.size() > 3 && layer.inputs[3] >= 0)
+      zeros_ = to_counted_ints(schedule.slot(layer.inputs[3]).constant);
+  }
+
+  const std::vector<Tensor>& sources() const { return sources_; }
+  /// Small constants are made anew for each plan, so zero points are told apart by value.
+  std::string recipe() const { return fmt::format("{} {}", groups, fmt::join(zeros_, " ")); }
+
+  /// Calls `visit(output, channel, y, x, weight)` in the order that they are stored in.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    const Tensor floats = sources_[0].cast(DType::float32);
+    const float* next = floats.values<float>().data();
+    const auto zero = [&](int64_t output) { return static_cast<float>(zeros_[zeros_.size() == 1 ? 0 : output]); };
+    for (int64_t outer = 0; outer < (dense_ ? channels : outputs); ++outer) {
+      for (int64_t inner = 0; inner < (dense_ ? outputs : channels); ++inner) {
+        const int64_t output = dense_ ? inner : outer;
+        for (int y = 0; y < kernel.y; ++y) {
+          for (int x = 0; x < kernel.x; ++x) visit(output, dense_ ? outer : inner, y, x, *next++ - zero(output));
+        }
+      }
+    }
+  }
+
+  int64_t outputs = 0, channels = 0, groups = 1;
+  Pair kernel;
+
+ private:
+  std::vector<Tensor> sources_;
+  CountedVector<int64_t> zeros_ = {0};
+  bool dense_ = false;
+};
+
+/// Where a column's weights go among 32 rows. See `WarpTile`.
+int64_t fragment_row(int64_t column) { return (column & ~31) + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2; }
+
+float nearest_tf32(float value) {
+  return std::isfinite(value) ? std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~0x1fffU) : value;
+}
+
+template <class T, class Store>
+Tensor pack_rows(const Filters& filters, const GemmForm& form, Store store) {
+  const int64_t rows = int64_t{form.groups} * form.group_b_rows();
+  Tensor packed(DType::uint8, {rows, form.depth_bytes()});
+  std::fill_n(static_cast<int8_t*>(packed.data()), packed.bytes(), static_cast<int8_t>(form.weight_offset));
+  const int64_t depth = form.depth_bytes() / static_cast<int64_t>(sizeof(T));
+  CountedVector<T*> starts(filters.outputs);
+  for (int64_t output = 0; output < filters.outputs; ++output) {
+    const int64_t column = output % form.group_columns;
+    const int64_t row = output / form.group_columns * form.group_b_rows() + fragment_row(column);
+    starts[output] =
+        static_cast<T*>(packed.data()) + row * depth + column / (filters.outputs / filters.groups) * filters.channels;
+  }
+  filters.for_each([&](int64_t output, int64_t channel, int64_t y, int64_t x, float weight) {
+    store(starts[output] + y * form.tap_offsets.y + x * form.tap_offsets.x + channel, weight);
+  });
+  return packed;
+}
+
+}  // namespace
+
+Constant packed_weights(const Schedule& schedule, const Layer& layer, const GemmForm& form, bool round_to_tf32) {
+  const Filters filters(schedule, layer);
+  const auto make = [=] {
+    if (form.element == DType::float16) return pack_rows<Half>(filters, form, [](Half* to, float w) { *to = Half(w); });
+    if (form.element == DType::float32) {
+      return pack_rows<float>(filters, form, [&](float* to, float w) { *to = round_to_tf32 ? nearest_tf32(w) : w; });
+    }
+    return pack_rows<int8_t>(filters, form, [&](int8_t* to, float weight) {
+      float rest = weight + static_cast<float>(form.weight_offset);
+      for (int part = 0; part < form.parts; ++part, to += form.depth_bytes() / form.parts) {
+        *to = static_cast<int8_t>(std::clamp(rest, -128.0F, 127.0F));
+        rest -= *to;
+      }
+    });
+  };
+  return {fmt::format("gemm {} {} {} {} {} {} {} {}", form.element_bytes(), round_to_tf32, form.weight_offset,
+                      form.groups, form.depth_bytes(), form.tap_offsets.y, form.tap_offsets.x, filters.recipe()),
+          filters.sources(), make, static_cast<size_t>(form.groups) * form.group_b_rows() * form.depth_bytes()};
+}
+
+Constant patch_weights(const Schedule& schedule, const Layer& layer, const PatchForm& form) {
+  const Filters filters(schedule, layer);
+  const int64_t stride = form.window.strides[1];
+  const auto make = [=] {
+    const int64_t chunk_elements = 16 / static_cast<int64_t>(size_of(form.element));
+    Tensor packed(DType::float32, {form.passes, int64_t{2} * form.steps(), form.columns, chunk_elements});
+    const auto values = packed.values<float>();
+    filters.for_each([&](int64_t output, int64_t channel, int64_t y, int64_t x, float weight) {
+      const int64_t in_cell = (y % form.folded_rows * stride + x % stride) * form.channels + channel;
+      const int64_t chunk = (in_cell / chunk_elements * form.taps.y + y / form.folded_rows) * form.taps.x + x / stride;
+      const int64_t row =
+          (output / form.columns * 2 * form.steps() + chunk) * form.columns + fragment_row(output % form.columns);
+      values[row * chunk_elements + in_cell % chunk_elements] = weight;
+    });
+    return packed.cast(is_8bit(form.element) ? DType::int8 : form.element);
+  };
+  return {fmt::format("patch {} {} {} {}", size_of(form.element), stride, form.channels, filters.recipe()),
+          filters.sources(), make, static_cast<size_t>(form.weight_bytes())};
+}
+
+Constant depthwise_weights(const Schedule& schedule, const Layer& layer) {
+  const Filters filters(schedule, layer);
+  const bool integer = layer.is("ConvInteger");
+  const int zero = input_zero_point(schedule, layer);
+  const int64_t taps = int64_t{filters.kernel.y} * filters.kernel.x;
+  const Shape shape = {taps + (integer ? 1 : 0), filters.outputs};
+  const auto make = [=] {
+    Tensor packed(DType::uint32, shape);
+    const auto words = packed.values<uint32_t>();
+    filters.for_each([&](int64_t output, int64_t, int64_t y, int64_t x, float weight) {
+      uint32_t& word = words[(y * filters.kernel.x + x) * filters.outputs + output];
+      word = std::bit_cast<uint32_t>(weight);
+      if (!integer) return;
+      const auto whole = static_cast<uint32_t>(static_cast<int>(weight));
+      word = (whole & 0xffff) << (output % 2 * 16);
+      words[taps * filters.outputs + output] -= zero * whole;
+    });
+    return packed;
+  };
+  return {fmt::format("depthwise {} {}", zero, filters.recipe()), filters.sources(), make,
+          element_count(shape) * sizeof(uint32_t)};
+}
+
+Tensor zero_point_correction(const Schedule& schedule, const Layer& layer, ConstantCache& cache) {
+  const Filters filters(schedule, layer);
+  const int zero = input_zero_point(schedule, layer);
+  return cache.tensor(fmt::format("correction {} {}", zero, filters.recipe()), filters.sources(), [&] {
+    Tensor sums(DType::int64, {filters.outputs});
+    const auto values = sums.values<int64_t>();
+    filters.for_each([&](int64_t output, int64_t, int64_t, int64_t, float weight) {
+      values[output] -= zero * static_cast<int64_t>(weight);
+    });
+    return sums.cast(DType::int32);
+  });
+}
+
+}  // namespace ingot::cuda
