@@ -6,6 +6,15 @@ target_link_libraries(ingot_objects PUBLIC fmt::fmt hwy::hwy JPEG::JPEG PNG::PNG
                                            ${CMAKE_DL_LIBS})
 set_source_files_properties(base/library.cc PROPERTIES COMPILE_DEFINITIONS INGOT_VERSION="${PROJECT_VERSION}")
 
+# A backend's kernel table has the rows that each of its steps/NAME_step.cc adds in add_NAME_kernels.
+foreach(backend IN ITEMS cpu cuda)
+  set(names ${sources})
+  list(FILTER names INCLUDE REGEX "/${backend}/steps/[a-z0-9_]+_step[.]cc$")
+  list(TRANSFORM names REPLACE ".*/(.*)_step[.]cc" "INGOT_STEP_FILE(\\1)\n")
+  list(JOIN names "" text)
+  file(CONFIGURE OUTPUT ${backend}/step_files.inc CONTENT "${text}")
+endforeach()
+
 # A folder with generated code or flags of its own keeps those rules in a rules.cmake.
 file(GLOB_RECURSE rules CONFIGURE_DEPENDS */rules.cmake)
 foreach(file IN LISTS rules)

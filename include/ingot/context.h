@@ -38,6 +38,16 @@ struct DeviceBuffer {
   Shape shape;
 };
 
+/// How much care a layer's kernel has had.
+enum class Tier : uint8_t {
+  tuned,
+  general,    ///< Right for any shape, with no claim to speed.
+  reference,  ///< The operator's plain implementation, on the host.
+};
+
+/// "tuned", "general" or "reference".
+INGOT_API std::string_view to_string(Tier tier);
+
 /// One kernel launch of a plan.
 struct LayerInfo {
   std::string name;
@@ -47,6 +57,8 @@ struct LayerInfo {
   Shape shape;                   ///< Of its result, as stored; pictures are channels last.
   double flops = 0;
   double milliseconds = 0;  ///< Only from `Context::profile`.
+  Tier tier = Tier::reference;
+  double estimated_milliseconds = 0;  ///< Rough: for telling the slow layers from the rest.
 };
 
 struct PlanInfo {

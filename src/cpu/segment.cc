@@ -6,17 +6,16 @@
 
 #include "base/error.h"
 #include "cpu/fusion/fusion.h"
+#include "cpu/table.h"
+#include "plan/attention_orders.h"
 #include "plan/lower.h"
 
 namespace ingot::cpu {
 namespace {
 
 LoweringRules lowering_rules() {
-  const auto takes_epilogue = [](const Node& node) {
-    const std::string& op = node.op();
-    return op == "Conv" || op == "ConvInteger" || op == "MatMul" || op == "MatMulInteger" || op == "LayerNorm";
-  };
-  return {.takes_epilogue = takes_epilogue, .takes_attention = [](const auto&...) { return true; }};
+  return {.takes_epilogue = [](const Schedule& alone) { return kernel_for(alone, alone.layers[0]).takes_epilogue; },
+          .takes_attention = [](const auto&...) { return true; }};
 }
 
 void link_weights(const std::vector<StepPtr>& steps, int threads) {
@@ -46,13 +45,18 @@ size_t weight_bytes(const Schedule& schedule, const PackedWeights& packed) {
 
 CpuSegment::CpuSegment(const Graph& graph, const Target& target, ConstantCache& cache)
     : schedule(lower(graph, lowering_rules(), cache)), threads(target.threads) {
-  const Fusion fusion(schedule, target);
-  memory = plan_memory(schedule, fusion.memory_rules());
+  fold_embeddings(schedule, target);
+  fold_transposes_into_attention(schedule, 1, std::numeric_limits<int>::max());
+  merge_chains(schedule, target);
+  memory = plan_memory(schedule, memory_rules(schedule));
   const StepContext context{schedule, memory, target, cache, weights};
   for (const Layer& layer : schedule.layers) {
-    const Step& step = *steps.emplace_back(
-        with_context(fmt::format("layer '{}'", layer.name), [&] { return fusion.make_step(context, layer); }));
-    info.layers.push_back(ingot::describe(schedule, layer, step.kernel));
+    const Kernel& row = kernel_for(schedule, layer);
+    Step& step = *steps.emplace_back(
+        with_context(fmt::format("layer '{}'", layer.name), [&] { return row.make(context, layer); }));
+    if (step.kernel.empty()) step.kernel = row.name;
+    const double microseconds = row.microseconds(schedule, layer) / (row.tier == Tier::reference ? 1 : threads);
+    info.layers.push_back(ingot::describe(schedule, layer, step.kernel, row.tier, microseconds));
   }
   link_weights(steps, threads);
   info.weight_bytes = weight_bytes(schedule, weights);

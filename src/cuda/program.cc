@@ -6,8 +6,10 @@
 #include "base/shape.h"
 #include "cuda/device/overflow.h"
 #include "cuda/fusion/siblings.h"
-#include "cuda/steps/step.h"
+#include "cuda/table.h"
 #include "graph/graph.h"
+#include "plan/attention_orders.h"
+#include "plan/formats.h"
 #include "plan/lower.h"
 
 namespace ingot::cuda {
@@ -15,18 +17,6 @@ namespace {
 
 /// Kernels count elements in 32 bits, with room for a last block of threads.
 constexpr int64_t kMostElements = (int64_t{1} << 31) - (1 << 16);
-
-bool takes_epilogue(const Node& node) {
-  const std::string& op = node.op();
-  if (op == "LayerNorm") {
-    const int rank = rank_of(node.input(0).shape());
-    return normalize_axis(node.attributes().integer("axis"), rank) == rank - 1;
-  }
-  static const std::set<std::string_view> ops = {"Conv",   "ConvInteger", "ConvTranspose", "MatMul", "MatMulInteger",
-                                                 "Pool",   "Reduce",      "Softmax",       "Resize", "Pad",
-                                                 "Gather", "GatherND",    "GatherElements"};
-  return ops.contains(op);
-}
 
 Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options, ConstantCache& cache) {
   const PlanOptions& options = program_options.plan;
@@ -38,11 +28,16 @@ Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options,
            depth % 16 == 0 && value_depth % 16 == 0 && std::max(depth, value_depth) <= 128;
   };
   const Graph merged = merge_sibling_convolutions(graph, is_pinned, cache);
+  const auto takes_epilogue = [](const Schedule& alone) {
+    return kernels_have(&Kernel::takes_epilogue, alone, alone.layers[0]);
+  };
   // One operand is kept free for an integer layer's zero-point correction.
-  Lowered lowered{lower(merged, {takes_epilogue, takes_attention, kMostOperands - 1}, cache)};
-  fuse_neighbours(lowered, options);
-  choose_storage(lowered, options);
-  fuse_dense_chains(lowered, options);
+  Lowered lowered{lower(
+      merged, {takes_epilogue, takes_attention, options.precision, options.fp32_layers, kMostOperands - 1}, cache)};
+  fuse_neighbours(lowered);
+  fold_transposes_into_attention(lowered.schedule, 4, 4);
+  choose_formats(lowered.schedule, options.allow_tf32);
+  fuse_dense_chains(lowered);
   lowered.watch = plan_overflow_watch(lowered);
   prepare_products(lowered, program_options, cache);
   if (program_options.pairs_layers) pair_pointwise_with_depthwise(lowered, program_options);
@@ -52,11 +47,11 @@ Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options,
 MemoryPlan place_tensors(Lowered& lowered, const ProgramOptions& options) {
   return plan_memory(
       lowered.schedule,
-      {.takes_pitch = [](const Layer& layer, int) { return takes_pitch(layer); },
+      {.takes_pitch = [&](const Layer& layer, int) { return lowered.takes_pitch(layer); },
        .overwrites =
            [&](const Layer& layer, int) {
              const Note& note = lowered.note(layer);
-             return !options.repeatable && !note.repack && (!layer.op || note.gemm);
+             return !options.repeatable && !note.repack && (layer.is<work::Map>() || note.gemm);
            },
        .own_pitch = [&](int slot) { return lowered.pitches.contains(slot) ? lowered.pitches.at(slot) : 0; },
        .view_alignment = 16,
@@ -65,7 +60,7 @@ MemoryPlan place_tensors(Lowered& lowered, const ProgramOptions& options) {
 }
 
 std::string signature_of(const LayerScope& scope) {
-  std::string text = fmt::format("{} {} {} {}", scope.layer.operators, to_string(scope.layer.attributes),
+  std::string text = fmt::format("{} {} {} {}", scope.layer.operators(), to_string(scope.layer.operation.attributes),
                                  scope.options.plan.units, scope.options.plan.allow_tf32);
   std::vector<int> slots = scope.layer.reads();
   slots.push_back(scope.layer.outputs[0]);
@@ -84,11 +79,17 @@ Offers offers_for(LayerScope& scope) {
                 "'{}': a tensor of shape {} is past the GPU kernels' limit of 2^31 elements; use a smaller batch",
                 scope.layer.name, to_string(shape));
   }
-  for (const auto family : {gemm_offers, pointwise_depthwise_offers, chain_offers, window_offers, direct_offers,
-                            map_offers, reduce_offers, sample_offers, index_offers, select_offers, attention_offers}) {
-    if (Offers offers = family(scope); !offers.empty()) return offers;
+  Offers offers;
+  for (const Kernel* row : kernels_for(scope.schedule, scope.layer, scope.note)) {
+    for (Offer& offer : row->offers(scope)) {
+      offer.row = row;
+      if (offer.name.empty()) offer.name = row->name;
+      if (offer.estimate == 0) offer.estimate = scope.speeds().of(row->tier).microseconds(scope.schedule, scope.layer);
+      offers.push_back(std::move(offer));
+    }
   }
-  fail(ErrorCode::unsupported, "the operator has none");
+  INGOT_CHECK(!offers.empty(), unsupported, "the operator has none");
+  return offers;
 }
 
 /// A multiprocessor must be idle to divide its storage anew, so a kernel that needs more shared memory than the one
@@ -98,7 +99,7 @@ bool prefers_shared_memory(const Schedule& schedule, int multiprocessors) {
   constexpr size_t kMostMeanBytesPerMultiprocessor = 16 << 10;
   size_t bytes = 0;
   for (const Layer& layer : schedule.layers) {
-    if (layer.is("DetectionOutput") || layer.is("TopK")) return false;
+    if (layer.is<Detection>() || (layer.is<work::Select>() && layer.get<work::Select>().gives_values)) return false;
     bytes += bytes_of(schedule.slot(layer.outputs[0]));
   }
   return bytes <= kMostMeanBytesPerMultiprocessor * multiprocessors * schedule.layers.size();
@@ -115,28 +116,30 @@ Step kernel_step(LayerScope& scope) {
                           [&](const Offer& offer) { return offer.name == tuned->at(step.signature); });
   }
   if (!scope.options.every_variant) offers.resize(1);
-  for (const Offer& offer : offers) step.variants.push_back({offer.name, offer.make(), offer.estimate});
+  for (const Offer& offer : offers) step.variants.push_back({offer.name, offer.make(), offer.estimate, offer.row});
   return step;
 }
 
 Step step_for(LayerScope& scope) {
+  const Description& speeds = scope.speeds();
   const Layer& layer = scope.layer;
-  if (layer.op && layer.op->cuda_launch) {
+  if (layer.is<work::Custom>()) {
     for (const int slot : layer.reads()) scope.address(slot);
-    return {Step::Kind::custom, {{"custom"}}};
+    return {Step::Kind::custom, {{"custom", {}, speeds.tuned.microseconds(scope.schedule, layer)}}};
   }
   try {
     return kernel_step(scope);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unsupported) throw;
     const std::string reason =
-        fmt::format("'{}' ({}) has no GPU kernel: {}", layer.name, layer.operators, error.what());
+        fmt::format("'{}' ({}) has no GPU kernel: {}", layer.name, layer.operators(), error.what());
     // The host computes only what the graph itself says, not a layer that the GPU's own rewrites have changed.
     const Note& note = scope.note;
-    INGOT_CHECK(!note.gemm && !note.pair && !note.chain && !note.repack && note.prologue.empty() && note.axes.empty(),
+    INGOT_CHECK((layer.operation.op || layer.is<work::Map>()) && !note.gemm && !note.pair && !note.repack &&
+                    note.prologue.empty(),
                 unsupported, "{}", reason);
     INGOT_CHECK(scope.options.plan.allow_fallback, unsupported, "{}; and fallback to the CPU is off", reason);
-    return {Step::Kind::host, {{"host"}}, reason};
+    return {Step::Kind::host, {{"host", {}, speeds.reference.microseconds(scope.schedule, layer)}}, reason};
   }
 }
 
@@ -170,8 +173,14 @@ PlanInfo Program::describe() const {
   PlanInfo info{.activation_bytes = memory.arena_bytes,
                 .peak_live_bytes = memory.peak_live_bytes,
                 .scratch_bytes = scratch_bytes};
-  for (size_t i = 0; i < steps.size(); ++i)
-    info.layers.push_back(ingot::describe(schedule, schedule.layers[i], steps[i].variants[0].name));
+  for (size_t i = 0; i < steps.size(); ++i) {
+    const Variant& variant = steps[i].variants[0];
+    // What a custom kernel's speed is like, only its author knows.
+    const Tier tier = variant.row                         ? variant.row->tier
+                      : steps[i].kind == Step::Kind::host ? Tier::reference
+                                                          : Tier::tuned;
+    info.layers.push_back(ingot::describe(schedule, schedule.layers[i], variant.name, tier, variant.estimate));
+  }
   for (const Constant& constant : constants) info.weight_bytes += constant.bytes;
   return info;
 }

@@ -57,11 +57,14 @@ struct Launch {
   std::vector<std::pair<size_t, TensorMapSpec>> tensor_maps;
 };
 
+struct Kernel;
+
 /// One way to run a layer.
 struct Variant {
   std::string name;
   std::vector<Launch> launches;
-  double estimate = 0;  ///< Microseconds.
+  double estimate = 0;          ///< Microseconds.
+  const Kernel* row = nullptr;  ///< Null on the host, and for a custom operator.
 };
 
 struct Step {

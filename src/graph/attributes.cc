@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "ingot/graph.h"
+#include "graph/names.h"
 
 namespace ingot {
 namespace {
@@ -58,5 +58,17 @@ const Attributes::Reals& Attributes::reals(std::string_view name) const {
 }
 
 const Graph& Attributes::graph(std::string_view name) const { return setting_of<Graph>(*this, name, "a graph"); }
+
+template <class Kind>
+const Kind& AttributeKey<Kind>::operator()(const Attributes& attributes) const {
+  return setting_of<Kind>(attributes, name, "of the kind that its operator gives it");
+}
+
+template struct AttributeKey<int64_t>;
+template struct AttributeKey<double>;
+template struct AttributeKey<std::string>;
+template struct AttributeKey<Ints>;
+template struct AttributeKey<Attributes::Reals>;
+template struct AttributeKey<Graph>;
 
 }  // namespace ingot

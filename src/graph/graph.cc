@@ -63,6 +63,10 @@ void GraphData::give_name(int index, const std::string& name) {
 
 namespace {
 
+std::string next_node_name(const GraphData& graph, std::string_view op) {
+  return graph.layer.empty() ? fmt::format("{}_{}", lower_case(op), graph.nodes.size()) : graph.layer;
+}
+
 Value append_value(const std::shared_ptr<GraphData>& graph, ValueData value, const std::string& stem) {
   const int index = static_cast<int>(graph->values.size());
   graph->values.push_back(std::move(value));
@@ -135,7 +139,7 @@ Value Graph::output(const std::string& name, const Value& value) {
   if (data.name == name && data.is_output) return value;
   data_->check_name(index_of(value), name);
   // The name of an input or output is already promised to the caller, so a second name takes a copy.
-  Value result = data.name != name && (data.is_input || data.is_output) ? add_op("Identity", {value}) : value;
+  Value result = data.name != name && (data.is_input || data.is_output) ? add_op(Op::Identity, {value}) : value;
   data_->give_name(index_of(result), name);
   GraphAccess::data(result).is_output = true;
   data_->outputs.push_back(index_of(result));
@@ -149,22 +153,27 @@ void Graph::clear_outputs() {
   data_->outputs.clear();
 }
 
-std::vector<Value> Graph::add(std::string_view op, const std::vector<Value>& inputs, const Attributes& attributes) {
-  NodeData node;
-  node.name = data_->layer.empty() ? fmt::format("{}_{}", lower_case(op), data_->nodes.size()) : data_->layer;
-  node.op = find_op(op);
-  INGOT_CHECK(node.op, unsupported, "'{}': there is no operator '{}'; a custom one must be registered first", node.name,
-              op);
-  INGOT_CHECK(std::ssize(data_->nodes) < limits().nodes, limit_exceeded, "the graph is past the limit of {} nodes",
+std::vector<Value> add_node(const Graph& graph, const OpDef& op, const std::vector<Value>& inputs,
+                            const Attributes& attributes) {
+  const std::shared_ptr<GraphData>& data = GraphAccess::owner(graph);
+  NodeData node{next_node_name(*data, op.name), &op};
+  INGOT_CHECK(std::ssize(data->nodes) < limits().nodes, limit_exceeded, "the graph is past the limit of {} nodes",
               limits().nodes);
   std::vector<Value> outputs;
-  for (ValueData& result : with_context(fmt::format("'{}' ({})", node.name, op),
-                                        [&] { return check_node(node, data_, inputs, attributes); })) {
-    outputs.push_back(append_value(data_, std::move(result), node.name));
+  for (ValueData& result : with_context(fmt::format("'{}' ({})", node.name, op.name),
+                                        [&] { return check_node(node, data, inputs, attributes); })) {
+    outputs.push_back(append_value(data, std::move(result), node.name));
     node.outputs.push_back(index_of(outputs.back()));
   }
-  data_->nodes.push_back(std::move(node));
+  data->nodes.push_back(std::move(node));
   return outputs;
+}
+
+std::vector<Value> Graph::add(std::string_view op, const std::vector<Value>& inputs, const Attributes& attributes) {
+  const OpDef* found = find_op(op);
+  INGOT_CHECK(found, unsupported, "'{}': there is no operator '{}'; a custom one must be registered first",
+              next_node_name(*data_, op), op);
+  return add_node(*this, *found, inputs, attributes);
 }
 
 void Graph::begin_layer(const std::string& name) { data_->layer = name; }

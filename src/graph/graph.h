@@ -19,6 +19,9 @@ size_t described_bytes(const Graph& graph);
 size_t described_bytes(std::string_view attribute, const Attributes::Setting& setting);
 
 const OpDef& definition(const Node& node);
+inline Op op_of(const Node& node) { return definition(node).id; }
+/// What the rules of the node's operator may ask. It is valid for as long as the node's graph.
+OpQuery query_of(const Node& node);
 const TensorType& type_of(const Value& value);
 /// Whether the rank and every size are known.
 bool has_static_shape(const Value& value);
@@ -29,8 +32,14 @@ void take_name(const Value& value, const std::string& name);
 
 /// An input whose rank may be unknown. An empty name is made up.
 Value add_input(Graph& graph, const std::string& name, const TensorType& type);
+std::vector<Value> add_node(const Graph& graph, const OpDef& op, const std::vector<Value>& inputs,
+                            const Attributes& attributes);
+inline std::vector<Value> add_node(const Graph& graph, Op op, const std::vector<Value>& inputs,
+                                   const Attributes& attributes = {}) {
+  return add_node(graph, definition(op), inputs, attributes);
+}
 /// Adds an operator to the graph of its first input, and returns its first result.
-Value add_op(std::string_view op, const std::vector<Value>& inputs, const Attributes& attributes = {});
+Value add_op(Op op, const std::vector<Value>& inputs, const Attributes& attributes = {});
 /// An int64 vector in the graph of `beside`.
 Value ints_like(const Value& beside, const Ints& values);
 /// A scalar with the type and in the graph of `beside`.

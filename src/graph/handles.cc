@@ -71,9 +71,18 @@ void take_name(const Value& value, const std::string& name) {
   GraphAccess::owner(value)->give_name(index_of(value), name);
 }
 
-Value add_op(std::string_view op, const std::vector<Value>& inputs, const Attributes& attributes) {
-  INGOT_CHECK(!inputs.empty() && inputs[0], invalid_argument, "{}: input 0 is missing", op);
-  return inputs[0].graph().add(op, inputs, attributes).at(0);
+OpQuery query_of(const Node& node) {
+  std::vector<OpQuery::Input> known;
+  for (const Value& input : node.inputs()) {
+    known.emplace_back();
+    if (input) known.back() = {&type_of(input), input.constant() ? &input.constant() : nullptr};
+  }
+  return {node.attributes(), std::move(known)};
+}
+
+Value add_op(Op op, const std::vector<Value>& inputs, const Attributes& attributes) {
+  INGOT_CHECK(!inputs.empty() && inputs[0], invalid_argument, "{}: input 0 is missing", definition(op).name);
+  return add_node(inputs[0].graph(), op, inputs, attributes).at(0);
 }
 
 Value ints_like(const Value& beside, const Ints& values) { return beside.graph().constant(ints_tensor(values)); }

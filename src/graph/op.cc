@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include <array>
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/shape.h"
@@ -13,8 +14,18 @@ namespace {
 
 struct Registry {
   Registry() {
-    for (OpDef& op : builtin_ops()) ops.emplace(std::string(op.name), std::move(op));
+#define INGOT_FIRST(name) #name,
+#define INGOT_LATER(name) "ingot." #name,
+    constexpr const char* kNames[] = {INGOT_FIRST_OPERATORS(INGOT_FIRST) INGOT_LATER_OPERATORS(INGOT_LATER)};
+#undef INGOT_FIRST
+#undef INGOT_LATER
+    for (OpDef& op : builtin_ops()) {
+      const auto index = static_cast<size_t>(op.id);
+      op.name = kNames[index];
+      by_id.at(index) = &ops.emplace(kNames[index], std::move(op)).first->second;
+    }
   }
+  std::array<const OpDef*, static_cast<size_t>(Op::Custom)> by_id = {};
   BriefMutex mutex;
   std::map<std::string, OpDef, std::less<>> ops;
 };
@@ -53,6 +64,8 @@ std::optional<Ints> OpQuery::partial_ints(size_t input) const {
   return Ints(count, kUnknownElement);
 }
 
+const OpDef& definition(Op op) { return *registry().by_id.at(static_cast<size_t>(op)); }
+
 const OpDef* find_op(std::string_view name) {
   const std::lock_guard lock(registry().mutex);
   const auto found = registry().ops.find(name);
@@ -77,7 +90,7 @@ Attributes complete_attributes(const OpDef& op, const Attributes& given) {
   Attributes complete = op.attributes;
   for (const auto& [name, setting] : given.entries()) {
     const Attributes::Setting* fallback = op.attributes.find(name);
-    INGOT_CHECK(fallback || op.any_attributes, invalid_argument, "there is no attribute '{}'", name);
+    INGOT_CHECK(fallback || op.id == Op::Custom, invalid_argument, "there is no attribute '{}'", name);
     complete.set(name, fallback ? as_kind(name, setting, *fallback) : setting);
   }
   return complete;
@@ -121,10 +134,8 @@ std::vector<Tensor> evaluate(const OpDef& op, const Attributes& attributes, std:
   return outputs;
 }
 
-std::vector<Tensor> evaluate(std::string_view op, const std::vector<Tensor>& inputs, const Attributes& attributes) {
-  const OpDef* definition = find_op(op);
-  INGOT_CHECK(definition, unsupported, "there is no operator '{}'", op);
-  return evaluate(*definition, complete_attributes(*definition, attributes), inputs);
+std::vector<Tensor> evaluate(Op op, const std::vector<Tensor>& inputs, const Attributes& attributes) {
+  return evaluate(definition(op), complete_attributes(definition(op), attributes), inputs);
 }
 
 }  // namespace ingot

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ingot/graph.h"
+#include "graph/names.h"
 
 namespace ingot {
 
@@ -59,8 +59,11 @@ inline constexpr int kAnyNumber = std::numeric_limits<int>::max();
 /// A result's shape, or nothing if not even its rank is known.
 using Shapes = std::vector<std::optional<Shape>>;
 
+struct Work;
+
 struct OpDef {
-  std::string name;
+  Op id = Op::Custom;
+  std::string name = {};  ///< The registry fills it in, except for a custom operator.
   /// One line for docs/operators.md: the inputs, and what is computed.
   std::string summary = {};
   /// The first `min_inputs` must be present; later ones may be left out.
@@ -79,6 +82,11 @@ struct OpDef {
   /// The plain implementation. Inputs that are left out are empty tensors or missing from the end. The outputs come
   /// allocated but not cleared, except those of a `dynamic` operator, which it assigns itself.
   std::function<void(const Attributes&, std::span<const Tensor> inputs, std::span<Tensor> outputs)> reference = {};
+  /// What kernels need to know of a node whose shapes and parameters are known. Null if only the reference runs it.
+  Work (*work)(const OpQuery&) = nullptr;
+  /// Adds the same computation in simpler operators, for a device that has no kernel for it. Shapes and parameters are
+  /// known. It may decline, by giving nothing.
+  std::vector<Value> (*decompose)(const Attributes&, const std::vector<Value>& inputs) = nullptr;
   /// Queues a custom operator on a CUDA stream. The tensors wrap device memory.
   std::function<void(const Attributes&, std::span<const Tensor> inputs, std::span<Tensor> outputs, void* stream)>
       cuda_launch = {};
@@ -89,10 +97,9 @@ struct OpDef {
   bool moves_data = false;
   /// False keeps the node even if its inputs are constants.
   bool foldable = true;
-  /// Takes attributes beyond those listed.
-  bool any_attributes = false;
 };
 
+const OpDef& definition(Op op);
 /// Null if there is no such operator. Definitions live as long as the process.
 const OpDef* find_op(std::string_view name);
 /// Throws if the name is taken.
@@ -109,6 +116,6 @@ std::vector<TensorType> infer_types(const OpDef& op, const OpQuery& query);
 Attributes complete_attributes(const OpDef& op, const Attributes& given);
 /// Runs the reference implementation, after the same checks as adding a node.
 std::vector<Tensor> evaluate(const OpDef& op, const Attributes& attributes, std::span<const Tensor> inputs);
-std::vector<Tensor> evaluate(std::string_view op, const std::vector<Tensor>& inputs, const Attributes& attributes = {});
+std::vector<Tensor> evaluate(Op op, const std::vector<Tensor>& inputs, const Attributes& attributes = {});
 
 }  // namespace ingot

@@ -29,7 +29,7 @@ void propagate_constants(const NodeData& node, const GraphData& graph, std::vect
   if (!std::all_of(results.begin(), results.end(), [](const ValueData& result) { return is_small(result.type); }))
     return;
 
-  if (op.name == "Shape") {
+  if (op.id == Op::Shape) {
     if (std::optional<Shape> sizes = graph.values[node.inputs[0]].type.shape) {
       std::replace(sizes->begin(), sizes->end(), kFree, kUnknownElement);
       store_sizes(results[0], ints_tensor(*sizes));
@@ -44,7 +44,7 @@ void propagate_constants(const NodeData& node, const GraphData& graph, std::vect
     const ValueData& input = graph.values[node.inputs[i]];
     inputs[i] = input.constant;
     if (inputs[i]) continue;
-    const bool is_moved = op.moves_data && (i == 0 || op.name == "Concat");
+    const bool is_moved = op.moves_data && (i == 0 || op.id == Op::Concat);
     if (!is_moved || input.type.dtype != DType::int64 || !is_small(input.type)) return;
     inputs[i] = input.partial ? input.partial : unknown_sizes(*input.type.shape);
     partial = true;

@@ -18,7 +18,7 @@ void mark_outputs(const Graph& source, Rewriter& rewriter) {
   for (const Value& output : source.outputs()) {
     Value value = values[position++];
     if (value.name() != output.name()) {
-      if (promised[index_of(value)]) value = add_op("Identity", {value});
+      if (promised[index_of(value)]) value = add_op(Op::Identity, {value});
       take_name(value, output.name());
     }
     promised.resize(value_count(target));
@@ -74,7 +74,7 @@ void Rewriter::copy(const Node& node) {
 
 void Rewriter::copy(const Node& node, const std::vector<Value>& inputs, const Attributes& attributes) {
   target_.begin_layer(node.name());
-  const std::vector<Value> results = target_.add(node.op(), inputs, attributes);
+  const std::vector<Value> results = add_node(target_, definition(node), inputs, attributes);
   for (size_t i = 0; i < results.size(); ++i) replace(node.output(i), results[i]);
 }
 

@@ -10,9 +10,8 @@ namespace ingot {
 namespace {
 
 /// Adds `op` with `x` as its first input.
-Value apply_op(std::string_view op, const Value& x, std::initializer_list<Operand> others = {},
-               const Attributes& attributes = {}) {
-  INGOT_CHECK(x, invalid_argument, "{}: the input is an empty value", op);
+Value apply_op(Op op, const Value& x, std::initializer_list<Operand> others = {}, const Attributes& attributes = {}) {
+  INGOT_CHECK(x, invalid_argument, "{}: the input is an empty value", definition(op).name);
   std::vector<Value> inputs = {x};
   for (const Operand& operand : others) inputs.push_back(operand.in(x.graph()));
   return add_op(op, inputs, attributes);
@@ -28,20 +27,20 @@ Ints spread(const Ints& list, const Value& x, size_t repeats = 1) {
 }
 
 Attributes conv_settings(const Value& x, const ConvOptions& options) {
-  return {{"strides", spread(options.strides, x)},
-          {"pads", spread(options.pads, x, 2)},
-          {"dilations", spread(options.dilations, x)},
-          {"groups", options.groups}};
+  return {{attr::strides, spread(options.strides, x)},
+          {attr::pads, spread(options.pads, x, 2)},
+          {attr::dilations, spread(options.dilations, x)},
+          {attr::groups, options.groups}};
 }
 
 Value add_pool(const char* mode, const Value& x, const Ints& kernel, const PoolOptions& options) {
-  return apply_op("Pool", x, {},
-                  {{"mode", mode},
-                   {"kernel", spread(kernel, x)},
-                   {"strides", spread(options.strides.empty() ? kernel : options.strides, x)},
-                   {"pads", spread(options.pads, x, 2)},
-                   {"ceil_mode", int64_t{options.ceil_mode}},
-                   {"count_padding", int64_t{options.count_padding}}});
+  return apply_op(Op::Pool, x, {},
+                  {{attr::mode, mode},
+                   {attr::kernel, spread(kernel, x)},
+                   {attr::strides, spread(options.strides.empty() ? kernel : options.strides, x)},
+                   {attr::pads, spread(options.pads, x, 2)},
+                   {attr::ceil_mode, int64_t{options.ceil_mode}},
+                   {attr::count_padding, int64_t{options.count_padding}}});
 }
 
 /// A layer of several nodes checks its vectors first, so that a mistake leaves none of the nodes behind.
@@ -68,11 +67,11 @@ int64_t leading_axes(std::string_view layer, const Value& x, size_t count) {
 }  // namespace
 
 Value conv(const Value& x, const Operand& weights, const Operand& bias, const ConvOptions& options) {
-  return apply_op("Conv", x, {weights, bias}, conv_settings(x, options));
+  return apply_op(Op::Conv, x, {weights, bias}, conv_settings(x, options));
 }
 
 Value conv_transpose(const Value& x, const Operand& weights, const Operand& bias, const ConvOptions& options) {
-  return apply_op("ConvTranspose", x, {weights, bias}, conv_settings(x, options));
+  return apply_op(Op::ConvTranspose, x, {weights, bias}, conv_settings(x, options));
 }
 
 Value max_pool(const Value& x, const Ints& kernel, const PoolOptions& options) {
@@ -87,7 +86,7 @@ Value global_average_pool(const Value& x) {
   return reduce(x, Reduction::mean, axis_range(2, rank_of(x.shape())), true);
 }
 
-Value matmul(const Value& a, const Operand& b) { return apply_op("MatMul", a, {b}); }
+Value matmul(const Value& a, const Operand& b) { return apply_op(Op::MatMul, a, {b}); }
 
 Value linear(const Value& x, const Operand& weights, const Operand& bias) {
   const Value matrix = weights.in(x.graph());
@@ -103,34 +102,38 @@ Value linear(const Value& x, const Operand& weights, const Operand& bias) {
 
 Value batch_norm(const Value& x, const Operand& scale, const Operand& bias, const Operand& mean,
                  const Operand& variance, double epsilon) {
-  return apply_op("BatchNorm", x, {scale, bias, mean, variance}, {{"epsilon", epsilon}});
+  return apply_op(Op::BatchNorm, x, {scale, bias, mean, variance}, {{attr::epsilon, epsilon}});
 }
 
 Value layer_norm(const Value& x, const Operand& scale, const Operand& bias, double epsilon) {
   const int64_t features = feature_count("layer_norm", x);
   const Value factors = feature_vector("layer_norm: the scale", x, scale, features);
   const Value offsets = feature_vector("layer_norm: the bias", x, bias, features);
-  Value y = apply_op("LayerNorm", x, {}, {{"epsilon", epsilon}});
+  Value y = apply_op(Op::LayerNorm, x, {}, {{attr::epsilon, epsilon}});
   if (factors) y = y * factors;
   return offsets ? y + offsets : y;
 }
 
-Value softmax(const Value& x, int64_t axis) { return apply_op("Softmax", x, {}, {{"axis", axis}}); }
-Value relu(const Value& x) { return apply_op("Relu", x); }
-Value leaky_relu(const Value& x, double slope) { return apply_op("LeakyRelu", x, {}, {{"alpha", slope}}); }
-Value clip(const Value& x, double min, double max) { return apply_op("Clip", x, {}, {{"min", min}, {"max", max}}); }
-Value sigmoid(const Value& x) { return apply_op("Sigmoid", x); }
-Value tanh(const Value& x) { return apply_op("Tanh", x); }
-Value gelu(const Value& x) { return apply_op("Gelu", x); }
-Value exp(const Value& x) { return apply_op("Exp", x); }
-Value log(const Value& x) { return apply_op("Log", x); }
-Value sqrt(const Value& x) { return apply_op("Sqrt", x); }
-Value cast(const Value& x, DType dtype) { return apply_op("Cast", x, {}, {{"to", std::string(to_string(dtype))}}); }
+Value softmax(const Value& x, int64_t axis) { return apply_op(Op::Softmax, x, {}, {{attr::axis, axis}}); }
+Value relu(const Value& x) { return apply_op(Op::Relu, x); }
+Value leaky_relu(const Value& x, double slope) { return apply_op(Op::LeakyRelu, x, {}, {{attr::alpha, slope}}); }
+Value clip(const Value& x, double min, double max) {
+  return apply_op(Op::Clip, x, {}, {{attr::min, min}, {attr::max, max}});
+}
+Value sigmoid(const Value& x) { return apply_op(Op::Sigmoid, x); }
+Value tanh(const Value& x) { return apply_op(Op::Tanh, x); }
+Value gelu(const Value& x) { return apply_op(Op::Gelu, x); }
+Value exp(const Value& x) { return apply_op(Op::Exp, x); }
+Value log(const Value& x) { return apply_op(Op::Log, x); }
+Value sqrt(const Value& x) { return apply_op(Op::Sqrt, x); }
+Value cast(const Value& x, DType dtype) {
+  return apply_op(Op::Cast, x, {}, {{attr::to, std::string(to_string(dtype))}});
+}
 
-Value operator+(const Value& a, const Operand& b) { return apply_op("Add", a, {b}); }
-Value operator-(const Value& a, const Operand& b) { return apply_op("Sub", a, {b}); }
-Value operator*(const Value& a, const Operand& b) { return apply_op("Mul", a, {b}); }
-Value operator/(const Value& a, const Operand& b) { return apply_op("Div", a, {b}); }
+Value operator+(const Value& a, const Operand& b) { return apply_op(Op::Add, a, {b}); }
+Value operator-(const Value& a, const Operand& b) { return apply_op(Op::Sub, a, {b}); }
+Value operator*(const Value& a, const Operand& b) { return apply_op(Op::Mul, a, {b}); }
+Value operator/(const Value& a, const Operand& b) { return apply_op(Op::Div, a, {b}); }
 Value operator+(const Value& a, double b) { return a + scalar_like(a, b); }
 Value operator-(const Value& a, double b) { return a - scalar_like(a, b); }
 Value operator*(const Value& a, double b) { return a * scalar_like(a, b); }
@@ -139,18 +142,19 @@ Value operator+(double a, const Value& b) { return b + a; }
 Value operator-(double a, const Value& b) { return scalar_like(b, a) - b; }
 Value operator*(double a, const Value& b) { return b * a; }
 Value operator/(double a, const Value& b) { return scalar_like(b, a) / b; }
-Value operator-(const Value& x) { return apply_op("Neg", x); }
-Value maximum(const Value& a, const Operand& b) { return apply_op("Max", a, {b}); }
-Value minimum(const Value& a, const Operand& b) { return apply_op("Min", a, {b}); }
+Value operator-(const Value& x) { return apply_op(Op::Neg, x); }
+Value maximum(const Value& a, const Operand& b) { return apply_op(Op::Max, a, {b}); }
+Value minimum(const Value& a, const Operand& b) { return apply_op(Op::Min, a, {b}); }
 
 Value reduce(const Value& x, Reduction kind, const Ints& axes, bool keep_axes) {
   constexpr std::array kKinds = {"sum", "mean", "max", "min", "product"};
-  return apply_op("Reduce", x, {ints_tensor(axes)},
-                  {{"kind", kKinds.at(static_cast<size_t>(kind))}, {"keep_axes", int64_t{keep_axes}}});
+  return apply_op(Op::Reduce, x, {ints_tensor(axes)},
+                  {{attr::kind, kKinds.at(static_cast<size_t>(kind))}, {attr::keep_axes, int64_t{keep_axes}}});
 }
 
 TopK top_k(const Value& x, int64_t k, int64_t axis, bool largest) {
-  const Value values = apply_op("TopK", x, {ints_tensor({k})}, {{"axis", axis}, {"largest", int64_t{largest}}});
+  const Value values =
+      apply_op(Op::TopK, x, {ints_tensor({k})}, {{attr::axis, axis}, {attr::largest, int64_t{largest}}});
   return {values, values.producer().output(1)};
 }
 
@@ -162,13 +166,14 @@ Value resize(const Value& x, const Ints& sizes, Interpolation mode, Coordinates 
               "resize: every size must be positive");
   Ints whole(x.shape().begin(), x.shape().begin() + leading);
   whole.insert(whole.end(), sizes.begin(), sizes.end());
-  const Value target = is_static(whole) ? ints_like(x, whole)
-                                        : concat({slice(apply_op("Shape", x), 0, 0, leading), ints_like(x, sizes)}, 0);
+  const Value target = is_static(whole)
+                           ? ints_like(x, whole)
+                           : concat({slice(apply_op(Op::Shape, x), 0, 0, leading), ints_like(x, sizes)}, 0);
   // Nearest takes the sample that an output's coordinate falls in, as PyTorch and OpenCV do.
-  return apply_op("Resize", x, {Operand(), target},
-                  {{"mode", kModes.at(static_cast<size_t>(mode))},
-                   {"coordinates", kCoordinates.at(static_cast<size_t>(coordinates))},
-                   {"rounding", coordinates == Coordinates::asymmetric ? "floor" : "round_prefer_ceil"}});
+  return apply_op(Op::Resize, x, {Operand(), target},
+                  {{attr::mode, kModes.at(static_cast<size_t>(mode))},
+                   {attr::coordinates, kCoordinates.at(static_cast<size_t>(coordinates))},
+                   {attr::rounding, coordinates == Coordinates::asymmetric ? "floor" : "round_prefer_ceil"}});
 }
 
 Value pad(const Value& x, const Ints& before, const Ints& after, double value) {
@@ -177,35 +182,35 @@ Value pad(const Value& x, const Ints& before, const Ints& after, double value) {
     pads.insert(pads.end(), leading_axes("pad", x, side->size()), 0);
     pads.insert(pads.end(), side->begin(), side->end());
   }
-  return apply_op("Pad", x, {ints_tensor(pads), scalar_like(x, value)});
+  return apply_op(Op::Pad, x, {ints_tensor(pads), scalar_like(x, value)});
 }
 
 Value slice(const Value& x, int64_t axis, int64_t start, int64_t stop, int64_t step) {
-  return apply_op("Slice", x, {ints_tensor({start}), ints_tensor({stop}), ints_tensor({axis}), ints_tensor({step})});
+  return apply_op(Op::Slice, x, {ints_tensor({start}), ints_tensor({stop}), ints_tensor({axis}), ints_tensor({step})});
 }
 
-Value concat(const std::vector<Value>& parts, int64_t axis) { return add_op("Concat", parts, {{"axis", axis}}); }
-Value reshape(const Value& x, const Shape& shape) { return apply_op("Reshape", x, {ints_tensor(shape)}); }
+Value concat(const std::vector<Value>& parts, int64_t axis) { return add_op(Op::Concat, parts, {{attr::axis, axis}}); }
+Value reshape(const Value& x, const Shape& shape) { return apply_op(Op::Reshape, x, {ints_tensor(shape)}); }
 Value flatten(const Value& x) { return reshape(x, {0, -1}); }
-Value squeeze(const Value& x, const Ints& axes) { return apply_op("Squeeze", x, {ints_tensor(axes)}); }
-Value unsqueeze(const Value& x, const Ints& axes) { return apply_op("Unsqueeze", x, {ints_tensor(axes)}); }
+Value squeeze(const Value& x, const Ints& axes) { return apply_op(Op::Squeeze, x, {ints_tensor(axes)}); }
+Value unsqueeze(const Value& x, const Ints& axes) { return apply_op(Op::Unsqueeze, x, {ints_tensor(axes)}); }
 
 Value transpose(const Value& x, const Ints& permutation) {
   Ints order = permutation;
   for (int64_t& axis : order) axis += axis < 0 ? std::ssize(order) : 0;
-  return apply_op("Transpose", x, {}, {{"permutation", order}});
+  return apply_op(Op::Transpose, x, {}, {{attr::permutation, order}});
 }
 
 Value gather(const Operand& table, const Value& indices, int64_t axis) {
-  return apply_op("Gather", table.in(indices.graph()), {indices}, {{"axis", axis}});
+  return apply_op(Op::Gather, table.in(indices.graph()), {indices}, {{attr::axis, axis}});
 }
 
 Value quantize(const Value& x, const Operand& scale, const Operand& zero_point, int64_t axis) {
-  return apply_op("Quantize", x, {scale, zero_point}, {{"axis", axis}});
+  return apply_op(Op::Quantize, x, {scale, zero_point}, {{attr::axis, axis}});
 }
 
 Value dequantize(const Value& x, const Operand& scale, const Operand& zero_point, int64_t axis) {
-  return apply_op("Dequantize", x, {scale, zero_point}, {{"axis", axis}});
+  return apply_op(Op::Dequantize, x, {scale, zero_point}, {{attr::axis, axis}});
 }
 
 }  // namespace ingot

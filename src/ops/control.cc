@@ -36,20 +36,20 @@ DTypes passed_dtypes(DTypes leading, const OpQuery& query, size_t first) {
 
 DTypes if_dtypes(const OpQuery& query) {
   expect_dtype(query, 0, DType::boolean, "the condition");
-  for (const char* branch : {"then", "else"}) {
+  for (const std::string_view branch : {attr::then_branch, attr::else_branch}) {
     INGOT_CHECK(dtypes_of(query.attributes.graph(branch).inputs()) == passed_dtypes({}, query, 1), invalid_argument,
                 "the inputs of the '{}' branch differ from the node's in number or type", branch);
   }
-  DTypes dtypes = dtypes_of(query.attributes.graph("then").outputs());
-  INGOT_CHECK(!dtypes.empty() && dtypes == dtypes_of(query.attributes.graph("else").outputs()), invalid_argument,
+  DTypes dtypes = dtypes_of(attr::then_branch(query.attributes).outputs());
+  INGOT_CHECK(!dtypes.empty() && dtypes == dtypes_of(attr::else_branch(query.attributes).outputs()), invalid_argument,
               "the branches must have outputs, equal in number and type");
   return dtypes;
 }
 
 Shapes if_shapes(const OpQuery& query) {
   expect_one_element(query, 0, "the condition");
-  const std::vector<Value> then = query.attributes.graph("then").outputs();
-  const std::vector<Value> otherwise = query.attributes.graph("else").outputs();
+  const std::vector<Value> then = attr::then_branch(query.attributes).outputs();
+  const std::vector<Value> otherwise = attr::else_branch(query.attributes).outputs();
   Shapes shapes;
   for (size_t i = 0; i < then.size(); ++i) {
     shapes.push_back(either_shape(type_of(then[i]).shape, type_of(otherwise[i]).shape));
@@ -59,7 +59,7 @@ Shapes if_shapes(const OpQuery& query) {
 
 void run_if(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   const std::vector<Tensor> results =
-      interpret(attributes.graph(is_true(inputs[0]) ? "then" : "else"), inputs.subspan(1));
+      interpret((is_true(inputs[0]) ? attr::then_branch : attr::else_branch)(attributes), inputs.subspan(1));
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i]) outputs[i] = Tensor(results[i].dtype(), results[i].shape());
     INGOT_CHECK(outputs[i].shape() == results[i].shape(), invalid_argument,
@@ -73,12 +73,12 @@ DTypes loop_dtypes(const OpQuery& query) {
   expect_dtype(query, 0, DType::int64, "the trip count");
   expect_dtype(query, 1, DType::boolean, "the condition");
   INGOT_CHECK(query.has(0) || query.has(1), invalid_argument, "a loop with no trip count and no condition never ends");
-  const Graph& body = query.attributes.graph("body");
+  const Graph& body = attr::body(query.attributes);
   const DTypes taken = dtypes_of(body.inputs());
   const DTypes given = dtypes_of(body.outputs());
   INGOT_CHECK(taken == passed_dtypes({DType::int64, DType::boolean}, query, 2), invalid_argument,
               "the body must take the iteration, the condition, and then the node's inputs from 2 on");
-  const int64_t carried = query.attributes.integer("carried");
+  const int64_t carried = attr::carried(query.attributes);
   INGOT_CHECK(carried >= 0 && carried < std::ssize(taken) - 1 && carried < std::ssize(given) && given.size() > 1 &&
                   std::equal(given.begin(), given.begin() + 1 + carried, taken.begin() + 1),
               invalid_argument, "the body must give the condition, and then the {} carried values in their types",
@@ -89,8 +89,8 @@ DTypes loop_dtypes(const OpQuery& query) {
 Shapes loop_shapes(const OpQuery& query) {
   expect_one_element(query, 0, "the trip count");
   expect_one_element(query, 1, "the condition");
-  const std::vector<Value> given = query.attributes.graph("body").outputs();
-  const auto carried = static_cast<size_t>(query.attributes.integer("carried"));
+  const std::vector<Value> given = attr::body(query.attributes).outputs();
+  const auto carried = static_cast<size_t>(attr::carried(query.attributes));
   Shapes shapes;
   for (size_t i = 1; i < given.size(); ++i) {
     std::optional<Shape> shape = type_of(given[i]).shape;
@@ -165,7 +165,7 @@ class IterationCount {
 };
 
 void run_loop_plainly(const Attributes& attributes, Inputs inputs, Outputs outputs) {
-  const Graph& body = attributes.graph("body");
+  const Graph& body = attr::body(attributes);
   const std::vector<Tensor> results =
       run_loop(attributes, inputs, [&](Inputs arguments) { return interpret(body, arguments); });
   std::copy(results.begin(), results.end(), outputs.begin());
@@ -175,10 +175,10 @@ void run_loop_plainly(const Attributes& attributes, Inputs inputs, Outputs outpu
 
 std::vector<Tensor> run_loop(const Attributes& attributes, std::span<const Tensor> inputs,
                              const std::function<std::vector<Tensor>(std::span<const Tensor>)>& body) {
-  const int64_t carried = attributes.integer("carried");
+  const int64_t carried = attr::carried(attributes);
   const int64_t trips = inputs[0] ? to_ints(inputs[0]).at(0) : std::numeric_limits<int64_t>::max();
   const Tensor condition = optional_input(inputs, 1);
-  const std::vector<Value> declared = attributes.graph("body").outputs();
+  const std::vector<Value> declared = attr::body(attributes).outputs();
   std::vector<Stack> stacks(declared.begin() + 1 + carried, declared.end());
 
   std::vector<Tensor> arguments(inputs.begin(), inputs.end());
@@ -207,34 +207,34 @@ std::vector<Tensor> run_loop(const Attributes& attributes, std::span<const Tenso
 
 void add_control_ops(std::vector<OpDef>& ops) {
   ops.push_back({
-      .name = "If",
+      .id = Op::If,
       .summary = "(condition, captured...): runs one of two graphs on the captured values",
       .max_inputs = kAnyNumber,
-      .attributes = {{"then", Graph()}, {"else", Graph()}},
+      .attributes = {{attr::then_branch, Graph()}, {attr::else_branch, Graph()}},
       .parameters = {0},
       .dtypes = if_dtypes,
       .shapes = if_shapes,
       .reference = run_if,
   });
   ops.push_back({
-      .name = "Fail",
+      .id = Op::Fail,
       .summary = "(): ends a run with `message`. It stands for a result in a branch that cannot run",
       .min_inputs = 0,
       .max_inputs = 0,
-      .attributes = {{"message", ""}, {"type", "float32"}, {"shape", Ints{}}},
-      .dtypes = [](const OpQuery& query) { return DTypes{parse_dtype(query.attributes.text("type"))}; },
-      .shapes = [](const OpQuery& query) { return Shapes{query.attributes.integers("shape")}; },
+      .attributes = {{attr::message, ""}, {attr::type, "float32"}, {attr::shape, Ints{}}},
+      .dtypes = [](const OpQuery& query) { return DTypes{parse_dtype(attr::type(query.attributes))}; },
+      .shapes = [](const OpQuery& query) { return Shapes{attr::shape(query.attributes)}; },
       .reference = [](const Attributes& attributes, Inputs,
-                      Outputs) { fail(ErrorCode::invalid_argument, "{}", attributes.text("message")); },
+                      Outputs) { fail(ErrorCode::invalid_argument, "{}", attr::message(attributes)); },
       .dynamic = true,
       .foldable = false,
   });
   ops.push_back({
-      .name = "Loop",
+      .id = Op::Loop,
       .summary = "(trips?, condition?, carried..., captured...): repeats a graph, and stacks its other results",
       .min_inputs = 0,
       .max_inputs = kAnyNumber,
-      .attributes = {{"body", Graph()}, {"carried", 0}},
+      .attributes = {{attr::body, Graph()}, {attr::carried, 0}},
       .dtypes = loop_dtypes,
       .shapes = loop_shapes,
       .reference = run_loop_plainly,

@@ -34,7 +34,7 @@ struct ConvOffsets {
 void convolve(const Attributes& attributes, const Tensor& x, const Tensor& w, const ConvOffsets& offsets, Tensor& y) {
   if (y.size() == 0) return;
   const Window window = conv_window(attributes, x.shape(), w.shape());
-  const bool channels_last = attributes.integer("channels_last") != 0;
+  const bool channels_last = attr::channels_last(attributes) != 0;
   const int64_t channels = w.shape()[1];
   const int64_t filters = window.output_channels / window.groups;
   const int64_t taps = element_count(window.kernel);
@@ -125,12 +125,28 @@ Shapes conv_integer_shapes(const OpQuery& query) {
   return {window_output_shape(query.attributes, window)};
 }
 
+template <Op kOp>
+Work convolution_work(const OpQuery& query) {
+  constexpr bool kTransposed = kOp == Op::ConvTranspose;
+  const Window window =
+      (kTransposed ? conv_transpose_window : conv_window)(query.attributes, query.shape(0), query.shape(1));
+  const double places = static_cast<double>(window.batch) *
+                        static_cast<double>(element_count(kTransposed ? window.input : window.output));
+  return {work::Product{
+              .kind = kTransposed ? work::Product::Kind::transposed_convolution : work::Product::Kind::convolution,
+              .integer = kOp == Op::ConvInteger,
+              .constant_weights = are_constants(query, 1),
+              .channels_last = !kTransposed && attr::channels_last(query.attributes),
+              .window = window},
+          2 * places * static_cast<double>(element_count(query.shape(1)))};
+}
+
 }  // namespace
 
 void add_conv_ops(std::vector<OpDef>& ops) {
-  const Attributes conv_attributes = window_attributes({{"groups", 1}, {"channels_last", 0}});
+  const Attributes conv_attributes = window_attributes({{attr::groups, 1}, {attr::channels_last, 0}});
   ops.push_back({
-      .name = "Conv",
+      .id = Op::Conv,
       .summary = "(x, weights, bias?): convolution over any number of spatial axes",
       .min_inputs = 2,
       .max_inputs = 3,
@@ -144,9 +160,10 @@ void add_conv_ops(std::vector<OpDef>& ops) {
           [](const Attributes& attributes, Inputs inputs, Outputs outputs) {
             convolve(attributes, inputs[0], inputs[1], {.bias = optional_input(inputs, 2)}, outputs[0]);
           },
+      .work = convolution_work<Op::Conv>,
   });
   ops.push_back({
-      .name = "ConvInteger",
+      .id = Op::ConvInteger,
       .summary = "(x, weights, x_zero?, weights_zero?): 8-bit convolution with an exact int32 result",
       .min_inputs = 2,
       .max_inputs = 4,
@@ -158,19 +175,21 @@ void add_conv_ops(std::vector<OpDef>& ops) {
             convolve(attributes, inputs[0], inputs[1],
                      {.x_zero = optional_input(inputs, 2), .w_zero = optional_input(inputs, 3)}, outputs[0]);
           },
+      .work = convolution_work<Op::ConvInteger>,
   });
   ops.push_back({
-      .name = "ConvTranspose",
+      .id = Op::ConvTranspose,
       .summary = "(x, weights, bias?): transposed convolution; the pads crop, and may be negative",
       .min_inputs = 2,
       .max_inputs = 3,
-      .attributes = window_attributes({{"groups", 1}, {"output_padding", Ints{}}}),
+      .attributes = window_attributes({{attr::groups, 1}, {attr::output_padding, Ints{}}}),
       .dtypes = same_float_type,
       .shapes =
           [](const OpQuery& query) {
             return biased_shapes(query, conv_transpose_window(query.attributes, query.shape(0), query.shape(1)));
           },
       .reference = run_conv_transpose,
+      .work = convolution_work<Op::ConvTranspose>,
   });
 }
 

@@ -23,8 +23,8 @@ template <class Wide, class Step>
 void accumulate_lanes(const Attributes& attributes, Inputs inputs, Tensor& y, Wide start, Step step) {
   if (y.size() == 0) return;
   const Lanes lanes(y.shape(), to_ints(inputs[1])[0]);
-  const bool exclusive = attributes.integer("exclusive") != 0;
-  const bool reverse = attributes.integer("reverse") != 0;
+  const bool exclusive = attr::exclusive(attributes) != 0;
+  const bool reverse = attr::reverse(attributes) != 0;
   CountedVector<Wide> values(lanes.length());
   for (int64_t i = 0; i < lanes.count(); ++i) {
     Lane lane = lanes[i];
@@ -55,13 +55,13 @@ void run_log_cum_sum_exp(const Attributes& attributes, Inputs inputs, Outputs ou
   });
 }
 
-OpDef cumulative_op(std::string name, std::string summary, void (*reference)(const Attributes&, Inputs, Outputs)) {
+OpDef cumulative_op(Op id, std::string summary, void (*reference)(const Attributes&, Inputs, Outputs)) {
   return {
-      .name = std::move(name),
+      .id = id,
       .summary = std::move(summary),
       .min_inputs = 2,
       .max_inputs = 2,
-      .attributes = {{"exclusive", 0}, {"reverse", 0}},
+      .attributes = {{attr::exclusive, 0}, {attr::reverse, 0}},
       .parameters = {1},
       .dtypes = cumulative_dtypes,
       .shapes = cumulative_shapes,
@@ -69,13 +69,19 @@ OpDef cumulative_op(std::string name, std::string summary, void (*reference)(con
   };
 }
 
+Work running_sum_work(const OpQuery& query) {
+  return {work::RunningSum{normalize_axis(to_ints(*query.value(1)).at(0), rank_of(query.shape(0))),
+                           attr::exclusive(query.attributes) != 0, attr::reverse(query.attributes) != 0}};
+}
+
 }  // namespace
 
 void add_cumulative_ops(std::vector<OpDef>& ops) {
-  ops.push_back(cumulative_op("CumSum", "(x, axis): running sums", run_cumulative<Reduction::sum>));
-  ops.push_back(cumulative_op("CumProd", "(x, axis): running products", run_cumulative<Reduction::product>));
+  ops.push_back(cumulative_op(Op::CumSum, "(x, axis): running sums", run_cumulative<Reduction::sum>));
+  ops.back().work = running_sum_work;
+  ops.push_back(cumulative_op(Op::CumProd, "(x, axis): running products", run_cumulative<Reduction::product>));
   ops.push_back(
-      cumulative_op("LogCumSumExp", "(x, axis): the logarithm of the running sums of exp(x)", run_log_cum_sum_exp));
+      cumulative_op(Op::LogCumSumExp, "(x, axis): the logarithm of the running sums of exp(x)", run_log_cum_sum_exp));
 }
 
 }  // namespace ingot

@@ -4,6 +4,7 @@
 #include "base/shape.h"
 #include "graph/op.h"
 #include "ingot/custom_op.h"
+#include "ops/work.h"
 
 namespace ingot {
 namespace {
@@ -69,14 +70,14 @@ void register_custom_op(CustomOp op) {
             return shapes;
           },
       .reference = throwing_errors(std::move(op.cpu)),
+      .work = op.cuda ? +[](const OpQuery&) { return Work{work::Custom()}; } : nullptr,
       .cuda_launch = throwing_errors(std::move(op.cuda)),
-      .any_attributes = true,
   });
 }
 
 bool is_custom_op(std::string_view name) {
   const OpDef* op = find_op(name);
-  return op && op->any_attributes;
+  return op && op->id == Op::Custom;
 }
 
 }  // namespace ingot

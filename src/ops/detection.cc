@@ -174,23 +174,27 @@ void detect_boxes(const Attributes& attributes, std::span<const Tensor> inputs, 
   }
 }
 
+Work detection_work(const OpQuery& query) {
+  return {resolve_detection(query.attributes, query.shape(0), query.shape(1), query.shape(2))};
+}
+
 }  // namespace
 
 Detection resolve_detection(const Attributes& attributes, const Shape& offsets, const Shape& scores,
                             const Shape& priors) {
   constexpr int64_t kMostInt32 = std::numeric_limits<int32_t>::max();
   Detection detection{
-      .classes = attributes.integer("classes"),
-      .background = attributes.integer("background"),
-      .top_k = attributes.integer("top_k"),
-      .keep_top_k = attributes.integer("keep_top_k"),
-      .confidence_threshold = static_cast<float>(attributes.real("confidence_threshold")),
-      .nms_threshold = static_cast<float>(attributes.real("nms_threshold")),
-      .eta = static_cast<float>(attributes.real("eta")),
-      .code = static_cast<BoxCode>(choice(attributes, "code", {"corner", "center_size", "corner_size"})),
-      .share_location = attributes.integer("share_location") != 0,
-      .variance_in_offsets = attributes.integer("variance_in_offsets") != 0,
-      .clip = attributes.integer("clip") != 0,
+      .classes = attr::classes(attributes),
+      .background = attr::background(attributes),
+      .top_k = attr::top_k(attributes),
+      .keep_top_k = attr::keep_top_k(attributes),
+      .confidence_threshold = static_cast<float>(attr::confidence_threshold(attributes)),
+      .nms_threshold = static_cast<float>(attr::nms_threshold(attributes)),
+      .eta = static_cast<float>(attr::eta(attributes)),
+      .code = static_cast<BoxCode>(choice(attributes, attr::code, {"corner", "center_size", "corner_size"})),
+      .share_location = attr::share_location(attributes) != 0,
+      .variance_in_offsets = attr::variance_in_offsets(attributes) != 0,
+      .clip = attr::clip(attributes) != 0,
   };
   INGOT_CHECK(detection.classes > 0 && detection.classes <= kMostInt32, invalid_argument, "cannot have {} classes",
               detection.classes);
@@ -226,22 +230,22 @@ Detection resolve_detection(const Attributes& attributes, const Shape& offsets, 
 
 void add_detection_ops(std::vector<OpDef>& ops) {
   ops.push_back({
-      .name = "DetectionOutput",
+      .id = Op::DetectionOutput,
       .summary = "(offsets, scores, priors): decodes and suppresses SSD's boxes. Gives [batch, 1, keep_top_k, 7] rows "
                  "of image, class, score and corners, best first, and each image's int32 count. -1 means no limit.",
       .min_inputs = 3,
       .max_inputs = 3,
-      .attributes = {{"classes", 0},
-                     {"background", 0},
-                     {"share_location", 1},
-                     {"code", "corner"},
-                     {"variance_in_offsets", 0},
-                     {"confidence_threshold", -std::numeric_limits<double>::infinity()},
-                     {"nms_threshold", 0.3},
-                     {"eta", 1.0},
-                     {"top_k", -1},
-                     {"keep_top_k", -1},
-                     {"clip", 1}},
+      .attributes = {{attr::classes, 0},
+                     {attr::background, 0},
+                     {attr::share_location, 1},
+                     {attr::code, "corner"},
+                     {attr::variance_in_offsets, 0},
+                     {attr::confidence_threshold, -std::numeric_limits<double>::infinity()},
+                     {attr::nms_threshold, 0.3},
+                     {attr::eta, 1.0},
+                     {attr::top_k, -1},
+                     {attr::keep_top_k, -1},
+                     {attr::clip, 1}},
       .dtypes =
           [](const OpQuery& query) {
             for (const int input : {0, 1, 2}) {
@@ -254,6 +258,7 @@ void add_detection_ops(std::vector<OpDef>& ops) {
         return {Shape{detection.batch, 1, detection.keep_top_k, kDetectionColumns}, Shape{detection.batch}};
       },
       .reference = detect_boxes,
+      .work = detection_work,
   });
 }
 

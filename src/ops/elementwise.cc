@@ -50,7 +50,7 @@ void apply_ordering(Function function, Chunk<T>& chunk) {
     case where:
       for (int64_t i = 0; i < chunk.count; ++i) chunk.a[i] = chunk.a[i] != 0 ? chunk.b[i] : chunk.c[i];
       return;
-    default: fail(ErrorCode::internal, "{} has no reference for this type", info(function).op);
+    default: fail(ErrorCode::internal, "{} has no reference for this type", info(function).identifier);
   }
   // clang-format on
 }
@@ -210,7 +210,7 @@ Domain domain_of(Function function) {
 
 DType function_dtype(Function function, const OpQuery& query) {
   using enum Function;
-  if (function == cast) return parse_dtype(query.attributes.text("to"));
+  if (function == cast) return parse_dtype(attr::to(query.attributes));
   if (function == where) expect_dtype(query, 0, DType::boolean, "the condition");
   const DType dtype = common_dtype(query, function == where ? 1 : 0);
   const Domain domain = domain_of(function);
@@ -221,11 +221,11 @@ DType function_dtype(Function function, const OpQuery& query) {
 Attributes function_defaults(Function function) {
   using enum Function;
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  if (function == leaky_relu) return {{"alpha", 0.01}};
-  if (function == elu) return {{"alpha", 1.0}};
-  if (function == clip) return {{"min", -kInfinity}, {"max", kInfinity}};
-  if (function == hard_sigmoid) return {{"alpha", 0.2}, {"beta", 0.5}};
-  if (function == cast) return {{"to", "float32"}};
+  if (function == leaky_relu) return {{attr::alpha, 0.01}};
+  if (function == elu) return {{attr::alpha, 1.0}};
+  if (function == clip) return {{attr::min, -kInfinity}, {attr::max, kInfinity}};
+  if (function == hard_sigmoid) return {{attr::alpha, 0.2}, {attr::beta, 0.5}};
+  if (function == cast) return {{attr::to, "float32"}};
   return {};
 }
 
@@ -243,7 +243,7 @@ void add_elementwise_ops(std::vector<OpDef>& ops) {
     const int arity = info(function).arity;
     constexpr std::array<std::string_view, 3> kOperands = {"x", "a, b", "condition, a, b"};
     ops.push_back({
-        .name = std::string(info(function).op),
+        .id = info(function).op,
         .summary = fmt::format("({}): elementwise, on {}", kOperands.at(arity - 1), domain_of(function).name),
         .min_inputs = arity,
         .max_inputs = arity,

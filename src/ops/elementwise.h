@@ -84,7 +84,7 @@ enum class Function : uint8_t {
 };
 
 struct FunctionInfo {
-  std::string_view op;
+  Op op;
   std::string_view identifier;
   int arity;
   std::string_view alpha;
@@ -92,20 +92,20 @@ struct FunctionInfo {
 };
 
 inline constexpr FunctionInfo kFunctions[] = {
-#define INGOT_ROW(name, enumerator, arity, alpha, beta) {#name, #enumerator, arity, alpha, beta},
+#define INGOT_ROW(name, enumerator, arity, alpha, beta) {Op::name, #enumerator, arity, alpha, beta},
     INGOT_ELEMENTWISE_FUNCTIONS(INGOT_ROW)
 #undef INGOT_ROW
-        {"Quantize", "quantize", 1, "", ""},
-    {"Dequantize", "dequantize", 1, "", ""},
-    {"", "literal", 0, "", ""},
-    {"", "operand", 0, "", ""},
-    {"", "accumulator", 0, "", ""},
+        {Op::Quantize, "quantize", 1, "", ""},
+    {Op::Dequantize, "dequantize", 1, "", ""},
+    {Op::Identity, "literal", 0, "", ""},
+    {Op::Identity, "operand", 0, "", ""},
+    {Op::Identity, "accumulator", 0, "", ""},
 };
 
 constexpr const FunctionInfo& info(Function function) { return kFunctions[static_cast<int>(function)]; }
 
 /// The function that an operator in the table above computes.
-constexpr std::optional<Function> elementwise_function(std::string_view op) {
+constexpr std::optional<Function> elementwise_function(Op op) {
   for (int i = 0; i < static_cast<int>(Function::quantize); ++i) {
     if (kFunctions[i].op == op) return static_cast<Function>(i);
   }

@@ -17,7 +17,7 @@ int64_t checked_index(int64_t index, const Shape& x, int axis) {
 }
 
 int axis_attribute(const Attributes& attributes, const Shape& x) {
-  return normalize_axis(attributes.integer("axis"), rank_of(x));
+  return normalize_axis(attr::axis(attributes), rank_of(x));
 }
 
 DTypes indexed_dtypes(const OpQuery& query) {
@@ -74,7 +74,7 @@ Picks pick_elements(const Attributes& attributes, const Shape& x, const Tensor& 
 }
 
 int64_t batch_axes_of(const Attributes& attributes) {
-  return attributes.find("batch_axes") ? attributes.integer("batch_axes") : 0;
+  return attributes.find(attr::batch_axes) ? attr::batch_axes(attributes) : 0;
 }
 
 std::optional<Shape> tuples_shape(const OpQuery& query) {
@@ -122,7 +122,7 @@ void run_gather_picks(const Attributes& attributes, Inputs inputs, Outputs outpu
 std::optional<Reduction> merge_of(const Attributes& attributes) {
   constexpr std::array<std::optional<Reduction>, 5> kMerges = {std::nullopt, Reduction::sum, Reduction::product,
                                                                Reduction::max, Reduction::min};
-  return kMerges.at(choice(attributes, "reduction", {"none", "add", "mul", "max", "min"}));
+  return kMerges.at(choice(attributes, attr::reduction, {"none", "add", "mul", "max", "min"}));
 }
 
 Shapes scatter_shapes(const OpQuery& query, const std::optional<Shape>& updates) {
@@ -161,36 +161,52 @@ OpDef indexed_op(int inputs, OpDef op) {
   return op;
 }
 
+template <work::Picks kPicks>
+Work gather_work(const OpQuery& query) {
+  return {work::Gather{
+      kPicks, kPicks == work::Picks::tuples ? static_cast<int>(attr::batch_axes(query.attributes)) : axis_of(query)}};
+}
+
+template <work::Picks kPicks>
+Work scatter_work(const OpQuery& query) {
+  return {work::Scatter{kPicks, kPicks == work::Picks::tuples ? 0 : axis_of(query), merge_of(query.attributes)}};
+}
+
 }  // namespace
 
 void add_gather_ops(std::vector<OpDef>& ops) {
-  ops.push_back(indexed_op(2, {.name = "Gather",
+  ops.push_back(indexed_op(2, {.id = Op::Gather,
                                .summary = "(x, indices): slices along an axis",
-                               .attributes = {{"axis", 0}},
+                               .attributes = {{attr::axis, 0}},
                                .shapes = gather_shapes,
-                               .reference = run_gather}));
-  ops.push_back(indexed_op(2, {.name = "GatherElements",
+                               .reference = run_gather,
+                               .work = gather_work<work::Picks::slices>}));
+  ops.push_back(indexed_op(2, {.id = Op::GatherElements,
                                .summary = "(x, indices): one element per index, along an axis",
-                               .attributes = {{"axis", 0}},
+                               .attributes = {{attr::axis, 0}},
                                .shapes = [](const OpQuery& query) { return Shapes{elements_shape(query)}; },
-                               .reference = run_gather_picks<pick_elements>}));
-  ops.push_back(indexed_op(2, {.name = "GatherND",
+                               .reference = run_gather_picks<pick_elements>,
+                               .work = gather_work<work::Picks::elements>}));
+  ops.push_back(indexed_op(2, {.id = Op::GatherND,
                                .summary = "(x, indices): slices at tuples of indices",
-                               .attributes = {{"batch_axes", 0}},
+                               .attributes = {{attr::batch_axes, 0}},
                                .shapes = [](const OpQuery& query) { return Shapes{tuples_shape(query)}; },
-                               .reference = run_gather_picks<pick_tuples>}));
+                               .reference = run_gather_picks<pick_tuples>,
+                               .work = gather_work<work::Picks::tuples>}));
   ops.push_back(
-      indexed_op(3, {.name = "ScatterElements",
+      indexed_op(3, {.id = Op::ScatterElements,
                      .summary = "(x, indices, updates): the inverse of GatherElements; updates apply in order",
-                     .attributes = {{"axis", 0}, {"reduction", "none"}},
+                     .attributes = {{attr::axis, 0}, {attr::reduction, "none"}},
                      .shapes = [](const OpQuery& query) { return scatter_shapes(query, elements_shape(query)); },
-                     .reference = run_scatter<pick_elements>}));
+                     .reference = run_scatter<pick_elements>,
+                     .work = scatter_work<work::Picks::elements>}));
   ops.push_back(
-      indexed_op(3, {.name = "ScatterND",
+      indexed_op(3, {.id = Op::ScatterND,
                      .summary = "(x, indices, updates): the inverse of GatherND; updates apply in order",
-                     .attributes = {{"reduction", "none"}},
+                     .attributes = {{attr::reduction, "none"}},
                      .shapes = [](const OpQuery& query) { return scatter_shapes(query, tuples_shape(query)); },
-                     .reference = run_scatter<pick_tuples>}));
+                     .reference = run_scatter<pick_tuples>,
+                     .work = scatter_work<work::Picks::tuples>}));
 }
 
 }  // namespace ingot

@@ -108,49 +108,68 @@ void run_attention(const Attributes& attributes, Inputs inputs, Outputs outputs)
   const auto wide = [&](size_t input) { return inputs[input].cast(DType::float64); };
   Ints swap_last = axis_range(0, rank_of(inputs[0].shape()));
   std::iter_swap(swap_last.end() - 2, swap_last.end() - 1);
-  Tensor scores = evaluate("MatMul", {wide(0), evaluate("Transpose", {wide(1)}, {{"permutation", swap_last}})[0]})[0];
-  scores = evaluate("Mul", {scores, Tensor::scalar(attributes.real("scale"))})[0];
+  Tensor scores =
+      evaluate(Op::MatMul, {wide(0), evaluate(Op::Transpose, {wide(1)}, {{attr::permutation, swap_last}})[0]})[0];
+  scores = evaluate(Op::Mul, {scores, Tensor::scalar(attr::scale(attributes))})[0];
   if (optional_input(inputs, 3)) {
     // The sum has the tensors' precision, so that a bias of -1e9 swallows a score as it does in an Add.
     const DType dtype = inputs[0].dtype();
-    scores = evaluate("Add", {scores.cast(dtype), inputs[3]})[0].cast(DType::float64);
+    scores = evaluate(Op::Add, {scores.cast(dtype), inputs[3]})[0].cast(DType::float64);
   }
-  Tensor weights = evaluate("Softmax", {scores})[0];
-  if (attributes.integer("zero_nan"))
-    weights = evaluate("Where", {evaluate("IsNaN", {weights})[0], Tensor::scalar(0.0), weights})[0];
-  convert_into(evaluate("MatMul", {weights, wide(2)})[0], outputs[0]);
+  Tensor weights = evaluate(Op::Softmax, {scores})[0];
+  if (attr::zero_nan(attributes))
+    weights = evaluate(Op::Where, {evaluate(Op::IsNaN, {weights})[0], Tensor::scalar(0.0), weights})[0];
+  convert_into(evaluate(Op::MatMul, {weights, wide(2)})[0], outputs[0]);
+}
+
+template <bool kInteger>
+Work matmul_work(const OpQuery& query) {
+  const ProductShape shape(query.shape(0), query.shape(1));
+  return {work::Product{.integer = kInteger, .constant_weights = are_constants(query, 1) && query.shape(1).size() == 2},
+          2 * static_cast<double>(element_count(shape.result)) * static_cast<double>(shape.depth)};
+}
+
+Work attention_work(const OpQuery& query) {
+  const Shape& queries = query.shape(0);
+  const Shape& values = query.shape(2);
+  const auto rows = static_cast<double>(element_count(queries, 0, rank_of(queries) - 1));
+  return {work::Attention{attr::scale(query.attributes), attr::zero_nan(query.attributes) != 0},
+          2 * rows * static_cast<double>(values.end()[-2]) * static_cast<double>(queries.back() + values.back())};
 }
 
 }  // namespace
 
 void add_matmul_ops(std::vector<OpDef>& ops) {
   ops.push_back({
-      .name = "MatMul",
+      .id = Op::MatMul,
       .summary = "(a, b): NumPy's matrix product",
       .min_inputs = 2,
       .max_inputs = 2,
       .dtypes = matmul_dtypes,
       .shapes = matmul_shapes,
       .reference = run_matmul,
+      .work = matmul_work<false>,
   });
   ops.push_back({
-      .name = "MatMulInteger",
+      .id = Op::MatMulInteger,
       .summary = "(a, b, a_zero?, b_zero?): 8-bit matrix product with an exact int32 result",
       .min_inputs = 2,
       .max_inputs = 4,
       .dtypes = integer_product_type,
       .shapes = matmul_shapes,
       .reference = run_matmul,
+      .work = matmul_work<true>,
   });
   ops.push_back({
-      .name = "Attention",
+      .id = Op::Attention,
       .summary = "(q, k, v, bias?): softmax(q kᵀ * scale + bias) v; `zero_nan` gives a fully masked row weights of 0",
       .min_inputs = 3,
       .max_inputs = 4,
-      .attributes = {{"scale", 1.0}, {"zero_nan", 0}},
+      .attributes = {{attr::scale, 1.0}, {attr::zero_nan, 0}},
       .dtypes = same_float_type,
       .shapes = attention_shapes,
       .reference = run_attention,
+      .work = attention_work,
   });
 }
 

@@ -45,7 +45,7 @@ Shapes reshape_shapes(const OpQuery& query) {
     } else if (shape[axis] == -1) {
       expect(!inferred, "only one size can be inferred");
       inferred = axis;
-    } else if (shape[axis] == 0 && query.attributes.integer("allow_zero") == 0) {
+    } else if (shape[axis] == 0 && attr::allow_zero(query.attributes) == 0) {
       expect(axis < x.size(), "a 0 stands for an axis that the input does not have");
       shape[axis] = x[axis];
       if (x[axis] == kFree || x[axis] == 0) before[axis] = 1;
@@ -99,7 +99,7 @@ Shapes unsqueeze_shapes(const OpQuery& query) {
 Ints permutation_for(const Attributes& attributes, const Shape& x) {
   Ints order(x.size());
   std::iota(order.rbegin(), order.rend(), 0);
-  const Ints& given = attributes.integers("permutation");
+  const Ints& given = attr::permutation(attributes);
   if (given.empty()) return order;
   INGOT_CHECK(std::is_permutation(given.begin(), given.end(), order.begin(), order.end()), invalid_argument,
               "{} is not a permutation of the axes of {}", list_text(given), to_string(x));
@@ -130,7 +130,7 @@ void run_expand(const Attributes& /*attributes*/, Inputs inputs, Outputs outputs
 
 Shapes concat_shapes(const OpQuery& query) {
   Shape shape = query.shape(0);
-  const int axis = normalize_axis(query.attributes.integer("axis"), rank_of(shape));
+  const int axis = normalize_axis(attr::axis(query.attributes), rank_of(shape));
   int64_t total = 0;
   shape[axis] = kFree;
   for (size_t i = 0; i < query.count(); ++i) {
@@ -148,17 +148,19 @@ Shapes concat_shapes(const OpQuery& query) {
 
 void run_concat(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   StridedView target{0, dense_strides(outputs[0].shape())};
-  const int axis = normalize_axis(attributes.integer("axis"), rank_of(target.strides));
+  const int axis = normalize_axis(attr::axis(attributes), rank_of(target.strides));
   for (const Tensor& part : inputs) {
     copy_block(part.shape(), part, {0, dense_strides(part.shape())}, outputs[0], target);
     target.offset += part.shape()[axis] * target.strides[axis];
   }
 }
 
+Work reshape_work(const OpQuery& /*query*/) { return {work::Reshape()}; }
+
 /// An operator whose input 1 decides the result's shape.
-OpDef reshaping_op(std::string name, std::string summary, int min_inputs, Shapes (*shapes)(const OpQuery&)) {
+OpDef reshaping_op(Op id, std::string summary, int min_inputs, Shapes (*shapes)(const OpQuery&)) {
   return {
-      .name = std::move(name),
+      .id = id,
       .summary = std::move(summary),
       .min_inputs = min_inputs,
       .max_inputs = 2,
@@ -166,38 +168,51 @@ OpDef reshaping_op(std::string name, std::string summary, int min_inputs, Shapes
       .dtypes = rearranged_dtypes,
       .shapes = shapes,
       .reference = run_copy,
+      .work = reshape_work,
       .moves_data = true,
   };
+}
+
+Work transpose_work(const OpQuery& query) {
+  const Ints& permutation = attr::permutation(query.attributes);
+  const Shape axes = axis_range(0, rank_of(query.shape(0)));
+  return {work::Transpose{permutation.empty() ? Shape(axes.rbegin(), axes.rend()) : permutation}};
 }
 
 }  // namespace
 
 void add_movement_ops(std::vector<OpDef>& ops) {
-  ops.push_back(
-      {.name = "Identity", .summary = "(x): a copy", .shapes = same_shape, .reference = run_copy, .moves_data = true});
-  ops.push_back(reshaping_op("Squeeze", "(x, axes?): drops axes of size 1", 1, squeeze_shapes));
-  ops.push_back(reshaping_op("Unsqueeze", "(x, axes): inserts axes of size 1", 2, unsqueeze_shapes));
-  ops.push_back(
-      reshaping_op("Reshape", "(x, shape): -1 is inferred, and 0 keeps a size unless `allow_zero`", 2, reshape_shapes));
-  ops.back().attributes = {{"allow_zero", 0}};
-  ops.push_back(reshaping_op("Expand", "(x, shape): broadcasts against a shape", 2, expand_shapes));
+  ops.push_back({.id = Op::Identity,
+                 .summary = "(x): a copy",
+                 .shapes = same_shape,
+                 .reference = run_copy,
+                 .work = reshape_work,
+                 .moves_data = true});
+  ops.push_back(reshaping_op(Op::Squeeze, "(x, axes?): drops axes of size 1", 1, squeeze_shapes));
+  ops.push_back(reshaping_op(Op::Unsqueeze, "(x, axes): inserts axes of size 1", 2, unsqueeze_shapes));
+  ops.push_back(reshaping_op(Op::Reshape, "(x, shape): -1 is inferred, and 0 keeps a size unless `allow_zero`", 2,
+                             reshape_shapes));
+  ops.back().attributes = {{attr::allow_zero, 0}};
+  ops.push_back(reshaping_op(Op::Expand, "(x, shape): broadcasts against a shape", 2, expand_shapes));
   ops.back().reference = run_expand;
+  ops.back().work = [](const OpQuery&) { return Work{work::Expand()}; };
   ops.push_back({
-      .name = "Transpose",
+      .id = Op::Transpose,
       .summary = "(x): reorders the axes; no permutation reverses them",
-      .attributes = {{"permutation", Ints{}}},
+      .attributes = {{attr::permutation, Ints{}}},
       .shapes =
           [](const OpQuery& query) {
             return Shapes{permuted(query.shape(0), permutation_for(query.attributes, query.shape(0)))};
           },
       .reference = run_transpose,
+      .work = transpose_work,
       .moves_data = true,
   });
   ops.push_back({
-      .name = "Concat",
+      .id = Op::Concat,
       .summary = "(x...): joins tensors along an axis",
       .max_inputs = kAnyNumber,
-      .attributes = {{"axis", 0}},
+      .attributes = {{attr::axis, 0}},
       .dtypes =
           [](const OpQuery& query) {
             for (size_t i = 0; i < query.count(); ++i) query.type(i);
@@ -205,6 +220,7 @@ void add_movement_ops(std::vector<OpDef>& ops) {
           },
       .shapes = concat_shapes,
       .reference = run_concat,
+      .work = [](const OpQuery& query) { return Work{work::Concat{axis_of(query)}}; },
       .moves_data = true,
   });
 }

@@ -30,12 +30,12 @@ float uniform_sample(std::mt19937& generator) { return (static_cast<float>(gener
 
 void draw(const Attributes& attributes, std::mt19937 generator, Tensor& samples) {
   INGOT_CHECK(samples, invalid_argument, "a size is negative");
-  const auto sample = attributes.integer("uniform") ? uniform_sample : normal_sample;
+  const auto sample = attr::uniform(attributes) ? uniform_sample : normal_sample;
   for (float& value : samples.values<float>()) value = sample(generator);
 }
 
 void run_noise(const Attributes& attributes, Inputs /*inputs*/, Outputs outputs) {
-  draw(attributes, std::mt19937(attributes.integer("seed")), outputs[0]);
+  draw(attributes, std::mt19937(attr::seed(attributes)), outputs[0]);
 }
 
 /// It keeps no state, so threads and forked processes never share a sequence.
@@ -49,18 +49,18 @@ void run_fresh_noise(const Attributes& attributes, Inputs /*inputs*/, Outputs ou
 
 void add_noise_ops(std::vector<OpDef>& ops) {
   ops.push_back({
-      .name = "Noise",
+      .id = Op::Noise,
       .summary = "(shape): standard normal samples, or uniform ones between 0 and 1, the same on every run",
-      .attributes = {{"seed", 0}, {"uniform", 0}},
+      .attributes = {{attr::seed, 0}, {attr::uniform, 0}},
       .parameters = {0},
       .dtypes = noise_dtypes,
       .shapes = noise_shapes,
       .reference = run_noise,
   });
   ops.push_back({
-      .name = "ingot.FreshNoise",
+      .id = Op::FreshNoise,
       .summary = "(shape): as Noise, but drawn anew on every run",
-      .attributes = {{"uniform", 0}},
+      .attributes = {{attr::uniform, 0}},
       .parameters = {0},
       .dtypes = noise_dtypes,
       .shapes = noise_shapes,

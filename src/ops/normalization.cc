@@ -42,7 +42,7 @@ void run_batch_norm(const Attributes& attributes, Inputs inputs, Outputs outputs
   const CountedVector<double> bias = to_doubles(inputs[2]);
   const CountedVector<double> mean = to_doubles(inputs[3]);
   const CountedVector<double> variance = to_doubles(inputs[4]);
-  const double epsilon = attributes.real("epsilon");
+  const double epsilon = attr::epsilon(attributes);
   change_lanes(inputs[0], trailing_lanes(inputs[0].shape(), 2), outputs[0],
                [&](int64_t plane, CountedVector<double>& values) {
                  const size_t c = plane % scale.size();
@@ -52,14 +52,14 @@ void run_batch_norm(const Attributes& attributes, Inputs inputs, Outputs outputs
 }
 
 Shapes along_axis_shapes(const OpQuery& query) {
-  normalize_axis(query.attributes.integer("axis"), rank_of(query.shape(0)));
+  normalize_axis(attr::axis(query.attributes), rank_of(query.shape(0)));
   return same_shape(query);
 }
 
 void run_layer_norm(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   const Shape& shape = inputs[0].shape();
-  const double epsilon = attributes.real("epsilon");
-  change_lanes(inputs[0], trailing_lanes(shape, normalize_axis(attributes.integer("axis"), rank_of(shape))), outputs[0],
+  const double epsilon = attr::epsilon(attributes);
+  change_lanes(inputs[0], trailing_lanes(shape, normalize_axis(attr::axis(attributes), rank_of(shape))), outputs[0],
                [&](int64_t /*index*/, CountedVector<double>& values) {
                  const auto count = static_cast<double>(values.size());
                  const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
@@ -70,8 +70,8 @@ void run_layer_norm(const Attributes& attributes, Inputs inputs, Outputs outputs
 }
 
 void run_softmax(const Attributes& attributes, Inputs inputs, Outputs outputs) {
-  const bool logarithm = attributes.integer("log") != 0;
-  change_lanes(inputs[0], Lanes(inputs[0].shape(), attributes.integer("axis")), outputs[0],
+  const bool logarithm = attr::log(attributes) != 0;
+  change_lanes(inputs[0], Lanes(inputs[0].shape(), attr::axis(attributes)), outputs[0],
                [&](int64_t /*index*/, CountedVector<double>& values) {
                  const auto peak = std::max_element(values.begin(), values.end());
                  const double largest = *peak;
@@ -86,34 +86,39 @@ void run_softmax(const Attributes& attributes, Inputs inputs, Outputs outputs) {
                });
 }
 
+Work layer_norm_work(const OpQuery& query) { return {work::Norm{axis_of(query), attr::epsilon(query.attributes)}}; }
+Work softmax_work(const OpQuery& query) { return {work::Softmax{axis_of(query), attr::log(query.attributes) != 0}}; }
+
 }  // namespace
 
 void add_normalization_ops(std::vector<OpDef>& ops) {
   ops.push_back({
-      .name = "BatchNorm",
+      .id = Op::BatchNorm,
       .summary = "(x, scale, bias, mean, variance): normalises each channel with stored statistics",
       .min_inputs = 5,
       .max_inputs = 5,
-      .attributes = {{"epsilon", 1e-5}},
+      .attributes = {{attr::epsilon, 1e-5}},
       .dtypes = same_float_type,
       .shapes = batch_norm_shapes,
       .reference = run_batch_norm,
   });
   ops.push_back({
-      .name = "LayerNorm",
+      .id = Op::LayerNorm,
       .summary = "(x): zero mean and unit variance over all axes from `axis`",
-      .attributes = {{"axis", -1}, {"epsilon", 1e-5}},
+      .attributes = {{attr::axis, -1}, {attr::epsilon, 1e-5}},
       .dtypes = same_float_type,
       .shapes = along_axis_shapes,
       .reference = run_layer_norm,
+      .work = layer_norm_work,
   });
   ops.push_back({
-      .name = "Softmax",
+      .id = Op::Softmax,
       .summary = "(x): softmax along one axis, or its logarithm",
-      .attributes = {{"axis", -1}, {"log", 0}},
+      .attributes = {{attr::axis, -1}, {attr::log, 0}},
       .dtypes = same_float_type,
       .shapes = along_axis_shapes,
       .reference = run_softmax,
+      .work = softmax_work,
   });
 }
 

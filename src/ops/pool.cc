@@ -6,7 +6,7 @@
 namespace ingot {
 namespace {
 
-bool pools_average(const Attributes& attributes) { return choice(attributes, "mode", {"max", "average"}) == 1; }
+bool pools_average(const Attributes& attributes) { return choice(attributes, attr::mode, {"max", "average"}) == 1; }
 
 DTypes pool_dtypes(const OpQuery& query) {
   const bool average = pools_average(query.attributes);
@@ -24,8 +24,8 @@ void run_pool(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   if (y.size() == 0) return;
   const Window window = pool_window(attributes, x.shape());
   const bool average = pools_average(attributes);
-  const bool count_padding = attributes.integer("count_padding") != 0;
-  const bool channels_last = attributes.integer("channels_last") != 0;
+  const bool count_padding = attr::count_padding(attributes) != 0;
+  const bool channels_last = attr::channels_last(attributes) != 0;
   const int64_t channels = window.input_channels;
   const Lanes x_pixels(x.shape(), channels_last ? -1 : 1);
   const Lanes y_pixels(y.shape(), channels_last ? -1 : 1);
@@ -54,7 +54,7 @@ void run_pool(const Attributes& attributes, Inputs inputs, Outputs outputs) {
 
 void run_pool_indices(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   const Window window = pool_window(attributes, inputs[0].shape());
-  const bool channels_last = attributes.integer("channels_last") != 0;
+  const bool channels_last = attr::channels_last(attributes) != 0;
   const int64_t channels = window.input_channels;
   TapFinder finder(window);
   CountedVector<uint64_t> keys;
@@ -71,20 +71,28 @@ void run_pool_indices(const Attributes& attributes, Inputs inputs, Outputs outpu
   }
 }
 
+Work pool_work(const OpQuery& query) {
+  const Attributes& attributes = query.attributes;
+  return {work::Pool{pool_window(attributes, query.shape(0)), !pools_average(attributes),
+                     attr::count_padding(attributes) != 0, attr::channels_last(attributes) != 0}};
+}
+
 }  // namespace
 
 void add_pool_ops(std::vector<OpDef>& ops) {
-  const Attributes attributes = window_attributes({{"kernel", Ints{}}, {"ceil_mode", 0}, {"channels_last", 0}});
+  const Attributes attributes =
+      window_attributes({{attr::kernel, Ints{}}, {attr::ceil_mode, 0}, {attr::channels_last, 0}});
   ops.push_back({
-      .name = "Pool",
+      .id = Op::Pool,
       .summary = "(x): the maximum or average of each window; the average of an 8-bit tensor is float32",
-      .attributes = Attributes(attributes).set("mode", "max").set("count_padding", 0),
+      .attributes = Attributes(attributes).set(attr::mode, "max").set(attr::count_padding, 0),
       .dtypes = pool_dtypes,
       .shapes = pool_shapes,
       .reference = run_pool,
+      .work = pool_work,
   });
   ops.push_back({
-      .name = "PoolIndices",
+      .id = Op::PoolIndices,
       .summary = "(x): where each window's first maximum stands among all the elements of x",
       .attributes = attributes,
       .dtypes = [](const OpQuery&) { return DTypes{DType::int64}; },

@@ -15,9 +15,9 @@ using PriorSize = std::array<float, 2>;
 /// The boxes around one cell, in order.
 std::vector<PriorSize> prior_sizes(const Attributes& attributes) {
   constexpr size_t kMostSizes = 256;
-  const auto& least = attributes.reals("min_sizes");
-  const auto& most = attributes.reals("max_sizes");
-  const auto& given_ratios = attributes.reals("aspect_ratios");
+  const auto& least = attr::min_sizes(attributes);
+  const auto& most = attr::max_sizes(attributes);
+  const auto& given_ratios = attr::aspect_ratios(attributes);
   INGOT_CHECK(!least.empty(), invalid_argument, "needs at least one min size");
   INGOT_CHECK(most.empty() || most.size() == least.size(), invalid_argument, "has {} min sizes but {} max sizes",
               least.size(), most.size());
@@ -29,7 +29,7 @@ std::vector<PriorSize> prior_sizes(const Attributes& attributes) {
     INGOT_CHECK(ratio > 0, invalid_argument, "the aspect ratio {} is not positive", ratio);
     if (std::any_of(ratios.begin(), ratios.end(), [&](double seen) { return std::abs(seen - ratio) < 1e-6; })) continue;
     ratios.push_back(ratio);
-    if (attributes.integer("flip")) ratios.push_back(1 / ratio);
+    if (attr::flip(attributes)) ratios.push_back(1 / ratio);
   }
   std::vector<PriorSize> sizes;
   const auto add = [&](double side, double ratio) {
@@ -49,9 +49,9 @@ Shapes prior_box_shapes(const OpQuery& query) {
     INGOT_CHECK(query.dtype(input) == DType::int64 && fits(query.shape(input), {4}), invalid_argument,
                 "input {} must be the shape of a [batch, channels, height, width] tensor", input);
   }
-  const size_t variances = query.attributes.reals("variances").size();
+  const size_t variances = attr::variances(query.attributes).size();
   INGOT_CHECK(variances == 1 || variances == 4, invalid_argument, "needs 1 or 4 variances, not {}", variances);
-  INGOT_CHECK(query.attributes.reals("steps").size() == 2 && query.attributes.integers("image_size").size() == 2,
+  INGOT_CHECK(attr::steps(query.attributes).size() == 2 && attr::image_size(query.attributes).size() == 2,
               invalid_argument, "steps and image_size must each be a height and a width");
   const int64_t per_cell = std::ssize(prior_sizes(query.attributes));
   const Ints grid = query.partial_ints(0).value_or(Ints(4, kUnknownElement));
@@ -65,13 +65,13 @@ void make_priors(const Attributes& attributes, std::span<const Tensor> inputs, s
   std::array<float, 2> image{};  // height, width
   std::array<float, 2> step{};
   for (const int axis : {0, 1}) {
-    const int64_t size = attributes.integers("image_size")[axis];
+    const int64_t size = attr::image_size(attributes)[axis];
     image[axis] = static_cast<float>(size > 0 ? size : inputs[1].values<int64_t>()[2 + axis]);
-    step[axis] = static_cast<float>(attributes.reals("steps")[axis]);
+    step[axis] = static_cast<float>(attr::steps(attributes)[axis]);
     if (step[axis] <= 0) step[axis] = image[axis] / static_cast<float>(grid[axis]);
   }
-  const auto offset = static_cast<float>(attributes.real("offset"));
-  const bool clip = attributes.integer("clip");
+  const auto offset = static_cast<float>(attr::offset(attributes));
+  const bool clip = attr::clip(attributes);
   const std::vector<PriorSize> sizes = prior_sizes(attributes);
 
   float* out = outputs[0].values<float>().data();
@@ -87,7 +87,7 @@ void make_priors(const Attributes& attributes, std::span<const Tensor> inputs, s
       }
     }
   }
-  const auto& variances = attributes.reals("variances");
+  const auto& variances = attr::variances(attributes);
   for (int64_t i = 0; i < outputs[0].size() / 2; ++i) out[i] = static_cast<float>(variances[i % variances.size()]);
 }
 
@@ -96,20 +96,20 @@ void make_priors(const Attributes& attributes, std::span<const Tensor> inputs, s
 void add_prior_ops(std::vector<OpDef>& ops) {
   using Reals = Attributes::Reals;
   ops.push_back({
-      .name = "PriorBox",
+      .id = Op::PriorBox,
       .summary = "(feature map's shape, image's shape): SSD's default boxes, then their variances, as [1, 2, 4 * "
                  "boxes]. `steps` and `image_size` are height and width; 0 takes them from the shapes.",
       .min_inputs = 2,
       .max_inputs = 2,
-      .attributes = {{"min_sizes", Reals{}},
-                     {"max_sizes", Reals{}},
-                     {"aspect_ratios", Reals{}},
-                     {"flip", 1},
-                     {"clip", 0},
-                     {"variances", Reals{0.1}},
-                     {"image_size", Ints{0, 0}},
-                     {"steps", Reals{0, 0}},
-                     {"offset", 0.5}},
+      .attributes = {{attr::min_sizes, Reals{}},
+                     {attr::max_sizes, Reals{}},
+                     {attr::aspect_ratios, Reals{}},
+                     {attr::flip, 1},
+                     {attr::clip, 0},
+                     {attr::variances, Reals{0.1}},
+                     {attr::image_size, Ints{0, 0}},
+                     {attr::steps, Reals{0, 0}},
+                     {attr::offset, 0.5}},
       .parameters = {0, 1},
       .dtypes = [](const OpQuery&) { return std::vector{DType::float32}; },
       .shapes = prior_box_shapes,

@@ -10,7 +10,7 @@ Shapes affine_shapes(const OpQuery& query) {
   const Shape& x = query.shape(0);
   for (size_t input = 1; input < query.count(); ++input) {
     if (!query.has(input) || sizes_agree(element_count(query.shape(input)), 1)) continue;
-    expect_per_channel(query, input, x[normalize_axis(query.attributes.integer("axis"), rank_of(x))],
+    expect_per_channel(query, input, x[normalize_axis(attr::axis(query.attributes), rank_of(x))],
                        input == 1 ? "the scale" : "the zero point");
   }
   return {x};
@@ -24,7 +24,7 @@ void map_affine(const Attributes& attributes, Inputs inputs, Tensor& y, Map map)
   const CountedVector<double> scales = to_doubles(inputs[1]);
   const CountedVector<double> zeros = optional_input(inputs, 2) ? to_doubles(inputs[2]) : CountedVector<double>{0.0};
   const bool per_channel = scales.size() > 1 || zeros.size() > 1;
-  const int first = per_channel ? normalize_axis(attributes.integer("axis"), rank_of(shape)) + 1 : 0;
+  const int first = per_channel ? normalize_axis(attr::axis(attributes), rank_of(shape)) + 1 : 0;
   const int64_t run = element_count(shape, first, rank_of(shape));
   std::array<double, 256> values{};
   for (int64_t offset = 0; offset < y.size();) {
@@ -70,21 +70,21 @@ void run_dequantize(const Attributes& attributes, Inputs inputs, Outputs outputs
 
 void add_quantization_ops(std::vector<OpDef>& ops) {
   ops.push_back({
-      .name = "Quantize",
+      .id = Op::Quantize,
       .summary = "(x, scale, zero_point): round(x / scale) + zero_point, ties to even, saturated to 8 bits",
       .min_inputs = 3,
       .max_inputs = 3,
-      .attributes = {{"axis", 0}},
+      .attributes = {{attr::axis, 0}},
       .dtypes = quantize_dtypes,
       .shapes = affine_shapes,
       .reference = run_quantize,
   });
   ops.push_back({
-      .name = "Dequantize",
+      .id = Op::Dequantize,
       .summary = "(x, scale, zero_point?): (x - zero_point) * scale, as float32",
       .min_inputs = 2,
       .max_inputs = 3,
-      .attributes = {{"axis", 0}},
+      .attributes = {{attr::axis, 0}},
       .dtypes = dequantize_dtypes,
       .shapes = affine_shapes,
       .reference = run_dequantize,

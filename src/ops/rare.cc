@@ -10,7 +10,7 @@ namespace ingot {
 namespace {
 
 DTypes bit_cast_dtypes(const OpQuery& query) {
-  const DType to = parse_dtype(query.attributes.text("to"));
+  const DType to = parse_dtype(attr::to(query.attributes));
   INGOT_CHECK(size_of(to) == size_of(query.dtype(0)) && to != DType::boolean, invalid_argument,
               "the bits of {} cannot be read as {}", to_string(query.dtype(0)), to_string(to));
   return {to};
@@ -75,7 +75,7 @@ void run_unique(const Attributes& attributes, Inputs inputs, Outputs outputs) {
     last = std::find_if(first, order.end(), [&](int64_t row) { return before(*first, row); });
     groups.emplace_back(first, last);
   }
-  if (attributes.integer("sorted") == 0) std::ranges::sort(groups, {}, [](auto group) { return group[0]; });
+  if (attr::sorted(attributes) == 0) std::ranges::sort(groups, {}, [](auto group) { return group[0]; });
   outputs[0] = Tensor(DType::int64, {std::ssize(groups)});
   outputs[1] = Tensor(DType::int64, {rows});
   outputs[2] = Tensor(DType::int64, {std::ssize(groups)});
@@ -90,25 +90,25 @@ void run_unique(const Attributes& attributes, Inputs inputs, Outputs outputs) {
 
 void add_rare_ops(std::vector<OpDef>& ops) {
   ops.push_back({
-      .name = "BitCast",
+      .id = Op::BitCast,
       .summary = "(x): the same bits, as another type of that size",
-      .attributes = {{"to", "float32"}},
+      .attributes = {{attr::to, "float32"}},
       .dtypes = bit_cast_dtypes,
       .shapes = same_shape,
       .reference = [](const Attributes&, Inputs inputs,
                       Outputs outputs) { copy_elements(inputs[0], 0, outputs[0], 0, inputs[0].size()); },
   });
   ops.push_back({
-      .name = "Det",
+      .id = Op::Det,
       .summary = "(x): the determinant of each matrix",
       .dtypes = same_float_type,
       .shapes = determinant_shapes,
       .reference = run_determinant,
   });
   ops.push_back({
-      .name = "Unique",
+      .id = Op::Unique,
       .summary = "(x): where each distinct row first stands, which of them each row is, and their counts",
-      .attributes = {{"sorted", 1}},
+      .attributes = {{attr::sorted, 1}},
       .dtypes = [](const OpQuery&) { return DTypes(3, DType::int64); },
       .shapes = unique_shapes,
       .reference = run_unique,

@@ -13,7 +13,7 @@ namespace ingot {
 namespace {
 
 Reduction reduction_of(const Attributes& attributes) {
-  return static_cast<Reduction>(choice(attributes, "kind", {"sum", "mean", "max", "min", "product"}));
+  return static_cast<Reduction>(choice(attributes, attr::kind, {"sum", "mean", "max", "min", "product"}));
 }
 
 Shape reduced_shape(const Shape& x, const std::vector<bool>& reduced, bool keep_axes) {
@@ -34,7 +34,7 @@ DTypes reduce_dtypes(const OpQuery& query) {
 
 Shapes reduce_shapes(const OpQuery& query) {
   const Shape& x = query.shape(0);
-  const bool keep_axes = query.attributes.integer("keep_axes") != 0;
+  const bool keep_axes = attr::keep_axes(query.attributes) != 0;
   if (query.has(1) && element_count(query.shape(1)) == 0) return {x};
   if (!query.has(1) || query.value(1)) {
     return {reduced_shape(x, reduced_axes(rank_of(x), known_input(query, 1)), keep_axes)};
@@ -81,15 +81,15 @@ void run_reduce(const Attributes& attributes, Inputs inputs, Outputs outputs) {
 
 Shapes arg_max_shapes(const OpQuery& query) {
   const Shape& x = query.shape(0);
-  const int axis = normalize_axis(query.attributes.integer("axis"), rank_of(x));
+  const int axis = normalize_axis(attr::axis(query.attributes), rank_of(x));
   INGOT_CHECK(x[axis] != 0, invalid_argument, "axis {} of {} is empty", axis, to_string(x));
-  return {reduced_shape(x, axis_set({axis}, rank_of(x)), query.attributes.integer("keep_axes") != 0)};
+  return {reduced_shape(x, axis_set({axis}, rank_of(x)), attr::keep_axes(query.attributes) != 0)};
 }
 
 void run_arg_max(const Attributes& attributes, Inputs inputs, Outputs outputs) {
-  const Lanes lanes(inputs[0].shape(), attributes.integer("axis"));
-  const bool largest = attributes.integer("largest") != 0;
-  const bool last = attributes.integer("last") != 0;
+  const Lanes lanes(inputs[0].shape(), attr::axis(attributes));
+  const bool largest = attr::largest(attributes) != 0;
+  const bool last = attr::last(attributes) != 0;
   CountedVector<uint64_t> keys;
   for (int64_t i = 0; i < lanes.count(); ++i) {
     load_sort_keys(inputs[0], lanes[i], largest, 0, keys);
@@ -100,7 +100,7 @@ void run_arg_max(const Attributes& attributes, Inputs inputs, Outputs outputs) {
 
 Shapes top_k_shapes(const OpQuery& query) {
   Shape shape = query.shape(0);
-  const int axis = normalize_axis(query.attributes.integer("axis"), rank_of(shape));
+  const int axis = normalize_axis(attr::axis(query.attributes), rank_of(shape));
   expect_one_element(query, 1, "k");
   const int64_t k = query.value(1) ? to_ints(*query.value(1))[0] : kFree;
   INGOT_CHECK(!query.value(1) || (k >= 0 && (shape[axis] == kFree || k <= shape[axis])), invalid_argument,
@@ -111,9 +111,9 @@ Shapes top_k_shapes(const OpQuery& query) {
 
 void run_top_k(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   if (outputs[0].size() == 0) return;
-  const Lanes lanes(inputs[0].shape(), attributes.integer("axis"));
-  const Lanes tops(outputs[0].shape(), attributes.integer("axis"));
-  const bool largest = attributes.integer("largest") != 0;
+  const Lanes lanes(inputs[0].shape(), attr::axis(attributes));
+  const Lanes tops(outputs[0].shape(), attr::axis(attributes));
+  const bool largest = attr::largest(attributes) != 0;
   CountedVector<uint64_t> keys;
   CountedVector<int64_t> order(lanes.length());
   for (int64_t i = 0; i < lanes.count(); ++i) {
@@ -130,6 +130,20 @@ void run_top_k(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   }
 }
 
+Work reduce_work(const OpQuery& query) {
+  return {work::Reduce{reduction_of(query.attributes), reduced_axes(rank_of(query.shape(0)), known_input(query, 1))}};
+}
+
+Work arg_max_work(const OpQuery& query) {
+  return {work::Select{.axis = axis_of(query),
+                       .largest = attr::largest(query.attributes) != 0,
+                       .last = attr::last(query.attributes) != 0}};
+}
+
+Work top_k_work(const OpQuery& query) {
+  return {work::Select{.axis = axis_of(query), .largest = attr::largest(query.attributes) != 0, .gives_values = true}};
+}
+
 }  // namespace
 
 std::vector<bool> reduced_axes(int rank, const Tensor& axes) {
@@ -138,29 +152,31 @@ std::vector<bool> reduced_axes(int rank, const Tensor& axes) {
 
 void add_reduction_ops(std::vector<OpDef>& ops) {
   ops.push_back({
-      .name = "Reduce",
+      .id = Op::Reduce,
       .summary = "(x, axes?): sum, mean, max, min or product; the mean of an 8-bit tensor is float32",
       .max_inputs = 2,
-      .attributes = {{"kind", "sum"}, {"keep_axes", 0}},
+      .attributes = {{attr::kind, "sum"}, {attr::keep_axes, 0}},
       .parameters = {1},
       .dtypes = reduce_dtypes,
       .shapes = reduce_shapes,
       .reference = run_reduce,
+      .work = reduce_work,
   });
   ops.push_back({
-      .name = "ArgMax",
+      .id = Op::ArgMax,
       .summary = "(x): the index of the first or last largest or smallest element; a NaN always wins",
-      .attributes = {{"axis", 0}, {"keep_axes", 0}, {"largest", 1}, {"last", 0}},
+      .attributes = {{attr::axis, 0}, {attr::keep_axes, 0}, {attr::largest, 1}, {attr::last, 0}},
       .dtypes = [](const OpQuery&) { return DTypes{DType::int64}; },
       .shapes = arg_max_shapes,
       .reference = run_arg_max,
+      .work = arg_max_work,
   });
   ops.push_back({
-      .name = "TopK",
+      .id = Op::TopK,
       .summary = "(x, k): sorted values and their indices; the lower index wins a tie, and NaN is the largest",
       .min_inputs = 2,
       .max_inputs = 2,
-      .attributes = {{"axis", -1}, {"largest", 1}},
+      .attributes = {{attr::axis, -1}, {attr::largest, 1}},
       .parameters = {1},
       .dtypes =
           [](const OpQuery& query) {
@@ -169,6 +185,7 @@ void add_reduction_ops(std::vector<OpDef>& ops) {
           },
       .shapes = top_k_shapes,
       .reference = run_top_k,
+      .work = top_k_work,
   });
 }
 

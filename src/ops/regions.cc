@@ -56,7 +56,7 @@ void run_suppression(const Attributes& attributes, Inputs inputs, Outputs output
   const double most_boxes = limit(2, 0);
   const double most_overlap = limit(3, 0);
   const double least_score = limit(4, -std::numeric_limits<double>::infinity());
-  const bool centred = attributes.integer("centered") != 0;
+  const bool centred = attr::centered(attributes) != 0;
   const int64_t classes = inputs[1].shape()[1];
   const int64_t count = inputs[1].shape()[2];
 
@@ -99,11 +99,11 @@ struct Neighbours {
 struct BinSamples {
   BinSamples(const Attributes& attributes, double from, double to, int64_t bins, int64_t size) {
     constexpr int64_t kMostSamples = 4096;
-    const bool aligned = attributes.integer("aligned") != 0;
-    const double scale = attributes.real("scale");
+    const bool aligned = attr::aligned(attributes) != 0;
+    const double scale = attr::scale(attributes);
     const double length = aligned ? (to - from) * scale : std::max((to - from) * scale, 1.0);
     const double step = length / static_cast<double>(bins);
-    per_bin = attributes.integer("samples");
+    per_bin = attr::samples(attributes);
     if (per_bin <= 0) per_bin = std::max<int64_t>(convert<int64_t>(std::ceil(static_cast<float>(step))), 0);
     INGOT_CHECK(per_bin <= kMostSamples, limit_exceeded, "a region needs over {} samples per bin", kMostSamples);
     check_shape({bins, per_bin, sizeof(Neighbours)}, DType::uint8);
@@ -119,7 +119,7 @@ struct BinSamples {
   CountedVector<Neighbours> samples;
 };
 
-bool takes_maximum(const Attributes& attributes) { return choice(attributes, "mode", {"average", "max"}) == 1; }
+bool takes_maximum(const Attributes& attributes) { return choice(attributes, attr::mode, {"average", "max"}) == 1; }
 
 /// The maximum is ONNX's: that of the weighted neighbours, not of the interpolated samples.
 double pool_bin(const float* plane, int64_t width, std::span<const Neighbours> rows,
@@ -149,7 +149,7 @@ DTypes roi_align_dtypes(const OpQuery& query) {
 Shapes roi_align_shapes(const OpQuery& query) {
   const Shape& x = query.shape(0);
   const Shape& regions = query.shape(1);
-  const Ints& size = query.attributes.integers("size");
+  const Ints& size = attr::size(query.attributes);
   INGOT_CHECK(
       x.size() == 4 && x[2] != 0 && x[3] != 0 && fits(regions, {kFree, 4}) && fits(query.shape(2), {regions[0]}),
       invalid_argument, "{}, {} and {} must be [batch, channels, height, width], [regions, 4] and [regions]",
@@ -161,7 +161,7 @@ Shapes roi_align_shapes(const OpQuery& query) {
 
 void run_roi_align(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   const Shape& x = inputs[0].shape();
-  const Ints& size = attributes.integers("size");
+  const Ints& size = attr::size(attributes);
   const bool maximum = takes_maximum(attributes);
   const CountedVector<double> corners = to_doubles(inputs[1]);
   const CountedVector<int64_t> pictures = to_counted_ints(inputs[2]);
@@ -185,22 +185,26 @@ void run_roi_align(const Attributes& attributes, Inputs inputs, Outputs outputs)
 
 void add_region_ops(std::vector<OpDef>& ops) {
   ops.push_back({
-      .name = "NonMaxSuppression",
+      .id = Op::NonMaxSuppression,
       .summary = "(boxes, scores, most?, overlap?, score?): the boxes that are kept, as rows of (batch, class, box)",
       .min_inputs = 2,
       .max_inputs = 5,
-      .attributes = {{"centered", 0}},
+      .attributes = {{attr::centered, 0}},
       .dtypes = suppression_dtypes,
       .shapes = suppression_shapes,
       .reference = run_suppression,
       .dynamic = true,
   });
   ops.push_back({
-      .name = "RoiAlign",
+      .id = Op::RoiAlign,
       .summary = "(x, regions, batch_indices): pools bilinear samples of each (x1, y1, x2, y2) region",
       .min_inputs = 3,
       .max_inputs = 3,
-      .attributes = {{"size", Ints{1, 1}}, {"scale", 1.0}, {"samples", 0}, {"mode", "average"}, {"aligned", 1}},
+      .attributes = {{attr::size, Ints{1, 1}},
+                     {attr::scale, 1.0},
+                     {attr::samples, 0},
+                     {attr::mode, "average"},
+                     {attr::aligned, 1}},
       .dtypes = roi_align_dtypes,
       .shapes = roi_align_shapes,
       .reference = run_roi_align,

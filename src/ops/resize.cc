@@ -16,16 +16,16 @@ struct ResizeSettings {
   enum class Rounding { prefer_floor, prefer_ceil, floor, ceil };
 
   explicit ResizeSettings(const Attributes& attributes)
-      : mode(static_cast<Interpolation>(choice(attributes, "mode", {"nearest", "linear", "cubic"}))),
+      : mode(static_cast<Interpolation>(choice(attributes, attr::mode, {"nearest", "linear", "cubic"}))),
         mapping(
-            static_cast<Mapping>(choice(attributes, "coordinates",
+            static_cast<Mapping>(choice(attributes, attr::coordinates,
                                         {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
                                          "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}))),
         rounding(static_cast<Rounding>(
-            choice(attributes, "rounding", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}))),
-        cubic_a(attributes.real("cubic_a")),
-        exclude_outside(attributes.integer("exclude_outside") != 0),
-        antialias(attributes.integer("antialias") != 0) {}
+            choice(attributes, attr::rounding, {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}))),
+        cubic_a(attr::cubic_a(attributes)),
+        exclude_outside(attr::exclude_outside(attributes) != 0),
+        antialias(attr::antialias(attributes) != 0) {}
 
   Interpolation mode;
   Mapping mapping;
@@ -201,10 +201,10 @@ void run_resize(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   for (int axis = rank_of(y.shape()) - 1; axis >= 0; --axis) {
     if (!tables[axis].identity) resized = resample_axis(resized, axis, tables[axis]);
   }
-  if (is_float(resized.dtype()) && !is_float(y.dtype())) resized = evaluate("Round", {resized})[0];
+  if (is_float(resized.dtype()) && !is_float(y.dtype())) resized = evaluate(Op::Round, {resized})[0];
   convert_into(resized, y);
 
-  const Tensor extrapolation = Tensor::scalar(attributes.real("extrapolation")).cast(y.dtype());
+  const Tensor extrapolation = Tensor::scalar(attr::extrapolation(attributes)).cast(y.dtype());
   const Shape strides = dense_strides(y.shape());
   for (size_t axis = 0; axis < tables.size(); ++axis) {
     Shape slice = y.shape();
@@ -215,6 +215,16 @@ void run_resize(const Attributes& attributes, Inputs inputs, Outputs outputs) {
       }
     }
   }
+}
+
+Work resize_work(const OpQuery& query) {
+  if (element_count(query.shape(0)) == 0) return {work::Reference()};
+  const Attributes& attributes = query.attributes;
+  const bool crops = attr::coordinates(attributes) == "tf_crop_and_resize";
+  return {work::Resize{
+      std::make_shared<std::vector<ResizeAxis>>(resize_tables(attributes, query.shape(0), known_input(query, 1),
+                                                              known_input(query, 2), known_input(query, 3))),
+      attr::mode(attributes) == "nearest", crops ? std::optional(attr::extrapolation(attributes)) : std::nullopt}};
 }
 
 }  // namespace
@@ -239,20 +249,21 @@ std::vector<ResizeAxis> resize_tables(const Attributes& attributes, const Shape&
 
 void add_resize_ops(std::vector<OpDef>& ops) {
   ops.push_back({
-      .name = "Resize",
+      .id = Op::Resize,
       .summary = "(x, scales?, sizes?, roi?): nearest, linear or cubic resampling of any axes",
       .max_inputs = 4,
-      .attributes = {{"mode", "nearest"},
-                     {"coordinates", "half_pixel"},
-                     {"rounding", "round_prefer_floor"},
-                     {"cubic_a", -0.75},
-                     {"exclude_outside", 0},
-                     {"antialias", 0},
-                     {"extrapolation", 0.0}},
+      .attributes = {{attr::mode, "nearest"},
+                     {attr::coordinates, "half_pixel"},
+                     {attr::rounding, "round_prefer_floor"},
+                     {attr::cubic_a, -0.75},
+                     {attr::exclude_outside, 0},
+                     {attr::antialias, 0},
+                     {attr::extrapolation, 0.0}},
       .parameters = {1, 2, 3},
       .dtypes = resize_dtypes,
       .shapes = resize_shapes,
       .reference = run_resize,
+      .work = resize_work,
   });
 }
 

@@ -61,6 +61,13 @@ DTypes integer_product_type(const OpQuery& query) {
   return {DType::int32};
 }
 
+bool are_constants(const OpQuery& query, size_t first) {
+  for (size_t i = first; i < query.count(); ++i) {
+    if (query.has(i) && !query.value(i)) return false;
+  }
+  return true;
+}
+
 bool all_known(const Ints& values) { return std::find(values.begin(), values.end(), kUnknownElement) == values.end(); }
 
 std::vector<bool> axis_set(const Ints& axes, int rank) {

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/shape.h"
 #include "graph/op.h"
+#include "ops/work.h"
 
 namespace ingot {
 
@@ -35,6 +36,13 @@ void expect_per_channel(const OpQuery& query, size_t input, int64_t channels, st
 void expect_one_or_per_channel(const OpQuery& query, size_t input, int64_t channels, std::string_view role);
 /// The inputs of an integer layer: two 8-bit factors, then their zero points.
 DTypes integer_product_type(const OpQuery& query);
+
+/// The attribute `axis`, counted from the start of input 0.
+inline int axis_of(const OpQuery& query) {
+  return normalize_axis(attr::axis(query.attributes), rank_of(query.shape(0)));
+}
+/// Whether every input from `first` on is a constant, or left out.
+bool are_constants(const OpQuery& query, size_t first);
 
 /// Whether two sizes can be equal.
 constexpr bool sizes_agree(int64_t a, int64_t b) { return a == b || a == kFree || b == kFree; }

@@ -65,7 +65,7 @@ DTypes int64_result(const OpQuery& /*query*/) { return {DType::int64}; }
 
 void add_shape_ops(std::vector<OpDef>& ops) {
   ops.push_back({
-      .name = "Shape",
+      .id = Op::Shape,
       .summary = "(x): its sizes, as an int64 vector",
       .dtypes = int64_result,
       .shapes = [](const OpQuery& query) { return Shapes{Shape{std::ssize(query.shape(0))}}; },
@@ -73,7 +73,7 @@ void add_shape_ops(std::vector<OpDef>& ops) {
                       Outputs outputs) { convert_into(ints_tensor(inputs[0].shape()), outputs[0]); },
   });
   ops.push_back({
-      .name = "Range",
+      .id = Op::Range,
       .summary = "(start, stop, step): evenly spaced numbers",
       .min_inputs = 3,
       .max_inputs = 3,
@@ -86,7 +86,7 @@ void add_shape_ops(std::vector<OpDef>& ops) {
           },
   });
   ops.push_back({
-      .name = "NonZero",
+      .id = Op::NonZero,
       .summary = "(x): the indices of the elements that are not zero, as int64 [rank, count]",
       .dtypes = int64_result,
       .shapes =

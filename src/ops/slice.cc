@@ -62,10 +62,10 @@ void run_slice(const Attributes& /*attributes*/, Inputs inputs, Outputs outputs)
   copy_block(ranges.counts, inputs[0], source, outputs[0], {0, dense_strides(ranges.counts)});
 }
 
-enum class PadMode { constant, reflect, edge, wrap };
+using PadMode = work::Pad::Mode;
 
 PadMode pad_mode_of(const Attributes& attributes) {
-  return static_cast<PadMode>(choice(attributes, "mode", {"constant", "reflect", "edge", "wrap"}));
+  return static_cast<PadMode>(choice(attributes, attr::mode, {"constant", "reflect", "edge", "wrap"}));
 }
 
 /// How much of an axis negative pads leave.
@@ -127,21 +127,24 @@ void run_pad(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   Tensor padded = inputs[0];
   const int rank = rank_of(padded.shape());
   for (int axis = rank - 1; axis >= 0; --axis) {
-    const int64_t before = pads[axis];
-    if (before == 0 && pads[rank + axis] == 0) continue;
+    if (pads[axis] == 0 && pads[rank + axis] == 0) continue;
     Shape shape = padded.shape();
-    const int64_t kept = cropped_size(shape[axis], before, pads[rank + axis]);
-    shape[axis] = outputs[0].shape()[axis];
-    CountedVector<int64_t> indices(shape[axis]);
-    for (int64_t i = 0; i < shape[axis]; ++i) {
-      indices[i] = repeated_index(mode, i - std::max<int64_t>(before, 0), kept) - std::min<int64_t>(before, 0);
-    }
+    const CountedVector<int64_t> indices = work::Pad{mode, pads}.sources(axis, shape[axis]);
+    shape[axis] = std::ssize(indices);
     Tensor wider(padded.dtype(), shape);
     take_slices(padded, axis, indices, wider);
     padded = wider;
   }
   convert_into(padded, outputs[0]);
 }
+
+Work slice_work(const OpQuery& query) {
+  std::vector<Tensor> parameters;
+  for (size_t i = 1; i < query.count(); ++i) parameters.push_back(known_input(query, i));
+  return {work::Slice{slice_ranges(query.shape(0), parameters)}};
+}
+
+Work pad_work(const OpQuery& query) { return {work::Pad{pad_mode_of(query.attributes), to_ints(*query.value(1))}}; }
 
 }  // namespace
 
@@ -152,9 +155,22 @@ SliceRanges slice_ranges(const Shape& x, std::span<const Tensor> parameters) {
   return resolve_slice(x, to_ints(parameters[0]), to_ints(parameters[1]), list(2), list(3));
 }
 
+CountedVector<int64_t> work::Pad::sources(size_t axis, int64_t size) const {
+  const int64_t before = pads[axis];
+  const int64_t after = pads[pads.size() / 2 + axis];
+  const int64_t kept = cropped_size(size, before, after);
+  CountedVector<int64_t> places(size + before + after, -1);
+  for (int64_t i = 0; i < std::ssize(places); ++i) {
+    const int64_t place = i - std::max<int64_t>(before, 0);
+    if (mode == Mode::constant && (place < 0 || place >= kept)) continue;
+    places[i] = (mode == Mode::constant ? place : repeated_index(mode, place, kept)) - std::min<int64_t>(before, 0);
+  }
+  return places;
+}
+
 void add_slice_ops(std::vector<OpDef>& ops) {
   ops.push_back({
-      .name = "Slice",
+      .id = Op::Slice,
       .summary = "(x, starts, ends, axes?, steps?): Python's slicing",
       .min_inputs = 3,
       .max_inputs = 5,
@@ -166,14 +182,15 @@ void add_slice_ops(std::vector<OpDef>& ops) {
           },
       .shapes = slice_shapes,
       .reference = run_slice,
+      .work = slice_work,
       .moves_data = true,
   });
   ops.push_back({
-      .name = "Pad",
+      .id = Op::Pad,
       .summary = "(x, pads, value?): constant, reflect, edge or wrap padding; negative pads crop first",
       .min_inputs = 2,
       .max_inputs = 3,
-      .attributes = {{"mode", "constant"}},
+      .attributes = {{attr::mode, "constant"}},
       .parameters = {1},
       .dtypes =
           [](const OpQuery& query) {
@@ -183,6 +200,7 @@ void add_slice_ops(std::vector<OpDef>& ops) {
           },
       .shapes = pad_shapes,
       .reference = run_pad,
+      .work = pad_work,
   });
 }
 

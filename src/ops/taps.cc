@@ -7,11 +7,14 @@
 namespace ingot {
 
 Attributes window_attributes(Attributes others) {
-  return others.set("strides", Ints{}).set("dilations", Ints{}).set("pads", Ints{}).set("auto_pad", "explicit");
+  return others.set(attr::strides, Ints{})
+      .set(attr::dilations, Ints{})
+      .set(attr::pads, Ints{})
+      .set(attr::auto_pad, "explicit");
 }
 
 Shape window_output_shape(const Attributes& attributes, const Window& window) {
-  const bool channels_last = attributes.find("channels_last") && attributes.integer("channels_last") != 0;
+  const bool channels_last = attributes.find(attr::channels_last) && attr::channels_last(attributes) != 0;
   Shape shape = window.output;
   shape.insert(channels_last ? shape.end() : shape.begin(), window.output_channels);
   shape.insert(shape.begin(), window.batch);

@@ -25,7 +25,7 @@ Shape per_axis(const Attributes& attributes, std::string_view name, size_t count
 }
 
 AutoPad auto_pad_of(const Attributes& attributes) {
-  return static_cast<AutoPad>(choice(attributes, "auto_pad", {"explicit", "same_upper", "same_lower"}));
+  return static_cast<AutoPad>(choice(attributes, attr::auto_pad, {"explicit", "same_upper", "same_lower"}));
 }
 
 /// All but the kernel, the output and the groups.
@@ -37,9 +37,9 @@ Window read_window(const Attributes& attributes, const Shape& x, bool channels_l
   window.batch = x[0];
   window.input_channels = channels_last ? x.back() : x[1];
   window.input = channels_last ? Shape(x.begin() + 1, x.end() - 1) : Shape(x.begin() + 2, x.end());
-  window.strides = per_axis(attributes, "strides", axes, 1, 1);
-  window.dilations = per_axis(attributes, "dilations", axes, 1, 1);
-  const Shape pads = per_axis(attributes, "pads", 2 * axes, 0, least_pad);
+  window.strides = per_axis(attributes, attr::strides, axes, 1, 1);
+  window.dilations = per_axis(attributes, attr::dilations, axes, 1, 1);
+  const Shape pads = per_axis(attributes, attr::pads, 2 * axes, 0, least_pad);
   window.pad_begin.assign(pads.begin(), pads.begin() + std::ssize(window.input));
   window.pad_end.assign(pads.begin() + std::ssize(window.input), pads.end());
   window.output.assign(axes, kFree);
@@ -52,7 +52,7 @@ void read_weights(Window& window, const Attributes& attributes, const Shape& x, 
   window.kernel.assign(weights.begin() + 2, weights.end());
   INGOT_CHECK(element_count(window.kernel) != 0, invalid_argument, "the weights {} have an empty kernel",
               to_string(weights));
-  window.groups = attributes.integer("groups");
+  window.groups = attr::groups(attributes);
   INGOT_CHECK(window.groups >= 1, invalid_argument, "groups is {}, but must be positive", window.groups);
   INGOT_CHECK(weights[0] == kFree || weights[0] % window.groups == 0, invalid_argument,
               "the weights' {} channels do not divide into {} groups", weights[0], window.groups);
@@ -101,7 +101,7 @@ void slide(Window& window, AutoPad mode, bool ceil_mode) {
 }  // namespace
 
 Window conv_window(const Attributes& attributes, const Shape& x, const Shape& weights) {
-  Window window = read_window(attributes, x, attributes.integer("channels_last") != 0, 0);
+  Window window = read_window(attributes, x, attr::channels_last(attributes) != 0, 0);
   read_weights(window, attributes, x, weights);
   expect_input_channels(window, in_all_groups(window, weights[1]));
   window.output_channels = weights[0];
@@ -114,7 +114,7 @@ Window conv_transpose_window(const Attributes& attributes, const Shape& x, const
   read_weights(window, attributes, x, weights);
   expect_input_channels(window, weights[0]);
   window.output_channels = in_all_groups(window, weights[1]);
-  const Shape extra = per_axis(attributes, "output_padding", window.input.size(), 0, 0);
+  const Shape extra = per_axis(attributes, attr::output_padding, window.input.size(), 0, 0);
   const AutoPad mode = auto_pad_of(attributes);
   for (size_t axis = 0; axis < window.input.size(); ++axis) {
     if (window.input[axis] == kFree || window.kernel[axis] == kFree) continue;
@@ -131,16 +131,16 @@ Window conv_transpose_window(const Attributes& attributes, const Shape& x, const
 }
 
 Window pool_window(const Attributes& attributes, const Shape& x) {
-  Window window = read_window(attributes, x, attributes.integer("channels_last") != 0, 0);
-  INGOT_CHECK(!attributes.integers("kernel").empty(), invalid_argument, "the kernel's size is missing");
-  window.kernel = per_axis(attributes, "kernel", window.input.size(), 1, 1);
+  Window window = read_window(attributes, x, attr::channels_last(attributes) != 0, 0);
+  INGOT_CHECK(!attr::kernel(attributes).empty(), invalid_argument, "the kernel's size is missing");
+  window.kernel = per_axis(attributes, attr::kernel, window.input.size(), 1, 1);
   window.groups = window.output_channels = window.input_channels;
   for (size_t axis = 0; axis < window.input.size(); ++axis) {
     const int64_t pad = std::max(window.pad_begin[axis], window.pad_end[axis]);
     INGOT_CHECK(pad < extent_of(window, axis), invalid_argument, "a pad of {} leaves a window of {} with only padding",
                 pad, extent_of(window, axis));
   }
-  slide(window, auto_pad_of(attributes), attributes.integer("ceil_mode") != 0);
+  slide(window, auto_pad_of(attributes), attr::ceil_mode(attributes) != 0);
   return window;
 }
 

@@ -9,8 +9,8 @@ namespace ingot {
 namespace {
 
 bool has_channels_last(const Node& node) {
-  const std::string& op = node.op();
-  return (op == "Conv" || op == "ConvInteger" || op == "Pool") && node.attributes().integer("channels_last") &&
+  const Op op = op_of(node);
+  return (op == Op::Conv || op == Op::ConvInteger || op == Op::Pool) && attr::channels_last(node) &&
          node.input(0).has_shape();
 }
 
@@ -24,7 +24,7 @@ Graph to_channels_first(const Graph& graph) {
     std::rotate(order.begin() + 1, order.end() - 1, order.end());
     std::vector<Value> inputs = rewriter[node.inputs()];
     inputs[0] = transpose(inputs[0], order);
-    const Value y = add_op(node.op(), inputs, Attributes(node.attributes()).set("channels_last", 0));
+    const Value y = add_op(op_of(node), inputs, Attributes(node.attributes()).set(attr::channels_last, 0));
     rewriter.replace(node.output(), transpose(y, inverse_permutation(order)));
     return true;
   });

@@ -15,7 +15,7 @@ namespace ingot {
 namespace {
 
 /// The 8-bit tensor behind `value`, if that is the result of a Dequantize.
-std::optional<Quantized> dequantized(const Value& value) { return as_quantized(made_by(value, "Dequantize")); }
+std::optional<Quantized> dequantized(const Value& value) { return as_quantized(made_by(value, Op::Dequantize)); }
 
 std::optional<Quantized> dequantized_per_tensor(const Value& value) {
   const std::optional<Quantized> found = dequantized(value);
@@ -31,12 +31,12 @@ bool has_one_zero_point(const Value& value) {
 /// A Dequantize like the one that makes `like`, of other integers.
 Value dequantize_like(const Value& like, const Value& integers, std::optional<int64_t> axis = std::nullopt) {
   const Node node = like.producer();
-  return add_op("Dequantize", {integers, node.input(1), node.input(2)}, {{"axis", axis.value_or(0)}});
+  return add_op(Op::Dequantize, {integers, node.input(1), node.input(2)}, {{attr::axis, axis.value_or(0)}});
 }
 
 /// `node` on other inputs, folded if those are weights.
 Value with_inputs(const Node& node, const std::vector<Value>& inputs) {
-  const Value result = add_op(node.op(), inputs, node.attributes());
+  const Value result = add_op(op_of(node), inputs, node.attributes());
   const std::vector<Value> folded = fold_constants(result.producer());
   return folded.empty() ? result : folded[0];
 }
@@ -64,7 +64,7 @@ int64_t reach(const Quantized& tensor) {
 }
 
 Value cancel_requantization(const Node& node) {
-  if (node.op() != "Quantize") return {};
+  if (op_of(node) != Op::Quantize) return {};
   const std::optional<Quantized> to = as_quantized(node);
   const std::optional<Quantized> from = dequantized(node.input(0));
   return to && from && from->has_same_steps(*to) ? from->integers : Value();
@@ -72,11 +72,11 @@ Value cancel_requantization(const Node& node) {
 
 /// Each part takes the result's scale before it is copied, so that the copy is of 8-bit tensors.
 Value quantize_before_concat(const Node& node) {
-  const Node concat = node.op() == "Quantize" ? made_by(node.input(0), "Concat") : Node();
+  const Node concat = op_of(node) == Op::Quantize ? made_by(node.input(0), Op::Concat) : Node();
   const std::optional<Quantized> result = concat ? as_quantized(node) : std::nullopt;
   if (!result || !result->is_per_tensor()) return {};
   std::vector<Value> parts = concat.inputs();
-  if (!std::ranges::all_of(parts, [](const Value& part) { return bool(made_by(part, "Dequantize")); })) return {};
+  if (!std::ranges::all_of(parts, [](const Value& part) { return bool(made_by(part, Op::Dequantize)); })) return {};
   for (Value& part : parts) {
     part = with_data(node, part);
     if (const Value same = cancel_requantization(part.producer())) part = same;
@@ -85,7 +85,8 @@ Value quantize_before_concat(const Node& node) {
 }
 
 Value concat_integers(const Node& node) {
-  const std::optional<Quantized> first = node.op() == "Concat" ? dequantized_per_tensor(node.input(0)) : std::nullopt;
+  const std::optional<Quantized> first =
+      op_of(node) == Op::Concat ? dequantized_per_tensor(node.input(0)) : std::nullopt;
   if (!first) return {};
   std::vector<Value> parts;
   for (const Value& input : node.inputs()) {
@@ -97,17 +98,17 @@ Value concat_integers(const Node& node) {
 }
 
 Value move_integers(const Node& node) {
-  const bool reads_shape = node.op() == "Shape";
-  if (!reads_shape && (!selects_elements(node) || node.op() == "Concat")) return {};
+  const bool reads_shape = op_of(node) == Op::Shape;
+  if (!reads_shape && (!selects_elements(node) || op_of(node) == Op::Concat)) return {};
   const std::optional<Quantized> x = dequantized(node.input(0));
   if (!x) return {};
   if (reads_shape) return with_data(node, x->integers);
   if (!x->is_per_tensor()) {
-    if (node.op() != "Transpose") return {};
+    if (op_of(node) != Op::Transpose) return {};
     const int64_t axis = inverse_permutation(permutation_of(node))[x->axis];
     return dequantize_like(node.input(0), with_data(node, x->integers), axis);
   }
-  if (node.op() != "Pad") return dequantize_like(node.input(0), with_data(node, x->integers));
+  if (op_of(node) != Op::Pad) return dequantize_like(node.input(0), with_data(node, x->integers));
   return dequantize_like(node.input(0), with_inputs(node, {x->integers, node.input(1), zero_point_operand(*x)}));
 }
 
@@ -120,8 +121,8 @@ Value channel_scales(const Quantized& x) {
 
 /// Whether each mean is of one channel, and the result has the input's axes.
 bool averages_within_channels(const Node& node, const Quantized& x) {
-  if (node.op() == "Pool") return x.axis == 1 && !node.attributes().integer("channels_last");
-  if (!node.attributes().integer("keep_axes") || !node.output().has_shape()) return false;
+  if (op_of(node) == Op::Pool) return x.axis == 1 && !attr::channels_last(node);
+  if (!attr::keep_axes(node) || !node.output().has_shape()) return false;
   return node.output().shape()[x.axis] == std::ssize(x.scales);
 }
 
@@ -131,15 +132,15 @@ Value average_integers(const Node& node) {
     return {};
   const auto zero = static_cast<double>(x->zero_points[0]);
   // Padding would count as the integer 0, which stands for 0.0 only if that is the zero point.
-  if (zero != 0 && node.op() == "Pool" && node.attributes().integer("count_padding")) return {};
+  if (zero != 0 && op_of(node) == Op::Pool && attr::count_padding(node)) return {};
   Value mean = with_data(node, x->integers);
-  if (zero != 0) mean = add_op("Sub", {mean, scalar_like(mean, zero)});
-  return add_op("Mul", {mean, x->is_per_tensor() ? scalar_like(mean, x->scales[0]) : channel_scales(*x)});
+  if (zero != 0) mean = add_op(Op::Sub, {mean, scalar_like(mean, zero)});
+  return add_op(Op::Mul, {mean, x->is_per_tensor() ? scalar_like(mean, x->scales[0]) : channel_scales(*x)});
 }
 
 /// A tensor with a scale for each channel, times a gate for each: the scales go to the gate, which is far smaller.
 Value scale_the_gate(const Node& node) {
-  for (size_t side = 0; side < 2 && node.op() == "Mul"; ++side) {
+  for (size_t side = 0; side < 2 && op_of(node) == Op::Mul; ++side) {
     const std::optional<Quantized> x = dequantized(node.input(side));
     const Value gate = node.input(1 - side);
     if (!x || x->is_per_tensor() || !has_one_zero_point(node.input(side)) || !gate.has_shape()) continue;
@@ -148,15 +149,16 @@ Value scale_the_gate(const Node& node) {
     if (shape.size() != scales.shape().size() ||
         !std::equal(shape.begin() + 1, shape.end(), scales.shape().begin() + 1))
       continue;
-    const Value steps = add_op("Dequantize", {x->integers, scalar_like(gate, 1), node.input(side).producer().input(2)});
-    return add_op("Mul", {steps, add_op("Mul", {gate, scales})});
+    const Value steps =
+        add_op(Op::Dequantize, {x->integers, scalar_like(gate, 1), node.input(side).producer().input(2)});
+    return add_op(Op::Mul, {steps, add_op(Op::Mul, {gate, scales})});
   }
   return {};
 }
 
 Value multiply_integers(const Node& node) {
-  const bool is_conv = node.op() == "Conv";
-  if (is_conv ? node.attributes().integer("channels_last") != 0 : node.op() != "MatMul") return {};
+  const bool is_conv = op_of(node) == Op::Conv;
+  if (is_conv ? attr::channels_last(node) != 0 : op_of(node) != Op::MatMul) return {};
   const std::optional<Quantized> x = dequantized_per_tensor(node.input(0));
   const std::optional<Quantized> w = dequantized(node.input(1));
   if (!x || !w || !w->integers.constant() || w->integers.constant().size() == 0) return {};
@@ -167,19 +169,19 @@ Value multiply_integers(const Node& node) {
   if (element_count(shape) / channels > std::numeric_limits<int32_t>::max() / (reach(*x) * reach(*w))) return {};
 
   const Value sums =
-      add_op(is_conv ? "ConvInteger" : "MatMulInteger",
+      add_op(is_conv ? Op::ConvInteger : Op::MatMulInteger,
              {x->integers, w->integers, zero_point_operand(*x), zero_point_operand(*w)}, node.attributes());
   CountedVector<float> scales = w->scales;
   for (float& scale : scales) scale *= x->scales[0];
   const Shape per_channel = channel_shape(channels, rank_of(shape));
   const Value scale = sums.graph().constant(tensor_of(w->is_per_tensor() ? Shape() : per_channel, scales));
-  const Value result = add_op("Mul", {add_op("Cast", {sums}, {{"to", "float32"}}), scale});
+  const Value result = add_op(Op::Mul, {add_op(Op::Cast, {sums}, {{attr::to, "float32"}}), scale});
   if (!node.input(2)) return result;
-  return add_op("Add", {result, add_op("Reshape", {node.input(2), ints_like(result, per_channel)})});
+  return add_op(Op::Add, {result, add_op(Op::Reshape, {node.input(2), ints_like(result, per_channel)})});
 }
 
 Value fold_dequantized_weights(const Node& node) {
-  if (node.op() != "Dequantize") return {};
+  if (op_of(node) != Op::Dequantize) return {};
   std::vector<Tensor> inputs;
   for (const Value& input : node.inputs()) {
     if (!input.constant()) return {};
@@ -196,7 +198,7 @@ Graph dequantize_per_reader(const Graph& graph) {
     const std::vector<Value> sources = node.inputs();
     std::vector<Value> inputs = rewriter[sources];
     for (size_t i = 0; i < inputs.size(); ++i) {
-      const Node dequantize = made_by(inputs[i], "Dequantize");
+      const Node dequantize = made_by(inputs[i], Op::Dequantize);
       if (!dequantize) continue;
       inputs[i] = with_inputs(dequantize, dequantize.inputs());
       if (!taken[index_of(sources[i])]) take_name(inputs[i], sources[i].name());

@@ -8,9 +8,9 @@
 
 namespace ingot {
 
-Node made_by(const Value& value, std::string_view op) {
+Node made_by(const Value& value, Op op) {
   const Node producer = value && !value.constant() ? value.producer() : Node();
-  return producer && producer.op() == op ? producer : Node();
+  return producer && op_of(producer) == op ? producer : Node();
 }
 
 std::optional<double> scalar_value(const Value& value) {
@@ -41,7 +41,7 @@ std::optional<WithConstant> split_constant(const Node& node) {
 }
 
 Ints permutation_of(const Node& transpose) {
-  Ints permutation = transpose.attributes().integers("permutation");
+  Ints permutation = attr::permutation(transpose);
   const int rank = rank_of(transpose.input(0).shape());
   for (int64_t& axis : permutation) axis = normalize_axis(axis, rank);
   if (permutation.empty()) {

@@ -9,7 +9,7 @@
 namespace ingot {
 
 /// The node that computes `value` if it is an `op`; else no node. `value` may be empty.
-Node made_by(const Value& value, std::string_view op);
+Node made_by(const Value& value, Op op);
 
 /// The number in a constant of one element.
 std::optional<double> scalar_value(const Value& value);

@@ -10,7 +10,7 @@ namespace ingot {
 namespace {
 
 bool is_reshaping(const Node& node) {
-  return node && (node.op() == "Reshape" || node.op() == "Squeeze" || node.op() == "Unsqueeze");
+  return node && (op_of(node) == Op::Reshape || op_of(node) == Op::Squeeze || op_of(node) == Op::Unsqueeze);
 }
 
 /// Whether the element count settles the whole shape.
@@ -37,13 +37,13 @@ bool slices_everything(const Node& node) {
 }
 
 bool moves_nothing(const Node& node) {
-  const std::string& op = node.op();
-  if (op == "Identity") return true;
-  if (op == "Concat") return node.inputs().size() == 1;
-  if (op == "Pad") return is_filled_with(node.input(1), 0);
-  if (op == "Slice") return slices_everything(node);
-  if (op == "Transpose") return node.input(0).has_shape() && std::ranges::is_sorted(permutation_of(node));
-  if (op == "Expand") return node.input(1).constant() && absorbs(node.input(0), to_ints(node.input(1).constant()));
+  const Op op = op_of(node);
+  if (op == Op::Identity) return true;
+  if (op == Op::Concat) return node.inputs().size() == 1;
+  if (op == Op::Pad) return is_filled_with(node.input(1), 0);
+  if (op == Op::Slice) return slices_everything(node);
+  if (op == Op::Transpose) return node.input(0).has_shape() && std::ranges::is_sorted(permutation_of(node));
+  if (op == Op::Expand) return node.input(1).constant() && absorbs(node.input(0), to_ints(node.input(1).constant()));
   return is_reshaping(node) && follows_from_count(node.output()) && type_of(node.input(0)) == type_of(node.output());
 }
 
@@ -52,10 +52,10 @@ bool moves_nothing(const Node& node) {
 Value drop_idle_movement(const Node& node) { return moves_nothing(node) ? node.input(0) : Value(); }
 
 Value merge_transposes(const Node& node) {
-  const Node inner = node.op() == "Transpose" ? made_by(node.input(0), "Transpose") : Node();
+  const Node inner = op_of(node) == Op::Transpose ? made_by(node.input(0), Op::Transpose) : Node();
   if (!inner || !inner.input(0).has_shape()) return {};
-  return add_op("Transpose", {inner.input(0)},
-                {{"permutation", permuted(permutation_of(inner), permutation_of(node))}});
+  return add_op(Op::Transpose, {inner.input(0)},
+                {{attr::permutation, permuted(permutation_of(inner), permutation_of(node))}});
 }
 
 Value merge_reshapes(const Node& node) {
@@ -63,22 +63,22 @@ Value merge_reshapes(const Node& node) {
   const Value x = node.input(0).producer().input(0);
   if (!follows_from_count(x) || !follows_from_count(node.output())) return {};
   static_assert(kFree == -1, "Reshape works out the size that is given as -1");
-  return add_op("Reshape", {x, ints_like(x, node.output().shape())});
+  return add_op(Op::Reshape, {x, ints_like(x, node.output().shape())});
 }
 
 Value fold_pad_into_conv(const Node& node) {
-  if (node.op() != "Conv" || !node.input(0).has_shape()) return {};
-  if (node.attributes().text("auto_pad") != "explicit" || node.attributes().integer("channels_last")) return {};
+  if (op_of(node) != Op::Conv || !node.input(0).has_shape()) return {};
+  if (attr::auto_pad(node) != "explicit" || attr::channels_last(node)) return {};
   // Models that keep channels last pad before they transpose.
-  const Node transpose = made_by(node.input(0), "Transpose");
-  const Node pad = made_by((transpose ? transpose : node).input(0), "Pad");
-  if (!pad || pad.attributes().text("mode") != "constant" || !pad.input(1).constant()) return {};
+  const Node transpose = made_by(node.input(0), Op::Transpose);
+  const Node pad = made_by((transpose ? transpose : node).input(0), Op::Pad);
+  if (!pad || attr::mode(pad) != "constant" || !pad.input(1).constant()) return {};
   if (pad.input(2) && !is_filled_with(pad.input(2), 0)) return {};
 
   const int rank = rank_of(node.input(0).shape());
   const int spatial = rank - 2;
   const Ints extra = to_ints(pad.input(1).constant());
-  Ints pads = node.attributes().integers("pads");
+  Ints pads = attr::pads(node);
   pads.resize(2 * static_cast<size_t>(spatial));
   for (int axis = 0; axis < rank; ++axis) {
     const int64_t source = transpose ? permutation_of(transpose)[axis] : axis;
@@ -89,8 +89,8 @@ Value fold_pad_into_conv(const Node& node) {
     }
   }
   std::vector<Value> inputs = node.inputs();
-  inputs[0] = transpose ? add_op("Transpose", {pad.input(0)}, transpose.attributes()) : pad.input(0);
-  return add_op("Conv", inputs, Attributes(node.attributes()).set("pads", pads));
+  inputs[0] = transpose ? add_op(Op::Transpose, {pad.input(0)}, transpose.attributes()) : pad.input(0);
+  return add_op(Op::Conv, inputs, Attributes(node.attributes()).set(attr::pads, pads));
 }
 
 }  // namespace ingot

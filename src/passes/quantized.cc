@@ -16,8 +16,8 @@ bool Quantized::has_same_steps(const Quantized& other) const {
 }
 
 std::optional<Quantized> as_quantized(const Node& node) {
-  if (!node || (node.op() != "Quantize" && node.op() != "Dequantize")) return std::nullopt;
-  Quantized result{node.op() == "Quantize" ? node.output() : node.input(0)};
+  if (!node || (op_of(node) != Op::Quantize && op_of(node) != Op::Dequantize)) return std::nullopt;
+  Quantized result{op_of(node) == Op::Quantize ? node.output() : node.input(0)};
   const Tensor& scale = node.input(1).constant();
   const Value zero_point = node.input(2);
   if (!is_8bit(result.integers.dtype()) || !scale || (zero_point && !zero_point.constant())) return std::nullopt;
@@ -30,13 +30,14 @@ std::optional<Quantized> as_quantized(const Node& node) {
   if (result.zero_points.size() != result.scales.size()) return std::nullopt;
   if (result.is_per_tensor()) return result;
   if (!result.integers.has_shape()) return std::nullopt;
-  result.axis = normalize_axis(node.attributes().integer("axis"), rank_of(result.integers.shape()));
+  result.axis = normalize_axis(attr::axis(node), rank_of(result.integers.shape()));
   return result;
 }
 
 bool is_quantized(const Graph& graph) {
   for (const Node& node : graph.nodes()) {
-    if (node.op() == "Dequantize" || node.op() == "ConvInteger" || node.op() == "MatMulInteger") return true;
+    if (op_of(node) == Op::Dequantize || op_of(node) == Op::ConvInteger || op_of(node) == Op::MatMulInteger)
+      return true;
     for (const auto& [name, setting] : node.attributes().entries()) {
       if (const auto* subgraph = std::get_if<Graph>(&setting); subgraph && is_quantized(*subgraph)) return true;
     }
@@ -45,20 +46,20 @@ bool is_quantized(const Graph& graph) {
 }
 
 bool selects_elements(const Node& node) {
-  const std::string& op = node.op();
-  if (op == "Pool") return node.attributes().text("mode") == "max";
-  if (op == "Pad") return !node.input(2) || is_filled_with(node.input(2), 0);
-  if (op == "Resize") {
-    return node.attributes().text("mode") == "nearest" && node.attributes().text("coordinates") != "tf_crop_and_resize";
+  const Op op = op_of(node);
+  if (op == Op::Pool) return attr::mode(node) == "max";
+  if (op == Op::Pad) return !node.input(2) || is_filled_with(node.input(2), 0);
+  if (op == Op::Resize) {
+    return attr::mode(node) == "nearest" && attr::coordinates(node) != "tf_crop_and_resize";
   }
-  constexpr std::string_view kCopies[] = {"Concat", "Expand",  "Gather",    "Identity", "Reshape",
-                                          "Slice",  "Squeeze", "Transpose", "Unsqueeze"};
+  constexpr Op kCopies[] = {Op::Concat, Op::Expand,  Op::Gather,    Op::Identity, Op::Reshape,
+                            Op::Slice,  Op::Squeeze, Op::Transpose, Op::Unsqueeze};
   return std::ranges::find(kCopies, op) != std::end(kCopies);
 }
 
 bool averages_elements(const Node& node) {
-  return (node.op() == "Pool" && node.attributes().text("mode") == "average") ||
-         (node.op() == "Reduce" && node.attributes().text("kind") == "mean");
+  return (op_of(node) == Op::Pool && attr::mode(node) == "average") ||
+         (op_of(node) == Op::Reduce && attr::kind(node) == "mean");
 }
 
 }  // namespace ingot

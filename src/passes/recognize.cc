@@ -22,7 +22,7 @@ constexpr int kGate = 4;
 using Polynomial = std::array<double, size_t{2} * kGate>;
 
 bool is_arithmetic(const Node& node) {
-  return node && (node.op() == "Add" || node.op() == "Sub" || node.op() == "Mul" || node.op() == "Div");
+  return node && (op_of(node) == Op::Add || op_of(node) == Op::Sub || op_of(node) == Op::Mul || op_of(node) == Op::Div);
 }
 
 std::optional<Polynomial> product(const Polynomial& a, const Polynomial& b) {
@@ -46,11 +46,11 @@ std::optional<Polynomial> as_polynomial(const Value& value, const Value& x, cons
   std::optional<Polynomial> a = as_polynomial(node.input(0), x, gate, depth + 1);
   const std::optional<Polynomial> b = a ? as_polynomial(node.input(1), x, gate, depth + 1) : std::nullopt;
   if (!a || !b) return std::nullopt;
-  if (node.op() == "Mul") return product(*a, *b);
-  if (node.op() == "Div") return scalar_value(node.input(1)) ? product(*a, {1 / (*b)[0]}) : std::nullopt;
+  if (op_of(node) == Op::Mul) return product(*a, *b);
+  if (op_of(node) == Op::Div) return scalar_value(node.input(1)) ? product(*a, {1 / (*b)[0]}) : std::nullopt;
   for (size_t i = 0; i < a->size(); ++i) {
     if ((*a)[i] != 0 && (*b)[i] != 0) return std::nullopt;  // like terms may cancel, and hide a rounding
-    (*a)[i] += node.op() == "Add" ? (*b)[i] : -(*b)[i];
+    (*a)[i] += op_of(node) == Op::Add ? (*b)[i] : -(*b)[i];
   }
   return a;
 }
@@ -77,23 +77,23 @@ Value as_activation(const Value& result, const Value& x, const Node& gate) {
   const std::optional<Polynomial> outer = inner ? as_polynomial(result, x, gate.output()) : std::nullopt;
   if (!inner || !outer) return {};
 
-  if (gate.op() == "Clip") {
-    const double top = gate.attributes().real("max");
+  if (op_of(gate) == Op::Clip) {
+    const double top = attr::max(gate);
     const auto [shift, slope] = std::pair((*inner)[0], (*inner)[1]);
-    if (gate.attributes().real("min") != 0 || !(top > 0) || std::isinf(top) || *inner != Polynomial{shift, slope}) {
+    if (attr::min(gate) != 0 || !(top > 0) || std::isinf(top) || *inner != Polynomial{shift, slope}) {
       return {};
     }
     if (std::abs(shift) > top) return {};  // x * alpha + beta would cancel
     const bool times_x = is_near(*outer, {0, 0, 0, 0, 0, 1 / top});
     if (!times_x && !is_near(*outer, {0, 0, 0, 0, 1 / top})) return {};
-    const Value sigmoid = add_op("HardSigmoid", {x}, {{"alpha", slope / top}, {"beta", shift / top}});
-    return times_x ? add_op("Mul", {x, sigmoid}) : sigmoid;
+    const Value sigmoid = add_op(Op::HardSigmoid, {x}, {{attr::alpha, slope / top}, {attr::beta, shift / top}});
+    return times_x ? add_op(Op::Mul, {x, sigmoid}) : sigmoid;
   }
 
   if (!is_near(*outer, {0, 0.5, 0, 0, 0, 0.5})) return {};
-  if (gate.op() == "Erf") return is_near(*inner, {0, 1 / std::numbers::sqrt2}) ? add_op("Gelu", {x}) : Value();
+  if (op_of(gate) == Op::Erf) return is_near(*inner, {0, 1 / std::numbers::sqrt2}) ? add_op(Op::Gelu, {x}) : Value();
   const double slope = std::sqrt(2 / std::numbers::pi);
-  return is_near(*inner, {0, slope, 0, slope * 0.044715}) ? add_op("GeluTanh", {x}) : Value();
+  return is_near(*inner, {0, slope, 0, slope * 0.044715}) ? add_op(Op::GeluTanh, {x}) : Value();
 }
 
 struct TrailingMean {
@@ -105,8 +105,8 @@ struct TrailingMean {
 
 /// If `value` is a mean over the last axes that keeps them.
 std::optional<TrailingMean> as_trailing_mean(const Value& value) {
-  const Node node = made_by(value, "Reduce");
-  if (!node || node.attributes().text("kind") != "mean" || !node.attributes().integer("keep_axes")) return std::nullopt;
+  const Node node = made_by(value, Op::Reduce);
+  if (!node || attr::kind(node) != "mean" || !attr::keep_axes(node)) return std::nullopt;
   if (!node.input(0).has_shape() || !node.input(1) || !node.input(1).constant()) return std::nullopt;
   const std::vector<bool> reduced = reduced_axes(rank_of(node.input(0).shape()), node.input(1).constant());
   const auto first = std::find(reduced.begin(), reduced.end(), true);
@@ -116,19 +116,20 @@ std::optional<TrailingMean> as_trailing_mean(const Value& value) {
 
 /// `centred / deviation`, if that normalises a tensor.
 Value as_layer_norm(const Value& centred, const Value& deviation) {
-  const Node difference = made_by(centred, "Sub");
-  const Node root = made_by(deviation, "Sqrt");
-  const Node sum = root ? made_by(root.input(0), "Add") : Node();
+  const Node difference = made_by(centred, Op::Sub);
+  const Node root = made_by(deviation, Op::Sqrt);
+  const Node sum = root ? made_by(root.input(0), Op::Add) : Node();
   const auto operands = difference && sum ? split_constant(sum) : std::nullopt;
   if (!operands) return {};
   const auto epsilon = scalar_value(operands->constant);
   const auto variance = as_trailing_mean(operands->x);
   if (!epsilon || !variance) return {};
   const Value x = difference.input(0);
-  const Node square = made_by(variance->x, "Mul");
+  const Node square = made_by(variance->x, Op::Mul);
   if (!square || square.input(0) != centred || square.input(1) != centred) return {};
   if (as_trailing_mean(difference.input(1)) != TrailingMean{x, variance->first_axis}) return {};
-  return add_op("LayerNorm", {x}, {{"axis", variance->first_axis - rank_of(x.shape())}, {"epsilon", *epsilon}});
+  return add_op(Op::LayerNorm, {x},
+                {{attr::axis, variance->first_axis - rank_of(x.shape())}, {attr::epsilon, *epsilon}});
 }
 
 struct AxisReduction {
@@ -140,8 +141,8 @@ struct AxisReduction {
 
 /// If `value` is that kind of reduction over one axis, and keeps it.
 std::optional<AxisReduction> as_axis_reduction(const Value& value, std::string_view kind) {
-  const Node node = made_by(value, "Reduce");
-  if (!node || node.attributes().text("kind") != kind || !node.attributes().integer("keep_axes")) return std::nullopt;
+  const Node node = made_by(value, Op::Reduce);
+  if (!node || attr::kind(node) != kind || !attr::keep_axes(node)) return std::nullopt;
   const std::optional<double> axis = node.input(1) ? scalar_value(node.input(1)) : std::nullopt;
   if (!axis || !node.input(0).has_shape()) return std::nullopt;
   return AxisReduction{node.input(0), normalize_axis(static_cast<int64_t>(*axis), rank_of(node.input(0).shape()))};
@@ -150,12 +151,12 @@ std::optional<AxisReduction> as_axis_reduction(const Value& value, std::string_v
 }  // namespace
 
 Value recognize_gated_activation(const Node& node) {
-  if ((node.op() != "Mul" && node.op() != "Div") || node.output().dtype() != DType::float32) return {};
+  if ((op_of(node) != Op::Mul && op_of(node) != Op::Div) || node.output().dtype() != DType::float32) return {};
   std::vector<Value> terms;
   collect_terms(node.output(), 3, terms);
   for (const Value& term : terms) {
     const Node gate = term.producer();
-    if (!gate || (gate.op() != "Erf" && gate.op() != "Tanh" && gate.op() != "Clip")) continue;
+    if (!gate || (op_of(gate) != Op::Erf && op_of(gate) != Op::Tanh && op_of(gate) != Op::Clip)) continue;
     std::vector<Value> arguments;
     collect_terms(gate.input(0), 2, arguments);
     for (const Value& x : arguments) {
@@ -167,24 +168,24 @@ Value recognize_gated_activation(const Node& node) {
 
 Value recognize_layer_norm(const Node& node) {
   if (node.output().dtype() != DType::float32) return {};
-  if (node.op() == "Div") return as_layer_norm(node.input(0), node.input(1));
-  if (node.op() != "Mul") return {};
+  if (op_of(node) == Op::Div) return as_layer_norm(node.input(0), node.input(1));
+  if (op_of(node) != Op::Mul) return {};
   for (const size_t side : {0, 1}) {
-    const Node inverse = made_by(node.input(side), "Reciprocal");
+    const Node inverse = made_by(node.input(side), Op::Reciprocal);
     if (inverse) return as_layer_norm(node.input(1 - side), inverse.input(0));
   }
   return {};
 }
 
 Value recognize_softmax(const Node& node) {
-  const Node logarithm = node.op() == "Sub" ? made_by(node.input(1), "Log") : Node();
-  if (!logarithm && node.op() != "Div") return {};
+  const Node logarithm = op_of(node) == Op::Sub ? made_by(node.input(1), Op::Log) : Node();
+  if (!logarithm && op_of(node) != Op::Div) return {};
   const auto sum = as_axis_reduction(logarithm ? logarithm.input(0) : node.input(1), "sum");
-  const Node power = sum ? made_by(sum->x, "Exp") : Node();
-  const Node shift = power ? made_by(power.input(0), "Sub") : Node();
+  const Node power = sum ? made_by(sum->x, Op::Exp) : Node();
+  const Node shift = power ? made_by(power.input(0), Op::Sub) : Node();
   if (!sum || !shift || node.input(0) != (logarithm ? shift : power).output()) return {};
   if (as_axis_reduction(shift.input(1), "max") != AxisReduction{shift.input(0), sum->axis}) return {};
-  return add_op("Softmax", {shift.input(0)}, {{"axis", sum->axis}, {"log", logarithm ? 1 : 0}});
+  return add_op(Op::Softmax, {shift.input(0)}, {{attr::axis, sum->axis}, {attr::log, logarithm ? 1 : 0}});
 }
 
 }  // namespace ingot

@@ -43,7 +43,7 @@ Signature signature(const Node& node) {
 
 /// An operator that may not be folded may have effects, and a subgraph's text does not show its weights.
 bool can_be_shared(const Node& node) {
-  return (definition(node).foldable || node.op() == "Dequantize") && !has_subgraphs(node);
+  return (definition(node).foldable || op_of(node) == Op::Dequantize) && !has_subgraphs(node);
 }
 
 class Sweep {
@@ -125,7 +125,8 @@ Graph apply_rules(const Graph& graph, std::span<const Rule> rules, Graph (*rewri
     const std::vector<Value> outputs = node.outputs();
     if (std::ranges::all_of(outputs, [](const Value& output) { return bool(output.constant()); })) return true;
     const Attributes attributes = with_rewritten_subgraphs(node.attributes(), rewrite_subgraph);
-    const Node added = rewriter.target().add(node.op(), rewriter[node.inputs()], attributes).at(0).producer();
+    const Node added =
+        add_node(rewriter.target(), definition(node), rewriter[node.inputs()], attributes).at(0).producer();
     const std::vector<Value> results = sweep.settle(added, must_be_exact[index_of(outputs[0])] ? rules : all_rules);
     for (size_t i = 0; i < outputs.size(); ++i) rewriter.replace(outputs[i], results[i]);
     return true;

@@ -34,11 +34,11 @@ struct Normalization {
   Tensor mean, scale, bias;
   bool has_small_means = true;
 
-  Affine affine() const { return {scale, evaluate("Sub", {bias, evaluate("Mul", {mean, scale})[0]})[0]}; }
+  Affine affine() const { return {scale, evaluate(Op::Sub, {bias, evaluate(Op::Mul, {mean, scale})[0]})[0]}; }
 };
 
 std::optional<Normalization> as_normalization(const Node& node) {
-  if (node.op() != "BatchNorm") return std::nullopt;
+  if (op_of(node) != Op::BatchNorm) return std::nullopt;
   const Value x = node.input(0);
   if (!x.has_shape() || x.dtype() != DType::float32 || x.constant()) return std::nullopt;
   for (size_t i = 1; i <= 4; ++i) {
@@ -49,7 +49,7 @@ std::optional<Normalization> as_normalization(const Node& node) {
   const CountedVector<double> variance = to_doubles(node.input(4).constant());
   bool has_small_means = true;
   for (size_t c = 0; c < scale.size(); ++c) {
-    const double deviation = std::sqrt(variance[c] + node.attributes().real("epsilon"));
+    const double deviation = std::sqrt(variance[c] + attr::epsilon(node));
     scale[c] /= deviation;
     if (!std::isfinite(static_cast<float>(scale[c]))) return std::nullopt;
     has_small_means = has_small_means && std::abs(mean[c]) <= kLargestFoldedMean * deviation;
@@ -61,16 +61,16 @@ std::optional<Normalization> as_normalization(const Node& node) {
 
 std::optional<Affine> as_affine(const Node& node) {
   if (const auto normalization = as_normalization(node)) return normalization->affine();
-  const std::string& op = node.op();
-  if (op != "Add" && op != "Sub" && op != "Mul" && op != "Div") return std::nullopt;
+  const Op op = op_of(node);
+  if (op != Op::Add && op != Op::Sub && op != Op::Mul && op != Op::Div) return std::nullopt;
   const auto operands = node.output().dtype() == DType::float32 ? split_constant(node) : std::nullopt;
-  if (!operands || (op == "Div" && operands->constant_first)) return std::nullopt;
+  if (!operands || (op == Op::Div && operands->constant_first)) return std::nullopt;
   const Tensor constant = operands->constant.constant().cast(DType::float64);
-  if (op == "Add") return Affine{{}, constant};
-  if (op == "Mul") return Affine{constant, {}};
-  if (op == "Div") return Affine{evaluate("Reciprocal", {constant})[0], {}};
+  if (op == Op::Add) return Affine{{}, constant};
+  if (op == Op::Mul) return Affine{constant, {}};
+  if (op == Op::Div) return Affine{evaluate(Op::Reciprocal, {constant})[0], {}};
   if (operands->constant_first) return Affine{Tensor::scalar(-1.0), constant};
-  return Affine{{}, evaluate("Neg", {constant})[0]};
+  return Affine{{}, evaluate(Op::Neg, {constant})[0]};
 }
 
 double largest_magnitude(const Tensor& tensor) {
@@ -90,13 +90,13 @@ bool fits_float32(const Tensor& tensor) {
 /// `second` after `first`, unless that needs a larger constant than either has, or a scale out of range.
 std::optional<Affine> compose(const Affine& first, const Affine& second) {
   bool grows = false;
-  const auto combine = [&](std::string_view op, const Tensor& a, const Tensor& b) {
+  const auto combine = [&](Op op, const Tensor& a, const Tensor& b) {
     if (!a || !b) return a ? a : b;
     grows = grows || element_count(broadcast(a.shape(), b.shape())) > std::max(a.size(), b.size());
     return grows ? Tensor() : evaluate(op, {a, b})[0];
   };
-  const Tensor carried = first.shift ? combine("Mul", first.shift, second.scale) : Tensor();
-  Affine both{combine("Mul", first.scale, second.scale), combine("Add", carried, second.shift)};
+  const Tensor carried = first.shift ? combine(Op::Mul, first.shift, second.scale) : Tensor();
+  Affine both{combine(Op::Mul, first.scale, second.scale), combine(Op::Add, carried, second.shift)};
   if (grows || !fits_float32(both.scale)) return std::nullopt;
   return both;
 }
@@ -113,7 +113,7 @@ AffineRun follow_run(const Affine& start, Node node, const Uses& uses, const Acc
     if (!step || (step->scale && !accepts(step->scale)) || (step->shift && !accepts(step->shift))) break;
     const std::optional<Affine> longer = compose(run.affine, *step);
     if (!longer) break;
-    const bool moves_shift = run.affine.shift || node.op() == "BatchNorm";
+    const bool moves_shift = run.affine.shift || op_of(node) == Op::BatchNorm;
     const double shift = std::max(largest_magnitude(step->shift), largest_magnitude(longer->shift));
     if (moves_shift && shift > kLargestFoldedShift) return cautious;
     run.affine = *longer;
@@ -133,19 +133,19 @@ struct WeightLayout {
 };
 
 std::optional<WeightLayout> weight_layout(const Node& node) {
-  const std::string& op = node.op();
-  if (op != "Conv" && op != "ConvTranspose" && op != "MatMul") return std::nullopt;
+  const Op op = op_of(node);
+  if (op != Op::Conv && op != Op::ConvTranspose && op != Op::MatMul) return std::nullopt;
   const Tensor& weights = node.input(1).constant();
   if (!weights || weights.dtype() != DType::float32 || weights.size() == 0) return std::nullopt;
   if (!node.output().has_shape() || (node.input(2) && !node.input(2).constant())) return std::nullopt;
   const Shape& shape = weights.shape();
   const int rank = rank_of(shape);
-  if (op == "MatMul") return rank == 2 ? std::optional(WeightLayout{shape[1], 1, shape[0]}) : std::nullopt;
-  if (op == "ConvTranspose") {
-    const int64_t groups = node.attributes().integer("groups");
+  if (op == Op::MatMul) return rank == 2 ? std::optional(WeightLayout{shape[1], 1, shape[0]}) : std::nullopt;
+  if (op == Op::ConvTranspose) {
+    const int64_t groups = attr::groups(node);
     return WeightLayout{shape[1] * groups, groups, shape[0] / groups, element_count(shape, 2, rank), rank - 2};
   }
-  if (node.attributes().integer("channels_last")) return std::nullopt;
+  if (attr::channels_last(node)) return std::nullopt;
   return WeightLayout{shape[0], 1, 1, element_count(shape, 1, rank), rank - 2};
 }
 
@@ -185,12 +185,12 @@ bool has_infinities(const Tensor& weights) {
 }
 
 /// `x` if there is no constant.
-Value with_constant(std::string_view op, const Value& x, const Tensor& constant) {
+Value with_constant(Op op, const Value& x, const Tensor& constant) {
   return constant ? add_op(op, {x, x.graph().constant(constant.cast(DType::float32))}) : x;
 }
 
 Value add_affine(const Value& x, const Affine& affine) {
-  return with_constant("Add", with_constant("Mul", x, affine.scale), affine.shift);
+  return with_constant(Op::Add, with_constant(Op::Mul, x, affine.scale), affine.shift);
 }
 
 class ScaleFolder {
@@ -221,10 +221,10 @@ class ScaleFolder {
                               ? target.constant(scaled_weights(node.input(1).constant(), *layout, run.affine.scale))
                               : rewriter[node.input(1)];
     if (run.affine.scale && has_infinities(weights.constant())) return false;
-    if (node.op() == "MatMul")
-      return finish(run, add_affine(add_op("MatMul", {x, weights}), {{}, run.affine.shift}), rewriter);
+    if (op_of(node) == Op::MatMul)
+      return finish(run, add_affine(add_op(Op::MatMul, {x, weights}), {{}, run.affine.shift}), rewriter);
     const Value bias = run.affine.shift ? target.constant(as_bias(run.affine.shift, layout->channels)) : Value();
-    return finish(run, add_op(node.op(), {x, weights, bias}, node.attributes()), rewriter);
+    return finish(run, add_op(op_of(node), {x, weights, bias}, node.attributes()), rewriter);
   }
 
   bool expand_batch_norm(const Node& node, Rewriter& rewriter) {
@@ -232,7 +232,7 @@ class ScaleFolder {
     if (!normalization) return false;
     Value x = rewriter[node.input(0)];
     if (!normalization->has_small_means || feeds_threshold_[index_of(node.output())]) {
-      x = with_constant("Sub", x, normalization->mean);
+      x = with_constant(Op::Sub, x, normalization->mean);
       return finish({.nodes = {node}}, add_affine(x, {normalization->scale, normalization->bias}), rewriter);
     }
     AffineRun run = follow_run(normalization->affine(), uses_.sole_reader(node.output()), uses_,

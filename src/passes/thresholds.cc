@@ -19,7 +19,7 @@ std::vector<bool> feeds_threshold(const Graph& graph) {
   std::vector<bool> feeds(value_count(graph));
   const std::vector<Node> nodes = graph.nodes();
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    const std::optional<Function> function = elementwise_function(node->op());
+    const std::optional<Function> function = elementwise_function(op_of(*node));
     const bool passes_on = function || definition(*node).moves_data || selects_elements(*node);
     const bool reaches = has_subgraphs(*node) || (function && is_threshold(*function, node->output().dtype())) ||
                          (passes_on && feeds[index_of(node->output())]);

@@ -20,7 +20,7 @@ struct AttentionMatch {
 };
 
 /// The node that computes `value`, if it is an `op` and nothing else reads the value.
-Node private_producer(const Value& value, std::string_view op, const Uses& uses) {
+Node private_producer(const Value& value, Op op, const Uses& uses) {
   return uses.sole_reader(value) ? made_by(value, op) : Node();
 }
 
@@ -28,8 +28,8 @@ Node private_producer(const Value& value, std::string_view op, const Uses& uses)
 Value without_scale(Value value, double& scale, const Uses& uses) {
   const auto number = [](const Value& operand) { return operand.constant() && operand.constant().size() == 1; };
   while (true) {
-    const Node product = private_producer(value, "Mul", uses);
-    const Node node = product ? product : private_producer(value, "Div", uses);
+    const Node product = private_producer(value, Op::Mul, uses);
+    const Node node = product ? product : private_producer(value, Op::Div, uses);
     if (!node) return value;
     const int factor = product && number(node.input(0)) ? 0 : 1;
     if (!number(node.input(factor)) || node.input(1 - factor).shape() != value.shape()) return value;
@@ -43,29 +43,29 @@ Value without_scale(Value value, double& scale, const Uses& uses) {
 
 /// The softmax in where(isnan(softmax), 0, softmax), which PyTorch writes for the sake of rows that are fully masked.
 Node guarded_softmax(const Value& weights, const Uses& uses) {
-  const Node where = private_producer(weights, "Where", uses);
-  const Node is_nan = where ? private_producer(where.input(0), "IsNaN", uses) : Node();
+  const Node where = private_producer(weights, Op::Where, uses);
+  const Node is_nan = where ? private_producer(where.input(0), Op::IsNaN, uses) : Node();
   if (!is_nan || is_nan.input(0) != where.input(2)) return {};
   const Value softmax = where.input(2);
   const bool is_private =
       uses.readers(softmax).size() == 2 && !uses.is_output(softmax) && softmax.shape() == weights.shape();
-  return is_private && is_filled_with(where.input(1), 0) ? made_by(softmax, "Softmax") : Node();
+  return is_private && is_filled_with(where.input(1), 0) ? made_by(softmax, Op::Softmax) : Node();
 }
 
 std::optional<AttentionMatch> match_attention(const Node& last, const Uses& uses) {
-  if (last.op() != "MatMul" || last.output().dtype() != DType::float32) return std::nullopt;
+  if (op_of(last) != Op::MatMul || last.output().dtype() != DType::float32) return std::nullopt;
   const Node guarded = guarded_softmax(last.input(0), uses);
-  const Node softmax = guarded ? guarded : private_producer(last.input(0), "Softmax", uses);
-  if (!softmax || softmax.attributes().integer("log")) return std::nullopt;
+  const Node softmax = guarded ? guarded : private_producer(last.input(0), Op::Softmax, uses);
+  if (!softmax || attr::log(softmax)) return std::nullopt;
   const Value scores = softmax.input(0);
   const int rank = rank_of(scores.shape());
-  if (rank < 2 || normalize_axis(softmax.attributes().integer("axis"), rank) != rank - 1) return std::nullopt;
+  if (rank < 2 || normalize_axis(attr::axis(softmax), rank) != rank - 1) return std::nullopt;
 
-  const Node sum = private_producer(scores, "Add", uses);
+  const Node sum = private_producer(scores, Op::Add, uses);
   for (int side = 0; side < (sum ? 2 : 1); ++side) {
     AttentionMatch match{.zero_nan = static_cast<bool>(guarded)};
     const Value product = without_scale(sum ? sum.input(side) : scores, match.scale, uses);
-    const Node first = private_producer(product, "MatMul", uses);
+    const Node first = private_producer(product, Op::MatMul, uses);
     if (!first || product.shape() != scores.shape()) continue;
     match.queries = without_scale(first.input(0), match.scale, uses);
     match.keys_transposed = without_scale(first.input(1), match.scale, uses);
@@ -104,10 +104,11 @@ Graph fuse_attention(const Graph& graph, const LoweringRules& rules) {
     const AttentionMatch& match = found->second;
     Ints swap = axis_range(0, rank_of(match.queries.shape()));
     std::swap(swap[swap.size() - 2], swap.back());
-    const Value keys = add_op("Transpose", {rewriter[match.keys_transposed]}, {{"permutation", swap}});
-    rewriter.replace(node.output(),
-                     add_op("Attention", {rewriter[match.queries], keys, rewriter[match.values], rewriter[match.bias]},
-                            {{"scale", match.scale}, {"zero_nan", match.zero_nan}}));
+    const Value keys = add_op(Op::Transpose, {rewriter[match.keys_transposed]}, {{attr::permutation, swap}});
+    rewriter.replace(
+        node.output(),
+        add_op(Op::Attention, {rewriter[match.queries], keys, rewriter[match.values], rewriter[match.bias]},
+               {{attr::scale, match.scale}, {attr::zero_nan, match.zero_nan}}));
     return true;
   });
 }

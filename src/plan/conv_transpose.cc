@@ -109,7 +109,7 @@ Value conv_transpose_as_conv(const Value& x, const Tensor& weights, const Attrib
   const auto convolve = [&](const Phases& down, const Phases& across) {
     const Shape shape = {window.batch, window.groups, down.count, across.count, window.output_channels / window.groups,
                          rows.size(),  columns.size()};
-    if (down.taps == 0 || across.taps == 0) return add_op("Expand", {scalar_like(x, 0), ints_like(x, shape)});
+    if (down.taps == 0 || across.taps == 0) return add_op(Op::Expand, {scalar_like(x, 0), ints_like(x, shape)});
     const std::string recipe = "phases" + to_string(stride) + to_string(window.dilations) +
                                to_string(Shape{window.groups, down.first, across.first});
     const Tensor filters =
@@ -118,8 +118,8 @@ Value conv_transpose_as_conv(const Value& x, const Tensor& weights, const Attrib
                        rows.last - down.nearest - (window.input[0] - 1),
                        columns.last - across.nearest - (window.input[1] - 1)};
     const Attributes settings = {
-        {"pads", pads}, {"dilations", Ints{down.step(), across.step()}}, {"groups", window.groups}};
-    return reshape_to(add_op("Conv", {x, x.graph().constant(filters)}, settings), shape);
+        {attr::pads, pads}, {attr::dilations, Ints{down.step(), across.step()}}, {attr::groups, window.groups}};
+    return reshape_to(add_op(Op::Conv, {x, x.graph().constant(filters)}, settings), shape);
   };
   std::vector<Value> lines;
   for (const Phases& down : rows.runs) {
@@ -134,7 +134,7 @@ Value conv_transpose_as_conv(const Value& x, const Tensor& weights, const Attrib
   if (y.shape()[2] == window.output[0] && y.shape()[3] == window.output[1]) return y;
   const Ints starts = {window.pad_begin[0] - rows.first * stride[0], window.pad_begin[1] - columns.first * stride[1]};
   const Ints ends = {starts[0] + window.output[0], starts[1] + window.output[1]};
-  return add_op("Slice", {y, ints_like(y, starts), ints_like(y, ends), ints_like(y, {2, 3})});
+  return add_op(Op::Slice, {y, ints_like(y, starts), ints_like(y, ends), ints_like(y, {2, 3})});
 }
 
 }  // namespace ingot

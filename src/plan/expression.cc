@@ -5,9 +5,9 @@
 
 namespace ingot {
 
-Instruction instruction_for(std::string_view op, const Attributes& attributes) {
+Instruction instruction_for(Op op, const Attributes& attributes) {
   Instruction step;
-  step.function = elementwise_function(op).value_or(op == "Quantize" ? Function::quantize : Function::dequantize);
+  step.function = elementwise_function(op).value_or(op == Op::Quantize ? Function::quantize : Function::dequantize);
   const FunctionInfo& function = info(step.function);
   if (!function.alpha.empty()) step.alpha = attributes.real(function.alpha);
   if (!function.beta.empty()) step.beta = attributes.real(function.beta);
@@ -55,7 +55,7 @@ Tensor evaluate(const Expression& expression, const Tensor& accumulator, std::sp
     Attributes attributes;
     if (!function.alpha.empty()) attributes.set(function.alpha, step.alpha);
     if (!function.beta.empty()) attributes.set(function.beta, step.beta);
-    if (step.function == Function::cast) attributes.set("to", std::string(to_string(step.dtype)));
+    if (step.function == Function::cast) attributes.set(attr::to, std::string(to_string(step.dtype)));
     if (step.function == Function::quantize || step.function == Function::dequantize) {
       const DType integers = step.function == Function::quantize ? step.dtype : inputs[0].dtype();
       inputs.push_back(Tensor::scalar(static_cast<float>(step.alpha)));

@@ -26,7 +26,7 @@ struct Instruction {
 using Expression = std::vector<Instruction>;
 
 /// The instruction for an elementwise operator, Quantize or Dequantize, without its type, arguments and scale.
-Instruction instruction_for(std::string_view op, const Attributes& attributes);
+Instruction instruction_for(Op op, const Attributes& attributes);
 
 /// Makes the expression start by adding an operand to the accumulator, which has type `dtype`.
 void add_to_accumulator(Expression& expression, int operand, DType dtype);

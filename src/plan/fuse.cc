@@ -4,7 +4,6 @@
 #include <set>
 
 #include "base/shape.h"
-#include "base/text.h"
 #include "graph/rewriter.h"
 #include "plan/stages.h"
 
@@ -24,7 +23,7 @@ bool is_literal(const Value& value) {
 bool fits_expression(const Node& node) {
   if (!is_pointwise(node)) return false;
   const std::vector<Value> inputs = node.inputs();
-  if (node.op() == "Cast" || !elementwise_function(node.op())) {
+  if (op_of(node) == Op::Cast || !elementwise_function(op_of(node))) {
     return is_expression_type(inputs[0]) || is_expression_type(node.output());
   }
   return std::all_of(inputs.begin(), inputs.end(), is_expression_type);
@@ -32,21 +31,31 @@ bool fits_expression(const Node& node) {
 
 /// The inputs that become arguments: not the scale and zero point of a Quantize or Dequantize.
 std::vector<Value> arguments_of(const Node& node) {
-  return elementwise_function(node.op()) ? node.inputs() : std::vector{node.input(0)};
+  return elementwise_function(op_of(node)) ? node.inputs() : std::vector{node.input(0)};
 }
 
-double flops_of(const Node& node) {
-  const auto outputs = static_cast<double>(element_count(node.output().shape()));
-  const std::string& op = node.op();
-  if (op == "Conv" || op == "ConvInteger") {
-    const Shape& weights = node.input(1).shape();
-    return 2 * outputs * static_cast<double>(element_count(weights, 1, rank_of(weights)));
+Work work_of(const Node& node) {
+  if (const OpDef& op = definition(node); op.work) return op.work(query_of(node));
+  if (!elementwise_function(op_of(node))) return {work::Reference()};
+  const Instruction step = instruction_for(op_of(node), node.attributes());
+  return {work::Arithmetic{step.function, step.alpha, step.beta}};
+}
+
+/// Makes the node one of the layer's members, after those that it has.
+void add_member(Layer& layer, const Node& node, const LoweringRules& rules) {
+  if (layer.members.empty()) {
+    layer.name = node.name();
+    layer.precision = rules.precision;
   }
-  if (op == "MatMul" || op == "MatMulInteger") return 2 * outputs * static_cast<double>(node.input(0).shape().back());
-  if (op != "Attention") return 0;
-  const Shape& keys = node.input(1).shape();
-  return 2 * (outputs + static_cast<double>(element_count(node.input(0).shape()))) *
-         static_cast<double>(keys[keys.size() - 2]);
+  layer.members.push_back({node.name(), node.op()});
+  if (std::ranges::count(rules.fp32_layers, node.name()) > 0) layer.precision = Precision::fp32;
+}
+
+/// All but its slots.
+Layer layer_of(const Node& node, const LoweringRules& rules) {
+  Layer layer{.work = work_of(node), .operation = {&definition(node), node.attributes()}};
+  add_member(layer, node, rules);
+  return layer;
 }
 
 struct Group {
@@ -65,6 +74,7 @@ class Fuser {
     for (const Value& input : graph.inputs()) schedule_.inputs.push_back(slot(input));
     const std::vector<Node> nodes = graph.nodes();
     group_of_.resize(nodes.size());
+    takes_epilogue_.resize(nodes.size());
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) assign(*node);
     for (auto group = groups_.rbegin(); group != groups_.rend(); ++group) schedule_.layers.push_back(layer(*group));
     for (const Value& output : graph.outputs()) {
@@ -100,13 +110,20 @@ class Fuser {
     return true;
   }
 
+  bool takes_epilogue(const Node& node) const {
+    if (is_one_of(op_of(node), {Op::Reshape, Op::Identity})) return false;
+    std::optional<bool>& known = takes_epilogue_[index_of(node)];
+    if (!known) known = rules_.takes_epilogue(single_layer(node, rules_));
+    return *known;
+  }
+
   /// Whether this pointwise node could be in the epilogue of a node before it.
   bool can_be_epilogue(const Node& node, size_t depth = 0) const {
     const std::vector<Value> inputs = arguments_of(node);
     return depth < kMostNodesInExpression && std::any_of(inputs.begin(), inputs.end(), [&](const Value& input) {
              const Node before = input.producer();
              if (!before || !uses_.sole_reader(input) || input.shape() != node.output().shape()) return false;
-             if (!fits_expression(before)) return rules_.takes_epilogue(before);
+             if (!fits_expression(before)) return takes_epilogue(before);
              return is_expression_type(input) && can_be_epilogue(before, depth + 1);
            });
   }
@@ -120,7 +137,7 @@ class Fuser {
         // Where two convolutions are added, each keeps its own bias.
         const bool stays_behind = group.anchor && can_be_epilogue(node);
         if (!is_expression_type(node.output()) || stays_behind || !absorb(group, node)) index = -1;
-      } else if (!group.anchor && node.op() != "Reshape" && node.op() != "Identity" && rules_.takes_epilogue(node)) {
+      } else if (!group.anchor && takes_epilogue(node)) {
         group.anchor = node;
         group.operands.erase(index_of(node.output()));
       } else {
@@ -139,11 +156,6 @@ class Fuser {
     group_of_[index_of(node)] = index;
   }
 
-  int add_slot(Slot slot) {
-    schedule_.slots.push_back(std::move(slot));
-    return static_cast<int>(schedule_.slots.size()) - 1;
-  }
-
   int slot(const Value& value) {
     if (!value) return -1;
     int& index = slots_[index_of(value)];
@@ -154,23 +166,20 @@ class Fuser {
       made.axes = source->second.axes;
       made.in_source = true;
     }
-    return index = add_slot(std::move(made));
-  }
-
-  void make_copy(Layer& layer, int from) {
-    const Tensor shape = ints_tensor(schedule_.slot(from).shape);
-    layer.op = find_op("Reshape");
-    layer.attributes = complete_attributes(*layer.op, {{"allow_zero", 1}});
-    layer.inputs = {from, add_slot({"", shape.dtype(), shape.shape(), shape})};
+    return index = schedule_.add_slot(std::move(made));
   }
 
   /// An output that is an input or a constant still has to reach the caller's buffer.
   int copy_of(const Value& value) {
-    Layer copy{.name = value.name(), .operators = "Identity"};
-    make_copy(copy, slot(value));
-    copy.outputs = {add_slot({value.name(), value.dtype(), value.shape()})};
-    schedule_.layers.push_back(copy);
-    return copy.outputs[0];
+    const OpDef& identity = definition(Op::Identity);
+    schedule_.layers.push_back({.name = value.name(),
+                                .work = {work::Reshape()},
+                                .inputs = {slot(value)},
+                                .outputs = {schedule_.add_slot({value.name(), value.dtype(), value.shape()})},
+                                .members = {{value.name(), identity.name}},
+                                .precision = rules_.precision,
+                                .operation = {&identity}});
+    return schedule_.layers.back().outputs[0];
   }
 
   void write_expression(const Group& group, Layer& layer) {
@@ -191,7 +200,7 @@ class Fuser {
     };
     if (group.anchor) append(group.anchor.output(), {});
     for (auto node = group.pointwise.rbegin(); node != group.pointwise.rend(); ++node) {
-      Instruction step = instruction_for(node->op(), node->attributes());
+      Instruction step = instruction_for(op_of(*node), node->attributes());
       if (step.function == Function::quantize || step.function == Function::dequantize) {
         step.alpha = to_doubles(node->input(1).constant())[0];
         step.beta = node->input(2) ? to_doubles(node->input(2).constant())[0] : 0;
@@ -202,25 +211,12 @@ class Fuser {
   }
 
   Layer layer(const Group& group) {
-    std::vector<Node> nodes(group.pointwise.rbegin(), group.pointwise.rend());
-    if (group.anchor) nodes.insert(nodes.begin(), group.anchor);
-    Layer layer{.name = nodes[0].name()};
-    std::vector<std::string> operators;
-    for (const Node& node : nodes) {
-      operators.push_back(node.op());
-      if (std::find(layer.sources.begin(), layer.sources.end(), node.name()) == layer.sources.end()) {
-        layer.sources.push_back(node.name());
-      }
-    }
-    layer.operators = join(operators, "+");
-    if (group.anchor && group.anchor.op() == "Identity") {
-      make_copy(layer, slot(group.anchor.input(0)));
-    } else if (group.anchor) {
-      layer.op = &definition(group.anchor);
-      layer.attributes = group.anchor.attributes();
-      layer.flops = flops_of(group.anchor);
+    Layer layer;
+    if (group.anchor) {
+      layer = layer_of(group.anchor, rules_);
       for (const Value& input : group.anchor.inputs()) layer.inputs.push_back(slot(input));
     }
+    for (auto node = group.pointwise.rbegin(); node != group.pointwise.rend(); ++node) add_member(layer, *node, rules_);
     if (!group.pointwise.empty()) write_expression(group, layer);
     for (const Value& output : (group.pointwise.empty() ? group.anchor : group.pointwise[0]).outputs()) {
       layer.outputs.push_back(slot(output));
@@ -233,11 +229,23 @@ class Fuser {
   Uses uses_;
   std::vector<int> slots_;
   std::vector<int> group_of_;
+  mutable std::vector<std::optional<bool>> takes_epilogue_;  ///< By node.
   std::vector<Group> groups_;
   Schedule schedule_;
 };
 
 }  // namespace
+
+Schedule single_layer(const Node& node, const LoweringRules& rules) {
+  Schedule schedule;
+  Layer& layer = schedule.layers.emplace_back(layer_of(node, rules));
+  const auto slot = [&](const Value& value) {
+    return value ? schedule.add_slot({{}, value.dtype(), value.shape(), value.constant()}) : -1;
+  };
+  for (const Value& input : node.inputs()) layer.inputs.push_back(slot(input));
+  for (const Value& output : node.outputs()) layer.outputs.push_back(slot(output));
+  return schedule;
+}
 
 Schedule fuse_layers(const LaidOutGraph& laid_out, const LoweringRules& rules) { return Fuser(laid_out, rules).run(); }
 

@@ -25,8 +25,8 @@ Shape with_unit_height(Shape shape) {
 
 Window window_of(const Node& node) {
   const Shape& x = node.input(0).shape();
-  if (node.op() == "Pool") return pool_window(node.attributes(), x);
-  if (node.op() == "ConvTranspose") return conv_transpose_window(node.attributes(), x, node.input(1).shape());
+  if (op_of(node) == Op::Pool) return pool_window(node.attributes(), x);
+  if (op_of(node) == Op::ConvTranspose) return conv_transpose_window(node.attributes(), x, node.input(1).shape());
   return conv_window(node.attributes(), x, node.input(1).shape());
 }
 
@@ -39,10 +39,10 @@ Attributes planar_attributes(const Node& node, const Window& window) {
   const Shape begin = planar(window.pad_begin, 0);
   const Shape end = planar(window.pad_end, 0);
   Attributes attributes = node.attributes();
-  attributes.set("strides", planar(window.strides, 1)).set("dilations", planar(window.dilations, 1));
-  attributes.set("pads", Ints{begin[0], begin[1], end[0], end[1]}).set("auto_pad", "explicit");
-  if (node.op() == "Pool") attributes.set("kernel", planar(window.kernel, 1));
-  if (node.op() == "ConvTranspose") attributes.set("output_padding", Ints());  // the pads include it
+  attributes.set(attr::strides, planar(window.strides, 1)).set(attr::dilations, planar(window.dilations, 1));
+  attributes.set(attr::pads, Ints{begin[0], begin[1], end[0], end[1]}).set(attr::auto_pad, "explicit");
+  if (op_of(node) == Op::Pool) attributes.set(attr::kernel, planar(window.kernel, 1));
+  if (op_of(node) == Op::ConvTranspose) attributes.set(attr::output_padding, Ints());  // the pads include it
   return attributes;
 }
 
@@ -53,8 +53,8 @@ bool covers_input(const Window& window) {
 
 Value planar_window_form(const Node& node, std::vector<Value> inputs, ConstantCache& cache) {
   const int rank = rank_of(inputs[0].shape());
-  const bool transposed = node.op() == "ConvTranspose";
-  if (rank > 4 || (!transposed && node.attributes().integer("channels_last"))) return {};
+  const bool transposed = op_of(node) == Op::ConvTranspose;
+  if (rank > 4 || (!transposed && attr::channels_last(node))) return {};
   if (transposed && (!inputs[1].constant() || inputs[1].dtype() != DType::float32)) return {};
   if (element_count(inputs[0].shape()) == 0) return {};
   const Window window = window_of(node);
@@ -63,17 +63,17 @@ Value planar_window_form(const Node& node, std::vector<Value> inputs, ConstantCa
 
   Value y;
   Value bias;
-  if (node.op() == "Pool") {
-    const Reduction kind = attributes.text("mode") == "max" ? Reduction::max : Reduction::mean;
-    y = covers_input(window) ? reduce(inputs[0], kind, {2, 3}, true) : add_op("Pool", inputs, attributes);
+  if (op_of(node) == Op::Pool) {
+    const Reduction kind = attr::mode(attributes) == "max" ? Reduction::max : Reduction::mean;
+    y = covers_input(window) ? reduce(inputs[0], kind, {2, 3}, true) : add_op(Op::Pool, inputs, attributes);
   } else {
     inputs[1] = reshape_to(inputs[1], with_unit_height(inputs[1].shape()));
-    if (node.op() != "ConvInteger" && inputs.size() > 2) {
+    if (op_of(node) != Op::ConvInteger && inputs.size() > 2) {
       bias = inputs[2];
       inputs.resize(2);
     }
     y = transposed ? conv_transpose_as_conv(inputs[0], inputs[1].constant(), attributes, cache)
-                   : add_op(node.op(), inputs, attributes);
+                   : add_op(op_of(node), inputs, attributes);
   }
   return reshape_to(bias ? y + along_axis(bias, 1, 4) : y, node.output().shape());
 }
@@ -83,7 +83,7 @@ Value batch_norm_form(const Node& node, const std::vector<Value>& in) {
   const auto per_channel = [&](const Value& vector) {
     return along_axis(vector.dtype() == in[0].dtype() ? vector : cast(vector, in[0].dtype()), rank > 1 ? 1 : 0, rank);
   };
-  const Value factor = per_channel(in[1]) / sqrt(per_channel(in[4]) + node.attributes().real("epsilon"));
+  const Value factor = per_channel(in[1]) / sqrt(per_channel(in[4]) + attr::epsilon(node));
   return (in[0] - per_channel(in[3])) * factor + per_channel(in[2]);
 }
 
@@ -91,24 +91,24 @@ Value batch_norm_form(const Node& node, const std::vector<Value>& in) {
 Value quantization_form(const Node& node, const std::vector<Value>& in) {
   const int rank = rank_of(in[0].shape());
   const DType result = node.output().dtype();
-  const bool quantizes = node.op() == "Quantize";
+  const bool quantizes = op_of(node) == Op::Quantize;
   if (is_pointwise(node) || in[1].shape().size() > 1 || in[1].dtype() != DType::float32) return {};
   if (quantizes ? !is_8bit(result) || in[0].dtype() != DType::float32 : !is_8bit(in[0].dtype())) return {};
   const auto lined_up = [&](const Value& vector) {
     const bool single = element_count(vector.shape()) == 1;
     return along_axis(vector.dtype() == DType::float32 ? vector : cast(vector, DType::float32),
-                      single ? 0 : normalize_axis(node.attributes().integer("axis"), rank), rank);
+                      single ? 0 : normalize_axis(attr::axis(node), rank), rank);
   };
   if (quantizes && in[1].constant() && in[2].constant() && in[2].shape().empty()) {
     // With one zero point it stays a Quantize, which kernels have quick forms of.
     Tensor steps_per_unit = in[1].constant().clone();
     for (float& scale : steps_per_unit.values<float>()) scale = 1 / scale;
     const Value steps = in[0] * lined_up(in[0].graph().constant(steps_per_unit));
-    return add_op("Quantize", {steps, scalar_like(steps, 1), in[2]});
+    return add_op(Op::Quantize, {steps, scalar_like(steps, 1), in[2]});
   }
   if (!quantizes && in.size() > 2 && in[2].constant() && in[2].shape().empty())
-    return add_op("Dequantize", {in[0], scalar_like(in[1], 1), in[2]}) * lined_up(in[1]);
-  if (quantizes) return cast(add_op("Round", {in[0] / lined_up(in[1])}) + lined_up(in[2]), result);
+    return add_op(Op::Dequantize, {in[0], scalar_like(in[1], 1), in[2]}) * lined_up(in[1]);
+  if (quantizes) return cast(add_op(Op::Round, {in[0] / lined_up(in[1])}) + lined_up(in[2]), result);
   const Value x = cast(in[0], DType::float32);
   return (in.size() > 2 ? x - lined_up(in[2]) : x) * lined_up(in[1]);
 }
@@ -133,20 +133,20 @@ Value without_expands(const Node& node, std::vector<Value> inputs) {
   bool changed = false;
   for (Value& input : inputs) {
     const Node before = input.producer();
-    if (!before || before.op() != "Expand") continue;
+    if (!before || op_of(before) != Op::Expand) continue;
     Shape shape = before.input(0).shape();
     for (const Value& other : inputs) shape = &other == &input ? shape : broadcast(shape, other.shape());
     if (shape != node.output().shape()) continue;
     input = before.input(0);
     changed = true;
   }
-  return changed ? add_op(node.op(), inputs, node.attributes()) : Value();
+  return changed ? add_op(op_of(node), inputs, node.attributes()) : Value();
 }
 
 bool only_reshapes(const Node& node) {
-  const std::string& op = node.op();
-  if (op == "Identity" || op == "Squeeze" || op == "Unsqueeze" || op == "Reshape") return true;
-  return op == "Expand" && element_count(node.input(0).shape()) == element_count(node.output().shape());
+  const Op op = op_of(node);
+  if (op == Op::Identity || op == Op::Squeeze || op == Op::Unsqueeze || op == Op::Reshape) return true;
+  return op == Op::Expand && element_count(node.input(0).shape()) == element_count(node.output().shape());
 }
 
 }  // namespace
@@ -154,22 +154,22 @@ bool only_reshapes(const Node& node) {
 Graph to_kernel_forms(const Graph& graph, ConstantCache& cache) {
   ConcatPrefixes prefixes;
   return rewrite_nodes(graph, [&](const Node& node, Rewriter& rewriter) {
-    const std::string& op = node.op();
+    const Op op = op_of(node);
     if (node.output().constant()) return false;
     const std::vector<Value> inputs = rewriter[node.inputs()];
     Value result;
     if (only_reshapes(node)) {
       result = reshape_to(inputs[0], node.output().shape());
-    } else if (op == "Conv" || op == "ConvInteger" || op == "ConvTranspose" || op == "Pool") {
+    } else if (op == Op::Conv || op == Op::ConvInteger || op == Op::ConvTranspose || op == Op::Pool) {
       result = planar_window_form(node, inputs, cache);
-    } else if (op == "BatchNorm") {
+    } else if (op == Op::BatchNorm) {
       result = batch_norm_form(node, inputs);
-    } else if (op == "Quantize" || op == "Dequantize") {
+    } else if (op == Op::Quantize || op == Op::Dequantize) {
       result = quantization_form(node, inputs);
     } else if (elementwise_function(op)) {
       result = without_expands(node, inputs);
-    } else if (op == "Concat") {
-      result = prefixes.concat(inputs, normalize_axis(node.attributes().integer("axis"), rank_of(inputs[0].shape())));
+    } else if (op == Op::Concat) {
+      result = prefixes.concat(inputs, normalize_axis(attr::axis(node), rank_of(inputs[0].shape())));
     }
     if (result) rewriter.replace(node.output(), result);
     return static_cast<bool>(result);

@@ -84,14 +84,14 @@ class LayoutChooser {
     Shape moved = permutation;
     std::erase_if(moved, [&](int64_t axis) { return shape[axis] == 1; });
     if (std::is_sorted(moved.begin(), moved.end())) return reshape_to(from.value, permuted(shape, permutation));
-    const Attributes attributes = {{"permutation", permutation}};
+    const Attributes attributes = {{attr::permutation, permutation}};
     if (const Tensor& constant = from.value.constant()) {
       return rewriter_.target().constant(cache_.tensor("transpose" + to_string(permutation), {constant}, [&] {
-        return evaluate("Transpose", {constant}, attributes)[0];
+        return evaluate(Op::Transpose, {constant}, attributes)[0];
       }));
     }
     Value& made = transposes_[{index_of(from.value), permutation}];
-    if (!made) made = add_op("Transpose", {from.value}, attributes);
+    if (!made) made = add_op(Op::Transpose, {from.value}, attributes);
     return made;
   }
 
@@ -122,7 +122,7 @@ class LayoutChooser {
   void define(const Value& source, const Value& value, const Shape& axes) {
     stored_[index_of(source)] = {value, axes};
     const Node producer = value.producer();
-    const Value written = producer && producer.op() == "Reshape" ? producer.input(0) : value;
+    const Value written = producer && op_of(producer) == Op::Reshape ? producer.input(0) : value;
     if (has_given_name(written) || uses_.is_output(source)) return;
     take_name(written, source.name());
     sources_[source.name()] = {source.shape(), axes};
@@ -141,7 +141,7 @@ class LayoutChooser {
   /// If an input is a Reshape, and all can take the shape before it, they do: so the node joins that one's producer.
   static void hoist_above_reshape(std::vector<Value>& inputs, const Shape& shape) {
     const auto lead = std::find_if(inputs.begin(), inputs.end(), [&](const Value& input) {
-      return input.shape() == shape && input.producer() && input.producer().op() == "Reshape";
+      return input.shape() == shape && input.producer() && op_of(input.producer()) == Op::Reshape;
     });
     if (lead == inputs.end()) return;
     const Shape before = lead->producer().input(0).shape();
@@ -161,7 +161,7 @@ class LayoutChooser {
 
   void pointwise(const Node& node) {
     const Shape& shape = node.output().shape();
-    const auto function = elementwise_function(node.op());
+    const auto function = elementwise_function(op_of(node));
     std::vector<Value> inputs = node.inputs();
     inputs.resize(function ? inputs.size() : 1);
     const Shape axes = leading_order(inputs, shape.size(), element_count(shape));
@@ -169,15 +169,15 @@ class LayoutChooser {
     hoist_above_reshape(inputs, permuted(shape, axes));
     for (size_t i = inputs.size(); i < node.inputs().size(); ++i) inputs.push_back(natural(node.input(i)));
     Attributes attributes = node.attributes();
-    if (!function) attributes.set("axis", 0);
-    define(node.output(), reshape_to(add_op(node.op(), inputs, attributes), permuted(shape, axes)), axes);
+    if (!function) attributes.set(attr::axis, 0);
+    define(node.output(), reshape_to(add_op(op_of(node), inputs, attributes), permuted(shape, axes)), axes);
   }
 
   /// A dense layer after a flatten takes its weights' rows in the order that the picture is stored in.
   bool flatten_into_weights(const Node& product) {
     const Node flatten = product.input(0).producer();
     const Tensor& weights = product.input(1).constant();
-    if (!flatten || flatten.op() != "Reshape" || !weights || weights.shape().size() != 2) return false;
+    if (!flatten || op_of(flatten) != Op::Reshape || !weights || weights.shape().size() != 2) return false;
     const Shape& picture = flatten.input(0).shape();
     const Shape& rows = flatten.output().shape();
     const Stored from = stored(flatten.input(0));
@@ -193,7 +193,7 @@ class LayoutChooser {
     std::vector<Value> inputs = natural_inputs(product, 2);
     inputs[0] = reshape_to(from.value, rows);
     inputs[1] = reshape_to(reorder(table, order), weights.shape());
-    define(product.output(), add_op(product.op(), inputs, product.attributes()), {0, 1});
+    define(product.output(), add_op(op_of(product), inputs, product.attributes()), {0, 1});
     return true;
   }
 
@@ -222,7 +222,7 @@ class LayoutChooser {
   void reduce(const Node& node) {
     const auto& [x, axes] = stored(node.input(0));
     const std::vector<bool> reduced = reduced_axes(rank_of(axes), node.input(1) ? node.input(1).constant() : Tensor());
-    const bool keep = node.attributes().integer("keep_axes") != 0;
+    const bool keep = attr::keep_axes(node) != 0;
     Ints stored_axes;
     Shape result_axes;
     for (int i = 0; i < rank_of(axes); ++i) {
@@ -230,7 +230,7 @@ class LayoutChooser {
       const int64_t dropped = keep ? 0 : std::count(reduced.begin(), reduced.begin() + axes[i], true);
       if (keep || !reduced[axes[i]]) result_axes.push_back(axes[i] - dropped);
     }
-    define(node.output(), add_op("Reduce", {x, ints_like(x, stored_axes)}, node.attributes()), result_axes);
+    define(node.output(), add_op(Op::Reduce, {x, ints_like(x, stored_axes)}, node.attributes()), result_axes);
   }
 
   void slice(const Node& node) {
@@ -246,8 +246,8 @@ class LayoutChooser {
       if (ends[axis] < 0) ends[axis] = -node.input(0).shape()[axis] - 1;  // before the first element
     }
     define(node.output(),
-           add_op("Slice", {x, ints_like(x, permuted(ranges.starts, axes)), ints_like(x, permuted(ends, axes)), Value(),
-                            ints_like(x, permuted(ranges.steps, axes))}),
+           add_op(Op::Slice, {x, ints_like(x, permuted(ranges.starts, axes)), ints_like(x, permuted(ends, axes)),
+                              Value(), ints_like(x, permuted(ranges.steps, axes))}),
            axes);
   }
 
@@ -262,9 +262,9 @@ class LayoutChooser {
       Ints order(values.size());
       for (size_t i = 0; i < order.size(); ++i)
         order[i] = static_cast<int64_t>(i - i % axes.size()) + axes[i % axes.size()];
-      inputs[position] = rewriter_.target().constant(evaluate("Gather", {values, ints_tensor(order)})[0]);
+      inputs[position] = rewriter_.target().constant(evaluate(Op::Gather, {values, ints_tensor(order)})[0]);
     }
-    define(node.output(), add_op(node.op(), inputs, node.attributes()), axes);
+    define(node.output(), add_op(op_of(node), inputs, node.attributes()), axes);
   }
 
   /// For operators that keep the rank and work along their attribute `axis`.
@@ -274,47 +274,48 @@ class LayoutChooser {
     const Shape axes = leading_order(inputs, rank, 0);
     for (Value& input : inputs) input = in_order(input, axes);
     Attributes attributes = node.attributes();
-    attributes.set("axis", inverse_permutation(axes)[normalize_axis(attributes.integer("axis"), rank_of(axes))]);
-    define(node.output(), add_op(node.op(), inputs, attributes), axes);
+    attributes.set(attr::axis, inverse_permutation(axes)[normalize_axis(attr::axis(attributes), rank_of(axes))]);
+    define(node.output(), add_op(op_of(node), inputs, attributes), axes);
   }
 
   bool follow_layout(const Node& node) {
-    const std::string& op = node.op();
+    const Op op = op_of(node);
     const Value result = node.output();
     if (is_pointwise(node)) {
       pointwise(node);
     } else if (element_count(result.shape()) == 0 || node.inputs().empty() ||
-               (op != "Concat" && element_count(node.input(0).shape()) == 0)) {
+               (op != Op::Concat && element_count(node.input(0).shape()) == 0)) {
       return false;
-    } else if ((op == "Conv" || op == "ConvInteger" || op == "Pool") && result.shape().size() == 4 &&
-               !node.attributes().integer("channels_last")) {
+    } else if ((op == Op::Conv || op == Op::ConvInteger || op == Op::Pool) && result.shape().size() == 4 &&
+               !attr::channels_last(node)) {
       std::vector<Value> inputs = natural_inputs(node, 1);
       inputs[0] = in_order(inputs[0], kChannelsLast);
-      define(result, add_op(op, inputs, Attributes(node.attributes()).set("channels_last", 1)), kChannelsLast);
-    } else if (op == "Transpose") {
+      define(result, add_op(op, inputs, Attributes(node.attributes()).set(attr::channels_last, 1)), kChannelsLast);
+    } else if (op == Op::Transpose) {
       const Stored from = stored(node.input(0));
       define(result, from.value, permuted(inverse_permutation(permutation_of(node)), from.axes));
-    } else if (op == "Identity") {
+    } else if (op == Op::Identity) {
       stored_[index_of(result)] = stored(node.input(0));
-    } else if (op == "Reshape") {
+    } else if (op == Op::Reshape) {
       reshape(node);
-    } else if (op == "Reduce") {
+    } else if (op == Op::Reduce) {
       reduce(node);
-    } else if (op == "Slice") {
+    } else if (op == Op::Slice) {
       slice(node);
-    } else if (op == "Pad" || op == "Resize") {
+    } else if (op == Op::Pad || op == Op::Resize) {
       per_axis_parameters(node);
-    } else if (op == "Concat" || op == "Softmax") {
+    } else if (op == Op::Concat || op == Op::Softmax) {
       along_one_axis(node);
     } else {
-      return (op == "MatMul" || op == "MatMulInteger") && flatten_into_weights(node);
+      return (op == Op::MatMul || op == Op::MatMulInteger) && flatten_into_weights(node);
     }
     return true;
   }
 
   void visit(const Node& node) {
     if (follow_layout(node)) return;
-    const std::vector<Value> results = rewriter_.target().add(node.op(), natural_inputs(node), node.attributes());
+    const std::vector<Value> results =
+        add_node(rewriter_.target(), definition(node), natural_inputs(node), node.attributes());
     for (size_t i = 0; i < results.size(); ++i) {
       define(node.output(i), results[i], natural_order(results[i].shape().size()));
     }

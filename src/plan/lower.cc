@@ -8,7 +8,8 @@
 namespace ingot {
 
 bool is_pointwise(const Node& node) {
-  if (node.op() != "Quantize" && node.op() != "Dequantize") return elementwise_function(node.op()).has_value();
+  if (op_of(node) != Op::Quantize && op_of(node) != Op::Dequantize)
+    return elementwise_function(op_of(node)).has_value();
   const auto is_scalar = [](const Value& value) {
     return !value || (value.constant() && value.constant().size() == 1);
   };
@@ -18,8 +19,9 @@ bool is_pointwise(const Node& node) {
 Value reshape_to(const Value& x, const Shape& shape) {
   if (x.shape() == shape) return x;
   if (x.constant()) return x.graph().constant(x.constant().reshaped(shape));
-  if (const Node before = x.producer(); before && before.op() == "Reshape") return reshape_to(before.input(0), shape);
-  return add_op("Reshape", {x, ints_like(x, shape)}, {{"allow_zero", 1}});
+  if (const Node before = x.producer(); before && op_of(before) == Op::Reshape)
+    return reshape_to(before.input(0), shape);
+  return add_op(Op::Reshape, {x, ints_like(x, shape)}, {{attr::allow_zero, 1}});
 }
 
 Schedule lower(const Graph& graph, const LoweringRules& rules, ConstantCache& cache) {

@@ -9,10 +9,12 @@
 namespace ingot {
 
 struct LoweringRules {
-  /// Whether this node's kernel takes an epilogue.
-  std::function<bool(const Node&)> takes_epilogue;
+  /// Whether the kernel for the only layer of this schedule takes an epilogue.
+  std::function<bool(const Schedule&)> takes_epilogue;
   /// Whether softmax(a b) c becomes one Attention layer, given those three nodes.
   std::function<bool(const Node& scores, const Node& softmax, const Node& mixing)> takes_attention = {};
+  Precision precision = Precision::fp32;
+  std::span<const std::string> fp32_layers = {};
   /// The most tensors that one expression may read.
   size_t most_operands = 8;
 };
@@ -24,8 +26,11 @@ struct LoweringRules {
 /// - No ConvTranspose with constant weights and up to two spatial axes; no BatchNorm, Squeeze, Unsqueeze or Identity.
 /// - Elementwise nodes fused into expressions, in which every value is float32 or bool, except that the accumulator and
 ///   operands may be of any type that a Cast or Dequantize reads, and the result of any that a Cast or Quantize writes.
-///   Arithmetic on other types stays a layer with `op` set.
+///   Arithmetic on other types is `work::Arithmetic`.
 /// - Reshape for every plain copy. `plan_memory` makes views of those that it can.
 Schedule lower(const Graph& graph, const LoweringRules& rules, ConstantCache& cache);
+
+/// The node by itself, for asking a kernel table about it.
+Schedule single_layer(const Node& node, const LoweringRules& rules);
 
 }  // namespace ingot

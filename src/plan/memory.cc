@@ -46,7 +46,7 @@ class ArenaPlanner {
     assign_offsets();
     plan_.peak_live_bytes = peak_live_bytes();
     for (const Layer& layer : schedule_.layers) {
-      if (layer.is("Concat")) plan_.part_offsets[layer.outputs[0]] = concat_offsets(schedule_, layer);
+      if (layer.is<work::Concat>()) plan_.part_offsets[layer.outputs[0]] = concat_offsets(schedule_, layer);
     }
     for (int slot = 0; slot < std::ssize(schedule_.slots); ++slot) {
       const View& view = views_.of_slot[slot];

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/shape.h"
 
 namespace ingot {
@@ -11,6 +12,12 @@ std::vector<int> Layer::reads() const {
   std::erase(slots, -1);
   slots.insert(slots.end(), operands.begin(), operands.end());
   return slots;
+}
+
+std::string Layer::operators() const {
+  std::string text;
+  for (const Member& member : members) text.append(text.empty() ? "" : "+").append(member.op);
+  return text;
 }
 
 std::vector<Tensor> Schedule::constants(const std::vector<int>& indices) const {
@@ -47,23 +54,66 @@ std::vector<int> Schedule::private_writers() const {
   return result;
 }
 
+int Schedule::add_slot(Slot slot) {
+  slots.push_back(std::move(slot));
+  return static_cast<int>(slots.size()) - 1;
+}
+
+void Schedule::absorb(Layer& layer, const Layer& earlier) {
+  layer.members.insert(layer.members.begin(), earlier.members.begin(), earlier.members.end());
+  layer.work.flops += earlier.work.flops;
+  if (earlier.precision == Precision::fp32) layer.precision = Precision::fp32;
+}
+
+void Schedule::take_over(Layer& layer, const Layer& earlier) {
+  absorb(layer, earlier);
+  Layer merged = earlier;
+  merged.outputs = std::move(layer.outputs);
+  merged.members = std::move(layer.members);
+  merged.work.flops = layer.work.flops;
+  merged.precision = layer.precision;
+  layer = std::move(merged);
+}
+
+void Schedule::remove_unused_layers() {
+  std::vector<bool> needed(slots.size());
+  for (const int slot : outputs) needed[slot] = true;
+  for (auto layer = layers.rbegin(); layer != layers.rend(); ++layer) {
+    if (std::ranges::none_of(layer->outputs, [&](int slot) { return bool(needed[slot]); })) {
+      layer->outputs.clear();
+      continue;
+    }
+    for (const int slot : layer->reads()) needed[slot] = true;
+  }
+  std::erase_if(layers, [](const Layer& layer) { return layer.outputs.empty(); });
+}
+
+const Layer* PrivateWriters::of(int slot, const Layer& reader) const {
+  if (slot < 0 || writers_[slot] < 0) return nullptr;
+  const Layer& writer = schedule_.layers[writers_[slot]];
+  return writer.precision == reader.precision ? &writer : nullptr;
+}
+
 size_t bytes_of(const Slot& slot) { return element_count(slot.shape) * size_of(slot.dtype); }
 
-LayerInfo describe(const Schedule& schedule, const Layer& layer, std::string kernel) {
+LayerInfo describe(const Schedule& schedule, const Layer& layer, std::string kernel, Tier tier, double microseconds) {
   const Slot& result = schedule.slot(layer.outputs[0]);
-  return {layer.name, layer.operators, std::move(kernel), result.dtype, result.shape, layer.flops};
+  return {layer.name, layer.operators(),  std::move(kernel), result.dtype, result.shape, layer.work.flops, 0,
+          tier,       microseconds / 1000};
 }
 
 std::vector<Tensor> evaluate(const Layer& layer, std::span<const Tensor> inputs, std::span<const Tensor> operands) {
-  std::vector<Tensor> results = layer.op ? evaluate(*layer.op, layer.attributes, inputs) : std::vector<Tensor>(1);
+  const auto& [op, attributes] = layer.operation;
+  INGOT_CHECK(op || layer.is<work::Map>(), internal, "a fused layer has no reference");
+  std::vector<Tensor> results = op ? evaluate(*op, attributes, inputs) : std::vector<Tensor>(1);
   results[0] = evaluate(layer.epilogue, results[0], operands);
   return results;
 }
 
 Tensor to_source_layout(const Slot& slot, const Tensor& stored) {
   if (std::is_sorted(slot.axes.begin(), slot.axes.end())) return stored.reshaped(slot.source_shape);
-  return evaluate("Transpose", {stored.reshaped(permuted(slot.source_shape, slot.axes))},
-                  {{"permutation", inverse_permutation(slot.axes)}})[0];
+  return evaluate(Op::Transpose, {stored.reshaped(permuted(slot.source_shape, slot.axes))},
+                  {{attr::permutation, inverse_permutation(slot.axes)}})[0];
 }
 
 }  // namespace ingot

@@ -6,6 +6,7 @@
 
 #include "graph/op.h"
 #include "ingot/context.h"
+#include "ops/work.h"
 #include "plan/expression.h"
 
 namespace ingot {
@@ -22,28 +23,55 @@ struct Slot {
   bool in_source = false;
 };
 
-/// The work of one kernel: an operator, an expression, or an operator and then an expression on its only result.
+/// What a product's factors are rounded to, or are already.
+enum class Format : uint8_t { fp32, tf32, fp16, int8 };
+
+/// A node that a layer computes, or a step that planning has added.
+struct Member {
+  std::string name;
+  std::string_view op;
+};
+
+/// What one kernel does: some work, and then an expression on its only result.
 struct Layer {
   std::string name;
-  /// The names of all the nodes that it computes.
-  std::vector<std::string> sources;
-  /// Null if the layer is only its expression.
-  const OpDef* op = nullptr;
-  Attributes attributes;
-  /// Slots, as for the operator; -1 for an input that is left out. Parameters are constants.
+  Work work;
+  /// Slots, as for the operator; -1 for an input that is left out.
   std::vector<int> inputs;
   std::vector<int> outputs;
-  /// Empty, or what becomes of each element of the operator's result.
+  /// Empty, or what becomes of each element of the work's result.
   Expression epilogue;
   /// Slots that the expression reads. They have the output's rank, and broadcast to its shape.
   std::vector<int> operands;
-  /// "Conv+Add+Relu".
-  std::string operators;
-  double flops = 0;
+  std::vector<Member> members;  ///< In running order.
+  std::vector<Layer> parts;     ///< Of a `work::Chain`.
+  /// The plan's, or FP32 if a member is pinned.
+  Precision precision = Precision::fp32;
+  Format factors = Format::fp32;  ///< See `choose_formats`.
+  /// The operator behind the work, for `evaluate`. It has none for `work::Map`, or once a fusion has changed the work.
+  struct Operation {
+    const OpDef* op = nullptr;
+    Attributes attributes;
+  } operation;
 
-  bool is(std::string_view op_name) const { return op && op->name == op_name; }
+  template <class Kind>
+  bool is() const {
+    return std::holds_alternative<Kind>(work.kind);
+  }
+  /// Null if the work is of another kind.
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&work.kind);
+  }
+  template <class Kind>
+  const Kind& get() const {
+    return std::get<Kind>(work.kind);
+  }
+  bool has_input(size_t position) const { return position < inputs.size() && inputs[position] >= 0; }
   /// The inputs that are present, and the operands.
   std::vector<int> reads() const;
+  /// "Conv+Add+Relu".
+  std::string operators() const;
 };
 
 struct Schedule {
@@ -61,10 +89,37 @@ struct Schedule {
   std::vector<int> writers() const;
   /// The same where another layer could absorb the writer: the slot is its only result, is read once, and is no output.
   std::vector<int> private_writers() const;
+
+  int add_slot(Slot slot);
+  /// The bookkeeping of every fusion: `layer` now answers for `earlier` too. The caller gives it the work and inputs.
+  static void absorb(Layer& layer, const Layer& earlier);
+  /// The same where the work stays that of `earlier`, which is to write the outputs of `layer`.
+  static void take_over(Layer& layer, const Layer& earlier);
+  /// Drops the layers whose results nothing needs, such as those that were absorbed.
+  void remove_unused_layers();
+};
+
+/// Finds the layers that another could absorb, in a schedule whose slots keep their readers and writers.
+class PrivateWriters {
+ public:
+  explicit PrivateWriters(const Schedule& schedule) : schedule_(schedule), writers_(schedule.private_writers()) {}
+
+  /// The layer that writes `slot`, if only `reader` needs it and both have one precision; else null.
+  const Layer* of(int slot, const Layer& reader) const;
+  /// The same if it does that kind of work.
+  template <class Kind>
+  const Layer* of(int slot, const Layer& reader) const {
+    const Layer* writer = of(slot, reader);
+    return writer && writer->is<Kind>() ? writer : nullptr;
+  }
+
+ private:
+  const Schedule& schedule_;
+  std::vector<int> writers_;
 };
 
 size_t bytes_of(const Slot& slot);
-LayerInfo describe(const Schedule& schedule, const Layer& layer, std::string kernel);
+LayerInfo describe(const Schedule& schedule, const Layer& layer, std::string kernel, Tier tier, double microseconds);
 
 /// Runs one layer with the reference operators, on tensors that line up with `layer.inputs` and `layer.operands`.
 std::vector<Tensor> evaluate(const Layer& layer, std::span<const Tensor> inputs, std::span<const Tensor> operands);

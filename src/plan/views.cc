@@ -4,16 +4,11 @@
 #include <utility>
 
 #include "base/shape.h"
-#include "ops/slice.h"
 
 namespace ingot {
 namespace {
 
 int64_t row_length(const Slot& slot) { return slot.shape.empty() ? 1 : slot.shape.back(); }
-
-int concat_axis(const Schedule& schedule, const Layer& concat) {
-  return normalize_axis(concat.attributes.integer("axis"), rank_of(schedule.slot(concat.outputs[0]).shape));
-}
 
 class ViewFinder {
  public:
@@ -35,16 +30,16 @@ class ViewFinder {
     // Backwards, producers are told to write where their results will be needed; forwards, readers look into results.
     for (int i = static_cast<int>(schedule_.layers.size()); i-- > 0;) {
       const Layer& layer = schedule_.layers[i];
-      if (is_plain(layer, "Concat")) views_.layer_is_free[i] = place_parts(i);
-      if (is_plain(layer, "Reshape") && fixed_[layer.outputs[0]]) {
+      if (is_plain<work::Concat>(layer)) views_.layer_is_free[i] = place_parts(i);
+      if (is_plain<work::Reshape>(layer) && fixed_[layer.outputs[0]]) {
         views_.layer_is_free[i] = place_dense(layer.inputs[0], layer.outputs[0], 0);
       }
     }
     for (int i = 0; i < std::ssize(schedule_.layers); ++i) {
       const Layer& layer = schedule_.layers[i];
-      if (is_plain(layer, "Reshape") && place_dense(layer.outputs[0], layer.inputs[0], 0))
+      if (is_plain<work::Reshape>(layer) && place_dense(layer.outputs[0], layer.inputs[0], 0))
         views_.layer_is_free[i] = true;
-      if (is_plain(layer, "Slice")) views_.layer_is_free[i] = place_slice(i);
+      if (is_plain<work::Slice>(layer)) views_.layer_is_free[i] = place_slice(i);
       if (std::all_of(layer.outputs.begin(), layer.outputs.end(), [&](int slot) { return is_empty(slot); })) {
         views_.layer_is_free[i] = true;
       }
@@ -53,7 +48,10 @@ class ViewFinder {
   }
 
  private:
-  static bool is_plain(const Layer& layer, std::string_view op) { return layer.is(op) && layer.epilogue.empty(); }
+  template <class Kind>
+  static bool is_plain(const Layer& layer) {
+    return layer.is<Kind>() && layer.epilogue.empty();
+  }
   int64_t padded(int slot) const { return rules_.own_pitch ? rules_.own_pitch(slot) : 0; }
   bool is_empty(int slot) const { return bytes_of(schedule_.slot(slot)) == 0; }
   bool is_dense(int slot) const { return views_.of_slot[slot].pitch == row_length(schedule_.slot(slot)); }
@@ -82,14 +80,14 @@ class ViewFinder {
     if (pitch * size_of(host.dtype) % rules_.view_alignment != 0) return false;
     const bool all_agree = std::all_of(touchers_[slot].begin(), touchers_[slot].end(), [&](int toucher) {
       const Layer& other = schedule_.layers[toucher];
-      return toucher == layer || (!is_plain(other, "Reshape") && rules_.takes_pitch(other, slot));
+      return toucher == layer || (!is_plain<work::Reshape>(other) && rules_.takes_pitch(other, slot));
     });
     return all_agree && place(slot, parent, offset, pitch);
   }
 
   bool place_parts(int index) {
     const Layer& concat = schedule_.layers[index];
-    const int axis = concat_axis(schedule_, concat);
+    const int axis = concat.get<work::Concat>().axis;
     const std::vector<size_t> offsets = concat_offsets(schedule_, concat);
     std::map<int, int> listings;
     for (const int slot : concat.inputs) ++listings[slot];
@@ -106,8 +104,7 @@ class ViewFinder {
   bool place_slice(int index) {
     const Layer& slice = schedule_.layers[index];
     const Slot& whole = schedule_.slot(slice.inputs[0]);
-    const SliceRanges ranges =
-        slice_ranges(whole.shape, std::span<const Tensor>(schedule_.constants(slice.inputs)).subspan(1));
+    const SliceRanges& ranges = slice.get<work::Slice>().ranges;
     int cut = -1;
     for (int axis = 0; axis < rank_of(whole.shape); ++axis) {
       if (ranges.steps[axis] != 1 && ranges.counts[axis] > 1) return false;
@@ -131,7 +128,7 @@ class ViewFinder {
 
 std::vector<size_t> concat_offsets(const Schedule& schedule, const Layer& concat) {
   const Slot& whole = schedule.slot(concat.outputs[0]);
-  const int axis = concat_axis(schedule, concat);
+  const int axis = concat.get<work::Concat>().axis;
   const size_t stride = dense_strides(whole.shape)[axis] * size_of(whole.dtype);
   std::vector<size_t> offsets;
   size_t next = 0;

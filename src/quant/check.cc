@@ -144,9 +144,9 @@ class Search {
     const Shape& weights = layer.input(1).shape();
     const auto inputs = static_cast<double>(samples_.elements.at(layer.input(0).name()));
     double pixels = inputs / static_cast<double>(weights[0]);
-    if (layer.op() == "Conv") {
-      pixels = inputs / static_cast<double>(weights[1] * layer.attributes().integer("groups"));
-      for (const int64_t stride : layer.attributes().integers("strides")) pixels /= static_cast<double>(stride);
+    if (op_of(layer) == Op::Conv) {
+      pixels = inputs / static_cast<double>(weights[1] * attr::groups(layer));
+      for (const int64_t stride : attr::strides(layer)) pixels /= static_cast<double>(stride);
     }
     return 1 + pixels * static_cast<double>(element_count(weights)) + kWorkPerElement * inputs;
   }

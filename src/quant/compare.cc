@@ -197,7 +197,8 @@ class Comparer {
         history.stored_by = input.history.stored_by;
       }
     }
-    if (!node.op().starts_with("Conv") && !node.op().starts_with("MatMul")) return history;
+    if (!is_one_of(op_of(node), {Op::Conv, Op::ConvInteger, Op::ConvTranspose, Op::MatMul, Op::MatMulInteger}))
+      return history;
     history.products.insert(node.name());
     if (fp16_.products.contains(node.name())) {
       history.note_overflows(count_past_fp16(inputs[0].exact) + count_past_fp16(inputs[1].exact), node.name());

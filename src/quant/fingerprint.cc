@@ -28,9 +28,9 @@ std::string settings_text(const Node& node) {
 
 /// Empty for a node that only works on sizes. `hashes` is by value, with 0 for those that hold sizes.
 std::string operands_text(const Node& node, const std::vector<uint64_t>& hashes) {
-  if (node.op() == "Shape") return "";
+  if (op_of(node) == Op::Shape) return "";
   std::vector<Value> inputs = node.inputs();
-  if (node.op() == "Reshape" || node.op() == "Expand" || node.op() == "Resize") inputs.resize(1);
+  if (op_of(node) == Op::Reshape || op_of(node) == Op::Expand || op_of(node) == Op::Resize) inputs.resize(1);
   std::string text;
   bool carries_data = false;
   for (const Value& input : inputs) {

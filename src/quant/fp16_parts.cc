@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "passes/passes.h"
+#include "plan/formats.h"
 #include "plan/lower.h"
-#include "plan/storage.h"
 #include "runtime/specialize.h"
 
 namespace ingot {
@@ -18,19 +18,19 @@ Fp16Parts fp16_parts(const Engine& engine, const TensorMap& inputs) {
     known.push_back({{tensor.dtype(), tensor.shape()}, is_parameter[known.size()] ? tensor : Tensor()});
   }
   ConstantCache cache;
-  const LoweringRules rules{.takes_epilogue = [](const Node& node) { return node.op() != "Concat"; }};
-  const Schedule schedule = lower(split_into_stages(specialize(graph, known)).now, rules, cache);
+  const LoweringRules rules{.takes_epilogue = [](const Schedule& alone) { return !alone.layers[0].is<work::Concat>(); },
+                            .precision = Precision::fp16,
+                            .fp32_layers = engine.options().fp32_layers};
+  Schedule schedule = lower(split_into_stages(specialize(graph, known)).now, rules, cache);
+  choose_formats(schedule, false);
 
-  const auto in_fp16 = [&](const Layer& layer) {
-    return std::ranges::find_first_of(layer.sources, engine.options().fp32_layers) == layer.sources.end();
-  };
-  const std::vector<bool> is_fp16 = fp16_slots(schedule, in_fp16);
   Fp16Parts parts;
   for (const Layer& layer : schedule.layers) {
-    for (const int slot : layer.outputs) {
-      if (is_fp16[slot] && schedule.slot(slot).in_source) parts.tensors[schedule.slot(slot).name] = layer.name;
+    for (const int index : layer.outputs) {
+      const Slot& slot = schedule.slot(index);
+      if (slot.dtype == DType::float16 && slot.in_source) parts.tensors[slot.name] = layer.name;
     }
-    if ((layer.is("Conv") || layer.is("MatMul")) && in_fp16(layer)) parts.products.insert(layer.name);
+    if (layer.is<work::Product>() && layer.factors == Format::fp16) parts.products.insert(layer.name);
   }
   return parts;
 }

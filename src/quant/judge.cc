@@ -24,8 +24,8 @@ constexpr float kConfident = 0.5F;
 constexpr int64_t kFewestLogits = 10;
 
 bool selects(const Node& node) {
-  constexpr std::string_view kSelections[] = {"ArgMax", "DetectionOutput", "NonMaxSuppression", "NonZero", "TopK"};
-  return std::ranges::count(kSelections, node.op()) > 0;
+  constexpr Op kSelections[] = {Op::ArgMax, Op::DetectionOutput, Op::NonMaxSuppression, Op::NonZero, Op::TopK};
+  return std::ranges::count(kSelections, op_of(node)) > 0;
 }
 
 using Rows = std::vector<std::span<const float>>;
@@ -90,11 +90,11 @@ Graph with_judged_outputs(const Graph& graph, const std::vector<Node>& integer_l
     State state = layers.contains(index_of(node)) ? kRounded : kExact;
     for (const Value& input : node.inputs()) state = input ? std::max(state, states[index_of(input)]) : state;
     if (state == kRounded && selects(node)) state = kSelected;
-    for (const Value& result : node.outputs()) states[index_of(result)] = node.op() == "Shape" ? kExact : state;
+    for (const Value& result : node.outputs()) states[index_of(result)] = op_of(node) == Op::Shape ? kExact : state;
     for (Value input : state == kSelected ? node.inputs() : std::vector<Value>()) {
       if (!input || states[index_of(input)] != kRounded) continue;
       // A threshold or a flattening before the selection would hide what the scores are.
-      while (input.producer() && (input.producer().op() == "Reshape" || !is_float(input.dtype()))) {
+      while (input.producer() && (op_of(input.producer()) == Op::Reshape || !is_float(input.dtype()))) {
         const std::vector<Value> sources = input.producer().inputs();
         const auto rounded = std::ranges::find_if(sources, [&](const Value& x) { return x && states[index_of(x)]; });
         if (rounded == sources.end()) break;

@@ -11,13 +11,13 @@ namespace ingot {
 
 Tensor Observation::values() const {
   if (steps.empty()) return stored.cast(DType::float32);
-  return evaluate("Dequantize", {stored, steps[0], steps[1]}, attributes)[0];
+  return evaluate(Op::Dequantize, {stored, steps[0], steps[1]}, attributes)[0];
 }
 
 Tensor Observation::rounded(const Tensor& exact) const {
   Observation same = *this;
   same.stored =
-      steps.empty() ? exact.cast(stored.dtype()) : evaluate("Quantize", {exact, steps[0], steps[1]}, attributes)[0];
+      steps.empty() ? exact.cast(stored.dtype()) : evaluate(Op::Quantize, {exact, steps[0], steps[1]}, attributes)[0];
   return same.values();
 }
 
@@ -38,7 +38,7 @@ ObservedRun observe(const Engine& engine, const TensorMap& inputs, const Context
     if (!graph.contains(name)) return;
     Value value = graph.value(name);
     Observation observation{layer, tensor, count++};
-    if (const Node quantize = made_by(value, "Quantize"); as_quantized(quantize)) {
+    if (const Node quantize = made_by(value, Op::Quantize); as_quantized(quantize)) {
       value = quantize.input(0);
       observation.steps = {quantize.input(1).constant(), quantize.input(2).constant()};
       observation.attributes = quantize.attributes();

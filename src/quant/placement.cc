@@ -17,37 +17,37 @@ bool is_activation_tensor(const Value& value) { return value && !value.constant(
 /// The inputs that carry a node's data, as opposed to its weights and parameters.
 std::vector<Value> data_inputs(const Node& node) {
   std::vector<Value> inputs = node.inputs();
-  if (!elementwise_function(node.op()) && node.op() != "Concat" && !inputs.empty()) inputs.resize(1);
+  if (!elementwise_function(op_of(node)) && op_of(node) != Op::Concat && !inputs.empty()) inputs.resize(1);
   std::erase_if(inputs, [](const Value& input) { return !is_activation_tensor(input); });
   return inputs;
 }
 
-bool is_square(const Node& node) { return node.op() == "Mul" && node.input(0) == node.input(1); }
+bool is_square(const Node& node) { return op_of(node) == Op::Mul && node.input(0) == node.input(1); }
 
 /// Whether rounding a node's inputs to 8 bits does no more to its result than rounding that result would.
 bool tolerates_8bit(const Node& node) {
-  constexpr std::string_view kGentle[] = {"Add",       "Clip",    "Elu", "Gelu",  "GeluTanh", "HardSigmoid",
-                                          "LeakyRelu", "Max",     "Min", "PRelu", "Relu",     "Resize",
-                                          "Shape",     "Sigmoid", "Sub", "Tanh"};
-  if (node.op() == "Mul") return !is_square(node);
-  if (node.op() == "Div") return bool(node.input(1).constant());
-  return selects_elements(node) || averages_elements(node) || std::ranges::count(kGentle, node.op()) > 0;
+  constexpr Op kGentle[] = {Op::Add,       Op::Clip,    Op::Elu, Op::Gelu,  Op::GeluTanh, Op::HardSigmoid,
+                            Op::LeakyRelu, Op::Max,     Op::Min, Op::PRelu, Op::Relu,     Op::Resize,
+                            Op::Shape,     Op::Sigmoid, Op::Sub, Op::Tanh};
+  if (op_of(node) == Op::Mul) return !is_square(node);
+  if (op_of(node) == Op::Div) return bool(node.input(1).constant());
+  return selects_elements(node) || averages_elements(node) || std::ranges::count(kGentle, op_of(node)) > 0;
 }
 
 /// Probabilities and squares span more orders of magnitude than 8 bits can.
 bool needs_wide_range(const Value& value) {
   Node source = value.producer();
-  while (source && selects_elements(source) && source.op() != "Concat") source = source.input(0).producer();
-  return source && (source.op() == "Softmax" || source.op() == "Exp" || is_square(source));
+  while (source && selects_elements(source) && op_of(source) != Op::Concat) source = source.input(0).producer();
+  return source && (op_of(source) == Op::Softmax || op_of(source) == Op::Exp || is_square(source));
 }
 
 bool can_be_integer(const Node& node) {
-  if (node.op() != "Conv" && node.op() != "MatMul") return false;
+  if (op_of(node) != Op::Conv && op_of(node) != Op::MatMul) return false;
   const Value x = node.input(0);
   const Tensor& weights = node.input(1).constant();
   if (!is_activation_tensor(x) || !x.has_shape() || !weights || weights.size() == 0 || needs_wide_range(x))
     return false;
-  if (node.op() == "MatMul") return rank_of(weights.shape()) == 2;
+  if (op_of(node) == Op::MatMul) return rank_of(weights.shape()) == 2;
   return rank_of(weights.shape()) <= 4 && (!node.input(2) || node.input(2).constant());
 }
 
@@ -58,10 +58,10 @@ std::vector<int> likely_kernels(const std::vector<Node>& nodes) {
   std::vector<int> kernels(nodes.size());
   const auto preference = [&](int kernel) { return std::pair(!selects_elements(nodes[kernel]), kernel); };
   for (const Node& node : nodes) {
-    const bool is_transpose = node.op() == "Transpose";
+    const bool is_transpose = op_of(node) == Op::Transpose;
     std::vector<int> choices;
     for (const Value& input :
-         is_transpose || elementwise_function(node.op()) ? data_inputs(node) : std::vector<Value>()) {
+         is_transpose || elementwise_function(op_of(node)) ? data_inputs(node) : std::vector<Value>()) {
       if (input.producer() && (is_transpose || type_of(input) == type_of(node.output()))) {
         choices.push_back(kernels[index_of(input.producer())]);
       }
@@ -104,7 +104,7 @@ std::vector<std::pair<Value, int64_t>> Placement::channel_axes(const ScaleGroup&
   const Value& last = group.deciding[0];
   std::vector<std::pair<Value, int64_t>> axes = {{last, normalize_axis(channel_axis(last), rank_of(last.shape()))}};
   while (axes.size() < group.members.size()) {
-    const Node transpose = made_by(axes.back().first, "Transpose");
+    const Node transpose = made_by(axes.back().first, Op::Transpose);
     if (!transpose) return {};
     axes.emplace_back(transpose.input(0), permutation_of(transpose)[axes.back().second]);
   }
@@ -115,7 +115,7 @@ void Placement::find_feature_maps(const std::vector<Node>& nodes) {
   std::vector<bool> feeds_conv(is_8bit_.size());
   for (const Node& node : std::vector<Node>(nodes.rbegin(), nodes.rend())) {
     const bool passes_on = tolerates_8bit(node) && !is_pinned(node) && feeds_conv[index_of(node.output())];
-    if (!passes_on && !(node.op() == "Conv" && is_integer_layer(node))) continue;
+    if (!passes_on && !(op_of(node) == Op::Conv && is_integer_layer(node))) continue;
     for (const Value& input : data_inputs(node)) feeds_conv[index_of(input)] = true;
   }
 
@@ -125,7 +125,7 @@ void Placement::find_feature_maps(const std::vector<Node>& nodes) {
     return is_integer_layer(reader) || (tolerates_8bit(reader) && !is_pinned(reader));
   };
   for (const Node& node : nodes) {
-    const bool is_conv = node.op() == "Conv" || node.op() == "ConvTranspose";
+    const bool is_conv = op_of(node) == Op::Conv || op_of(node) == Op::ConvTranspose;
     if (!is_conv && !tolerates_8bit(node)) continue;
     const std::vector<Value> inputs = data_inputs(node);
     const Value result = node.output();
@@ -141,12 +141,13 @@ void Placement::choose_tensors(const std::vector<Node>& nodes) {
   const std::vector<int> kernels = likely_kernels(nodes);
   for (const Node& node : std::vector<Node>(nodes.rbegin(), nodes.rend())) {
     // Rounding commutes with copying, so it may as well come first, where it fuses into the layer before.
-    const bool rounds_first = selects_elements(node) && node.op() != "Gather" && node.op() != "Slice" &&
+    const bool rounds_first = selects_elements(node) && op_of(node) != Op::Gather && op_of(node) != Op::Slice &&
                               !is_pinned(node) && is_8bit_[index_of(node.output())];
     for (const Value& input : data_inputs(node)) {
       // A tensor that is broadcast, such as a gate for each channel, is too small to be worth its error.
-      const bool is_broadcast = elementwise_function(node.op()) && type_of(input).shape != type_of(node.output()).shape;
-      const bool is_stored_map = is_feature_map_[index_of(input)] && node.op() != "Shape" && !is_broadcast &&
+      const bool is_broadcast =
+          elementwise_function(op_of(node)) && type_of(input).shape != type_of(node.output()).shape;
+      const bool is_stored_map = is_feature_map_[index_of(input)] && op_of(node) != Op::Shape && !is_broadcast &&
                                  kernels[index_of(input.producer())] != kernels[index_of(node)];
       if (is_integer_layer(node) || is_stored_map || (rounds_first && uses_.sole_reader(input))) {
         is_8bit_[index_of(input)] = true;
@@ -173,7 +174,7 @@ void Placement::form_groups(const std::vector<Node>& nodes) {
       if (!selects_elements(node) || !is_8bit_[index_of(node.output())] || !reads_8bit(node, input)) continue;
       only_copied[index_of(input)] = bool(uses_.sole_reader(input));
       // A part with other readers keeps its own scale, or the widest part of a dense block would set every scale in it.
-      if (node.op() != "Concat" || only_copied[index_of(input)]) parent[root(input)] = root(node.output());
+      if (op_of(node) != Op::Concat || only_copied[index_of(input)]) parent[root(input)] = root(node.output());
     }
   }
 
@@ -187,12 +188,11 @@ void Placement::form_groups(const std::vector<Node>& nodes) {
 }
 
 bool is_depthwise(const Node& node) {
-  return node.op() == "Conv" && node.attributes().integer("groups") > 1 && node.input(1).constant() &&
-         node.input(1).shape()[1] == 1;
+  return op_of(node) == Op::Conv && attr::groups(node) > 1 && node.input(1).constant() && node.input(1).shape()[1] == 1;
 }
 
 int gated_axis(const Node& node, const Value& value) {
-  if (node.op() != "Mul") return 0;
+  if (op_of(node) != Op::Mul) return 0;
   const Value gate = node.input(node.input(0) == value ? 1 : 0);
   if (!gate.has_shape() || !value.has_shape() || gate.shape().size() != value.shape().size()) return 0;
   const Shape& shape = gate.shape();
@@ -205,11 +205,11 @@ int gated_axis(const Node& node, const Value& value) {
 std::vector<bool> never_negative(const Graph& graph) {
   std::vector<bool> result(value_count(graph));
   for (const Node& node : graph.nodes()) {
-    const std::string& op = node.op();
+    const Op op = op_of(node);
     const auto holds_for = [&](const Value& input) { return bool(result[index_of(input)]); };
-    bool holds = op == "Relu" || op == "Sigmoid" || op == "HardSigmoid" || op == "Abs" ||
-                 (op == "Clip" && node.attributes().real("min") >= 0);
-    if (op == "Concat" || op == "Add" || op == "Mul") {
+    bool holds = op == Op::Relu || op == Op::Sigmoid || op == Op::HardSigmoid || op == Op::Abs ||
+                 (op == Op::Clip && attr::min(node) >= 0);
+    if (op == Op::Concat || op == Op::Add || op == Op::Mul) {
       holds = std::ranges::all_of(node.inputs(), holds_for);
     } else if (selects_elements(node) || averages_elements(node)) {
       holds = holds_for(node.input(0));

@@ -50,7 +50,7 @@ class Placement {
 };
 
 /// The axis of an integer layer's input that its weights sum over: 1, or -1 for the last.
-inline int input_channel_axis(const Node& layer) { return layer.op() == "Conv" ? 1 : -1; }
+inline int input_channel_axis(const Node& layer) { return op_of(layer) == Op::Conv ? 1 : -1; }
 
 /// Whether `node` is a convolution that sums over no channels.
 bool is_depthwise(const Node& node);

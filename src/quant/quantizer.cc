@@ -9,8 +9,8 @@
 namespace ingot {
 
 Value biased_result(const Node& layer, const Uses& uses) {
-  const Node next = layer.op() == "MatMul" ? uses.sole_reader(layer.output()) : Node();
-  const std::optional<WithConstant> sum = next && next.op() == "Add" ? split_constant(next) : std::nullopt;
+  const Node next = op_of(layer) == Op::MatMul ? uses.sole_reader(layer.output()) : Node();
+  const std::optional<WithConstant> sum = next && op_of(next) == Op::Add ? split_constant(next) : std::nullopt;
   const int64_t columns = layer.input(1).shape().back();
   const bool is_bias = sum && sum->constant.constant().size() == columns && !sum->constant.shape().empty() &&
                        sum->constant.shape().back() == columns;
@@ -71,7 +71,7 @@ class Quantizer::Rewrite {
     const Value scale =
         scales.empty() ? scalar_like(x, steps.scale) : x.graph().constant(tensor_of({std::ssize(scales)}, scales));
     const Value zero = x.graph().constant(Tensor::scalar(steps.zero_point).cast(steps.type));
-    rounded.integers = add_op("Quantize", {x, scale, zero}, {{"axis", scales.empty() ? 0 : rounded.axis}});
+    rounded.integers = add_op(Op::Quantize, {x, scale, zero}, {{attr::axis, scales.empty() ? 0 : rounded.axis}});
     if (const std::string name = source.name() + "/8bit"; !owner_.graph_.contains(name))
       take_name(rounded.integers, name);
   }
@@ -82,9 +82,9 @@ class Quantizer::Rewrite {
     if (!rounded.integers) add_quantize(source, rewriter);
     const Node quantize = rounded.integers.producer();
     if (!placement_.is_integer_layer(reader) || !rounded.steps)
-      return add_op("Dequantize", {rounded.integers, quantize.input(1), quantize.input(2)}, quantize.attributes());
+      return add_op(Op::Dequantize, {rounded.integers, quantize.input(1), quantize.input(2)}, quantize.attributes());
     // The layer's weights hold the factors.
-    return add_op("Dequantize",
+    return add_op(Op::Dequantize,
                   {rounded.integers, scalar_like(quantize.input(0), rounded.steps->scale), quantize.input(2)});
   }
 
@@ -110,8 +110,8 @@ class Quantizer::Rewrite {
     result_.layers.push_back(node);
     Graph target = inputs[0].graph();
     const QuantizedWeights& weights = weights_of(node);
-    inputs[1] = add_op("Dequantize", {target.constant(weights.integers), target.constant(weights.scales)},
-                       {{"axis", weights.axis}});
+    inputs[1] = add_op(Op::Dequantize, {target.constant(weights.integers), target.constant(weights.scales)},
+                       {{attr::axis, weights.axis}});
 
     CountedVector<double> sums = weights.corrections;
     const Value biased = biased_result(node, placement_.uses());
@@ -120,11 +120,11 @@ class Quantizer::Rewrite {
       sums.resize(shift->second.size());
       std::ranges::transform(sums, shift->second, sums.begin(), std::plus());
     }
-    if (sums.empty()) return add_op(node.op(), inputs, node.attributes());
-    if (node.op() == "Conv")
-      return add_op("Conv", {inputs[0], inputs[1], corrected(node.input(2), sums, target)}, node.attributes());
-    const Value product = add_op("MatMul", inputs);
-    if (biased == node.output()) return add_op("Add", {product, corrected({}, sums, target)});
+    if (sums.empty()) return add_op(op_of(node), inputs, node.attributes());
+    if (op_of(node) == Op::Conv)
+      return add_op(Op::Conv, {inputs[0], inputs[1], corrected(node.input(2), sums, target)}, node.attributes());
+    const Value product = add_op(Op::MatMul, inputs);
+    if (biased == node.output()) return add_op(Op::Add, {product, corrected({}, sums, target)});
     corrections_[index_of(biased)] = std::move(sums);
     return product;
   }

@@ -24,10 +24,10 @@ constexpr float kLeastScale = 1e-20F;
 constexpr float kLeastFactor = 0.01F;
 
 bool has_padding(const Node& layer) {
-  if (layer.op() != "Conv" || element_count(layer.input(1).shape(), 2, rank_of(layer.input(1).shape())) == 1)
+  if (op_of(layer) != Op::Conv || element_count(layer.input(1).shape(), 2, rank_of(layer.input(1).shape())) == 1)
     return false;
-  return layer.attributes().text("auto_pad") != "explicit" ||
-         std::ranges::any_of(layer.attributes().integers("pads"), [](int64_t pad) { return pad != 0; });
+  return attr::auto_pad(layer) != "explicit" ||
+         std::ranges::any_of(attr::pads(layer), [](int64_t pad) { return pad != 0; });
 }
 
 /// The least scale at which uint8 with that zero point holds the range.

@@ -15,15 +15,15 @@ constexpr float kWeightSteps = 127;
 /// The far ends of a larger kernel are not neighbours, and balancing it would take quadratic time.
 constexpr int64_t kMostBalancedTaps = 256;
 
-Tensor transposed_matrix(const Tensor& matrix) { return evaluate("Transpose", {matrix})[0]; }
+Tensor transposed_matrix(const Tensor& matrix) { return evaluate(Op::Transpose, {matrix})[0]; }
 
 /// Calls `visit(output channel, input channel, weight)` in the order that they are stored in.
 template <class Visit>
 void for_each_weight(const Node& layer, Visit visit) {
   const Tensor& weights = layer.input(1).constant();
   const Shape& shape = weights.shape();
-  const bool is_conv = layer.op() == "Conv";
-  const int64_t per_group = shape[0] / (is_conv ? layer.attributes().integer("groups") : 1);
+  const bool is_conv = op_of(layer) == Op::Conv;
+  const int64_t per_group = shape[0] / (is_conv ? attr::groups(layer) : 1);
   const int64_t taps = weights.size() / shape[0] / shape[1];
   const float* next = weights.values<float>().data();
   for (int64_t outer = 0; outer < shape[0]; ++outer) {
@@ -78,7 +78,7 @@ double mean_shortfall(std::span<const float> weights, std::span<const int8_t> in
 
 QuantizedWeights quantize_weights(const Node& layer, std::span<const float> input_means,
                                   std::span<const float> factors) {
-  const bool is_conv = layer.op() == "Conv";
+  const bool is_conv = op_of(layer) == Op::Conv;
   Tensor filters = layer.input(1).constant();
   with_context(fmt::format("the weights of {}", describe(layer)), [&] { check_finite(filters); });
   CountedVector<float> means(input_means.begin(), input_means.end());
@@ -91,7 +91,7 @@ QuantizedWeights quantize_weights(const Node& layer, std::span<const float> inpu
   if (!is_conv) filters = transposed_matrix(filters);
   const int64_t channels = filters.shape()[0];
   const int64_t inputs = filters.shape()[1];
-  const int64_t groups = is_conv ? layer.attributes().integer("groups") : 1;
+  const int64_t groups = is_conv ? attr::groups(layer) : 1;
   const int64_t size = filters.size() / channels;
   const int64_t taps = size / inputs;
 
@@ -116,7 +116,7 @@ double rounding_noise(const Node& layer, std::span<const float> input_sizes, flo
   struct Output {
     double largest = 0, squares = 0, inputs = 0, signal = 0;
   };
-  CountedVector<Output> outputs(layer.input(1).shape()[layer.op() == "Conv" ? 0 : 1]);
+  CountedVector<Output> outputs(layer.input(1).shape()[op_of(layer) == Op::Conv ? 0 : 1]);
   CountedVector<double> scaled_sizes(input_sizes.begin(), input_sizes.end());
   for (size_t i = 0; i < factors.size(); ++i) scaled_sizes[i] /= factors[i];
   for_each_weight(layer, [&](int64_t channel, int64_t input, float stored) {

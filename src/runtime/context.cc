@@ -20,6 +20,10 @@ Slice whole_device(const ContextOptions& options) {
 
 }  // namespace
 
+std::string_view to_string(Tier tier) {
+  return tier == Tier::tuned ? "tuned" : tier == Tier::general ? "general" : "reference";
+}
+
 Context::Context(const Engine& engine, const ContextOptions& options)
     : Context(detail::ContextAccess::on_slice(engine, options, whole_device(options))) {}
 Context::Context(std::unique_ptr<detail::ContextState> state) : state_(std::move(state)) {}

@@ -42,11 +42,10 @@ FreeAxes free_axes_of(const Graph& graph) {
 
 /// The body of a Loop, specialised to the constants that it captures so that they are packed like other weights.
 std::shared_ptr<const Program> loop_body(const Node& loop, FreeAxes free_axes) {
-  const Graph& body = loop.attributes().graph("body");
+  const Graph& body = attr::body(loop);
   std::vector<KnownInput> inputs;
   for (const Value& input : body.inputs()) {
-    const Value outer =
-        std::ssize(inputs) >= 2 + loop.attributes().integer("carried") ? loop.input(inputs.size()) : Value();
+    const Value outer = std::ssize(inputs) >= 2 + attr::carried(loop) ? loop.input(inputs.size()) : Value();
     inputs.push_back({type_of(input), outer ? outer.constant() : Tensor()});
   }
   return std::make_shared<Program>(specialize(body, inputs), free_axes);
@@ -92,7 +91,7 @@ std::shared_ptr<const Plan> Planner::make(const Program& program, std::span<cons
   Stages stages = split_into_stages(specialize(program.graph, inputs));
   auto plan = std::make_shared<Plan>();
   for (Stages::DynamicNode& step : stages.dynamic_nodes) {
-    const bool is_loop = step.node.op() == "Loop";
+    const bool is_loop = op_of(step.node) == Op::Loop;
     if (!is_loop) note_host_node(step.node, request.options);
     auto body = is_loop ? loop_body(step.node, program.free_axes) : nullptr;
     plan->dynamic_steps.push_back({std::move(step), std::move(body)});

@@ -16,10 +16,10 @@ void inline_nodes(const Graph& source, Rewriter& rewriter) {
     const OpDef& op = definition(node);
     const std::vector<Value> inputs = rewriter[node.inputs()];
     std::vector<Value> results;
-    if (op.name == "If" && inputs[0].constant()) {
+    if (op.id == Op::If && inputs[0].constant()) {
       const Ints condition = to_ints(inputs[0].constant());
       INGOT_CHECK(condition.size() == 1, invalid_argument, "{}: the condition is not one value", describe(node));
-      const Graph& branch = node.attributes().graph(condition[0] ? "then" : "else");
+      const Graph& branch = (condition[0] ? attr::then_branch : attr::else_branch)(node);
       Rewriter inner(branch, rewriter.target());
       size_t position = 1;
       for (const Value& input : branch.inputs()) inner.replace(input, inputs.at(position++));

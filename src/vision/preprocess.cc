@@ -152,7 +152,7 @@ Value add_normalization(Value x, const PictureInput& view, const Preprocessing& 
   }
   if (subtracts) x = x - Tensor::of(per_channel_shape, mean);
   if (scales) x = x * Tensor::of(per_channel_shape, scale);
-  if (!is_float(dtype)) x = add_op("Round", {x});
+  if (!is_float(dtype)) x = add_op(Op::Round, {x});
   return dtype == DType::float32 ? x : cast(x, dtype);
 }
 

@@ -15,13 +15,13 @@ Attributes resampling_attributes(const ResizeOptions& options) {
   const bool nearest = options.interpolation == Interpolation::nearest;
   const int64_t antialias = options.antialias && !nearest ? 1 : 0;
   const char* smooth_mode = options.interpolation == Interpolation::cubic ? "cubic" : "linear";
-  return {{"mode", nearest ? "nearest" : smooth_mode},
-          {"coordinates", "half_pixel"},
-          {"rounding", "round_prefer_ceil"},
-          {"cubic_a", options.antialias ? -0.5 : -0.75},
-          {"exclude_outside", antialias},
-          {"antialias", antialias},
-          {"extrapolation", 0.0}};
+  return {{attr::mode, nearest ? "nearest" : smooth_mode},
+          {attr::coordinates, "half_pixel"},
+          {attr::rounding, "round_prefer_ceil"},
+          {attr::cubic_a, options.antialias ? -0.5 : -0.75},
+          {attr::exclude_outside, antialias},
+          {attr::antialias, antialias},
+          {attr::extrapolation, 0.0}};
 }
 
 /// Resizes `axis` of `source`, and leaves the other two as they are.

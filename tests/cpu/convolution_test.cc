@@ -39,7 +39,7 @@ TEST(CpuConvolution, TakesChannelsLastFromTheGraph) {
   for (const Shape& filters : {Shape{5, 8, 1, 1}, Shape{5, 8, 3, 2}, Shape{8, 1, 3, 3}, Shape{5, 8, 3}}) {
     const Value x = new_input(filters.size() == 4 ? Shape{2, 6, 7, 8} : Shape{2, 6, 8});
     const Attributes attributes = {{"channels_last", 1}, {"auto_pad", "same_upper"}, {"groups", 8 / filters[1]}};
-    const Value y = add_op("Conv", {x, random_constant(x, filters), random_constant(x, {filters[0]})}, attributes);
+    const Value y = add_op(Op::Conv, {x, random_constant(x, filters), random_constant(x, {filters[0]})}, attributes);
     EXPECT_TRUE(runs_right(y, {"", kSumTolerance})) << to_string(filters);
   }
 }
@@ -83,7 +83,7 @@ TEST(CpuConvolution, Depthwise) {
                           {1, size == 3 ? stride : 1},
                           channels};
       const Value y = channels_last(test.build());
-      EXPECT_TRUE(runs_right(stride == 2 ? add_op("HardSigmoid", {y}) * y : clip(with_residual(y), 0, 2),
+      EXPECT_TRUE(runs_right(stride == 2 ? add_op(Op::HardSigmoid, {y}) * y : clip(with_residual(y), 0, 2),
                              {"depthwise", kSumTolerance}))
           << test.text();
     }
@@ -191,10 +191,10 @@ TEST(CpuWinograd, SeesAnOutlierBesideAChannelOfLargerUnits) {
 
 TEST(CpuWinograd, LeavesWholeNumbersBeforeAThresholdToPlainSums) {
   const auto whole = [](const Shape& shape) {
-    return evaluate("Round", {random_tensor(shape, 1, DType::float32, 9)})[0];
+    return evaluate(Op::Round, {random_tensor(shape, 1, DType::float32, 9)})[0];
   };
   const Value x = new_input({1, 32, 23, 21});
-  EXPECT_TRUE(runs_right(add_op("Floor", {conv(x, whole({32, 32, 3, 3}))}), {"direct", 0, {whole(x.shape())}}));
+  EXPECT_TRUE(runs_right(add_op(Op::Floor, {conv(x, whole({32, 32, 3, 3}))}), {"direct", 0, {whole(x.shape())}}));
 }
 
 TEST(CpuWinograd, PoolsItsTiles) {

@@ -87,8 +87,9 @@ std::function<void(cpu::CpuSegment&, const cpu::Target&)> forced_winograd(const 
     ConstantCache cache;
     const cpu::StepContext context{segment.schedule, segment.memory, target, cache, segment.weights};
     const Layer& layer = segment.schedule.layers[0];
-    segment.steps[0] = layer.is("ConvInteger") ? cpu::make_integer_winograd_step(context, layer, plan)
-                                               : cpu::make_float_winograd_step(context, layer, plan, std::nullopt);
+    segment.steps[0] = layer.get<work::Product>().integer
+                           ? cpu::make_integer_winograd_step(context, layer, plan)
+                           : cpu::make_float_winograd_step(context, layer, plan, std::nullopt);
     segment.measure_scratch();
   };
 }
@@ -100,7 +101,7 @@ Value random_constant(const Value& beside, const Shape& shape, DType dtype, doub
 Value ConvCase::build() const {
   const Value x = channels_first(new_input(input));
   const Value weights = random_constant(x, weight_shape());
-  return add_op("Conv", {x, weights, random_constant(x, {outputs})}, attributes());
+  return add_op(Op::Conv, {x, weights, random_constant(x, {outputs})}, attributes());
 }
 
 }  // namespace ingot::test

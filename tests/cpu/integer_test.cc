@@ -17,7 +17,7 @@ Value integer_conv(const ConvCase& test, DType input, DType weights, ZeroPoints 
   std::vector<Value> inputs = {x, random_constant(x, test.weight_shape(), weights)};
   inputs.push_back(random_constant(x, {}, input));
   if (zero_points == ZeroPoints::both) inputs.push_back(random_constant(x, {test.outputs}, weights));
-  return channels_last(add_op("ConvInteger", inputs, test.attributes()));
+  return channels_last(add_op(Op::ConvInteger, inputs, test.attributes()));
 }
 
 Value to_real(const Value& sums) {
@@ -58,9 +58,9 @@ TEST(CpuInteger, ExtremesDoNotSaturate) {
         const Value x = new_input({3, 1027}, input);
         Graph graph = x.graph();
         const Value sums = add_op(
-            "MatMulInteger", {x, graph.constant(filled(weights, {1027, 18}, lowest(weights) + (opposite ? 0 : 255))),
-                              graph.constant(filled(input, {}, lowest(input))),
-                              graph.constant(filled(weights, {}, lowest(weights) + (opposite ? 255 : 0)))});
+            Op::MatMulInteger, {x, graph.constant(filled(weights, {1027, 18}, lowest(weights) + (opposite ? 0 : 255))),
+                                graph.constant(filled(input, {}, lowest(input))),
+                                graph.constant(filled(weights, {}, lowest(weights) + (opposite ? 255 : 0)))});
         EXPECT_TRUE(runs_right(sums, {"int8 gemm", 0, {filled(input, x.shape(), lowest(input) + 255)}}));
       }
     }
@@ -94,7 +94,7 @@ TEST(CpuInteger, WinogradStopsShortOfOverflow) {
                            Case{115, 128, "F(2,3)"}, Case{917, 255, "F(2,3)"}, Case{918, 255, "direct"}}) {
     const Value x = new_input({1, 14, 14, test.channels}, DType::uint8);
     const Value weights = x.graph().constant(filled(DType::uint8, {32, test.channels, 3, 3}, test.weight));
-    const Value sums = add_op("ConvInteger", {channels_first(x), weights});
+    const Value sums = add_op(Op::ConvInteger, {channels_first(x), weights});
     EXPECT_TRUE(runs_right(channels_last(sums), {test.kernel, 0, {filled(DType::uint8, x.shape(), 255)}}))
         << test.channels;
   }
@@ -124,8 +124,8 @@ TEST(CpuInteger, ActivatesAndScalesEachChannel) {
   const ConvCase depthwise{{1, 9, 16, 70}, 70, {7, 7}, {1, 1}, {3, 3, 3, 3}, {1, 1}, 70};
   const std::function<Value(const Value&)> activations[] = {
       [](const Value& x) { return clip(x, 0, 6); }, [](const Value& x) { return x * sigmoid(x); },
-      [](const Value& x) { return x * add_op("HardSigmoid", {x}); },
-      [](const Value& x) { return add_op("Gelu", {x}); }};
+      [](const Value& x) { return x * add_op(Op::HardSigmoid, {x}); },
+      [](const Value& x) { return add_op(Op::Gelu, {x}); }};
   for (const ConvCase& test : {dense, narrow, depthwise}) {
     for (const auto& activation : activations) {
       const auto real = [&] {
@@ -157,14 +157,14 @@ TEST(CpuInteger, RequantisesShortRowsTogether) {
 TEST(CpuInteger, TiesGoToEven) {
   // Dividing by 6 is inexact as a product with the reciprocal, and every sixth sum is a tie.
   const Value x = new_input({300, 4}, DType::uint8);
-  const Value sums = add_op("MatMulInteger", {x, x.graph().constant(filled(DType::int8, {4, 65}, 1))});
+  const Value sums = add_op(Op::MatMulInteger, {x, x.graph().constant(filled(DType::int8, {4, 65}, 1))});
   EXPECT_TRUE(runs_right(to_bytes(cast(sums, DType::float32), DType::int8, 6), {"int8 gemm"}));
 }
 
 TEST(CpuInteger, DepthwiseFeedsPointwise) {
   const ConvCase test{{1, 15, 15, 24}, 24, {3, 3}, {1, 1}, {1, 1, 1, 1}, {1, 1}, 24};
   const Value x = to_bytes(to_real(integer_conv(test, DType::uint8, DType::uint8, ZeroPoints::both)), DType::uint8);
-  const Value sums = add_op("MatMulInteger", {x, random_constant(x, {24, 40}, DType::uint8)});
+  const Value sums = add_op(Op::MatMulInteger, {x, random_constant(x, {24, 40}, DType::uint8)});
   EXPECT_TRUE(runs_right(to_bytes(to_real(sums), DType::uint8), {"int8 depthwise + int8 gemm"}));
 }
 

@@ -134,7 +134,7 @@ TEST(CpuContext, ANewSizePacksNoLargeIntegerWeights) {
   Graph graph;
   // With fewer channels, the weights for the smallest tile are quickly packed, and AVX2 takes that tile.
   const Value x = graph.input("x", {1, 288, kFree, kFree}, DType::uint8);
-  graph.output("y", add_op("ConvInteger", {x, random_constant(x, {288, 288, 3, 3}, DType::int8)}));
+  graph.output("y", add_op(Op::ConvInteger, {x, random_constant(x, {288, 288, 3, 3}, DType::int8)}));
   const auto [megabytes, kernels] = plans_for(graph, {{1, 288, 3, 3}, {1, 288, 9, 9}, {1, 288, 98, 98}});
   EXPECT_EQ(megabytes.size(), 1);
   EXPECT_TRUE(kernels.contains("int8 direct"));

@@ -20,8 +20,8 @@ Tensor with_special_values(Tensor tensor, int64_t step) {
 TEST(CpuExpression, EveryFloatFunction) {
   for (int index = 0; index < static_cast<int>(Function::quantize); ++index) {
     const FunctionInfo& function = kFunctions[index];
-    if (std::set<std::string_view>{"Not", "BitNot", "Cast", "And", "Or", "Xor", "ShiftLeft", "ShiftRight", "Where"}
-            .contains(function.op)) {
+    if (is_one_of(function.op, {Op::Not, Op::BitNot, Op::Cast, Op::And, Op::Or, Op::Xor, Op::ShiftLeft, Op::ShiftRight,
+                                Op::Where})) {
       continue;
     }
     // The tolerance is relative to the largest result, so each range is tried by itself.
@@ -33,7 +33,8 @@ TEST(CpuExpression, EveryFloatFunction) {
         const Tensor values = random_tensor({3, 67}, i, DType::float32, range);
         expected.inputs.push_back(range > 1 ? with_special_values(values, 1 + i) : values);
       }
-      EXPECT_TRUE(runs_right(add_op(function.op, graph.inputs()), expected)) << function.op << " within " << range;
+      EXPECT_TRUE(runs_right(add_op(function.op, graph.inputs()), expected))
+          << function.identifier << " within " << range;
     }
   }
 }
@@ -59,10 +60,10 @@ TEST(CpuExpression, Broadcasts) {
 TEST(CpuExpression, LogicAndCasts) {
   for (const DType dtype : {DType::float16, DType::float64, DType::int8, DType::uint8, DType::int32, DType::int64}) {
     const Value x = cast(new_input({5, 19}, dtype), DType::float32);
-    const Value small = add_op("Less", {x, scalar_like(x, 0.3)});
-    const Value either = add_op("Xor", {add_op("Not", {small}), cast(x - 1.0, DType::boolean)});
-    x.graph().output(add_op("Or", {add_op("And", {small, either}), add_op("IsNaN", {x})}));
-    EXPECT_TRUE(runs_right(cast(add_op("Where", {either, x * 2.5, -x}), dtype), {"expression"})) << to_string(dtype);
+    const Value small = add_op(Op::Less, {x, scalar_like(x, 0.3)});
+    const Value either = add_op(Op::Xor, {add_op(Op::Not, {small}), cast(x - 1.0, DType::boolean)});
+    x.graph().output(add_op(Op::Or, {add_op(Op::And, {small, either}), add_op(Op::IsNaN, {x})}));
+    EXPECT_TRUE(runs_right(cast(add_op(Op::Where, {either, x * 2.5, -x}), dtype), {"expression"})) << to_string(dtype);
   }
   const Tensor input = with_special_values(random_tensor({40}, 1, DType::float32, 200), 2);
   EXPECT_TRUE(runs_right(quantize(new_input({40}), Tensor::scalar(1.0F), Tensor::scalar<int8_t>(3)),
@@ -81,7 +82,7 @@ TEST(CpuPool, WindowsAtEveryEdge) {
                                      {"ceil_mode", variant % 2},
                                      {"count_padding", variant / 2 % 2}};
       const Tensor input = with_special_values(random_tensor(x.graph().inputs()[0].shape(), 1), 17);
-      EXPECT_TRUE(runs_right(channels_last(add_op("Pool", {x}, attributes)), {"pool", kSumTolerance, {input}}))
+      EXPECT_TRUE(runs_right(channels_last(add_op(Op::Pool, {x}, attributes)), {"pool", kSumTolerance, {input}}))
           << to_string(attributes);
     }
   }
@@ -112,8 +113,8 @@ TEST(CpuRows, SoftmaxAndLayerNorm) {
     for (const int axis : {0, 1, 2}) {
       const Shape shape = {2, 3, length};
       const Expected expected{"softmax", kSumTolerance, {random_tensor(shape, 1, DType::float32, 60)}};
-      EXPECT_TRUE(runs_right(add_op("Softmax", {new_input(shape)}, {{"axis", axis}, {"log", length % 2}}), expected));
-      const Value normalized = add_op("LayerNorm", {new_input(shape)}, {{"axis", axis}});
+      EXPECT_TRUE(runs_right(add_op(Op::Softmax, {new_input(shape)}, {{"axis", axis}, {"log", length % 2}}), expected));
+      const Value normalized = add_op(Op::LayerNorm, {new_input(shape)}, {{"axis", axis}});
       EXPECT_TRUE(runs_right(axis == 0 ? normalized : normalized * random_tensor({length}, 2) + 1.0,
                              {"layer norm", kSumTolerance}));
     }
@@ -131,7 +132,7 @@ TEST(CpuRows, TopKAndArgMaxOrderTiesAndNans) {
     }
     for (const int last : {0, 1}) {
       const Attributes attributes = {{"axis", 1}, {"largest", largest}, {"last", last}};
-      EXPECT_TRUE(runs_right(add_op("ArgMax", {new_input(input.shape())}, attributes), {"top k", 0, {input}}));
+      EXPECT_TRUE(runs_right(add_op(Op::ArgMax, {new_input(input.shape())}, attributes), {"top k", 0, {input}}));
     }
   }
 }
@@ -151,7 +152,7 @@ TEST(CpuMovement, SlicesConcatsAndExpands) {
     const Value x = new_input({4, 9, 10}, dtype);
     x.graph().output(slice(slice(x, 2, 8, -100, -3), 1, 1, 8, 2));
     x.graph().output(concat({x, slice(x, 2, 3, 4), random_constant(x, {4, 9, 2}, dtype)}, 2));
-    x.graph().output(add_op("Expand", {slice(x, 1, 2, 3), ints_like(x, {2, 4, 5, 10})}));
+    x.graph().output(add_op(Op::Expand, {slice(x, 1, 2, 3), ints_like(x, {2, 4, 5, 10})}));
     EXPECT_TRUE(runs_right(reshape(x, {360}), {"copy"}));
   }
 }
@@ -162,7 +163,7 @@ TEST(CpuMovement, Pads) {
       const Value x = new_input({2, 4, 7});
       std::vector<Value> inputs = {x, ints_like(x, pads)};
       if (mode == "constant" && pads[0] == 0) inputs.push_back(scalar_like(x, 2.5));
-      EXPECT_TRUE(runs_right(add_op("Pad", inputs, {{"mode", mode}}), {mode == "constant" ? "copy" : "remap"}))
+      EXPECT_TRUE(runs_right(add_op(Op::Pad, inputs, {{"mode", mode}}), {mode == "constant" ? "copy" : "remap"}))
           << mode << to_string(pads);
     }
   }
@@ -188,7 +189,7 @@ TEST(CpuMovement, Resizes) {
 }
 
 TEST(CpuSteps, LayerNormFarFromZero) {
-  const Tensor input = evaluate("Add", {random_tensor({5, 77}, 1), Tensor::scalar(3e6F)})[0];
+  const Tensor input = evaluate(Op::Add, {random_tensor({5, 77}, 1), Tensor::scalar(3e6F)})[0];
   EXPECT_TRUE(runs_right(layer_norm(new_input(input.shape())), {"layer norm", kSumTolerance, {input}}));
 }
 

@@ -50,7 +50,7 @@ Value constant(const Value& beside, const Tensor& tensor) { return beside.graph(
 
 Value indices(const Value& beside, const Shape& shape, int64_t size) {
   const Value raw = beside.graph().input("indices", shape, DType::int64);
-  return add_op("FMod", {raw, scalar_like(raw, double(size))});
+  return add_op(Op::FMod, {raw, scalar_like(raw, double(size))});
 }
 
 Graph GpuCase::graph() const {

@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "cuda/cases.h"
-#include "cuda/steps/expression_code.h"
 #include "cuda/device/parallel.h"
+#include "cuda/steps/expression_code.h"
 #include "support/support.h"
 
 namespace ingot::cuda {
@@ -129,7 +129,7 @@ TEST(GpuPlan, KeepsTheCallersMasksInFp32) {
     const Program program = gpu_case(name).program({}, 132, false, cache);
     std::vector<DType> types;
     for (const Layer& layer : program.schedule.layers) {
-      if (layer.is("Attention") || layer.is("Softmax"))
+      if (layer.is<work::Attention>() || layer.is<work::Softmax>())
         types.push_back(program.schedule.slot(layer.inputs.back()).dtype);
     }
     EXPECT_EQ(types, std::vector{DType::float32}) << name;
@@ -200,7 +200,8 @@ TEST(GpuPlan, PacesWeightsOnlyOnASlice) {
 }
 
 TEST(GpuPlan, ChainsSmallDenseLayersInFp16Only) {
-  EXPECT_EQ(planned_operators("embeddings_fp16").back(), "Gather+Gather+MatMul+Add+Relu+MatMul+Relu+MatMul+Sigmoid");
+  EXPECT_EQ(planned_operators("embeddings_fp16").back(),
+            "Gather+Gather+Concat+MatMul+Add+Relu+MatMul+Relu+MatMul+Sigmoid");
   EXPECT_EQ(planned_operators("embeddings_fp32").back(), "MatMul+Sigmoid");
 }
 
@@ -243,7 +244,8 @@ TEST(GpuPlan, PinningALayerLeavesTheOthersAttentionFused) {
   const auto fused = [&](const std::string& pinned) {
     ConstantCache cache;
     const Program program = make_program(graph, {{}, {.precision = Precision::fp16, .fp32_layers = {pinned}}}, cache);
-    return std::ranges::count_if(program.schedule.layers, [](const Layer& layer) { return layer.is("Attention"); });
+    return std::ranges::count_if(program.schedule.layers,
+                                 [](const Layer& layer) { return layer.is<work::Attention>(); });
   };
   EXPECT_EQ(fused("a dense"), 2);
   EXPECT_EQ(fused("a attention"), 1);

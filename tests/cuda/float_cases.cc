@@ -24,7 +24,7 @@ Value attention(Graph& graph, int64_t depth, bool masked) {
     scores = scores + (flags("keys", {2, 1, 1, 77}) * -3e38 + log(flags("queries", {77, 1})));
   }
   Value shares = softmax(scores);
-  if (masked) shares = add_op("Where", {add_op("IsNaN", {shares}), scalar_like(shares, 0), shares});
+  if (masked) shares = add_op(Op::Where, {add_op(Op::IsNaN, {shares}), scalar_like(shares, 0), shares});
   return matmul(reshape(transpose(matmul(shares, heads(3)), {0, 2, 1, 3}), {2, 77, 3 * depth}),
                 weights({3 * depth, 16}, 3 * depth));
 }
@@ -33,7 +33,7 @@ Value attention(Graph& graph, int64_t depth, bool masked) {
 Build masked_rows(const Shape& rows, const std::vector<double>& factors, int64_t keys = 1, int64_t depth = 32) {
   return [=](Graph& graph) {
     const Value scores = matmul(graph.input("q", {2, 3, 77, depth}), graph.input("k", {2, 3, depth, 70})) * 0.3;
-    Value mask = add_op("Ceil", {graph.input("rows", rows)});
+    Value mask = add_op(Op::Ceil, {graph.input("rows", rows)});
     for (const double factor : factors) mask = std::isinf(factor) ? log(mask) : mask * factor;
     if (keys > 1) mask = mask + graph.input("keys", {keys});
     return matmul(softmax(scores + mask), graph.input("v", {2, 3, 70, depth}));
@@ -228,12 +228,12 @@ Builds float_products() {
       {"masked_rows_unfused", masked_rows({2, 1, 77, 1}, {-1e3, 1e3, 1e3}, 1, 24)},
       {"lowest_rows", masked_rows({77, 1}, {std::numeric_limits<float>::lowest()})},
       {"infinite_rows", masked_rows({2, 3, 1, 1}, {-INFINITY})},
-      {"thresholds", inside({2, 8, 5, 5},
-                            [](const Value& x) {
-                              const Value whole = add_op("Round", {x.graph().input("whole", x.shape()) * 30}) * 10;
-                              return x +
-                                     (add_op("Floor", {whole * 13 / 10}) - add_op("Ceil", {whole * 0.1 - 3}) * 13) / 39;
-                            })},
+      {"thresholds",
+       inside({2, 8, 5, 5},
+              [](const Value& x) {
+                const Value whole = add_op(Op::Round, {x.graph().input("whole", x.shape()) * 30}) * 10;
+                return x + (add_op(Op::Floor, {whole * 13 / 10}) - add_op(Op::Ceil, {whole * 0.1 - 3}) * 13) / 39;
+              })},
       {"embeddings",
        [](Graph& graph) {
          const Value ids = indices(graph.constant(Tensor::scalar(0)), {7, 50}, 90);

@@ -10,7 +10,7 @@ namespace {
 
 Value integer_conv(const Value& x, const Shape& shape, DType weight_type, int x_zero, int weight_zero,
                    const Attributes& attributes) {
-  return add_op("ConvInteger",
+  return add_op(Op::ConvInteger,
                 {x, constant(x, random_tensor(shape, 5, weight_type)), scalar_like(x, x_zero),
                  constant(x, Tensor::scalar(weight_zero).cast(weight_type))},
                 attributes);
@@ -52,8 +52,8 @@ Builds integer_pairs() {
         integer_conv(x, {32, 3, 3, 3}, uint8, 128, 110, {{"pads", Ints{1, 1, 1, 1}}, {"strides", Ints{2, 2}}}), 1);
   };
   const auto many_offsets = [](const Value& x) {
-    return then_depthwise(add_op("ConvInteger", {x, constant(x, random_tensor({16, 32, 1, 1}, 5, uint8)),
-                                                 scalar_like(x, 3), constant(x, random_tensor({16}, 6, uint8))}),
+    return then_depthwise(add_op(Op::ConvInteger, {x, constant(x, random_tensor({16, 32, 1, 1}, 5, uint8)),
+                                                   scalar_like(x, 3), constant(x, random_tensor({16}, 6, uint8))}),
                           1);
   };
   return {
@@ -130,14 +130,14 @@ Builds integer_products() {
        on(
            {37, 70},
            [](const Value& x) {
-             return add_op("MatMulInteger", {x, constant(x, random_tensor({70, 33}, 1, uint8)), scalar_like(x, 200)});
+             return add_op(Op::MatMulInteger, {x, constant(x, random_tensor({70, 33}, 1, uint8)), scalar_like(x, 200)});
            },
            uint8)},
       {"two_activations",
        on(
            {2, 5, 7},
            [](const Value& x) {
-             return add_op("MatMulInteger", {x, x.graph().input("b", {7, 3}, int8), scalar_like(x, 4)});
+             return add_op(Op::MatMulInteger, {x, x.graph().input("b", {7, 3}, int8), scalar_like(x, 4)});
            },
            uint8)},
   };
@@ -185,7 +185,7 @@ std::vector<GpuCase> integer_cases() {
              const Tensor zero = Tensor::scalar<uint8_t>(0);
              const Value y =
                  quantize(relu(sums * 1e-3 + dequantize(x, Tensor::scalar(0.3F), zero)), Tensor::scalar(0.7F), zero);
-             return quantize(add_op("Pool", {y}, {{"kernel", Ints{2, 2}}, {"mode", "average"}}) - 99,
+             return quantize(add_op(Op::Pool, {y}, {{"kernel", Ints{2, 2}}, {"mode", "average"}}) - 99,
                              Tensor::scalar(1.0F), Tensor::scalar<int8_t>(-5));
            },
            DType::uint8),
@@ -195,7 +195,7 @@ std::vector<GpuCase> integer_cases() {
                        {3, 72, 7, 9},
                        [](const Value& x) {
                          x.graph().output(max_pool(x, {7, 9}));
-                         return add_op("Pool", {x}, {{"kernel", Ints{7, 9}}, {"mode", "average"}});
+                         return add_op(Op::Pool, {x}, {{"kernel", Ints{7, 9}}, {"mode", "average"}});
                        },
                        DType::int8),
                    Precision::int8, 1e-6});

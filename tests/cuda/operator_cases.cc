@@ -31,11 +31,11 @@ Builds other_operators() {
     for (const Value& result : results) x.graph().output(result);
     return Value();
   };
-  const auto functions = [=](const std::vector<std::string>& ops) {
+  const auto functions = [=](const std::vector<Op>& ops) {
     return [=](const Value& x) {
       const Value y = x.graph().input("y", {x.shape().back()}, x.dtype());
       std::vector<Value> results;
-      for (const std::string& op : ops)
+      for (const Op op : ops)
         results.push_back(info(*elementwise_function(op)).arity == 1 ? add_op(op, {x}) : add_op(op, {x, y}));
       if (x.dtype() != float32) return each(x, results);
       Value sum = cast(results[0], float32);
@@ -45,29 +45,30 @@ Builds other_operators() {
   };
   return {
       {"smooth_functions",
-       on({9, 20}, functions({"Exp", "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh",
-                              "Atanh", "Erf", "Sigmoid", "Softplus", "Elu", "Gelu", "GeluTanh", "HardSigmoid"}))},
+       on({9, 20}, functions({Op::Exp, Op::Sin, Op::Cos, Op::Tan, Op::Asin, Op::Acos, Op::Atan, Op::Sinh, Op::Cosh,
+                              Op::Tanh, Op::Asinh, Op::Atanh, Op::Erf, Op::Sigmoid, Op::Softplus, Op::Elu, Op::Gelu,
+                              Op::GeluTanh, Op::HardSigmoid}))},
       {"sharp_functions",
-       on({9, 21}, functions({"Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "LeakyRelu", "IsNaN", "Min", "Max", "Mod",
-                              "FMod", "PRelu", "Equal", "Less", "LessOrEqual"}))},
-      {"powers",
-       on({50},
-          [](const Value& x) {
-            return add_op("Acosh", {x + 3}) + log(add_op("Pow", {x + 2, x})) + add_op("Reciprocal", {x + 2}) + sqrt(x);
-          })},
-      {"integer_functions", on({5, 33}, functions({"Div", "Mod", "Mul", "Xor", "Less"}), int8)},
+       on({9, 21}, functions({Op::Abs, Op::Neg, Op::Sign, Op::Floor, Op::Ceil, Op::Round, Op::LeakyRelu, Op::IsNaN,
+                              Op::Min, Op::Max, Op::Mod, Op::FMod, Op::PRelu, Op::Equal, Op::Less, Op::LessOrEqual}))},
+      {"powers", on({50},
+                    [](const Value& x) {
+                      return add_op(Op::Acosh, {x + 3}) + log(add_op(Op::Pow, {x + 2, x})) +
+                             add_op(Op::Reciprocal, {x + 2}) + sqrt(x);
+                    })},
+      {"integer_functions", on({5, 33}, functions({Op::Div, Op::Mod, Op::Mul, Op::Xor, Op::Less}), int8)},
       {"casts", on({4, 6},
                    [=](const Value& x) {
                      return each(x, {cast(x * 300, uint8), cast(x * 9, int64), cast(x, float16),
                                      cast(cast(x, float64) * 3, bfloat16),
-                                     add_op("Where", {add_op("Less", {x, -x}), x, x * 2})});
+                                     add_op(Op::Where, {add_op(Op::Less, {x, -x}), x, x * 2})});
                    })},
       {"moves", on(
                     {3, 10, 12, 5},
                     [=](const Value& x) {
-                      return each(
-                          x, {transpose(x, {2, 3, 0, 1}), slice(x, 2, 9, 0, -2), concat({x, slice(x, 1, 2, 5)}, 1),
-                              reshape(x, {-1}), add_op("Expand", {slice(x, 2, 3, 4), ints_like(x, {2, 1, 1, 4, 1})})});
+                      return each(x, {transpose(x, {2, 3, 0, 1}), slice(x, 2, 9, 0, -2),
+                                      concat({x, slice(x, 1, 2, 5)}, 1), reshape(x, {-1}),
+                                      add_op(Op::Expand, {slice(x, 2, 3, 4), ints_like(x, {2, 1, 1, 4, 1})})});
                     },
                     int16)},
       {"reductions", on({3, 300, 7, 12},
@@ -79,15 +80,15 @@ Builds other_operators() {
                         })},
       {"long_rows", on({3, 2, 9001},
                        [=](const Value& x) {
-                         return each(x, {softmax(x * 9), add_op("Softmax", {x}, {{"axis", 0}, {"log", 1}}),
-                                         add_op("LayerNorm", {x + 3}, {{"axis", 1}})});
+                         return each(x, {softmax(x * 9), add_op(Op::Softmax, {x}, {{"axis", 0}, {"log", 1}}),
+                                         add_op(Op::LayerNorm, {x + 3}, {{"axis", 1}})});
                        })},
-      {"resampling", on({2, 3, 6, 7},
-                        [=](const Value& x) {
-                          return each(
-                              x, {resize(x, {9, 16}, Interpolation::cubic, Coordinates::align_corners),
-                                  add_op("Pad", {x, ints_like(x, {0, 1, 2, -1, 0, 0, 3, 4})}, {{"mode", "reflect"}})});
-                        })},
+      {"resampling",
+       on({2, 3, 6, 7},
+          [=](const Value& x) {
+            return each(x, {resize(x, {9, 16}, Interpolation::cubic, Coordinates::align_corners),
+                            add_op(Op::Pad, {x, ints_like(x, {0, 1, 2, -1, 0, 0, 3, 4})}, {{"mode", "reflect"}})});
+          })},
       {"volumes",
        on({2, 4, 5, 6, 7},
           [=](const Value& x) {
@@ -99,19 +100,19 @@ Builds other_operators() {
                        const Value at = indices(x, {6, 5, 2}, 6);
                        const Value updates = x.graph().input("updates", {6, 5, 2});
                        return each(
-                           x, {gather(x, at, 1), gather(x, at, 2), add_op("GatherElements", {x, at}, {{"axis", 1}}),
-                               add_op("GatherND", {x, at}), add_op("GatherND", {x, at}, {{"batch_axes", 1}}),
-                               add_op("ScatterElements", {x, at, updates}, {{"axis", 1}}),
-                               add_op("ScatterND", {x, at, slice(x, 1, 0, 5)}, {{"reduction", "add"}})});
+                           x, {gather(x, at, 1), gather(x, at, 2), add_op(Op::GatherElements, {x, at}, {{"axis", 1}}),
+                               add_op(Op::GatherND, {x, at}), add_op(Op::GatherND, {x, at}, {{"batch_axes", 1}}),
+                               add_op(Op::ScatterElements, {x, at, updates}, {{"axis", 1}}),
+                               add_op(Op::ScatterND, {x, at, slice(x, 1, 0, 5)}, {{"reduction", "add"}})});
                      })},
       {"rankings", on({3, 2000, 2},
                       [=](const Value& x) {
-                        const Value tied = add_op("Round", {x * 40});
+                        const Value tied = add_op(Op::Round, {x * 40});
                         const TopK many = top_k(tied, 300, 1);
                         const TopK least = top_k(tied, 2, 0, false);
                         return each(x, {many.values, many.indices, least.indices, top_k(flatten(tied), 1).indices,
-                                        add_op("ArgMax", {tied}, {{"axis", 1}, {"last", 1}, {"largest", 0}}),
-                                        add_op("CumSum", {tied, constant(x, Tensor::scalar<int64_t>(1))},
+                                        add_op(Op::ArgMax, {tied}, {{"axis", 1}, {"last", 1}, {"largest", 0}}),
+                                        add_op(Op::CumSum, {tied, constant(x, Tensor::scalar<int64_t>(1))},
                                                {{"exclusive", 1}, {"reverse", 1}})});
                       })},
       {"detection",

@@ -42,7 +42,7 @@ EngineImage varied_image() {
   const Value features = conv(x, random_tensor({3, 2, 3, 3}, 1), {}, {.pads = {1}}).rename("features");
   graph.begin_layer("");
   const Value larger = resize(leaky_relu(features, -0.0), {8, 8});
-  graph.output("y", add_op("If", {flag, larger}, {{"then", scaling_branch(2)}, {"else", scaling_branch(3)}}));
+  graph.output("y", add_op(Op::If, {flag, larger}, {{"then", scaling_branch(2)}, {"else", scaling_branch(3)}}));
   graph.output("classes", top_k(flatten(features), 2).indices);
   graph.output("mask", graph.constant(random_tensor({5}, 2, DType::boolean)));
   graph.output("nothing", graph.constant(Tensor(DType::float16, {0, 3})));

@@ -64,9 +64,9 @@ TEST(Graph, CountsAgainstTheMemoryLimitWhileItLives) {
 TEST(Graph, CarriesKnownSizesThroughShapeArithmetic) {
   Graph graph;
   const Value x = graph.input("x", {kFree, 6, 4});
-  const Value sizes = add_op("Shape", {x});
+  const Value sizes = add_op(Op::Shape, {x});
   const Value shape = concat({slice(sizes, 0, 0, 1), slice(sizes, 0, 1, 2) * 4}, 0);
-  EXPECT_EQ(add_op("Reshape", {x, shape}).shape(), (Shape{kFree, 24}));
+  EXPECT_EQ(add_op(Op::Reshape, {x, shape}).shape(), (Shape{kFree, 24}));
 }
 
 TEST(Graph, CopiesWeightsThatItCannotKeepAlive) {
@@ -80,8 +80,8 @@ TEST(Rewriter, KeepsOutputNamesWhenTheirValuesMerge) {
   Graph graph;
   const Value x = graph.input("x", {2});
   const Value y = graph.output("y", relu(x));
-  graph.output("z", add_op("Identity", {y}));
-  graph.output("w", add_op("Identity", {x}));
+  graph.output("z", add_op(Op::Identity, {y}));
+  graph.output("w", add_op(Op::Identity, {x}));
   exp(x);
   const Graph merged = rewrite_nodes(graph, [](const Node& node, Rewriter& rewriter) {
     if (node.op() == "Identity") rewriter.replace(node.output(), rewriter[node.input(0)]);

@@ -13,7 +13,7 @@ namespace {
 using DetectedRow = std::array<float, 7>;
 
 Tensor priors_on_grid(int64_t height, int64_t width, const Attributes& attributes) {
-  return evaluate("PriorBox", {ints_tensor({1, 8, height, width}), ints_tensor({1, 3, 100, 200})}, attributes)[0];
+  return evaluate(Op::PriorBox, {ints_tensor({1, 8, height, width}), ints_tensor({1, 3, 100, 200})}, attributes)[0];
 }
 
 float box_iou(const DetectedRow& a, const DetectedRow& b) {
@@ -105,7 +105,7 @@ TEST(DetectionOutput, EqualsSuppressingClassByClass) {
       {{"confidence_threshold", 2}, {"keep_top_k", 5}},
   };
   for (Attributes attributes : settings) {
-    attributes = complete_attributes(*find_op("DetectionOutput"), attributes.set("classes", kClasses));
+    attributes = complete_attributes(definition(Op::DetectionOutput), attributes.set("classes", kClasses));
     Tensor scores = test::random_tensor({2, 450 * kClasses}, 1);
     for (float& score : scores.values<float>()) score = std::round(score * 64) / 64;  // many ties
     scores.values<float>()[5] = NAN;
@@ -124,7 +124,7 @@ TEST(DetectionOutput, EqualsSuppressingClassByClass) {
       }
     }
     EXPECT_EQ(counts[0] == 0, d.confidence_threshold > 1);
-    const std::vector<Tensor> got = evaluate("DetectionOutput", inputs, attributes);
+    const std::vector<Tensor> got = evaluate(Op::DetectionOutput, inputs, attributes);
     EXPECT_TRUE(test::is_close(got[0], Tensor::of({2, 1, d.keep_top_k, 7}, rows), 1e-7));
     EXPECT_TRUE(test::is_close(got[1], Tensor::of({2}, counts)));
   }
@@ -135,7 +135,7 @@ TEST(DetectionOutput, SaysWhichInputDisagrees) {
                               Tensor(DType::float32, {1, 2, 8})};
   EXPECT_TRUE(test::fails_with(
       [&] {
-        evaluate("DetectionOutput", inputs, {{"classes", 4}});
+        evaluate(Op::DetectionOutput, inputs, {{"classes", 4}});
       },
       "2 priors need 8 scores"));
 }

@@ -60,7 +60,7 @@ Sample sample_of(const OpDef& op) {
       {"Squeeze", {{Shape{4, 1}}}},
   };
   if (samples.contains(op.name)) return samples.at(op.name);
-  if (op.min_inputs == 2 && !elementwise_function(op.name)) return {{x, one}};
+  if (op.min_inputs == 2 && !elementwise_function(op.id)) return {{x, one}};
   return {decltype(Sample::inputs)(op.min_inputs, x)};
 }
 

@@ -82,19 +82,19 @@ class RandomNetwork {
 
   Value activation(const Value& x) {
     if (chance(0.15)) return clip(x, -0.25, 0.75);
-    if (chance(0.15)) return x * add_op(pick<std::string>({"Sigmoid", "HardSigmoid"}), {x});
-    return add_op(pick<std::string>({"Relu", "Relu", "Relu", "LeakyRelu", "Elu", "Sigmoid", "Tanh", "Gelu", "GeluTanh",
-                                     "Softplus", "Abs", "Neg", "Erf", "Sin", "Identity"}),
+    if (chance(0.15)) return x * add_op(pick<Op>({Op::Sigmoid, Op::HardSigmoid}), {x});
+    return add_op(pick<Op>({Op::Relu, Op::Relu, Op::Relu, Op::LeakyRelu, Op::Elu, Op::Sigmoid, Op::Tanh, Op::Gelu,
+                            Op::GeluTanh, Op::Softplus, Op::Abs, Op::Neg, Op::Erf, Op::Sin, Op::Identity}),
                   {x});
   }
 
   Value arithmetic(const Value& x) {
     const Value other = partner(x);
-    if (chance(0.1)) return x / (add_op("Abs", {other}) + 1);
+    if (chance(0.1)) return x / (add_op(Op::Abs, {other}) + 1);
     if (chance(0.1) && x.shape() == values_[0].shape()) {
-      return add_op("Where", {add_op("Less", {values_[0], scalar_like(x, 0.25)}), x, other});
+      return add_op(Op::Where, {add_op(Op::Less, {values_[0], scalar_like(x, 0.25)}), x, other});
     }
-    const auto op = pick<std::string>({"Add", "Add", "Add", "Mul", "Mul", "Sub", "Max", "Min"});
+    const auto op = pick<Op>({Op::Add, Op::Add, Op::Add, Op::Mul, Op::Mul, Op::Sub, Op::Max, Op::Min});
     return chance(0.7) ? add_op(op, {x, other}) : add_op(op, {other, x});
   }
 
@@ -150,9 +150,9 @@ class RandomNetwork {
   }
 
   Value normalization(const Value& x) {
-    if (chance(0.3)) return add_op("Softmax", {x}, {{"axis", axis_of(x)}, {"log", number(0, 1)}});
+    if (chance(0.3)) return add_op(Op::Softmax, {x}, {{"axis", axis_of(x)}, {"log", number(0, 1)}});
     if (chance(0.4) || x.shape().size() < 2) {
-      return add_op("LayerNorm", {x}, {{"axis", chance(0.6) ? -1 : axis_of(x)}, {"epsilon", 0.1}}) + partner(x);
+      return add_op(Op::LayerNorm, {x}, {{"axis", chance(0.6) ? -1 : axis_of(x)}, {"epsilon", 0.1}}) + partner(x);
     }
     const Shape channels = {x.shape()[1]};
     const Value scale = weights(channels);
@@ -164,7 +164,7 @@ class RandomNetwork {
   Value reduction(const Value& x) {
     const int64_t axis = axis_of(x);
     if (chance(0.15)) return top_k(x, number(1, x.shape()[axis]), axis).values;
-    if (chance(0.1)) return add_op("CumSum", {x, ints_like(x, {axis})}) / static_cast<double>(x.shape()[axis]);
+    if (chance(0.1)) return add_op(Op::CumSum, {x, ints_like(x, {axis})}) / static_cast<double>(x.shape()[axis]);
     Ints axes = {axis};
     if (const int64_t other = axis_of(x); other != axis) axes.push_back(other);
     const bool keep_axes = axes.size() == x.shape().size() || chance(0.6);
@@ -226,7 +226,7 @@ class RandomNetwork {
     Ints pads = numbers(2 * rank, 0, 2);
     for (size_t i = 0; i < rank - changed; ++i) pads[i] = pads[rank + i] = chance(0.1) ? 1 : 0;
     const Value fill = chance(0.7) ? Value() : scalar_like(x, 0.5);
-    return add_op("Pad", {x, ints_like(x, pads), fill},
+    return add_op(Op::Pad, {x, ints_like(x, pads), fill},
                   {{"mode", pick<std::string>({"constant", "constant", "constant", "reflect", "edge", "wrap"})}});
   }
 

@@ -12,37 +12,37 @@ namespace {
 constexpr int64_t kLeast = std::numeric_limits<int64_t>::min();
 constexpr int64_t kMost = std::numeric_limits<int64_t>::max();
 
-Ints integer_result(const char* op, const std::vector<Tensor>& inputs, const Attributes& attributes = {}) {
+Ints integer_result(Op op, const std::vector<Tensor>& inputs, const Attributes& attributes = {}) {
   return to_ints(evaluate(op, inputs, attributes).back());
 }
 
 TEST(Reference, IntegerArithmeticIsDefinedEverywhere) {
   const Tensor a = ints_tensor({-7, 7, 5, kLeast});
   const Tensor b = ints_tensor({2, -2, 0, -1});
-  EXPECT_EQ(integer_result("Div", {a, b}), (Ints{-3, -3, 0, kLeast}));
-  EXPECT_EQ(integer_result("Mod", {a, b}), (Ints{1, -1, 0, 0}));
-  EXPECT_EQ(integer_result("FMod", {a, b}), (Ints{-1, 1, 0, 0}));
-  EXPECT_EQ(integer_result("Pow", {a, b}), (Ints{49, 0, 1, 0}));
-  EXPECT_EQ(integer_result("Add", {ints_tensor({kMost, kMost - 2}), ints_tensor({1})}), (Ints{kLeast, kMost - 1}));
+  EXPECT_EQ(integer_result(Op::Div, {a, b}), (Ints{-3, -3, 0, kLeast}));
+  EXPECT_EQ(integer_result(Op::Mod, {a, b}), (Ints{1, -1, 0, 0}));
+  EXPECT_EQ(integer_result(Op::FMod, {a, b}), (Ints{-1, 1, 0, 0}));
+  EXPECT_EQ(integer_result(Op::Pow, {a, b}), (Ints{49, 0, 1, 0}));
+  EXPECT_EQ(integer_result(Op::Add, {ints_tensor({kMost, kMost - 2}), ints_tensor({1})}), (Ints{kLeast, kMost - 1}));
 }
 
 TEST(Reference, NaNIsTheLargestAndZerosAreEqual) {
   const Tensor x = Tensor::of<float>({4}, {-0.0F, NAN, 0.0F, -1});
-  EXPECT_EQ(integer_result("TopK", {x, ints_tensor({4})}), (Ints{1, 0, 2, 3}));
-  EXPECT_EQ(integer_result("TopK", {x, ints_tensor({4})}, {{"largest", 0}}), (Ints{3, 0, 2, 1}));
-  EXPECT_EQ(integer_result("ArgMax", {x}, {{"largest", 0}}), Ints{1});
-  EXPECT_TRUE(std::isnan(to_doubles(evaluate("Reduce", {x}, {{"kind", "min"}})[0])[0]));
+  EXPECT_EQ(integer_result(Op::TopK, {x, ints_tensor({4})}), (Ints{1, 0, 2, 3}));
+  EXPECT_EQ(integer_result(Op::TopK, {x, ints_tensor({4})}, {{"largest", 0}}), (Ints{3, 0, 2, 1}));
+  EXPECT_EQ(integer_result(Op::ArgMax, {x}, {{"largest", 0}}), Ints{1});
+  EXPECT_TRUE(std::isnan(to_doubles(evaluate(Op::Reduce, {x}, {{"kind", "min"}})[0])[0]));
 }
 
 TEST(Reference, ExtremeSettingsAreClampedOrRefused) {
   const Tensor x = ints_tensor({1, 2, 3});
   const auto one = [](int64_t value) { return ints_tensor({value}); };
-  EXPECT_EQ(integer_result("Slice", {x, one(kMost), one(kLeast), one(0), one(kLeast)}), Ints{3});
-  EXPECT_EQ(integer_result("Range", {one(kLeast), one(kMost), one(kMost)}), (Ints{kLeast, -1, kMost - 1}));
-  EXPECT_TRUE(fails_with([&] { evaluate("Range", {one(kLeast), one(kMost), one(1)}); }, "past the limit"));
-  EXPECT_TRUE(fails_with([&] { evaluate("Pad", {x, ints_tensor({kMost, 1})}); }, "overflows"));
-  EXPECT_TRUE(fails_with([&] { evaluate("Reshape", {x, ints_tensor({kMost, kMost})}); }, "overflows"));
-  EXPECT_TRUE(fails_with([&] { evaluate("Resize", {x, Tensor::of<float>({1}, {NAN})}); }, "cannot resize"));
+  EXPECT_EQ(integer_result(Op::Slice, {x, one(kMost), one(kLeast), one(0), one(kLeast)}), Ints{3});
+  EXPECT_EQ(integer_result(Op::Range, {one(kLeast), one(kMost), one(kMost)}), (Ints{kLeast, -1, kMost - 1}));
+  EXPECT_TRUE(fails_with([&] { evaluate(Op::Range, {one(kLeast), one(kMost), one(1)}); }, "past the limit"));
+  EXPECT_TRUE(fails_with([&] { evaluate(Op::Pad, {x, ints_tensor({kMost, 1})}); }, "overflows"));
+  EXPECT_TRUE(fails_with([&] { evaluate(Op::Reshape, {x, ints_tensor({kMost, kMost})}); }, "overflows"));
+  EXPECT_TRUE(fails_with([&] { evaluate(Op::Resize, {x, Tensor::of<float>({1}, {NAN})}); }, "cannot resize"));
 }
 
 TEST(Reference, AnIndexOutOfRangeIsAnError) {
@@ -50,27 +50,29 @@ TEST(Reference, AnIndexOutOfRangeIsAnError) {
   for (const int64_t index : {int64_t{3}, int64_t{-4}, kLeast}) {
     const Tensor vector = ints_tensor({index});
     const Tensor tuple = vector.reshaped({1, 1});
-    EXPECT_TRUE(fails_with([&] { evaluate("Gather", {x, vector}); }, "out of range"));
-    EXPECT_TRUE(fails_with([&] { evaluate("GatherElements", {x, vector}); }, "out of range"));
-    EXPECT_TRUE(fails_with([&] { evaluate("GatherND", {x, tuple}); }, "out of range"));
-    EXPECT_TRUE(fails_with([&] { evaluate("ScatterElements", {x, vector, vector}); }, "out of range"));
-    EXPECT_TRUE(fails_with([&] { evaluate("ScatterND", {x, tuple, vector}); }, "out of range"));
+    EXPECT_TRUE(fails_with([&] { evaluate(Op::Gather, {x, vector}); }, "out of range"));
+    EXPECT_TRUE(fails_with([&] { evaluate(Op::GatherElements, {x, vector}); }, "out of range"));
+    EXPECT_TRUE(fails_with([&] { evaluate(Op::GatherND, {x, tuple}); }, "out of range"));
+    EXPECT_TRUE(fails_with([&] { evaluate(Op::ScatterElements, {x, vector, vector}); }, "out of range"));
+    EXPECT_TRUE(fails_with([&] { evaluate(Op::ScatterND, {x, tuple, vector}); }, "out of range"));
   }
 }
 
 TEST(Reference, ChannelsLastIsTheSameOperationTransposed) {
-  const auto last = [](const Tensor& x) { return evaluate("Transpose", {x}, {{"permutation", Ints{0, 2, 3, 1}}})[0]; };
+  const auto last = [](const Tensor& x) {
+    return evaluate(Op::Transpose, {x}, {{"permutation", Ints{0, 2, 3, 1}}})[0];
+  };
   const Tensor x = random_tensor({2, 4, 5, 6}, 1, DType::uint8);
   const Tensor weights = random_tensor({6, 2, 3, 2}, 2, DType::int8);
-  const auto check = [&](const char* op, std::vector<Tensor> inputs, Attributes attributes) {
+  const auto check = [&](Op op, std::vector<Tensor> inputs, Attributes attributes) {
     const Tensor want = last(evaluate(op, inputs, attributes.set("pads", Ints{1, 0, 2, 1}))[0]);
     inputs[0] = last(inputs[0]);
-    EXPECT_TRUE(is_close(evaluate(op, inputs, attributes.set("channels_last", 1))[0], want)) << op;
+    EXPECT_TRUE(is_close(evaluate(op, inputs, attributes.set("channels_last", 1))[0], want)) << definition(op).name;
   };
-  check("Conv", {x.cast(DType::float32), weights.cast(DType::float32)}, {{"groups", 2}});
-  check("ConvInteger", {x, weights, Tensor::scalar<uint8_t>(7), random_tensor({6}, 3, DType::int8)}, {{"groups", 2}});
-  check("Pool", {x}, {{"kernel", Ints{3, 2}}});
-  check("Pool", {x}, {{"kernel", Ints{3, 2}}, {"mode", "average"}});
+  check(Op::Conv, {x.cast(DType::float32), weights.cast(DType::float32)}, {{"groups", 2}});
+  check(Op::ConvInteger, {x, weights, Tensor::scalar<uint8_t>(7), random_tensor({6}, 3, DType::int8)}, {{"groups", 2}});
+  check(Op::Pool, {x}, {{"kernel", Ints{3, 2}}});
+  check(Op::Pool, {x}, {{"kernel", Ints{3, 2}}, {"mode", "average"}});
 }
 
 TEST(Reference, AttentionWeighsTheValues) {
@@ -79,7 +81,7 @@ TEST(Reference, AttentionWeighsTheValues) {
   const Tensor v = Tensor::of<float>({3, 1}, {4, 8, 100});
   const Tensor bias = Tensor::of<float>({3}, {0, 0, -INFINITY});
   EXPECT_TRUE(
-      is_close(evaluate("Attention", {q, k, v, bias}, {{"scale", 0.5}})[0], Tensor::of<float>({1, 1}, {7}), 1e-6));
+      is_close(evaluate(Op::Attention, {q, k, v, bias}, {{"scale", 0.5}})[0], Tensor::of<float>({1, 1}, {7}), 1e-6));
 }
 
 TEST(Reference, ARegionsSamplesMeetTheLimit) {
@@ -87,7 +89,7 @@ TEST(Reference, ARegionsSamplesMeetTheLimit) {
                                       Tensor::of<int64_t>({1}, {0})};
   EXPECT_TRUE(fails_with(
       [&] {
-        evaluate("RoiAlign", inputs, {{"size", Ints{1 << 20, 1}}, {"samples", 4096}});
+        evaluate(Op::RoiAlign, inputs, {{"size", Ints{1 << 20, 1}}, {"samples", 4096}});
       },
       "limit"));
 }
@@ -99,7 +101,11 @@ TEST(Reference, AnEndlessLoopMeetsTheLimit) {
   body.output(iteration);
   const Limits usual = limits();
   set_limits({.loop_iterations = 50});
-  EXPECT_TRUE(fails_with([&] { evaluate("Loop", {Tensor(), Tensor::scalar(true)}, {{"body", body}}); }, "limit of 50"));
+  EXPECT_TRUE(fails_with(
+      [&] {
+        evaluate(Op::Loop, {Tensor(), Tensor::scalar(true)}, {{"body", body}});
+      },
+      "limit of 50"));
   set_limits(usual);
 }
 

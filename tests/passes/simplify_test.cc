@@ -11,7 +11,7 @@ std::string simplified(const Value& result) { return operators_after(simplify, r
 Value picture() { return new_input({kFree, 4, 5, 5}); }
 Value row() { return new_input({kFree, 3, 8}) * random_tensor({3, 8}, 9, DType::float32, 4); }
 Value small_conv(const Value& x) { return conv(x, random_tensor({4, 4, 3, 3}, 1), random_tensor({4}, 2)); }
-Value power(const Value& x, double exponent) { return add_op("Pow", {x, scalar_like(x, exponent)}); }
+Value power(const Value& x, double exponent) { return add_op(Op::Pow, {x, scalar_like(x, exponent)}); }
 
 Value normalized(const Value& x) {
   const Tensor variance = Tensor::of<float>({4}, {0.5, 1, 2, 3});
@@ -22,7 +22,7 @@ TEST(Simplify, FoldsConstantsUnlessTheyGrow) {
   Value x = new_input({2, 64});
   EXPECT_EQ(simplified(matmul(x, transpose(x.graph().constant(random_tensor({50, 64}, 1)), {1, 0}))), "MatMul");
   x = new_input({300, 300});
-  EXPECT_EQ(simplified(x + add_op("Expand", {scalar_like(x, 2), ints_like(x, {300, 300})})), "Expand Add");
+  EXPECT_EQ(simplified(x + add_op(Op::Expand, {scalar_like(x, 2), ints_like(x, {300, 300})})), "Expand Add");
   x = new_input({300, 300});
   EXPECT_EQ(simplified(x + concat(std::vector(6, x.graph().constant(random_tensor({50, 300}, 1))), 0)), "Concat Add");
 }
@@ -60,8 +60,8 @@ TEST(Simplify, DropsOnlyCastsThatLoseNothing) {
 
 TEST(Simplify, DropsMovesThatMoveNothing) {
   Value x = picture();
-  x = slice(pad(concat({add_op("Identity", {x})}, 1), {0, 0}, {0, 0}), 1, 0, 4);
-  x = add_op("Expand", {reshape(slice(x, 0, 0, INT64_MAX), {-1, 4, 5, 5}), ints_like(x, {4, 1, 5})});
+  x = slice(pad(concat({add_op(Op::Identity, {x})}, 1), {0, 0}, {0, 0}), 1, 0, 4);
+  x = add_op(Op::Expand, {reshape(slice(x, 0, 0, INT64_MAX), {-1, 4, 5, 5}), ints_like(x, {4, 1, 5})});
   EXPECT_EQ(simplified(tanh(transpose(x, {0, 1, 2, 3}))), "Tanh");
 
   EXPECT_EQ(simplified(slice(picture(), 0, 0, 1)), "Slice");
@@ -158,10 +158,10 @@ TEST(Simplify, ScalesNoWeightOutOfRange) {
 }
 
 TEST(Simplify, MovesNothingAcrossAThreshold) {
-  const auto floor = [](const Value& x) { return add_op("Floor", {x}); };
+  const auto floor = [](const Value& x) { return add_op(Op::Floor, {x}); };
   EXPECT_EQ(simplified(floor(relu(flatten(small_conv(picture()) / 9)))), "Conv Div Reshape Relu Floor");
   EXPECT_EQ(simplified(cast(small_conv(picture()) / 9, DType::int32)), "Conv Div Cast");
-  EXPECT_EQ(simplified(add_op("Sign", {normalized(picture())})), "Sub Mul Add Sign");
+  EXPECT_EQ(simplified(add_op(Op::Sign, {normalized(picture())})), "Sub Mul Add Sign");
   EXPECT_EQ(simplified(floor(clip(row() + 3, 0, 6) / 6 * 12)), "Mul Add Clip Div Mul Floor");
   EXPECT_EQ(simplified(floor(small_conv(normalized(small_conv(picture()))))), "Conv Conv Floor");
 }
@@ -177,7 +177,7 @@ TEST(Simplify, FoldsZeroPaddingIntoConv) {
 }
 
 TEST(Simplify, RecognizesGelu) {
-  const auto erf = [](const Value& x) { return add_op("Erf", {x}); };
+  const auto erf = [](const Value& x) { return add_op(Op::Erf, {x}); };
   Value x = row();
   EXPECT_EQ(simplified(x * (erf(x / std::sqrt(2)) + 1) * 0.5), "Mul Gelu");
   x = row();
@@ -227,7 +227,7 @@ TEST(Simplify, WorksInSubgraphsAndKeepsThemApart) {
   const Value x = picture();
   const Value condition = x.graph().input("condition", {}, DType::boolean);
   const auto choice = [&](double factor) {
-    return add_op("If", {condition, x}, {{"then", branch(factor)}, {"else", branch(-factor)}});
+    return add_op(Op::If, {condition, x}, {{"then", branch(factor)}, {"else", branch(-factor)}});
   };
   EXPECT_EQ(simplified(choice(2) + choice(3)), "If If Add");
   EXPECT_EQ(simplify(x.graph()).nodes()[0].attributes().graph("else").nodes().size(), 1U);

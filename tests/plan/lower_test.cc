@@ -19,7 +19,7 @@ struct Lowered {
 
   std::vector<std::string> operators() const {
     std::vector<std::string> names;
-    for (const Layer& layer : schedule.layers) names.push_back(layer.operators);
+    for (const Layer& layer : schedule.layers) names.push_back(layer.operators());
     return names;
   }
 };
@@ -64,10 +64,10 @@ class PlannedMemory {
 
 Lowered lower_and_check(const Graph& graph, bool concurrent = false) {
   ConstantCache cache;
-  Lowered plan{lower(graph,
-                     {[](const Node& node) { return node.op() == "Conv" || node.op() == "MatMul"; },
-                      [](const auto&...) { return true; }},
-                     cache)};
+  Lowered plan{lower(
+      graph,
+      {[](const Schedule& alone) { return alone.layers[0].is<work::Product>(); }, [](const auto&...) { return true; }},
+      cache)};
   const auto always = [](const Layer&, int) { return true; };
   plan.memory = plan_memory(plan.schedule, {.takes_pitch = always, .overwrites = always, .concurrent = concurrent});
 
@@ -189,7 +189,7 @@ TEST(Lower, TurnsTransposedConvolutionsIntoOrdinaryOnes) {
                                {{"strides", Ints{2, 3}}, {"auto_pad", "same_lower"}}}) {
     Graph graph;
     const Value x = graph.input("x", {2, 4, 5, 3});
-    graph.output("y", add_op("ConvTranspose", {x, graph.constant(random_tensor({4, 3, 3, 2}, 1))}, attributes));
+    graph.output("y", add_op(Op::ConvTranspose, {x, graph.constant(random_tensor({4, 3, 3, 2}, 1))}, attributes));
     EXPECT_EQ(lower_and_check(graph).operators()[1], "Conv") << to_string(attributes);
   }
 }
@@ -223,7 +223,7 @@ TEST(Lower, FindsAttentionThatGuardsAgainstMaskedRows) {
     Graph graph;
     const Value mask = log(cast(graph.input("mask", {9, 1}, DType::boolean), DType::float32));
     const Value weights = softmax(matmul(graph.input("q", {9, 4}), graph.input("k", {4, 6})) + mask);
-    graph.output("y", matmul(add_op("Where", {add_op("IsNaN", {weights}), scalar_like(weights, fill), weights}),
+    graph.output("y", matmul(add_op(Op::Where, {add_op(Op::IsNaN, {weights}), scalar_like(weights, fill), weights}),
                              graph.input("v", {6, 3})));
     EXPECT_EQ(lower_and_check(graph).operators().back(), fill == 0 ? "Attention" : "MatMul");
     EXPECT_TRUE(test::matches_reference(graph, test::random_inputs(graph), {}, 1e-5));

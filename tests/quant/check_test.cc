@@ -164,7 +164,7 @@ TEST(Judge, SeesLostScoresAmongLargeCoordinates) {
   got.values<float>()[4] = 0.1F;
   ASSERT_LT(error_of(got, want), 1e-3);
   for (const Ints& order : {Ints{0, 1, 2}, Ints{0, 2, 1}}) {
-    const auto turned = [&](const Tensor& x) { return evaluate("Transpose", {x}, {{"permutation", order}})[0]; };
+    const auto turned = [&](const Tensor& x) { return evaluate(Op::Transpose, {x}, {{"permutation", order}})[0]; };
     const Finding finding = worst_finding(turned(got), turned(want));
     EXPECT_EQ(finding.measure, "change of confident scores");
     EXPECT_NEAR(finding.error, 0.8 / 4.5, 1e-6);

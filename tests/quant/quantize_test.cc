@@ -39,11 +39,11 @@ TEST(Quantize, KeepsTensorsIn8BitsFromLayerToLayer) {
   EXPECT_EQ(layers_with(engine, "Conv"), Names{});
   EXPECT_EQ(layers_with(engine, "MatMulInteger"), Names{"classifier"});
   ConstantCache cache;
-  const Schedule plan =
-      lower(fuse_integer(engine.graph()), {[](const Node& node) { return node.op() != "Concat"; }}, cache);
+  const Schedule plan = lower(fuse_integer(engine.graph()),
+                              {[](const Schedule& alone) { return !alone.layers[0].is<work::Concat>(); }}, cache);
   Names layers;
   for (const Layer& layer : plan.layers) {
-    if (layer.is("Reshape") || layer.is("Transpose")) continue;
+    if (layer.is<work::Reshape>() || layer.is<work::Transpose>()) continue;
     layers.push_back(layer.name + ' ' + std::string(to_string(plan.slot(layer.outputs[0]).dtype)));
   }
   EXPECT_EQ(layers, (Names{"stem int8", "stem uint8", "stem uint8", "a1 uint8", "a2 int8", "projection uint8",

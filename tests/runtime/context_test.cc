@@ -57,7 +57,7 @@ TEST(Context, NamesEachMistakeInItsBindings) {
 TEST(Context, PlansAgainWhenAParameterChanges) {
   Graph graph;
   const Value x = graph.input("x", {6});
-  graph.output("given", relu(add_op("Reshape", {x, graph.input("shape", {2}, DType::int64)})));
+  graph.output("given", relu(add_op(Op::Reshape, {x, graph.input("shape", {2}, DType::int64)})));
   Context context((Engine(graph)));
   Tensor shape = Tensor::of<int64_t>({2}, {2, -1});
   context.bind("x", Tensor(DType::float32, {6}));
@@ -72,7 +72,7 @@ TEST(Context, PlansAgainWhenAParameterChanges) {
 TEST(Context, RunsInStagesWhereASizeDependsOnTheData) {
   Graph graph;
   const Value x = graph.input("x", {4});
-  graph.output("positive", gather(x, reshape(add_op("NonZero", {relu(x)}), {-1})) + 1);
+  graph.output("positive", gather(x, reshape(add_op(Op::NonZero, {relu(x)}), {-1})) + 1);
   Context context((Engine(graph)));
   EXPECT_TRUE(context.prepare().depends_on_data);
   const auto run = [&](const std::vector<float>& values) {

@@ -5,26 +5,9 @@
 
 namespace ingot::cpu {
 
-/// Rewrites a schedule, and then answers for each of its layers, merged or not.
-class Fusion {
- public:
-  Fusion(Schedule& schedule, const Target& target);
-
-  MemoryRules memory_rules() const;
-  StepPtr make_step(const StepContext& context, const Layer& layer) const;
-
- private:
-  /// The original layers, in order: a convolution and its Pool, or row steps that each feed the next.
-  std::span<const Layer> members(const Layer& layer) const;
-  void fold_embeddings();
-  void fold_transposes_into_attention();
-  void merge_chains();
-  bool takes_pool(const Layer& convolution, const Layer& pool) const;
-  bool feeds(std::span<const Layer> chain, const Layer& dense) const;
-
-  Schedule& schedule_;
-  Target target_;
-  std::vector<std::vector<Layer>> groups_;
-};
+/// Makes a `work::Embedding` of each dense layer over rows that are gathered from constant tables.
+void fold_embeddings(Schedule& schedule, const Target& target);
+/// Makes a `work::Chain` of a convolution and its Pool, and of row steps that each feed the next.
+void merge_chains(Schedule& schedule, const Target& target);
 
 }  // namespace ingot::cpu

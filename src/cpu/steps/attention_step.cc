@@ -4,8 +4,10 @@
 
 #include "cpu/steps/epilogue.h"
 #include "cpu/steps/filters.h"
-#include "cpu/steps/steps.h"
+#include "cpu/table.h"
+#include "graph/graph.h"
 #include "ingot/interrupt.h"
+#include "plan/attention_orders.h"
 
 namespace ingot::cpu {
 namespace {
@@ -36,17 +38,6 @@ struct Matrices {
   Shape sizes, strides;
 };
 
-/// See `attention_order_attribute`. Empty if the axes are as they are stored.
-Ints order_of(const Layer& layer, int port) {
-  const std::string name = attention_order_attribute(port);
-  return layer.attributes.find(name) ? layer.attributes.integers(name) : Ints();
-}
-
-Shape attention_input_shape(const Schedule& schedule, const Layer& layer, int port) {
-  const Shape& stored = schedule.slot(layer.inputs[port]).shape;
-  return order_of(layer, port).empty() ? stored : permuted(stored, order_of(layer, port));
-}
-
 /// Into how many parts to cut `rows`, so that there are tasks for all threads and each part fits the cache.
 int64_t row_parts(const Target& target, int64_t other_tasks, int64_t rows, int64_t row_bytes) {
   const int64_t for_threads =
@@ -61,7 +52,6 @@ class BatchedProductStep final : public Step {
         gemm_(float_gemm(context.target.isa)),
         kernels_(row_kernels(context.target.isa)),
         epilogue_(context, layer) {
-    kernel = "batched gemm";
     Shape a = context.slot(layer.inputs[0]).shape;
     const Shape& b = context.slot(layer.inputs[1]).shape;
     if (a.size() == 1) a.insert(a.begin(), 1);
@@ -130,22 +120,21 @@ class AttentionStep final : public Step {
   AttentionStep(const StepContext& context, const Layer& layer)
       : gemm_(float_gemm(context.target.isa)),
         kernels_(row_kernels(context.target.isa)),
-        scale_(static_cast<float>(layer.attributes.real("scale"))),
-        zero_nan_(layer.attributes.integer("zero_nan") != 0) {
-    kernel = "attention";
-    const Shape shape = attention_input_shape(context.schedule, layer, 0);
+        scale_(static_cast<float>(layer.get<work::Attention>().scale)),
+        zero_nan_(layer.get<work::Attention>().zero_nan) {
+    const Shape shape = attention_shape(context.schedule, layer, 0);
     const Shape batch(shape.begin(), shape.end() - 2);
-    const auto matrices = [&](int port) {
-      const int slot = port < 0 ? layer.outputs[0] : layer.inputs[port];
+    const auto matrices = [&](int slot, const Shape& order) {
       Shape stored = context.slot(slot).shape;
       while (stored.size() < 2) stored.insert(stored.begin(), 1);
-      return Matrices(slot, stored, batch, order_of(layer, port));
+      return Matrices(slot, stored, batch, order);
     };
-    queries_ = matrices(0);
-    keys_ = matrices(1);
-    values_ = matrices(2);
-    if (layer.inputs.size() > 3 && layer.inputs[3] >= 0) bias_ = matrices(3);
-    output_ = matrices(-1);
+    const auto& orders = layer.get<work::Attention>().orders;
+    queries_ = matrices(layer.inputs[0], orders[0]);
+    keys_ = matrices(layer.inputs[1], orders[1]);
+    values_ = matrices(layer.inputs[2], orders[2]);
+    if (layer.has_input(3)) bias_ = matrices(layer.inputs[3], {});
+    output_ = matrices(layer.outputs[0], orders.back());
     parts_ = row_parts(context.target, element_count(batch), queries_.rows, 1);
     tasks_ = element_count(batch) * parts_;
     score_pitch_ = round_up(keys_.rows, gemm_.lanes);
@@ -232,23 +221,41 @@ class AttentionStep final : public Step {
   size_t packed_keys_, packed_values_, scores_;
 };
 
-bool accepts_attention(const Schedule& schedule, const Layer& layer) {
-  if (!layer.is("Attention") || schedule.slot(layer.inputs[0]).dtype != DType::float32) return false;
-  return element_count(attention_input_shape(schedule, layer, 1)) > 0;
-}
-
 }  // namespace
 
-const StepKind kBatchedProductStep = {
-    .accepts =
-        [](const Schedule& schedule, const Layer& layer) {
-          return layer.is("MatMul") && schedule.slot(layer.inputs[0]).dtype == DType::float32 &&
-                 schedule.slot(layer.inputs[1]).shape.size() >= 2;
-        },
-    .make = make_step<BatchedProductStep>,
-    .in_place = true,
-};
-
-const StepKind kAttentionStep = {.accepts = accepts_attention, .make = make_step<AttentionStep>};
+void add_attention_kernels(Kernels& table) {
+  table.push_back({
+      .name = "batched gemm",
+      .summary = "FP32 matrix products whose second factor is no constant matrix",
+      .takes =
+          [](const Schedule& schedule, const Layer& layer) {
+            return takes_floats<work::Product>(schedule, layer) && layer.get<work::Product>().is_matrices() &&
+                   !has_constant_weights(layer) && schedule.slot(layer.inputs[1]).shape.size() >= 2;
+          },
+      .make = make_step<BatchedProductStep>,
+      .example =
+          [](Example& e) {
+            return matmul(e.input({2, e.size(1, 30), 7}), e.input({2, 7, e.size(1, 70)}));
+          },
+      .takes_epilogue = true,
+      .in_place = true,
+  });
+  table.push_back({
+      .name = "attention",
+      .summary = "FP32 attention whose inputs have the same heads",
+      .takes =
+          [](const Schedule& schedule, const Layer& layer) {
+            return takes_floats<work::Attention>(schedule, layer) && has_matching_heads(schedule, layer) &&
+                   element_count(schedule.slot(layer.inputs[1]).shape) > 0;
+          },
+      .make = make_step<AttentionStep>,
+      .example =
+          [](Example& e) {
+            const Shape keys = {2, e.size(1, 70), e.size(1, 40)};
+            return add_op(Op::Attention,
+                          {e.input({2, e.size(1, 30), keys[2]}), e.input(keys), e.input(keys), e.input({keys[1]})});
+          },
+  });
+}
 
 }  // namespace ingot::cpu

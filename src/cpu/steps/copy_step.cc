@@ -1,7 +1,6 @@
 // The operators that move whole blocks: Reshape, Transpose, Slice, Expand, Concat and constant Pad.
-#include "cpu/steps/steps.h"
 #include "cpu/steps/strided_copy.h"
-#include "ops/slice.h"
+#include "cpu/table.h"
 
 namespace ingot::cpu {
 namespace {
@@ -9,13 +8,12 @@ namespace {
 class CopyStep final : public Step {
  public:
   CopyStep(const StepContext& context, const Layer& layer) {
-    kernel = "copy";
     const int input = layer.inputs[0];
     const Shape& shape = context.slot(layer.outputs[0]).shape;
     const StridedCopy::Side to{layer.outputs[0], 0, context.strides(layer.outputs[0])};
-    if (layer.is("Concat")) {
+    if (layer.is<work::Concat>()) {
       add_parts(context, layer, to);
-    } else if (layer.is("Pad")) {
+    } else if (layer.is<work::Pad>()) {
       add_padded(context, layer, to);
     } else {
       copies_.emplace_back(context, shape, source(context, layer, {input, 0, context.strides(input)}), to);
@@ -31,17 +29,14 @@ class CopyStep final : public Step {
   static StridedCopy::Side source(const StepContext& context, const Layer& layer, StridedCopy::Side from) {
     const Shape& input = context.slot(from.slot).shape;
     const Shape& output = context.slot(layer.outputs[0]).shape;
-    if (layer.is("Reshape")) {
+    if (layer.is<work::Reshape>()) {
       from.strides = dense_strides(output);
-    } else if (layer.is("Expand")) {
+    } else if (layer.is<work::Expand>()) {
       from.strides = broadcast_strides(input, output);
-    } else if (layer.is("Transpose")) {
-      const Ints& permutation = layer.attributes.integers("permutation");
-      from.strides =
-          permutation.empty() ? Shape(from.strides.rbegin(), from.strides.rend()) : permuted(from.strides, permutation);
+    } else if (const auto* transpose = layer.as<work::Transpose>()) {
+      from.strides = permuted(from.strides, transpose->permutation);
     } else {
-      const std::vector<Tensor> constants = context.schedule.constants(layer.inputs);
-      const SliceRanges ranges = slice_ranges(input, std::span(constants).subspan(1));
+      const SliceRanges& ranges = layer.get<work::Slice>().ranges;
       for (size_t axis = 0; axis < input.size(); ++axis) {
         from.offset += ranges.starts[axis] * from.strides[axis];
         if (ranges.counts[axis] > 1) from.strides[axis] *= ranges.steps[axis];
@@ -51,7 +46,7 @@ class CopyStep final : public Step {
   }
 
   void add_parts(const StepContext& context, const Layer& layer, StridedCopy::Side to) {
-    const int axis = normalize_axis(layer.attributes.integer("axis"), rank_of(to.strides));
+    const int axis = layer.get<work::Concat>().axis;
     for (size_t part = 0; part < layer.inputs.size(); ++part) {
       const int slot = layer.inputs[part];
       const Shape& shape = context.slot(slot).shape;
@@ -65,7 +60,7 @@ class CopyStep final : public Step {
   /// Fills the margins of each axis in turn, within what the axes before it leave, and then copies the middle.
   void add_padded(const StepContext& context, const Layer& layer, StridedCopy::Side to) {
     const Shape& input = context.slot(layer.inputs[0]).shape;
-    const Ints pads = to_ints(context.slot(layer.inputs[1]).constant);
+    const Ints& pads = layer.get<work::Pad>().pads;
     const StridedCopy::Side filler{layer.inputs.size() > 2 ? layer.inputs[2] : -1, 0, Shape(input.size(), 0)};
     StridedCopy::Side from{layer.inputs[0], 0, context.strides(layer.inputs[0])};
     Shape shape = context.slot(to.slot).shape;
@@ -92,15 +87,27 @@ class CopyStep final : public Step {
 
 }  // namespace
 
-const StepKind kCopyStep = {
-    .accepts =
-        [](const Schedule&, const Layer& layer) {
-          return layer.is("Reshape") || layer.is("Transpose") || layer.is("Slice") || layer.is("Expand") ||
-                 layer.is("Concat") || (layer.is("Pad") && layer.attributes.text("mode") == "constant");
-        },
-    .make = make_step<CopyStep>,
-    .takes_pitch = [](const Schedule&, const Layer& layer,
-                      int slot) { return !layer.is("Reshape") && (!layer.is("Expand") || slot == layer.outputs[0]); },
-};
+void add_copy_kernels(Kernels& table) {
+  table.push_back({
+      .name = "copy",
+      .summary = "Reshapes, transposes, slices, broadcasts, concatenations and constant pads that cannot be views",
+      .takes =
+          [](const Schedule&, const Layer& layer) {
+            const auto* pad = layer.as<work::Pad>();
+            return layer.is<work::Reshape>() || layer.is<work::Transpose>() || layer.is<work::Slice>() ||
+                   layer.is<work::Expand>() || layer.is<work::Concat>() ||
+                   (pad && pad->mode == work::Pad::Mode::constant);
+          },
+      .make = make_step<CopyStep>,
+      .example =
+          [](Example& e) {
+            return transpose(pad(e.picture(e.size(2, 40)), {1, 0}, {2, 1}), {0, 3, 1, 2});
+          },
+      .takes_pitch =
+          [](const Schedule&, const Layer& layer, int slot) {
+            return !layer.is<work::Reshape>() && (!layer.is<work::Expand>() || slot == layer.outputs[0]);
+          },
+  });
+}
 
 }  // namespace ingot::cpu

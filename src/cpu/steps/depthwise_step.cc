@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "base/error.h"
-#include "cpu/steps/epilogue.h"
 #include "cpu/kernels/depthwise.h"
-#include "cpu/steps/steps.h"
+#include "cpu/steps/epilogue.h"
+#include "cpu/steps/products.h"
 #include "cpu/steps/windows.h"
 
 namespace ingot::cpu {
@@ -64,7 +64,7 @@ class DepthwiseStep final : public RowStep {
         convolve_(depthwise_kernel(context.target.isa, geometry_.x, context.slot(input_.slot).dtype)) {
     const int64_t lanes = row_kernels(context.target.isa).lanes;
     const int64_t channels = geometry_.input_channels;
-    const bool integer = layer.is("ConvInteger");
+    const bool integer = layer.get<work::Product>().integer;
     const int32_t zero = input_zero_point(context.schedule, layer);
     const std::vector<Tensor> sources = weight_sources(context.schedule, layer);
     const CountedVector<int32_t> zeros = weight_zero_points(context.schedule, layer, channels);
@@ -158,10 +158,19 @@ class DepthwiseStep final : public RowStep {
   size_t tile_ = 0;
 };
 
-bool accepts_depthwise(const Schedule& schedule, const Layer& layer) {
-  if (!has_constant_weights(schedule, layer)) return false;
+RowStepPtr make_depthwise(const StepContext& context, const Layer& layer) {
+  // A group that fills a vector wastes nothing as a matrix product.
+  if (context.slot(layer.inputs[1]).shape[1] >= row_kernels(context.target.isa).lanes)
+    return make_float_product(context, layer, nullptr);
+  return std::make_unique<DepthwiseStep>(context, layer);
+}
+
+}  // namespace
+
+bool takes_depthwise(const Schedule& schedule, const Layer& layer) {
+  if (!has_constant_weights(layer) || layer.get<work::Product>().is_matrices()) return false;
   const Geometry geometry = geometry_of(schedule, layer);
-  if (layer.is("ConvInteger")) return geometry.is_depthwise() && geometry.taps() <= kMostIntegerTaps;
+  if (layer.get<work::Product>().integer) return geometry.is_depthwise() && geometry.taps() <= kMostIntegerTaps;
   const int64_t size = geometry.input_channels / geometry.groups;
   const bool narrow = geometry.groups > 1 && geometry.input_channels == geometry.output_channels &&
                       (size == 2 || size == 4 || size == 8) && geometry.x.kernel == 3 && geometry.x.dilation == 1 &&
@@ -169,22 +178,24 @@ bool accepts_depthwise(const Schedule& schedule, const Layer& layer) {
   return (geometry.is_depthwise() || narrow) && schedule.slot(layer.inputs[0]).dtype == DType::float32;
 }
 
-RowStepPtr make_depthwise(const StepContext& context, const Layer& layer) {
-  // A group that fills a vector wastes nothing as a matrix product.
-  if (context.slot(layer.inputs[1]).shape[1] >= row_kernels(context.target.isa).lanes)
-    return kFloatProductStep.make_rows(context, layer, nullptr);
-  return std::make_unique<DepthwiseStep>(context, layer);
+void add_depthwise_kernels(Kernels& table) {
+  table.push_back({
+      .name = "depthwise",
+      .summary = "FP32 and 8-bit convolutions with one channel to a group, and FP32 ones with up to 8",
+      .takes = takes_depthwise,
+      .make = [](const StepContext& context, const Layer& layer) -> StepPtr { return make_depthwise(context, layer); },
+      .example =
+          [](Example& e) {
+            const int64_t channels = e.size(2, 40);
+            return conv(e.picture(channels), e.weights({channels, 1, e.size(1, 5), e.size(1, 5)}), {},
+                        {.groups = channels});
+          },
+      .takes_epilogue = true,
+      .takes_pitch = takes_any_pitch,
+      .in_place = true,
+      .make_rows = [](const StepContext& context, const Layer& layer,
+                      RowStepPtr) { return make_depthwise(context, layer); },
+  });
 }
-
-}  // namespace
-
-const StepKind kDepthwiseStep = {
-    .accepts = accepts_depthwise,
-    .make = [](const StepContext& context, const Layer& layer) -> StepPtr { return make_depthwise(context, layer); },
-    .takes_pitch = takes_any_pitch,
-    .in_place = true,
-    .make_rows = [](const StepContext& context, const Layer& layer,
-                    RowStepPtr) { return make_depthwise(context, layer); },
-};
 
 }  // namespace ingot::cpu

@@ -3,7 +3,7 @@
 #include "cpu/steps/epilogue.h"
 #include "cpu/steps/filters.h"
 #include "cpu/steps/indices.h"
-#include "cpu/steps/steps.h"
+#include "cpu/table.h"
 
 namespace ingot::cpu {
 namespace {
@@ -90,18 +90,21 @@ class EmbeddingStep final : public RowStep {
 
 }  // namespace
 
-const OpDef& embedding_product_op() {
-  static const OpDef op{.name = "EmbeddingProduct"};
-  return op;
+void add_embedding_kernels(Kernels& table) {
+  table.push_back({
+      .name = "folded embedding",
+      .summary = "A dense layer over rows of constant tables",
+      .takes = takes_all<work::Embedding>,
+      .make = make_step<EmbeddingStep>,
+      .example =
+          [](Example& e) {
+            return matmul(gather(e.weights({30, 12}), e.indices({e.size(1, 9)}, 30)), e.weights({12, e.size(1, 40)}));
+          },
+      .takes_pitch = [](const Schedule&, const Layer& layer, int slot) { return slot == layer.outputs[0]; },
+      .make_rows = [](const StepContext& context, const Layer& layer, RowStepPtr) -> RowStepPtr {
+        return std::make_unique<EmbeddingStep>(context, layer);
+      },
+  });
 }
-
-const StepKind kEmbeddingStep = {
-    .accepts = [](const Schedule&, const Layer& layer) { return layer.op == &embedding_product_op(); },
-    .make = make_step<EmbeddingStep>,
-    .takes_pitch = [](const Schedule&, const Layer& layer, int slot) { return slot == layer.outputs[0]; },
-    .make_rows = [](const StepContext& context, const Layer& layer, RowStepPtr) -> RowStepPtr {
-      return std::make_unique<EmbeddingStep>(context, layer);
-    },
-};
 
 }  // namespace ingot::cpu

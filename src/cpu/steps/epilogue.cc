@@ -169,8 +169,9 @@ ExpressionPrefix::ExpressionPrefix(const Schedule& schedule, const Layer& layer,
   Chain chain(schedule, layer);
   const bool integer = stages == Stages::requantization;
   const Instruction* cast = chain.next(Function::cast);
-  const Instruction* dequantize = integer && !layer.op ? chain.next(Function::dequantize) : nullptr;
-  if (stages == Stages::none || (integer && !dequantize && !(layer.op && cast && cast->dtype == DType::float32))) {
+  const Instruction* dequantize = integer && layer.is<work::Map>() ? chain.next(Function::dequantize) : nullptr;
+  if (stages == Stages::none ||
+      (integer && !dequantize && !(!layer.is<work::Map>() && cast && cast->dtype == DType::float32))) {
     rest = chain.rest();
     return;
   }

@@ -1,7 +1,7 @@
 // A layer that is only an expression.
 #include "base/dtype.h"
 #include "cpu/steps/epilogue.h"
-#include "cpu/steps/steps.h"
+#include "cpu/table.h"
 
 namespace ingot::cpu {
 namespace {
@@ -114,16 +114,24 @@ RowStepPtr make_expression(const StepContext& context, const Layer& layer, int f
 
 }  // namespace
 
-const StepKind kExpressionStep = {
-    .accepts = [](const Schedule&, const Layer& layer) { return !layer.op; },
-    .make = [](const StepContext& context, const Layer& layer) -> StepPtr {
-      return make_expression(context, layer, first_mergeable_axis(context, layer));
-    },
-    .takes_pitch = takes_any_pitch,
-    .in_place = true,
-    .make_rows = [](const StepContext& context, const Layer& layer, RowStepPtr) -> RowStepPtr {
-      return make_expression(context, layer, rank_of(context.slot(layer.outputs[0]).shape) - 1);
-    },
-};
+void add_expression_kernels(Kernels& table) {
+  table.push_back({
+      .name = "expression",
+      .summary = "Any run of elementwise operators on FP32 and bool, with casts at its ends",
+      .takes = takes_all<work::Map>,
+      .make = [](const StepContext& context, const Layer& layer) -> StepPtr {
+        return make_expression(context, layer, first_mergeable_axis(context, layer));
+      },
+      .example =
+          [](Example& e) {
+            return tanh(e.picture(3) * e.input({3, 1, 1}));
+          },
+      .takes_pitch = takes_any_pitch,
+      .in_place = true,
+      .make_rows = [](const StepContext& context, const Layer& layer, RowStepPtr) -> RowStepPtr {
+        return make_expression(context, layer, rank_of(context.slot(layer.outputs[0]).shape) - 1);
+      },
+  });
+}
 
 }  // namespace ingot::cpu

@@ -4,7 +4,7 @@
 
 #include "cpu/steps/blocked_product.h"
 #include "cpu/steps/epilogue.h"
-#include "cpu/steps/steps.h"
+#include "cpu/steps/products.h"
 #include "cpu/steps/winograd.h"
 
 namespace ingot::cpu {
@@ -165,17 +165,30 @@ StepPtr make_convolution(const StepContext& context, const Layer& layer, const L
   return std::make_unique<FloatProductStep>(context, layer, nullptr, pool);
 }
 
-const StepKind kFloatProductStep = {
-    .accepts =
-        [](const Schedule& schedule, const Layer& layer) {
-          return has_constant_weights(schedule, layer) && schedule.slot(layer.inputs[0]).dtype == DType::float32;
-        },
-    .make = [](const StepContext& context, const Layer& layer) { return make_convolution(context, layer, nullptr); },
-    .takes_pitch = takes_any_pitch,
-    .in_place = true,
-    .make_rows = [](const StepContext& context, const Layer& layer, RowStepPtr producer) -> RowStepPtr {
-      return std::make_unique<FloatProductStep>(context, layer, std::move(producer));
-    },
-};
+RowStepPtr make_float_product(const StepContext& context, const Layer& layer, RowStepPtr producer) {
+  return std::make_unique<FloatProductStep>(context, layer, std::move(producer));
+}
+
+void add_float_product_kernels(Kernels& table) {
+  table.push_back({
+      .name = "product",
+      .summary = "FP32 dense layers, and convolutions of one or two axes, with constant weights",
+      .takes =
+          [](const Schedule& schedule, const Layer& layer) {
+            return has_constant_weights(layer) && takes_floats<work::Product>(schedule, layer) &&
+                   !takes_depthwise(schedule, layer);
+          },
+      .make = [](const StepContext& context, const Layer& layer) { return make_convolution(context, layer, nullptr); },
+      .example =
+          [](Example& e) {
+            const int64_t channels = e.size(2, 20);
+            return relu(conv(e.picture(channels), e.weights({e.size(1, 70), channels, e.size(1, 3), e.size(1, 3)})));
+          },
+      .takes_epilogue = true,
+      .takes_pitch = takes_any_pitch,
+      .in_place = true,
+      .make_rows = make_float_product,
+  });
+}
 
 }  // namespace ingot::cpu

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "cpu/steps/geometry.h"
 #include "cpu/kernels/rows.h"
+#include "cpu/steps/geometry.h"
 #include "cpu/steps/step.h"
 
 namespace ingot::cpu {
 
 inline Combiner pool_combiner(const Layer& pool) {
-  return pool.attributes.text("mode") == "max" ? Combiner::max : Combiner::sum;
+  return pool.get<work::Pool>().is_max ? Combiner::max : Combiner::sum;
 }
 
 /// A Pool that a convolution applies before its result leaves the cache. Its windows tile the picture without padding,

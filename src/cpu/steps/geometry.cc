@@ -1,42 +1,29 @@
 #include "cpu/steps/geometry.h"
 
 #include "base/shape.h"
-#include "ops/window.h"
 
 namespace ingot::cpu {
-namespace {
 
-bool is_matrix_product(const Layer& layer) { return layer.is("MatMul") || layer.is("MatMulInteger"); }
-
-}  // namespace
-
-bool has_planar_window(const Schedule& schedule, const Layer& layer) {
-  return (layer.is("Conv") || layer.is("ConvInteger") || layer.is("Pool")) &&
-         layer.attributes.integer("channels_last") != 0 && schedule.slot(layer.inputs[0]).shape.size() == 4;
+bool has_planar_window(const Layer& layer) {
+  if (const auto* pool = layer.as<work::Pool>()) return pool->is_planar();
+  return layer.is<work::Product>() && layer.get<work::Product>().is_planar();
 }
 
-bool has_constant_weights(const Schedule& schedule, const Layer& layer) {
-  if (is_matrix_product(layer)) {
-    if (schedule.slot(layer.inputs[1]).shape.size() != 2) return false;
-  } else if (!has_planar_window(schedule, layer) || layer.is("Pool")) {
-    return false;
-  }
-  for (size_t input = 1; input < layer.inputs.size(); ++input) {
-    if (layer.inputs[input] >= 0 && !schedule.slot(layer.inputs[input]).constant) return false;
-  }
-  return true;
+bool has_constant_weights(const Layer& layer) {
+  const auto* product = layer.as<work::Product>();
+  return product && product->constant_weights && (product->is_matrices() || product->is_planar());
 }
 
 Geometry geometry_of(const Schedule& schedule, const Layer& layer) {
   const Shape& x = schedule.slot(layer.inputs[0]).shape;
-  if (is_matrix_product(layer)) {
+  const auto* product = layer.as<work::Product>();
+  if (product && product->is_matrices()) {
     const int64_t rows = element_count(x, 0, rank_of(x) - 1);
     return {.x = {.input = rows, .output = rows},
             .input_channels = x.back(),
             .output_channels = schedule.slot(layer.inputs[1]).shape.back()};
   }
-  const Window window = layer.is("Pool") ? pool_window(layer.attributes, x)
-                                         : conv_window(layer.attributes, x, schedule.slot(layer.inputs[1]).shape);
+  const Window& window = product ? product->window : layer.get<work::Pool>().window;
   const auto axis = [&](int i) {
     return Axis{window.input[i],     window.output[i],    window.kernel[i], window.strides[i],
                 window.dilations[i], window.pad_begin[i], window.pad_end[i]};

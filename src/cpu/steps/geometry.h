@@ -31,9 +31,9 @@ struct Geometry {
 };
 
 /// Whether the layer is a two-dimensional, channels-last convolution or Pool.
-bool has_planar_window(const Schedule& schedule, const Layer& layer);
+bool has_planar_window(const Layer& layer);
 /// Whether it multiplies by constant weights: such a convolution, or a matrix product with a constant matrix.
-bool has_constant_weights(const Schedule& schedule, const Layer& layer);
+bool has_constant_weights(const Layer& layer);
 /// For either. A matrix product is a pointwise convolution over one row of pixels.
 Geometry geometry_of(const Schedule& schedule, const Layer& layer);
 

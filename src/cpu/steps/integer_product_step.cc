@@ -3,8 +3,9 @@
 
 #include "cpu/steps/blocked_product.h"
 #include "cpu/steps/epilogue.h"
-#include "cpu/steps/steps.h"
+#include "cpu/steps/products.h"
 #include "cpu/steps/winograd.h"
+#include "graph/graph.h"
 
 namespace ingot::cpu {
 namespace {
@@ -148,21 +149,34 @@ class IntegerProductStep final : public BlockedProduct {
 
 }  // namespace
 
-const StepKind kIntegerProductStep = {
-    .accepts =
-        [](const Schedule& schedule, const Layer& layer) {
-          return (layer.is("ConvInteger") || layer.is("MatMulInteger")) && has_constant_weights(schedule, layer);
-        },
-    .make =
-        [](const StepContext& context, const Layer& layer) {
-          StepPtr step = try_integer_winograd(context, layer);
-          return step ? std::move(step) : make_step<IntegerProductStep>(context, layer);
-        },
-    .takes_pitch = takes_any_pitch,
-    .in_place = true,
-    .make_rows = [](const StepContext& context, const Layer& layer, RowStepPtr producer) -> RowStepPtr {
-      return std::make_unique<IntegerProductStep>(context, layer, std::move(producer));
-    },
-};
+void add_integer_product_kernels(Kernels& table) {
+  table.push_back({
+      .name = "int8 product",
+      .summary = "8-bit dense layers, and convolutions of one or two axes, with constant weights",
+      .takes =
+          [](const Schedule& schedule, const Layer& layer) {
+            return has_constant_weights(layer) && layer.get<work::Product>().integer &&
+                   !takes_depthwise(schedule, layer);
+          },
+      .make =
+          [](const StepContext& context, const Layer& layer) {
+            StepPtr step = try_integer_winograd(context, layer);
+            return step ? std::move(step) : make_step<IntegerProductStep>(context, layer);
+          },
+      .example =
+          [](Example& e) {
+            const int64_t channels = e.size(2, 20);
+            return add_op(Op::ConvInteger,
+                          {e.picture(channels, DType::uint8), e.weights({e.size(1, 70), channels, 3, 2}, DType::int8),
+                           e.weights({}, DType::uint8)});
+          },
+      .takes_epilogue = true,
+      .takes_pitch = takes_any_pitch,
+      .in_place = true,
+      .make_rows = [](const StepContext& context, const Layer& layer, RowStepPtr producer) -> RowStepPtr {
+        return std::make_unique<IntegerProductStep>(context, layer, std::move(producer));
+      },
+  });
+}
 
 }  // namespace ingot::cpu

@@ -2,10 +2,10 @@
 #include <cstring>
 #include <numeric>
 
-#include "cpu/steps/indices.h"
 #include "cpu/kernels/rows.h"
-#include "cpu/steps/steps.h"
-#include "ops/resize.h"
+#include "cpu/steps/indices.h"
+#include "cpu/table.h"
+#include "graph/graph.h"
 
 namespace ingot::cpu {
 namespace {
@@ -24,8 +24,7 @@ void copy_run(std::byte* to, const std::byte* from, int64_t bytes) {
 class GatherStep final : public Step {
  public:
   GatherStep(const StepContext& context, const Layer& layer)
-      : GatherStep(context, layer, context.slot(layer.inputs[0]).shape,
-                   normalize_axis(layer.attributes.integer("axis"), rank_of(context.slot(layer.inputs[0]).shape))) {}
+      : GatherStep(context, layer, context.slot(layer.inputs[0]).shape, layer.get<work::Gather>().axis) {}
 
   void run(const Frame& frame) const override {
     frame.pool.run_ranges(outer_ * count_, ceil_div(2 * kGrain, run_bytes_), [&](int64_t first, int64_t last, int) {
@@ -48,24 +47,17 @@ class GatherStep final : public Step {
         outer_(element_count(shape, 0, axis)),
         length_(shape[axis]),
         count_(element_count(context.slot(layer.inputs[1]).shape)),
-        run_bytes_(element_count(shape, axis + 1, rank_of(shape)) * context.matrix(input_).element_bytes) {
-    kernel = "gather";
-  }
+        run_bytes_(element_count(shape, axis + 1, rank_of(shape)) * context.matrix(input_).element_bytes) {}
 
   int input_, output_;
   Indices indices_;
   int64_t outer_, length_, count_, run_bytes_;
 };
 
-std::vector<ResizeAxis> tables_of(const Schedule& schedule, const Layer& resize) {
-  std::vector<Tensor> constants = schedule.constants(resize.inputs);
-  constants.resize(4);
-  return resize_tables(resize.attributes, schedule.slot(resize.inputs[0]).shape, constants[1], constants[2],
-                       constants[3]);
-}
-
-bool is_plain_resize(const Layer& layer) {
-  return layer.is("Resize") && layer.attributes.text("coordinates") != "tf_crop_and_resize";
+/// Null unless every sample lies inside the input.
+const work::Resize* plain_resize(const Layer& layer) {
+  const auto* resize = layer.as<work::Resize>();
+  return resize && !resize->extrapolation ? resize : nullptr;
 }
 
 /// Each axis of the output is a list of positions on the same axis of the input.
@@ -73,23 +65,17 @@ class RemapStep final : public Step {
  public:
   RemapStep(const StepContext& context, const Layer& layer)
       : input_(layer.inputs[0]), output_(layer.outputs[0]), run_bytes_(context.matrix(input_).element_bytes) {
-    kernel = "remap";
     const Shape& shape = context.slot(input_).shape;
     const Shape strides = dense_strides(shape);
     const int64_t element_bytes = run_bytes_;
-    const std::vector<ResizeAxis> tables =
-        layer.is("Resize") ? tables_of(context.schedule, layer) : std::vector<ResizeAxis>();
     for (int axis = rank_of(shape) - 1; axis >= 0; --axis) {
       CountedVector<int64_t> same(shape[axis]);
       std::iota(same.begin(), same.end(), 0);
       CountedVector<int64_t> positions = same;
-      if (layer.is("Pad")) {
-        const Ints pads = to_ints(context.slot(layer.inputs[1]).constant);
-        const std::vector<Tensor> line = {tensor_of({shape[axis]}, same),
-                                          ints_tensor({pads[axis], pads[shape.size() + axis]})};
-        positions = to_counted_ints(evaluate(*layer.op, layer.attributes, line)[0]);
-      } else if (!tables[axis].identity) {
-        positions.assign(tables[axis].indices.begin(), tables[axis].indices.end());
+      if (const auto* pad = layer.as<work::Pad>()) {
+        positions = pad->sources(axis, shape[axis]);
+      } else if (const ResizeAxis& table = layer.get<work::Resize>().tables->at(axis); !table.identity) {
+        positions.assign(table.indices.begin(), table.indices.end());
       }
       if (offsets_.empty() && positions == same) {
         run_bytes_ *= shape[axis];
@@ -132,8 +118,7 @@ class ResizeStep final : public Step {
  public:
   ResizeStep(const StepContext& context, const Layer& layer)
       : input_(layer.inputs[0]), output_(layer.outputs[0]), kernels_(row_kernels(context.target.isa)) {
-    kernel = "resize";
-    std::vector<ResizeAxis> tables = tables_of(context.schedule, layer);
+    const std::vector<ResizeAxis>& tables = *layer.get<work::Resize>().tables;
     Shape shape = context.slot(input_).shape;
     const Shape& result = context.slot(output_).shape;
     // Axes that shrink go first. The last pass, which is the largest, then has the longest runs.
@@ -141,7 +126,7 @@ class ResizeStep final : public Step {
       for (int axis = rank_of(shape) - 1; axis >= 0; --axis) {
         if (tables[axis].identity || shrinking != (result[axis] < context.slot(input_).shape[axis])) continue;
         if (!passes_.empty()) passes_.back().scratch = shared_scratch.add<float>(element_count(shape));
-        passes_.push_back({std::move(tables[axis]), element_count(shape, 0, axis), shape[axis], result[axis],
+        passes_.push_back({tables[axis], element_count(shape, 0, axis), shape[axis], result[axis],
                            element_count(shape, axis + 1, rank_of(shape))});
         shape[axis] = result[axis];
       }
@@ -183,26 +168,44 @@ class ResizeStep final : public Step {
 
 }  // namespace
 
-const StepKind kGatherStep = {
-    .accepts = [](const Schedule&, const Layer& layer) { return layer.is("Gather"); },
-    .make = make_step<GatherStep>,
-};
-
-const StepKind kRemapStep = {
-    .accepts =
-        [](const Schedule&, const Layer& layer) {
-          return (layer.is("Pad") && layer.attributes.text("mode") != "constant") ||
-                 (is_plain_resize(layer) && layer.attributes.text("mode") == "nearest");
-        },
-    .make = make_step<RemapStep>,
-};
-
-const StepKind kResizeStep = {
-    .accepts =
-        [](const Schedule& schedule, const Layer& layer) {
-          return is_plain_resize(layer) && schedule.slot(layer.inputs[0]).dtype == DType::float32;
-        },
-    .make = make_step<ResizeStep>,
-};
+void add_lookup_kernels(Kernels& table) {
+  table.push_back({
+      .name = "gather",
+      .summary = "Gathers of whole slices",
+      .takes =
+          [](const Schedule&, const Layer& layer) {
+            return layer.is<work::Gather>() && layer.get<work::Gather>().picks == work::Picks::slices;
+          },
+      .make = make_step<GatherStep>,
+      .example = [](Example& e) { return gather(e.picture(7), e.indices({e.size(1, 9)}, 5), e.size(1, 3)); },
+  });
+  table.push_back({
+      .name = "remap",
+      .summary = "Nearest resizes, and pads that repeat the input",
+      .takes =
+          [](const Schedule&, const Layer& layer) {
+            const auto* pad = layer.as<work::Pad>();
+            return pad ? pad->mode != work::Pad::Mode::constant : plain_resize(layer) && plain_resize(layer)->nearest;
+          },
+      .make = make_step<RemapStep>,
+      .example =
+          [](Example& e) {
+            return resize(e.picture(3), {e.size(15, 30), e.size(1, 30)}, Interpolation::nearest);
+          },
+  });
+  table.push_back({
+      .name = "resize",
+      .summary = "FP32 linear and cubic resizes",
+      .takes =
+          [](const Schedule& schedule, const Layer& layer) {
+            return takes_floats<work::Resize>(schedule, layer) && plain_resize(layer) && !plain_resize(layer)->nearest;
+          },
+      .make = make_step<ResizeStep>,
+      .example =
+          [](Example& e) {
+            return resize(e.picture(3), {e.size(15, 30), e.size(1, 30)}, Interpolation::cubic);
+          },
+  });
+}
 
 }  // namespace ingot::cpu

@@ -1,39 +1,18 @@
-// Softmax, LayerNorm and TopK.
-#include <bit>
-#include <cmath>
-
-#include "cpu/steps/epilogue.h"
+// Softmax and the norms.
 #include "cpu/kernels/rows.h"
-#include "cpu/steps/steps.h"
+#include "cpu/steps/around_axis.h"
+#include "cpu/steps/epilogue.h"
+#include "cpu/table.h"
 
 namespace ingot::cpu {
 namespace {
 
-/// A layer's input as [outer, length, inner], around its attribute `axis`.
-struct AroundAxis {
-  AroundAxis(const Schedule& schedule, const Layer& layer) : input(layer.inputs[0]), output(layer.outputs[0]) {
-    const Shape& shape = schedule.slot(input).shape;
-    const int axis = normalize_axis(layer.attributes.integer("axis"), rank_of(shape));
-    outer = element_count(shape, 0, axis);
-    length = shape[axis];
-    inner = element_count(shape, axis + 1, rank_of(shape));
-  }
-  int input, output;
-  int64_t outer, length, inner;
-};
-
-bool is_float_layer(const Schedule& schedule, const Layer& layer, std::string_view op) {
-  return layer.is(op) && schedule.slot(layer.inputs[0]).dtype == DType::float32;
-}
-
 class SoftmaxStep final : public Step {
  public:
   SoftmaxStep(const StepContext& context, const Layer& layer)
-      : x_(context.schedule, layer),
+      : x_(context.schedule, layer, layer.get<work::Softmax>().axis),
         kernels_(row_kernels(context.target.isa)),
-        log_(layer.attributes.integer("log") != 0) {
-    kernel = "softmax";
-  }
+        log_(layer.get<work::Softmax>().log) {}
 
   void run(const Frame& frame) const override {
     const float* input = frame.at<float>(x_.input);
@@ -64,14 +43,13 @@ class SoftmaxStep final : public Step {
 class LayerNormStep final : public Step {
  public:
   LayerNormStep(const StepContext& context, const Layer& layer)
-      : x_(context.schedule, layer),
+      : x_(context.schedule, layer, layer.get<work::Norm>().axis),
         output_(context.matrix(x_.output)),
         length_(x_.length * x_.inner),
-        epsilon_(static_cast<float>(layer.attributes.real("epsilon"))),
+        epsilon_(static_cast<float>(layer.get<work::Norm>().epsilon)),
         kernels_(row_kernels(context.target.isa)),
         epilogue_(context, layer, Stages::none),
         batch_(ceil_div(context.target.caches.l1 / 8, length_)) {
-    kernel = "layer norm";
     if (epilogue_.has_rest()) tile_ = thread_scratch.add<float>(batch_ * length_);
   }
 
@@ -101,99 +79,28 @@ class LayerNormStep final : public Step {
   size_t tile_ = 0;
 };
 
-/// TopK, and ArgMax as its simplest case.
-class TopKStep final : public Step {
- public:
-  TopKStep(const StepContext& context, const Layer& layer)
-      : x_(context.schedule, layer),
-        values_(layer.is("TopK") ? layer.outputs[0] : -1),
-        indices_(layer.outputs.back()),
-        k_(element_count(context.slot(indices_).shape) / (x_.outer * x_.inner)),
-        largest_(layer.attributes.integer("largest") != 0),
-        nan_key_(largest_ || layer.is("ArgMax") ? 0 : ~uint32_t{0}),
-        index_flip_(layer.is("ArgMax") && layer.attributes.integer("last") != 0 ? ~uint32_t{0} : 0) {
-    kernel = "top k";
-    heap_ = thread_scratch.add<uint64_t>(k_);
-  }
-
-  void run(const Frame& frame) const override {
-    frame.pool.run_ranges(
-        x_.outer * x_.inner, ceil_div(kGrain / 8, x_.length), [&](int64_t first, int64_t last, int thread) {
-          const std::span best(frame.scratch<uint64_t>(thread, heap_), k_);
-          for (int64_t lane = first; lane < last; ++lane) {
-            const float* input = frame.at<float>(x_.input) + lane / x_.inner * x_.length * x_.inner + lane % x_.inner;
-            select(input, best);
-            int64_t to = lane / x_.inner * k_ * x_.inner + lane % x_.inner;
-            for (const uint64_t entry : best) {
-              const int64_t index = static_cast<uint32_t>(entry) ^ index_flip_;
-              frame.at<int64_t>(indices_)[to] = index;
-              if (values_ >= 0) frame.at<float>(values_)[to] = input[index * x_.inner];
-              to += x_.inner;
-            }
-          }
-        });
-  }
-
- private:
-  /// The wanted elements get the lowest entries, and the index in the low half breaks ties.
-  uint64_t entry(float value, int64_t index) const {
-    const auto bits = std::bit_cast<uint32_t>(value + 0);  // Adding zero turns -0 into 0.
-    const uint32_t rising = bits ^ (static_cast<uint32_t>(static_cast<int32_t>(bits) >> 31) | 0x80000000U);
-    const uint32_t key = std::isnan(value) ? nan_key_ : largest_ ? ~rising : rising;
-    return uint64_t{key} << 32 | (static_cast<uint32_t>(index) ^ index_flip_);
-  }
-
-  void select(const float* input, std::span<uint64_t> best) const {
-    const int64_t length = x_.length;
-    const int64_t step = x_.inner;
-    if (k_ == 1) {
-      uint64_t lowest = entry(input[0], 0);
-      for (int64_t i = 1; i < length; ++i) lowest = std::min(lowest, entry(input[i * step], i));
-      best[0] = lowest;
-      return;
-    }
-    for (int64_t i = 0; i < k_; ++i) best[i] = entry(input[i * step], i);
-    std::ranges::make_heap(best);
-    for (int64_t i = k_; i < length; ++i) {
-      const uint64_t candidate = entry(input[i * step], i);
-      if (candidate > best.front()) continue;
-      std::ranges::pop_heap(best);
-      best.back() = candidate;
-      std::ranges::push_heap(best);
-    }
-    std::ranges::sort_heap(best);
-  }
-
-  AroundAxis x_;
-  int values_;
-  int indices_;
-  int64_t k_;
-  bool largest_;
-  uint32_t nan_key_;
-  uint32_t index_flip_;
-  size_t heap_;
-};
-
 }  // namespace
 
-const StepKind kSoftmaxStep = {
-    .accepts = [](const Schedule& schedule, const Layer& layer) { return is_float_layer(schedule, layer, "Softmax"); },
-    .make = make_step<SoftmaxStep>,
-};
-
-const StepKind kLayerNormStep = {
-    .accepts = [](const Schedule& schedule,
-                  const Layer& layer) { return is_float_layer(schedule, layer, "LayerNorm"); },
-    .make = make_step<LayerNormStep>,
-};
-
-const StepKind kTopKStep = {
-    .accepts =
-        [](const Schedule& schedule, const Layer& layer) {
-          return (is_float_layer(schedule, layer, "TopK") || is_float_layer(schedule, layer, "ArgMax")) &&
-                 AroundAxis(schedule, layer).length <= std::numeric_limits<uint32_t>::max();
-        },
-    .make = make_step<TopKStep>,
-};
+void add_norm_kernels(Kernels& table) {
+  table.push_back({
+      .name = "softmax",
+      .summary = "FP32 softmax along any axis",
+      .takes = takes_floats<work::Softmax>,
+      .make = make_step<SoftmaxStep>,
+      .example = [](Example& e) { return softmax(e.picture(e.size(1, 70)), e.size(1, 3)); },
+  });
+  table.push_back({
+      .name = "layer norm",
+      .summary = "FP32 norms over the last axes",
+      .takes = takes_floats<work::Norm>,
+      .make = make_step<LayerNormStep>,
+      .example =
+          [](Example& e) {
+            const int64_t width = e.size(4, 70);
+            return layer_norm(e.input({e.size(1, 9), width}), e.weights({width}), e.weights({width}));
+          },
+      .takes_epilogue = true,
+  });
+}
 
 }  // namespace ingot::cpu

@@ -1,6 +1,6 @@
 // Pool over channels-last pictures.
 #include "cpu/steps/fused_pool.h"
-#include "cpu/steps/steps.h"
+#include "cpu/table.h"
 
 namespace ingot::cpu {
 namespace {
@@ -37,10 +37,8 @@ class PoolStep final : public Step {
         input_(context.matrix(layer.inputs[0])),
         output_(context.matrix(layer.outputs[0])),
         pool_(row_kernels(context.target.isa).pool(pool_combiner(layer), context.slot(input_.slot).dtype)),
-        rows_(window_runs(geometry_.y, layer.attributes.integer("count_padding") != 0, false)),
-        columns_(window_runs(geometry_.x, layer.attributes.integer("count_padding") != 0, true)) {
-    kernel = "pool";
-  }
+        rows_(window_runs(geometry_.y, layer.get<work::Pool>().counts_padding, false)),
+        columns_(window_runs(geometry_.x, layer.get<work::Pool>().counts_padding, true)) {}
 
   void run(const Frame& frame) const override {
     const Axis& y = geometry_.y;
@@ -77,14 +75,22 @@ class PoolStep final : public Step {
 
 }  // namespace
 
-const StepKind kPoolStep = {
-    .accepts =
-        [](const Schedule& schedule, const Layer& layer) {
-          return layer.is("Pool") && has_planar_window(schedule, layer) &&
-                 has_pool_kernel(schedule.slot(layer.inputs[0]).dtype);
-        },
-    .make = make_step<PoolStep>,
-    .takes_pitch = takes_any_pitch,
-};
+void add_pool_kernels(Kernels& table) {
+  table.push_back({
+      .name = "pool",
+      .summary = "FP32 and 8-bit pools of one or two axes",
+      .takes =
+          [](const Schedule& schedule, const Layer& layer) {
+            return layer.is<work::Pool>() && has_planar_window(layer) &&
+                   has_pool_kernel(schedule.slot(layer.inputs[0]).dtype);
+          },
+      .make = make_step<PoolStep>,
+      .example =
+          [](Example& e) {
+            return average_pool(e.picture(e.size(1, 40)), {3, 2}, {.strides = {2}, .pads = {1}});
+          },
+      .takes_pitch = takes_any_pitch,
+  });
+}
 
 }  // namespace ingot::cpu

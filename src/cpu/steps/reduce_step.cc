@@ -3,8 +3,7 @@
 #include <optional>
 
 #include "cpu/kernels/rows.h"
-#include "cpu/steps/steps.h"
-#include "ops/reduce.h"
+#include "cpu/table.h"
 
 namespace ingot::cpu {
 namespace {
@@ -16,8 +15,7 @@ struct ReducedShape {
 
 std::optional<ReducedShape> reduced_shape(const Schedule& schedule, const Layer& layer) {
   const Shape& shape = schedule.slot(layer.inputs[0]).shape;
-  const std::vector<Tensor> constants = schedule.constants(layer.inputs);
-  const std::vector<bool> reduced = reduced_axes(rank_of(shape), constants.size() > 1 ? constants[1] : Tensor());
+  const std::vector<bool>& reduced = layer.get<work::Reduce>().reduced;
   ReducedShape result;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] == 1) continue;
@@ -35,10 +33,9 @@ class ReduceStep final : public Step {
         output_(context.matrix(layer.outputs[0])),
         kernels_(row_kernels(context.target.isa)),
         dtype_(context.slot(input_.slot).dtype) {
-    const std::string& kind = layer.attributes.text("kind");
-    kernel = "reduce";
-    combiner_ = kind == "max" ? Combiner::max : kind == "min" ? Combiner::min : Combiner::sum;
-    divisor_ = kind == "mean" ? static_cast<float>(shape_.length) : 1;
+    const Reduction kind = layer.get<work::Reduce>().kind;
+    combiner_ = kind == Reduction::max ? Combiner::max : kind == Reduction::min ? Combiner::min : Combiner::sum;
+    divisor_ = kind == Reduction::mean ? static_cast<float>(shape_.length) : 1;
     // Long columns are taken in parts, which bounds the rounding error of a sum and gives every thread work.
     if (shape_.length < 512 || (shape_.inner == 1 && dtype_ == DType::float32)) return;
     parts_ = static_cast<int64_t>(std::sqrt(shape_.length)) / 4;
@@ -101,16 +98,24 @@ class ReduceStep final : public Step {
   size_t partial_ = 0;
 };
 
-bool accepts_reduce(const Schedule& schedule, const Layer& layer) {
-  if (!layer.is("Reduce")) return false;
+bool takes_reduce(const Schedule& schedule, const Layer& layer) {
+  if (!layer.is<work::Reduce>()) return false;
   const DType dtype = schedule.slot(layer.inputs[0]).dtype;
-  const std::string& kind = layer.attributes.text("kind");
-  return has_pool_kernel(dtype) && kind != "product" && (kind != "sum" || dtype == DType::float32) &&
+  const Reduction kind = layer.get<work::Reduce>().kind;
+  return has_pool_kernel(dtype) && kind != Reduction::product && (kind != Reduction::sum || dtype == DType::float32) &&
          reduced_shape(schedule, layer);
 }
 
 }  // namespace
 
-const StepKind kReduceStep = {.accepts = accepts_reduce, .make = make_step<ReduceStep>};
+void add_reduce_kernels(Kernels& table) {
+  table.push_back({
+      .name = "reduce",
+      .summary = "FP32 and 8-bit sums, means and extremes over neighbouring axes",
+      .takes = takes_reduce,
+      .make = make_step<ReduceStep>,
+      .example = [](Example& e) { return reduce(e.picture(e.size(1, 40)), Reduction::max, {e.size(0, 3)}); },
+  });
+}
 
 }  // namespace ingot::cpu

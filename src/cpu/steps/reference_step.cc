@@ -1,6 +1,7 @@
 #include <cstring>
 
-#include "cpu/steps/steps.h"
+#include "cpu/table.h"
+#include "graph/graph.h"
 
 namespace ingot::cpu {
 namespace {
@@ -8,7 +9,6 @@ namespace {
 class ReferenceStep final : public Step {
  public:
   ReferenceStep(const StepContext& context, const Layer& layer) : layer_(layer) {
-    kernel = "reference";
     for (const int slot : layer.reads()) slots_.emplace(slot, context.slot(slot));
   }
 
@@ -37,9 +37,18 @@ class ReferenceStep final : public Step {
 
 }  // namespace
 
-const StepKind kReferenceStep = {
-    .accepts = [](const Schedule&, const Layer&) { return true; },
-    .make = make_step<ReferenceStep>,
-};
+void add_reference_kernels(Kernels& table) {
+  table.push_back({
+      .name = "reference",
+      .summary = "Any other layer, on one thread. It allocates",
+      .tier = Tier::reference,
+      .takes = [](const Schedule&, const Layer&) { return true; },
+      .make = make_step<ReferenceStep>,
+      .example =
+          [](Example& e) {
+            return add_op(Op::Det, {e.input({e.size(1, 4), 2, 2})});
+          },
+  });
+}
 
 }  // namespace ingot::cpu

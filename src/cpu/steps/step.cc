@@ -1,4 +1,4 @@
-#include "cpu/steps/steps.h"
+#include "cpu/steps/step.h"
 
 namespace ingot::cpu {
 
@@ -37,24 +37,6 @@ void StepContext::fill(const Buffer& packed, int64_t tasks, const std::function<
   }
   if (!packers) packers = std::make_unique<ThreadPool>(std::min(target.threads, kMostThreads));
   packers->run(tasks, [&](int64_t i, int) { task(i); });
-}
-
-const StepKind& step_kind(const Schedule& schedule, const Layer& layer) {
-  // Empty tensors are rare, and would otherwise be a special case in every kernel.
-  const auto is_empty = [&](int slot) { return slot < 0 || element_count(schedule.slot(slot).shape) == 0; };
-  const auto is_empty_data = [&](int slot) { return is_empty(slot) && !schedule.slot(slot).constant; };
-  const std::vector<int> reads = layer.reads();
-  if (std::ranges::any_of(layer.outputs, is_empty) || (!layer.inputs.empty() && is_empty(layer.inputs[0])) ||
-      std::ranges::any_of(reads, is_empty_data)) {
-    return kReferenceStep;
-  }
-  for (const StepKind* kind :
-       {&kExpressionStep, &kDepthwiseStep, &kFloatProductStep, &kIntegerProductStep, &kBatchedProductStep,
-        &kAttentionStep, &kEmbeddingStep, &kPoolStep, &kReduceStep, &kSoftmaxStep, &kLayerNormStep, &kTopKStep,
-        &kCopyStep, &kGatherStep, &kRemapStep, &kResizeStep}) {
-    if (kind->accepts(schedule, layer)) return *kind;
-  }
-  return kReferenceStep;
 }
 
 }  // namespace ingot::cpu

@@ -9,9 +9,9 @@
 
 #include "base/shape.h"
 #include "cpu/device/buffer.h"
-#include "cpu/kernels/gemm.h"
 #include "cpu/device/thread_pool.h"
 #include "cpu/device/topology.h"
+#include "cpu/kernels/gemm.h"
 #include "plan/constant_cache.h"
 #include "plan/memory.h"
 #include "runtime/backend.h"
@@ -75,7 +75,7 @@ class Step {
   /// The weights that a thread starts with, if the step has enough to wait for.
   virtual Upcoming first_weights(int /*thread*/, int /*threads*/) const { return {}; }
 
-  std::string kernel;
+  std::string kernel;  ///< Empty for the name of its row.
   /// Empty, or for each thread the `first_weights` of the next step that has any. They are fetched as this one ends.
   std::vector<Upcoming> later_weights;
   ScratchLayout shared_scratch;
@@ -139,24 +139,5 @@ struct StepContext {
     return weights.buffers.emplace_back(cache.get<Buffer>(recipe, sources, make))->template as<T>();
   }
 };
-
-/// One way of running layers.
-struct StepKind {
-  bool (*accepts)(const Schedule& schedule, const Layer& layer);
-  StepPtr (*make)(const StepContext& context, const Layer& layer);
-  /// Whether the slot may have gaps between its rows. Null means never.
-  bool (*takes_pitch)(const Schedule& schedule, const Layer& layer, int slot) = nullptr;
-  /// Whether the output may be written over an operand of its type and shape.
-  bool in_place = false;
-  /// Set if the steps are `RowStep`s. `producer`, if not null, computes input 0; only dense layers are given one.
-  RowStepPtr (*make_rows)(const StepContext& context, const Layer& layer, RowStepPtr producer) = nullptr;
-};
-
-template <class Kind>
-StepPtr make_step(const StepContext& context, const Layer& layer) {
-  return std::make_unique<Kind>(context, layer);
-}
-
-inline bool takes_any_pitch(const Schedule& /*schedule*/, const Layer& /*layer*/, int /*slot*/) { return true; }
 
 }  // namespace ingot::cpu

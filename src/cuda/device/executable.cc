@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/shape.h"
-#include "cuda/steps/expression_code.h"
 #include "cuda/device/parallel.h"
+#include "cuda/steps/expression_code.h"
 
 namespace ingot::cuda {
 namespace {
@@ -160,8 +160,9 @@ void BoundSegment::run_custom(const Layer& layer, Handle stream) const {
     return tensors;
   };
   std::vector<Tensor> outputs = wrap(layer.outputs);
-  with_context(fmt::format("'{}' ({})", layer.name, layer.operators),
-               [&] { layer.op->cuda_launch(layer.attributes, wrap(layer.inputs), outputs, stream); });
+  with_context(fmt::format("'{}' ({})", layer.name, layer.operators()), [&] {
+    layer.operation.op->cuda_launch(layer.operation.attributes, wrap(layer.inputs), outputs, stream);
+  });
 }
 
 size_t BoundSegment::span_bytes(int slot) const {
@@ -192,7 +193,7 @@ void BoundSegment::run_on_host(const Layer& layer, Handle stream) const {
     }
     return tensors;
   };
-  const std::vector<Tensor> results = with_context(fmt::format("'{}' ({})", layer.name, layer.operators), [&] {
+  const std::vector<Tensor> results = with_context(fmt::format("'{}' ({})", layer.name, layer.operators()), [&] {
     return evaluate(layer, fetch(layer.inputs), fetch(layer.operands));
   });
   for (size_t i = 0; i < results.size(); ++i) {

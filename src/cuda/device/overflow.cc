@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 #include <set>
+#include "cuda/fusion/gemm_form.h"
+#include "graph/graph.h"
 
 namespace ingot::cuda {
 namespace {
@@ -44,7 +46,7 @@ std::vector<bool> blamed_layers(const Program& program, Flags flags) {
     // A layer with a prologue computes its own input.
     if (has_found && layer.inputs[0] < 0) blamed[i] = true;
     if (has_found) suspects.insert(layer.inputs.begin(), layer.inputs.end());
-    if (is_suspect && !layer.is("MatMul") && !program.watch.probes.contains(result)) {
+    if (is_suspect && !is_float_matmul(layer) && !program.watch.probes.contains(result)) {
       for (const int slot : layer.reads()) suspects.insert(slot);
     }
   }
@@ -58,7 +60,7 @@ std::vector<std::shared_ptr<const bool>> pin_layers_with_huge_weights(const Grap
   std::vector<std::shared_ptr<const bool>> findings;
   if (options.precision == Precision::fp32) return findings;
   for (const Node& node : graph.nodes()) {
-    if (node.op() != "Conv" && node.op() != "ConvTranspose" && node.op() != "MatMul") continue;
+    if (op_of(node) != Op::Conv && op_of(node) != Op::ConvTranspose && op_of(node) != Op::MatMul) continue;
     const Tensor& weights = node.input(1).constant();
     if (!weights || weights.dtype() != DType::float32) continue;
     findings.push_back(cache.get<bool>("past fp16", {weights}, [&] { return is_past_fp16(weights); }));
@@ -86,7 +88,7 @@ std::vector<std::string> take_overflows(const Program& program, RunStatus& statu
     if (!overflows && std::ranges::none_of(layer.reads(), is_huge)) continue;
     if (seen.insert(layer.name).second) names.push_back(layer.name);
     // A residual stream stays as large as it has become.
-    const bool may_shrink = layer.flops > 0 || layer.is("LayerNorm") || layer.is("Softmax");
+    const bool may_shrink = layer.work.flops > 0 || layer.is<work::Norm>() || layer.is<work::Softmax>();
     const bool divides = std::ranges::count(layer.epilogue, Function::div, &Instruction::function) > 0;
     if (overflows || (!divides && (!may_shrink || std::ranges::any_of(layer.operands, is_huge))))
       huge_slots.insert(layer.outputs.begin(), layer.outputs.end());

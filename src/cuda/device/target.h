@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include "cuda/device/description.h"
 
 namespace ingot::cuda {
 
@@ -11,6 +12,8 @@ struct Target {
   /// Whether the copy engine, wgmma and clusters are used. Otherwise matrix products take the mma.sync kernel.
   bool hopper = true;
   int multiprocessors = 132;  ///< A plan for fewer shares the GPU with others.
+
+  const Description* speeds = &kH100;
 
   /// For NVRTC: "sm_90a".
   std::string name() const { return "sm_" + std::to_string(architecture) + (architecture == 90 ? "a" : ""); }

@@ -13,89 +13,82 @@ constexpr int64_t kMostChainColumns = 64;
 
 class ChainFuser {
  public:
-  ChainFuser(Lowered& lowered, const PlanOptions& options)
-      : lowered_(lowered),
-        schedule_(lowered.schedule),
-        options_(options),
-        writers_(lowered, options),
-        absorbed_(schedule_.layers.size()) {}
+  explicit ChainFuser(Lowered& lowered)
+      : lowered_(lowered), schedule_(lowered.schedule), writers_(schedule_), absorbed_(schedule_.layers.size()) {}
 
   void run() {
     for (size_t i = schedule_.layers.size(); i-- > 0;) {
       if (!absorbed_[i] && is_link(&schedule_.layers[i])) fuse(schedule_.layers[i]);
     }
-    lowered_.remove_unused_layers();
+    schedule_.remove_unused_layers();
   }
 
  private:
   bool is_link(const Layer* layer) const {
-    if (!layer || !layer->is("MatMul") || !computes_in_fp16(*layer, options_) || !is_matrix_product(schedule_, *layer))
+    if (!layer || !is_float_matmul(*layer) || layer->factors != Format::fp16 || !is_matrix_product(schedule_, *layer))
       return false;
     const Slot& weights = schedule_.slot(layer->inputs[1]);
     return weights.constant && weights.shape.size() == 2 && weights.shape[0] <= kMostChainDepth &&
            weights.shape[1] <= kMostChainColumns;
   }
 
-  /// Rows of a table, if the slot is just that; else the slot itself.
-  Chain::Piece piece_for(int slot, const Layer& reader) const {
-    const Layer* gather = writers_.of(slot, reader);
-    if (!gather || !gather->is("Gather") || !gather->epilogue.empty()) return {slot};
+  /// The layer that writes the slot, if that only takes rows of a table.
+  const Layer* row_gather(int slot, const Layer& reader) const {
+    const Layer* gather = writers_.of<work::Gather>(slot, reader);
+    if (!gather || !gather->epilogue.empty()) return nullptr;
     const Shape& table = schedule_.slot(gather->inputs[0]).shape;
-    const bool takes_rows =
-        table.size() == 2 && table[0] > 0 && normalize_axis(gather->attributes.integer("axis"), 2) == 0;
-    return takes_rows ? Chain::Piece{gather->inputs[0], gather->inputs[1]} : Chain::Piece{slot};
+    const auto [picks, axis] = gather->get<work::Gather>();
+    return picks == work::Picks::slices && axis == 0 && table.size() == 2 && table[0] > 0 ? gather : nullptr;
   }
 
-  std::vector<Chain::Piece> pieces_of(int slot, const Layer& reader) const {
-    const Layer* concat = writers_.of(slot, reader);
-    const int rank = rank_of(schedule_.slot(slot).shape);
-    if (!concat || !concat->is("Concat") || concat->inputs.size() > kMostOperands ||
-        normalize_axis(concat->attributes.integer("axis"), rank) != rank - 1) {
-      return {piece_for(slot, reader)};
+  /// Makes `chain` read `slot`, or what that is put together from.
+  std::vector<ChainPiece> take_pieces(int slot, Layer& chain) const {
+    const Layer* concat = writers_.of<work::Concat>(slot, chain);
+    const bool is_joined = concat && concat->inputs.size() <= kMostOperands &&
+                           concat->get<work::Concat>().axis == rank_of(schedule_.slot(slot).shape) - 1;
+    if (is_joined) Schedule::absorb(chain, *concat);
+    std::vector<ChainPiece> pieces;
+    for (const int part : is_joined ? concat->inputs : std::vector{slot}) {
+      const Layer* gather = row_gather(part, chain);
+      if (gather) Schedule::absorb(chain, *gather);
+      pieces.push_back(gather ? ChainPiece{gather->inputs[0], gather->inputs[1]} : ChainPiece{part});
+      chain.inputs.insert(chain.inputs.end(), {pieces.back().data, pieces.back().indices});
     }
-    std::vector<Chain::Piece> pieces;
-    for (const int part : concat->inputs) pieces.push_back(piece_for(part, reader));
     return pieces;
   }
 
   void fuse(Layer& last) {
-    Chain chain{{last}};
-    while (chain.links.size() < kMostChainLayers) {
-      const int input = chain.links.front().inputs[0];
+    std::vector<Layer> links = {last};
+    while (links.size() < kMostChainLayers) {
+      const int input = links.front().inputs[0];
       const Layer* before = writers_.of(input, last);
       // The kernel takes any infinity between its links for an overflow.
       if (!is_link(before) || schedule_.slot(input).dtype != DType::float16 || !keeps_finite(schedule_, *before)) break;
       absorbed_[before - schedule_.layers.data()] = true;
-      chain.links.insert(chain.links.begin(), *before);
+      links.insert(links.begin(), *before);
     }
-    if (chain.links.size() < 2) return;
-    chain.pieces = pieces_of(chain.links.front().inputs[0], last);
+    if (links.size() < 2) return;
 
-    static const OpDef op{.name = "DenseChain"};
-    Layer fused{.name = chain.links.front().name, .op = &op, .outputs = last.outputs};
-    for (const Chain::Piece& piece : chain.pieces) {
-      fused.inputs.insert(fused.inputs.end(), {piece.data, piece.indices});
-      if (piece.indices >= 0) fused.operators += "Gather+";
-    }
-    for (const Layer& link : chain.links) {
-      fused.inputs.insert(fused.inputs.end(), link.operands.begin(), link.operands.end());
-      fused.sources.insert(fused.sources.end(), link.sources.begin(), link.sources.end());
-      fused.operators += link.operators + (&link == &chain.links.back() ? "" : "+");
-      fused.flops += link.flops;
-    }
-    lowered_.notes[last.outputs[0]].chain = std::move(chain);
-    last = std::move(fused);
+    Layer chain{.name = links[0].name,
+                .work = {work::Chain()},
+                .outputs = last.outputs,
+                .precision = last.precision,
+                .factors = last.factors};
+    for (auto link = links.rbegin(); link != links.rend(); ++link) Schedule::absorb(chain, *link);
+    lowered_.notes[last.outputs[0]].pieces = take_pieces(links[0].inputs[0], chain);
+    for (const Layer& link : links) chain.inputs.insert(chain.inputs.end(), link.operands.begin(), link.operands.end());
+    chain.parts = std::move(links);
+    last = std::move(chain);
   }
 
   Lowered& lowered_;
   Schedule& schedule_;
-  const PlanOptions& options_;
   PrivateWriters writers_;
   std::vector<bool> absorbed_;
 };
 
 }  // namespace
 
-void fuse_dense_chains(Lowered& lowered, const PlanOptions& options) { ChainFuser(lowered, options).run(); }
+void fuse_dense_chains(Lowered& lowered) { ChainFuser(lowered).run(); }
 
 }  // namespace ingot::cuda

@@ -5,21 +5,12 @@
 
 #include "base/dtype.h"
 #include "base/shape.h"
-#include "ops/window.h"
 
 namespace ingot::cuda {
 namespace {
 
-bool is_convolution(const Layer& layer) { return layer.is("Conv") || layer.is("ConvInteger"); }
-
-/// The weights, and any zero points, are constants; the activations' zero point is one number.
 bool has_constant_weights(const Schedule& schedule, const Layer& layer) {
-  for (size_t i = 1; i < layer.inputs.size(); ++i) {
-    if (layer.inputs[i] < 0) continue;
-    const Tensor& constant = schedule.slot(layer.inputs[i]).constant;
-    if (!constant || constant.size() == 0 || (i == 2 && constant.size() != 1)) return false;
-  }
-  return true;
+  return layer.get<work::Product>().constant_weights && bytes_of(schedule.slot(layer.inputs[1])) > 0;
 }
 
 bool has_kernel_type(const Schedule& schedule, const Layer& layer) {
@@ -28,9 +19,8 @@ bool has_kernel_type(const Schedule& schedule, const Layer& layer) {
 }
 
 bool is_planar_convolution(const Schedule& schedule, const Layer& layer) {
-  return is_convolution(layer) && layer.attributes.integer("channels_last") && has_kernel_type(schedule, layer) &&
-         schedule.slot(layer.inputs[0]).shape.size() == 4 && has_constant_weights(schedule, layer) &&
-         (layer.is("ConvInteger") || layer.inputs.size() == 2);
+  return is_convolution(layer) && layer.get<work::Product>().is_planar() && layer.has_input(0) &&
+         has_kernel_type(schedule, layer) && has_constant_weights(schedule, layer);
 }
 
 int block_bytes_for(int channel_bytes) { return channel_bytes <= 32 ? 32 : channel_bytes <= 64 ? 64 : 128; }
@@ -139,19 +129,19 @@ int weight_parts(const Schedule& schedule, const Layer& layer) {
 bool is_depthwise(const Schedule& schedule, const Layer& layer) {
   if (!is_planar_convolution(schedule, layer)) return false;
   const Shape& weights = schedule.slot(layer.inputs[1]).shape;
-  return weights[0] > 1 && weights[1] == 1 && weights[0] == layer.attributes.integer("groups");
+  return weights[0] > 1 && weights[1] == 1 && weights[0] == window_of(layer).groups;
 }
 
 bool is_matrix_product(const Schedule& schedule, const Layer& layer) {
   if (is_convolution(layer)) return is_planar_convolution(schedule, layer) && !is_depthwise(schedule, layer);
-  if (!(layer.is("MatMul") || layer.is("MatMulInteger")) || !has_kernel_type(schedule, layer)) return false;
+  const auto* product = layer.as<work::Product>();
+  if (!product || !product->is_matrices() || !has_kernel_type(schedule, layer)) return false;
   const Shape& a = schedule.slot(layer.inputs[0]).shape;
   const Shape& b = schedule.slot(layer.inputs[1]).shape;
-  if (b.size() == 2 && has_constant_weights(schedule, layer))
-    return layer.is("MatMul") != is_8bit(schedule.slot(layer.inputs[0]).dtype);
+  if (has_constant_weights(schedule, layer)) return product->integer == is_8bit(schedule.slot(layer.inputs[0]).dtype);
   constexpr int64_t kMostGridRows = 65535;
   const Shape& result = schedule.slot(layer.outputs[0]).shape;
-  return layer.is("MatMul") && is_float(schedule.slot(layer.inputs[0]).dtype) && a.size() >= 2 && b.size() >= 2 &&
+  return !product->integer && is_float(schedule.slot(layer.inputs[0]).dtype) && a.size() >= 2 && b.size() >= 2 &&
          element_count(result) > 0 && element_count(result, 0, rank_of(result) - 2) <= kMostGridRows;
 }
 
@@ -166,7 +156,7 @@ GemmForm gemm_form(const Schedule& schedule, const Layer& layer, DType element) 
   const Slot& b = schedule.slot(layer.inputs[1]);
   if (b.constant) form.parts = weight_parts(schedule, layer);
   if (is_convolution(layer)) {
-    describe_convolution(form, conv_window(layer.attributes, a, b.shape), input_zero_point(schedule, layer));
+    describe_convolution(form, window_of(layer), input_zero_point(schedule, layer));
     return form;
   }
   const Shape& result = schedule.slot(layer.outputs[0]).shape;

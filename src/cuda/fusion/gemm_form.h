@@ -48,6 +48,18 @@ struct GemmForm {
 
 inline Pair pair_of(const Shape& values) { return {static_cast<int>(values[0]), static_cast<int>(values[1])}; }
 
+inline bool is_convolution(const Layer& layer) {
+  return layer.is<work::Product>() && layer.get<work::Product>().is_convolution();
+}
+inline bool is_float_matmul(const Layer& layer) {
+  const auto* product = layer.as<work::Product>();
+  return product && product->is_matrices() && !product->integer;
+}
+/// Of a convolution or a pool.
+inline const Window& window_of(const Layer& layer) {
+  return layer.is<work::Pool>() ? layer.get<work::Pool>().window : layer.get<work::Product>().window;
+}
+
 /// Whether the layer runs on the matrix kernels.
 bool is_matrix_product(const Schedule& schedule, const Layer& layer);
 /// Whether the layer runs on the window kernel.

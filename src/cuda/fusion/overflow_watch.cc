@@ -12,14 +12,16 @@ namespace {
 
 constexpr int kNever = std::numeric_limits<int>::max();
 
+bool is_float_convolution(const Layer& layer) { return is_convolution(layer) && !layer.get<work::Product>().integer; }
+
 bool is_probing_product(const Schedule& schedule, const Layer& layer) {
-  return (layer.is("MatMul") || (layer.is("Conv") && layer.attributes.integer("groups") == 1)) &&
+  return (is_float_matmul(layer) || (is_float_convolution(layer) && window_of(layer).groups == 1)) &&
          is_matrix_product(schedule, layer) && schedule.slot(layer.inputs[1]).constant;
 }
 
 /// The inputs in which the layer's kernel can notice an infinity.
 std::vector<int> probed_slots(const Schedule& schedule, const Layer& layer) {
-  if (layer.is("Attention")) return {layer.inputs.begin(), layer.inputs.begin() + 3};
+  if (layer.is<work::Attention>()) return {layer.inputs.begin(), layer.inputs.begin() + 3};
   return is_probing_product(schedule, layer) ? std::vector{layer.inputs[0]} : std::vector<int>();
 }
 
@@ -31,10 +33,8 @@ bool is_constant_operand(const Schedule& schedule, const Layer& layer, int posit
 
 /// Whether every pixel of the input is in some window.
 bool reads_every_pixel(const Lowered& lowered, const Layer& layer) {
-  if (!layer.is("Conv")) return true;
-  const Schedule& schedule = lowered.schedule;
-  const Window window =
-      conv_window(layer.attributes, schedule.slot(layer.inputs[0]).shape, schedule.slot(layer.inputs[1]).shape);
+  if (!is_float_convolution(layer)) return true;
+  const Window& window = window_of(layer);
   for (size_t i = 0; i < window.kernel.size(); ++i) {
     const int64_t end = (window.output[i] - 1) * window.strides[i] + window.kernel[i] - window.pad_begin[i];
     if (window.dilations[i] != 1 || window.strides[i] > window.kernel[i] || end < window.input[i]) return false;
@@ -44,12 +44,13 @@ bool reads_every_pixel(const Lowered& lowered, const Layer& layer) {
 
 /// Whether any element of `slot` that is not finite makes one of the layer's results so.
 bool carries_infinities(const Lowered& lowered, const Layer& layer, int slot) {
-  const bool sums = layer.is("Reduce") || layer.is("LayerNorm") ||
-                    (layer.is("Conv") && is_depthwise(lowered.schedule, layer) && reads_every_pixel(lowered, layer));
-  const bool copies = layer.is("Reshape") || layer.is("Transpose") || layer.is("Concat");
+  const bool sums =
+      layer.is<work::Reduce>() || layer.is<work::Norm>() ||
+      (is_float_convolution(layer) && is_depthwise(lowered.schedule, layer) && reads_every_pixel(lowered, layer));
+  const bool copies = layer.is<work::Reshape>() || layer.is<work::Transpose>() || layer.is<work::Concat>();
   const bool reaches_accumulator =
       (sums || copies) &&
-      (layer.inputs[0] == slot || (layer.is("Concat") && std::ranges::count(layer.inputs, slot) > 0));
+      (layer.inputs[0] == slot || (layer.is<work::Concat>() && std::ranges::count(layer.inputs, slot) > 0));
   std::vector<bool> spoiled;
   for (const Instruction& step : layer.epilogue) {
     using enum Function;
@@ -62,6 +63,16 @@ bool carries_infinities(const Lowered& lowered, const Layer& layer, int slot) {
     spoiled.push_back(is_spoiled);
   }
   return !lowered.note(layer).pool && (spoiled.empty() ? reaches_accumulator : spoiled.back());
+}
+
+/// Whether the work itself gives finite results for finite inputs.
+bool is_tame_work(const Layer& layer) {
+  using namespace work;
+  if (const auto* product = layer.as<Product>()) return product->is_matrices() || product->is_convolution();
+  if (const auto* reduce = layer.as<Reduce>()) return layer.has_input(0) && reduce->kind == Reduction::mean;
+  if (const auto* gather = layer.as<Gather>()) return gather->picks == Picks::slices;
+  return layer.is<Map>() || layer.is<Concat>() || layer.is<Expand>() || layer.is<Norm>() || layer.is<Pool>() ||
+         layer.is<Reshape>() || layer.is<Resize>() || layer.is<work::Slice>() || layer.is<Transpose>();
 }
 
 /// By slot: it holds only finite numbers, unless FP16 has overflowed or an earlier probe has met an infinity.
@@ -85,11 +96,7 @@ bool keeps_finite(const Schedule& schedule, const Layer& layer) {
   constexpr Function kTame[] = {abs,     accumulator, add,          cast,       clip, dequantize, elu, erf,
                                 gelu,    gelu_tanh,   hard_sigmoid, leaky_relu, max,  min,        mul, neg,
                                 operand, prelu,       relu,         sigmoid,    sub,  tanh};
-  constexpr std::string_view kTameOperators[] = {"Concat",    "Conv",   "ConvInteger",   "Expand",   "Gather",
-                                                 "LayerNorm", "MatMul", "MatMulInteger", "Pool",     "Reduce",
-                                                 "Reshape",   "Resize", "Slice",         "Transpose"};
-  if (layer.op && std::ranges::count(kTameOperators, layer.op->name) == 0) return false;
-  if (layer.is("Reduce") && (layer.inputs[0] < 0 || layer.attributes.text("kind") != "mean")) return false;
+  if (!is_tame_work(layer)) return false;
   return std::ranges::all_of(layer.epilogue, [&](const Instruction& step) {
     if (step.function == literal) return std::isfinite(step.alpha);
     if (step.function == div) return is_constant_operand(schedule, layer, step.arguments[1]);

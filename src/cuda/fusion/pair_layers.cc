@@ -19,11 +19,11 @@ bool is_pointwise(const GemmForm& form) {
 std::optional<GemmForm> paired_form(const Lowered& lowered, const Layer& first, const Layer& depthwise) {
   const Schedule& schedule = lowered.schedule;
   const Note& note = lowered.note(first);
-  if (!(first.is("Conv") || first.is("ConvInteger")) || !note.gemm || note.pool || first.inputs[0] < 0) return {};
+  if (!is_convolution(first) || !note.gemm || note.pool || first.inputs[0] < 0) return {};
   if (note.gemm->element == DType::float32 || !is_pointwise(*note.gemm)) return {};
   if (!has_only_channel_operands(schedule, first)) return {};
   const Slot& between = schedule.slot(depthwise.inputs[0]);
-  const Window window = conv_window(depthwise.attributes, between.shape, schedule.slot(depthwise.inputs[1]).shape);
+  const Window& window = window_of(depthwise);
   if (between.dtype == DType::float32 || element_count(window.kernel) > kMostPairedTaps ||
       element_count(window.dilations) > 1)
     return {};
@@ -44,18 +44,16 @@ bool pays_to_pair(const GemmForm& form, int multiprocessors) {
 
 void pair_pointwise_with_depthwise(Lowered& lowered, const ProgramOptions& options) {
   if (!options.target.hopper) return;
-  const PrivateWriters writers(lowered, options.plan);
+  const PrivateWriters writers(lowered.schedule);
   for (Layer& layer : lowered.schedule.layers) {
-    if (layer.inputs.empty() || layer.inputs[0] < 0 || !is_depthwise(lowered.schedule, layer)) continue;
+    if (!is_depthwise(lowered.schedule, layer)) continue;
     const Layer* first = writers.of(layer.inputs[0], layer);
     const std::optional<GemmForm> form = first ? paired_form(lowered, *first, layer) : std::nullopt;
     if (!form || !pays_to_pair(*form, options.plan.units)) continue;
     lowered.notes[layer.outputs[0]].pair = {*first, layer, *form};
-    lowered.give_prologue(layer, {.sources = first->sources, .operands = first->reads(), .operators = first->operators},
-                          {});
-    layer.flops += first->flops;
+    lowered.give_inputs_of(layer, *first);
   }
-  lowered.remove_unused_layers();
+  lowered.schedule.remove_unused_layers();
 }
 
 }  // namespace ingot::cuda

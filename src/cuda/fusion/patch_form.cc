@@ -15,13 +15,9 @@ int PatchForm::plane_bytes(int blocks) const {
 std::optional<PatchForm> patch_form(const Schedule& schedule, const Layer& layer, const GemmForm& gemm,
                                     const Window* pool, const Target& target) {
   constexpr int kMostSteps = 80;
-  if (!target.hopper || gemm.element == DType::float32 || gemm.parts > 1 || layer.is("MatMul") ||
-      layer.is("MatMulInteger"))
-    return {};
+  if (!target.hopper || gemm.element == DType::float32 || gemm.parts > 1 || !is_convolution(layer)) return {};
   if (pool && (pool->kernel != Shape{2, 2} || pool->strides != Shape{2, 2})) return {};
-  PatchForm form{
-      conv_window(layer.attributes, schedule.slot(layer.inputs[0]).shape, schedule.slot(layer.inputs[1]).shape),
-      gemm.element, gemm.folded_pitch > 0};
+  PatchForm form{window_of(layer), gemm.element, gemm.folded_pitch > 0};
   const Window& window = form.window;
   if (window.groups != 1 || element_count(window.dilations) != 1) return {};
   if (std::max(window.strides[0], window.strides[1]) > 4 || std::max(window.kernel[0], window.kernel[1]) > 16)

@@ -4,8 +4,6 @@
 #include "base/dtype.h"
 #include "base/shape.h"
 #include "cuda/fusion/lowered.h"
-#include "cuda/fusion/masks.h"
-#include "plan/storage.h"
 
 namespace ingot::cuda {
 namespace {
@@ -21,7 +19,7 @@ class ProductPreparer {
         private_writers_(schedule_.private_writers()),
         dense_slots_(schedule_.outputs.begin(), schedule_.outputs.end()) {
     for (const Layer& layer : schedule_.layers) {
-      if (takes_pitch(layer)) continue;
+      if (lowered.takes_pitch(layer)) continue;
       for (const int slot : layer.reads()) dense_slots_.insert(slot);
       dense_slots_.insert(layer.outputs.begin(), layer.outputs.end());
     }
@@ -29,13 +27,13 @@ class ProductPreparer {
 
   void run() {
     for (Layer layer : schedule_.layers) {
-      if (layer.is("Attention")) narrow_attention_inputs(layer);
+      if (layer.is<work::Attention>()) narrow_attention_inputs(layer);
       if (is_matrix_product(schedule_, layer)) prepare(layer);
       prepared_at_.push_back(layers_.size());
       layers_.push_back(std::move(layer));
     }
     schedule_.layers = std::move(layers_);
-    lowered_.remove_unused_layers();
+    schedule_.remove_unused_layers();
   }
 
  private:
@@ -46,12 +44,12 @@ class ProductPreparer {
   };
 
   /// A layer that is the expression "this slot".
-  Layer copy_of(int slot, const Layer& reader, const std::string& operators) const {
+  Layer copy_of(int slot, const Layer& reader) const {
     const DType stored = schedule_.slot(slot).dtype;
     return {.name = reader.name,
             .epilogue = {{Function::operand, stored == DType::float16 ? DType::float32 : stored, {0, -1, -1}}},
             .operands = {slot},
-            .operators = operators};
+            .precision = reader.precision};
   }
 
   const Layer* writer_of(int slot) const { return writers_[slot] < 0 ? nullptr : &schedule_.layers[writers_[slot]]; }
@@ -60,13 +58,13 @@ class ProductPreparer {
   /// and takes over an expression that nothing else needs.
   Layer read_through(const Layer& reader, int source, Shape axes, int result) {
     if (const Layer* transpose = writer_of(source);
-        transpose && transpose->is("Transpose") && transpose->epilogue.empty()) {
-      axes = permuted(transpose->attributes.integers("permutation"), axes);
+        transpose && transpose->is<work::Transpose>() && transpose->epilogue.empty()) {
+      axes = permuted(transpose->get<work::Transpose>().permutation, axes);
       source = transpose->inputs[0];
     }
     const Layer* map = writer_of(source);
-    const bool absorbs = map && !map->op && private_writers_[source] >= 0;
-    Layer layer = absorbs ? *map : copy_of(source, reader, "");
+    const bool absorbs = map && map->is<work::Map>() && private_writers_[source] >= 0;
+    Layer layer = absorbs ? *map : copy_of(source, reader);
     for (const int operand : layer.operands) lowered_.notes[result].axes[operand] = axes;
     return layer;
   }
@@ -79,10 +77,10 @@ class ProductPreparer {
         return made.result;
       }
     }
-    const int result = lowered_.add_slot({"", element, form.shape});
+    const int result = schedule_.add_slot({"", element, form.shape});
     repacked_[source].push_back({axes, form, result});
     Layer layer = read_through(reader, source, axes, result);
-    layer.operators += layer.operators.empty() ? "Repack" : "+Repack";
+    layer.members.push_back({layer.name, "Repack"});
     layer.outputs = {result};
     Note& note = lowered_.notes[result];
     note.repack = form;
@@ -133,7 +131,7 @@ class ProductPreparer {
     const Tensor correction = zero_point_correction(schedule_, layer, cache_);
     shape.back() = correction.size();
     add_to_accumulator(layer.epilogue, static_cast<int>(layer.operands.size()), DType::int32);
-    layer.operands.push_back(lowered_.add_slot({"", DType::int32, shape, correction.reshaped(shape)}));
+    layer.operands.push_back(schedule_.add_slot({"", DType::int32, shape, correction.reshaped(shape)}));
   }
 
   bool absorb_depthwise(Layer& layer, Note& note) {
@@ -144,9 +142,7 @@ class ProductPreparer {
     if (schedule_.slot(between).dtype != DType::float16 || filters[2] * filters[3] > 9) return false;
     if (!pays_to_absorb_depthwise(*note.patch, options_.plan.units)) return false;
     note.depthwise = *depthwise;
-    lowered_.give_prologue(
-        layer, {.sources = depthwise->sources, .operands = depthwise->reads(), .operators = depthwise->operators}, {});
-    layer.flops += depthwise->flops;
+    lowered_.give_inputs_of(layer, *depthwise);
     return true;
   }
 
@@ -157,15 +153,13 @@ class ProductPreparer {
     const Layer& stem = layers_[prepared_at_[private_writers_[between]]];
     const Note& first = lowered_.note(stem);
     if (!first.patch || first.pool || !can_absorb_stem(*note.patch, *first.patch, options_.target)) return false;
-    const Layer source{.sources = stem.sources,
-                       .epilogue = first.prologue,
-                       .operands = {stem.inputs.begin() + Note::kPrologueInputs, stem.inputs.end()},
-                       .operators = stem.operators};
+    Layer source = stem;
+    source.epilogue = first.prologue;
+    source.operands.assign(stem.inputs.begin() + Note::kPrologueInputs, stem.inputs.end());
     if (!has_only_channel_operands(schedule_, stem) || share_an_operand(source, layer)) return false;
     note.stem = stem;
     note.axes = first.axes;
     lowered_.give_prologue(layer, source, first.source_shape);
-    layer.flops += stem.flops;
     return true;
   }
 
@@ -176,9 +170,7 @@ class ProductPreparer {
 
   void prepare(Layer& layer) {
     const Slot x = schedule_.slot(layer.inputs[0]);
-    const DType element = is_8bit(x.dtype)                         ? x.dtype
-                          : computes_in_fp16(layer, options_.plan) ? DType::float16
-                                                                   : DType::float32;
+    const DType element = is_8bit(x.dtype) ? x.dtype : layer.factors == Format::fp16 ? DType::float16 : DType::float32;
     const GemmForm form = gemm_form(schedule_, layer, element);
     Note& note = lowered_.notes[layer.outputs[0]];
     note.gemm = form;
@@ -200,13 +192,13 @@ class ProductPreparer {
   }
 
   void narrow_attention_inputs(Layer& attention) {
-    std::map<int, Shape>& axes = lowered_.notes[attention.outputs[0]].axes;
     for (int i = 0; i < 3; ++i) {
       const int source = attention.inputs[i];
       if (schedule_.slot(source).dtype == DType::float16) continue;
-      attention.inputs[i] = lowered_.add_slot({"", DType::float16, schedule_.slot(source).shape});
-      if (axes.contains(source)) axes[attention.inputs[i]] = axes[source];
-      layers_.emplace_back(copy_of(source, attention, "Cast")).outputs = {attention.inputs[i]};
+      attention.inputs[i] = schedule_.add_slot({"", DType::float16, schedule_.slot(source).shape});
+      Layer& cast = layers_.emplace_back(copy_of(source, attention));
+      cast.outputs = {attention.inputs[i]};
+      cast.members = {{attention.name, "Cast"}};
     }
   }
 
@@ -222,18 +214,6 @@ class ProductPreparer {
 };
 
 }  // namespace
-
-void choose_storage(Lowered& lowered, const PlanOptions& options) {
-  if (options.precision == Precision::fp32) return;
-  // A custom operator's kernel is promised the types that the graph has.
-  const std::vector<bool> narrow = fp16_slots(lowered.schedule, [&](const Layer& layer) {
-    return computes_in_fp16(layer, options) && !(layer.op && layer.op->any_attributes) && !layer.is("DetectionOutput");
-  });
-  const std::vector<bool> masks = mask_slots(lowered.schedule);
-  for (size_t slot = 0; slot < narrow.size(); ++slot) {
-    if (narrow[slot] && !masks[slot]) lowered.schedule.slots[slot].dtype = DType::float16;
-  }
-}
 
 void prepare_products(Lowered& lowered, const ProgramOptions& options, ConstantCache& cache) {
   ProductPreparer(lowered, options, cache).run();

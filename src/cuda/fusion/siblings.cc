@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/shape.h"
+#include "graph/graph.h"
 #include "graph/rewriter.h"
 #include "ingot/ops.h"
 #include "ops/elementwise.h"
@@ -17,16 +18,15 @@ constexpr int64_t kMostMergedColumns = 256;
 /// The results have to be copied apart. That pays only for a large input, and not if it would cost an epilogue. At a
 /// batch of one the siblings run side by side instead.
 bool is_mergeable(const Node& node, const Uses& uses) {
-  if (node.op() != "Conv" || node.output().dtype() != DType::float32 || node.attributes().integer("groups") != 1)
-    return false;
+  if (op_of(node) != Op::Conv || node.output().dtype() != DType::float32 || attr::groups(node) != 1) return false;
   const Shape& x = node.input(0).shape();
   if (x.size() != 4 || x[0] < 2 || x[2] * x[3] < 256 || !node.input(1).constant() || !node.input(2) ||
       !node.input(2).constant())
     return false;
   const std::vector<Node>& readers = uses.readers(node.output());
-  return element_count(node.input(1).shape(), 1, 4) >= 1024 && !node.attributes().integer("channels_last") &&
+  return element_count(node.input(1).shape(), 1, 4) >= 1024 && !attr::channels_last(node) &&
          std::none_of(readers.begin(), readers.end(),
-                      [](const Node& reader) { return elementwise_function(reader.op()); });
+                      [](const Node& reader) { return elementwise_function(op_of(reader)); });
 }
 
 /// Input `position` of every sibling, joined along the outputs, with zeros up to `columns`.
@@ -41,7 +41,7 @@ Tensor joined(const std::vector<Node>& siblings, size_t position, int64_t column
     Shape rest = parts[0].shape();
     rest[0] = columns;
     padded.emplace_back(DType::float32, rest);
-    return evaluate("Concat", padded)[0];
+    return evaluate(Op::Concat, padded)[0];
   });
 }
 
@@ -77,7 +77,7 @@ Graph merge_sibling_convolutions(const Graph& graph, const std::function<bool(co
     const auto constant = [&](size_t position) {
       return rewriter.target().constant(joined(siblings, position, total_columns(siblings), cache));
     };
-    const Value merged = add_op("Conv", {rewriter[node.input(0)], constant(1), constant(2)}, node.attributes());
+    const Value merged = add_op(Op::Conv, {rewriter[node.input(0)], constant(1), constant(2)}, node.attributes());
     int64_t start = 0;
     for (const Node& sibling : siblings) {
       const int64_t end = start + sibling.output().shape()[1];

@@ -3,7 +3,7 @@
 
 #include "base/dtype.h"
 #include "base/shape.h"
-#include "cuda/steps/step.h"
+#include "cuda/table.h"
 
 namespace ingot::cuda {
 namespace {
@@ -33,38 +33,36 @@ Constant chain_weights(const Tensor& weights, const Ints& widths, int64_t depth)
   return {"chain" + to_string(widths), {weights}, make, element_count(shape) * sizeof(Half)};
 }
 
-}  // namespace
-
-Offers chain_offers(LayerScope& scope) {
-  if (!scope.note.chain) return {};
-  const Chain& chain = *scope.note.chain;
+Launch chain_launch(LayerScope& scope) {
+  const std::vector<ChainPiece>& pieces = scope.note.pieces;
+  const std::vector<Layer>& links = scope.layer.parts;
   Draft<ChainParams> draft(scope);
   ChainParams& p = draft.p;
-  draft.define("PIECES", std::ssize(chain.pieces));
-  draft.define("LAYERS", std::ssize(chain.links));
+  draft.define("PIECES", std::ssize(pieces));
+  draft.define("LAYERS", std::ssize(links));
   draft.add_code("template <int> struct Piece;\ntemplate <int> struct Link;\n");
 
   Ints widths;
   int64_t depth = 0;
-  for (size_t i = 0; i < chain.pieces.size(); ++i) {
-    const Slot& data = scope.schedule.slot(chain.pieces[i].data);
-    const int indices = chain.pieces[i].indices;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    const Slot& data = scope.schedule.slot(pieces[i].data);
+    const int indices = pieces[i].indices;
     draft.add_code(fmt::format(
         "template <> struct Piece<{}> {{ using Element = {}; using Index = {}; static constexpr int kGathers = {}, "
         "kColumns = {}, kIsConstant = {}; }};\n",
         i, type_name(data.dtype), type_name(indices < 0 ? DType::int32 : scope.schedule.slot(indices).dtype),
         indices >= 0, data.shape.back(), bool(data.constant)));
-    draft.point(p.pieces[i].data, scope.address(chain.pieces[i].data));
+    draft.point(p.pieces[i].data, scope.address(pieces[i].data));
     if (indices >= 0) draft.point(p.pieces[i].indices, scope.address(indices));
     p.pieces[i].table_rows = static_cast<int>(data.shape[0]);
     widths.push_back(data.shape.back());
     depth += round_up(widths.back(), 8);
   }
-  for (size_t i = 0; i < chain.links.size(); ++i) {
-    const Tensor& weights = scope.schedule.slot(chain.links[i].inputs[1]).constant;
-    ExpressionSpec epilogue = scope.epilogue_of(chain.links[i]);
+  for (size_t i = 0; i < links.size(); ++i) {
+    const Tensor& weights = scope.schedule.slot(links[i].inputs[1]).constant;
+    ExpressionSpec epilogue = scope.epilogue_of(links[i]);
     epilogue.vector = 2;
-    if (i + 1 < chain.links.size()) epilogue.test = ResultTest::none;  // the next link probes it
+    if (i + 1 < links.size()) epilogue.test = ResultTest::none;  // the next link probes it
     p.rows = static_cast<int>(epilogue.rows());
     draft.add_expression(fmt::format("Epilogue{}", i), p.layers[i].io, epilogue, true);
     draft.add_code(
@@ -77,7 +75,23 @@ Offers chain_offers(LayerScope& scope) {
   }
   draft.point(p.status, {Address::Space::status});
   p.error = scope.index + 1;
-  return only("chain", {draft.finish("chain.cu", ceil_div(p.rows, 32), 64)});
+  return draft.finish("chain.cu", ceil_div(p.rows, 32), 64);
+}
+
+}  // namespace
+
+void add_chain_kernels(Kernels& table) {
+  table.push_back({
+      .name = "chain",
+      .summary = "Small FP16 dense layers in a row, with the embeddings that they start from",
+      .takes = takes_all<work::Chain>,
+      .offers = one_launch<chain_launch>,
+      .example =
+          [](Example& e) {
+            const int64_t width = e.size(8, 64);
+            return matmul(relu(matmul(e.input({e.size(1, 99), 24}), e.weights({24, width}))), e.weights({width, 5}));
+          },
+  });
 }
 
 }  // namespace ingot::cuda

@@ -2,7 +2,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/shape.h"
-#include "cuda/steps/step.h"
+#include "cuda/table.h"
 
 namespace ingot::cuda {
 namespace {
@@ -10,14 +10,14 @@ namespace {
 Launch direct_launch(LayerScope& scope) {
   const Layer& layer = scope.layer;
   const Shape& x = scope.input(0).shape;
-  const bool pools = layer.is("Pool");
-  const bool transposed = layer.is("ConvTranspose");
-  const bool integer = layer.is("ConvInteger");
-  const bool is_max = pools && layer.attributes.text("mode") == "max";
-  const bool channels_last = !transposed && layer.attributes.integer("channels_last");
-  const Window window = pools        ? pool_window(layer.attributes, x)
-                        : transposed ? conv_transpose_window(layer.attributes, x, scope.input(1).shape)
-                                     : conv_window(layer.attributes, x, scope.input(1).shape);
+  const auto* pool = layer.as<work::Pool>();
+  const auto* product = layer.as<work::Product>();
+  const bool pools = pool != nullptr;
+  const bool transposed = product && !product->is_convolution();
+  const bool integer = product && product->integer;
+  const bool is_max = pools && pool->is_max;
+  const bool channels_last = pools ? pool->channels_last : product->channels_last;
+  const Window& window = window_of(layer);
   const int spatial = rank_of(window.input);
   INGOT_CHECK(spatial <= kMostDirectAxes, unsupported, "it has more than {} spatial axes", kMostDirectAxes);
   const DType stored = computed_type(scope.input(0).dtype);
@@ -58,7 +58,7 @@ Launch direct_launch(LayerScope& scope) {
   p.channels = static_cast<int>(window.output_channels);
   p.group_inputs = static_cast<int>(window.input_channels / window.groups);
   p.group_outputs = static_cast<int>(window.output_channels / window.groups);
-  const bool counts_padding = pools && layer.attributes.integer("count_padding");
+  const bool counts_padding = pools && pool->counts_padding;
   for (int axis = 0; axis < spatial; ++axis) {
     const auto at = [&](const Shape& values) { return static_cast<int>(values[axis]); };
     p.axes[axis] = {at(window.input),
@@ -76,7 +76,7 @@ Launch direct_launch(LayerScope& scope) {
 
 Launch dot_launch(LayerScope& scope) {
   const Layer& layer = scope.layer;
-  const bool integer = layer.is("MatMulInteger");
+  const bool integer = layer.get<work::Product>().integer;
   const DType accumulator = integer ? DType::int32 : computed_type(scope.input(0).dtype);
   // A vector is a matrix of one row on the left, and of one column on the right.
   Shape shapes[2] = {scope.input(0).shape, scope.input(1).shape};
@@ -118,11 +118,51 @@ Launch dot_launch(LayerScope& scope) {
 
 }  // namespace
 
-Offers direct_offers(LayerScope& scope) {
-  const Layer& layer = scope.layer;
-  if (layer.is("MatMul") || layer.is("MatMulInteger")) return only("dot", {dot_launch(scope)});
-  const bool windowed = layer.is("Conv") || layer.is("ConvInteger") || layer.is("ConvTranspose") || layer.is("Pool");
-  return windowed ? only("direct", {direct_launch(scope)}) : Offers();
+void add_direct_kernels(Kernels& table) {
+  table.push_back({
+      .name = "dot",
+      .summary = "Any matrix product",
+      .tier = Tier::general,
+      .takes = [](const Schedule&, const Layer& layer,
+                  const Note&) { return layer.is<work::Product>() && layer.get<work::Product>().is_matrices(); },
+      .offers = one_launch<dot_launch>,
+      .example =
+          [](Example& e) {
+            return matmul(e.input({e.size(1, 30), 9}), e.input({9}));
+          },
+      .takes_epilogue = true,
+      .takes_pitch = true,
+  });
+  table.push_back({
+      .name = "direct",
+      .summary = "Any convolution or pool of up to three axes",
+      .tier = Tier::general,
+      .takes = [](const Schedule&, const Layer& layer,
+                  const Note&) { return is_convolution(layer) || layer.is<work::Pool>(); },
+      .offers = one_launch<direct_launch>,
+      .example =
+          [](Example& e) {
+            return conv(e.input({1, 3, 4, e.size(3, 9), 5}), e.weights({e.size(1, 9), 3, 2, 3, 2}));
+          },
+      .takes_epilogue = true,
+      .takes_pitch = true,
+  });
+  table.push_back({
+      .name = "direct transposed",
+      .summary = "Any transposed convolution of up to three axes",
+      .tier = Tier::general,
+      .takes =
+          [](const Schedule&, const Layer& layer, const Note&) {
+            return layer.is<work::Product>() &&
+                   layer.get<work::Product>().kind == work::Product::Kind::transposed_convolution;
+          },
+      .offers = one_launch<direct_launch>,
+      .example =
+          [](Example& e) {
+            return conv_transpose(e.picture(3), e.input({3, e.size(1, 9), 2, 3}));
+          },
+      .takes_epilogue = true,
+  });
 }
 
 }  // namespace ingot::cuda

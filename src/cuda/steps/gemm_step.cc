@@ -5,9 +5,9 @@
 
 #include "base/dtype.h"
 #include "base/shape.h"
-#include "cuda/steps/step.h"
 #include "cuda/steps/gemm_tiles.h"
 #include "cuda/steps/wgmma.h"
+#include "cuda/table.h"
 
 namespace ingot::cuda {
 namespace {
@@ -18,7 +18,7 @@ class GemmLayer {
   explicit GemmLayer(LayerScope& scope) : scope_(scope), form_(*scope.note.gemm), epilogue_(scope.epilogue()) {
     epilogue_.vector = 8;
     describe_windows();
-    const bool tf32 = form_.element == DType::float32 && scope.options.plan.allow_tf32;
+    const bool tf32 = scope.layer.factors == Format::tf32;
     work_.exact_fp32 = form_.element == DType::float32 && !tf32;
     work_.hopper = scope.options.target.hopper && !work_.exact_fp32 && form_.batches == 0 && suits_copy_engine();
     describe_work();
@@ -221,18 +221,31 @@ class GemmLayer {
   Address a_;
 };
 
-}  // namespace
-
 Offers gemm_offers(LayerScope& scope) {
-  if (!scope.note.gemm) return {};
-  Offers offers = patch_offers(scope);
-  if (!scope.has_input(0)) return offers;
+  Offers offers;
   const auto layer = std::make_shared<GemmLayer>(scope);
   for (const GemmTiling& tiling : gemm_tilings(layer->work(), scope.options.target, scope.options.plan.units)) {
     offers.push_back(
         {tiling.name(layer->work()), tiling.estimate(), [layer, tiling] { return layer->launches(tiling); }});
   }
   return offers;
+}
+
+}  // namespace
+
+void add_gemm_kernels(Kernels& table) {
+  table.push_back({
+      .name = "gemm",
+      .summary = "Matrix products, and convolutions of one or two axes with constant weights, on the tensor cores",
+      .takes = [](const Schedule&, const Layer& layer, const Note& note) { return note.gemm && layer.has_input(0); },
+      .offers = gemm_offers,
+      .example =
+          [](Example& e) {
+            return relu(conv(e.picture(24), e.weights({e.size(1, 70), 24, e.size(1, 3), 3})));
+          },
+      .takes_epilogue = true,
+      .takes_pitch = true,
+  });
 }
 
 }  // namespace ingot::cuda

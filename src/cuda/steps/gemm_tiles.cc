@@ -6,7 +6,6 @@
 #include <span>
 
 #include "base/shape.h"
-#include "cuda/steps/cost.h"
 
 namespace ingot::cuda {
 namespace {
@@ -86,18 +85,22 @@ bool lay_out(GemmTile& tile, int64_t rows, const GemmWork& work, const Target& t
   return ring_bytes(tile.stages) >= split_bytes;
 }
 
-/// In microseconds. The rates are per multiprocessor and clock cycle.
-double estimate(const GemmTile& tile, const GemmWork& work, int multiprocessors) {
+/// In microseconds.
+double estimate(const GemmTile& tile, const GemmWork& work, const Description& speeds, int multiprocessors) {
+  const Description::Matrix& matrix = speeds.matrix;
   const double area = tile.rows * tile.columns;
   const auto depth = static_cast<double>(ceil_div(work.depth_bytes / work.block_bytes, tile.split) * work.block_bytes);
-  const double products = work.exact_fp32 ? area / 4 / 100 + (tile.rows + tile.columns) * 0.1
-                          : work.hopper   ? std::max(area / 4096, tile.rows / 64.0 * (64 + tile.columns) / 110)
-                                          : area / 2000;
+  const double products = work.exact_fp32 ? area / matrix.fma_products + (tile.rows + tile.columns) * 0.1
+                          : work.hopper   ? std::max(area / matrix.wgmma_products,
+                                                     tile.rows / 64.0 * (64 + tile.columns) / matrix.shared_bytes)
+                                          : area / matrix.mma_products;
   // Two warpgroups that share a square tile come out a little behind one that has it alone.
   const double handicap = tile.down == 2 && !tile.take_turns && area == 128 * 128 ? 1.04 : 1;
   const double fetched_rows =
       1.0 * tile.slide.loaded_rows(tile.rows) * tile.slide.loads() / tile.slide.taps / (tile.paired ? 2 : 1);
-  const double loads = (fetched_rows * (work.aligned_rows || !work.hopper ? 1 : 5) + tile.columns) / 56.0 * handicap;
+  const double loads =
+      (fetched_rows * (work.aligned_rows || !work.hopper ? 1 : matrix.unaligned_factor) + tile.columns) /
+      speeds.cache_bytes * handicap;
   // Under full load, power sets the clock, so work that takes no time of its own still counts. Blocks that read the
   // same weights at once cost the cache one read, but each pays for its activations; and small tiles read shared
   // memory more often. The weights are fitted to sustained runs of SSD300 at batch 32 on an H100.
@@ -105,8 +108,8 @@ double estimate(const GemmTile& tile, const GemmWork& work, int multiprocessors)
   const double multiplying = work.phases * depth * (std::max(products, loads) + power);
   // Operands' loads hide behind the products only if they start early, and others are at work meanwhile.
   const double exposed = !tile.prefetch_rows ? 2.5 : tile.take_turns ? 2 : 1;
-  const double finishing =
-      work.phases * (200 + area / 40) + area * (work.result_bytes + exposed * work.row_operand_bytes) / 32;
+  const double finishing = work.phases * (matrix.finish_start + area / 40) +
+                           area * (work.result_bytes + exposed * work.row_operand_bytes) / matrix.stored_bytes;
 
   // A cluster cannot straddle the chip's groups of about 16 multiprocessors, and some groups are short of those.
   const int per_group = 16 * resident_blocks(tile, work);
@@ -116,16 +119,16 @@ double estimate(const GemmTile& tile, const GemmWork& work, int multiprocessors)
   const bool overlaps = tile.take_turns || resident_blocks(tile, work) > 1;
 
   double cycles = multiplying + finishing * (tile.take_turns ? 1.2 : 1) / tile.split;
-  cycles += (rounds - 1) * (overlaps ? overlapped(multiplying, finishing) : multiplying + finishing);
+  cycles += (rounds - 1) * (overlaps ? speeds.overlapped(multiplying, finishing) : multiplying + finishing);
   // Small blocks pay more for each tile; only with operands to wait for does their number make up for it.
-  if (work.hopper && tile.down == 1 && work.row_operand_bytes == 0) cycles += (rounds - 1) * 600;
-  if (tile.split > 1) cycles += 1300 + area / 6;
-  if (tile.paired) cycles += 500;
+  if (work.hopper && tile.down == 1 && work.row_operand_bytes == 0) cycles += (rounds - 1) * matrix.small_tile_round;
+  if (tile.split > 1) cycles += matrix.split_start + area / 6;
+  if (tile.paired) cycles += matrix.pair_start;
 
   const int64_t row_bytes =
       work.input_bytes + int64_t{work.columns} * work.groups * (work.result_bytes + work.row_operand_bytes);
-  return kernel_microseconds(cycles, tile.launch_rows * work.batches * row_bytes, tile.threads > 256 ? 3500 : 2500,
-                             multiprocessors);
+  return speeds.microseconds(cycles, tile.launch_rows * work.batches * row_bytes,
+                             tile.threads > 256 ? matrix.large_start : matrix.start, multiprocessors);
 }
 
 std::string tile_name(const GemmTile& tile) {
@@ -149,7 +152,7 @@ std::vector<GemmTile> gemm_tiles(const GemmWork& work, const Target& target, int
     const auto offer = [&](GemmTile form) {
       if (!lay_out(form, form.slide.taps > 1 ? work.sliding_rows() : work.rows, work, target, multiprocessors)) return;
       if (form.split > 1 && form.blocks * work.batches > int64_t{multiprocessors} * resident_blocks(form, work)) return;
-      form.estimate = estimate(form, work, multiprocessors);
+      form.estimate = estimate(form, work, *target.speeds, multiprocessors);
       tiles.push_back(form);
     };
     for (const int split : {1, 2, 3, 4, 6, 8}) {
@@ -196,7 +199,7 @@ std::vector<GemmTiling> gemm_tilings(const GemmWork& work, const Target& target,
                      return a.estimate < b.estimate;
                    })};
     lay_out(two.body, body_rows, work, target, multiprocessors);
-    two.body.estimate = estimate(two.body, work, multiprocessors);
+    two.body.estimate = estimate(two.body, work, *target.speeds, multiprocessors);
     if (two.estimate() < tile.estimate) tilings.push_back(two);
   }
   return tilings;

@@ -3,7 +3,8 @@
 
 #include "base/error.h"
 #include "base/shape.h"
-#include "cuda/steps/step.h"
+#include "cuda/table.h"
+#include "graph/graph.h"
 
 namespace ingot::cuda {
 namespace {
@@ -18,20 +19,20 @@ struct Indexing {
 
 Indexing indexing_of(LayerScope& scope, const Shape& shape, Strided data) {
   const Layer& layer = scope.layer;
-  const int rank = rank_of(scope.input(0).shape);
   Strided indices = scope.strided(layer.inputs[1]);
   Indexing result;
   Shape& strides = data.strides;
-  if (layer.is("GatherND") || layer.is("ScatterND")) {
-    result.first_axis = layer.is("GatherND") ? static_cast<int>(layer.attributes.integer("batch_axes")) : 0;
+  const auto* gather = layer.as<work::Gather>();
+  const work::Picks picks = gather ? gather->picks : layer.get<work::Scatter>().picks;
+  result.first_axis = gather ? gather->axis : layer.get<work::Scatter>().axis;
+  if (picks == work::Picks::tuples) {
     result.axes = static_cast<int>(scope.input(1).shape.back());
     indices.strides.pop_back();
     result.index_axes = rank_of(indices.strides);
     strides.erase(strides.begin() + result.first_axis, strides.begin() + result.first_axis + result.axes);
     strides.insert(strides.begin() + result.first_axis, result.index_axes - result.first_axis, 0);
   } else {
-    result.first_axis = normalize_axis(layer.attributes.integer("axis"), rank);
-    const bool whole_slices = layer.is("Gather");
+    const bool whole_slices = picks == work::Picks::slices;
     strides.erase(strides.begin() + result.first_axis);
     strides.insert(strides.begin() + result.first_axis, whole_slices ? indices.strides.size() : 1, 0);
     if (whole_slices) indices.strides.insert(indices.strides.begin(), result.first_axis, 0);
@@ -67,7 +68,8 @@ Launch gather_launch(LayerScope& scope) {
   Indexing indexing = indexing_of(scope, scope.output().shape, data);
   if (indexing.places.shape.empty()) indexing.places.add_unit_column();
   ExpressionSpec epilogue = scope.epilogue();
-  if (indexing.first_axis + indexing.axes < rank_of(data.strides) && !scope.layer.is("GatherElements")) {
+  if (indexing.first_axis + indexing.axes < rank_of(data.strides) &&
+      scope.layer.get<work::Gather>().picks != work::Picks::elements) {
     epilogue.vector = static_cast<int>(std::min<size_t>(8, 16 / size_of(data.dtype)));
     while (!data.is_packed(scope.input(0).shape, epilogue.vector)) epilogue.vector /= 2;
   }
@@ -86,10 +88,11 @@ std::vector<Launch> scatter_launches(LayerScope& scope) {
   if (element_count(shape) == 0) return launches;
 
   // Updates that can meet in one element go to one thread, in order. Without a reduction, ScatterND's must not meet.
-  const std::string& reduction = layer.attributes.text("reduction");
+  const std::optional<Reduction> merge = layer.get<work::Scatter>().merge;
+  const bool by_tuples = layer.get<work::Scatter>().picks == work::Picks::tuples;
   Indexing indexing = indexing_of(scope, shape, result);
-  const int begin = layer.is("ScatterND") ? 0 : indexing.first_axis;
-  const int end = !layer.is("ScatterND") ? begin + 1 : reduction == "none" ? 0 : indexing.index_axes;
+  const int begin = by_tuples ? 0 : indexing.first_axis;
+  const int end = !by_tuples ? begin + 1 : !merge ? 0 : indexing.index_axes;
   Shape axes = axis_range(0, rank_of(shape));
   std::rotate(axes.begin() + begin, axes.begin() + end, axes.end());
   ExpressionSpec updates = reading(shape, scope.strided(layer.inputs[2]));
@@ -100,21 +103,56 @@ std::vector<Launch> scatter_launches(LayerScope& scope) {
 
   Draft<IndexParams> draft(scope);
   draft.define("SCATTER", 1);
-  // `reduction` has been checked against the operator's own list, whose names are those of the functions.
-  draft.add_code("#define combine(old, update) " +
-                 (reduction == "none" ? "update" : "fn::" + reduction + "(old, update)") + "\n");
+  const std::string function = merge == Reduction::sum       ? "add"
+                               : merge == Reduction::product ? "mul"
+                               : merge == Reduction::max     ? "max"
+                                                             : "min";
+  draft.add_code("#define combine(old, update) " + (merge ? "fn::" + function + "(old, update)" : "update") + "\n");
   draft.p.run = static_cast<int>(element_count(shape, begin, end));
   launches.push_back(index_launch(scope, draft, indexing, result, updates));
   return launches;
 }
 
+bool gathers_slices(const Layer& layer) { return layer.get<work::Gather>().picks == work::Picks::slices; }
+
 }  // namespace
 
-Offers index_offers(LayerScope& scope) {
-  const Layer& layer = scope.layer;
-  if (layer.is("Gather") || layer.is("GatherElements") || layer.is("GatherND"))
-    return only("gather", {gather_launch(scope)});
-  return layer.is("ScatterElements") || layer.is("ScatterND") ? only("scatter", scatter_launches(scope)) : Offers();
+void add_index_kernels(Kernels& table) {
+  table.push_back({
+      .name = "gather",
+      .summary = "Gathers of whole slices",
+      .takes = [](const Schedule&, const Layer& layer,
+                  const Note&) { return layer.is<work::Gather>() && gathers_slices(layer); },
+      .offers = one_launch<gather_launch>,
+      .example = [](Example& e) { return gather(e.picture(7), e.indices({e.size(1, 9)}, 5), e.size(1, 3)); },
+      .takes_epilogue = true,
+      .takes_pitch = true,
+  });
+  table.push_back({
+      .name = "pick",
+      .summary = "Gathers of elements, and at tuples",
+      .takes = [](const Schedule&, const Layer& layer,
+                  const Note&) { return layer.is<work::Gather>() && !gathers_slices(layer); },
+      .offers = one_launch<gather_launch>,
+      .example =
+          [](Example& e) {
+            return add_op(Op::GatherElements, {e.input({9, 7}), e.indices({e.size(1, 20), 7}, 9)});
+          },
+      .takes_epilogue = true,
+  });
+  table.push_back({
+      .name = "scatter",
+      .summary = "Any scatter. Updates that may meet go to one thread",
+      .tier = Tier::general,
+      .takes = takes_all<work::Scatter>,
+      .offers = [](LayerScope& scope) { return only(scatter_launches(scope)); },
+      .example =
+          [](Example& e) {
+            const Shape updates = {e.size(1, 20), 7};
+            return add_op(Op::ScatterElements, {e.input({9, 7}), e.indices(updates, 9), e.input(updates)},
+                          {{attr::reduction, "max"}});
+          },
+  });
 }
 
 }  // namespace ingot::cuda

@@ -2,8 +2,7 @@
 #include <algorithm>
 
 #include "base/shape.h"
-#include "cuda/steps/step.h"
-#include "ops/slice.h"
+#include "cuda/table.h"
 
 namespace ingot::cuda {
 namespace {
@@ -31,16 +30,14 @@ Launch copy_launch(const LayerScope& scope, const Shape& shape, const Strided& f
 }
 
 /// Input 0 as the output sees it, for an operator that only moves it.
-std::optional<Strided> moved_input(LayerScope& scope) {
+Strided moved_input(LayerScope& scope) {
   const Layer& layer = scope.layer;
-  if (layer.is("Expand")) return scope.strided(layer.inputs[0], scope.output().shape);
-  if (!layer.is("Reshape") && !layer.is("Transpose") && !layer.is("Slice")) return std::nullopt;
+  if (layer.is<work::Expand>()) return scope.strided(layer.inputs[0], scope.output().shape);
   Strided x = scope.strided(layer.inputs[0]);
-  if (layer.is("Reshape")) x.strides = dense_strides(scope.output().shape);
-  if (layer.is("Transpose")) x.strides = permuted(x.strides, layer.attributes.integers("permutation"));
-  if (layer.is("Slice")) {
-    const std::vector<Tensor> constants = scope.schedule.constants(layer.inputs);
-    const SliceRanges ranges = slice_ranges(scope.input(0).shape, std::span(constants).subspan(1));
+  if (layer.is<work::Reshape>()) x.strides = dense_strides(scope.output().shape);
+  if (const auto* transpose = layer.as<work::Transpose>()) x.strides = permuted(x.strides, transpose->permutation);
+  if (const auto* slice = layer.as<work::Slice>()) {
+    const SliceRanges& ranges = slice->ranges;
     for (size_t axis = 0; axis < x.strides.size(); ++axis) {
       x.address.offset += ranges.starts[axis] * x.strides[axis] * size_of(x.dtype);
       x.strides[axis] *= ranges.counts[axis] > 1 ? ranges.steps[axis] : 1;
@@ -50,7 +47,7 @@ std::optional<Strided> moved_input(LayerScope& scope) {
 }
 
 std::vector<Launch> concat_launches(LayerScope& scope) {
-  const int axis = normalize_axis(scope.layer.attributes.integer("axis"), rank_of(scope.output().shape));
+  const int axis = scope.layer.get<work::Concat>().axis;
   Strided to = scope.strided(scope.layer.outputs[0]);
   std::vector<Launch> launches;
   for (size_t part = 0; part < scope.layer.inputs.size(); ++part) {
@@ -65,8 +62,8 @@ std::vector<Launch> concat_launches(LayerScope& scope) {
 /// Arithmetic on types that do not fuse.
 ExpressionSpec single_function(LayerScope& scope) {
   ExpressionSpec spec = scope.epilogue();
-  Instruction step = instruction_for(scope.layer.op->name, scope.layer.attributes);
-  step.dtype = scope.output().dtype;
+  const auto [function, alpha, beta] = scope.layer.get<work::Arithmetic>();
+  Instruction step{.function = function, .dtype = scope.output().dtype, .alpha = alpha, .beta = beta};
   for (int i = 0; i < std::ssize(scope.layer.inputs); ++i) {
     spec.operands.push_back(scope.strided(scope.layer.inputs[i], spec.shape));
     spec.expression.push_back({Function::operand, scope.input(i).dtype, {i, -1, -1}});
@@ -74,6 +71,16 @@ ExpressionSpec single_function(LayerScope& scope) {
   }
   spec.expression.push_back(step);
   return spec;
+}
+
+Launch expression_launch(LayerScope& scope) {
+  return map_launch(scope, scope.layer.is<work::Map>() ? scope.epilogue() : single_function(scope));
+}
+
+Offers copy_offers(LayerScope& scope) {
+  if (scope.layer.is<work::Concat>()) return only(concat_launches(scope));
+  const Strided from = moved_input(scope);
+  return only({copy_launch(scope, scope.output().shape, from, scope.strided(scope.layer.outputs[0]))});
 }
 
 Launch repack_launch(LayerScope& scope) {
@@ -119,15 +126,48 @@ Launch map_launch(const LayerScope& scope, ExpressionSpec spec) {
   return draft.finish_for_items("map.cu", draft.p.items);
 }
 
-Offers map_offers(LayerScope& scope) {
-  const Layer& layer = scope.layer;
-  if (scope.note.repack) return only("repack", {repack_launch(scope)});
-  if (!layer.op) return only("map", {map_launch(scope, scope.epilogue())});
-  if (elementwise_function(layer.op->name)) return only("map", {map_launch(scope, single_function(scope))});
-  if (layer.is("Concat")) return only("copy", concat_launches(scope));
-  const std::optional<Strided> moved = moved_input(scope);
-  if (!moved) return {};
-  return only("copy", {copy_launch(scope, scope.output().shape, *moved, scope.strided(layer.outputs[0]))});
+void add_map_kernels(Kernels& table) {
+  table.push_back({
+      .name = "map",
+      .summary = "Any run of elementwise operators on floats and bool, or one on integers",
+      .takes = [](const Schedule&, const Layer& layer,
+                  const Note& note) { return (layer.is<work::Map>() && !note.repack) || layer.is<work::Arithmetic>(); },
+      .offers = one_launch<expression_launch>,
+      .example =
+          [](Example& e) {
+            return tanh(e.picture(3) * e.input({3, 1, 1}));
+          },
+      .takes_pitch = true,
+  });
+  table.push_back({
+      .name = "repack",
+      .summary = "A copy of a product's factor, in the type and with the alignment that its kernel needs",
+      .takes = [](const Schedule&, const Layer&, const Note& note) { return note.repack.has_value(); },
+      .offers = one_launch<repack_launch>,
+      .example =
+          [](Example& e) {
+            return matmul(e.input({e.size(1, 30), 7}), e.input({7, e.size(1, 70)}));
+          },
+      .takes_pitch = true,
+  });
+  table.push_back({
+      .name = "copy",
+      .summary = "Transposes, slices, broadcasts and concatenations that cannot be views",
+      .takes = takes_all<work::Transpose, work::Slice, work::Expand, work::Concat>,
+      .offers = copy_offers,
+      .example =
+          [](Example& e) {
+            return transpose(e.picture(e.size(2, 40)), {0, 3, 1, 2});
+          },
+      .takes_pitch = true,
+  });
+  table.push_back({
+      .name = "dense copy",
+      .summary = "Reshapes that cannot be views",
+      .takes = takes_all<work::Reshape>,
+      .offers = copy_offers,
+      .example = [](Example& e) { return flatten(e.picture(e.size(2, 40))); },
+  });
 }
 
 }  // namespace ingot::cuda

@@ -5,10 +5,9 @@
 
 #include "base/dtype.h"
 #include "base/shape.h"
-#include "cuda/steps/step.h"
-#include "cuda/steps/cost.h"
 #include "cuda/steps/wgmma.h"
 #include "cuda/steps/window.h"
+#include "cuda/table.h"
 
 namespace ingot::cuda {
 namespace {
@@ -26,10 +25,7 @@ int64_t patch_tiles(const LayerScope& scope, int blocks) {
   return scope.note.patch->window.batch * ceil_div(outputs.y, int64_t{8} * blocks) * ceil_div(outputs.x, 8);
 }
 
-StemForm stem_form(const LayerScope& scope) {
-  const Layer& stem = *scope.note.stem;
-  return {conv_window(stem.attributes, scope.note.source_shape, scope.schedule.slot(stem.inputs[1]).shape)};
-}
+StemForm stem_form(const LayerScope& scope) { return {window_of(*scope.note.stem)}; }
 
 int patch_shared_bytes(const LayerScope& scope, int blocks) {
   const PatchForm& form = *scope.note.patch;
@@ -113,38 +109,55 @@ Launch patch_launch(LayerScope& scope, int blocks) {
 
 /// In microseconds, on the scale of the matrix kernel's estimates. Shared memory bounds the products.
 double patch_estimate(const LayerScope& scope, int blocks) {
+  const Description& speeds = scope.speeds();
   const PatchForm& form = *scope.note.patch;
   const int patch_bytes = form.planes * form.plane_bytes(blocks);
   const double finishing = blocks * form.passes * form.columns * 3.0;
   // Loads and stores pass through the same memory.
-  const double products = blocks * form.passes * form.steps() * (64.0 + form.columns) / 3.4 + patch_bytes / 100.0 +
-                          (scope.note.pool ? 0 : finishing);
-  double loading = patch_bytes / 40.0;
+  const double products = blocks * form.passes * form.steps() * (64.0 + form.columns) / 3.4 +
+                          patch_bytes / speeds.patch.shared_bytes + (scope.note.pool ? 0 : finishing);
+  double loading = patch_bytes / speeds.patch.loaded_bytes;
   // A thread that reads an expression for more than three cells falls far behind.
   if (form.from_source || scope.note.stem)
     loading += form.from_source && form.plane_bytes(blocks) > 3 * 128 * 16 ? 2000 : 500;
   // For a depthwise input, a thread takes about 32 of the patch's elements at a time.
   if (scope.note.depthwise) loading = 900.0 * static_cast<double>(ceil_div(int64_t{blocks} * form.channels, 64)) + 200;
   const auto rounds = static_cast<double>(ceil_div(patch_tiles(scope, blocks), scope.options.plan.units));
-  const double first = 4000 + form.weight_bytes() / 80.0 + loading + finishing;
+  const double first = speeds.patch.start + form.weight_bytes() / speeds.patch.weight_bytes + loading + finishing;
   const Window& window = form.window;
   const int64_t bytes =
       window.batch * element_count(window.input) * window.input_channels * static_cast<int64_t>(size_of(form.element)) +
       static_cast<int64_t>(bytes_of(scope.output()));
-  return kernel_microseconds(rounds * overlapped(products, finishing + loading), bytes, first,
+  return speeds.microseconds(rounds * speeds.overlapped(products, finishing + loading), bytes, first,
                              scope.options.plan.units);
 }
-
-}  // namespace
 
 Offers patch_offers(LayerScope& scope) {
   Offers offers;
   for (const int blocks : {1, 2}) {
-    if (!scope.note.patch || patch_shared_bytes(scope, blocks) > scope.options.target.shared_bytes) break;
+    if (patch_shared_bytes(scope, blocks) > scope.options.target.shared_bytes) break;
     offers.push_back({fmt::format("patch {}x8", 8 * blocks), patch_estimate(scope, blocks),
                       [&scope, blocks] { return std::vector{patch_launch(scope, blocks)}; }});
   }
   return offers;
+}
+
+}  // namespace
+
+void add_patch_kernels(Kernels& table) {
+  table.push_back({
+      .name = "patch",
+      .summary =
+          "On Hopper, FP16 and 8-bit convolutions whose weights fit in shared memory, with the layer before them",
+      .takes = [](const Schedule&, const Layer&, const Note& note) { return note.patch.has_value(); },
+      .offers = patch_offers,
+      .example =
+          [](Example& e) {
+            return relu(conv(e.picture(3), e.weights({e.size(1, 70), 3, 3, 3})));
+          },
+      .takes_epilogue = true,
+      .takes_pitch = true,
+  });
 }
 
 }  // namespace ingot::cuda

@@ -5,10 +5,9 @@
 
 #include "base/dtype.h"
 #include "base/shape.h"
-#include "cuda/steps/step.h"
-#include "cuda/steps/cost.h"
 #include "cuda/steps/wgmma.h"
 #include "cuda/steps/window.h"
+#include "cuda/table.h"
 
 namespace ingot::cuda {
 namespace {
@@ -28,10 +27,7 @@ struct PairTile {
 class PairLayer {
  public:
   explicit PairLayer(LayerScope& scope)
-      : scope_(scope),
-        pair_(*scope.note.pair),
-        form_(pair_.form),
-        window_(window_of(scope.schedule, pair_.depthwise)) {}
+      : scope_(scope), pair_(*scope.note.pair), form_(pair_.form), window_(window_of(pair_.depthwise)) {}
 
   /// The most promising tiles for one kernel, of all those that cut the picture evenly and fit in shared memory.
   std::vector<PairTile> tiles(int groups, const WindowTile& item) const {
@@ -136,7 +132,8 @@ class PairLayer {
   /// For a block that has its multiprocessor to itself, once its loads have arrived.
   double block_cycles(const PairTile& tile) const {
     const auto units = static_cast<double>(ceil_div(tile.pixels(), 64) * tile.groups);
-    const double products = units * form_.depth_bytes() * (64 + weight_rows()) / 195 + std::ceil(units / 2) * 660;
+    const double products = units * form_.depth_bytes() * (64 + weight_rows()) / scope_.speeds().pair.shared_bytes +
+                            std::ceil(units / 2) * 660;
     const WindowTile& item = tile.item;
     const int64_t items =
         ceil_div(tile.outputs.y, item.y) * ceil_div(tile.outputs.x, item.x) * 32 * tile.groups / item.vector;
@@ -154,13 +151,15 @@ class PairLayer {
 
   /// In microseconds.
   double estimate(const PairTile& tile) const {
+    const Description& speeds = scope_.speeds();
     const int multiprocessors = scope_.options.plan.units;
     const int64_t resident = 2 * claimed_bytes(tile) + 1024 <= scope_.options.target.shared_bytes ? 2 : 1;
-    const double crowding = resident == 2 ? 1.48 : 1;
+    const double crowding = resident == 2 ? speeds.pair.crowding : 1;
     const auto waves = static_cast<double>(ceil_div(blocks(tile), resident * multiprocessors));
     const auto bytes = static_cast<double>(blocks(tile) * (tile.pixels() + 32 * tile.groups) * form_.depth_bytes());
-    return kernel_microseconds(bytes / 59 / multiprocessors + waves * (crowding * block_cycles(tile) + 70), 0, 1570,
-                               multiprocessors);
+    return speeds.microseconds(
+        bytes / speeds.pair.cache_bytes / multiprocessors + waves * (crowding * block_cycles(tile) + 70), 0,
+        speeds.pair.start, multiprocessors);
   }
 
   TensorMapSpec patch_map(const PairTile& tile) const {
@@ -178,10 +177,7 @@ class PairLayer {
   Window window_;
 };
 
-}  // namespace
-
 Offers pointwise_depthwise_offers(LayerScope& scope) {
-  if (!scope.note.pair) return {};
   const auto layer = std::make_shared<PairLayer>(scope);
   Offers offers;
   for (int groups = 1; groups <= (scope.note.pair->form.group_columns > 32 ? 2 : 1); ++groups) {
@@ -195,6 +191,25 @@ Offers pointwise_depthwise_offers(LayerScope& scope) {
     }
   }
   return offers;
+}
+
+}  // namespace
+
+void add_pointwise_depthwise_kernels(Kernels& table) {
+  table.push_back({
+      .name = "pair",
+      .summary = "On Hopper, a small pointwise convolution and the depthwise one after it",
+      .takes = [](const Schedule&, const Layer&, const Note& note) { return note.pair.has_value(); },
+      .offers = pointwise_depthwise_offers,
+      .example =
+          [](Example& e) {
+            const int64_t width = 8 * e.size(1, 9);
+            const Value wide = relu(conv(e.picture(16), e.weights({width, 16, 1, 1})));
+            return conv(wide, e.weights({width, 1, 3, 3}), {}, {.groups = width});
+          },
+      .takes_epilogue = true,
+      .takes_pitch = true,
+  });
 }
 
 }  // namespace ingot::cuda

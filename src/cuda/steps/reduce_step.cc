@@ -3,8 +3,8 @@
 
 #include "base/dtype.h"
 #include "base/shape.h"
-#include "cuda/steps/step.h"
-#include "ops/reduce.h"
+#include "cuda/table.h"
+#include "graph/graph.h"
 
 namespace ingot::cuda {
 namespace {
@@ -18,8 +18,8 @@ int widest_vector(const ExpressionSpec& spec) {
 Launch reduce_launch(LayerScope& scope) {
   ExpressionSpec source = scope.prologue();
   ExpressionSpec epilogue = scope.epilogue();
-  std::vector<bool> reduced =
-      reduced_axes(rank_of(source.shape), scope.has_input(1) ? scope.input(1).constant : Tensor());
+  const Reduction kind = scope.layer.get<work::Reduce>().kind;
+  std::vector<bool> reduced = scope.layer.get<work::Reduce>().reduced;
   const bool keeps_columns = !reduced.empty() && !reduced.back() && source.shape.back() > 1;
   if (reduced.empty()) {
     source.add_unit_column();
@@ -37,15 +37,14 @@ Launch reduce_launch(LayerScope& scope) {
   // A team across rows is kept small enough for its block to read 128 bytes or more of each.
   const int team = keeps_columns ? std::min(team_size(run), vectors >= 8 ? 32 : 256) : team_size(run * vectors);
 
-  const std::string& kind = scope.layer.attributes.text("kind");
   const DType values = computed_type(source.expression.back().dtype);
   const DType wide_integer = values == DType::uint64 ? values : DType::int64;
   Draft<ReduceParams> draft(scope);
   ReduceParams& p = draft.p;
-  draft.define_type("Accumulator", kind != "mean" || is_float(values) ? values
-                                   : is_8bit(values)                  ? DType::float32
-                                                                      : wide_integer);
-  draft.define("KIND", kind == "sum" ? 0 : kind == "mean" ? 1 : kind == "max" ? 2 : kind == "min" ? 3 : 4);
+  draft.define_type("Accumulator", kind != Reduction::mean || is_float(values) ? values
+                                   : is_8bit(values)                           ? DType::float32
+                                                                               : wide_integer);
+  draft.define("KIND", static_cast<int>(kind));
   draft.define("TEAM", team);
   draft.define("KEEPS_COLUMNS", keeps_columns);
   draft.add_expression("Source", p.source, source);
@@ -61,8 +60,9 @@ Launch normalize_launch(LayerScope& scope) {
   ExpressionSpec source = reading(scope.input(0).shape, scope.strided(layer.inputs[0]));
   ExpressionSpec epilogue = scope.epilogue();
   const int rank = rank_of(source.shape);
-  const int axis = normalize_axis(layer.attributes.integer("axis"), rank);
-  if (layer.is("Softmax")) {
+  const auto* norm = layer.as<work::Norm>();
+  const int axis = norm ? norm->axis : layer.get<work::Softmax>().axis;
+  if (!norm) {
     Shape axes = axis_range(0, rank);
     std::rotate(axes.begin() + axis, axes.begin() + axis + 1, axes.end());
     source.permute(axes);
@@ -80,22 +80,65 @@ Launch normalize_launch(LayerScope& scope) {
 
   Draft<ReduceParams> draft(scope);
   draft.define_type("Accumulator", computed_type(scope.input(0).dtype));
-  draft.define("KIND", layer.is("LayerNorm") ? 2 : layer.attributes.integer("log") != 0);
+  draft.define("KIND", norm ? 2 : layer.get<work::Softmax>().log);
   draft.define("TEAM", team);
   draft.define("HELD", held <= 2 ? 2 : held <= 4 ? 4 : held <= 8 ? 8 : 0);
   draft.add_expression("Source", draft.p.source, source);
   draft.add_expression("Epilogue", draft.p.io, epilogue);
   draft.p.results = static_cast<int>(source.rows());
-  if (layer.is("LayerNorm")) draft.p.epsilon = static_cast<float>(layer.attributes.real("epsilon"));
+  if (norm) draft.p.epsilon = static_cast<float>(norm->epsilon);
   return draft.finish("normalize.cu", ceil_div(draft.p.results, 256 / team));
+}
+
+template <bool kLastAxisOnly>
+bool takes_norm(const Schedule& schedule, const Layer& layer, const Note& /*note*/) {
+  const auto* norm = layer.as<work::Norm>();
+  return norm && kLastAxisOnly == (norm->axis == rank_of(schedule.slot(layer.outputs[0]).shape) - 1);
 }
 
 }  // namespace
 
-Offers reduce_offers(LayerScope& scope) {
-  if (scope.layer.is("Reduce")) return only("reduce", {reduce_launch(scope)});
-  return scope.layer.is("Softmax") || scope.layer.is("LayerNorm") ? only("normalize", {normalize_launch(scope)})
-                                                                  : Offers();
+void add_reduce_kernels(Kernels& table) {
+  table.push_back({
+      .name = "reduce",
+      .summary = "Any reduction, with the expression before it",
+      .takes = takes_all<work::Reduce>,
+      .offers = one_launch<reduce_launch>,
+      .example = [](Example& e) { return reduce(e.picture(e.size(1, 40)), Reduction::max, {e.size(0, 3)}); },
+      .takes_epilogue = true,
+      .takes_pitch = true,
+  });
+  table.push_back({
+      .name = "softmax",
+      .summary = "Softmax along any axis",
+      .takes = takes_all<work::Softmax>,
+      .offers = one_launch<normalize_launch>,
+      .example = [](Example& e) { return softmax(e.picture(e.size(1, 70)), e.size(1, 3)); },
+      .takes_epilogue = true,
+      .takes_pitch = true,
+  });
+  table.push_back({
+      .name = "layer norm",
+      .summary = "Norms over the last axis",
+      .takes = takes_norm<true>,
+      .offers = one_launch<normalize_launch>,
+      .example =
+          [](Example& e) {
+            return layer_norm(e.input({e.size(1, 9), e.size(4, 70)}));
+          },
+      .takes_epilogue = true,
+  });
+  table.push_back({
+      .name = "block norm",
+      .summary = "Norms over several of the last axes, each by one block",
+      .tier = Tier::general,
+      .takes = takes_norm<false>,
+      .offers = one_launch<normalize_launch>,
+      .example =
+          [](Example& e) {
+            return add_op(Op::LayerNorm, {e.picture(3)}, {{attr::axis, 2}});
+          },
+  });
 }
 
 }  // namespace ingot::cuda

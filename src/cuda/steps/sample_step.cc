@@ -6,26 +6,18 @@
 #include "base/memory.h"
 #include "base/shape.h"
 #include "base/text.h"
-#include "cuda/steps/step.h"
-#include "graph/op.h"
-#include "ops/resize.h"
+#include "cuda/table.h"
 
 namespace ingot::cuda {
 namespace {
 
-/// Each table comes from padding the indices themselves, so every mode means what the reference says.
-std::vector<ResizeAxis> pad_tables(const LayerScope& scope) {
-  const Shape& x = scope.input(0).shape;
-  const Ints pads = to_ints(scope.input(1).constant);
+std::vector<ResizeAxis> pad_tables(const work::Pad& pad, const Shape& x) {
   std::vector<ResizeAxis> tables(x.size());
   for (size_t axis = 0; axis < x.size(); ++axis) {
-    const Ints own = {pads[axis], pads[axis + x.size()]};
-    tables[axis].identity = own == Ints{0, 0};
+    tables[axis].identity = pad.pads[axis] == 0 && pad.pads[axis + x.size()] == 0;
     if (tables[axis].identity) continue;
-    const Tensor indices =
-        evaluate("Range", {Tensor::scalar(0), Tensor::scalar(static_cast<int>(x[axis])), Tensor::scalar(1)})[0];
-    const Tensor padded = evaluate("Pad", {indices, ints_tensor(own), Tensor::scalar(-1)}, scope.layer.attributes)[0];
-    tables[axis].indices.assign(padded.values<int32_t>().begin(), padded.values<int32_t>().end());
+    const CountedVector<int64_t> sources = pad.sources(axis, x[axis]);
+    tables[axis].indices.assign(sources.begin(), sources.end());
   }
   return tables;
 }
@@ -33,14 +25,11 @@ std::vector<ResizeAxis> pad_tables(const LayerScope& scope) {
 Launch sample_launch(LayerScope& scope) {
   const Layer& layer = scope.layer;
   const Slot& x = scope.input(0);
-  const bool pads = layer.is("Pad");
   INGOT_CHECK(!x.shape.empty() && x.shape.size() <= kMostSampleAxes, unsupported, "it does not have 1 to {} axes",
               kMostSampleAxes);
-  std::vector<Tensor> constants = scope.schedule.constants(layer.inputs);
-  constants.resize(4);
-  const std::vector<ResizeAxis> tables =
-      pads ? pad_tables(scope) : resize_tables(layer.attributes, x.shape, constants[1], constants[2], constants[3]);
-  const bool weighted = !pads && layer.attributes.text("mode") != "nearest";
+  const auto* resize = layer.as<work::Resize>();
+  const std::vector<ResizeAxis> tables = resize ? *resize->tables : pad_tables(layer.get<work::Pad>(), x.shape);
+  const bool weighted = resize && !resize->nearest;
   INGOT_CHECK(!weighted || is_float(x.dtype), unsupported, "it interpolates integers");
 
   const Strided input = scope.strided(layer.inputs[0]);
@@ -66,8 +55,8 @@ Launch sample_launch(LayerScope& scope) {
       if (table.outside[i]) indices[start + i * table.taps] = -1;
     }
   }
-  const bool has_fill = pads && scope.has_input(2);
-  const Tensor fill = Tensor::scalar(pads ? 0.0 : layer.attributes.real("extrapolation"));
+  const bool has_fill = !resize && scope.has_input(2);
+  const Tensor fill = Tensor::scalar(resize ? resize->extrapolation.value_or(0) : 0.0);
   draft.define_type("Element", x.dtype);
   draft.define_type("Fill", has_fill ? scope.input(2).dtype : fill.dtype());
   draft.define_type("Accumulator", computed_type(x.dtype));
@@ -85,8 +74,19 @@ Launch sample_launch(LayerScope& scope) {
 
 }  // namespace
 
-Offers sample_offers(LayerScope& scope) {
-  return scope.layer.is("Resize") || scope.layer.is("Pad") ? only("sample", {sample_launch(scope)}) : Offers();
+void add_sample_kernels(Kernels& table) {
+  table.push_back({
+      .name = "sample",
+      .summary = "Resizes and pads, except interpolation of integers",
+      .takes = takes_all<work::Resize, work::Pad>,
+      .offers = one_launch<sample_launch>,
+      .example =
+          [](Example& e) {
+            return resize(e.picture(3), {e.size(15, 30), e.size(1, 30)}, Interpolation::cubic);
+          },
+      .takes_epilogue = true,
+      .takes_pitch = true,
+  });
 }
 
 }  // namespace ingot::cuda

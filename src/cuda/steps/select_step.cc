@@ -5,8 +5,8 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/shape.h"
-#include "cuda/steps/step.h"
-#include "ops/detection.h"
+#include "cuda/table.h"
+#include "graph/graph.h"
 
 namespace ingot::cuda {
 namespace {
@@ -23,36 +23,36 @@ Launch lanes_launch(LayerScope& scope) {
   enum Kind { rank_each, select, best, cumulate };
   const Layer& layer = scope.layer;
   const Slot& x = scope.input(0);
-  const bool sums = layer.is("CumSum");
-  const int axis = normalize_axis(sums ? to_ints(scope.input(1).constant).at(0) : layer.attributes.integer("axis"),
-                                  rank_of(x.shape));
+  const bool sums = layer.is<work::RunningSum>();
+  const work::RunningSum sum = sums ? layer.get<work::RunningSum>() : work::RunningSum();
+  const work::Select wanted = sums ? work::Select{.axis = sum.axis, .largest = false} : layer.get<work::Select>();
+  const int axis = wanted.axis;
 
   Draft<LaneParams> draft(scope);
   LaneParams& p = draft.p;
   p.length = static_cast<int>(x.shape[axis]);
   p.inner = static_cast<int>(element_count(x.shape, axis + 1, rank_of(x.shape)));
   p.lanes = static_cast<int>(element_count(x.shape) / p.length);
-  p.k = layer.is("TopK") ? static_cast<int>(scope.output().shape[axis]) : 1;
+  p.k = wanted.gives_values ? static_cast<int>(scope.output().shape[axis]) : 1;
   const bool selects = p.length > 256 && p.k <= kMostSelected && computed_type(x.dtype) == DType::float32;
-  const Kind kind = sums                                                                      ? cumulate
-                    : layer.is("ArgMax") || (p.k == 1 && layer.attributes.integer("largest")) ? best
-                    : selects                                                                 ? select
-                                                                                              : rank_each;
+  const Kind kind = sums                                                   ? cumulate
+                    : !wanted.gives_values || (p.k == 1 && wanted.largest) ? best
+                    : selects                                              ? select
+                                                                           : rank_each;
   const int team = kind == best && p.inner == 1 ? team_size(p.length) : 1;
   const int64_t capacity = kind == select ? selection_capacity(p.k) : 0;
-  const auto flag = [&](const char* name) { return layer.attributes.find(name) && layer.attributes.integer(name); };
 
   draft.define_type("Element", x.dtype);
   draft.define_type("Result", scope.output().dtype);
   draft.define("KIND", kind);
-  draft.define("LARGEST", flag("largest"));
-  draft.define("LAST", flag("last"));
-  draft.define("EXCLUSIVE", flag("exclusive"));
-  draft.define("REVERSE", flag("reverse"));
+  draft.define("LARGEST", wanted.largest);
+  draft.define("LAST", wanted.last);
+  draft.define("EXCLUSIVE", sum.exclusive);
+  draft.define("REVERSE", sum.reverse);
   draft.define("CAPACITY", capacity);
   draft.define("TEAM", team);
   draft.point(p.x, scope.address(layer.inputs[0]));
-  if (!layer.is("ArgMax")) draft.point(p.values, scope.address(layer.outputs[0]));
+  if (sums || wanted.gives_values) draft.point(p.values, scope.address(layer.outputs[0]));
   if (!sums) draft.point(p.indices, scope.address(layer.outputs.back()));
   if (kind == select) return draft.finish("lanes.cu", p.lanes, 1024, 2 * capacity * sizeof(uint64_t));
   return draft.finish_for_items("lanes.cu", int64_t{p.lanes} * (kind == rank_each ? p.length : team));
@@ -60,8 +60,7 @@ Launch lanes_launch(LayerScope& scope) {
 
 std::vector<Launch> detection_launches(LayerScope& scope) {
   const Layer& layer = scope.layer;
-  const Detection d =
-      resolve_detection(layer.attributes, scope.input(0).shape, scope.input(1).shape, scope.input(2).shape);
+  const auto& d = layer.get<Detection>();
   INGOT_CHECK(std::max(d.top_k, d.keep_top_k) <= kMostSelected, unsupported, "top_k or keep_top_k is above {}",
               kMostSelected);
   const int64_t kept_per_class = std::min(d.top_k, d.keep_top_k);
@@ -100,10 +99,39 @@ std::vector<Launch> detection_launches(LayerScope& scope) {
 
 }  // namespace
 
-Offers select_offers(LayerScope& scope) {
-  const Layer& layer = scope.layer;
-  if (layer.is("DetectionOutput")) return only("detection", detection_launches(scope));
-  return layer.is("TopK") || layer.is("ArgMax") || layer.is("CumSum") ? only("lanes", {lanes_launch(scope)}) : Offers();
+void add_select_kernels(Kernels& table) {
+  table.push_back({
+      .name = "select",
+      .summary = "The best elements along any axis",
+      .takes = takes_all<work::Select>,
+      .offers = one_launch<lanes_launch>,
+      .example = [](Example& e) { return top_k(e.picture(9), e.size(1, 5), e.size(1, 3)).indices; },
+  });
+  table.push_back({
+      .name = "running sum",
+      .summary = "Running sums, each by one thread",
+      .tier = Tier::general,
+      .takes = takes_all<work::RunningSum>,
+      .offers = one_launch<lanes_launch>,
+      .example =
+          [](Example& e) {
+            const Value x = e.picture(9);
+            return add_op(Op::CumSum, {x, ints_like(x, {e.size(0, 3)})});
+          },
+  });
+  table.push_back({
+      .name = "detection",
+      .summary = "DetectionOutput, for up to 4,096 boxes",
+      .takes = takes_all<Detection>,
+      .offers = [](LayerScope& scope) { return only(detection_launches(scope)); },
+      .example =
+          [](Example& e) {
+            const int64_t priors = e.size(2, 40);
+            return add_op(Op::DetectionOutput,
+                          {e.input({1, 4 * priors}), e.input({1, 2 * priors}), e.weights({1, 2, 4 * priors})},
+                          {{attr::classes, 2}, {attr::keep_top_k, 2}});
+          },
+  });
 }
 
 }  // namespace ingot::cuda

@@ -133,8 +133,8 @@ Launch LaunchDraft::finish_for_items(const std::string& file, int64_t items, int
   return finish(file, ceil_div(items, threads), threads);
 }
 
-Offers only(std::string name, std::vector<Launch> launches) {
-  return {{std::move(name), 0, [launches = std::move(launches)] { return launches; }}};
+Offers only(std::vector<Launch> launches) {
+  return {{"", 0, [launches = std::move(launches)] { return launches; }}};
 }
 
 int team_size(int64_t items) {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "cuda/steps/expression_code.h"
 #include "cuda/fusion/lowered.h"
+#include "cuda/steps/expression_code.h"
 
 namespace ingot::cuda {
 
@@ -23,11 +23,12 @@ class LayerScope {
 
   const Slot& input(size_t position) const { return schedule.slot(layer.inputs[position]); }
   const Slot& output() const { return schedule.slot(layer.outputs[0]); }
-  bool has_input(size_t position) const { return position < layer.inputs.size() && layer.inputs[position] >= 0; }
+  bool has_input(size_t position) const { return layer.has_input(position); }
   int64_t pitch(int slot) const { return program_.memory.placements[slot].pitch; }
   bool is_in_place(size_t part) const { return ingot::is_in_place(schedule, program_.memory, layer, part); }
   /// Whether results are rounded to fewer bits than FP32's anyway.
-  bool fast_math() const { return computes_in_fp16(layer, options.plan); }
+  bool fast_math() const { return layer.precision != Precision::fp32; }
+  const Description& speeds() const { return *options.target.speeds; }
 
   /// Every other layer starts at the end of its tensors, where the data that the one before it wrote is still cached.
   bool runs_backwards() const { return index % 2 == 1; }
@@ -101,31 +102,18 @@ struct Draft : LaunchDraft {
 /// A variant that is yet to be made. A layer offers the same kernels at every batch, so that they can all be compiled
 /// ahead; only the estimates differ.
 struct Offer {
-  std::string name;
-  double estimate = 0;
+  std::string name;     ///< Empty for that of its row.
+  double estimate = 0;  ///< Microseconds; 0 means by the rates of its tier.
   std::function<std::vector<Launch>()> make;
+  const Kernel* row = nullptr;
 };
 using Offers = std::vector<Offer>;
 
-Offers only(std::string name, std::vector<Launch> launches);
+Offers only(std::vector<Launch> launches);
 
 /// An expression with a result, as a launch of its own.
 Launch map_launch(const LayerScope& scope, ExpressionSpec spec);
 /// The threads (a power of two up to 32, or 256) that share `items` pieces of work.
 int team_size(int64_t items);
-
-// Each gives no offer if the layer is not one of its own, and throws `ErrorCode::unsupported` if it is beyond it.
-Offers gemm_offers(LayerScope& scope);
-Offers patch_offers(LayerScope& scope);
-Offers pointwise_depthwise_offers(LayerScope& scope);
-Offers chain_offers(LayerScope& scope);
-Offers window_offers(LayerScope& scope);
-Offers direct_offers(LayerScope& scope);
-Offers map_offers(LayerScope& scope);
-Offers reduce_offers(LayerScope& scope);
-Offers sample_offers(LayerScope& scope);
-Offers index_offers(LayerScope& scope);
-Offers select_offers(LayerScope& scope);
-Offers attention_offers(LayerScope& scope);
 
 }  // namespace ingot::cuda

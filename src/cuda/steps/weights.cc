@@ -20,7 +20,7 @@ class Filters {
     outputs = shape[dense_ ? 1 : 0];
     channels = shape[dense_ ? 0 : 1];
     kernel = dense_ ? Pair{1, 1} : Pair{static_cast<int>(shape[2]), static_cast<int>(shape[3])};
-    groups = dense_ ? 1 : layer.attributes.integer("groups");
+    groups = dense_ ? 1 : window_of(layer).groups;
     if (layer.inputs.size() > 3 && layer.inputs[3] >= 0)
       zeros_ = to_counted_ints(schedule.slot(layer.inputs[3]).constant);
   }
@@ -124,7 +124,7 @@ Constant patch_weights(const Schedule& schedule, const Layer& layer, const Patch
 
 Constant depthwise_weights(const Schedule& schedule, const Layer& layer) {
   const Filters filters(schedule, layer);
-  const bool integer = layer.is("ConvInteger");
+  const bool integer = layer.get<work::Product>().integer;
   const int zero = input_zero_point(schedule, layer);
   const int64_t taps = int64_t{filters.kernel.y} * filters.kernel.x;
   const Shape shape = {taps + (integer ? 1 : 0), filters.outputs};

@@ -11,8 +11,6 @@ struct WindowTile {
 
 // Each `layer` here is a depthwise convolution or a pool.
 
-Window window_of(const Schedule& schedule, const Layer& layer);
-
 /// The tiles that may pay, from the smallest to the largest.
 std::vector<WindowTile> window_tiles(LayerScope& scope, const Layer& layer);
 

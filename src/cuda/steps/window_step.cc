@@ -7,7 +7,7 @@
 
 #include "base/dtype.h"
 #include "base/shape.h"
-#include "cuda/steps/cost.h"
+#include "cuda/table.h"
 
 namespace ingot::cuda {
 namespace {
@@ -24,22 +24,36 @@ Launch window_launch(LayerScope& scope, const WindowTile& tile) {
 }
 
 /// In microseconds: the instructions that all threads issue, and the time that one takes alone.
-double window_estimate(const Window& window, const WindowTile& tile, bool has_weights, int multiprocessors) {
+double window_estimate(const LayerScope& scope, const WindowTile& tile) {
+  const Window& window = window_of(scope.layer);
+  const bool has_weights = !scope.layer.is<work::Pool>();
+  const int multiprocessors = scope.options.plan.units;
   const auto taps = static_cast<double>(element_count(window.kernel));
   const auto loads = static_cast<double>(window_loads(window, tile));
   const double instructions = 60 + loads * (12 + tile.vector) + (has_weights ? taps * 3 * tile.vector : 0) +
                               tile.y * tile.x * (15 + tile.vector * (taps + 3));
-  const double issuing = static_cast<double>(window_items(window, tile)) * instructions / (100.0 * multiprocessors);
-  return kernel_microseconds(issuing, 0, 4 * instructions, multiprocessors);
+  const double issuing =
+      static_cast<double>(window_items(window, tile)) * instructions / (scope.speeds().instructions * multiprocessors);
+  return scope.speeds().microseconds(issuing, 0, 4 * instructions, multiprocessors);
+}
+
+bool takes_window(const Schedule& schedule, const Layer& layer, const Note& /*note*/) {
+  const auto* pool = layer.as<work::Pool>();
+  if (!pool) return is_depthwise(schedule, layer);
+  const DType dtype = schedule.slot(layer.inputs[0]).dtype;
+  return pool->is_planar() && (is_8bit(dtype) || computed_type(dtype) == DType::float32);
+}
+
+Offers window_offers(LayerScope& scope) {
+  Offers offers;
+  for (const WindowTile& tile : window_tiles(scope, scope.layer)) {
+    offers.push_back({fmt::format("window {}x{}", tile.y, tile.x), window_estimate(scope, tile),
+                      [tile, &scope] { return std::vector{window_launch(scope, tile)}; }});
+  }
+  return offers;
 }
 
 }  // namespace
-
-Window window_of(const Schedule& schedule, const Layer& layer) {
-  const Shape& x = schedule.slot(layer.inputs[0]).shape;
-  return layer.is("Pool") ? pool_window(layer.attributes, x)
-                          : conv_window(layer.attributes, x, schedule.slot(layer.inputs[1]).shape);
-}
 
 int64_t window_loads(const Window& window, const WindowTile& tile) {
   const auto span = [&](int axis, int count) {
@@ -50,8 +64,8 @@ int64_t window_loads(const Window& window, const WindowTile& tile) {
 
 std::vector<WindowTile> window_tiles(LayerScope& scope, const Layer& layer) {
   const Slot& x = scope.schedule.slot(layer.inputs[0]);
-  const Window window = window_of(scope.schedule, layer);
-  const bool convolves = !layer.is("Pool");
+  const Window& window = window_of(layer);
+  const bool convolves = !layer.is<work::Pool>();
   const int64_t taps = element_count(window.kernel);
   int vector = convolves ? (taps <= 9 ? 4 : 2) : static_cast<int>(16 / size_of(x.dtype));
   while (!scope.strided(layer.inputs[0]).is_packed(x.shape, vector)) vector /= 2;
@@ -66,12 +80,12 @@ std::vector<WindowTile> window_tiles(LayerScope& scope, const Layer& layer) {
 
 void describe_window(LayerScope& scope, const Layer& layer, const WindowTile& tile, LaunchDraft& draft,
                      WindowParams& p) {
-  const Window window = window_of(scope.schedule, layer);
+  const Window& window = window_of(layer);
   const DType element = scope.schedule.slot(layer.inputs[0]).dtype;
-  const bool pools = layer.is("Pool");
-  const std::string mode = !pools ? "convolve" : layer.attributes.text("mode") == "max" ? "max" : "average";
+  const bool pools = layer.is<work::Pool>();
+  const std::string mode = !pools ? "convolve" : layer.get<work::Pool>().is_max ? "max" : "average";
   const int zero = pools ? 0 : input_zero_point(scope.schedule, layer);
-  const DType sum = layer.is("ConvInteger") ? DType::int32 : DType::float32;
+  const DType sum = !pools && layer.get<work::Product>().integer ? DType::int32 : DType::float32;
   const DType accumulator = mode == "max" ? computed_type(element) : sum;
   draft.add_code(fmt::format(
       "#include \"window.cuh\"\nstruct Window {{\n  using Element = {};\n  using Sum = {};\n  using Accumulator = {};\n"
@@ -100,26 +114,26 @@ void describe_window(LayerScope& scope, const Layer& layer, const WindowTile& ti
   p.input = p.counted_end = pair_of(window.input);
   p.output = pair_of(window.output);
   p.pad = pair_of(window.pad_begin);
-  if (pools && layer.attributes.integer("count_padding")) {
+  if (pools && layer.get<work::Pool>().counts_padding) {
     p.counted_begin = {-p.pad.y, -p.pad.x};
     p.counted_end = pair_of({window.input[0] + window.pad_end[0], window.input[1] + window.pad_end[1]});
   }
   p.zero = zero;
 }
 
-Offers window_offers(LayerScope& scope) {
-  const Layer& layer = scope.layer;
-  const bool convolves = is_depthwise(scope.schedule, layer);
-  if (!convolves && !(layer.is("Pool") && layer.attributes.integer("channels_last"))) return {};
-  const Slot& x = scope.input(0);
-  if (x.shape.size() != 4 || !(is_8bit(x.dtype) || computed_type(x.dtype) == DType::float32)) return {};
-  Offers offers;
-  for (const WindowTile& tile : window_tiles(scope, layer)) {
-    offers.push_back({fmt::format("window {}x{}", tile.y, tile.x),
-                      window_estimate(window_of(scope.schedule, layer), tile, convolves, scope.options.plan.units),
-                      [tile, &scope] { return std::vector{window_launch(scope, tile)}; }});
-  }
-  return offers;
+void add_window_kernels(Kernels& table) {
+  table.push_back({
+      .name = "window",
+      .summary = "Depthwise convolutions and pools of one or two axes",
+      .takes = takes_window,
+      .offers = window_offers,
+      .example =
+          [](Example& e) {
+            return average_pool(e.picture(e.size(1, 40)), {3, 2}, {.strides = {2}, .pads = {1}});
+          },
+      .takes_epilogue = true,
+      .takes_pitch = true,
+  });
 }
 
 }  // namespace ingot::cuda

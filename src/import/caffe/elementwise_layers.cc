@@ -24,10 +24,10 @@ double log_of_base(const Message& settings) {
 
 Value eltwise(const Layer& layer) {
   const Message& settings = layer.message.block("eltwise_param");
-  constexpr std::string_view kOps[] = {"Mul", "Add", "Max"};
-  const std::string_view op = kOps[settings.choice("operation", {"PROD", "SUM", "MAX"}, 1)];
+  constexpr Op kOps[] = {Op::Mul, Op::Add, Op::Max};
+  const Op op = kOps[settings.choice("operation", {"PROD", "SUM", "MAX"}, 1)];
   std::vector<double> factors = settings.reals("coeff");
-  INGOT_CHECK(factors.empty() || (op == "Add" && factors.size() == layer.bottoms.size()), invalid_model,
+  INGOT_CHECK(factors.empty() || (op == Op::Add && factors.size() == layer.bottoms.size()), invalid_model,
               "coeff is for SUM only, with one for each bottom");
   const Shape& shape = layer.bottom().shape();
   factors.resize(layer.bottoms.size(), 1);
@@ -44,7 +44,7 @@ Value power(const Layer& layer) {
   const Message& settings = layer.message.block("power_param");
   const double exponent = settings.real("power", 1);
   const Value base = scaled_bottom(layer, settings);
-  return exponent == 1 ? base : with_scalar("Pow", base, exponent);
+  return exponent == 1 ? base : with_scalar(Op::Pow, base, exponent);
 }
 
 Value exponential(const Layer& layer) {
@@ -63,7 +63,7 @@ Value rectifier(const Layer& layer) {
 }
 
 Value elu(const Layer& layer) {
-  return add_op("Elu", {layer.bottom()}, {{"alpha", layer.message.block("elu_param").real("alpha", 1)}});
+  return add_op(Op::Elu, {layer.bottom()}, {{attr::alpha, layer.message.block("elu_param").real("alpha", 1)}});
 }
 
 Value clipped(const Layer& layer) {
@@ -79,7 +79,7 @@ Value swish(const Layer& layer) {
 Value threshold(const Layer& layer) {
   const Value& x = layer.bottom();
   const Value level = scalar_like(x, layer.message.block("threshold_param").real("threshold", 0));
-  return cast(add_op("Less", {level, x}), x.dtype());
+  return cast(add_op(Op::Less, {level, x}), x.dtype());
 }
 
 Value dropout(const Layer& layer) {
@@ -94,9 +94,9 @@ Value dropout(const Layer& layer) {
 Converters elementwise_layers() {
   using Tops = std::vector<Value>;
   return {
-      {"AbsVal", [](const Layer& layer) { return Tops{add_op("Abs", {layer.bottom()})}; }},
+      {"AbsVal", [](const Layer& layer) { return Tops{add_op(Op::Abs, {layer.bottom()})}; }},
       {"Axpy", [](const Layer& layer) { return Tops{layer.bottom(0) * layer.bottom(1) + layer.bottom(2)}; }},
-      {"BNLL", [](const Layer& layer) { return Tops{add_op("Softplus", {layer.bottom()})}; }},
+      {"BNLL", [](const Layer& layer) { return Tops{add_op(Op::Softplus, {layer.bottom()})}; }},
       {"Clip", one_top<clipped>},
       {"Dropout", one_top<dropout>},
       {"ELU", one_top<elu>},

@@ -109,7 +109,7 @@ Value caffe_batch_norm(const Layer& layer) {
     const Moments batch(x, axes);
     Value y = batch.centred / sqrt(batch.variance + epsilon);
     if (!has_scale) return y;
-    return per_channel("Add", per_channel("Mul", y, layer.weights(3, channels)), layer.weights(4, channels));
+    return per_channel(Op::Add, per_channel(Op::Mul, y, layer.weights(3, channels)), layer.weights(4, channels));
   }
   Tensor mean = layer.blob(0, channels);
   Tensor variance = layer.blob(1, mean.shape());
@@ -162,7 +162,7 @@ Value bias(const Layer& layer) {
 Value prelu(const Layer& layer) {
   const Value& x = layer.bottom();
   const bool shared = layer.message.block("prelu_param").flag("channel_shared", false);
-  return per_channel("PRelu", x, layer.weights(0, {shared ? 1 : x.shape()[layer.axis(1)]}));
+  return per_channel(Op::PRelu, x, layer.weights(0, {shared ? 1 : x.shape()[layer.axis(1)]}));
 }
 
 Value lrn(const Layer& layer) {
@@ -178,7 +178,7 @@ Value lrn(const Layer& layer) {
   }
   const Value mean = average_pool(x * alpha * x, Ints(spatial_axes(x), size),
                                   {.strides = {1}, .pads = {size / 2}, .count_padding = true});
-  return x * with_scalar("Pow", mean + 1, -beta);
+  return x * with_scalar(Op::Pow, mean + 1, -beta);
 }
 
 Value normalize(const Layer& layer) {
@@ -186,7 +186,7 @@ Value normalize(const Layer& layer) {
   const Value& x = layer.bottom();
   const Ints axes = settings.flag("across_spatial", true) ? axis_range(layer.axis(1), rank_of(x)) : Ints{1};
   const Value unit = x / sqrt(reduce(x * x, Reduction::sum, axes, true) + settings.real("eps", 1e-10));
-  return per_channel("Mul", unit, layer.weights(0, {settings.flag("channel_shared", true) ? 1 : x.shape()[1]}));
+  return per_channel(Op::Mul, unit, layer.weights(0, {settings.flag("channel_shared", true) ? 1 : x.shape()[1]}));
 }
 
 Value mvn(const Layer& layer) {
@@ -208,7 +208,7 @@ Value reduction(const Layer& layer) {
   const Message& settings = layer.message.block("reduction_param");
   const int operation = settings.choice("operation", {"SUM", "SUM", "ASUM", "SUMSQ", "MEAN"}, sum);
   Value x = layer.bottom();
-  if (operation == absolute_sum) x = add_op("Abs", {x});
+  if (operation == absolute_sum) x = add_op(Op::Abs, {x});
   if (operation == square_sum) x = x * x;
   const Ints axes = axis_range(layer.axis(settings.integer("axis", 0)), rank_of(x));
   return reduce(x, operation == mean ? Reduction::mean : Reduction::sum, axes) * settings.real("coeff", 1);

@@ -60,7 +60,7 @@ Value crop(const Layer& layer) {
     axes.push_back(axis);
   }
   const Value starts = ints_like(x, offsets);
-  return add_op("Slice", {x, starts, starts + sizes_of(like, first, rank), ints_like(x, axes)});
+  return add_op(Op::Slice, {x, starts, starts + sizes_of(like, first, rank), ints_like(x, axes)});
 }
 
 Value flattened(const Layer& layer) {
@@ -109,8 +109,8 @@ Value upsample(const Layer& layer) {
   const auto factor = static_cast<float>(layer.message.block("upsample_param").real("scale", 2));
   INGOT_CHECK(layer.bottoms.size() == 1, unsupported, "upsampling by pooling indices is not supported");
   const Value scales = layer.bottom().graph().constant(Tensor::of<float>({4}, {1, 1, factor, factor}));
-  return add_op("Resize", {layer.bottom(), scales},
-                {{"mode", "nearest"}, {"coordinates", "asymmetric"}, {"rounding", "floor"}});
+  return add_op(Op::Resize, {layer.bottom(), scales},
+                {{attr::mode, "nearest"}, {attr::coordinates, "asymmetric"}, {attr::rounding, "floor"}});
 }
 
 /// In Caffe the higher index wins a tie.
@@ -127,7 +127,7 @@ Value arg_max(const Layer& layer) {
   if (settings.has("axis")) {
     const int axis = layer.axis(settings.integer("axis", 0));
     if (count == 1 && !with_values) {
-      return cast(add_op("ArgMax", {x}, {{"axis", axis}, {"keep_axes", 1}, {"last", 1}}), x.dtype());
+      return cast(add_op(Op::ArgMax, {x}, {{attr::axis, axis}, {attr::keep_axes, 1}, {attr::last, 1}}), x.dtype());
     }
     const TopK best = top_k_from_the_end(x, count, axis);
     return with_values ? best.values : cast(best.indices, x.dtype());
@@ -143,17 +143,17 @@ Value prior_box(const Layer& layer) {
   const int64_t size = settings.integer("img_size", 0);
   const double step = settings.real("step", 0);
   Attributes attributes = {
-      {"min_sizes", settings.reals("min_size")},
-      {"max_sizes", settings.reals("max_size")},
-      {"aspect_ratios", settings.reals("aspect_ratio")},
-      {"flip", int64_t{settings.flag("flip", true)}},
-      {"clip", int64_t{settings.flag("clip", false)}},
-      {"image_size", Ints{settings.integer("img_h", size), settings.integer("img_w", size)}},
-      {"steps", Attributes::Reals{settings.real("step_h", step), settings.real("step_w", step)}},
-      {"offset", settings.real("offset", 0.5)},
+      {attr::min_sizes, settings.reals("min_size")},
+      {attr::max_sizes, settings.reals("max_size")},
+      {attr::aspect_ratios, settings.reals("aspect_ratio")},
+      {attr::flip, int64_t{settings.flag("flip", true)}},
+      {attr::clip, int64_t{settings.flag("clip", false)}},
+      {attr::image_size, Ints{settings.integer("img_h", size), settings.integer("img_w", size)}},
+      {attr::steps, Attributes::Reals{settings.real("step_h", step), settings.real("step_w", step)}},
+      {attr::offset, settings.real("offset", 0.5)},
   };
-  if (settings.has("variance")) attributes.set("variances", settings.reals("variance"));
-  return add_op("PriorBox", {add_op("Shape", {layer.bottom(0)}), add_op("Shape", {layer.bottom(1)})}, attributes);
+  if (settings.has("variance")) attributes.set(attr::variances, settings.reals("variance"));
+  return add_op(Op::PriorBox, {add_op(Op::Shape, {layer.bottom(0)}), add_op(Op::Shape, {layer.bottom(1)})}, attributes);
 }
 
 std::vector<Value> detection_output(const Layer& layer) {
@@ -163,19 +163,19 @@ std::vector<Value> detection_output(const Layer& layer) {
   INGOT_CHECK(settings.flag("normalized_bbox", true), unsupported, "boxes must be normalised");
   // A second top marks TensorRT's dialect, which clips boxes to the picture as Caffe does not.
   const bool clips = settings.flag("clip", layer.tops > 1);
-  return layer.bottom().graph().add(
-      "DetectionOutput", layer.bottoms,
-      {{"classes", settings.integer("num_classes", 0)},
-       {"background", settings.integer("background_label_id", 0)},
-       {"share_location", int64_t{settings.flag("share_location", true)}},
-       {"code", kCodes[settings.choice("code_type", {"CORNER", "CORNER", "CENTER_SIZE", "CORNER_SIZE"}, 1)]},
-       {"variance_in_offsets", int64_t{settings.flag("variance_encoded_in_target", false)}},
-       {"confidence_threshold", settings.real("confidence_threshold", std::numeric_limits<float>::lowest())},
-       {"nms_threshold", suppression.real("nms_threshold", 0.3)},
-       {"eta", suppression.real("eta", 1)},
-       {"top_k", suppression.integer("top_k", -1)},
-       {"keep_top_k", settings.integer("keep_top_k", -1)},
-       {"clip", int64_t{clips}}});
+  return add_node(
+      layer.bottom().graph(), Op::DetectionOutput, layer.bottoms,
+      {{attr::classes, settings.integer("num_classes", 0)},
+       {attr::background, settings.integer("background_label_id", 0)},
+       {attr::share_location, int64_t{settings.flag("share_location", true)}},
+       {attr::code, kCodes[settings.choice("code_type", {"CORNER", "CORNER", "CENTER_SIZE", "CORNER_SIZE"}, 1)]},
+       {attr::variance_in_offsets, int64_t{settings.flag("variance_encoded_in_target", false)}},
+       {attr::confidence_threshold, settings.real("confidence_threshold", std::numeric_limits<float>::lowest())},
+       {attr::nms_threshold, suppression.real("nms_threshold", 0.3)},
+       {attr::eta, suppression.real("eta", 1)},
+       {attr::top_k, suppression.integer("top_k", -1)},
+       {attr::keep_top_k, settings.integer("keep_top_k", -1)},
+       {attr::clip, int64_t{clips}}});
 }
 
 }  // namespace

@@ -54,7 +54,7 @@ Tensor fit_weights(const Tensor& weights, Shape shape) {
 
 Value name_result(const Value& result, const std::string& name) {
   if (name.empty() || result.name() == name) return result;
-  Value named = has_given_name(result) ? add_op("Identity", {result}) : result;
+  Value named = has_given_name(result) ? add_op(Op::Identity, {result}) : result;
   take_name(named, name);
   return named;
 }

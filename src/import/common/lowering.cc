@@ -21,20 +21,18 @@ Ints constant_ints(const Value& x, std::string_view what) {
 
 Value as_type(const Value& x, DType dtype) { return x.dtype() == dtype ? x : cast(x, dtype); }
 
-Value with_scalar(std::string_view op, const Value& x, double number) {
-  return add_op(op, {x, scalar_like(x, number)});
-}
+Value with_scalar(Op op, const Value& x, double number) { return add_op(op, {x, scalar_like(x, number)}); }
 
 Value sizes_of(const Value& x, int first, int last) {
   const Shape sizes(x.shape().begin() + first, x.shape().begin() + last);
-  return is_static(sizes) ? ints_like(x, sizes) : slice(add_op("Shape", {x}), 0, first, last);
+  return is_static(sizes) ? ints_like(x, sizes) : slice(add_op(Op::Shape, {x}), 0, first, last);
 }
 
 Value reshape_axes(const Value& x, int first, int last, const Ints& sizes) {
   Ints target(first, 0);
   target.insert(target.end(), sizes.begin(), sizes.end());
   if (last == rank_of(x)) return reshape(x, target);
-  return add_op("Reshape", {x, concat({ints_like(x, target), sizes_of(x, last, rank_of(x))}, 0)});
+  return add_op(Op::Reshape, {x, concat({ints_like(x, target), sizes_of(x, last, rank_of(x))}, 0)});
 }
 
 Value merge_axes(const Value& x, int first, int last) {
@@ -67,13 +65,13 @@ Value repeat(const Value& x, int axis, const Value& count, bool each_entry) {
   const int rank = rank_of(x);
   const int added = each_entry ? axis + 1 : axis;
   const Value copies =
-      add_op("Expand", {unsqueeze(x, {added}), concat({count, ints_like(x, Ints(rank - added, 1))}, 0)});
+      add_op(Op::Expand, {unsqueeze(x, {added}), concat({count, ints_like(x, Ints(rank - added, 1))}, 0)});
   const Value sizes =
       concat({sizes_of(x, 0, axis), sizes_of(x, axis, axis + 1) * count, sizes_of(x, axis + 1, rank)}, 0);
-  return add_op("Reshape", {copies, sizes}, {{"allow_zero", 1}});
+  return add_op(Op::Reshape, {copies, sizes}, {{attr::allow_zero, 1}});
 }
 
-Value per_channel(std::string_view op, const Value& x, const Value& values, int axis) {
+Value per_channel(Op op, const Value& x, const Value& values, int axis) {
   Shape shape(rank_of(x) - normalize_axis(axis, rank_of(x)), 1);
   shape[0] = -1;
   return add_op(op, {x, reshape(values, shape)});
@@ -89,7 +87,7 @@ Value normalize_locally(const Value& x, int axis, int64_t before, int64_t after,
   Ints pads(size_t{2} * rank, 0);
   pads[axis] = before;
   pads[rank + axis] = after;
-  const Value padded = add_op("Pad", {x, ints_like(x, pads)});
+  const Value padded = add_op(Op::Pad, {x, ints_like(x, pads)});
   // Scaling before squaring keeps the sum within FP16's range.
   const Value squares = padded * alpha * padded;
   Value sum = scalar_like(x, bias);
@@ -97,7 +95,7 @@ Value normalize_locally(const Value& x, int axis, int64_t before, int64_t after,
     const int64_t stop = start - before - after;
     sum = slice(squares, axis, start, stop == 0 ? std::numeric_limits<int64_t>::max() : stop) + sum;
   }
-  return x * with_scalar("Pow", sum, -beta);
+  return x * with_scalar(Op::Pow, sum, -beta);
 }
 
 Value scaled(const Value& x, double factor) {
@@ -106,9 +104,11 @@ Value scaled(const Value& x, double factor) {
   return cast(cast(x, DType::float64) * factor, x.dtype());
 }
 
-Value softsign(const Value& x) { return x / (add_op("Abs", {x}) + 1); }
-Value hard_swish(const Value& x) { return x * add_op("HardSigmoid", {x}, {{"alpha", 1.0 / 6}, {"beta", 0.5}}); }
-Value selu(const Value& x, double alpha, double gamma) { return add_op("Elu", {x}, {{"alpha", alpha}}) * gamma; }
+Value softsign(const Value& x) { return x / (add_op(Op::Abs, {x}) + 1); }
+Value hard_swish(const Value& x) {
+  return x * add_op(Op::HardSigmoid, {x}, {{attr::alpha, 1.0 / 6}, {attr::beta, 0.5}});
+}
+Value selu(const Value& x, double alpha, double gamma) { return add_op(Op::Elu, {x}, {{attr::alpha, alpha}}) * gamma; }
 
 Moments::Moments(const Value& x, const Ints& axes)
     : mean(reduce(x, Reduction::mean, axes, true)),
@@ -157,7 +157,7 @@ Value strided_slice(const Value& x, const Value& begin, const Value& end, const 
   }
   Value result = x;
   if (!axes.empty()) {
-    result = add_op("Slice", {x, ints_like(x, starts), ints_like(x, stops), ints_like(x, axes), ints_like(x, steps)});
+    result = add_op(Op::Slice, {x, ints_like(x, starts), ints_like(x, stops), ints_like(x, axes), ints_like(x, steps)});
   }
   if (!dropped.empty()) result = squeeze(result, dropped);
   return added.empty() ? result : unsqueeze(result, added);
@@ -166,7 +166,8 @@ Value strided_slice(const Value& x, const Value& begin, const Value& end, const 
 Value pad_by_rows(const Value& x, const Value& rows, const Value& fill, const std::string& mode) {
   INGOT_CHECK(fits(rows.shape(), {rank_of(x), 2}), invalid_model, "the padding must be [{}, 2], not {}", rank_of(x),
               to_string(rows.shape()));
-  return add_op("Pad", {x, reshape(transpose(as_type(rows, DType::int64), {1, 0}), {-1}), fill}, {{"mode", mode}});
+  return add_op(Op::Pad, {x, reshape(transpose(as_type(rows, DType::int64), {1, 0}), {-1}), fill},
+                {{attr::mode, mode}});
 }
 
 std::vector<Value> widen_integers(std::vector<Value> values) {

@@ -14,7 +14,7 @@ Ints constant_ints(const Value& x, std::string_view what);
 /// A Cast, unless `x` has that type.
 Value as_type(const Value& x, DType dtype);
 /// `op` of `x` and a number.
-Value with_scalar(std::string_view op, const Value& x, double number);
+Value with_scalar(Op op, const Value& x, double number);
 /// x * factor, with no node for a factor of 1.
 Value scaled(const Value& x, double factor);
 /// The sizes of axes [first, last) as an int64 vector.
@@ -32,7 +32,7 @@ Value squeeze_axes(const Value& x, const Ints& axes);
 /// Makes an axis `count` times as long, by repeating the whole or else each entry. `count` is an int64 vector of one.
 Value repeat(const Value& x, int axis, const Value& count, bool each_entry = false);
 /// Adds one value per channel to [batch, channels, ...], or applies another `op`.
-Value per_channel(std::string_view op, const Value& x, const Value& values, int axis = 1);
+Value per_channel(Op op, const Value& x, const Value& values, int axis = 1);
 /// x * (bias + alpha * the sum of squares from `before` entries back to `after` entries on, along `axis`) ^ -beta.
 Value normalize_locally(const Value& x, int axis, int64_t before, int64_t after, double bias, double alpha,
                         double beta);

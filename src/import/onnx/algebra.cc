@@ -26,7 +26,7 @@ Value with_rank(const Value& x, int rank) {
   return x;
 }
 
-Value shape_of(const Value& x) { return has_static_shape(x) ? ints_like(x, x.shape()) : add_op("Shape", {x}); }
+Value shape_of(const Value& x) { return has_static_shape(x) ? ints_like(x, x.shape()) : add_op(Op::Shape, {x}); }
 
 Value sizes_in(const Value& x, int64_t first, int64_t last) {
   if (!x.has_shape()) return slice(shape_of(x), 0, first, last);
@@ -50,17 +50,17 @@ Value count_in(const Value& x, int64_t first, int64_t last) {
 }
 
 Value reshape_to(const Value& x, const std::vector<Value>& sizes) {
-  return add_op("Reshape", {x, joined(sizes)}, {{"allow_zero", 1}});
+  return add_op(Op::Reshape, {x, joined(sizes)}, {{attr::allow_zero, 1}});
 }
 
-Value expand_to(const Value& x, const std::vector<Value>& sizes) { return add_op("Expand", {x, joined(sizes)}); }
+Value expand_to(const Value& x, const std::vector<Value>& sizes) { return add_op(Op::Expand, {x, joined(sizes)}); }
 
 Value indices_below(const Value& size) {
-  return add_op("Range", {index_like(size, 0), as_type(size, DType::int64), index_like(size, 1)});
+  return add_op(Op::Range, {index_like(size, 0), as_type(size, DType::int64), index_like(size, 1)});
 }
 
 Value slice_between(const Value& x, int64_t axis, const Value& start, const Value& stop) {
-  return add_op("Slice", {x, start, stop, ints_like(x, {axis})});
+  return add_op(Op::Slice, {x, start, stop, ints_like(x, {axis})});
 }
 
 Value entry_at(const Value& x, int64_t axis, int64_t index) { return gather(x, index_like(x, index), axis); }
@@ -92,17 +92,17 @@ Value along_axis(const Value& vector, const Value& x, int64_t axis) {
 
 Ints axes_from(const Value& x, int64_t first) { return axis_range(first, rank_of(x)); }
 
-Value equal(const Value& a, const Value& b) { return add_op("Equal", {a, b}); }
-Value less(const Value& a, const Value& b) { return add_op("Less", {a, b}); }
-Value at_most(const Value& a, const Value& b) { return add_op("LessOrEqual", {a, b}); }
-Value both(const Value& a, const Value& b) { return add_op("And", {a, b}); }
-Value where(const Value& condition, const Value& a, const Value& b) { return add_op("Where", {condition, a, b}); }
+Value equal(const Value& a, const Value& b) { return add_op(Op::Equal, {a, b}); }
+Value less(const Value& a, const Value& b) { return add_op(Op::Less, {a, b}); }
+Value at_most(const Value& a, const Value& b) { return add_op(Op::LessOrEqual, {a, b}); }
+Value both(const Value& a, const Value& b) { return add_op(Op::And, {a, b}); }
+Value where(const Value& condition, const Value& a, const Value& b) { return add_op(Op::Where, {condition, a, b}); }
 
 Value keep_where(const Value& condition, const Value& x, double number) {
   return where(condition, x, scalar_like(x, number));
 }
 
-Value magnitude(const Value& x) { return add_op("Abs", {x}); }
+Value magnitude(const Value& x) { return add_op(Op::Abs, {x}); }
 Value above_or_zero(const Value& x, double threshold) { return keep_where(less(scalar_like(x, threshold), x), x); }
 
 Value plus(const Value& x, const Value& addend) { return addend ? x + addend : x; }

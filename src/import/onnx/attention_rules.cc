@@ -59,7 +59,7 @@ Value attention_bias(Call& call, const Value& queries, const Value& keys) {
     const Value missing = size_at(keys, 2) - size_at(bias, -1);
     if (scalar_value(missing) != 0.0) {
       const Value pads = concat({ints_like(bias, Ints(2 * rank_of(bias) - 1, 0)), missing}, 0);
-      bias = add_op("Pad", {bias, pads, scalar_like(bias, -kInfinity)});
+      bias = add_op(Op::Pad, {bias, pads, scalar_like(bias, -kInfinity)});
     }
   }
   const Value visible = visible_keys(call, queries, keys);
@@ -83,7 +83,7 @@ Items lower_attention(Call& call) {
   const bool may_be_blind = call.optional(3) || call.optional(6) || call.integer("left_window_size", -1) >= 0;
   const auto unless_blind = [&](const Value& x) {
     if (!may_be_blind) return x;
-    return where(with_scalar("Equal", reduce(bias, Reduction::max, {-1}, true), -kInfinity), scalar_like(x, 0), x);
+    return where(with_scalar(Op::Equal, reduce(bias, Reduction::max, {-1}, true), -kInfinity), scalar_like(x, 0), x);
   };
   const double cap = call.real("softcap", 0);
   Values stages = {attention_scores(call, queries, keys)};

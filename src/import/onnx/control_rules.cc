@@ -27,10 +27,10 @@ struct Branch {
 Graph failing_subgraph(Branch& branch, const Values& wanted) {
   Values results;
   for (const Value& like : wanted) {
-    const Attributes attributes = {{"message", branch.fault},
-                                   {"type", std::string(to_string(like.dtype()))},
-                                   {"shape", type_of(like).shape.value_or(Shape())}};
-    results.push_back(branch.graph.add("Fail", {}, attributes)[0]);
+    const Attributes attributes = {{attr::message, branch.fault},
+                                   {attr::type, std::string(to_string(like.dtype()))},
+                                   {attr::shape, type_of(like).shape.value_or(Shape())}};
+    results.push_back(add_node(branch.graph, Op::Fail, {}, attributes)[0]);
   }
   return finish_subgraph(branch.graph, results);
 }
@@ -64,8 +64,8 @@ Items lower_if(Call& call) {
     return branch.fault.empty() ? finish_subgraph(branch.graph, tensors_of(branch.results))
                                 : failing_subgraph(branch, tensors_of(results));
   };
-  const Values values =
-      call.graph().add("If", arguments, {{"then", finish(branches[0])}, {"else", finish(branches[1])}});
+  const Values values = add_node(call.graph(), Op::If, arguments,
+                                 {{attr::then_branch, finish(branches[0])}, {attr::else_branch, finish(branches[1])}});
   for (size_t i = 0; i < values.size(); ++i) results[i].value = values[i];
   return results;
 }

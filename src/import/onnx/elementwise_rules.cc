@@ -5,9 +5,9 @@ namespace ingot::onnx {
 namespace {
 
 /// An operator that has the canonical one's name and meaning.
-Value as_it_is(Call& call) { return add_op(call.op(), call.inputs()); }
+Value as_it_is(Call& call) { return add_op(find_op(call.op())->id, call.inputs()); }
 
-Value fold_inputs(Call& call, std::string_view op) {
+Value fold_inputs(Call& call, Op op) {
   Value result = call.input();
   for (const Value& next : call.inputs(1)) result = add_op(op, {result, next});
   return result;
@@ -17,7 +17,7 @@ Value lower_pow(Call& call) {
   const Value base = call.input(0);
   const Value exponent = call.input(1);
   const DType dtype = is_integer(base.dtype()) && is_float(exponent.dtype()) ? DType::float64 : base.dtype();
-  return as_type(add_op("Pow", {as_type(base, dtype), as_type(exponent, dtype)}), base.dtype());
+  return as_type(add_op(Op::Pow, {as_type(base, dtype), as_type(exponent, dtype)}), base.dtype());
 }
 
 Value lower_clip(Call& call) {
@@ -36,13 +36,13 @@ Value lower_prelu(Call& call) {
   const Value x = call.input(0);
   const Value slope = call.input(1);
   const bool by_channel = call.opset() < 7 && rank_of(slope) == 1 && rank_of(x) > 2;
-  return add_op("PRelu", {x, by_channel ? along_axis(slope, x, 1) : slope});
+  return add_op(Op::PRelu, {x, by_channel ? along_axis(slope, x, 1) : slope});
 }
 
-Value elu(const Value& x, double alpha) { return add_op("Elu", {x}, {{"alpha", alpha}}); }
+Value elu(const Value& x, double alpha) { return add_op(Op::Elu, {x}, {{attr::alpha, alpha}}); }
 
 Value hard_sigmoid(const Value& x, double alpha, double beta) {
-  return add_op("HardSigmoid", {x}, {{"alpha", alpha}, {"beta", beta}});
+  return add_op(Op::HardSigmoid, {x}, {{attr::alpha, alpha}, {attr::beta, beta}});
 }
 
 Value swish(const Value& x, double alpha) { return x * sigmoid(scaled(x, alpha)); }
@@ -59,15 +59,15 @@ Value lower_shrink(Call& call) {
   const double bias = call.real("bias", 0);
   const double bound = call.real("lambd", 0.5);
   const Value above = keep_where(less(scalar_like(x, bound), x), x - bias);
-  return as_type(where(with_scalar("Less", x, -bound), x + bias, above), call.input().dtype());
+  return as_type(where(with_scalar(Op::Less, x, -bound), x + bias, above), call.input().dtype());
 }
 
 Value lower_is_inf(Call& call) {
   const Value x = call.input();
   const auto is = [&](std::string_view attribute, double infinity) {
-    return with_scalar("Equal", x, call.flag(attribute, true) ? infinity : std::nan(""));
+    return with_scalar(Op::Equal, x, call.flag(attribute, true) ? infinity : std::nan(""));
   };
-  return add_op("Or", {is("detect_positive", kInfinity), is("detect_negative", -kInfinity)});
+  return add_op(Op::Or, {is("detect_positive", kInfinity), is("detect_negative", -kInfinity)});
 }
 
 // Near zero, x / log(u) cancels the error of having rounded u = exp(x), and x / (u - 1) that of u = 1 + x.
@@ -75,15 +75,15 @@ Value lower_is_inf(Call& call) {
 Value lower_expm1(Call& call) {
   const Value x = call.input();
   const Value u = exp(x);
-  const Value near_zero = where(with_scalar("Equal", u, 1), x, (u - 1) * (x / log(u)));
-  return where(with_scalar("Less", magnitude(x), 0.5), near_zero, u - 1);
+  const Value near_zero = where(with_scalar(Op::Equal, u, 1), x, (u - 1) * (x / log(u)));
+  return where(with_scalar(Op::Less, magnitude(x), 0.5), near_zero, u - 1);
 }
 
 Value lower_log1p(Call& call) {
   const Value x = call.input();
   const Value u = x + 1;
-  const Value near_zero = where(with_scalar("Equal", u, 1), x, log(u) * (x / (u - 1)));
-  return where(with_scalar("Less", magnitude(x), 0.5), near_zero, log(u));
+  const Value near_zero = where(with_scalar(Op::Equal, u, 1), x, log(u) * (x / (u - 1)));
+  return where(with_scalar(Op::Less, magnitude(x), 0.5), near_zero, log(u));
 }
 
 Items cast_input(Call& call, const ElementType& type) {
@@ -96,7 +96,8 @@ Items lower_bit_cast(Call& call) {
   const ElementType& from = call.input_type(0);
   const ElementType& to = element_type(call.integer("to"));
   INGOT_CHECK(!from.is_packed() && !to.is_packed(), unsupported, "types of under 8 bits are unsupported");
-  const Value bits = add_op("BitCast", {as_type(call.input(), from.dtype.value())}, {{"to", std::string(to.name)}});
+  const Value bits =
+      add_op(Op::BitCast, {as_type(call.input(), from.dtype.value())}, {{attr::to, std::string(to.name)}});
   return {{as_type(bits, to.working_dtype()), &to}};
 }
 
@@ -113,7 +114,7 @@ Items lower_dropout(Call& call) {
 }  // namespace
 
 Value chosen_gelu(Call& call, const Value& x) {
-  return add_op(call.choice("approximate", {"none", "tanh"}) == "tanh" ? "GeluTanh" : "Gelu", {x});
+  return add_op(call.choice("approximate", {"none", "tanh"}) == "tanh" ? Op::GeluTanh : Op::Gelu, {x});
 }
 
 Item convert_to(const Value& x, const ElementType& type) {
@@ -123,21 +124,21 @@ Item convert_to(const Value& x, const ElementType& type) {
 
 Rules elementwise_rules() {
   Rules rules = {
-      {"Sum", [](Call& c) { return fold_inputs(c, "Add"); }},
-      {"Mean", [](Call& c) { return fold_inputs(c, "Add") / static_cast<double>(c.input_count()); }},
-      {"Min", [](Call& c) { return fold_inputs(c, "Min"); }},
-      {"Max", [](Call& c) { return fold_inputs(c, "Max"); }},
+      {"Sum", [](Call& c) { return fold_inputs(c, Op::Add); }},
+      {"Mean", [](Call& c) { return fold_inputs(c, Op::Add) / static_cast<double>(c.input_count()); }},
+      {"Min", [](Call& c) { return fold_inputs(c, Op::Min); }},
+      {"Max", [](Call& c) { return fold_inputs(c, Op::Max); }},
       {"Pow", lower_pow},
-      {"Mod", [](Call& c) { return add_op(c.flag("fmod") ? "FMod" : "Mod", c.inputs()); }},
+      {"Mod", [](Call& c) { return add_op(c.flag("fmod") ? Op::FMod : Op::Mod, c.inputs()); }},
       {"Greater", [](Call& c) { return less(c.input(1), c.input(0)); }},
       {"GreaterOrEqual", [](Call& c) { return at_most(c.input(1), c.input(0)); }},
-      {"BitwiseAnd", [](Call& c) { return add_op("And", c.inputs()); }},
-      {"BitwiseOr", [](Call& c) { return add_op("Or", c.inputs()); }},
-      {"BitwiseXor", [](Call& c) { return add_op("Xor", c.inputs()); }},
-      {"BitwiseNot", [](Call& c) { return add_op("BitNot", c.inputs()); }},
+      {"BitwiseAnd", [](Call& c) { return add_op(Op::And, c.inputs()); }},
+      {"BitwiseOr", [](Call& c) { return add_op(Op::Or, c.inputs()); }},
+      {"BitwiseXor", [](Call& c) { return add_op(Op::Xor, c.inputs()); }},
+      {"BitwiseNot", [](Call& c) { return add_op(Op::BitNot, c.inputs()); }},
       {"BitShift",
        [](Call& c) {
-         return add_op(c.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? "ShiftLeft" : "ShiftRight", c.inputs());
+         return add_op(c.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? Op::ShiftLeft : Op::ShiftRight, c.inputs());
        }},
       {"IsInf", lower_is_inf},
       {"Expm1", lower_expm1},
@@ -154,7 +155,7 @@ Rules elementwise_rules() {
       {"SwiGLU", [](Call& c) { return swish(c.input(0), c.real("alpha", 1)) * c.input(1); }},
       {"Gelu", [](Call& c) { return chosen_gelu(c, c.input()); }},
       {"GeGLU", [](Call& c) { return chosen_gelu(c, c.input(0)) * c.input(1); }},
-      {"Mish", [](Call& c) { return c.input() * tanh(add_op("Softplus", {c.input()})); }},
+      {"Mish", [](Call& c) { return c.input() * tanh(add_op(Op::Softplus, {c.input()})); }},
       {"Softsign", [](Call& c) { return softsign(c.input()); }},
       {"ThresholdedRelu", [](Call& c) { return above_or_zero(c.input(), c.real("alpha", 1)); }},
       {"Shrink", lower_shrink},
@@ -169,15 +170,16 @@ Rules elementwise_rules() {
        }},
       {"com.microsoft.Gelu", [](Call& c) { return gelu(c.input()); }},
       {"com.microsoft.BiasGelu", [](Call& c) { return gelu(c.input(0) + c.input(1)); }},
-      {"com.microsoft.FastGelu", [](Call& c) { return add_op("GeluTanh", {plus(c.input(), c.optional(1))}); }},
+      {"com.microsoft.FastGelu", [](Call& c) { return add_op(Op::GeluTanh, {plus(c.input(), c.optional(1))}); }},
       {"com.microsoft.QuickGelu", [](Call& c) { return swish(c.input(), c.real("alpha", 1.702)); }},
   };
-  for (const char* op :
-       {"Abs",   "Neg",   "Sign",  "Floor",   "Ceil",        "Round", "Sqrt", "Reciprocal", "Exp",  "Log",
-        "Sin",   "Cos",   "Tan",   "Asin",    "Acos",        "Atan",  "Sinh", "Cosh",       "Tanh", "Asinh",
-        "Acosh", "Atanh", "Erf",   "Sigmoid", "Softplus",    "Relu",  "Not",  "IsNaN",      "Add",  "Sub",
-        "Mul",   "Div",   "Equal", "Less",    "LessOrEqual", "And",   "Or",   "Xor",        "Where"}) {
-    rules.emplace_back(op, as_it_is);
+  for (const Op op :
+       {Op::Abs,      Op::Neg,  Op::Sign,        Op::Floor, Op::Ceil,  Op::Round, Op::Sqrt, Op::Reciprocal,
+        Op::Exp,      Op::Log,  Op::Sin,         Op::Cos,   Op::Tan,   Op::Asin,  Op::Acos, Op::Atan,
+        Op::Sinh,     Op::Cosh, Op::Tanh,        Op::Asinh, Op::Acosh, Op::Atanh, Op::Erf,  Op::Sigmoid,
+        Op::Softplus, Op::Relu, Op::Not,         Op::IsNaN, Op::Add,   Op::Sub,   Op::Mul,  Op::Div,
+        Op::Equal,    Op::Less, Op::LessOrEqual, Op::And,   Op::Or,    Op::Xor,   Op::Where}) {
+    rules.emplace_back(definition(op).name.c_str(), as_it_is);
   }
   return rules;
 }

@@ -10,19 +10,20 @@ namespace {
 Attributes sliding_attributes(Call& call) {
   const std::string mode = call.choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""});
   const Ints pads = call.integers("pads");
-  return {{"strides", call.integers("strides")},
-          {"dilations", call.integers("dilations")},
-          {"pads", mode == "NOTSET" || mode.empty() ? pads : Ints()},
-          {"auto_pad", mode == "SAME_UPPER"   ? "same_upper"
-                       : mode == "SAME_LOWER" ? "same_lower"
-                                              : "explicit"}};
+  return {{attr::strides, call.integers("strides")},
+          {attr::dilations, call.integers("dilations")},
+          {attr::pads, mode == "NOTSET" || mode.empty() ? pads : Ints()},
+          {attr::auto_pad, mode == "SAME_UPPER"   ? "same_upper"
+                           : mode == "SAME_LOWER" ? "same_lower"
+                                                  : "explicit"}};
 }
 
 /// The pads that give the result the spatial sizes `wanted`.
 Ints pads_for_output(const Attributes& attributes, const Value& x, const Value& weights, const Ints& wanted) {
-  const Shape full = conv_transpose_window(Attributes(attributes).set("pads", Ints{}).set("auto_pad", "explicit"),
-                                           x.shape(), weights.shape())
-                         .output;
+  const Shape full =
+      conv_transpose_window(Attributes(attributes).set(attr::pads, Ints{}).set(attr::auto_pad, "explicit"), x.shape(),
+                            weights.shape())
+          .output;
   INGOT_CHECK(is_static(full), unsupported, "output_shape needs an input whose spatial sizes are fixed");
   INGOT_CHECK(wanted.size() >= full.size() && *std::min_element(wanted.begin(), wanted.end()) >= 0, invalid_model,
               "output_shape must have {} sizes", full.size());
@@ -30,7 +31,7 @@ Ints pads_for_output(const Attributes& attributes, const Value& x, const Value& 
   for (size_t axis = 0; axis < full.size(); ++axis) {
     const int64_t total = full[axis] - wanted[wanted.size() - full.size() + axis];
     const int64_t cropped = std::max<int64_t>(total, 0);
-    pads[axis] = attributes.text("auto_pad") == "same_upper" ? cropped / 2 : cropped - cropped / 2;
+    pads[axis] = attr::auto_pad(attributes) == "same_upper" ? cropped / 2 : cropped - cropped / 2;
     pads[full.size() + axis] = total - pads[axis];
   }
   return pads;
@@ -39,29 +40,30 @@ Ints pads_for_output(const Attributes& attributes, const Value& x, const Value& 
 Value lower_conv_transpose(Call& call) {
   const Value x = call.input(0);
   const Value weights = call.input(1);
-  Attributes attributes = convolution_attributes(call, weights).set("output_padding", call.integers("output_padding"));
+  Attributes attributes =
+      convolution_attributes(call, weights).set(attr::output_padding, call.integers("output_padding"));
   if (const Ints wanted = call.integers("output_shape"); !wanted.empty()) {
-    attributes.set("pads", pads_for_output(attributes, x, weights, wanted)).set("auto_pad", "explicit");
+    attributes.set(attr::pads, pads_for_output(attributes, x, weights, wanted)).set(attr::auto_pad, "explicit");
   }
-  return add_op("ConvTranspose", {x, weights, call.optional(2)}, attributes);
+  return add_op(Op::ConvTranspose, {x, weights, call.optional(2)}, attributes);
 }
 
 Attributes pooling_attributes(Call& call) {
   // Automatic padding settles the output's size whatever the rounding.
   const bool ceil_mode = call.flag("ceil_mode") && call.text("auto_pad", "") != "VALID";
   return sliding_attributes(call)
-      .set("kernel", call.integers("kernel_shape"))
-      .set("ceil_mode", int64_t{ceil_mode})
-      .set("channels_last", 0);
+      .set(attr::kernel, call.integers("kernel_shape"))
+      .set(attr::ceil_mode, int64_t{ceil_mode})
+      .set(attr::channels_last, 0);
 }
 
 Items lower_max_pool(Call& call) {
   const Value x = call.input();
   const Attributes attributes = pooling_attributes(call);
   const bool column_major = call.flag("storage_order");
-  const Value y = add_op("Pool", {x}, attributes);
+  const Value y = add_op(Op::Pool, {x}, attributes);
   if (!call.wants(1)) return {y};
-  const Value indices = add_op("PoolIndices", {x}, attributes);
+  const Value indices = add_op(Op::PoolIndices, {x}, attributes);
   if (!column_major) return {y, indices};
   Ints order = axes_from(x, 0);
   std::reverse(order.begin() + 2, order.end());
@@ -79,18 +81,18 @@ Value lower_max_unpool(Call& call) {
       (sizes_in(x, 2) - 1) * strides + ints_like(x, kernel) - slice(pads, 0, 0, axes) - slice(pads, 0, axes, kToEnd);
   const Value shape = call.optional(2) ? call.input(2) : concat({sizes_in(x, 0, 2), spatial}, 0);
   const Value zeros = expand_to(scalar_like(x, 0), {reduce(shape, Reduction::product, {0}, true)});
-  return reshape_to(add_op("ScatterElements", {zeros, as_vector(call.input(1)), as_vector(x)}), {shape});
+  return reshape_to(add_op(Op::ScatterElements, {zeros, as_vector(call.input(1)), as_vector(x)}), {shape});
 }
 
 Value to_the_power(const Value& x, double exponent) {
   if (exponent == 1) return x;
-  return exponent == 0.5 ? sqrt(x) : with_scalar("Pow", x, exponent);
+  return exponent == 0.5 ? sqrt(x) : with_scalar(Op::Pow, x, exponent);
 }
 
 /// The pads with which rounding down gives the windows that `ceil_mode` does: one more stride's worth at each end,
 /// short of a window that would start past the input.
 Ints pads_for_ceil_mode(const Attributes& attributes) {
-  const auto axes = std::ssize(attributes.integers("kernel"));
+  const auto axes = std::ssize(attr::kernel(attributes));
   const Window window = pool_window(attributes, Shape(axes + 2, kFree));
   Ints pads = window.pad_begin;
   for (int64_t axis = 0; axis < axes; ++axis) {
@@ -102,12 +104,12 @@ Ints pads_for_ceil_mode(const Attributes& attributes) {
 
 Value lower_lp_pool(Call& call) {
   const double p = call.real("p", 2);
-  Attributes attributes = pooling_attributes(call).set("mode", "average").set("count_padding", 1);
+  Attributes attributes = pooling_attributes(call).set(attr::mode, "average").set(attr::count_padding, 1);
   // The sum comes from a mean, so a window that overhangs must count as whole.
-  if (attributes.integer("ceil_mode") && attributes.text("auto_pad") == "explicit")
-    attributes.set("pads", pads_for_ceil_mode(attributes)).set("ceil_mode", 0);
-  const Value mean = add_op("Pool", {to_the_power(magnitude(call.input()), p)}, attributes);
-  return to_the_power(mean * static_cast<double>(element_count(attributes.integers("kernel"))), 1 / p);
+  if (attr::ceil_mode(attributes) && attr::auto_pad(attributes) == "explicit")
+    attributes.set(attr::pads, pads_for_ceil_mode(attributes)).set(attr::ceil_mode, 0);
+  const Value mean = add_op(Op::Pool, {to_the_power(magnitude(call.input()), p)}, attributes);
+  return to_the_power(mean * static_cast<double>(element_count(attr::kernel(attributes))), 1 / p);
 }
 
 Value lp_norm(const Value& x, double p, const Ints& axes) {
@@ -116,7 +118,7 @@ Value lp_norm(const Value& x, double p, const Ints& axes) {
 
 Value lower_lp_normalization(Call& call) {
   const Value norm = lp_norm(call.input(), call.real("p", 2), {call.integer("axis", -1)});
-  return call.input() / where(with_scalar("Equal", norm, 0), scalar_like(norm, 1), norm);
+  return call.input() / where(with_scalar(Op::Equal, norm, 0), scalar_like(norm, 1), norm);
 }
 
 Items lower_batch_normalization(Call& call) {
@@ -143,11 +145,11 @@ Items lower_batch_normalization(Call& call) {
 
 Value normalize_from(Call& call, const Value& x, int64_t axis) {
   call.ignore({"stash_type"});  // Statistics are never kept in under 32 bits.
-  return add_op("LayerNorm", {x}, {{"axis", axis}, {"epsilon", call.real("epsilon", 1e-5)}});
+  return add_op(Op::LayerNorm, {x}, {{attr::axis, axis}, {attr::epsilon, call.real("epsilon", 1e-5)}});
 }
 
 Value scale_channels(Call& call, const Value& x) {
-  return per_channel("Add", per_channel("Mul", x, call.input(1)), call.input(2));
+  return per_channel(Op::Add, per_channel(Op::Mul, x, call.input(1)), call.input(2));
 }
 
 Value lower_instance_normalization(Call& call) { return scale_channels(call, normalize_from(call, call.input(), 2)); }
@@ -208,7 +210,7 @@ Value on_softmax_axis(Call& call, const Value& x, int64_t opset, Along along) {
 
 Value lower_hardmax(Call& call) {
   return on_softmax_axis(call, call.input(), call.opset(), [](const Value& x, int64_t axis) {
-    const Value best = add_op("ArgMax", {x}, {{"axis", axis}, {"keep_axes", 1}});
+    const Value best = add_op(Op::ArgMax, {x}, {{attr::axis, axis}, {attr::keep_axes, 1}});
     return cast(equal(best, along_axis(indices_below(size_at(x, axis)), x, axis)), x.dtype());
   });
 }
@@ -249,26 +251,27 @@ void check_kernel_shape(Call& call, const Value& weights) {
 
 Attributes convolution_attributes(Call& call, const Value& weights) {
   check_kernel_shape(call, weights);
-  return sliding_attributes(call).set("groups", call.integer("group", 1));
+  return sliding_attributes(call).set(attr::groups, call.integer("group", 1));
 }
 
 Value convolve(Call& call, const Value& x, const Value& weights, const Value& bias) {
   const Value pictures = !x.has_shape() && weights.has_shape() ? with_rank(x, rank_of(weights)) : x;
-  return add_op("Conv", {pictures, weights, bias}, convolution_attributes(call, weights));
+  return add_op(Op::Conv, {pictures, weights, bias}, convolution_attributes(call, weights));
 }
 
 Value pool_average(Call& call, const Value& x) {
-  const Attributes attributes =
-      pooling_attributes(call).set("mode", "average").set("count_padding", call.integer("count_include_pad", 0));
+  const Attributes attributes = pooling_attributes(call)
+                                    .set(attr::mode, "average")
+                                    .set(attr::count_padding, call.integer("count_include_pad", 0));
   const bool dilated = std::ranges::any_of(call.integers("dilations"), [](int64_t dilation) { return dilation > 1; });
   const auto overhangs = [&] {
-    const Shape rounded_down = pool_window(Attributes(attributes).set("ceil_mode", 0), x.shape()).output;
+    const Shape rounded_down = pool_window(Attributes(attributes).set(attr::ceil_mode, 0), x.shape()).output;
     return !is_static(rounded_down) || rounded_down != pool_window(attributes, x.shape()).output;
   };
   // The standard's own tests divide such a window by the whole kernel, and undilated ones by the part that is inside.
   INGOT_CHECK(!(dilated && call.flag("ceil_mode") && call.flag("count_include_pad") && overhangs()), unsupported,
               "count_include_pad is unsupported for dilated windows that ceil_mode lets overhang");
-  return add_op("Pool", {x}, attributes);
+  return add_op(Op::Pool, {x}, attributes);
 }
 
 Value gemm(Call& call, const Value& a, const Value& b, const Value& c) {
@@ -281,7 +284,7 @@ Value gemm(Call& call, const Value& a, const Value& b, const Value& c) {
 
 Value softmax_in_opset(Call& call, const Value& x, int64_t opset, bool logarithm) {
   return on_softmax_axis(call, x, opset, [&](const Value& rows, int64_t axis) {
-    return add_op("Softmax", {rows}, {{"axis", axis}, {"log", int64_t{logarithm}}});
+    return add_op(Op::Softmax, {rows}, {{attr::axis, axis}, {attr::log, int64_t{logarithm}}});
   });
 }
 
@@ -300,7 +303,7 @@ Rules layer_rules() {
       {"MatMul", [](Call& c) { return matmul(c.input(0), c.input(1)); }},
       {"Gemm", [](Call& c) { return gemm(c, c.input(0), c.input(1), c.optional(2)); }},
       {"GroupedMatMul", lower_grouped_mat_mul},
-      {"Det", [](Call& c) { return add_op("Det", {c.input()}); }},
+      {"Det", [](Call& c) { return add_op(Op::Det, {c.input()}); }},
       {"BatchNormalization", lower_batch_normalization},
       {"InstanceNormalization", lower_instance_normalization},
       {"GroupNormalization", lower_group_normalization},

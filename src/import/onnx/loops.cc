@@ -46,7 +46,7 @@ Value pass_into(Graph& subgraph, const Value& outer, Values& arguments) {
 Graph finish_subgraph(Graph subgraph, const Values& values) {
   subgraph.begin_layer("");
   // A copy each, since one tensor may be given twice.
-  for (const Value& value : values) subgraph.output(add_op("Identity", {value}));
+  for (const Value& value : values) subgraph.output(add_op(Op::Identity, {value}));
   return remove_dead_nodes(subgraph);
 }
 
@@ -76,9 +76,8 @@ Values add_loop(const Value& trips, const Value& condition, const Values& carrie
     Values outputs = {results.condition ? results.condition : pass.condition};
     for (const Values* part : {&results.carried, &results.scanned})
       outputs.insert(outputs.end(), part->begin(), part->end());
-    return (trips ? trips : condition)
-        .graph()
-        .add("Loop", arguments, {{"body", finish_subgraph(body, outputs)}, {"carried", std::ssize(carried)}});
+    return add_node((trips ? trips : condition).graph(), Op::Loop, arguments,
+                    {{attr::body, finish_subgraph(body, outputs)}, {attr::carried, std::ssize(carried)}});
   }
 }
 

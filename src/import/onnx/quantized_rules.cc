@@ -45,7 +45,7 @@ Item to_integers(const Value& numbers, Quantization by, const ElementType& type)
   if (by.is_canonical() && type.bits == 8) {
     return quantize(x, by.canonical(by.scale), by.canonical(by.zero_point), by.canonical_axis());
   }
-  Value steps = add_op("Round", {x / by.spread(by.scale, x)}) + by.spread(by.zero_point, x);
+  Value steps = add_op(Op::Round, {x / by.spread(by.scale, x)}) + by.spread(by.zero_point, x);
   if (type.is_packed()) {
     const double lowest = dtype == DType::int8 ? -(1 << (type.bits - 1)) : 0;
     steps = clip(steps, lowest, lowest + (1 << type.bits) - 1);
@@ -74,13 +74,13 @@ Items lower_dequantize(Call& call) {
 
 Items lower_dynamic_quantize(Call& call) {
   const Value x = call.input();
-  const auto bound = [&](const char* kind, std::string_view op) {
-    return with_scalar(op, add_op("Reduce", {x}, {{"kind", kind}}), 0);
+  const auto bound = [&](const char* kind, Op op) {
+    return with_scalar(op, add_op(Op::Reduce, {x}, {{attr::kind, kind}}), 0);
   };
-  const Value lowest = bound("min", "Min");
-  const Value range = bound("max", "Max") - lowest;
-  const Value scale = where(with_scalar("Equal", range, 0), scalar_like(x, 1), range / 255);
-  const Value zero_point = cast(add_op("Round", {-lowest / scale}), DType::uint8);
+  const Value lowest = bound("min", Op::Min);
+  const Value range = bound("max", Op::Max) - lowest;
+  const Value scale = where(with_scalar(Op::Equal, range, 0), scalar_like(x, 1), range / 255);
+  const Value zero_point = cast(add_op(Op::Round, {-lowest / scale}), DType::uint8);
   return {quantize(x, scale, zero_point), scale, zero_point};
 }
 
@@ -130,7 +130,7 @@ Value lower_mat_mul_integer(Call& call) {
   const Value a_zero = call.optional(2);
   const Value b_zero = call.optional(3);
   if ((!a_zero || Quantization::is_single(a_zero)) && (!b_zero || rank_of(b_zero) <= 1)) {
-    return add_op("MatMulInteger", {a, b, a_zero, b_zero});
+    return add_op(Op::MatMulInteger, {a, b, a_zero, b_zero});
   }
   const auto centred = [](const Value& x, const Value& zero) {
     return zero ? cast(x, DType::int32) - cast(zero, DType::int32) : cast(x, DType::int32);
@@ -151,7 +151,7 @@ Rules quantized_rules() {
       {"MatMulInteger", lower_mat_mul_integer},
       {"ConvInteger",
        [](Call& c) {
-         return add_op(c.op(), {c.input(0), c.input(1), c.optional(2), c.optional(3)},
+         return add_op(Op::ConvInteger, {c.input(0), c.input(1), c.optional(2), c.optional(3)},
                        convolution_attributes(c, c.input(1)));
        }},
       {"com.microsoft.QuantizeLinear", lower_quantize},

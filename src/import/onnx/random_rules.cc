@@ -7,11 +7,11 @@ namespace {
 enum class Distribution { normal, uniform };
 
 Value draw_samples(Call& call, const Value& shape, Distribution distribution) {
-  Attributes attributes = {{"uniform", int64_t{distribution == Distribution::uniform}}};
-  if (!call.has("seed")) return add_op("ingot.FreshNoise", {shape}, attributes);
+  Attributes attributes = {{attr::uniform, int64_t{distribution == Distribution::uniform}}};
+  if (!call.has("seed")) return add_op(Op::FreshNoise, {shape}, attributes);
   // The count of values sets apart nodes that have the same seed.
   const int64_t seed = convert<int32_t>(call.real("seed", 0)) * int64_t{65537} + value_count(call.graph());
-  return add_op("Noise", {shape}, attributes.set("seed", seed));
+  return add_op(Op::Noise, {shape}, attributes.set(attr::seed, seed));
 }
 
 Items in_stated_type(Call& call, const Value& samples, const ElementType& usual_type) {
@@ -50,9 +50,10 @@ Items lower_multinomial(Call& call) {
   const int64_t count = call.integer("sample_size", 1);
   INGOT_CHECK(count > 0, invalid_model, "sample_size must be positive");
   const Value shape = concat({size_at(logits, 0), ints_like(logits, {count}), size_at(logits, 1)}, 0);
-  const Value centred = add_op("Softmax", {logits}, {{"log", 1}});
+  const Value centred = add_op(Op::Softmax, {logits}, {{attr::log, 1}});
   const Value scores = unsqueeze(centred, {1}) - log(-log(draw_samples(call, shape, Distribution::uniform)));
-  return in_stated_type(call, add_op("ArgMax", {scores}, {{"axis", 2}, {"keep_axes", 0}}), element_type(DType::int32));
+  return in_stated_type(call, add_op(Op::ArgMax, {scores}, {{attr::axis, 2}, {attr::keep_axes, 0}}),
+                        element_type(DType::int32));
 }
 
 }  // namespace

@@ -38,16 +38,17 @@ std::vector<Activation> read_activations(Call& call, const Names& defaults, size
   const auto take = [&](size_t list, double fallback) {
     return taken.at(list) < given.at(list).size() ? given.at(list)[taken.at(list)++] : fallback;
   };
-  const auto canonical = [](const char* op, const Attributes& attributes = {}) -> Activation {
+  const auto canonical = [](Op op, const Attributes& attributes = {}) -> Activation {
     return [=](const Value& x) { return add_op(op, {x}, attributes); };
   };
   const auto parse = [&](const std::string& name) -> Activation {
-    for (const char* op : {"Relu", "Tanh", "Sigmoid", "Softplus"}) {
-      if (name == lower_case(op)) return canonical(op);
+    for (const Op op : {Op::Relu, Op::Tanh, Op::Sigmoid, Op::Softplus}) {
+      if (name == lower_case(definition(op).name)) return canonical(op);
     }
-    if (name == "leakyrelu") return canonical("LeakyRelu", {{"alpha", take(0, 0.01)}});
-    if (name == "elu") return canonical("Elu", {{"alpha", take(0, 1)}});
-    if (name == "hardsigmoid") return canonical("HardSigmoid", {{"alpha", take(0, 0.2)}, {"beta", take(1, 0.5)}});
+    if (name == "leakyrelu") return canonical(Op::LeakyRelu, {{attr::alpha, take(0, 0.01)}});
+    if (name == "elu") return canonical(Op::Elu, {{attr::alpha, take(0, 1)}});
+    if (name == "hardsigmoid")
+      return canonical(Op::HardSigmoid, {{attr::alpha, take(0, 0.2)}, {attr::beta, take(1, 0.5)}});
     if (name == "softsign") return softsign;
     if (name == "thresholdedrelu") return [alpha = take(0, 1)](const Value& x) { return above_or_zero(x, alpha); };
     if (name == "affine") return [a = take(0, 1), b = take(1, 0)](const Value& x) { return x * a + b; };

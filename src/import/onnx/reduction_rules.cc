@@ -17,7 +17,7 @@ class Reducer {
 
  private:
   Value apply(const char* kind, const Value& x, bool keep_axes) const {
-    return add_op("Reduce", {x, axes_}, {{"kind", kind}, {"keep_axes", int64_t{keep_axes}}});
+    return add_op(Op::Reduce, {x, axes_}, {{attr::kind, kind}, {attr::keep_axes, int64_t{keep_axes}}});
   }
 
   Value axes_;
@@ -33,36 +33,38 @@ Value reduce_as_floats(Call& call, Formula formula) {
 
 Value log_sum_exp(const Reducer& reducer, const Value& x) {
   const Value largest = reducer.keeping_axes("max", x);
-  const Value shift = keep_where(with_scalar("Less", magnitude(largest), kInfinity), largest);
+  const Value shift = keep_where(with_scalar(Op::Less, magnitude(largest), kInfinity), largest);
   return log(reducer("sum", exp(x - shift))) + reducer("sum", shift);
 }
 
 Value find_extreme(Call& call, bool largest) {
-  return add_op("ArgMax", {call.input()},
-                {{"axis", call.integer("axis", 0)},
-                 {"keep_axes", call.integer("keepdims", 1)},
-                 {"largest", int64_t{largest}},
-                 {"last", call.integer("select_last_index", 0)}});
+  return add_op(Op::ArgMax, {call.input()},
+                {{attr::axis, call.integer("axis", 0)},
+                 {attr::keep_axes, call.integer("keepdims", 1)},
+                 {attr::largest, int64_t{largest}},
+                 {attr::last, call.integer("select_last_index", 0)}});
 }
 
 Items lower_top_k(Call& call) {
   call.ignore({"sorted"});  // A sorted result serves either way.
   const Value k = call.opset() < 10 ? ints_like(call.input(), {call.integer("k")}) : call.input(1);
-  const Values results = call.graph().add(
-      "TopK", {call.input(), k}, {{"axis", call.integer("axis", -1)}, {"largest", call.integer("largest", 1)}});
+  const Values results =
+      add_node(call.graph(), Op::TopK, {call.input(), k},
+               {{attr::axis, call.integer("axis", -1)}, {attr::largest, call.integer("largest", 1)}});
   return {results[0], results[1]};
 }
 
-Value accumulate(Call& call, std::string_view op) {
+Value accumulate(Call& call, Op op) {
   return add_op(op, call.inputs(),
-                {{"exclusive", call.integer("exclusive", 0)}, {"reverse", call.integer("reverse", 0)}});
+                {{attr::exclusive, call.integer("exclusive", 0)}, {attr::reverse, call.integer("reverse", 0)}});
 }
 
 Items lower_unique(Call& call) {
   const bool has_axis = call.has("axis");
   const Value x = has_axis ? call.input() : as_vector(call.input());
   const int64_t axis = call.integer("axis", 0);
-  const Values found = call.graph().add("Unique", {move_axis(x, axis, 0)}, {{"sorted", call.integer("sorted", 1)}});
+  const Values found =
+      add_node(call.graph(), Op::Unique, {move_axis(x, axis, 0)}, {{attr::sorted, call.integer("sorted", 1)}});
   return {gather(x, found[0], axis), found[0], found[1], found[2]};
 }
 
@@ -71,10 +73,11 @@ Value likelihood_loss(Call& call, const Value& log_probabilities) {
   Value classes = labels;
   Value counted;
   if (call.has("ignore_index")) {
-    counted = add_op("Not", {equal(labels, index_like(labels, call.integer("ignore_index")))});
+    counted = add_op(Op::Not, {equal(labels, index_like(labels, call.integer("ignore_index")))});
     classes = keep_where(counted, labels);
   }
-  Value loss = -squeeze(add_op("GatherElements", {log_probabilities, unsqueeze(classes, {1})}, {{"axis", 1}}), {1});
+  Value loss =
+      -squeeze(add_op(Op::GatherElements, {log_probabilities, unsqueeze(classes, {1})}, {{attr::axis, 1}}), {1});
   Value weights = call.optional(2) ? gather(call.input(2), classes) : expand_to(scalar_like(loss, 1), {shape_of(loss)});
   loss = loss * weights;
   if (counted) {
@@ -83,12 +86,12 @@ Value likelihood_loss(Call& call, const Value& log_probabilities) {
   }
   const std::string reduction = call.choice("reduction", {"mean", "sum", "none"});
   if (reduction == "none") return loss;
-  const Value total = add_op("Reduce", {loss});
-  return reduction == "sum" ? total : total / add_op("Reduce", {weights});
+  const Value total = add_op(Op::Reduce, {loss});
+  return reduction == "sum" ? total : total / add_op(Op::Reduce, {weights});
 }
 
 Items lower_cross_entropy(Call& call) {
-  const Value log_probabilities = add_op("Softmax", {call.input()}, {{"axis", 1}, {"log", 1}});
+  const Value log_probabilities = add_op(Op::Softmax, {call.input()}, {{attr::axis, 1}, {attr::log, 1}});
   return {likelihood_loss(call, log_probabilities), log_probabilities};
 }
 
@@ -115,11 +118,11 @@ Rules reduction_rules() {
       {"ArgMax", [](Call& c) { return find_extreme(c, true); }},
       {"ArgMin", [](Call& c) { return find_extreme(c, false); }},
       {"TopK", lower_top_k},
-      {"CumSum", [](Call& c) { return accumulate(c, "CumSum"); }},
-      {"CumProd", [](Call& c) { return accumulate(c, "CumProd"); }},
+      {"CumSum", [](Call& c) { return accumulate(c, Op::CumSum); }},
+      {"CumProd", [](Call& c) { return accumulate(c, Op::CumProd); }},
       {"LogCumSumExp",
        [](Call& c) {
-         return add_op(c.op(), {c.input(), index_like(c.input(), c.integer("axis", 0))});
+         return add_op(Op::LogCumSumExp, {c.input(), index_like(c.input(), c.integer("axis", 0))});
        }},
       {"Unique", lower_unique},
       {"NegativeLogLikelihoodLoss", [](Call& c) { return likelihood_loss(c, c.input()); }},

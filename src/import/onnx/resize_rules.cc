@@ -17,8 +17,9 @@ Value lower_early_resize(Call& call) {
   const Value scales = scale_input(call);
   const bool nearest = call.choice("mode", {"nearest", "linear", "bilinear"}) == "nearest";
   const auto resized = [&](const Value& x, const Value& factors, const char* rounding) {
-    return add_op("Resize", {x, factors},
-                  {{"mode", nearest ? "nearest" : "linear"}, {"coordinates", "asymmetric"}, {"rounding", rounding}});
+    return add_op(
+        Op::Resize, {x, factors},
+        {{attr::mode, nearest ? "nearest" : "linear"}, {attr::coordinates, "asymmetric"}, {attr::rounding, rounding}});
   };
   bool may_shrink = call.op() == "Resize";
   bool may_grow = true;
@@ -30,7 +31,8 @@ Value lower_early_resize(Call& call) {
   // PyTorch's exporter means its own rule, which always rounds down.
   const bool rounds_up = nearest && may_shrink && call.scope().state().model.producer != "pytorch";
   if (!rounds_up || !may_grow) return resized(call.input(), scales, rounds_up ? "ceil" : "floor");
-  return resized(resized(call.input(), with_scalar("Min", scales, 1), "ceil"), with_scalar("Max", scales, 1), "floor");
+  return resized(resized(call.input(), with_scalar(Op::Min, scales, 1), "ceil"), with_scalar(Op::Max, scales, 1),
+                 "floor");
 }
 
 Value lower_resize(Call& call) {
@@ -53,7 +55,7 @@ Value lower_resize(Call& call) {
   }
   if (axes) {
     const auto over = [&](const Value& defaults, const Value& some) {
-      return add_op("ScatterElements", {defaults, axes, some});
+      return add_op(Op::ScatterElements, {defaults, axes, some});
     };
     const auto all = [&](const Value& like, double number) {
       return expand_to(scalar_like(like, number), {shape_of(shape_of(x))});
@@ -65,14 +67,14 @@ Value lower_resize(Call& call) {
       region = concat({over(all(region, 0), entry_at(rows, 0, 0)), over(all(region, 1), entry_at(rows, 0, 1))}, 0);
     }
   }
-  return add_op("Resize", {x, scales, sizes, region},
-                {{"mode", call.text("mode", "nearest")},
-                 {"coordinates", coordinates},
-                 {"rounding", call.text("nearest_mode", "round_prefer_floor")},
-                 {"cubic_a", call.real("cubic_coeff_a", -0.75)},
-                 {"exclude_outside", call.integer("exclude_outside", 0)},
-                 {"antialias", call.integer("antialias", 0)},
-                 {"extrapolation", call.real("extrapolation_value", 0)}});
+  return add_op(Op::Resize, {x, scales, sizes, region},
+                {{attr::mode, call.text("mode", "nearest")},
+                 {attr::coordinates, coordinates},
+                 {attr::rounding, call.text("nearest_mode", "round_prefer_floor")},
+                 {attr::cubic_a, call.real("cubic_coeff_a", -0.75)},
+                 {attr::exclude_outside, call.integer("exclude_outside", 0)},
+                 {attr::antialias, call.integer("antialias", 0)},
+                 {attr::extrapolation, call.real("extrapolation_value", 0)}});
 }
 
 }  // namespace

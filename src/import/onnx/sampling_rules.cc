@@ -19,8 +19,8 @@ Value confine(Value position, const Value& length, const Sampling& sampling) {
   if (sampling.padding == Sampling::Padding::zeros) return position;
   if (sampling.padding == Sampling::Padding::reflection) {
     const double edge = sampling.align_corners ? 0 : -0.5;
-    const Value span = with_scalar("Max", length - (1 + 2 * edge), 1);
-    position = span + edge - magnitude(add_op("Mod", {position - edge, span * 2}) - span);
+    const Value span = with_scalar(Op::Max, length - (1 + 2 * edge), 1);
+    position = span + edge - magnitude(add_op(Op::Mod, {position - edge, span * 2}) - span);
   }
   return minimum(relu(position), length - 1);
 }
@@ -29,7 +29,7 @@ std::vector<WeightedIndex> axis_neighbours(const Value& position, const Value& s
   const Value length = cast(size, position.dtype());
   const bool cubic = sampling.mode == Interpolation::cubic;
   const Value centre = cubic ? position : confine(position, length, sampling);
-  const Value below = add_op(sampling.mode == Interpolation::nearest ? "Round" : "Floor", {centre});
+  const Value below = add_op(sampling.mode == Interpolation::nearest ? Op::Round : Op::Floor, {centre});
   const Value t = centre - below;
   std::vector<WeightedIndex> taps = {{below, scalar_like(t, 1)}};
   if (sampling.mode == Interpolation::linear) taps = {{below, 1 - t}, {below + 1, t}};
@@ -41,7 +41,7 @@ std::vector<WeightedIndex> axis_neighbours(const Value& position, const Value& s
   }
   for (WeightedIndex& tap : taps) {
     const Value index = cast(cubic ? confine(tap.index, length, sampling) : tap.index, DType::int64);
-    tap.index = minimum(with_scalar("Max", index, 0), size - 1);
+    tap.index = minimum(with_scalar(Op::Max, index, 0), size - 1);
     tap.weight = keep_where(equal(index, tap.index), tap.weight);
   }
   return taps;
@@ -65,7 +65,7 @@ Value interpolate(const Value& x, const Values& positions, const Sampling& sampl
   const Value pixels = transpose(reshape_to(x, {sizes_in(x, 0, 2), count_in(x, 2)}), {0, 2, 1});
   Value sum;
   for (const WeightedIndex& corner : corners) {
-    sum = plus(add_op("GatherND", {pixels, corner.index}, {{"batch_axes", 1}}) * corner.weight, sum);
+    sum = plus(add_op(Op::GatherND, {pixels, corner.index}, {{attr::batch_axes, 1}}) * corner.weight, sum);
   }
   return sum;
 }
@@ -115,7 +115,7 @@ Value lower_affine_grid(Call& call) {
     const Value size = gather(call.input(1), ints_like(theta, {2 + axis}));
     const Value length = cast(size, theta.dtype());
     const Value doubled = cast(indices_below(size), theta.dtype()) * 2 - (length - 1);
-    const Value places = doubled / (align_corners ? with_scalar("Max", length - 1, 1) : length);
+    const Value places = doubled / (align_corners ? with_scalar(Op::Max, length - 1, 1) : length);
     grid = grid + on_axis_of(places, 1 + axis, axes + 2) * column(axes - 1 - axis);
   }
   return grid;
@@ -191,28 +191,29 @@ Value lower_col2im(Call& call) {
   const auto product = [](const Value& sizes) { return reduce(sizes, Reduction::product, {0}, true); };
   const Value planes = concat({size_at(columns, 0), size_at(columns, 1) / product(kernel)}, 0);
   const Value updates = reshape_to(columns, {planes, product(kernel) * product(windows)});
-  const Value sums = add_op("ScatterElements",
+  const Value sums = add_op(Op::ScatterElements,
                             {expand_to(scalar_like(columns, 0), {planes, product(padded)}),
                              expand_to(as_vector(places), {shape_of(updates)}), updates},
-                            {{"axis", 2}, {"reduction", "add"}});
-  return add_op("Pad", {reshape_to(sums, {planes, padded}), as_vector(pad(-pads, {2}, {0}))});
+                            {{attr::axis, 2}, {attr::reduction, "add"}});
+  return add_op(Op::Pad, {reshape_to(sums, {planes, padded}), as_vector(pad(-pads, {2}, {0}))});
 }
 
 Value lower_roi_align(Call& call) {
   const bool aligned = call.opset() >= 16 && call.choice("coordinate_transformation_mode",
                                                          {"half_pixel", "output_half_pixel"}) == "half_pixel";
-  const Value y = add_op("RoiAlign", {as_type(call.input(0), DType::float32), call.input(1), call.input(2)},
-                         {{"size", Ints{call.integer("output_height", 1), call.integer("output_width", 1)}},
-                          {"scale", call.real("spatial_scale", 1)},
-                          {"samples", call.integer("sampling_ratio", 0)},
-                          {"mode", call.choice("mode", {"avg", "max"}) == "max" ? "max" : "average"},
-                          {"aligned", int64_t{aligned}}});
+  const Value y = add_op(Op::RoiAlign, {as_type(call.input(0), DType::float32), call.input(1), call.input(2)},
+                         {{attr::size, Ints{call.integer("output_height", 1), call.integer("output_width", 1)}},
+                          {attr::scale, call.real("spatial_scale", 1)},
+                          {attr::samples, call.integer("sampling_ratio", 0)},
+                          {attr::mode, call.choice("mode", {"avg", "max"}) == "max" ? "max" : "average"},
+                          {attr::aligned, int64_t{aligned}}});
   return as_type(y, call.input(0).dtype());
 }
 
 Value lower_non_max_suppression(Call& call) {
-  return add_op(call.op(), {call.input(0), call.input(1), call.optional(2), call.optional(3), call.optional(4)},
-                {{"centered", call.integer("center_point_box", 0)}});
+  return add_op(Op::NonMaxSuppression,
+                {call.input(0), call.input(1), call.optional(2), call.optional(3), call.optional(4)},
+                {{attr::centered, call.integer("center_point_box", 0)}});
 }
 
 }  // namespace

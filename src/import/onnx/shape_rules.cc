@@ -24,13 +24,13 @@ Items lower_constant_of_shape(Call& call) {
 }
 
 Value lower_shape(Call& call) {
-  if (!call.has("start") && !call.has("end")) return add_op("Shape", {call.input()});
+  if (!call.has("start") && !call.has("end")) return add_op(Op::Shape, {call.input()});
   return sizes_in(call.input(), call.integer("start", 0), call.integer("end", kToEnd));
 }
 
 Value lower_range(Call& call) {
   call.ignore({"stash_type"});  // No element is computed from another.
-  return add_op("Range", call.inputs());
+  return add_op(Op::Range, call.inputs());
 }
 
 Value lower_flatten(Call& call) {
@@ -42,11 +42,11 @@ Value lower_flatten(Call& call) {
 
 Value lower_squeeze(Call& call) {
   const Value axes = call.list(1, "axes");
-  return add_op("Squeeze", {call.input(), call.opset() < 13 && !has_elements(axes) ? Value() : axes});
+  return add_op(Op::Squeeze, {call.input(), call.opset() < 13 && !has_elements(axes) ? Value() : axes});
 }
 
 Value lower_slice(Call& call) {
-  return add_op("Slice",
+  return add_op(Op::Slice,
                 {call.input(), call.list(1, "starts"), call.list(2, "ends"), call.list(3, "axes"), call.optional(4)});
 }
 
@@ -58,10 +58,10 @@ Items lower_split(Call& call) {
   const Value sizes = call.list(1, "split");
   const Value whole = size_at(x, axis);
   const bool even = !has_elements(sizes);
-  INGOT_CHECK(even || !sizes.constant() || !whole.constant() ||
-                  (sizes.constant().size() == count && scalar_value(add_op("Reduce", {sizes})) == scalar_value(whole)),
-              invalid_model, "the sizes of its {} parts do not add up to axis {} of {}", count, axis,
-              to_string(x.shape()));
+  INGOT_CHECK(
+      even || !sizes.constant() || !whole.constant() ||
+          (sizes.constant().size() == count && scalar_value(add_op(Op::Reduce, {sizes})) == scalar_value(whole)),
+      invalid_model, "the sizes of its {} parts do not add up to axis {} of {}", count, axis, to_string(x.shape()));
   const Value share = even ? (whole + index_like(x, count - 1)) / index_like(x, count) : Value();
   const Values parts =
       split_axis(x, axis, count, [&](int64_t i) { return even ? share : gather(sizes, ints_like(x, {i})); });
@@ -86,17 +86,17 @@ Value lower_pad(Call& call) {
   if (const Value axes = call.optional(3)) {
     const Value none = call.graph().constant(Tensor(DType::int64, {2, rank_of(x)}));
     const Value places = stack({as_vector(axes), as_vector(axes)}, 0);
-    pads = as_vector(add_op("ScatterElements", {none, places, reshape(pads, {2, -1})}, {{"axis", 1}}));
+    pads = as_vector(add_op(Op::ScatterElements, {none, places, reshape(pads, {2, -1})}, {{attr::axis, 1}}));
   }
-  return add_op("Pad", {x, pads, fill}, {{"mode", call.text("mode", "constant")}});
+  return add_op(Op::Pad, {x, pads, fill}, {{attr::mode, call.text("mode", "constant")}});
 }
 
 Value lower_center_crop_pad(Call& call) {
   const Value x = call.input();
   const Value axes = ints_like(x, call.has("axes") ? call.integers("axes") : axes_from(x, 0));
   const Value growth =
-      add_op("ScatterElements", {shape_of(x), axes, as_type(call.input(1), DType::int64)}) - shape_of(x);
-  return add_op("Pad", {x, concat({growth / 2, growth - growth / 2}, 0)});
+      add_op(Op::ScatterElements, {shape_of(x), axes, as_type(call.input(1), DType::int64)}) - shape_of(x);
+  return add_op(Op::Pad, {x, concat({growth / 2, growth - growth / 2}, 0)});
 }
 
 Value lower_depth_to_space(Call& call) {
@@ -141,14 +141,14 @@ Items lower_one_hot(Call& call) {
   const int64_t axis = call.integer("axis", -1);
   const Value depth = as_scalar(as_type(call.input(1), DType::int64));
   Value indices = unsqueeze(as_type(call.input(0), DType::int64), {axis});
-  if (call.opset() >= 11) indices = where(with_scalar("Less", indices, 0), indices + depth, indices);
+  if (call.opset() >= 11) indices = where(with_scalar(Op::Less, indices, 0), indices + depth, indices);
   const Value classes = axis == -1 ? indices_below(depth) : along_axis(indices_below(depth), indices, axis);
   const Value values = call.input(2);
   return {{where(equal(indices, classes), entry_at(values, 0, 1), entry_at(values, 0, 0)), call.item(2).type}};
 }
 
 Value lower_compress(Call& call) {
-  const Value kept = entry_at(add_op("NonZero", {as_vector(call.input(1))}), 0, 0);
+  const Value kept = entry_at(add_op(Op::NonZero, {as_vector(call.input(1))}), 0, 0);
   return gather(call.has("axis") ? call.input() : as_vector(call.input()), kept, call.integer("axis", 0));
 }
 
@@ -158,23 +158,24 @@ Value lower_reverse_sequence(Call& call) {
   const Value steps = along_axis(indices_below(size_at(x, time)), x, time);
   const Value lengths = along_axis(call.input(1), x, call.integer("batch_axis", 1));
   const Value sources = where(less(steps, lengths), lengths - 1 - steps, steps);
-  return add_op("GatherElements", {x, expand_to(sources, {shape_of(x)})}, {{"axis", time}});
+  return add_op(Op::GatherElements, {x, expand_to(sources, {shape_of(x)})}, {{attr::axis, time}});
 }
 
-Value scatter(Call& call, std::string_view op, Attributes attributes) {
+Value scatter(Call& call, Op op, Attributes attributes) {
   const std::string reduction = call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
-  if (reduction != "mean") return add_op(op, call.inputs(), attributes.set("reduction", reduction));
+  if (reduction != "mean") return add_op(op, call.inputs(), attributes.set(attr::reduction, reduction));
   const DType dtype = call.input().dtype();
   const auto sum = [&](const auto& term) {
-    return add_op(op, {term(call.input(0)), call.input(1), term(call.input(2))}, attributes.set("reduction", "add"));
+    return add_op(op, {term(call.input(0)), call.input(1), term(call.input(2))},
+                  attributes.set(attr::reduction, "add"));
   };
   const Value total = sum([&](const Value& x) { return is_float(dtype) ? x : as_type(x, DType::int64); });
   const Value count = sum([&](const Value& x) { return expand_to(scalar_like(total, 1), {shape_of(x)}); });
-  return is_float(dtype) ? total / count : as_type((total - add_op("Mod", {total, count})) / count, dtype);
+  return is_float(dtype) ? total / count : as_type((total - add_op(Op::Mod, {total, count})) / count, dtype);
 }
 
 Value lower_scatter_elements(Call& call) {
-  return scatter(call, "ScatterElements", {{"axis", call.integer("axis", 0)}});
+  return scatter(call, Op::ScatterElements, {{attr::axis, call.integer("axis", 0)}});
 }
 
 Value lower_tensor_scatter(Call& call) {
@@ -183,8 +184,9 @@ Value lower_tensor_scatter(Call& call) {
   const int64_t axis = call.integer("axis", -2);
   Value places = along_axis(indices_below(size_at(update, axis)), update, axis);
   if (call.optional(2)) places = places + along_axis(call.input(2), update, 0);
-  if (call.choice("mode", {"linear", "circular"}) == "circular") places = add_op("Mod", {places, size_at(cache, axis)});
-  return add_op("ScatterElements", {cache, expand_to(places, {shape_of(update)}), update}, {{"axis", axis}});
+  if (call.choice("mode", {"linear", "circular"}) == "circular")
+    places = add_op(Op::Mod, {places, size_at(cache, axis)});
+  return add_op(Op::ScatterElements, {cache, expand_to(places, {shape_of(update)}), update}, {{attr::axis, axis}});
 }
 
 }  // namespace
@@ -198,13 +200,13 @@ Rules shape_rules() {
       {"Range", lower_range},
       {"Reshape",
        [](Call& c) {
-         return add_op("Reshape", {c.input(), c.list(1, "shape")}, {{"allow_zero", c.integer("allowzero", 0)}});
+         return add_op(Op::Reshape, {c.input(), c.list(1, "shape")}, {{attr::allow_zero, c.integer("allowzero", 0)}});
        }},
       {"Flatten", lower_flatten},
       {"Squeeze", lower_squeeze},
       {"Unsqueeze",
        [](Call& c) {
-         return add_op("Unsqueeze", {c.input(), c.list(1, "axes")});
+         return add_op(Op::Unsqueeze, {c.input(), c.list(1, "axes")});
        }},
       {"Transpose", [](Call& c) { return transpose(c.input(), c.integers("perm")); }},
       {"Expand", [](Call& c) { return expand_to(c.input(0), {c.input(1)}); }},
@@ -219,21 +221,21 @@ Rules shape_rules() {
       {"Trilu", lower_trilu},
       {"EyeLike", lower_eye_like},
       {"OneHot", lower_one_hot},
-      {"NonZero", [](Call& c) { return add_op("NonZero", {c.input()}); }},
+      {"NonZero", [](Call& c) { return add_op(Op::NonZero, {c.input()}); }},
       {"Compress", lower_compress},
       {"ReverseSequence", lower_reverse_sequence},
       {"Gather", [](Call& c) { return gather(c.input(0), c.input(1), c.integer("axis", 0)); }},
       {"GatherElements",
        [](Call& c) {
-         return add_op(c.op(), c.inputs(), {{"axis", c.integer("axis", 0)}});
+         return add_op(Op::GatherElements, c.inputs(), {{attr::axis, c.integer("axis", 0)}});
        }},
       {"GatherND",
        [](Call& c) {
-         return add_op(c.op(), c.inputs(), {{"batch_axes", c.integer("batch_dims", 0)}});
+         return add_op(Op::GatherND, c.inputs(), {{attr::batch_axes, c.integer("batch_dims", 0)}});
        }},
       {"Scatter", lower_scatter_elements},
       {"ScatterElements", lower_scatter_elements},
-      {"ScatterND", [](Call& c) { return scatter(c, "ScatterND", {}); }},
+      {"ScatterND", [](Call& c) { return scatter(c, Op::ScatterND, {}); }},
       {"TensorScatter", lower_tensor_scatter},
       {"ai.onnx.ml.ArrayFeatureExtractor",
        [](Call& c) {

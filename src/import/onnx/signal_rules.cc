@@ -20,7 +20,7 @@ Items cosine_window(Call& call, std::initializer_list<double> coefficients) {
   Value window;
   double harmonic = 0;
   for (const double coefficient : coefficients)
-    window = plus(add_op("Cos", {angle * harmonic++}) * coefficient, window);
+    window = plus(add_op(Op::Cos, {angle * harmonic++}) * coefficient, window);
   return {convert_to(window, element_type(call.integer("output_datatype", 1)))};
 }
 
@@ -36,26 +36,27 @@ Items lower_mel_weight_matrix(Call& call) {
   const Value step = (mel(number(4)) - mel(number(3))) / (number(0) + 2);
   const Value hertz = (exp(cast(indices_below(bands + 2), DType::float64) * step + mel(number(3))) - 1) * 700;
   // Each band is a triangle over three neighbouring edges, which are whole bins.
-  const Value edges = add_op("Floor", {hertz * (number(1) + 1) / number(2)});
+  const Value edges = add_op(Op::Floor, {hertz * (number(1) + 1) / number(2)});
   const Value bins = unsqueeze(cast(indices_below(as_size(call.input(1)) / 2 + 1), DType::float64), {1});
   const Value centres = slice(edges, 0, 1, -1);
   const Value reach =
       where(less(bins, centres), centres - slice(edges, 0, 0, -2), slice(edges, 0, 2, kToEnd) - centres);
-  const Value weights = relu(1 - magnitude(bins - centres) / with_scalar("Max", reach, 1));
+  const Value weights = relu(1 - magnitude(bins - centres) / with_scalar(Op::Max, reach, 1));
   return {convert_to(weights, element_type(call.integer("output_datatype", 1)))};
 }
 
 /// 1 where `steps` / `period` is a multiple of a half, else 0, in float64.
 Value whole_half_turns(const Value& steps, const Value& period) {
-  return cast(with_scalar("Equal", add_op("Mod", {steps * 2, period}), 0), DType::float64);
+  return cast(with_scalar(Op::Equal, add_op(Op::Mod, {steps * 2, period}), 0), DType::float64);
 }
 
 /// [samples, 2, bins, 2]: what the real and imaginary part of each sample add to those of each bin.
 Value fourier_basis(const Value& samples, const Value& bins, const Value& length, bool inverse) {
-  const Value turns = add_op("Mod", {unsqueeze(indices_below(samples), {1}) * indices_below(bins), length});
-  const Value cosines = add_op("Cos", {angles(turns, length)});
+  const Value turns = add_op(Op::Mod, {unsqueeze(indices_below(samples), {1}) * indices_below(bins), length});
+  const Value cosines = add_op(Op::Cos, {angles(turns, length)});
   // The sine of a rounded pi is not 0, and its sign would decide between the phases pi and -pi of a real bin.
-  const Value sines = add_op("Sin", {angles(inverse ? turns : -turns, length)}) * (1 - whole_half_turns(turns, length));
+  const Value sines =
+      add_op(Op::Sin, {angles(inverse ? turns : -turns, length)}) * (1 - whole_half_turns(turns, length));
   const Value basis = stack({stack({cosines, sines}, 2), stack({-sines, cosines}, 2)}, 1);
   return inverse ? basis / cast(length, DType::float64) : basis;
 }
@@ -73,7 +74,7 @@ Value lower_dft(Call& call) {
   const int rank = rank_of(input);
   const Value given_axis =
       call.optional(2) ? as_size(call.input(2)) : ints_like(input, {call.integer("axis", call.opset() < 20 ? 1 : -2)});
-  const Value axis = add_op("Mod", {given_axis, ints_like(input, {rank})});
+  const Value axis = add_op(Op::Mod, {given_axis, ints_like(input, {rank})});
   // The axis may be known only at run time, so it is isolated by reshaping: [before, samples, after, parts].
   const Value before = slice_between(shape_of(input), 0, ints_like(input, {0}), axis);
   const Value after = slice_between(shape_of(input), 0, axis + 1, ints_like(input, {-1}));

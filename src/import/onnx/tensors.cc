@@ -148,8 +148,8 @@ TypedTensor TensorReader::read_sparse(std::string_view message) {
   check_stored_shape(shape, values.tensor.dtype());
   const Tensor zeros(values.tensor.dtype(), shape);
   const Tensor dense = indices.shape().size() == 1
-                           ? evaluate("ScatterElements", {zeros.reshaped({zeros.size()}), indices, values.tensor})[0]
-                           : evaluate("ScatterND", {zeros, indices, values.tensor})[0];
+                           ? evaluate(Op::ScatterElements, {zeros.reshaped({zeros.size()}), indices, values.tensor})[0]
+                           : evaluate(Op::ScatterND, {zeros, indices, values.tensor})[0];
   return {dense.reshaped(shape), values.type};
 }
 

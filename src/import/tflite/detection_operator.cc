@@ -21,16 +21,16 @@ Value suppress(const Value& offsets, const Value& scores, const Value& anchors, 
     variances.push_back(static_cast<float>(1 / options.real(name)));
   }
   const Value each_variance =
-      add_op("Expand", {anchors.graph().constant(Tensor::of({4}, variances)), sizes_of(anchors, 0, 2)});
+      add_op(Op::Expand, {anchors.graph().constant(Tensor::of({4}, variances)), sizes_of(anchors, 0, 2)});
   const Value priors = reshape(concat({concat({centres - halves, centres + halves}, 1), each_variance}, 0), {1, 2, -1});
-  const Value rows = add_op("DetectionOutput", {unsqueeze(offsets, {0}), unsqueeze(scores, {0}), priors},
-                            {{"classes", scores.shape()[1]},
-                             {"background", -1},
-                             {"code", "center_size"},
-                             {"confidence_threshold", threshold},
-                             {"nms_threshold", options.real("nms_iou_threshold")},
-                             {"keep_top_k", options.integer("max_detections")},
-                             {"clip", 0}});
+  const Value rows = add_op(Op::DetectionOutput, {unsqueeze(offsets, {0}), unsqueeze(scores, {0}), priors},
+                            {{attr::classes, scores.shape()[1]},
+                             {attr::background, -1},
+                             {attr::code, "center_size"},
+                             {attr::confidence_threshold, threshold},
+                             {attr::nms_threshold, options.real("nms_iou_threshold")},
+                             {attr::keep_top_k, options.integer("max_detections")},
+                             {attr::clip, 0}});
   return reshape(rows, {-1, 7});
 }
 
@@ -71,12 +71,14 @@ void detection_postprocess(const Operator& op) {
     rows = suppress(gather(offsets, best.indices), scores.graph().constant(ranks), gather(op.input(2), best.indices),
                     options, -INFINITY);
     const Value rank = -cast(slice(rows, 1, 2, 3), DType::int32);
-    labels = cast(gather(add_op("ArgMax", {scores}, {{"axis", 1}}), gather(best.indices, rank)), DType::float32);
+    labels = cast(gather(add_op(Op::ArgMax, {scores}, {{attr::axis, 1}}), gather(best.indices, rank)), DType::float32);
     row_scores = gather(best.values, rank);
   }
-  const auto at_least = [](const Value& x, double bound) { return add_op("LessOrEqual", {scalar_like(x, bound), x}); };
-  const Value is_real = add_op("And", {at_least(slice(rows, 1, 1, 2), 0), at_least(row_scores, least_score)});
-  const auto masked = [&](const Value& x) { return add_op("Where", {is_real, x, scalar_like(x, 0)}); };
+  const auto at_least = [](const Value& x, double bound) {
+    return add_op(Op::LessOrEqual, {scalar_like(x, bound), x});
+  };
+  const Value is_real = add_op(Op::And, {at_least(slice(rows, 1, 1, 2), 0), at_least(row_scores, least_score)});
+  const auto masked = [&](const Value& x) { return add_op(Op::Where, {is_real, x, scalar_like(x, 0)}); };
   op.give({unsqueeze(masked(slice(rows, 1, 3, 7)), {0}), reshape(masked(labels), {1, -1}),
            reshape(masked(row_scores), {1, -1}), reduce(cast(is_real, DType::float32), Reduction::sum, {0})});
 }

@@ -44,16 +44,18 @@ void converted(const Operator& op) { op.give(op.input()); }
 }  // namespace
 
 Converters elementwise_operators() {
-  using Op = const Operator&;
+  using Given = const Operator&;
   return {
       {"ABS", plain<Function::abs>},
       {"ADD", with_activation<Function::add>},
       {"ADD_N", add_all},
       {"CAST",
-       [](Op op) { op.give(as_type(op.tensors.stored(op.number(0)), op.tensors.declared(op.outputs.at(0)).dtype)); }},
+       [](Given op) {
+         op.give(as_type(op.tensors.stored(op.number(0)), op.tensors.declared(op.outputs.at(0)).dtype));
+       }},
       {"CEIL", plain<Function::ceil>},
       {"COS", plain<Function::cos>},
-      {"DENSIFY", [](Op op) { op.give(op.tensors.stored(op.number(0))); }},
+      {"DENSIFY", [](Given op) { op.give(op.tensors.stored(op.number(0))); }},
       {"DEQUANTIZE", converted},
       {"DIV", with_activation<Function::div>},
       {"ELU", plain<Function::elu>},
@@ -61,11 +63,11 @@ Converters elementwise_operators() {
       {"EXP", plain<Function::exp>},
       {"FLOOR", plain<Function::floor>},
       {"FLOOR_MOD", plain<Function::mod>},
-      {"GELU", [](Op op) { op.give(add_op(op.options.byte(0) ? "GeluTanh" : "Gelu", {op.input()})); }},
+      {"GELU", [](Given op) { op.give(add_op(op.options.byte(0) ? Op::GeluTanh : Op::Gelu, {op.input()})); }},
       {"GREATER", with_inputs_swapped<Function::less>},
       {"GREATER_EQUAL", with_inputs_swapped<Function::less_or_equal>},
-      {"HARD_SWISH", [](Op op) { op.give(hard_swish(op.input())); }},
-      {"LEAKY_RELU", [](Op op) { op.give(leaky_relu(op.input(), op.options.scalar<float>(0))); }},
+      {"HARD_SWISH", [](Given op) { op.give(hard_swish(op.input())); }},
+      {"LEAKY_RELU", [](Given op) { op.give(leaky_relu(op.input(), op.options.scalar<float>(0))); }},
       {"LESS", plain<Function::less>},
       {"LESS_EQUAL", plain<Function::less_or_equal>},
       {"LOG", plain<Function::log>},
@@ -77,7 +79,7 @@ Converters elementwise_operators() {
       {"MINIMUM", plain<Function::min>},
       {"MUL", with_activation<Function::mul>},
       {"NEG", plain<Function::neg>},
-      {"NOT_EQUAL", [](Op op) { op.give(add_op("Not", {add_op("Equal", op.all_inputs())})); }},
+      {"NOT_EQUAL", [](Given op) { op.give(add_op(Op::Not, {add_op(Op::Equal, op.all_inputs())})); }},
       {"POW", plain<Function::pow>},
       {"PRELU", plain<Function::prelu>},
       {"QUANTIZE", converted},
@@ -86,13 +88,13 @@ Converters elementwise_operators() {
       {"RELU_0_TO_1", clipped<0, 1>},
       {"RELU_N1_TO_1", clipped<-1, 1>},
       {"ROUND", plain<Function::round>},
-      {"RSQRT", [](Op op) { op.give(add_op("Reciprocal", {sqrt(op.input())})); }},
+      {"RSQRT", [](Given op) { op.give(add_op(Op::Reciprocal, {sqrt(op.input())})); }},
       {"SELECT_V2", plain<Function::where>},
       {"SIGN", plain<Function::sign>},
       {"SIN", plain<Function::sin>},
       {"SQRT", plain<Function::sqrt>},
-      {"SQUARE", [](Op op) { give_square(op, op.input()); }},
-      {"SQUARED_DIFFERENCE", [](Op op) { give_square(op, add_op("Sub", op.all_inputs())); }},
+      {"SQUARE", [](Given op) { give_square(op, op.input()); }},
+      {"SQUARED_DIFFERENCE", [](Given op) { give_square(op, add_op(Op::Sub, op.all_inputs())); }},
       {"SUB", with_activation<Function::sub>},
       {"TANH", plain<Function::tanh>},
   };

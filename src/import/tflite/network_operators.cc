@@ -27,8 +27,8 @@ Ints height_and_width(const Operator& op, int width_field, int32_t fallback = 0)
 }
 
 Attributes window_of(const Operator& op) {
-  return {{"strides", height_and_width(op, WindowOption::stride_width)},
-          {"auto_pad", pads_to_same(op) ? "same_upper" : "explicit"}};
+  return {{attr::strides, height_and_width(op, WindowOption::stride_width)},
+          {attr::auto_pad, pads_to_same(op) ? "same_upper" : "explicit"}};
 }
 
 /// Input 1. Beside a float input, 8-bit weights are signed and symmetric, though TensorFlow 1 declared them as uint8.
@@ -57,9 +57,9 @@ void convolution(const Operator& op) {
   const Value weights = weights_of(op, kDepthwise ? Ints{3, 0, 1, 2} : to_planar());
   INGOT_CHECK(x.shape()[1] > 0 && weights.shape()[1] > 0, invalid_model, "the number of channels must be known");
   Attributes attributes = window_of(op);
-  attributes.set("dilations", height_and_width(op, kDilationWidth, 1));
-  attributes.set("groups", std::max<int64_t>(x.shape()[1] / weights.shape()[1], 1));
-  op.give(op.activated(add_op("Conv", {x, weights, bias_of(op, 2)}, attributes), kActivation), from_planar());
+  attributes.set(attr::dilations, height_and_width(op, kDilationWidth, 1));
+  attributes.set(attr::groups, std::max<int64_t>(x.shape()[1] / weights.shape()[1], 1));
+  op.give(op.activated(add_op(Op::Conv, {x, weights, bias_of(op, 2)}, attributes), kActivation), from_planar());
 }
 
 void transposed_convolution(const Operator& op) {
@@ -70,7 +70,8 @@ void transposed_convolution(const Operator& op) {
   const Ints strides = height_and_width(op, WindowOption::stride_width);
   const Ints pads = transposed_pads({x.shape()[2], x.shape()[3]}, output, {weights.shape()[2], weights.shape()[3]},
                                     strides, pads_to_same(op));
-  const Value y = add_op("ConvTranspose", {x, weights, bias_of(op, 3, 2)}, {{"strides", strides}, {"pads", pads}});
+  const Value y =
+      add_op(Op::ConvTranspose, {x, weights, bias_of(op, 3, 2)}, {{attr::strides, strides}, {attr::pads, pads}});
   op.give(op.activated(y, kActivation), from_planar());
 }
 
@@ -90,8 +91,9 @@ void mediapipe_transposed_convolution(const Operator& op) {
 
 void pooling(const Operator& op, const char* mode) {
   enum : uint8_t { filter_width = 3, activation = 5 };
-  const Attributes attributes = window_of(op).set("kernel", height_and_width(op, filter_width)).set("mode", mode);
-  op.give(op.activated(add_op("Pool", {op.passed_on(0, to_planar())}, attributes), activation), from_planar());
+  const Attributes attributes =
+      window_of(op).set(attr::kernel, height_and_width(op, filter_width)).set(attr::mode, mode);
+  op.give(op.activated(add_op(Op::Pool, {op.passed_on(0, to_planar())}, attributes), activation), from_planar());
 }
 
 void fully_connected(const Operator& op) {
@@ -126,7 +128,7 @@ void scaled_softmax(const Operator& op) {
 void l2_normalization(const Operator& op) {
   constexpr double kLeastNorm = 1e-6;
   const Value x = op.input();
-  op.give(op.activated(x / with_scalar("Max", sqrt(reduce(x * x, Reduction::sum, {-1}, true)), kLeastNorm), 0));
+  op.give(op.activated(x / with_scalar(Op::Max, sqrt(reduce(x * x, Reduction::sum, {-1}, true)), kLeastNorm), 0));
 }
 
 void local_response(const Operator& op) {
@@ -161,7 +163,7 @@ Converters network_operators() {
       {"LOCAL_RESPONSE_NORMALIZATION", local_response},
       {"LOG_SOFTMAX",
        [](const Operator& op) {
-         op.give(add_op("Softmax", {op.input()}, {{"log", 1}}));
+         op.give(add_op(Op::Softmax, {op.input()}, {{attr::log, 1}}));
        }},
       {"MAX_POOL_2D", [](const Operator& op) { pooling(op, "max"); }},
       {"MEAN", reduction<Reduction::mean>},

@@ -28,11 +28,11 @@ struct ResizeGrid {
 
 void resize_to(const Operator& op, const Attributes& attributes) {
   const Value x = op.passed_on(0, {0, 3, 1, 2});
-  op.give(add_op("Resize", {x, {}, concat({sizes_of(x, 0, 2), op.sizes(1)}, 0)}, attributes), {0, 2, 3, 1});
+  op.give(add_op(Op::Resize, {x, {}, concat({sizes_of(x, 0, 2), op.sizes(1)}, 0)}, attributes), {0, 2, 3, 1});
 }
 
 void resize_bilinear(const Operator& op) {
-  resize_to(op, {{"mode", "linear"}, {"coordinates", ResizeGrid(op, 2).coordinates("half_pixel")}});
+  resize_to(op, {{attr::mode, "linear"}, {attr::coordinates, ResizeGrid(op, 2).coordinates("half_pixel")}});
 }
 
 // LiteRT finds the nearest neighbour by multiplying with a float32 step. Where a position lies on the border between
@@ -59,17 +59,17 @@ bool steps_exactly(const ResizeGrid& grid, int64_t input, int64_t output) {
 
 /// The pixels that LiteRT picks, for lengths that are int64 scalars.
 Value stepped_indices(const ResizeGrid& grid, const Value& input, const Value& output) {
-  const Value counts = add_op("Range", {scalar_like(output, 0), output, scalar_like(output, 1)});
+  const Value counts = add_op(Op::Range, {scalar_like(output, 0), output, scalar_like(output, 1)});
   if (grid.fixed_point) {
     const Value one = scalar_like(input, kFixedPointOne);
-    return add_op("Min", {counts * (input * one / with_scalar("Max", output, 1) + 1) / one, input - 1});
+    return add_op(Op::Min, {counts * (input * one / with_scalar(Op::Max, output, 1) + 1) / one, input - 1});
   }
   const auto length = [&](const Value& size) { return cast(grid.aligned ? size - 1 : size, DType::float32); };
-  const Value step = length(input) / with_scalar("Max", length(output), 1);
+  const Value step = length(input) / with_scalar(Op::Max, length(output), 1);
   const Value places = cast(counts, DType::float32);
   // In float64, so that adding a half rounds nothing.
   const Value positions = cast((grid.half_pixel ? places + 0.5 : places) * step, DType::float64);
-  return add_op("Min", {cast(grid.aligned ? positions + 0.5 : positions, DType::int64), input - 1});
+  return add_op(Op::Min, {cast(grid.aligned ? positions + 0.5 : positions, DType::int64), input - 1});
 }
 
 void resize_nearest(const Operator& op) {
@@ -83,9 +83,9 @@ void resize_nearest(const Operator& op) {
   INGOT_CHECK(output.empty() || std::ranges::min(output) > 0, invalid_model, "cannot resize to {}", to_string(output));
   if (!output.empty() && steps_exactly(grid, stored.shape()[1], output[0]) &&
       steps_exactly(grid, stored.shape()[2], output[1])) {
-    return resize_to(op, {{"mode", "nearest"},
-                          {"coordinates", grid.coordinates("tf_half_pixel_for_nn")},
-                          {"rounding", grid.aligned ? "round_prefer_ceil" : "floor"}});
+    return resize_to(op, {{attr::mode, "nearest"},
+                          {attr::coordinates, grid.coordinates("tf_half_pixel_for_nn")},
+                          {attr::rounding, grid.aligned ? "round_prefer_ceil" : "floor"}});
   }
   Value x = stored;
   for (const int axis : {2, 1}) {

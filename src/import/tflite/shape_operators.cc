@@ -25,7 +25,7 @@ void reshaped(const Operator& op) {
     if (follows && !declared.empty() && rank_of(x) > 0 && target[0] == declared[0]) target[0] = 0;
     sizes = ints_like(x, target);
   }
-  op.give(add_op("Reshape", {x, sizes}));
+  op.give(add_op(Op::Reshape, {x, sizes}));
 }
 
 void padded(const Operator& op) {
@@ -49,7 +49,7 @@ void sliced(const Operator& op) {
   for (size_t i = 0; i < stops.size(); ++i) {
     stops[i] = stops[i] == -1 ? std::numeric_limits<int64_t>::max() : checked_add(starts[i], stops[i]);
   }
-  op.give(add_op("Slice", {x, ints_like(x, starts), ints_like(x, stops)}));
+  op.give(add_op(Op::Slice, {x, ints_like(x, starts), ints_like(x, stops)}));
 }
 
 void sliced_with_strides(const Operator& op) {
@@ -115,54 +115,55 @@ void move_blocks(const Operator& op) {
   const Value split = concat(kToSpace ? std::vector{batch, side(1), side(2), edge, edge, depth}
                                       : std::vector{batch, side(1), edge, side(2), edge, depth},
                              0);
-  const Value moved = transpose(add_op("Reshape", {x, split}), {0, 1, 3, 2, 4, 5});
+  const Value moved = transpose(add_op(Op::Reshape, {x, split}), {0, 1, 3, 2, 4, 5});
   op.give(kToSpace ? merge_axes(merge_axes(moved, 3, 5), 1, 3) : merge_axes(moved, 3, 6));
 }
 
 template <int kLargest>
 void extreme_index(const Operator& op) {
-  op.give(add_op("ArgMax", {op.input()}, {{"axis", op.axis(1)}, {"largest", kLargest}}));
+  op.give(add_op(Op::ArgMax, {op.input()}, {{attr::axis, op.axis(1)}, {attr::largest, kLargest}}));
 }
 
 }  // namespace
 
 Converters shape_operators() {
-  using Op = const Operator&;
+  using Given = const Operator&;
   return {
       {"ARG_MAX", extreme_index<1>},
       {"ARG_MIN", extreme_index<0>},
       {"BROADCAST_TO",
-       [](Op op) {
-         op.give(add_op("Expand", {op.passed_on(), op.sizes(1)}));
+       [](Given op) {
+         op.give(add_op(Op::Expand, {op.passed_on(), op.sizes(1)}));
        }},
-      {"CONCATENATION", [](Op op) { op.give(op.activated(concat(op.all_inputs(), op.options.integer(0)), 1)); }},
+      {"CONCATENATION", [](Given op) { op.give(op.activated(concat(op.all_inputs(), op.options.integer(0)), 1)); }},
       {"DEPTH_TO_SPACE", move_blocks<true>},
-      {"EXPAND_DIMS", [](Op op) { op.give(unsqueeze(op.passed_on(), {op.axis(1)})); }},
+      {"EXPAND_DIMS", [](Given op) { op.give(unsqueeze(op.passed_on(), {op.axis(1)})); }},
       {"GATHER", gathered},
       {"GATHER_ND",
-       [](Op op) {
-         op.give(add_op("GatherND", {op.passed_on(), op.sizes(1)}));
+       [](Given op) {
+         op.give(add_op(Op::GatherND, {op.passed_on(), op.sizes(1)}));
        }},
       {"MIRROR_PAD", mirror_padded},
-      {"PACK", [](Op op) { op.give(stack(op.all_inputs(), op.options.integer(1))); }},
+      {"PACK", [](Given op) { op.give(stack(op.all_inputs(), op.options.integer(1))); }},
       {"PAD", padded},
       {"PADV2", padded},
       {"RESHAPE", reshaped},
-      {"SHAPE", [](Op op) { op.give(add_op("Shape", {op.tensors.stored(op.number(0))})); }},
+      {"SHAPE", [](Given op) { op.give(add_op(Op::Shape, {op.tensors.stored(op.number(0))})); }},
       {"SLICE", sliced},
       {"SPACE_TO_DEPTH", move_blocks<false>},
-      {"SPLIT", [](Op op) { op.give(cut(op, op.passed_on(1), op.axis(0))); }},
+      {"SPLIT", [](Given op) { op.give(cut(op, op.passed_on(1), op.axis(0))); }},
       {"SPLIT_V",
-       [](Op op) { op.give(cut(op, op.passed_on(), op.axis(2), constant_ints(op.sizes(1), "the lengths"))); }},
-      {"SQUEEZE", [](Op op) { op.give(squeeze_axes(op.passed_on(), op.options.integers(0))); }},
+       [](Given op) { op.give(cut(op, op.passed_on(), op.axis(2), constant_ints(op.sizes(1), "the lengths"))); }},
+      {"SQUEEZE", [](Given op) { op.give(squeeze_axes(op.passed_on(), op.options.integers(0))); }},
       {"STRIDED_SLICE", sliced_with_strides},
       {"TILE", tiled},
       {"TOPK_V2",
-       [](Op op) {
+       [](Given op) {
          const TopK best = top_k(op.passed_on(), op.axis(1));
          op.give({best.values, best.indices});
        }},
-      {"TRANSPOSE", [](Op op) { op.give(transpose(op.passed_on(), constant_ints(op.sizes(1), "the permutation"))); }},
+      {"TRANSPOSE",
+       [](Given op) { op.give(transpose(op.passed_on(), constant_ints(op.sizes(1), "the permutation"))); }},
       {"UNPACK", unpacked},
   };
 }

@@ -33,16 +33,16 @@ bool pads_implicitly(const FileNode& node) {
 }
 
 Attributes window_attributes(const FileNode& node) {
-  Attributes attributes = {{"strides", node.integers("strides")}, {"dilations", node.integers("dilation")}};
+  Attributes attributes = {{attr::strides, node.integers("strides")}, {attr::dilations, node.integers("dilation")}};
   const Ints one_side = node.integers("padding");
   if (pads_implicitly(node)) {
     INGOT_CHECK(std::ranges::count(one_side, 0) == std::ssize(one_side), unsupported,
                 "has both implicit and explicit padding");
-    return attributes.set("auto_pad", "same_upper");
+    return attributes.set(attr::auto_pad, "same_upper");
   }
   Ints pads = one_side;
   pads.insert(pads.end(), one_side.begin(), one_side.end());
-  return attributes.set("pads", pads);
+  return attributes.set(attr::pads, pads);
 }
 
 Value convolution(const Operation& op) {
@@ -54,7 +54,7 @@ Value convolution(const Operation& op) {
     // Depthwise weights are [multiplier, channels, ...] here, and channel c gives outputs c * multiplier + m.
     weights = reshape_axes(swap_channels(weights), 0, 2, {element_count(weights.shape(), 0, 2), 1});
   }
-  return permute(add_op("Conv", {x, weights}, window_attributes(op.node).set("groups", groups)), order);
+  return permute(add_op(Op::Conv, {x, weights}, window_attributes(op.node).set(attr::groups, groups)), order);
 }
 
 Value transposed_convolution(const Operation& op) {
@@ -90,9 +90,11 @@ Value transposed_convolution(const Operation& op) {
     pads[i] += padding[i];
     pads[axes + i] = checked_add(pads[axes + i], -padding[i]);
   }
-  const Attributes attributes = {
-      {"strides", strides}, {"dilations", dilations}, {"pads", pads}, {"groups", op.node.integer("number_groups", 1)}};
-  return permute(add_op("ConvTranspose", {x, weights}, attributes), order);
+  const Attributes attributes = {{attr::strides, strides},
+                                 {attr::dilations, dilations},
+                                 {attr::pads, pads},
+                                 {attr::groups, op.node.integer("number_groups", 1)}};
+  return permute(add_op(Op::ConvTranspose, {x, weights}, attributes), order);
 }
 
 [[noreturn]] void unknown_function(const Operation& op) {
@@ -111,8 +113,9 @@ Entry by_function(const Operation& op, const std::pair<std::string_view, Entry> 
 Value pooling(const Operation& op) {
   const Ints order = data_order(op);
   const char* mode = by_function<const char*>(op, {{"max", "max"}, {"avg", "average"}});
-  const Attributes attributes = window_attributes(op.node).set("kernel", op.node.integers("kernel")).set("mode", mode);
-  return permute(add_op("Pool", {to_canonical(op.input(), order)}, attributes), order);
+  const Attributes attributes =
+      window_attributes(op.node).set(attr::kernel, op.node.integers("kernel")).set(attr::mode, mode);
+  return permute(add_op(Op::Pool, {to_canonical(op.input(), order)}, attributes), order);
 }
 
 Value fully_connected(const Operation& op) {
@@ -129,35 +132,39 @@ Value fully_connected(const Operation& op) {
 }
 
 Value binary(const Operation& op) {
-  const char* name = by_function<const char*>(
-      op,
-      {{"add", "Add"}, {"sub", "Sub"}, {"mul", "Mul"}, {"div", "Div"}, {"min", "Min"}, {"max", "Max"}, {"pow", "Pow"}});
+  const Op name = by_function<Op>(op, {{"add", Op::Add},
+                                       {"sub", Op::Sub},
+                                       {"mul", Op::Mul},
+                                       {"div", Op::Div},
+                                       {"min", Op::Min},
+                                       {"max", Op::Max},
+                                       {"pow", Op::Pow}});
   return add_op(name, widen_integers(op.inputs));
 }
 
 Value unary(const Operation& op) {
   const Value& x = op.input();
   if (op.node.text("func") == "square") return x * x;
-  if (op.node.text("func") == "rsqrt") return add_op("Reciprocal", {sqrt(x)});
-  const char* name = by_function<const char*>(op, {{"neg", "Neg"},
-                                                   {"exp", "Exp"},
-                                                   {"log", "Log"},
-                                                   {"abs", "Abs"},
-                                                   {"sqrt", "Sqrt"},
-                                                   {"sin", "Sin"},
-                                                   {"cos", "Cos"},
-                                                   {"tan", "Tan"},
-                                                   {"sinh", "Sinh"},
-                                                   {"cosh", "Cosh"},
-                                                   {"tanh", "Tanh"},
-                                                   {"asin", "Asin"},
-                                                   {"acos", "Acos"},
-                                                   {"atan", "Atan"},
-                                                   {"asinh", "Asinh"},
-                                                   {"acosh", "Acosh"},
-                                                   {"atanh", "Atanh"},
-                                                   {"ceil", "Ceil"},
-                                                   {"floor", "Floor"}});
+  if (op.node.text("func") == "rsqrt") return add_op(Op::Reciprocal, {sqrt(x)});
+  const Op name = by_function<Op>(op, {{"neg", Op::Neg},
+                                       {"exp", Op::Exp},
+                                       {"log", Op::Log},
+                                       {"abs", Op::Abs},
+                                       {"sqrt", Op::Sqrt},
+                                       {"sin", Op::Sin},
+                                       {"cos", Op::Cos},
+                                       {"tan", Op::Tan},
+                                       {"sinh", Op::Sinh},
+                                       {"cosh", Op::Cosh},
+                                       {"tanh", Op::Tanh},
+                                       {"asin", Op::Asin},
+                                       {"acos", Op::Acos},
+                                       {"atan", Op::Atan},
+                                       {"asinh", Op::Asinh},
+                                       {"acosh", Op::Acosh},
+                                       {"atanh", Op::Atanh},
+                                       {"ceil", Op::Ceil},
+                                       {"floor", Op::Floor}});
   return add_op(name, {x});
 }
 
@@ -167,8 +174,9 @@ Value activation(const Operation& op) {
   if (function == "relu6") return clip(x, 0, 6);
   if (function == "selu") return selu(x);
   if (function == "softsign") return softsign(x);
-  const char* name = by_function<const char*>(
-      op, {{"relu", "Relu"}, {"sigmoid", "Sigmoid"}, {"tanh", "Tanh"}, {"elu", "Elu"}, {"softplus", "Softplus"}});
+  const Op name = by_function<Op>(
+      op,
+      {{"relu", Op::Relu}, {"sigmoid", Op::Sigmoid}, {"tanh", Op::Tanh}, {"elu", Op::Elu}, {"softplus", Op::Softplus}});
   return add_op(name, {x});
 }
 
@@ -223,7 +231,8 @@ Value sliced(const Operation& op) {
 
 template <int kLargest>
 Value extreme_index(const Operation& op) {
-  const Value index = add_op("ArgMax", {op.input()}, {{"axis", op.node.integer("axis", 0)}, {"largest", kLargest}});
+  const Value index =
+      add_op(Op::ArgMax, {op.input()}, {{attr::axis, op.node.integer("axis", 0)}, {attr::largest, kLargest}});
   return cast(index, DType::int32);
 }
 
@@ -235,7 +244,7 @@ const Value& Operation::input(size_t position) const {
 }
 
 Converter find_converter(std::string_view operation) {
-  using Op = const Operation&;
+  using Given = const Operation&;
   static constexpr std::pair<std::string_view, Converter> kConverters[] = {
       {"Activation", activation},
       {"ArgMax", extreme_index<1>},
@@ -245,27 +254,28 @@ Converter find_converter(std::string_view operation) {
       {"Concat", concatenation},
       {"Conv", convolution},
       {"ConvTranspose", transposed_convolution},
-      {"ExpandDims", [](Op op) { return unsqueeze(op.input(), {op.node.integer("axis")}); }},
-      {"Flatten", [](Op op) { return merge_axes(op.input(), std::min(1, rank_of(op.input())), rank_of(op.input())); }},
+      {"ExpandDims", [](Given op) { return unsqueeze(op.input(), {op.node.integer("axis")}); }},
+      {"Flatten",
+       [](Given op) { return merge_axes(op.input(), std::min(1, rank_of(op.input())), rank_of(op.input())); }},
       {"FullyConnected", fully_connected},
       {"Gather", gathered},
       {"GatherV2", gathered},
-      {"Identity", [](Op op) { return op.input(); }},
+      {"Identity", [](Given op) { return op.input(); }},
       {"LRN", local_response},
-      {"LeakyRelu", [](Op op) { return leaky_relu(op.input(), op.node.real("alpha")); }},
-      {"Pad", [](Op op) { return pad_by_rows(op.input(), op.input(1)); }},
+      {"LeakyRelu", [](Given op) { return leaky_relu(op.input(), op.node.real("alpha")); }},
+      {"Pad", [](Given op) { return pad_by_rows(op.input(), op.input(1)); }},
       {"Pool", pooling},
       {"Reduce", reduction},
       {"Reshape",
-       [](Op op) {
-         return add_op("Reshape", {op.input(), as_type(op.input(1), DType::int64)});
+       [](Given op) {
+         return add_op(Op::Reshape, {op.input(), as_type(op.input(1), DType::int64)});
        }},
-      {"Shape", [](Op op) { return add_op("Shape", {op.input()}); }},
+      {"Shape", [](Given op) { return add_op(Op::Shape, {op.input()}); }},
       {"Softmax", channel_softmax},
-      {"Squeeze", [](Op op) { return squeeze_axes(op.input(), op.node.integers("axes")); }},
-      {"Stack", [](Op op) { return stack(op.inputs, op.node.integer("axis", 0)); }},
+      {"Squeeze", [](Given op) { return squeeze_axes(op.input(), op.node.integers("axes")); }},
+      {"Stack", [](Given op) { return stack(op.inputs, op.node.integer("axis", 0)); }},
       {"StridedSlice", sliced},
-      {"Transpose", [](Op op) { return transpose(op.input(), op.node.integers("permutation")); }},
+      {"Transpose", [](Given op) { return transpose(op.input(), op.node.integers("permutation")); }},
       {"Unary", unary},
   };
   for (const auto& [name, converter] : kConverters) {

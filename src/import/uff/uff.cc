@@ -208,7 +208,7 @@ class GraphImporter {
     if (samples_ != 1 && std::ranges::count(outputs_, position) > 0 && !first.constant() && rank_of(first) > 0) {
       const Value sizes =
           concat({sizes_of(batch_source_, 0, 1), ints_like(first, {samples_}), sizes_of(first, 1, rank_of(first))}, 0);
-      name_result(add_op("Reshape", {first, sizes}), node.id);
+      name_result(add_op(Op::Reshape, {first, sizes}), node.id);
     } else {
       first = name_result(first, node.id);
     }

@@ -137,7 +137,7 @@ class IndependenceProof {
   /// Specialising leaves Dequantize, and what follows it, unfolded.
   bool follow_constants(const Node& node, const Node& twin, const std::vector<Finding>& inputs) {
     const OpDef& op = definition(node);
-    if (!op.foldable && op.name != "Dequantize") return false;
+    if (!op.foldable && op.id != Op::Dequantize) return false;
     const bool is_shared = std::ranges::all_of(inputs, &Finding::is_shared);
     const bool is_known = std::ranges::all_of(inputs, [](const Finding& x) { return !x.twin || x.elements; });
     std::vector<Tensor> results(node.outputs().size());
@@ -156,13 +156,14 @@ class IndependenceProof {
 
   /// Parameters may differ only where they spell out the result's shape, which is checked anyway.
   static bool parameters_agree(const Node& node, const Node& twin, const std::vector<Finding>& inputs) {
-    const std::string& op = node.op();
+    const Op op = op_of(node);
     for (const int position : definition(node).parameters) {
       if (!node.input(position)) continue;
-      const bool is_shape = op == "Reshape" || op == "Expand" || op == "Slice" || (op == "Resize" && position == 2);
+      const bool is_shape =
+          op == Op::Reshape || op == Op::Expand || op == Op::Slice || (op == Op::Resize && position == 2);
       if (!inputs[position].elements || !(is_shape || inputs[position].is_shared())) return false;
     }
-    if (op != "Slice") return true;
+    if (op != Op::Slice) return true;
     const auto ranges = [&](const Node& slice, Tensor Finding::*side) {
       const std::vector<Tensor> known = tensors_in(inputs, side);
       SliceRanges found = slice_ranges(slice.input(0).shape(), std::span(known).subspan(1));
@@ -172,7 +173,7 @@ class IndependenceProof {
   }
 
   std::optional<SampleLayout> reshaped_layout(const Node& node, const std::vector<Finding>& inputs) const {
-    if (node.op() != "Reshape" && node.op() != "Squeeze" && node.op() != "Unsqueeze") return std::nullopt;
+    if (op_of(node) != Op::Reshape && op_of(node) != Op::Squeeze && op_of(node) != Op::Unsqueeze) return std::nullopt;
     const std::optional<SampleLayout>& from = inputs[0].layout;
     if (!from) return std::nullopt;
     return layout_of_turns(turn_length(*from, node.input(0).shape()), node.output().shape(), samples_);
@@ -208,7 +209,7 @@ class IndependenceProof {
     const Shape& source = node.input(0).shape();
     const Shape& shape = node.output().shape();
     const std::optional<SampleLayout>& from = inputs[0].layout;
-    if (!node.op().starts_with("Gather") || !definition(node).moves_data || !from || !inputs[1].elements ||
+    if (!is_one_of(op_of(node), {Op::Gather, Op::GatherElements, Op::GatherND}) || !from || !inputs[1].elements ||
         std::max(element_count(source), element_count(shape)) > kMostFollowedElements * samples_) {
       return std::nullopt;
     }
@@ -217,7 +218,7 @@ class IndependenceProof {
     const auto origins = [&](const Node& gather, const Tensor& indices, int64_t samples) {
       Tensor numbers(DType::int64, gather.input(0).shape());
       std::iota(numbers.values<int64_t>().begin(), numbers.values<int64_t>().end(), 0);
-      Tensor places = evaluate(gather.op(), {numbers, indices}, gather.attributes())[0];
+      Tensor places = evaluate(op_of(gather), {numbers, indices}, gather.attributes())[0];
       CountedVector<int64_t> owners;
       for (int64_t& place : places.values<int64_t>()) {
         owners.push_back(place / length % samples);

@@ -1,8 +1,9 @@
-#include "plan/storage.h"
+#include "plan/formats.h"
 
 #include <algorithm>
 #include <cmath>
 
+#include <functional>
 #include "base/dtype.h"
 
 namespace ingot {
@@ -10,7 +11,7 @@ namespace {
 
 constexpr double kLargestHalf = 65504;
 
-bool is_product(const Layer& layer) { return layer.flops > 0; }
+bool is_product(const Layer& layer) { return layer.work.flops > 0; }
 
 bool is_huge(double value) { return std::isfinite(value) && std::abs(value) > kLargestHalf; }
 
@@ -21,12 +22,11 @@ bool holds_huge_values(const Tensor& constant) {
 }
 
 bool operator_is_wide(const Layer& layer, const std::function<bool(int)>& is_wide) {
-  if (!layer.op || is_product(layer) || layer.is("Softmax") || layer.is("LayerNorm")) return false;
-  if (layer.is("CumSum")) return true;
-  if (layer.is("Reduce")) {
+  if (layer.is<work::Map>() || is_product(layer) || layer.is<work::Softmax>() || layer.is<work::Norm>()) return false;
+  if (layer.is<work::RunningSum>()) return true;
+  if (const auto* reduce = layer.as<work::Reduce>()) {
     // A reduction without a first input has absorbed an expression, such as a square.
-    const std::string& kind = layer.attributes.text("kind");
-    if (kind == "sum" || kind == "product" || layer.inputs[0] < 0) return true;
+    if (reduce->kind == Reduction::sum || reduce->kind == Reduction::product || layer.inputs[0] < 0) return true;
   }
   return std::any_of(layer.inputs.begin(), layer.inputs.end(), [&](int slot) { return slot >= 0 && is_wide(slot); });
 }
@@ -57,9 +57,12 @@ bool result_is_wide(const Layer& layer, const std::function<bool(int)>& is_wide)
   return wide.back();
 }
 
-}  // namespace
+bool in_fp16(const Layer& layer) {
+  const bool is_custom = layer.operation.op && layer.operation.op->id == Op::Custom;
+  return layer.precision != Precision::fp32 && !is_custom && !layer.is<Detection>();
+}
 
-std::vector<bool> fp16_slots(const Schedule& schedule, const std::function<bool(const Layer&)>& in_fp16) {
+std::vector<bool> fp16_slots(const Schedule& schedule) {
   const size_t count = schedule.slots.size();
   std::vector<bool> feeds_product(count);
   std::vector<bool> is_factor(count);
@@ -73,9 +76,9 @@ std::vector<bool> fp16_slots(const Schedule& schedule, const std::function<bool(
       feeds_product[slot] = feeds_product[slot] || feeds;
       pinned[slot] = pinned[slot] || !in_fp16(*layer);
     }
-    const bool reshapes_factor = layer->is("Reshape") && is_factor[outputs[0]];
+    const bool reshapes_factor = layer->is<work::Reshape>() && is_factor[outputs[0]];
     if (is_product(*layer) || reshapes_factor) is_factor[layer->inputs[0]] = true;
-    if (layer->is("Reshape") && pinned[outputs[0]]) pinned[layer->inputs[0]] = true;
+    if (layer->is<work::Reshape>() && pinned[outputs[0]]) pinned[layer->inputs[0]] = true;
   }
 
   std::vector<bool> wide(count);
@@ -90,12 +93,30 @@ std::vector<bool> fp16_slots(const Schedule& schedule, const std::function<bool(
     for (const int slot : layer.outputs) {
       wide[slot] = wide_result && !is_factor[slot];
       // A Reshape keeps its input's type, so that it stays a view.
-      const bool follows_fp32 = layer.is("Reshape") && !narrow[layer.inputs[0]];
+      const bool follows_fp32 = layer.is<work::Reshape>() && !narrow[layer.inputs[0]];
       narrow[slot] = schedule.slot(slot).dtype == DType::float32 && in_fp16(layer) && feeds_product[slot] &&
                      !pinned[slot] && !wide[slot] && !follows_fp32;
     }
   }
   return narrow;
+}
+
+}  // namespace
+
+void choose_formats(Schedule& schedule, bool allow_tf32) {
+  for (Layer& layer : schedule.layers) {
+    const auto* product = layer.as<work::Product>();
+    layer.factors = product && product->integer          ? Format::int8
+                    : layer.precision != Precision::fp32 ? Format::fp16
+                    : allow_tf32                         ? Format::tf32
+                                                         : Format::fp32;
+  }
+  if (std::ranges::none_of(schedule.layers, in_fp16)) return;
+  const std::vector<bool> narrow = fp16_slots(schedule);
+  const std::vector<bool> masks = mask_slots(schedule);
+  for (size_t slot = 0; slot < narrow.size(); ++slot) {
+    if (narrow[slot] && !masks[slot]) schedule.slots[slot].dtype = DType::float16;
+  }
 }
 
 }  // namespace ingot

@@ -1,0 +1,100 @@
+// TopK and ArgMax.
+#include <bit>
+#include <cmath>
+
+#include "cpu/steps/around_axis.h"
+#include "cpu/table.h"
+
+namespace ingot::cpu {
+namespace {
+
+class TopKStep final : public Step {
+ public:
+  TopKStep(const StepContext& context, const Layer& layer) : TopKStep(context, layer, layer.get<work::Select>()) {}
+  TopKStep(const StepContext& context, const Layer& layer, const work::Select& select)
+      : x_(context.schedule, layer, select.axis),
+        values_(select.gives_values ? layer.outputs[0] : -1),
+        indices_(layer.outputs.back()),
+        k_(element_count(context.slot(indices_).shape) / (x_.outer * x_.inner)),
+        largest_(select.largest),
+        nan_key_(largest_ || !select.gives_values ? 0 : ~uint32_t{0}),
+        index_flip_(select.last ? ~uint32_t{0} : 0) {
+    heap_ = thread_scratch.add<uint64_t>(k_);
+  }
+
+  void run(const Frame& frame) const override {
+    frame.pool.run_ranges(
+        x_.outer * x_.inner, ceil_div(kGrain / 8, x_.length), [&](int64_t first, int64_t last, int thread) {
+          const std::span best(frame.scratch<uint64_t>(thread, heap_), k_);
+          for (int64_t lane = first; lane < last; ++lane) {
+            const float* input = frame.at<float>(x_.input) + lane / x_.inner * x_.length * x_.inner + lane % x_.inner;
+            select(input, best);
+            int64_t to = lane / x_.inner * k_ * x_.inner + lane % x_.inner;
+            for (const uint64_t entry : best) {
+              const int64_t index = static_cast<uint32_t>(entry) ^ index_flip_;
+              frame.at<int64_t>(indices_)[to] = index;
+              if (values_ >= 0) frame.at<float>(values_)[to] = input[index * x_.inner];
+              to += x_.inner;
+            }
+          }
+        });
+  }
+
+ private:
+  /// The wanted elements get the lowest entries, and the index in the low half breaks ties.
+  uint64_t entry(float value, int64_t index) const {
+    const auto bits = std::bit_cast<uint32_t>(value + 0);  // Adding zero turns -0 into 0.
+    const uint32_t rising = bits ^ (static_cast<uint32_t>(static_cast<int32_t>(bits) >> 31) | 0x80000000U);
+    const uint32_t key = std::isnan(value) ? nan_key_ : largest_ ? ~rising : rising;
+    return uint64_t{key} << 32 | (static_cast<uint32_t>(index) ^ index_flip_);
+  }
+
+  void select(const float* input, std::span<uint64_t> best) const {
+    const int64_t length = x_.length;
+    const int64_t step = x_.inner;
+    if (k_ == 1) {
+      uint64_t lowest = entry(input[0], 0);
+      for (int64_t i = 1; i < length; ++i) lowest = std::min(lowest, entry(input[i * step], i));
+      best[0] = lowest;
+      return;
+    }
+    for (int64_t i = 0; i < k_; ++i) best[i] = entry(input[i * step], i);
+    std::ranges::make_heap(best);
+    for (int64_t i = k_; i < length; ++i) {
+      const uint64_t candidate = entry(input[i * step], i);
+      if (candidate > best.front()) continue;
+      std::ranges::pop_heap(best);
+      best.back() = candidate;
+      std::ranges::push_heap(best);
+    }
+    std::ranges::sort_heap(best);
+  }
+
+  AroundAxis x_;
+  int values_;
+  int indices_;
+  int64_t k_;
+  bool largest_;
+  uint32_t nan_key_;
+  uint32_t index_flip_;
+  size_t heap_;
+};
+
+}  // namespace
+
+void add_select_kernels(Kernels& table) {
+  table.push_back({
+      .name = "top k",
+      .summary = "The best FP32 elements along any axis",
+      .takes =
+          [](const Schedule& schedule, const Layer& layer) {
+            return takes_floats<work::Select>(schedule, layer) &&
+                   schedule.slot(layer.inputs[0]).shape[layer.get<work::Select>().axis] <=
+                       std::numeric_limits<uint32_t>::max();
+          },
+      .make = make_step<TopKStep>,
+      .example = [](Example& e) { return top_k(e.picture(9), e.size(1, 5), e.size(1, 3)).indices; },
+  });
+}
+
+}  // namespace ingot::cpu

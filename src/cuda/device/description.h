@@ -1,0 +1,80 @@
+// What planning assumes of a GPU's speed. To carry it to another GPU, compare the estimates with `--tune`'s timings,
+// which `--verbose` prints side by side.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "plan/kernel_table.h"
+
+namespace ingot::cuda {
+
+/// Rates are per multiprocessor and clock cycle, and times are in cycles, unless they say otherwise.
+struct Description {
+  double cycles_per_microsecond;
+  double memory_bytes;  ///< From or to the device's memory.
+  double cache_bytes;   ///< From the second-level cache, by the copy engine.
+  /// Of the shorter of two kinds of work that go on at once, the share that does not hide behind the longer.
+  double unhidden_share;
+  double instructions;  ///< Of one thread each.
+
+  /// Of the matrix kernels. Products count a byte of depth for each element of a tile.
+  struct Matrix {
+    double wgmma_products, mma_products, fma_products;
+    double shared_bytes;      ///< That wgmma reads.
+    double unaligned_factor;  ///< On loads whose rows start inside a sector.
+    double stored_bytes;
+    double start, large_start;  ///< For blocks of up to 256 threads, and of more.
+    double finish_start, small_tile_round, split_start, pair_start;
+  } matrix;
+
+  struct Patch {
+    double start, weight_bytes, loaded_bytes, shared_bytes;
+  } patch;
+
+  /// Of the kernel for a pointwise and a depthwise convolution.
+  struct Pair {
+    double start, cache_bytes, shared_bytes;
+    double crowding;  ///< How much longer two blocks take than one, on one multiprocessor.
+  } pair;
+
+  /// For kernels with no estimate of their own, on the whole device. The reference's include the copies to the host.
+  Rates tuned, general, reference;
+
+  const Rates& of(Tier tier) const { return tier == Tier::tuned ? tuned : tier == Tier::general ? general : reference; }
+  double overlapped(double a, double b) const { return std::max(a, b) + unhidden_share * std::min(a, b); }
+  /// For a kernel that starts in `start`, keeps a multiprocessor busy for `cycles`, and moves `bytes` of memory.
+  double microseconds(double cycles, int64_t bytes, double start, int multiprocessors) const {
+    return (start + overlapped(cycles, static_cast<double>(bytes) / memory_bytes / multiprocessors)) /
+           cycles_per_microsecond;
+  }
+};
+
+/// An H100 SXM, fitted to `--tune`'s timings of the networks in docs/performance.md. The tiers' rates are rougher: they
+/// are from `ingot bench --profile` on a vision transformer's attention and copies, and on a 3-D U-Net's convolutions.
+inline constexpr Description kH100 = {
+    .cycles_per_microsecond = 1700,
+    .memory_bytes = 14,
+    .cache_bytes = 56,
+    .unhidden_share = 0.15,
+    .instructions = 100,
+    .matrix = {.wgmma_products = 4096,
+               .mma_products = 2000,
+               .fma_products = 400,
+               .shared_bytes = 110,
+               .unaligned_factor = 5,
+               .stored_bytes = 32,
+               .start = 2500,
+               .large_start = 3500,
+               .finish_start = 200,
+               .small_tile_round = 600,
+               .split_start = 1300,
+               .pair_start = 500},
+    .patch = {.start = 4000, .weight_bytes = 80, .loaded_bytes = 40, .shared_bytes = 100},
+    .pair = {.start = 1570, .cache_bytes = 59, .shared_bytes = 195, .crowding = 1.48},
+    .tuned = {.flops_per_microsecond = 150e6, .bytes_per_microsecond = 2e6, .start_microseconds = 2},
+    .general = {.flops_per_microsecond = 1.5e6, .bytes_per_microsecond = 0.5e6, .start_microseconds = 2},
+    .reference = {.flops_per_microsecond = 8e3, .bytes_per_microsecond = 2e3, .start_microseconds = 40},
+};
+
+}  // namespace ingot::cuda

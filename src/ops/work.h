@@ -1,0 +1,164 @@
+// What a node asks of a kernel, with every attribute and parameter resolved to numbers. Backends see only these.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "ingot/ops.h"
+#include "ops/detection.h"
+#include "ops/elementwise.h"
+#include "ops/resize.h"
+#include "ops/slice.h"
+#include "ops/window.h"
+
+namespace ingot {
+namespace work {
+
+/// Nothing but the layer's expression.
+struct Map {};
+
+/// One elementwise function of the inputs, on types that expressions do not hold.
+struct Arithmetic {
+  Function function = Function::add;
+  double alpha = 0, beta = 0;
+};
+
+/// (x, weights, bias?), or if `integer`, (x, weights, x_zero?, weights_zero?).
+struct Product {
+  enum class Kind : uint8_t { matrices, convolution, transposed_convolution };
+  Kind kind = Kind::matrices;
+  bool integer = false;
+  /// Every input but the first is a constant; and for matrices, the second has two axes.
+  bool constant_weights = false;
+  bool channels_last = false;
+  Window window = {};  ///< Unless it multiplies matrices.
+
+  bool is_matrices() const { return kind == Kind::matrices; }
+  bool is_convolution() const { return kind == Kind::convolution; }
+  bool is_planar() const { return channels_last && window.input.size() == 2; }
+};
+
+struct Pool {
+  Window window;
+  bool is_max = true;
+  bool counts_padding = false;
+  bool channels_last = false;
+
+  bool is_planar() const { return channels_last && window.input.size() == 2; }
+};
+
+struct Reduce {
+  Reduction kind = Reduction::sum;
+  std::vector<bool> reduced;  ///< By axis.
+};
+
+struct Softmax {
+  int axis = 0;
+  bool log = false;
+};
+
+/// Over all axes from `axis` on.
+struct Norm {
+  int axis = 0;
+  double epsilon = 0;
+};
+
+/// (queries, keys, values, bias?)
+struct Attention {
+  static constexpr int kResult = 3;
+
+  double scale = 1;
+  bool zero_nan = false;
+  /// For the first three inputs and the result: empty, or the stored axis that each of the operator's axes is.
+  std::array<Shape, 4> orders = {};
+};
+
+struct Reshape {};
+struct Expand {};
+
+struct Transpose {
+  Shape permutation;
+};
+
+struct Slice {
+  SliceRanges ranges;
+};
+
+struct Concat {
+  int axis = 0;
+};
+
+/// (x, pads, value?)
+struct Pad {
+  enum class Mode : uint8_t { constant, reflect, edge, wrap };
+  Mode mode = Mode::constant;
+  Ints pads;  ///< Before each axis, then after each.
+
+  /// For each place along an axis of the result, the input's place that it holds, or -1 for the value.
+  CountedVector<int64_t> sources(size_t axis, int64_t size) const;
+};
+
+struct Resize {
+  std::shared_ptr<const std::vector<ResizeAxis>> tables;
+  bool nearest = false;
+  std::optional<double> extrapolation;  ///< Set if samples may lie outside the input.
+};
+
+/// What one index picks: a whole slice along `axis`, one element along it, or with a tuple, a slice from `axis` on.
+enum class Picks : uint8_t { slices, elements, tuples };
+
+/// (x, indices)
+struct Gather {
+  Picks picks = Picks::slices;
+  int axis = 0;
+};
+
+/// (x, indices, updates)
+struct Scatter {
+  Picks picks = Picks::elements;
+  int axis = 0;
+  std::optional<Reduction> merge;  ///< Nothing if an update replaces the element.
+};
+
+/// The best elements along an axis. The last result is their indices.
+struct Select {
+  int axis = 0;
+  bool largest = true;
+  bool gives_values = false;  ///< As its first result. NaN is then the largest; otherwise it always wins.
+  bool last = false;          ///< Of equals.
+};
+
+struct RunningSum {
+  int axis = 0;
+  bool exclusive = false, reverse = false;
+};
+
+/// A user's operator that can queue itself on a CUDA stream.
+struct Custom {};
+
+/// No kernel knows it.
+struct Reference {};
+
+// The rest come from backends' fusions.
+
+/// (weights, table, indices, table, indices...): the gathered rows, side by side, times the weights.
+struct Embedding {};
+
+/// The layer's `parts`, each of which reads the one before.
+struct Chain {};
+
+}  // namespace work
+
+struct Work {
+  std::variant<work::Map, work::Arithmetic, work::Product, work::Pool, work::Reduce, work::Softmax, work::Norm,
+               work::Attention, work::Reshape, work::Expand, work::Transpose, work::Slice, work::Concat, work::Pad,
+               work::Resize, work::Gather, work::Scatter, work::Select, work::RunningSum, Detection, work::Custom,
+               work::Reference, work::Embedding, work::Chain>
+      kind;
+  double flops = 0;  ///< Of its products.
+};
+
+}  // namespace ingot
