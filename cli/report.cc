@@ -65,12 +65,16 @@ std::string mebibytes(size_t bytes) { return fmt::format("{:.2f} MiB", static_ca
 void print_layers(const std::vector<LayerInfo>& layers, bool timed) {
   double total_ms = 0;
   for (const LayerInfo& layer : layers) total_ms += layer.milliseconds;
-  std::vector<std::string> headings = {">MFLOP", "Result", "Kernel", "Operators", "Layer"};
+  std::vector<std::string> headings = {">MFLOP", "Result", "Kernel", "Tier", "Operators", "Layer"};
   if (timed) headings.insert(headings.begin(), {">ms", ">Share", ">GFLOP/s"});
   Table table(headings);
   for (const LayerInfo& layer : layers) {
-    std::vector<std::string> cells = {fmt::format("{:.1f}", layer.flops / 1e6), type_text(layer.dtype, layer.shape),
-                                      layer.kernel, layer.operators, layer.name};
+    std::vector<std::string> cells = {fmt::format("{:.1f}", layer.flops / 1e6),
+                                      type_text(layer.dtype, layer.shape),
+                                      layer.kernel,
+                                      std::string(to_string(layer.tier)),
+                                      layer.operators,
+                                      layer.name};
     if (timed) {
       cells.insert(cells.begin(), {fmt::format("{:.4f}", layer.milliseconds),
                                    fmt::format("{:.1f}%", total_ms > 0 ? 100 * layer.milliseconds / total_ms : 0),
@@ -84,9 +88,10 @@ void print_layers(const std::vector<LayerInfo>& layers, bool timed) {
 Json layers_json(const std::vector<LayerInfo>& layers, bool timed) {
   Json list = Json::array();
   for (const LayerInfo& layer : layers) {
-    Json entry = {{"name", layer.name},     {"operators", layer.operators},
-                  {"kernel", layer.kernel}, {"dtype", to_string(layer.dtype)},
-                  {"shape", layer.shape},   {"flops", layer.flops}};
+    Json entry = {{"name", layer.name},           {"operators", layer.operators},
+                  {"kernel", layer.kernel},       {"dtype", to_string(layer.dtype)},
+                  {"shape", layer.shape},         {"flops", layer.flops},
+                  {"tier", to_string(layer.tier)}};
     if (timed) entry.update({{"ms", layer.milliseconds}, {"gflops_per_second", gflops_per_second(layer)}});
     list.push_back(std::move(entry));
   }

@@ -23,10 +23,11 @@ endfunction()
 find_package(Threads REQUIRED)
 ingot_find_package(fmt libfmt-dev)
 ingot_find_package(hwy libhwy-dev)
+
+# The picture libraries are opened when a picture needs them, not linked.
 ingot_find_package(JPEG libjpeg-dev)
 ingot_find_package(PNG libpng-dev)
-
-# These three libraries are opened when a picture needs them, not linked.
+include_directories(SYSTEM ${JPEG_INCLUDE_DIRS} ${PNG_INCLUDE_DIRS})
 ingot_find_header(webp/demux.h libwebp-dev)
 ingot_find_header(tiffio.h libtiff-dev)
 ingot_find_header(gif_lib.h libgif-dev)

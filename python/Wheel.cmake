@@ -10,6 +10,16 @@ install(TARGETS ingot_python DESTINATION ingot)
 install(TARGETS ingot_cli DESTINATION ingot/bin)
 install(FILES ${package}/_core.pyi DESTINATION ingot)
 
+# The two picture libraries that a wheel carries, under the names that Ingot opens.
+math(EXPR jpeg_abi "${JPEG_VERSION} / 10")
+if(JPEG_VERSION EQUAL 62)
+  set(jpeg_abi 62)
+endif()
+file(REAL_PATH ${JPEG_LIBRARIES} jpeg)
+file(REAL_PATH ${PNG_LIBRARY} png)
+install(FILES ${jpeg} DESTINATION ingot/lib RENAME libjpeg.so.${jpeg_abi})
+install(FILES ${png} DESTINATION ingot/lib RENAME libpng16.so.16)
+
 # All but the libraries that the manylinux standard lets a wheel expect.
 install(CODE [[
   file(GET_RUNTIME_DEPENDENCIES LIBRARIES $<TARGET_FILE:ingot> RESOLVED_DEPENDENCIES_VAR libraries

@@ -2,7 +2,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 add_library(ingot_objects OBJECT ${sources})
 target_include_directories(ingot_objects PUBLIC ${PROJECT_SOURCE_DIR}/include . ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(ingot_objects PUBLIC fmt::fmt hwy::hwy JPEG::JPEG PNG::PNG ${INGOT_XXHASH} Threads::Threads
+target_link_libraries(ingot_objects PUBLIC fmt::fmt hwy::hwy ${INGOT_XXHASH} Threads::Threads
                                            ${CMAKE_DL_LIBS})
 set_source_files_properties(base/library.cc PROPERTIES COMPILE_DEFINITIONS INGOT_VERSION="${PROJECT_VERSION}")
 

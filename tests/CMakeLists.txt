@@ -20,6 +20,8 @@ foreach(folder IN LISTS folders)
   add_test(NAME ${folder} COMMAND ${folder}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
 
+target_link_libraries(vision_test PRIVATE PNG::PNG)
+
 # Other builds only compile the fuzz targets, which keeps them linted.
 add_library(ingot_fuzz_targets OBJECT fuzz/mutate.cc fuzz/targets.cc)
 target_link_libraries(ingot_fuzz_targets PUBLIC ingot_internal)

@@ -96,6 +96,11 @@ INGOT_API void ingot_context_free(ingot_context* context);
 INGOT_API ingot_status ingot_context_bind(ingot_context* context, const char* name, const ingot_tensor* tensor);
 /// The same for GPU memory, aligned to 16 bytes.
 INGOT_API ingot_status ingot_context_bind_device(ingot_context* context, const char* name, const ingot_tensor* tensor);
+/// From now on each run takes `input` from the `output` of the run before, which stays on the device. Bind the input
+/// once to start, and again to start over.
+INGOT_API ingot_status ingot_context_feed_back(ingot_context* context, const char* output, const char* input);
+/// Frees the working memory and the last outputs; the next run gets them again.
+INGOT_API ingot_status ingot_context_release_scratch(ingot_context* context);
 /// Runs on what is bound, and waits for the results.
 INGOT_API ingot_status ingot_context_run(ingot_context* context);
 /// Queues a run on a `cudaStream_t`. Every input and output must be bound to GPU memory.

@@ -87,6 +87,9 @@ class INGOT_API Context {
   void bind(std::string_view name, const DeviceBuffer& buffer);
   /// Lets go of every tensor and buffer that is bound.
   void clear_bindings();
+  /// From now on each run takes `input` from the `output` of the run before, which stays on the device. Give the input
+  /// once to start, and again to start over. `run(inputs)` leaves such an output out; `output` fetches it.
+  void feed_back(std::string_view output, std::string_view input);
   /// Runs on what is bound, and waits for the results. With unchanged shapes it allocates nothing.
   void run();
   /// Queues a run on a CUDA stream (a `cudaStream_t`) and returns. Every input and output must be bound to GPU memory
@@ -105,6 +108,9 @@ class INGOT_API Context {
   /// Plans for these input shapes ahead of the first run. An input that is not listed takes its bound or declared
   /// shape. On a GPU this also compiles the kernels that other sizes of the free dimensions need.
   PlanInfo prepare(const std::map<std::string, Shape>& shapes = {});
+  /// Frees the working memory and the last outputs; the next run gets them again. Weights, plans, bindings and what is
+  /// fed back stay.
+  void release_scratch();
   /// Runs on what is bound, and returns each layer's median time.
   std::vector<LayerInfo> profile(int runs = 10);
   /// Repeats the last run and returns its time on the device: on a GPU, between events and without the copies.

@@ -35,8 +35,9 @@ class SharedContext {
     return to_numpy(use([&](Context& context) { return context.run(tensors); }));
   }
 
-  /// Returns the outputs that are not in `out`. With a stream it returns none, and does not wait.
-  Arrays run_into(const nb::dict& inputs, const nb::dict& out, std::optional<uintptr_t> stream) {
+  /// Returns the outputs that are `wanted`. With a stream it returns none, and does not wait.
+  Arrays run_into(const nb::dict& inputs, const nb::dict& out, const std::vector<std::string>& wanted,
+                  std::optional<uintptr_t> stream) {
     const MemoryMap memory = memory_for(inputs, out);
     return to_numpy(use([&](Context& context) {
       bind_all(context, memory);
@@ -46,10 +47,7 @@ class SharedContext {
         return rest;
       }
       context.run();
-      for (const Port& port : context.engine().outputs()) {
-        const auto given = std::ranges::find(memory, port.name, &MemoryMap::value_type::first);
-        if (given == memory.end()) rest[port.name] = context.output(port.name).clone();
-      }
+      for (const std::string& name : wanted) rest[name] = context.output(name).clone();
       return rest;
     }));
   }
@@ -132,6 +130,8 @@ void bind_reports(nb::module_& module) {
       .def_ro("name", &LayerInfo::name)
       .def_ro("operators", &LayerInfo::operators)
       .def_ro("kernel", &LayerInfo::kernel)
+      .def_prop_ro(
+          "tier", [](const LayerInfo& layer) { return to_string(layer.tier); }, "'tuned', 'general' or 'reference'.")
       .def_ro("shape", &LayerInfo::shape)
       .def_ro("flops", &LayerInfo::flops)
       .def_ro("milliseconds", &LayerInfo::milliseconds);
@@ -159,9 +159,21 @@ void bind_context(nb::module_& module) {
   nb::class_<SharedContext>(module, "Context")
       .def(nb::init<const Engine&, const ContextOptions&>(), Unlocked())
       .def("run", &SharedContext::run)
-      .def("run_into", &SharedContext::run_into, "inputs"_a, "out"_a, "stream"_a = nb::none())
+      .def("run_into", &SharedContext::run_into, "inputs"_a, "out"_a, "wanted"_a, "stream"_a = nb::none())
       .def("output_shapes", &SharedContext::output_shapes)
       .def("profile", &SharedContext::profile)
+      .def("feed_back",
+           [](SharedContext& self, const std::string& output, const std::string& input) {
+             self.use([&](Context& context) { context.feed_back(output, input); });
+           })
+      .def("state",
+           [](SharedContext& self, const std::string& output) {
+             return to_numpy(self.use([&](Context& context) {
+               return TensorMap{{output, context.output(output).clone()}};
+             }));
+           })
+      .def("release_scratch",
+           [](SharedContext& self) { self.use([](Context& context) { context.release_scratch(); }); })
       .def("synchronize", [](SharedContext& self) { self.use([](Context& context) { context.synchronize(); }); })
       .def("prepare", [](SharedContext& self, const ShapeMap& shapes) {
         return self.use([&](Context& context) { return context.prepare(shapes); });

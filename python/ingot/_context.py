@@ -40,15 +40,20 @@ class Context:
         """`precision` replaces the engine's. 0 `threads` means one per core, and 0 `memory_limit` bytes no limit."""
         self.__setstate__((engine, (device, precision, threads, allow_fallback, memory_limit, tune)))
 
-    def __getstate__(self) -> tuple[Engine, tuple[Any, ...]]:
-        return self.engine, self._settings
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.engine, self._settings, *self._feeds.items()
 
-    def __setstate__(self, state: tuple[Engine, tuple[Any, ...]]) -> None:
-        self.engine, self._settings = state
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.engine: Engine = state[0]
+        self._settings: tuple[Any, ...] = state[1]
         options = _core.ContextOptions(*self._settings)
         self.device: str = options.device
         self._native = _core.Context(self.engine, options)
         self._is_gpu = self.device.startswith("cuda")
+        self._feeds: dict[str, str] = {}  # by input
+        self._returned = self.outputs
+        for input_name, output in state[2:]:
+            self.feed_back(output, input_name)
 
     @property
     def inputs(self) -> list[Port]:
@@ -67,8 +72,29 @@ class Context:
         inputs = as_dict(inputs)
         out = {} if out is None else as_dict(out)
         if self._is_gpu and any(map(_gpu.is_on_gpu, (*inputs.values(), *out.values()))):
-            return _gpu.run(self._native, self.outputs, inputs, out)
-        return self._native.run_into(inputs, out) | out if out else self._native.run(inputs)
+            return _gpu.run(self._native, self._returned, inputs, out)
+        if not out:
+            return self._native.run(inputs)
+        return self._native.run_into(inputs, out, [port.name for port in self._returned if port.name not in out]) | out
+
+    def feed_back(self, output: str, input: str) -> None:
+        """From now on each run takes `input` from the `output` of the run before, which stays on the device.
+
+        Give the input once to start, and again to start over. `run` leaves such an output out; `state` fetches it.
+        """
+        self._native.feed_back(output, input)
+        self._feeds[input] = output
+        self._returned = [port for port in self.outputs if port.name not in self._feeds.values()]
+
+    def state(self, output: str) -> Any:
+        """A copy of what the last run gave for an output that is fed back."""
+        if output not in self._feeds.values():
+            raise Error(f"output '{output}' is not fed back")
+        return self._native.state(output)[output]
+
+    def release_scratch(self) -> None:
+        """Frees the working memory; the next run gets it again. Weights, plans and what is fed back stay."""
+        self._native.release_scratch()
 
     def enqueue(self, inputs: Arrays, out: Arrays | None = None, stream: Any = None) -> dict[str, Any]:
         """Queues a run on GPU tensors and returns its outputs without waiting, as PyTorch's own operators do.

@@ -56,7 +56,7 @@ def run(context: _core.Context, ports: list[_core.Port], inputs: dict[str, Any],
     inputs, out = _complete(context, ports, inputs, out, stream.device)
     stream.synchronize()
     # Outputs whose shapes depend on the data come back through the host.
-    rest = context.run_into(inputs, out)
+    rest = context.run_into(inputs, out, [port.name for port in ports if port.name not in out])
     return out | {name: sys.modules["torch"].from_numpy(array).to(stream.device) for name, array in rest.items()}
 
 
@@ -77,5 +77,5 @@ def enqueue(
     for name, array in (inputs | {port.name: out.get(port.name) for port in ports}).items():
         if not is_on_gpu(array):
             raise Error(f"'{name}' must be given as a tensor in GPU memory for a run on a stream")
-    context.run_into(inputs, out, handle)
+    context.run_into(inputs, out, [], handle)
     return out

@@ -135,6 +135,18 @@ ingot_status ingot_context_bind_device(ingot_context* context, const char* name,
       [&] { required(context, "context")->context.bind(required(name, "name"), ingot::checked_array(tensor)); });
 }
 
+ingot_status ingot_context_feed_back(ingot_context* context, const char* output, const char* input) {
+  return guarded(
+      [&] { required(context, "context")->context.feed_back(required(output, "output"), required(input, "input")); });
+}
+
+ingot_status ingot_context_release_scratch(ingot_context* context) {
+  return guarded([&] {
+    required(context, "context")->shown.clear();
+    context->context.release_scratch();
+  });
+}
+
 ingot_status ingot_context_run(ingot_context* context) {
   return guarded([&] {
     required(context, "context")->shown.clear();

@@ -14,8 +14,7 @@ namespace ingot::cpu {
 namespace {
 
 LoweringRules lowering_rules() {
-  return {.takes_epilogue = [](const Schedule& alone) { return kernel_for(alone, alone.layers[0]).takes_epilogue; },
-          .takes_attention = [](const auto&...) { return true; }};
+  return {.takes_epilogue = [](const Schedule& alone) { return kernel_for(alone, alone.layers[0]).takes_epilogue; }};
 }
 
 void link_weights(const std::vector<StepPtr>& steps, int threads) {

@@ -26,6 +26,7 @@ const Kernels& kernel_table() {
     Kernels rows;
 #define INGOT_STEP_FILE(name) add_##name##_kernels(rows);
 #include "cpu/step_files.inc"
+#include "plan/lower.h"
 #undef INGOT_STEP_FILE
     std::ranges::stable_sort(rows, {}, &Kernel::tier);
     return rows;
@@ -41,6 +42,11 @@ const Kernel& kernel_for(const Schedule& schedule, const Layer& layer) {
     if (row.tier < best->tier || row.microseconds(schedule, layer) < best->microseconds(schedule, layer)) best = &row;
   }
   return *best;
+}
+
+bool has_kernel(const Node& node) {
+  const Schedule alone = single_layer(node, {});
+  return kernel_for(alone, alone.layers[0]).tier != Tier::reference;
 }
 
 MemoryRules memory_rules(const Schedule& schedule) {

@@ -37,6 +37,8 @@ using Kernels = std::vector<Kernel>;
 const Kernels& kernel_table();
 /// Of the rows that take the layer, the one with the best tier, and then with the lowest estimate.
 const Kernel& kernel_for(const Schedule& schedule, const Layer& layer);
+/// Whether more than the reference runs the node, whose sizes are known.
+bool has_kernel(const Node& node);
 MemoryRules memory_rules(const Schedule& schedule);
 
 // Common entries for a row.

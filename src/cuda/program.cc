@@ -21,19 +21,12 @@ constexpr int64_t kMostElements = (int64_t{1} << 31) - (1 << 16);
 Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options, ConstantCache& cache) {
   const PlanOptions& options = program_options.plan;
   const auto is_pinned = [&](const Node& node) { return std::ranges::count(options.fp32_layers, node.name()) > 0; };
-  const auto takes_attention = [&](const Node& scores, const Node& softmax, const Node& mixing) {
-    const int64_t depth = scores.input(0).shape().back();
-    const int64_t value_depth = mixing.output().shape().back();
-    return options.precision != Precision::fp32 && !is_pinned(scores) && !is_pinned(softmax) && !is_pinned(mixing) &&
-           depth % 16 == 0 && value_depth % 16 == 0 && std::max(depth, value_depth) <= 128;
-  };
   const Graph merged = merge_sibling_convolutions(graph, is_pinned, cache);
   const auto takes_epilogue = [](const Schedule& alone) {
     return kernels_have(&Kernel::takes_epilogue, alone, alone.layers[0]);
   };
   // One operand is kept free for an integer layer's zero-point correction.
-  Lowered lowered{lower(
-      merged, {takes_epilogue, takes_attention, options.precision, options.fp32_layers, kMostOperands - 1}, cache)};
+  Lowered lowered{lower(merged, {takes_epilogue, options.precision, options.fp32_layers, kMostOperands - 1}, cache)};
   fuse_neighbours(lowered);
   fold_transposes_into_attention(lowered.schedule, 4, 4);
   choose_formats(lowered.schedule, options.allow_tf32);
@@ -183,6 +176,11 @@ PlanInfo Program::describe() const {
   }
   for (const Constant& constant : constants) info.weight_bytes += constant.bytes;
   return info;
+}
+
+bool has_kernel(const Node& node, const PlanOptions& options) {
+  const Schedule alone = single_layer(node, {.precision = options.precision, .fp32_layers = options.fp32_layers});
+  return !kernels_for(alone, alone.layers[0]).empty();
 }
 
 Program make_program(const Graph& graph, const ProgramOptions& given, ConstantCache& cache) {

@@ -9,7 +9,7 @@
 
 #include "cuda/device/compiler.h"
 #include "cuda/fusion/overflow_watch.h"
-#include "plan/constant_cache.h"
+#include "graph/constant_cache.h"
 #include "plan/memory.h"
 #include "runtime/backend.h"
 
@@ -116,6 +116,8 @@ struct ProgramOptions {
   bool pairs_layers = true;
 };
 
+/// Whether a row of the table takes the node, whose sizes are known.
+bool has_kernel(const Node& node, const PlanOptions& options);
 Program make_program(const Graph& graph, const ProgramOptions& options, ConstantCache& cache);
 
 }  // namespace ingot::cuda

@@ -20,8 +20,8 @@ size_t described_bytes(std::string_view attribute, const Attributes::Setting& se
 
 const OpDef& definition(const Node& node);
 inline Op op_of(const Node& node) { return definition(node).id; }
-/// What the rules of the node's operator may ask. It is valid for as long as the node's graph.
-OpQuery query_of(const Node& node);
+/// What an operator's rules may ask. It is valid for as long as the attributes and the inputs' graph.
+OpQuery query_of(const Attributes& attributes, const std::vector<Value>& inputs);
 const TensorType& type_of(const Value& value);
 /// Whether the rank and every size are known.
 bool has_static_shape(const Value& value);
@@ -40,6 +40,8 @@ inline std::vector<Value> add_node(const Graph& graph, Op op, const std::vector<
 }
 /// Adds an operator to the graph of its first input, and returns its first result.
 Value add_op(Op op, const std::vector<Value>& inputs, const Attributes& attributes = {});
+/// A Reshape of a tensor whose sizes are known, unless it has that shape. It reads through a Reshape before it.
+Value reshape_to(const Value& x, const Shape& shape);
 /// An int64 vector in the graph of `beside`.
 Value ints_like(const Value& beside, const Ints& values);
 /// A scalar with the type and in the graph of `beside`.

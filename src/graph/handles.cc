@@ -71,18 +71,25 @@ void take_name(const Value& value, const std::string& name) {
   GraphAccess::owner(value)->give_name(index_of(value), name);
 }
 
-OpQuery query_of(const Node& node) {
-  std::vector<OpQuery::Input> known;
-  for (const Value& input : node.inputs()) {
-    known.emplace_back();
-    if (input) known.back() = {&type_of(input), input.constant() ? &input.constant() : nullptr};
+OpQuery query_of(const Attributes& attributes, const std::vector<Value>& inputs) {
+  std::vector<OpQuery::Input> known(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i]) known[i] = {&type_of(inputs[i]), inputs[i].constant() ? &inputs[i].constant() : nullptr};
   }
-  return {node.attributes(), std::move(known)};
+  return {attributes, std::move(known)};
 }
 
 Value add_op(Op op, const std::vector<Value>& inputs, const Attributes& attributes) {
   INGOT_CHECK(!inputs.empty() && inputs[0], invalid_argument, "{}: input 0 is missing", definition(op).name);
   return add_node(inputs[0].graph(), op, inputs, attributes).at(0);
+}
+
+Value reshape_to(const Value& x, const Shape& shape) {
+  if (x.shape() == shape) return x;
+  if (x.constant()) return x.graph().constant(x.constant().reshaped(shape));
+  if (const Node before = x.producer(); before && op_of(before) == Op::Reshape)
+    return reshape_to(before.input(0), shape);
+  return add_op(Op::Reshape, {x, ints_like(x, shape)}, {{attr::allow_zero, 1}});
 }
 
 Value ints_like(const Value& beside, const Ints& values) { return beside.graph().constant(ints_tensor(values)); }

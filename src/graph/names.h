@@ -28,7 +28,7 @@
   X(Softplus) X(Sqrt) X(Squeeze) X(Sub) X(Tan) X(Tanh) X(TopK) \
   X(Transpose) X(Unique) X(Unsqueeze) X(Where) X(Xor)
 /// As text these start with "ingot.", which no custom operator's name may.
-#define INGOT_LATER_OPERATORS(X) X(FreshNoise)
+#define INGOT_LATER_OPERATORS(X) X(DFT) X(FreshNoise) X(GroupNorm) X(RMSNorm) X(Recurrent) X(STFT)
 // clang-format on
 
 namespace ingot {
@@ -54,9 +54,11 @@ struct AttributeKey {
 };
 
 namespace attr {
+inline constexpr AttributeKey<std::string> activations{"activations"};
 inline constexpr AttributeKey<int64_t> aligned{"aligned"};
 inline constexpr AttributeKey<int64_t> allow_zero{"allow_zero"};
 inline constexpr AttributeKey<double> alpha{"alpha"};
+inline constexpr AttributeKey<Attributes::Reals> alphas{"alphas"};
 inline constexpr AttributeKey<int64_t> antialias{"antialias"};
 inline constexpr AttributeKey<Attributes::Reals> aspect_ratios{"aspect_ratios"};
 inline constexpr AttributeKey<std::string> auto_pad{"auto_pad"};
@@ -64,9 +66,11 @@ inline constexpr AttributeKey<int64_t> axis{"axis"};
 inline constexpr AttributeKey<int64_t> background{"background"};
 inline constexpr AttributeKey<int64_t> batch_axes{"batch_axes"};
 inline constexpr AttributeKey<double> beta{"beta"};
+inline constexpr AttributeKey<Attributes::Reals> betas{"betas"};
 inline constexpr AttributeKey<Graph> body{"body"};
 inline constexpr AttributeKey<int64_t> carried{"carried"};
 inline constexpr AttributeKey<int64_t> ceil_mode{"ceil_mode"};
+inline constexpr AttributeKey<std::string> cell{"cell"};
 inline constexpr AttributeKey<int64_t> centered{"centered"};
 inline constexpr AttributeKey<int64_t> channels_last{"channels_last"};
 inline constexpr AttributeKey<int64_t> classes{"classes"};
@@ -75,8 +79,10 @@ inline constexpr AttributeKey<std::string> code{"code"};
 inline constexpr AttributeKey<double> confidence_threshold{"confidence_threshold"};
 inline constexpr AttributeKey<std::string> coordinates{"coordinates"};
 inline constexpr AttributeKey<int64_t> count_padding{"count_padding"};
+inline constexpr AttributeKey<int64_t> coupled{"coupled"};
 inline constexpr AttributeKey<double> cubic_a{"cubic_a"};
 inline constexpr AttributeKey<Ints> dilations{"dilations"};
+inline constexpr AttributeKey<std::string> direction{"direction"};
 inline constexpr AttributeKey<Graph> else_branch{"else"};
 inline constexpr AttributeKey<double> epsilon{"epsilon"};
 inline constexpr AttributeKey<double> eta{"eta"};
@@ -86,6 +92,7 @@ inline constexpr AttributeKey<double> extrapolation{"extrapolation"};
 inline constexpr AttributeKey<int64_t> flip{"flip"};
 inline constexpr AttributeKey<int64_t> groups{"groups"};
 inline constexpr AttributeKey<Ints> image_size{"image_size"};
+inline constexpr AttributeKey<int64_t> inverse{"inverse"};
 inline constexpr AttributeKey<int64_t> keep_axes{"keep_axes"};
 inline constexpr AttributeKey<int64_t> keep_top_k{"keep_top_k"};
 inline constexpr AttributeKey<Ints> kernel{"kernel"};
@@ -101,10 +108,12 @@ inline constexpr AttributeKey<Attributes::Reals> min_sizes{"min_sizes"};
 inline constexpr AttributeKey<std::string> mode{"mode"};
 inline constexpr AttributeKey<double> nms_threshold{"nms_threshold"};
 inline constexpr AttributeKey<double> offset{"offset"};
+inline constexpr AttributeKey<int64_t> one_sided{"one_sided"};
 inline constexpr AttributeKey<Ints> output_padding{"output_padding"};
 inline constexpr AttributeKey<Ints> pads{"pads"};
 inline constexpr AttributeKey<Ints> permutation{"permutation"};
 inline constexpr AttributeKey<std::string> reduction{"reduction"};
+inline constexpr AttributeKey<int64_t> reset_last{"reset_last"};
 inline constexpr AttributeKey<int64_t> reverse{"reverse"};
 inline constexpr AttributeKey<std::string> rounding{"rounding"};
 inline constexpr AttributeKey<int64_t> samples{"samples"};

@@ -64,6 +64,14 @@ std::optional<Ints> OpQuery::partial_ints(size_t input) const {
   return Ints(count, kUnknownElement);
 }
 
+TensorQuery::TensorQuery(const Attributes& attributes, std::span<const Tensor> inputs)
+    : OpQuery(attributes, std::vector<Input>(inputs.size())), types_(inputs.size()) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    types_[i] = {inputs[i].dtype(), inputs[i].shape()};
+    if (inputs[i]) inputs_[i] = {&types_[i], &inputs[i]};
+  }
+}
+
 const OpDef& definition(Op op) { return *registry().by_id.at(static_cast<size_t>(op)); }
 
 const OpDef* find_op(std::string_view name) {
@@ -117,14 +125,8 @@ std::vector<TensorType> infer_types(const OpDef& op, const OpQuery& query) {
 }
 
 std::vector<Tensor> evaluate(const OpDef& op, const Attributes& attributes, std::span<const Tensor> inputs) {
-  std::vector<TensorType> input_types(inputs.size());
-  std::vector<OpQuery::Input> known(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    input_types[i] = {inputs[i].dtype(), inputs[i].shape()};
-    if (inputs[i]) known[i] = {&input_types[i], &inputs[i]};
-  }
   std::vector<Tensor> outputs;
-  for (const TensorType& type : infer_types(op, OpQuery(attributes, std::move(known)))) {
+  for (const TensorType& type : infer_types(op, TensorQuery(attributes, inputs))) {
     const bool settled = !op.dynamic && type.shape && is_static(*type.shape);
     outputs.push_back(settled ? Tensor(type.dtype, *type.shape) : Tensor());
   }

@@ -48,8 +48,19 @@ class OpQuery {
   /// Complete: defaults are filled in.
   const Attributes& attributes;
 
- private:
+ protected:
   std::vector<Input> inputs_;
+};
+
+/// The same about a node that runs on these tensors.
+class TensorQuery : public OpQuery {
+ public:
+  TensorQuery(const Attributes& attributes, std::span<const Tensor> inputs);
+  TensorQuery(const TensorQuery&) = delete;
+  TensorQuery& operator=(const TensorQuery&) = delete;
+
+ private:
+  std::vector<TensorType> types_;
 };
 
 /// Stands for a free size while it moves through shape arithmetic.
@@ -59,6 +70,7 @@ inline constexpr int kAnyNumber = std::numeric_limits<int>::max();
 /// A result's shape, or nothing if not even its rank is known.
 using Shapes = std::vector<std::optional<Shape>>;
 
+class ConstantCache;
 struct Work;
 
 struct OpDef {
@@ -85,8 +97,8 @@ struct OpDef {
   /// What kernels need to know of a node whose shapes and parameters are known. Null if only the reference runs it.
   Work (*work)(const OpQuery&) = nullptr;
   /// Adds the same computation in simpler operators, for a device that has no kernel for it. Shapes and parameters are
-  /// known. It may decline, by giving nothing.
-  std::vector<Value> (*decompose)(const Attributes&, const std::vector<Value>& inputs) = nullptr;
+  /// known.
+  std::vector<Value> (*decompose)(const Attributes&, const std::vector<Value>& inputs, ConstantCache&) = nullptr;
   /// Queues a custom operator on a CUDA stream. The tensors wrap device memory.
   std::function<void(const Attributes&, std::span<const Tensor> inputs, std::span<Tensor> outputs, void* stream)>
       cuda_launch = {};
@@ -97,6 +109,8 @@ struct OpDef {
   bool moves_data = false;
   /// False keeps the node even if its inputs are constants.
   bool foldable = true;
+  /// Small results matter beside large ones, so it computes in FP32 at any precision.
+  bool needs_fp32 = false;
 };
 
 const OpDef& definition(Op op);

@@ -20,8 +20,6 @@ std::optional<Shape> either_shape(std::optional<Shape> a, const std::optional<Sh
   return a;
 }
 
-bool is_true(const Tensor& condition) { return condition.cast(DType::boolean).values<bool>()[0]; }
-
 DTypes dtypes_of(const std::vector<Value>& values) {
   DTypes dtypes;
   for (const Value& value : values) dtypes.push_back(value.dtype());
@@ -104,82 +102,21 @@ Shapes loop_shapes(const OpQuery& query) {
   return shapes;
 }
 
-/// One scanned result of a loop, as it grows.
-class Stack {
- public:
-  explicit Stack(const Value& declared) : dtype_(declared.dtype()), shape_(type_of(declared).shape.value_or(Shape())) {
-    std::replace(shape_.begin(), shape_.end(), kFree, int64_t{0});
-    shape_.insert(shape_.begin(), 0);
-  }
-
-  void push(const Tensor& item) {
-    Shape shape = item.shape();
-    shape.insert(shape.begin(), shape_[0]);
-    INGOT_CHECK(shape_[0] == 0 || shape == shape_, invalid_argument,
-                "iteration {} gives a scanned result of shape {}, unlike those before it", shape_[0],
-                to_string(item.shape()));
-    shape_ = std::move(shape);
-    ++shape_[0];
-    check_shape(shape_, dtype_);
-    if (used_ + item.size() > store_.size()) {
-      const auto most = static_cast<int64_t>(limits().tensor_bytes / size_of(dtype_));
-      Tensor larger(dtype_, {std::min(2 * (used_ + item.size()), most)});
-      copy_elements(store_, 0, larger, 0, used_);
-      store_ = larger;
-    }
-    copy_elements(item, 0, store_, used_, item.size());
-    used_ += item.size();
-  }
-
-  Tensor tensor() const {
-    Tensor whole(dtype_, shape_);
-    copy_elements(store_, 0, whole, 0, used_);
-    return whole;
-  }
-
- private:
-  DType dtype_;
-  Shape shape_;
-  Tensor store_{dtype_, {0}};
-  int64_t used_ = 0;
-};
-
-/// Loops inside a loop share its count, or a few of them nested could run for years.
-class IterationCount {
- public:
-  IterationCount() {
-    if (depth_++ == 0) count_ = 0;
-  }
-  IterationCount(const IterationCount&) = delete;
-  IterationCount& operator=(const IterationCount&) = delete;
-  ~IterationCount() { --depth_; }
-
-  void add_one() const {
-    INGOT_CHECK(++count_ <= most_, limit_exceeded, "the loop is past the limit of {} iterations", most_);
-  }
-
- private:
-  static inline thread_local int depth_ = 0;
-  static inline thread_local int64_t count_ = 0;
-  const int64_t most_ = limits().loop_iterations;
-};
-
-void run_loop_plainly(const Attributes& attributes, Inputs inputs, Outputs outputs) {
-  const Graph& body = attr::body(attributes);
-  const std::vector<Tensor> results =
-      run_loop(attributes, inputs, [&](Inputs arguments) { return interpret(body, arguments); });
-  std::copy(results.begin(), results.end(), outputs.begin());
+Tensor stacked(const CountedVector<Tensor>& items, const Value& declared) {
+  Shape shape = no_passes_shape(declared);
+  for (const Tensor& item : items) shape = after_passes(shape, item.shape(), 1);
+  Tensor whole(declared.dtype(), shape);
+  int64_t used = 0;
+  for (const Tensor& item : items) copy_elements(item, 0, whole, std::exchange(used, used + item.size()), item.size());
+  return whole;
 }
 
-}  // namespace
-
-std::vector<Tensor> run_loop(const Attributes& attributes, std::span<const Tensor> inputs,
-                             const std::function<std::vector<Tensor>(std::span<const Tensor>)>& body) {
+void run_loop(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   const int64_t carried = attr::carried(attributes);
   const int64_t trips = inputs[0] ? to_ints(inputs[0]).at(0) : std::numeric_limits<int64_t>::max();
   const Tensor condition = optional_input(inputs, 1);
   const std::vector<Value> declared = attr::body(attributes).outputs();
-  std::vector<Stack> stacks(declared.begin() + 1 + carried, declared.end());
+  std::vector<CountedVector<Tensor>> stacks(declared.size() - 1 - carried);
 
   std::vector<Tensor> arguments(inputs.begin(), inputs.end());
   arguments.resize(std::max<size_t>(arguments.size(), 2));
@@ -187,22 +124,38 @@ std::vector<Tensor> run_loop(const Attributes& attributes, std::span<const Tenso
   const IterationCount count;
   bool goes_on = !condition || is_true(condition);
   for (int64_t iteration = 0; goes_on && iteration < trips; ++iteration) {
-    count.add_one();
+    count.add(1);
     arguments[0] = Tensor::scalar(iteration);
-    const std::vector<Tensor> results = body(arguments);
-    INGOT_CHECK(results[0].size() == 1, invalid_argument, "the body's condition has shape {}",
-                to_string(results[0].shape()));
+    const std::vector<Tensor> results = interpret(attr::body(attributes), arguments);
     // Without a condition of its own, the loop only counts.
     goes_on = !condition || is_true(results[0]);
     std::copy_n(results.begin() + 1, carried, arguments.begin() + 2);
-    for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push(results[1 + carried + i]);
+    for (size_t i = 0; i < stacks.size(); ++i) stacks[i].push_back(results[1 + carried + i]);
   }
 
-  std::vector<Tensor> outputs;
-  outputs.reserve(declared.size());
-  for (int64_t i = 0; i < carried; ++i) outputs.push_back(arguments[2 + i].clone());
-  for (const Stack& stack : stacks) outputs.push_back(stack.tensor());
-  return outputs;
+  for (int64_t i = 0; i < carried; ++i) outputs[i] = arguments[2 + i].clone();
+  for (size_t i = 0; i < stacks.size(); ++i) outputs[carried + i] = stacked(stacks[i], declared[1 + carried + i]);
+}
+
+}  // namespace
+
+bool is_true(const Tensor& condition) {
+  INGOT_CHECK(condition.size() == 1, invalid_argument, "the condition has shape {}", to_string(condition.shape()));
+  return condition.cast(DType::boolean).values<bool>()[0];
+}
+
+Shape no_passes_shape(const Value& declared) {
+  Shape shape = type_of(declared).shape.value_or(Shape());
+  std::replace(shape.begin(), shape.end(), kFree, int64_t{0});
+  shape.insert(shape.begin(), 0);
+  return shape;
+}
+
+Shape after_passes(const Shape& stack, Shape item, int64_t passes) {
+  INGOT_CHECK(stack[0] == 0 || std::equal(item.begin(), item.end(), stack.begin() + 1, stack.end()), invalid_argument,
+              "iteration {} gives a scanned result of shape {}, unlike those before it", stack[0], to_string(item));
+  item.insert(item.begin(), stack[0] + passes);
+  return item;
 }
 
 void add_control_ops(std::vector<OpDef>& ops) {
@@ -237,7 +190,7 @@ void add_control_ops(std::vector<OpDef>& ops) {
       .attributes = {{attr::body, Graph()}, {attr::carried, 0}},
       .dtypes = loop_dtypes,
       .shapes = loop_shapes,
-      .reference = run_loop_plainly,
+      .reference = run_loop,
       .dynamic = true,
   });
 }

@@ -9,6 +9,7 @@ std::vector<OpDef> builtin_ops() {
   add_cumulative_ops(ops);
   add_detection_ops(ops);
   add_elementwise_ops(ops);
+  add_fourier_ops(ops);
   add_gather_ops(ops);
   add_matmul_ops(ops);
   add_movement_ops(ops);
@@ -18,6 +19,7 @@ std::vector<OpDef> builtin_ops() {
   add_quantization_ops(ops);
   add_noise_ops(ops);
   add_rare_ops(ops);
+  add_recurrent_ops(ops);
   add_reduction_ops(ops);
   add_region_ops(ops);
   add_resize_ops(ops);

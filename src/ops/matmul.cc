@@ -85,29 +85,41 @@ Shapes matmul_shapes(const OpQuery& query) {
   return {shape.result};
 }
 
-Shapes attention_shapes(const OpQuery& query) {
+/// [batch..., queries, keys].
+Shape score_shape(const OpQuery& query) {
   const Shape& q = query.shape(0);
-  const Shape& k = query.shape(1);
+  Shape k = query.shape(1);
   const Shape& v = query.shape(2);
-  const size_t rank = q.size();
-  const auto leading = [](const Shape& shape) { return Shape(shape.begin(), shape.end() - 2); };
-  INGOT_CHECK(rank >= 2 && k.size() == rank && v.size() == rank && fits(leading(k), leading(q)) &&
-                  fits(leading(v), leading(q)) && sizes_agree(q.back(), k.back()) &&
-                  sizes_agree(k[rank - 2], v[rank - 2]),
+  INGOT_CHECK(q.size() >= 2 && k.size() >= 2 && v.size() >= 2 && sizes_agree(q.back(), k.back()) &&
+                  sizes_agree(k.end()[-2], v.end()[-2]),
               invalid_argument, "queries {}, keys {} and values {} do not fit each other", to_string(q), to_string(k),
               to_string(v));
-  Shape shape = q;
-  shape.back() = k[rank - 2];
-  INGOT_CHECK(!query.has(3) || fits(broadcast(shape, query.shape(3)), shape), invalid_argument,
-              "the bias {} does not broadcast to the scores {}", to_string(query.shape(3)), to_string(shape));
-  shape.back() = v.back();
-  return {shape};
+  std::iter_swap(k.end() - 2, k.end() - 1);
+  const Shape scores = ProductShape(q, k).result;
+  return query.has(3) ? broadcast(scores, query.shape(3)) : scores;
+}
+
+Shapes attention_shapes(const OpQuery& query) { return {ProductShape(score_shape(query), query.shape(2)).result}; }
+
+Ints last_two_swapped(const Shape& shape) {
+  Ints order = axis_range(0, rank_of(shape));
+  std::iter_swap(order.end() - 2, order.end() - 1);
+  return order;
+}
+
+std::vector<Value> decompose_attention(const Attributes& attributes, const std::vector<Value>& inputs,
+                                       ConstantCache& /*cache*/) {
+  Value scores = matmul(inputs[0], transpose(inputs[1], last_two_swapped(inputs[1].shape())));
+  if (attr::scale(attributes) != 1) scores = scores * attr::scale(attributes);
+  Value weights = softmax(inputs.size() > 3 ? scores + inputs[3] : scores);
+  if (attr::zero_nan(attributes))
+    weights = add_op(Op::Where, {add_op(Op::IsNaN, {weights}), scalar_like(weights, 0), weights});
+  return {matmul(weights, inputs[2])};
 }
 
 void run_attention(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   const auto wide = [&](size_t input) { return inputs[input].cast(DType::float64); };
-  Ints swap_last = axis_range(0, rank_of(inputs[0].shape()));
-  std::iter_swap(swap_last.end() - 2, swap_last.end() - 1);
+  const Ints swap_last = last_two_swapped(inputs[1].shape());
   Tensor scores =
       evaluate(Op::MatMul, {wide(0), evaluate(Op::Transpose, {wide(1)}, {{attr::permutation, swap_last}})[0]})[0];
   scores = evaluate(Op::Mul, {scores, Tensor::scalar(attr::scale(attributes))})[0];
@@ -130,11 +142,9 @@ Work matmul_work(const OpQuery& query) {
 }
 
 Work attention_work(const OpQuery& query) {
-  const Shape& queries = query.shape(0);
-  const Shape& values = query.shape(2);
-  const auto rows = static_cast<double>(element_count(queries, 0, rank_of(queries) - 1));
   return {work::Attention{attr::scale(query.attributes), attr::zero_nan(query.attributes) != 0},
-          2 * rows * static_cast<double>(values.end()[-2]) * static_cast<double>(queries.back() + values.back())};
+          2 * static_cast<double>(element_count(score_shape(query))) *
+              static_cast<double>(query.shape(0).back() + query.shape(2).back())};
 }
 
 }  // namespace
@@ -170,6 +180,7 @@ void add_matmul_ops(std::vector<OpDef>& ops) {
       .shapes = attention_shapes,
       .reference = run_attention,
       .work = attention_work,
+      .decompose = decompose_attention,
   });
 }
 

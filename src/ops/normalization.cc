@@ -1,4 +1,4 @@
-// BatchNorm, LayerNorm and Softmax.
+// The norms, and Softmax.
 #include <algorithm>
 #include <numeric>
 
@@ -56,17 +56,60 @@ Shapes along_axis_shapes(const OpQuery& query) {
   return same_shape(query);
 }
 
-void run_layer_norm(const Attributes& attributes, Inputs inputs, Outputs outputs) {
+void normalize_lanes(const Tensor& x, const Lanes& lanes, Tensor& y, double epsilon, bool centres) {
+  change_lanes(x, lanes, y, [&](int64_t /*index*/, CountedVector<double>& values) {
+    const auto count = static_cast<double>(values.size());
+    const double mean = centres ? std::accumulate(values.begin(), values.end(), 0.0) / count : 0;
+    for (double& value : values) value -= mean;
+    const double variance = std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / count;
+    for (double& value : values) value /= std::sqrt(variance + epsilon);
+  });
+}
+
+template <bool kCentres>
+void run_norm(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   const Shape& shape = inputs[0].shape();
-  const double epsilon = attr::epsilon(attributes);
-  change_lanes(inputs[0], trailing_lanes(shape, normalize_axis(attr::axis(attributes), rank_of(shape))), outputs[0],
-               [&](int64_t /*index*/, CountedVector<double>& values) {
-                 const auto count = static_cast<double>(values.size());
-                 const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
-                 for (double& value : values) value -= mean;
-                 const double variance = std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / count;
-                 for (double& value : values) value /= std::sqrt(variance + epsilon);
-               });
+  normalize_lanes(inputs[0], trailing_lanes(shape, normalize_axis(attr::axis(attributes), rank_of(shape))), outputs[0],
+                  attr::epsilon(attributes), kCentres);
+}
+
+Shapes group_norm_shapes(const OpQuery& query) {
+  const Shape& x = query.shape(0);
+  const int64_t groups = attr::groups(query.attributes);
+  INGOT_CHECK(x.size() >= 2, invalid_argument, "the input must have a batch and channels, but has shape {}",
+              to_string(x));
+  const int64_t channels = attr::channels_last(query.attributes) ? x.back() : x[1];
+  INGOT_CHECK(groups > 0 && (channels == kFree || channels % groups == 0), invalid_argument,
+              "{} channels do not make {} equal groups", channels, groups);
+  return {x};
+}
+
+/// Sizes that show the groups of [batch, channels, ...] as rows.
+Shape group_rows(const Shape& x, int64_t groups) { return {x[0], groups, element_count(x, 1, rank_of(x)) / groups}; }
+
+/// The permutation that brings a last axis of channels behind the batch.
+Ints channels_second(int rank) {
+  Ints order = axis_range(0, rank);
+  std::rotate(order.begin() + 1, order.end() - 1, order.end());
+  return order;
+}
+
+void run_group_norm(const Attributes& attributes, Inputs inputs, Outputs outputs) {
+  const int rank = rank_of(inputs[0].shape());
+  const Ints order = attr::channels_last(attributes) ? channels_second(rank) : axis_range(0, rank);
+  Tensor x = evaluate(Op::Transpose, {inputs[0]}, {{attr::permutation, order}})[0];
+  normalize_lanes(x, Lanes(group_rows(x.shape(), attr::groups(attributes)), 2), x, attr::epsilon(attributes), true);
+  convert_into(evaluate(Op::Transpose, {x}, {{attr::permutation, inverse_permutation(order)}})[0], outputs[0]);
+}
+
+std::vector<Value> decompose_group_norm(const Attributes& attributes, const std::vector<Value>& inputs,
+                                        ConstantCache& /*cache*/) {
+  const bool turns = attr::channels_last(attributes) != 0;
+  const Ints order = channels_second(rank_of(inputs[0].shape()));
+  const Value x = turns ? transpose(inputs[0], order) : inputs[0];
+  const Value rows = reshape_to(x, group_rows(x.shape(), attr::groups(attributes)));
+  const Value y = reshape_to(add_op(Op::LayerNorm, {rows}, {{attr::epsilon, attr::epsilon(attributes)}}), x.shape());
+  return {turns ? transpose(y, inverse_permutation(order)) : y};
 }
 
 void run_softmax(const Attributes& attributes, Inputs inputs, Outputs outputs) {
@@ -86,7 +129,15 @@ void run_softmax(const Attributes& attributes, Inputs inputs, Outputs outputs) {
                });
 }
 
-Work layer_norm_work(const OpQuery& query) { return {work::Norm{axis_of(query), attr::epsilon(query.attributes)}}; }
+template <bool kCentres>
+Work norm_work(const OpQuery& query) {
+  return {work::Norm{axis_of(query), attr::epsilon(query.attributes), kCentres}};
+}
+
+Work group_norm_work(const OpQuery& query) {
+  return {work::GroupNorm{attr::groups(query.attributes), attr::epsilon(query.attributes)}};
+}
+
 Work softmax_work(const OpQuery& query) { return {work::Softmax{axis_of(query), attr::log(query.attributes) != 0}}; }
 
 }  // namespace
@@ -108,8 +159,27 @@ void add_normalization_ops(std::vector<OpDef>& ops) {
       .attributes = {{attr::axis, -1}, {attr::epsilon, 1e-5}},
       .dtypes = same_float_type,
       .shapes = along_axis_shapes,
-      .reference = run_layer_norm,
-      .work = layer_norm_work,
+      .reference = run_norm<true>,
+      .work = norm_work<true>,
+  });
+  ops.push_back({
+      .id = Op::RMSNorm,
+      .summary = "(x): divides by the root of the mean square over all axes from `axis`",
+      .attributes = {{attr::axis, -1}, {attr::epsilon, 1e-5}},
+      .dtypes = same_float_type,
+      .shapes = along_axis_shapes,
+      .reference = run_norm<false>,
+      .work = norm_work<false>,
+  });
+  ops.push_back({
+      .id = Op::GroupNorm,
+      .summary = "(x): zero mean and unit variance over each group of channels of each sample",
+      .attributes = {{attr::channels_last, 0}, {attr::epsilon, 1e-5}, {attr::groups, 1}},
+      .dtypes = same_float_type,
+      .shapes = group_norm_shapes,
+      .reference = run_group_norm,
+      .work = group_norm_work,
+      .decompose = decompose_group_norm,
   });
   ops.push_back({
       .id = Op::Softmax,

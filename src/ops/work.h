@@ -10,6 +10,8 @@
 #include "ingot/ops.h"
 #include "ops/detection.h"
 #include "ops/elementwise.h"
+#include "ops/fourier.h"
+#include "ops/recurrent.h"
 #include "ops/resize.h"
 #include "ops/slice.h"
 #include "ops/window.h"
@@ -63,6 +65,13 @@ struct Softmax {
 /// Over all axes from `axis` on.
 struct Norm {
   int axis = 0;
+  double epsilon = 0;
+  bool centres = true;  ///< False for the root mean square.
+};
+
+/// Over each sample's groups of channels. Layout leaves it only on tensors whose channels are last.
+struct GroupNorm {
+  int64_t groups = 1;
   double epsilon = 0;
 };
 
@@ -154,9 +163,9 @@ struct Chain {};
 
 struct Work {
   std::variant<work::Map, work::Arithmetic, work::Product, work::Pool, work::Reduce, work::Softmax, work::Norm,
-               work::Attention, work::Reshape, work::Expand, work::Transpose, work::Slice, work::Concat, work::Pad,
-               work::Resize, work::Gather, work::Scatter, work::Select, work::RunningSum, Detection, work::Custom,
-               work::Reference, work::Embedding, work::Chain>
+               work::GroupNorm, work::Attention, Recurrence, Fourier, work::Reshape, work::Expand, work::Transpose,
+               work::Slice, work::Concat, work::Pad, work::Resize, work::Gather, work::Scatter, work::Select,
+               work::RunningSum, Detection, work::Custom, work::Reference, work::Embedding, work::Chain>
       kind;
   double flops = 0;  ///< Of its products.
 };

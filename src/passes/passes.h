@@ -13,6 +13,10 @@ Graph simplify(const Graph& graph);
 /// Plans keep that attribute for the forms that kernels take, which have numeric pads and no bias.
 Graph to_channels_first(const Graph& graph);
 
+/// Makes one node of each attention and recurrent cell that has no pinned layer, or returns `graph` itself if there is
+/// none. It follows quantisation, which needs to see their products, so it is never saved. Known sizes show it more.
+Graph recognize_composites(const Graph& graph, std::span<const std::string> pinned_layers = {});
+
 /// Rewrites float operators between Dequantize and Quantize nodes into their integer forms, and folds the Dequantize
 /// nodes of weights that are left. Runs each time an engine is readied for a device, so it is never saved.
 Graph fuse_integer(const Graph& graph);

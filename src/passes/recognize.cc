@@ -96,42 +96,6 @@ Value as_activation(const Value& result, const Value& x, const Node& gate) {
   return is_near(*inner, {0, slope, 0, slope * 0.044715}) ? add_op(Op::GeluTanh, {x}) : Value();
 }
 
-struct TrailingMean {
-  Value x;
-  int64_t first_axis = 0;
-
-  bool operator==(const TrailingMean&) const = default;
-};
-
-/// If `value` is a mean over the last axes that keeps them.
-std::optional<TrailingMean> as_trailing_mean(const Value& value) {
-  const Node node = made_by(value, Op::Reduce);
-  if (!node || attr::kind(node) != "mean" || !attr::keep_axes(node)) return std::nullopt;
-  if (!node.input(0).has_shape() || !node.input(1) || !node.input(1).constant()) return std::nullopt;
-  const std::vector<bool> reduced = reduced_axes(rank_of(node.input(0).shape()), node.input(1).constant());
-  const auto first = std::find(reduced.begin(), reduced.end(), true);
-  if (first == reduced.end() || std::find(first, reduced.end(), false) != reduced.end()) return std::nullopt;
-  return TrailingMean{node.input(0), first - reduced.begin()};
-}
-
-/// `centred / deviation`, if that normalises a tensor.
-Value as_layer_norm(const Value& centred, const Value& deviation) {
-  const Node difference = made_by(centred, Op::Sub);
-  const Node root = made_by(deviation, Op::Sqrt);
-  const Node sum = root ? made_by(root.input(0), Op::Add) : Node();
-  const auto operands = difference && sum ? split_constant(sum) : std::nullopt;
-  if (!operands) return {};
-  const auto epsilon = scalar_value(operands->constant);
-  const auto variance = as_trailing_mean(operands->x);
-  if (!epsilon || !variance) return {};
-  const Value x = difference.input(0);
-  const Node square = made_by(variance->x, Op::Mul);
-  if (!square || square.input(0) != centred || square.input(1) != centred) return {};
-  if (as_trailing_mean(difference.input(1)) != TrailingMean{x, variance->first_axis}) return {};
-  return add_op(Op::LayerNorm, {x},
-                {{attr::axis, variance->first_axis - rank_of(x.shape())}, {attr::epsilon, *epsilon}});
-}
-
 struct AxisReduction {
   Value x;
   int64_t axis = 0;
@@ -162,17 +126,6 @@ Value recognize_gated_activation(const Node& node) {
     for (const Value& x : arguments) {
       if (Value activation = as_activation(node.output(), x, gate)) return activation;
     }
-  }
-  return {};
-}
-
-Value recognize_layer_norm(const Node& node) {
-  if (node.output().dtype() != DType::float32) return {};
-  if (op_of(node) == Op::Div) return as_layer_norm(node.input(0), node.input(1));
-  if (op_of(node) != Op::Mul) return {};
-  for (const size_t side : {0, 1}) {
-    const Node inverse = made_by(node.input(side), Op::Reciprocal);
-    if (inverse) return as_layer_norm(node.input(1 - side), inverse.input(0));
   }
   return {};
 }

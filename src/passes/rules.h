@@ -34,9 +34,13 @@ Value merge_transposes(const Node& node);
 Value merge_reshapes(const Node& node);
 Value fold_pad_into_conv(const Node& node);
 
+// norms.cc
+Value recognize_norm(const Node& node);
+Value recognize_instance_norm(const Node& node);
+Value recognize_group_norm(const Node& node);
+
 // recognize.cc
 Value recognize_gated_activation(const Node& node);
-Value recognize_layer_norm(const Node& node);
 Value recognize_softmax(const Node& node);
 
 }  // namespace ingot

@@ -6,8 +6,9 @@ namespace ingot {
 
 Graph simplify(const Graph& graph) {
   static constexpr Rule kRules[] = {
-      drop_idle_movement, drop_neutral_arithmetic, drop_needless_cast, expand_small_power,   merge_bounds,
-      merge_transposes,   merge_reshapes,          fold_pad_into_conv, recognize_layer_norm, recognize_softmax,
+      drop_idle_movement, recognize_group_norm, drop_neutral_arithmetic, drop_needless_cast,
+      expand_small_power, merge_bounds,         merge_transposes,        merge_reshapes,
+      fold_pad_into_conv, recognize_norm,       recognize_instance_norm, recognize_softmax,
   };
   static constexpr Rule kInexactRules[] = {recognize_gated_activation};
   // Scales go last: folding them first would hide the formulas that the rules look for.

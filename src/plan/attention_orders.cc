@@ -46,6 +46,7 @@ bool has_matching_heads(const Schedule& schedule, const Layer& attention) {
   for (const int port : {1, 2}) {
     const Shape other = attention_shape(schedule, attention, port);
     if (!std::equal(scores.begin(), scores.end() - 2, other.begin(), other.end() - 2)) return false;
+    if (port == 2 && scores.back() != other.end()[-2]) return false;
     scores.back() = other.end()[-2];
   }
   return !attention.has_input(3) || broadcast(scores, schedule.slot(attention.inputs[3]).shape) == scores;

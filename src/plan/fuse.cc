@@ -35,7 +35,7 @@ std::vector<Value> arguments_of(const Node& node) {
 }
 
 Work work_of(const Node& node) {
-  if (const OpDef& op = definition(node); op.work) return op.work(query_of(node));
+  if (const OpDef& op = definition(node); op.work) return op.work(query_of(node.attributes(), node.inputs()));
   if (!elementwise_function(op_of(node))) return {work::Reference()};
   const Instruction step = instruction_for(op_of(node), node.attributes());
   return {work::Arithmetic{step.function, step.alpha, step.beta}};

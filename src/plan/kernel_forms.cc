@@ -6,6 +6,7 @@
 #include "graph/rewriter.h"
 #include "ingot/ops.h"
 #include "ops/window.h"
+#include "passes/match.h"
 #include "plan/stages.h"
 
 namespace ingot {
@@ -143,6 +144,13 @@ Value without_expands(const Node& node, std::vector<Value> inputs) {
   return changed ? add_op(op_of(node), inputs, node.attributes()) : Value();
 }
 
+/// Exporters write a mask even for a model that has none, and it folds to zeros.
+Value without_zero_bias(const Node& attention, const std::vector<Value>& inputs) {
+  if (inputs.size() < 4 || !is_filled_with(inputs[3], 0)) return {};
+  const Value plain = add_op(Op::Attention, {inputs.begin(), inputs.end() - 1}, attention.attributes());
+  return plain.shape() == attention.output().shape() ? plain : Value();
+}
+
 bool only_reshapes(const Node& node) {
   const Op op = op_of(node);
   if (op == Op::Identity || op == Op::Squeeze || op == Op::Unsqueeze || op == Op::Reshape) return true;
@@ -162,6 +170,8 @@ Graph to_kernel_forms(const Graph& graph, ConstantCache& cache) {
       result = reshape_to(inputs[0], node.output().shape());
     } else if (op == Op::Conv || op == Op::ConvInteger || op == Op::ConvTranspose || op == Op::Pool) {
       result = planar_window_form(node, inputs, cache);
+    } else if (op == Op::Attention) {
+      result = without_zero_bias(node, inputs);
     } else if (op == Op::BatchNorm) {
       result = batch_norm_form(node, inputs);
     } else if (op == Op::Quantize || op == Op::Dequantize) {

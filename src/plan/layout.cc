@@ -233,6 +233,21 @@ class LayoutChooser {
     define(node.output(), add_op(Op::Reduce, {x, ints_like(x, stored_axes)}, node.attributes()), result_axes);
   }
 
+  /// With its channels first, a group is one run of elements, which LayerNorm serves.
+  void group_norm(const Node& node) {
+    const Shape& stored_axes = stored(node.input(0)).axes;
+    Shape axes = natural_order(stored_axes.size());
+    Attributes attributes = node.attributes();
+    if (!attr::channels_last(node)) {
+      if (stored_axes.back() != 1) {
+        return define(node.output(), definition(node).decompose(attributes, {natural(node.input(0))}, cache_)[0], axes);
+      }
+      std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
+    }
+    define(node.output(),
+           add_op(Op::GroupNorm, {in_order(node.input(0), axes)}, attributes.set(attr::channels_last, 1)), axes);
+  }
+
   void slice(const Node& node) {
     const auto& [x, axes] = stored(node.input(0));
     std::vector<Tensor> parameters;
@@ -298,6 +313,8 @@ class LayoutChooser {
       stored_[index_of(result)] = stored(node.input(0));
     } else if (op == Op::Reshape) {
       reshape(node);
+    } else if (op == Op::GroupNorm) {
+      group_norm(node);
     } else if (op == Op::Reduce) {
       reduce(node);
     } else if (op == Op::Slice) {

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "plan/constant_cache.h"
+#include "graph/constant_cache.h"
 #include "plan/schedule.h"
 
 namespace ingot {
@@ -11,8 +11,6 @@ namespace ingot {
 struct LoweringRules {
   /// Whether the kernel for the only layer of this schedule takes an epilogue.
   std::function<bool(const Schedule&)> takes_epilogue;
-  /// Whether softmax(a b) c becomes one Attention layer, given those three nodes.
-  std::function<bool(const Node& scores, const Node& softmax, const Node& mixing)> takes_attention = {};
   Precision precision = Precision::fp32;
   std::span<const std::string> fp32_layers = {};
   /// The most tensors that one expression may read.

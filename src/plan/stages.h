@@ -8,9 +8,6 @@
 
 namespace ingot {
 
-/// Finds softmax(q kT * scale + bias) v, and makes it one node.
-Graph fuse_attention(const Graph& graph, const LoweringRules& rules);
-
 /// Rewrites operators that no backend has a kernel for in terms of those that they do.
 Graph to_kernel_forms(const Graph& graph, ConstantCache& cache);
 
@@ -36,8 +33,5 @@ Schedule fuse_layers(const LaidOutGraph& laid_out, const LoweringRules& rules);
 /// Whether the node maps each element on its own: an elementwise function, or a Quantize or Dequantize with one
 /// constant scale.
 bool is_pointwise(const Node& node);
-
-/// A Reshape, unless `x` has that shape. It reads through a Reshape before it.
-Value reshape_to(const Value& x, const Shape& shape);
 
 }  // namespace ingot

@@ -10,6 +10,7 @@
 #include "quant/fingerprint.h"
 #include "quant/observe.h"
 #include "quant/sample.h"
+#include "runtime/context_access.h"
 
 namespace ingot {
 
@@ -50,7 +51,7 @@ Calibration Calibration::measure(const Graph& graph, const Batches& batches, con
   ContextOptions in_fp32 = options;
   in_fp32.precision = Precision::fp32;
   in_fp32.tune = false;
-  Context context(Engine(watched_graph), in_fp32);
+  Context context = detail::ContextAccess::quiet(Engine(watched_graph), in_fp32);
 
   auto data = std::make_shared<CalibrationData>();
   // Checks run many forms of the network for a moment each, which a GPU would have to compile.
@@ -114,7 +115,9 @@ void Calibration::save_tensorrt(const std::string& path, const QuantizeOptions& 
 }
 
 bool Calibration::matches(const Graph& graph) const {
-  if (data_->is_measured()) return std::ranges::includes(data_->network, fingerprint(graph));
+  if (data_->is_measured())
+    return std::ranges::includes(data_->network,
+                                 data_->data_hash == 0 ? format1_fingerprint(graph) : fingerprint(graph));
   // Unrelated networks often call their inputs and outputs the same, so one of the tensors between must be there.
   bool has_inner_tensor = false;
   const Uses uses(graph);

@@ -11,6 +11,7 @@
 #include "quant/bias.h"
 #include "quant/judge.h"
 #include "quant/sample.h"
+#include "runtime/context_access.h"
 
 namespace ingot {
 namespace {
@@ -20,7 +21,7 @@ using detail::Choices;
 /// FP32's results, for as many of the batches as fit in memory.
 std::vector<TensorMap> exact_results(const Graph& graph, const detail::Samples& samples) {
   constexpr size_t kMostBytes = size_t{128} << 20;
-  Context context(Engine(graph), samples.options);
+  Context context = detail::ContextAccess::quiet(Engine(graph), samples.options);
   std::vector<TensorMap> results;
   for (size_t bytes = 0; results.size() < samples.batches.size() && bytes < kMostBytes;) {
     report_progress("running in FP32", std::ssize(results), std::ssize(samples.batches));
@@ -81,7 +82,7 @@ class Search {
     Graph judged = quantized.clone();
     judged.clear_outputs();
     for (const auto& [name, tensor] : judge_.example()) judged.output(judged.value(name));
-    Context context(Engine(judged), samples_.options);
+    Context context = detail::ContextAccess::quiet(Engine(judged), samples_.options);
     return judge_.assess(context, std::span(samples_.batches).first(std::min(batches, judge_.batches())));
   }
 

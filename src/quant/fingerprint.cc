@@ -46,6 +46,14 @@ std::string operands_text(const Node& node, const std::vector<uint64_t>& hashes)
   return carries_data ? text : "";
 }
 
+bool holds_later_form(const Node& node) {
+  return is_one_of(op_of(node), {Op::Recurrent, Op::DFT, Op::STFT}) ||
+         std::ranges::any_of(node.attributes().entries(), [](const Attributes::Entry& entry) {
+           const auto* subgraph = std::get_if<Graph>(&entry.second);
+           return subgraph && std::ranges::any_of(subgraph->nodes(), holds_later_form);
+         });
+}
+
 }  // namespace
 
 std::set<uint64_t> fingerprint(const Graph& graph) {
@@ -70,6 +78,31 @@ std::set<uint64_t> fingerprint(const Graph& graph) {
     if (value.producer()) std::ranges::copy(value.producer().inputs(), std::back_inserter(pending));
   }
   return needed;
+}
+
+std::set<uint64_t> format1_fingerprint(const Graph& graph) {
+  const std::vector<Node> nodes = graph.nodes();
+  std::set<std::string> layers;
+  for (const Node& node : nodes) {
+    if (holds_later_form(node)) layers.insert(node.name());
+  }
+  if (layers.empty()) return fingerprint(graph);
+  Graph before = graph.clone();
+  before.clear_outputs();
+  std::vector<bool> follows(value_count(before));
+  for (const Value& input : before.inputs()) before.output(input);
+  for (const Node& node : before.nodes()) {
+    const bool is_after = layers.contains(node.name()) ||
+                          std::ranges::any_of(node.inputs(), [&](const Value& x) { return x && follows[index_of(x)]; });
+    for (const Value& result : node.outputs()) {
+      follows[index_of(result)] = is_after;
+      if (!is_after) before.output(result);
+    }
+  }
+  std::set<uint64_t> hashes = fingerprint(before);
+  const std::set<uint64_t> needed = fingerprint(graph);
+  std::erase_if(hashes, [&](uint64_t hash) { return !needed.contains(hash); });
+  return hashes;
 }
 
 }  // namespace ingot

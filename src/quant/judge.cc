@@ -66,7 +66,9 @@ double logit_noise(std::span<const float> got, std::span<const float> want, bool
   return (squares - sum * sum / static_cast<double>(got.size())) / static_cast<double>(got.size());
 }
 
-struct Ratio {
+}  // namespace
+
+struct Judge::Ratio {
   double above = 0, below = 0;
 
   void add(double to_above, double to_below) {
@@ -75,8 +77,6 @@ struct Ratio {
   }
   double value() const { return above == 0 ? 0 : std::isnan(above) ? INFINITY : above / below; }
 };
-
-}  // namespace
 
 Graph with_judged_outputs(const Graph& graph, const std::vector<Node>& integer_layers) {
   std::set<int> layers;

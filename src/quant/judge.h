@@ -43,6 +43,7 @@ class Judge {
     enum class Kind : uint8_t { plain, logits, probabilities, scores } kind = Kind::plain;
     std::vector<bool> is_score = {};  ///< By column.
   };
+  struct Ratio;
   class Tally;
 
   Table recognize(const std::string& name) const;

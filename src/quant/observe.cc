@@ -51,7 +51,7 @@ ObservedRun observe(const Engine& engine, const TensorMap& inputs, const Context
     run.tensors[value.name()].push_back(std::move(observation));
   };
 
-  Context context(engine, options);
+  Context context = detail::ContextAccess::quiet(engine, options);
   bind_inputs(context, inputs);
   detail::ContextAccess::run(context, probe);
   for (const Port& output : engine.outputs()) run.outputs[output.name] = context.output(output.name).clone();

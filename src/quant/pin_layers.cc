@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "ingot/compare.h"
 #include "quant/error_sum.h"
+#include "runtime/context_access.h"
 
 namespace ingot {
 namespace {
@@ -87,7 +88,7 @@ class PinSearch {
  private:
   Context make_context(const LayerNames& names) {
     report_progress(kSearchTask, trials_++, 0);
-    return Context(build_(names), options_);
+    return detail::ContextAccess::quiet(build_(names), options_);
   }
 
   /// Also takes the sample: the first batches, and the worst.

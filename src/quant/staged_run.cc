@@ -1,4 +1,5 @@
 #include "quant/staged_run.h"
+#include "runtime/context_access.h"
 
 #include <algorithm>
 
@@ -41,7 +42,7 @@ std::vector<Tensor> StagedRun::advance_to(const std::string& name) {
   const Value wanted = graph_.value(name);
   const size_t end = index_of(wanted.producer()) + 1;
   const Engine part(next_part(end, wanted));
-  Context context(part, options_);
+  Context context = detail::ContextAccess::quiet(part, options_);
   std::vector<Tensor> results;
   for (TensorMap& batch : alive_) {
     TensorMap inputs;

@@ -24,7 +24,9 @@ void Worker::enqueue(const SegmentPtr& /*segment*/, Bindings /*inputs*/, Binding
   fail(ErrorCode::invalid_argument, "only a context on a GPU can queue work on a CUDA stream");
 }
 
-void Worker::copy(Binding to, Binding from, size_t bytes) { std::memcpy(to.data, from.data, bytes); }
+void Worker::copy(Binding to, Binding from, size_t bytes) {
+  if (bytes > 0) std::memcpy(to.data, from.data, bytes);
+}
 
 bool is_gpu_inherited() {
   const uint32_t started_in = gpu_generation;

@@ -71,6 +71,8 @@ class Worker {
   virtual ~Worker() = default;
   /// Gets the memory that `segment` needs, ahead of its first run.
   virtual void reserve(const SegmentPtr& segment) = 0;
+  /// Gives it back, and all else that a later run can make again.
+  virtual void release() {}
   /// Returns when the outputs are written. Allocates nothing when it repeats a segment. `probe` may be null.
   virtual void run(const SegmentPtr& segment, Bindings inputs, Bindings outputs, const Probe* probe) = 0;
   /// Repeats a run that has just been made, and returns its time without host transfers.
@@ -78,13 +80,20 @@ class Worker {
 
   // Only devices with streams and memory of their own override these.
   virtual void enqueue(const SegmentPtr& segment, Bindings inputs, Bindings outputs, void* stream);
+  /// Null if the device works in host memory. It is for this worker alone, which uses it again once it is let go.
+  virtual std::shared_ptr<void> allocate(size_t /*bytes*/) { return nullptr; }
+  /// A run whose outputs are all in such memory, so that it need not wait. Later calls follow it in order.
+  virtual void submit(const SegmentPtr& segment, Bindings inputs, Bindings outputs) {
+    run(segment, inputs, outputs, nullptr);
+  }
+  /// Waits for what was enqueued or submitted, and throws if it has failed.
   virtual void synchronize() {}
   /// Whether FP16 is known to have overflowed since `take_overflows`. It does not wait.
   virtual bool has_overflowed() const { return false; }
   /// The layers that need FP32, by the runs that are over.
   virtual std::vector<std::string> take_overflows() { return {}; }
   virtual Tensor pinned_tensor(DType dtype, const Shape& shape) { return {dtype, shape}; }
-  /// Between host and device memory, either way.
+  /// It waits unless both sides are on the device.
   virtual void copy(Binding to, Binding from, size_t bytes);
 };
 
@@ -94,6 +103,10 @@ class Backend {
   virtual ~Backend() = default;
   /// Every shape in `graph` is static, every parameter is a constant, and no operator is `dynamic`.
   virtual std::shared_ptr<const Segment> compile(const Graph& graph, const PlanOptions& options) = 0;
+  /// Asked of each node that has a decomposition, once its sizes are known.
+  virtual bool has_kernel(const Node& /*node*/, const PlanOptions& /*options*/) const { return true; }
+  /// How many passes of a small loop are worth one segment, for the time that it takes to start one.
+  virtual int64_t most_passes() const { return 1; }
   /// Readies the code for a graph like `graph` at any other size. Only devices that compile code override it.
   virtual void warm_up(const Graph& /*graph*/, const PlanOptions& /*options*/) {}
   virtual std::unique_ptr<Worker> make_worker(const Slice& slice) = 0;

@@ -39,14 +39,14 @@ Context::~Context() {
   if (state_ && !state_->is_sound()) renew(state_);
 }
 
-void Context::bind(std::string_view name, const Tensor& tensor) {
-  // A tensor is a handle: an output's elements are written through it.
-  Call(state_)->bind(name, tensor.dtype(), tensor.shape(), {const_cast<void*>(tensor.data())}, tensor);
-}
+void Context::bind(std::string_view name, const Tensor& tensor) { Call(state_)->bind(name, Held(tensor)); }
 
 void Context::bind(std::string_view name, const DeviceBuffer& buffer) {
-  Call(state_)->bind(name, buffer.dtype, buffer.shape, {buffer.data, true}, {});
+  Call(state_)->bind(name, Held(buffer.dtype, buffer.shape, buffer.data));
 }
+
+void Context::feed_back(std::string_view output, std::string_view input) { Call(state_)->feed_back(output, input); }
+void Context::release_scratch() { Call(state_)->release_scratch(); }
 
 void Context::clear_bindings() {
   if (state_->is_sound()) Call(state_)->clear_bindings();
@@ -81,6 +81,12 @@ std::vector<LayerInfo> Context::profile(int runs) {
 
 Context detail::ContextAccess::on_slice(const Engine& engine, const ContextOptions& options, const Slice& slice) {
   return Context(std::make_unique<ContextState>(engine, options, slice));
+}
+
+Context detail::ContextAccess::quiet(const Engine& engine, const ContextOptions& options) {
+  Context context(engine, options);
+  context.state_->keep_quiet();
+  return context;
 }
 
 void detail::ContextAccess::run(Context& context, const Probe& probe) {

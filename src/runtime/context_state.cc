@@ -66,6 +66,7 @@ ContextState::Call::Call(std::unique_ptr<ContextState>& state) : state_(state.ge
   if (!state_->is_sound()) {
     check_not_inherited(state_->slice_.device.kind);
     auto fresh = std::make_unique<ContextState>(state_->engine_, state_->options_, state_->slice_);
+    for (const Feed& feed : state_->feeds_) fresh->feeds_.push_back({feed.output, feed.inputs, {}});
     state_ = fresh.get();
     std::construct_at(&state, std::move(fresh));
   }
@@ -90,7 +91,10 @@ size_t ContextState::output_position(std::string_view name) const {
   return position;
 }
 
-void ContextState::bind(std::string_view name, DType dtype, const Shape& shape, Binding memory, const Tensor& host) {
+void ContextState::bind(std::string_view name, const Held& given) {
+  const Binding memory = given.binding();
+  const Shape& shape = given.shape();
+  const DType dtype = given.dtype();
   size_t position = EngineAccess::state(engine_).inputs().position(name);
   const bool is_input = position < inputs_.size();
   if (!is_input) position = EngineAccess::state(engine_).outputs().position(name);
@@ -110,11 +114,11 @@ void ContextState::bind(std::string_view name, DType dtype, const Shape& shape, 
     INGOT_CHECK(reinterpret_cast<uintptr_t>(memory.data) % 16 == 0, invalid_argument,
                 "{} '{}' is not aligned to 16 bytes", role, name);
   }
+  INGOT_CHECK(is_input || !feed_of(position), invalid_argument, "output '{}' is fed back, so the context keeps it",
+              name);
   Bound& bound = (is_input ? inputs_ : outputs_)[position];
   bound.by_caller = true;
-  bound.shape = shape;
-  bound.memory = memory;
-  bound.host = host;
+  bound.memory = given;
   has_run_ = has_run_ && is_input;
 }
 
@@ -127,20 +131,66 @@ void ContextState::clear_bindings() {
   has_run_ = false;
 }
 
-Tensor ContextState::host_input(size_t position) {
-  const Bound& bound = inputs_[position];
-  if (!bound.memory.on_device) return bound.host;
-  Tensor copy(engine_.inputs()[position].dtype, bound.shape);
-  worker_->copy({copy.data()}, bound.memory, copy.bytes());
-  return copy;
+const ContextState::Feed* ContextState::feed_of(size_t output) const {
+  const auto found = std::ranges::find(feeds_, output, &Feed::output);
+  return found == feeds_.end() ? nullptr : &*found;
+}
+
+void ContextState::feed_back(std::string_view output, std::string_view input) {
+  const size_t from = output_position(output);
+  const size_t to = input_position(engine_, input);
+  const Port& source = engine_.outputs()[from];
+  const Port& target = engine_.inputs()[to];
+  INGOT_CHECK(source.dtype == target.dtype, invalid_argument, "output '{}' holds {}, but input '{}' holds {}", output,
+              to_string(source.dtype), input, to_string(target.dtype));
+  INGOT_CHECK(!source.has_shape || !target.has_shape || fits(source.shape, target.shape), invalid_argument,
+              "output '{}' has shape {}, but input '{}' has {}", output, to_string(source.shape), input,
+              to_string(target.shape));
+  for (Feed& feed : feeds_) std::erase(feed.inputs, to);
+  if (!feed_of(from)) feeds_.push_back({from, {}, {}});
+  std::ranges::find(feeds_, from, &Feed::output)->inputs.push_back(to);
+  std::erase_if(feeds_, [](const Feed& feed) { return feed.inputs.empty(); });
+  if (!inputs_[to].by_caller) inputs_[to] = {};
+  outputs_[from] = {};
+  has_run_ = false;
+}
+
+void ContextState::take_states() {
+  for (const Feed& feed : feeds_) {
+    for (const size_t input : feed.inputs) {
+      if (inputs_[input].by_caller || !feed.state) continue;
+      check_port_shape(engine_.inputs()[input], "input", feed.state.shape());
+      inputs_[input].memory = feed.state;
+    }
+  }
+}
+
+void ContextState::keep_states() {
+  for (Feed& feed : feeds_) {
+    std::swap(feed.state, outputs_[feed.output].memory);
+    for (const size_t input : feed.inputs) {
+      inputs_[input].by_caller = false;
+      inputs_[input].memory = feed.state;
+    }
+  }
+}
+
+void ContextState::release_scratch() {
+  synchronize();
+  for (Bound& bound : outputs_) {
+    if (!bound.by_caller) bound = {};
+  }
+  has_run_ = false;
+  worker_->release();
 }
 
 void ContextState::settle_plan() {
+  take_states();
   bool current = plan_ != nullptr;
   for (size_t i = 0; i < inputs_.size(); ++i) {
-    INGOT_CHECK(inputs_[i].by_caller, invalid_argument, "input '{}' is not given", engine_.inputs()[i].name);
-    input_memory_[i] = inputs_[i].memory;
-    current = current && *planned_for_[i].type.shape == inputs_[i].shape;
+    INGOT_CHECK(inputs_[i].memory, invalid_argument, "input '{}' is not given", engine_.inputs()[i].name);
+    input_memory_[i] = inputs_[i].memory.binding();
+    current = current && *planned_for_[i].type.shape == inputs_[i].memory.shape();
     if (current && program_->is_parameter[i]) {
       const Tensor& planned = planned_for_[i].value;
       current = std::memcmp(planned.data(), host_input(i).data(), planned.bytes()) == 0;
@@ -149,62 +199,67 @@ void ContextState::settle_plan() {
   if (current) return;
   std::vector<KnownInput> known;
   for (size_t i = 0; i < inputs_.size(); ++i) {
-    known.push_back(
-        {{engine_.inputs()[i].dtype, inputs_[i].shape}, program_->is_parameter[i] ? host_input(i).clone() : Tensor()});
+    known.push_back({{engine_.inputs()[i].dtype, inputs_[i].memory.shape()},
+                     program_->is_parameter[i] ? host_input(i).clone() : Tensor()});
   }
   plan_ = planner_.plan(*program_, known, request_);
   planned_for_ = std::move(known);
+  if (warns_ && !plan_->later) planner_.warn_if_untuned(plan_->estimate, *plan_);
 }
 
 void ContextState::check_output_shape(size_t position, const Shape& shape) const {
-  INGOT_CHECK(outputs_[position].shape == shape, invalid_argument,
+  INGOT_CHECK(outputs_[position].memory.shape() == shape, invalid_argument,
               "output '{}' has shape {} for these inputs, but is bound to {}", engine_.outputs()[position].name,
-              to_string(shape), to_string(outputs_[position].shape));
+              to_string(shape), to_string(outputs_[position].memory.shape()));
 }
 
 void ContextState::settle_outputs(bool pinned) {
-  const auto range = [](const Bound& bound, const Port& port) {
-    const auto begin = reinterpret_cast<uintptr_t>(bound.memory.data);
-    return std::pair(begin, begin + element_count(bound.shape) * size_of(port.dtype));
-  };
   for (size_t i = 0; i < outputs_.size(); ++i) {
     Bound& bound = outputs_[i];
     const Port& port = engine_.outputs()[i];
     const Shape& shape = *plan_->segment_outputs[i].shape;
     // Kernels write outputs while others still read inputs, so the two must not share memory.
-    const auto overlaps = [&](const Bound& other, const Port& other_port) {
-      const auto [begin, end] = range(bound, port);
-      const auto [other_begin, other_end] = range(other, other_port);
-      return std::max(begin, other_begin) < std::min(end, other_end);
+    const auto overlaps = [&](const Bound& other) {
+      const auto begin = reinterpret_cast<uintptr_t>(bound.memory.binding().data);
+      const auto other_begin = reinterpret_cast<uintptr_t>(other.memory.binding().data);
+      return std::max(begin, other_begin) < std::min(begin + bound.memory.bytes(), other_begin + other.memory.bytes());
     };
-    bool is_read = false;
-    for (size_t input = 0; input < inputs_.size(); ++input)
-      is_read |= overlaps(inputs_[input], engine_.inputs()[input]);
+    const bool is_read = std::ranges::any_of(inputs_, overlaps);
     if (bound.by_caller) {
       check_output_shape(i, shape);
-      for (size_t other = 0; other < i; ++other) is_read |= overlaps(outputs_[other], engine_.outputs()[other]);
-      INGOT_CHECK(!is_read, invalid_argument, "output '{}' shares memory with an input or another output", port.name);
-    } else if (!bound.host || bound.shape != shape || is_read) {
-      bound.host = pinned ? pinned_tensor(port.dtype, shape) : Tensor(port.dtype, shape);
-      bound.shape = shape;
-      bound.memory = {bound.host.data()};
+      INGOT_CHECK(!is_read && std::ranges::none_of(std::span(outputs_).first(i), overlaps), invalid_argument,
+                  "output '{}' shares memory with an input or another output", port.name);
+    } else if (!bound.memory || bound.memory.shape() != shape || is_read) {
+      bound.memory = feed_of(i) ? Held(port.dtype, shape, *worker_)
+                                : Held(pinned ? pinned_tensor(port.dtype, shape) : Tensor(port.dtype, shape));
     }
-    output_memory_[i] = bound.memory;
+    output_memory_[i] = bound.memory.binding();
   }
 }
 
 void ContextState::run_in_stages(const Watch& watch) {
-  std::vector<Tensor> tensors;
-  for (size_t i = 0; i < inputs_.size(); ++i) tensors.push_back(host_input(i));
-  tensors = Runner{planner_, *worker_, request_, watch}.run(program_, std::move(tensors));
-  for (size_t i = 0; i < outputs_.size(); ++i) {
-    if (outputs_[i].by_caller) {
-      check_output_shape(i, tensors[i].shape());
-      worker_->copy(outputs_[i].memory, {tensors[i].data()}, tensors[i].bytes());
-    } else {
-      outputs_[i] = {false, tensors[i].shape(), {tensors[i].data()}, tensors[i]};
+  std::vector<Held> tensors;
+  tensors.reserve(inputs_.size());
+  for (const Bound& input : inputs_) tensors.push_back(input.memory);
+  std::vector<bool> to_host;
+  for (size_t i = 0; i < outputs_.size(); ++i) to_host.push_back(!feed_of(i) && !outputs_[i].memory.is_on_device());
+  Tally tally;
+  try {
+    tensors = Runner{planner_, *worker_, request_, tally, watch}.run(program_, std::move(tensors), to_host);
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      if (outputs_[i].by_caller) {
+        check_output_shape(i, tensors[i].shape());
+        worker_->copy(outputs_[i].memory.binding(), tensors[i].binding(), tensors[i].bytes());
+      } else {
+        outputs_[i].memory = tensors[i];
+      }
     }
+  } catch (const Error&) {
+    worker_->synchronize();  // An earlier failure on the device may be the cause.
+    throw;
   }
+  worker_->synchronize();
+  if (warns_) planner_.warn_if_untuned(tally.total, *tally.worst);
 }
 
 std::string ContextState::widen_overflowed_layers() {
@@ -248,6 +303,7 @@ void ContextState::run(const Watch& watch) {
     log_message(LogLevel::warning, remedy);
     if (watch.layers) watch.layers->clear();
   }
+  if (!watch.layers) keep_states();
   has_run_ = true;
 }
 
@@ -257,27 +313,33 @@ void ContextState::run_once(const Watch& watch) {
     run_in_stages(watch);
   } else {
     settle_outputs(true);
-    Runner{planner_, *worker_, request_, watch}.run_segment(plan_->segment, input_memory_, output_memory_);
+    Tally unused;
+    Runner{planner_, *worker_, request_, unused, watch}.run_segment(plan_->segment, input_memory_, output_memory_);
   }
 }
 
 TensorMap ContextState::run(const TensorMap& inputs) {
   clear_bindings();
-  for (Bound& bound : outputs_) bound = {};
-  for (auto [name, tensor] : inputs) {
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    if (!feed_of(i)) outputs_[i] = {};
+  }
+  for (const auto& [name, tensor] : inputs) {
     input_position(engine_, name);
-    bind(name, tensor.dtype(), tensor.shape(), {tensor.data()}, tensor);
+    bind(name, Held(tensor));
   }
   settle_plan();
   if (!plan_->later) settle_outputs(false);
   run(Watch());
   TensorMap results;
-  for (size_t i = 0; i < outputs_.size(); ++i) results[engine_.outputs()[i].name] = std::exchange(outputs_[i], {}).host;
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    if (!feed_of(i)) results[engine_.outputs()[i].name] = std::exchange(outputs_[i], {}).memory.on_host(*worker_);
+  }
   return results;
 }
 
 void ContextState::enqueue(void* stream) {
   has_run_ = false;
+  INGOT_CHECK(feeds_.empty(), unsupported, "a context that feeds outputs back cannot queue a run; use Context::run");
   if (worker_->has_overflowed()) synchronize();
   settle_plan();
   INGOT_CHECK(!plan_->later, unsupported,
@@ -301,11 +363,13 @@ double ContextState::time_ms() {
 
 Tensor ContextState::output(std::string_view name) const {
   check_not_inherited(slice_.device.kind);
-  const Bound& bound = outputs_[output_position(name)];
-  INGOT_CHECK(!bound.memory.on_device, invalid_argument, "output '{}' is bound to GPU memory", name);
-  INGOT_CHECK(is_sound() && has_run_ && bound.host, invalid_argument,
+  const size_t position = output_position(name);
+  const Feed* feed = feed_of(position);
+  const Held& memory = feed ? feed->state : outputs_[position].memory;
+  INGOT_CHECK(feed || !memory.is_on_device(), invalid_argument, "output '{}' is bound to GPU memory", name);
+  INGOT_CHECK(is_sound() && (has_run_ || feed) && memory, invalid_argument,
               "output '{}' is not there until Context::run() has made it", name);
-  return bound.host;
+  return memory.on_host(*worker_);
 }
 
 Shape ContextState::output_shape(std::string_view name) {
@@ -317,22 +381,24 @@ Shape ContextState::output_shape(std::string_view name) {
 PlanInfo ContextState::prepare(const std::map<std::string, Shape>& shapes) {
   for (const auto& [name, shape] : shapes)
     check_port_shape(engine_.inputs()[input_position(engine_, name)], "input", shape);
+  take_states();
   std::vector<KnownInput> known;
   for (const Port& port : engine_.inputs()) {
     const size_t position = known.size();
-    const Bound& bound = inputs_[position];
+    const Held& bound = inputs_[position].memory;
     const auto listed = shapes.find(port.name);
-    const bool declared = listed == shapes.end() && !bound.by_caller;
-    Shape shape = declared ? port.shape : listed != shapes.end() ? listed->second : bound.shape;
+    const bool declared = listed == shapes.end() && !bound;
+    Shape shape = declared ? port.shape : listed != shapes.end() ? listed->second : bound.shape();
     if (!shape.empty() && shape[0] == kFree) shape[0] = 1;
     INGOT_CHECK(is_static(shape) && (port.has_shape || !declared), invalid_argument,
                 "input '{}' has the free shape {}; give it a shape", port.name, to_string(port.shape));
     const bool is_parameter = program_->is_parameter[position];
-    if (is_parameter && (!bound.by_caller || bound.shape != shape)) return {.depends_on_data = true};
+    if (is_parameter && (!bound || bound.shape() != shape)) return {.depends_on_data = true};
     known.push_back({{port.dtype, shape}, is_parameter ? host_input(position).clone() : Tensor()});
   }
   planner_.warm_up(*program_, known, request_.options);
   const std::shared_ptr<const Plan> plan = planner_.plan(*program_, known, request_);
+  if (warns_ && !plan->later) planner_.warn_if_untuned(plan->estimate, *plan);
   if (plan->segment) worker_->reserve(plan->segment);
   PlanInfo info = plan->segment ? plan->segment->describe() : PlanInfo();
   info.depends_on_data = plan->later != nullptr;

@@ -31,10 +31,14 @@ class ContextState {
 
   Tensor pinned_tensor(DType dtype, const Shape& shape);
 
-  /// `host` keeps host memory alive, and is empty for device memory.
-  void bind(std::string_view name, DType dtype, const Shape& shape, Binding memory, const Tensor& host);
+  void bind(std::string_view name, const Held& memory);
   void clear_bindings();
+  void feed_back(std::string_view output, std::string_view input);
+  void release_scratch();
+  /// For contexts that the library makes for its own measurements.
+  void keep_quiet() { warns_ = false; }
   TensorMap run(const TensorMap& inputs);
+  /// A profile, which has `watch.layers`, does not move the state on.
   void run(const Watch& watch);
   void enqueue(void* stream);
   /// Waits for what was enqueued, and throws if it has failed.
@@ -47,13 +51,22 @@ class ContextState {
  private:
   struct Bound {
     bool by_caller = false;
-    Shape shape;
-    Binding memory;
-    Tensor host;
+    Held memory;
   };
 
+  /// An output that is fed back.
+  struct Feed {
+    size_t output = 0;
+    std::vector<size_t> inputs;
+    Held state;  ///< What the last run gave. No run writes to it.
+  };
+
+  const Feed* feed_of(size_t output) const;
+  /// Gives each input that the caller has not bound the state that is fed to it.
+  void take_states();
+  void keep_states();
   size_t output_position(std::string_view name) const;
-  Tensor host_input(size_t position);
+  Tensor host_input(size_t position) const { return inputs_[position].memory.on_host(*worker_); }
   /// Makes `plan_` the plan for the bound inputs.
   void settle_plan();
   /// Fills `output_memory_` for a static plan. Outputs that the caller has not bound get memory of their own.
@@ -79,7 +92,9 @@ class ContextState {
   std::vector<Binding> output_memory_;
   std::vector<KnownInput> planned_for_;
   std::shared_ptr<const Plan> plan_;
+  std::vector<Feed> feeds_;
   bool has_run_ = false;
+  bool warns_ = slice_.device.kind != DeviceKind::reference;
 };
 
 }  // namespace ingot::detail

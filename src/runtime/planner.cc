@@ -1,100 +1,124 @@
 #include "runtime/planner.h"
 
 #include <algorithm>
-#include <atomic>
+#include <map>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "ingot/interrupt.h"
+#include "passes/passes.h"
+#include "runtime/decompose.h"
+#include "runtime/steady_loop.h"
 
 namespace ingot {
 namespace {
 
-constexpr size_t kMostPlans = 64;
 /// A node becomes a layer, its slots, a step and a description, which each repeat its names.
 constexpr size_t kPlanBytesPerGraphByte = 3;
-
-std::string plan_key(const Program& program, std::span<const KnownInput> inputs) {
-  std::string key = std::to_string(program.id);
-  for (const KnownInput& input : inputs) {
-    key += to_string(input.type);
-    if (input.value) key.append(static_cast<const char*>(input.value.data()), input.value.bytes());
-  }
-  return key;
-}
 
 size_t device_bytes(const Segment& segment) {
   const PlanInfo info = segment.describe();
   return info.weight_bytes + info.activation_bytes + info.scratch_bytes;
 }
 
-FreeAxes free_axes_of(const Graph& graph) {
-  FreeAxes axes = FreeAxes::none;
-  for (const Value& input : graph.inputs()) {
-    if (has_static_shape(input)) continue;
-    if (!input.has_shape() || std::count(input.shape().begin() + 1, input.shape().end(), kFree) > 0)
-      return FreeAxes::any;
-    axes = FreeAxes::first;
+Plan::Loop plan_loop(const Node& loop, FreeAxes free_axes, int64_t most_passes) {
+  const auto program = [&](const Graph& graph) { return std::make_shared<Program>(graph, free_axes); };
+  if (const std::optional<SteadyBody> steady = steady_body(loop)) {
+    const int64_t passes = std::min(steady->most_passes, most_passes);
+    return {program(join_passes(loop, *steady, 1)), passes > 1 ? program(join_passes(loop, *steady, passes)) : nullptr,
+            passes, true, steady->only_counts};
   }
-  return axes;
-}
-
-/// The body of a Loop, specialised to the constants that it captures so that they are packed like other weights.
-std::shared_ptr<const Program> loop_body(const Node& loop, FreeAxes free_axes) {
+  // The constants that it captures go inside, so that they are packed like other weights.
   const Graph& body = attr::body(loop);
   std::vector<KnownInput> inputs;
   for (const Value& input : body.inputs()) {
     const Value outer = std::ssize(inputs) >= 2 + attr::carried(loop) ? loop.input(inputs.size()) : Value();
     inputs.push_back({type_of(input), outer ? outer.constant() : Tensor()});
   }
-  return std::make_shared<Program>(specialize(body, inputs), free_axes);
+  return {.body = program(specialize(body, inputs)), .only_counts = !loop.input(1)};
+}
+
+std::vector<bool> host_reads_of(const Plan& plan, size_t input_count) {
+  std::vector<bool> reads(plan.segment_outputs.size());
+  const auto read = [&](int position) {
+    const size_t output = position - input_count;
+    if (position >= 0 && output < reads.size()) reads[output] = true;
+  };
+  for (const Plan::DynamicStep& step : plan.dynamic_steps) {
+    const std::vector<int>& inputs = step.source.inputs;
+    std::for_each_n(inputs.begin(), step.loop.body ? std::min<size_t>(inputs.size(), 2) : inputs.size(), read);
+  }
+  for (size_t i = 0; i < plan.later_inputs.size(); ++i) {
+    if (plan.later->is_parameter[i]) read(plan.later_inputs[i]);
+  }
+  return reads;
+}
+
+/// Those that were folded for these sizes, with room for their packed forms.
+size_t own_constant_bytes(const Graph& graph, const Program& program) {
+  std::map<const void*, size_t> own;
+  for (const Node& node : graph.nodes()) {
+    for (const Value& input : node.inputs()) {
+      if (input && input.constant() && !std::ranges::binary_search(program.weights, input.constant().data()))
+        own[input.constant().data()] = input.constant().bytes();
+    }
+  }
+  size_t bytes = 0;
+  for (const auto& [data, size] : own) bytes += 2 * size;
+  return bytes;
+}
+
+void estimate_time(Plan& plan) {
+  constexpr size_t kMostNamed = 5;
+  // A run costs about this much besides its layers, and a plan that takes less is not worth a warning.
+  plan.estimate.milliseconds = 0.002;
+  std::vector<LayerInfo> layers = plan.segment ? plan.segment->describe().layers : std::vector<LayerInfo>();
+  for (const Plan::DynamicStep& step : plan.dynamic_steps) {
+    if (!step.loop.body) layers.push_back(describe_host_step(step));
+  }
+  for (const LayerInfo& layer : layers) plan.estimate.add(layer);
+  std::erase_if(layers, [](const LayerInfo& layer) { return layer.tier == Tier::tuned; });
+  std::ranges::stable_sort(layers, std::greater(), &LayerInfo::estimated_milliseconds);
+  layers.resize(std::min(layers.size(), kMostNamed));
+  plan.slowest_untuned = std::move(layers);
 }
 
 }  // namespace
 
-Program::Program(Graph graph, FreeAxes inherited)
-    : graph(std::move(graph)),
-      is_parameter(parameter_inputs(this->graph)),
-      free_axes(std::max(inherited, free_axes_of(this->graph))) {
-  static std::atomic<uint64_t> next_id;
-  id = next_id++;
-}
-
-std::shared_ptr<const Plan> Planner::find(const std::string& key, const PlanRequest& request) {
-  const std::lock_guard lock(listing_);
-  for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
-    if (entry->key != key || !(entry->request == request)) continue;
-    entries_.splice(entries_.begin(), entries_, entry);
-    return entry->plan;
-  }
-  return nullptr;
-}
-
 std::shared_ptr<const Plan> Planner::plan(const Program& program, std::span<const KnownInput> inputs,
                                           const PlanRequest& request) {
-  const std::string key = plan_key(program, inputs);
-  if (auto found = find(key, request)) return found;
+  const PlanCache::Key key(program, inputs);
+  if (auto found = plans_.find(key, request)) return found;
   const std::lock_guard making(making_);
-  if (auto found = find(key, request)) return found;
+  if (auto found = plans_.find(key, request)) return found;
   auto made = make(program, inputs, request);
-  check_interrupt();        // A rewrite may have taken the interrupt for a reason to pass over a node.
-  std::list<Entry> oldest;  // freed after the lock
-  const std::lock_guard listing(listing_);
-  entries_.push_front({key, request, made});
-  if (entries_.size() > kMostPlans) oldest.splice(oldest.end(), entries_, std::prev(entries_.end()));
+  check_interrupt();  // A rewrite may have taken the interrupt for a reason to pass over a node.
+  plans_.add(key, request, made);
   return made;
+}
+
+Stages Planner::stages_for(const Program& program, std::span<const KnownInput> inputs, PlanOptions& options) {
+  Graph graph = specialize(program.graph, inputs);
+  if (device_.kind != DeviceKind::reference) graph = recognize_composites(graph, options.fp32_layers);
+  for (const Node& node : graph.nodes()) {
+    if (definition(node).needs_fp32) options.fp32_layers.push_back(node.name());
+  }
+  const auto has_kernel = [&](const Node& node) { return backend_->has_kernel(node, options); };
+  return split_into_stages(decompose(graph, has_kernel, constants_));
 }
 
 std::shared_ptr<const Plan> Planner::make(const Program& program, std::span<const KnownInput> inputs,
                                           PlanRequest request) {
-  Stages stages = split_into_stages(specialize(program.graph, inputs));
+  Stages stages = stages_for(program, inputs, request.options);
   auto plan = std::make_shared<Plan>();
-  for (Stages::DynamicNode& step : stages.dynamic_nodes) {
-    const bool is_loop = op_of(step.node) == Op::Loop;
-    if (!is_loop) note_host_node(step.node, request.options);
-    auto body = is_loop ? loop_body(step.node, program.free_axes) : nullptr;
-    plan->dynamic_steps.push_back({std::move(step), std::move(body)});
+  for (Stages::DynamicNode& source : stages.dynamic_nodes) {
+    Plan::DynamicStep& step = plan->dynamic_steps.emplace_back(Plan::DynamicStep{std::move(source)});
+    if (op_of(step.source.node) == Op::Loop) {
+      step.loop = plan_loop(step.source.node, program.free_axes, backend_->most_passes());
+    } else {
+      note_host_node(step.source.node, request.options);
+    }
   }
   for (const Value& output : stages.now.outputs()) plan->segment_outputs.push_back(type_of(output));
   request.options.free_axes = program.free_axes;
@@ -102,6 +126,9 @@ std::shared_ptr<const Plan> Planner::make(const Program& program, std::span<cons
   if (!stages.later || !plan->segment_outputs.empty()) plan->segment = compile(stages.now, request);
   if (stages.later) plan->later = std::make_shared<Program>(*stages.later, program.free_axes);
   plan->later_inputs = std::move(stages.later_inputs);
+  plan->host_reads = host_reads_of(*plan, inputs.size());
+  plan->own_bytes = plan->charge.bytes() + own_constant_bytes(stages.now, program);
+  estimate_time(*plan);
   return plan;
 }
 
@@ -127,6 +154,23 @@ void Planner::note_host_node(const Node& node, const PlanOptions& options) {
   if (warned_.insert(message).second) log_message(LogLevel::warning, message + "; it runs on the CPU");
 }
 
+void Planner::warn_if_untuned(const Estimate& estimate, const Plan& worst) {
+  constexpr double kMostUntunedShare = 0.2;
+  const double share = estimate.untuned_milliseconds / estimate.milliseconds;
+  if (!(share > kMostUntunedShare) || worst.slowest_untuned.empty()) return;
+  {
+    const std::lock_guard lock(naming_);
+    if (!named_.insert(worst.slowest_untuned[0].name).second) return;
+    for (const LayerInfo& layer : worst.slowest_untuned) named_.insert(layer.name);
+  }
+  std::vector<std::string> names;
+  for (const LayerInfo& layer : worst.slowest_untuned)
+    names.push_back(fmt::format("'{}' ({})", layer.name, layer.operators));
+  log_message(LogLevel::warning,
+              fmt::format("about {:.0f}% of the time on {} goes to layers that have no tuned kernel: {}", 100 * share,
+                          to_string(device_), join(names, ", ")));
+}
+
 void Planner::warm_up(const Program& program, std::vector<KnownInput> inputs, const PlanOptions& options) {
   const std::vector<Value> declared = program.graph.inputs();
   const auto is_free = [](const Value& input) { return !has_static_shape(input); };
@@ -139,7 +183,9 @@ void Planner::warm_up(const Program& program, std::vector<KnownInput> inputs, co
       if (has_batch && !inputs[i].value) inputs[i].type.shape->front() = batch;
     }
     try {
-      backend_->warm_up(split_into_stages(specialize(program.graph, inputs)).now, options);
+      PlanOptions own = options;
+      const Graph graph = stages_for(program, inputs, own).now;
+      backend_->warm_up(graph, own);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::invalid_argument && error.code() != ErrorCode::limit_exceeded)
         throw;  // the network does not take this batch

@@ -1,7 +1,6 @@
-// Plans, and the bounded cache that an engine keeps of them for one device.
+// Makes and keeps an engine's plans for one device.
 #pragma once
 
-#include <list>
 #include <memory>
 #include <set>
 #include <string>
@@ -9,43 +8,12 @@
 
 #include "base/fork.h"
 #include "base/memory.h"
+#include "graph/constant_cache.h"
 #include "runtime/backend.h"
+#include "runtime/plan_cache.h"
 #include "runtime/specialize.h"
 
 namespace ingot {
-
-/// A graph that is yet to be specialised: the engine's, a loop's body, or what follows a dynamic node.
-struct Program {
-  /// `inherited` is from the program that this one is a part of.
-  explicit Program(Graph graph, FreeAxes inherited = FreeAxes::none);
-
-  Graph graph;
-  std::vector<bool> is_parameter;  ///< By input.
-  FreeAxes free_axes;
-  uint64_t id;  ///< Never reused.
-};
-
-/// How to run a program on inputs of certain shapes, and with certain values of its parameters. See `Stages`.
-struct Plan {
-  struct DynamicStep {
-    Stages::DynamicNode source;
-    std::shared_ptr<const Program> loop_body;
-  };
-
-  std::shared_ptr<const Segment> segment;  ///< Null if there is nothing to compute before the dynamic steps.
-  std::vector<TensorType> segment_outputs;
-  std::vector<DynamicStep> dynamic_steps;
-  std::shared_ptr<const Program> later;
-  std::vector<int> later_inputs;
-  MemoryCharge charge;  ///< For what the segment knows of its layers.
-};
-
-struct PlanRequest {
-  PlanOptions options;
-  size_t memory_limit = 0;
-
-  bool operator==(const PlanRequest&) const = default;
-};
 
 /// Thread-safe.
 class Planner {
@@ -58,26 +26,25 @@ class Planner {
                                    const PlanRequest& request);
   /// Has the backend ready its code for other sizes of the program's free batch axes too.
   void warm_up(const Program& program, std::vector<KnownInput> inputs, const PlanOptions& options);
+  /// Once for each layer. `worst` is the plan whose untuned layers count most in the estimate.
+  void warn_if_untuned(const Estimate& estimate, const Plan& worst);
   std::vector<std::byte> save_cache();
 
  private:
-  struct Entry {
-    std::string key;
-    PlanRequest request;
-    std::shared_ptr<const Plan> plan;
-  };
-
-  std::shared_ptr<const Plan> find(const std::string& key, const PlanRequest& request);
+  /// The program at these sizes, in the operators that the device has. Adds the layers that need FP32 to `options`.
+  Stages stages_for(const Program& program, std::span<const KnownInput> inputs, PlanOptions& options);
   std::shared_ptr<const Plan> make(const Program& program, std::span<const KnownInput> inputs, PlanRequest request);
   std::shared_ptr<const Segment> compile(const Graph& graph, const PlanRequest& request);
   void note_host_node(const Node& node, const PlanOptions& options);
 
   Device device_;
   std::unique_ptr<Backend> backend_;
-  TurnMutex making_;  ///< One plan is made at a time, so that contexts which start together share the work.
+  ConstantCache constants_;  ///< Those of decompositions.
+  TurnMutex making_;         ///< One plan is made at a time, so that contexts which start together share the work.
   std::set<std::string> warned_;
-  BriefMutex listing_;
-  std::list<Entry> entries_;  ///< Most recently used first.
+  PlanCache plans_;
+  BriefMutex naming_;
+  std::set<std::string> named_;  ///< As not tuned.
 };
 
 }  // namespace ingot

@@ -1,11 +1,19 @@
 #include "runtime/runner.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "base/error.h"
-#include "ops/loop.h"
 
 namespace ingot {
+
+void Tally::add(const std::shared_ptr<const Plan>& plan, int64_t times) {
+  total.add(plan->estimate, times);
+  const double untuned = plan->estimate.untuned_milliseconds * static_cast<double>(times);
+  if (worst && untuned <= worst_milliseconds) return;
+  worst = plan;
+  worst_milliseconds = untuned;
+}
 
 void Runner::run_segment(const Worker::SegmentPtr& segment, Worker::Bindings inputs, Worker::Bindings outputs) const {
   if (!watch.layers) return worker.run(segment, inputs, outputs, watch.probe);
@@ -19,46 +27,58 @@ void Runner::run_segment(const Worker::SegmentPtr& segment, Worker::Bindings inp
   }
 }
 
-std::vector<Tensor> Runner::run_step(const Plan::DynamicStep& step, const std::vector<Tensor>& tensors) const {
+std::vector<Held> Runner::run_step(const Plan::DynamicStep& step, const std::vector<Held>& tensors) const {
   const Node& node = step.source.node;
-  std::vector<Tensor> inputs;
+  std::vector<Held> inputs;
   for (const int position : step.source.inputs) {
     const Value input = node.input(inputs.size());
-    inputs.push_back(position >= 0 ? tensors[position] : input ? input.constant() : Tensor());
+    inputs.push_back(position >= 0 ? tensors[position] : input ? Held(input.constant()) : Held());
   }
   const auto start = std::chrono::steady_clock::now();
-  std::vector<Tensor> results = with_context(describe(node), [&] {
-    if (!step.loop_body) return evaluate(definition(node), node.attributes(), inputs);
-    const Runner unwatched{planner, worker, request, {}};
-    return run_loop(node.attributes(), inputs, [&](std::span<const Tensor> arguments) {
-      return unwatched.run(step.loop_body, {arguments.begin(), arguments.end()});
-    });
+  std::vector<Held> results = with_context(describe(node), [&] {
+    if (step.loop.body) return run_loop({planner, worker, request, tally, {}}, step, std::move(inputs));
+    std::vector<Tensor> on_host;
+    on_host.reserve(inputs.size());
+    for (const Held& input : inputs) on_host.push_back(input.on_host(worker));
+    const std::vector<Tensor> made = evaluate(definition(node), node.attributes(), on_host);
+    return std::vector<Held>(made.begin(), made.end());
   });
   if (watch.layers) {
-    const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
-    watch.layers->push_back(
-        {node.name(), node.op(), "host", results[0].dtype(), results[0].shape(), 0, elapsed.count()});
+    LayerInfo& layer = watch.layers->emplace_back(describe_host_step(step));
+    layer.shape = results[0].shape();
+    layer.milliseconds = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+    if (step.loop.body) std::tie(layer.kernel, layer.tier) = std::pair("loop", Tier::general);
   }
   return results;
 }
 
-std::vector<Tensor> Runner::run(std::shared_ptr<const Program> program, std::vector<Tensor> tensors) const {
-  while (true) {
-    std::vector<KnownInput> known;
-    std::vector<Binding> inputs;
-    for (Tensor& tensor : tensors) {
-      known.push_back(
-          {{tensor.dtype(), tensor.shape()}, program->is_parameter[known.size()] ? tensor.clone() : Tensor()});
-      inputs.push_back({tensor.data()});
-    }
-    const std::shared_ptr<const Plan> plan = planner.plan(*program, known, request);
+std::shared_ptr<const Plan> Runner::plan_for(const Program& program, const std::vector<Held>& tensors) const {
+  std::vector<KnownInput> known;
+  known.reserve(tensors.size());
+  for (const Held& tensor : tensors) {
+    const bool is_parameter = program.is_parameter[known.size()];
+    known.push_back({{tensor.dtype(), tensor.shape()}, is_parameter ? tensor.on_host(worker).clone() : Tensor()});
+  }
+  return planner.plan(program, known, request);
+}
 
-    std::vector<Tensor> results;
-    std::vector<Binding> outputs;
-    for (const TensorType& type : plan->segment_outputs) {
-      outputs.push_back({results.emplace_back(type.dtype, *type.shape).data()});
+std::vector<Held> Runner::run(std::shared_ptr<const Program> program, std::vector<Held> tensors,
+                              const std::vector<bool>& to_host) const {
+  while (true) {
+    const std::shared_ptr<const Plan> plan = plan_for(*program, tensors);
+    tally.add(plan, 1);
+    const std::vector<bool>& host_reads = plan->later ? plan->host_reads : to_host;
+    std::vector<Held> results;
+    for (const auto& [dtype, shape] : plan->segment_outputs) {
+      const bool is_read = results.size() < host_reads.size() && host_reads[results.size()];
+      results.push_back(is_read ? Held(Tensor(dtype, shape.value())) : Held(dtype, shape.value(), worker));
     }
-    if (plan->segment) run_segment(plan->segment, inputs, outputs);
+    if (plan->segment) {
+      const std::vector<Binding> inputs = bindings_of(tensors);
+      const std::vector<Binding> outputs = bindings_of(results);
+      const bool need_not_wait = std::ranges::all_of(outputs, &Binding::on_device) && !watch.probe && !watch.layers;
+      need_not_wait ? worker.submit(plan->segment, inputs, outputs) : run_segment(plan->segment, inputs, outputs);
+    }
     if (!plan->later) return results;
 
     tensors.insert(tensors.end(), results.begin(), results.end());

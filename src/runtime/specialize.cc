@@ -86,12 +86,18 @@ Graph specialize(const Graph& graph, std::span<const KnownInput> inputs) {
   return rewriter.finish();
 }
 
+bool is_one_stage(const Graph& graph) {
+  const std::vector<Node> nodes = graph.nodes();
+  const std::vector<Stage> stages(nodes.size(), Stage::now);
+  return std::ranges::all_of(nodes, [&](const Node& node) { return stage_of(node, stages) == Stage::now; });
+}
+
 Stages split_into_stages(const Graph& graph) {
+  if (is_one_stage(graph)) return {graph};
   const std::vector<Node> nodes = graph.nodes();
   std::vector<Stage> stages;
   stages.reserve(nodes.size());
   for (const Node& node : nodes) stages.push_back(stage_of(node, stages));
-  if (std::all_of(stages.begin(), stages.end(), [](Stage stage) { return stage == Stage::now; })) return {graph};
 
   std::vector<int> position(value_count(graph), -1);
   int count = 0;

@@ -37,6 +37,8 @@ struct Stages {
   std::vector<int> later_inputs;
 };
 
+/// Whether no shape or branch in a specialised graph depends on values.
+bool is_one_stage(const Graph& graph);
 Stages split_into_stages(const Graph& graph);
 
 }  // namespace ingot

@@ -1,4 +1,4 @@
-// The libraries of the rarer picture formats are opened on first use, so that only those who read them need them.
+// The libraries of picture formats are opened on first use, so that only those who read them need them.
 #pragma once
 
 #include <dlfcn.h>

@@ -11,17 +11,28 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "vision/codec_library.h"
 #include "vision/codecs.h"
 
 namespace ingot {
 namespace {
+
+const CodecLibrary& jpeg_library() {
+  // The headers' version 80 is the library's 8.
+  static const CodecLibrary library(JPEG_LIB_VERSION == 62   ? "libjpeg.so.62"
+                                    : JPEG_LIB_VERSION == 80 ? "libjpeg.so.8"
+                                                             : "libjpeg.so.9",
+                                    JPEG_LIB_VERSION == 62 ? "libjpeg62-turbo" : "libjpeg-turbo8");
+  return library;
+}
+#define INGOT_JPEG(name) INGOT_CODEC_FUNCTION(jpeg_library(), name)
 
 /// A libjpeg compressor or decompressor. The library reports errors by a long jump, which `call` turns into an `Error`.
 template <class State>
 class JpegCodec {
  public:
   JpegCodec() {
-    state.err = jpeg_std_error(&errors_);
+    state.err = INGOT_JPEG(jpeg_std_error)(&errors_);
     state.client_data = this;
     errors_.error_exit = stop;
     errors_.emit_message = [](j_common_ptr common, int level) {
@@ -34,7 +45,7 @@ class JpegCodec {
   }
   JpegCodec(const JpegCodec&) = delete;
   JpegCodec& operator=(const JpegCodec&) = delete;
-  ~JpegCodec() { jpeg_destroy(common()); }
+  ~JpegCodec() { destroy_(common()); }
 
   /// The jump skips destructors, so `step` may hold no object that has one while it is inside libjpeg.
   template <class Step>
@@ -53,6 +64,7 @@ class JpegCodec {
     std::longjmp(static_cast<JpegCodec*>(common->client_data)->return_point_, 1);
   }
 
+  void (*destroy_)(j_common_ptr) = INGOT_JPEG(jpeg_destroy);
   jpeg_error_mgr errors_{};
   std::jmp_buf return_point_{};
 };
@@ -98,11 +110,11 @@ Tensor decode_jpeg(PictureBytes file) {
   jpeg_decompress_struct& state = codec.state;
   jpeg_progress_mgr progress{.progress_monitor = limit_jpeg_scans};
   codec.call([&] {
-    jpeg_create_decompress(&state);
+    INGOT_JPEG(jpeg_CreateDecompress)(&state, JPEG_LIB_VERSION, sizeof(state));
     state.progress = &progress;
-    jpeg_mem_src(&state, file.data(), file.size());
-    jpeg_save_markers(&state, JPEG_APP0 + 1, 0xFFFF);
-    jpeg_read_header(&state, TRUE);
+    INGOT_JPEG(jpeg_mem_src)(&state, file.data(), file.size());
+    INGOT_JPEG(jpeg_save_markers)(&state, JPEG_APP0 + 1, 0xFFFF);
+    INGOT_JPEG(jpeg_read_header)(&state, TRUE);
   });
   const bool cmyk = state.out_color_space == JCS_CMYK;
   INGOT_CHECK(cmyk || state.out_color_space == JCS_RGB || state.out_color_space == JCS_GRAYSCALE, unsupported,
@@ -111,13 +123,14 @@ Tensor decode_jpeg(PictureBytes file) {
   Tensor picture = new_picture(size);
   const MemoryCharge coefficients(jpeg_coefficient_bytes(state));
   uint8_t* pixels = picture.values<uint8_t>().data();
+  auto* const read_rows = INGOT_JPEG(jpeg_read_scanlines);
   std::vector<uint8_t> inks(cmyk ? size.width * 4 : 0);
   codec.call([&] {
-    jpeg_start_decompress(&state);
+    INGOT_JPEG(jpeg_start_decompress)(&state);
     for (int64_t y = 0; y < size.height; ++y) {
       uint8_t* row = pixels + y * size.row_bytes();
       JSAMPROW target = cmyk ? inks.data() : row;
-      jpeg_read_scanlines(&state, &target, 1);
+      read_rows(&state, &target, 1);
       if (cmyk) cmyk_to_rgb(target, size.width, row);
     }
   });
@@ -134,23 +147,24 @@ std::vector<uint8_t> encode_jpeg(const Tensor& picture) {
     unsigned char* data = nullptr;
     unsigned long size = 0;
   } output;
+  auto* const write_rows = INGOT_JPEG(jpeg_write_scanlines);
   JpegCodec<jpeg_compress_struct> codec;
   jpeg_compress_struct& state = codec.state;
   codec.call([&] {
-    jpeg_create_compress(&state);
-    jpeg_mem_dest(&state, &output.data, &output.size);
+    INGOT_JPEG(jpeg_CreateCompress)(&state, JPEG_LIB_VERSION, sizeof(state));
+    INGOT_JPEG(jpeg_mem_dest)(&state, &output.data, &output.size);
     state.image_height = static_cast<JDIMENSION>(size.height);
     state.image_width = static_cast<JDIMENSION>(size.width);
     state.input_components = static_cast<int>(size.channels);
     state.in_color_space = size.channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
-    jpeg_set_defaults(&state);
-    jpeg_set_quality(&state, kQuality, TRUE);
-    jpeg_start_compress(&state, TRUE);
+    INGOT_JPEG(jpeg_set_defaults)(&state);
+    INGOT_JPEG(jpeg_set_quality)(&state, kQuality, TRUE);
+    INGOT_JPEG(jpeg_start_compress)(&state, TRUE);
     for (int64_t y = 0; y < size.height; ++y) {
       JSAMPROW row = pixels + y * size.row_bytes();
-      jpeg_write_scanlines(&state, &row, 1);
+      write_rows(&state, &row, 1);
     }
-    jpeg_finish_compress(&state);
+    INGOT_JPEG(jpeg_finish_compress)(&state);
   });
   return {output.data, output.data + output.size};
 }

@@ -1,4 +1,7 @@
 #include "cpu/harness.h"
+#include "cpu/table.h"
+#include "passes/passes.h"
+#include "runtime/decompose.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -60,7 +63,8 @@ testing::AssertionResult runs_right(const Value& result, const Expected& expecte
   std::string all_kernels;
   for (const cpu::Target& target : cpu_targets()) {
     ConstantCache cache;
-    const auto segment = std::make_shared<cpu::CpuSegment>(graph, target, cache);
+    const auto segment = std::make_shared<cpu::CpuSegment>(
+        decompose(recognize_composites(graph), cpu::has_kernel, cache), target, cache);
     if (expected.adjust) expected.adjust(*segment, target);
     std::string kernels;
     for (const cpu::StepPtr& step : segment->steps) kernels += " [" + step->kernel + "]";
@@ -78,7 +82,7 @@ testing::AssertionResult runs_right(const Value& result, const Expected& expecte
     }
   }
   const auto has = [&](const std::string& name) { return all_kernels.find(name) != std::string::npos; };
-  if (has(expected.kernel) && (expected.kernel == "reference" || !has("reference"))) return testing::AssertionSuccess();
+  if (has(expected.kernel) && (expected.allows_reference || !has("reference"))) return testing::AssertionSuccess();
   return testing::AssertionFailure() << "expected " << expected.kernel << ", got" << all_kernels;
 }
 

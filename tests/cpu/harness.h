@@ -16,10 +16,11 @@ std::vector<Tensor> run_guarded(const std::shared_ptr<const cpu::CpuSegment>& se
                                 const std::vector<Tensor>& inputs, bool guard_ends);
 
 struct Expected {
-  std::string kernel;  ///< Part of the name of some layer's kernel. No layer may fall back on the reference.
+  std::string kernel;  ///< Part of the name of some layer's kernel.
   double tolerance = 0;
   std::vector<Tensor> inputs = {};  ///< Random if empty.
   std::function<void(cpu::CpuSegment&, const cpu::Target&)> adjust = {};
+  bool allows_reference = kernel == "reference";
 };
 
 /// Makes `result` an output of its graph, and compares all outputs with the reference on all targets.

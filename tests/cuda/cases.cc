@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/error.h"
 #include "base/shape.h"
 #include "cuda/case_parts.h"
 #include "graph/rewriter.h"
+#include "support/plans.h"
 #include "support/support.h"
 
 namespace ingot::test {
@@ -21,10 +23,24 @@ std::vector<GpuCase> all_cases() {
   }
   for (const GpuCase& test : integer_cases()) cases.push_back(test);
   for (const auto& [name, build] : other_operators()) cases.push_back({name, build, Precision::fp32, 2e-5});
+  for (const cuda::Kernel& row : cuda::kernel_table()) {
+    for (unsigned seed = 0; seed < 2; ++seed) cases.push_back(example_case(row, seed));
+  }
   return cases;
 }
 
 }  // namespace
+
+GpuCase example_case(const cuda::Kernel& row, unsigned seed) {
+  std::string name = fmt::format("example_{}_{}", row.name, seed);
+  std::ranges::replace_if(
+      name, [](char c) { return std::isalnum(c) == 0; }, '_');
+  const auto build = [&row, seed](Graph& graph) {
+    graph = example_graph(row.example, seed);
+    return Value();
+  };
+  return {name, build, Precision::fp16, 3e-3};
+}
 
 Tensor weights(const Shape& shape, int64_t fan_in) {
   return random_tensor(shape, static_cast<unsigned>(element_count(shape)), DType::float32,
@@ -63,7 +79,7 @@ cuda::Program GpuCase::program(const cuda::Target& target, int multiprocessors, 
                                ConstantCache& cache) const {
   const PlanOptions options{
       .precision = precision, .allow_tf32 = allow_tf32, .allow_fallback = false, .units = multiprocessors};
-  return cuda::make_program(graph(), {target, options, nullptr, every_variant}, cache);
+  return gpu_program(graph(), {target, options, nullptr, every_variant}, cache);
 }
 
 const std::vector<GpuCase>& gpu_cases() {

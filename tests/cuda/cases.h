@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cuda/program.h"
+#include "cuda/table.h"
 
 namespace ingot::test {
 
@@ -29,6 +30,8 @@ struct GpuCase {
 
 const std::vector<GpuCase>& gpu_cases();
 const GpuCase& gpu_case(const std::string& name);
+/// What a row of the kernel table gives as its example. Each row has some among `gpu_cases`.
+GpuCase example_case(const cuda::Kernel& row, unsigned seed);
 /// An integer pointwise convolution and a depthwise one after it, of seeded sizes, strides and padding.
 GpuCase random_pair(unsigned seed);
 

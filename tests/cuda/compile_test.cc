@@ -5,6 +5,7 @@
 #include "cuda/cases.h"
 #include "cuda/device/parallel.h"
 #include "cuda/steps/expression_code.h"
+#include "support/plans.h"
 #include "support/support.h"
 
 namespace ingot::cuda {
@@ -113,6 +114,18 @@ std::vector<std::string> planned_operators(const std::string& name) {
   for (const LayerInfo& layer : gpu_case(name).program({}, 132, false, cache).describe().layers)
     operators.push_back(layer.operators);
   return operators;
+}
+
+TEST(GpuTable, EachRowIsOfferedItsExamples) {
+  for (const Kernel& row : kernel_table()) {
+    bool is_offered = false;
+    for (unsigned seed = 0; seed < 2; ++seed) {
+      ConstantCache cache;
+      const Program program = test::example_case(row, seed).program({}, 132, true, cache);
+      for (const Step& step : program.steps) is_offered |= std::ranges::count(step.variants, &row, &Variant::row) > 0;
+    }
+    EXPECT_TRUE(is_offered) << row.name;
+  }
 }
 
 TEST(GpuPlan, FusesPoolsAndPreprocessing) {
@@ -243,7 +256,8 @@ TEST(GpuPlan, PinningALayerLeavesTheOthersAttentionFused) {
   graph.output("y", x);
   const auto fused = [&](const std::string& pinned) {
     ConstantCache cache;
-    const Program program = make_program(graph, {{}, {.precision = Precision::fp16, .fp32_layers = {pinned}}}, cache);
+    const Program program =
+        test::gpu_program(graph, {{}, {.precision = Precision::fp16, .fp32_layers = {pinned}}}, cache);
     return std::ranges::count_if(program.schedule.layers,
                                  [](const Layer& layer) { return layer.is<work::Attention>(); });
   };

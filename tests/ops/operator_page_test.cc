@@ -8,11 +8,14 @@
 #include "base/file.h"
 #include "base/shape.h"
 #include "base/text.h"
+#include "cpu/table.h"
 #include "cuda/program.h"
+#include "cuda/table.h"
 #include "graph/graph.h"
 #include "import/onnx/rules.h"
 #include "ops/custom.h"
 #include "ops/elementwise.h"
+#include "support/plans.h"
 #include "support/support.h"
 
 namespace ingot::test {
@@ -64,6 +67,20 @@ Sample sample_of(const OpDef& op) {
   return {decltype(Sample::inputs)(op.min_inputs, x)};
 }
 
+/// An operator that has no sample of its own is shown by the first example in a kernel table that has it.
+std::optional<Graph> table_example(Op op) {
+  std::vector<Value (*)(Example&)> examples;
+  for (const cpu::Kernel& row : cpu::kernel_table()) examples.push_back(row.example);
+  for (const cuda::Kernel& row : cuda::kernel_table()) examples.push_back(row.example);
+  for (unsigned seed = 0; seed < 8; ++seed) {
+    for (const auto example : examples) {
+      Graph graph = example_graph(example, seed);
+      if (std::ranges::count(graph.nodes(), op, op_of) > 0) return graph;
+    }
+  }
+  return std::nullopt;
+}
+
 /// Nothing if the operator does not take that type.
 std::optional<Graph> sample_graph(const OpDef& op, DType dtype) {
   const Sample sample = sample_of(op);
@@ -81,19 +98,25 @@ std::optional<Graph> sample_graph(const OpDef& op, DType dtype) {
   try {
     for (const Value& result : graph.add(op.name, inputs, sample.attributes)) graph.output(result);
   } catch (const Error&) {
-    return std::nullopt;
+    return dtype == DType::float32 && op.name.starts_with(kLaterOperatorPrefix) ? table_example(op.id) : std::nullopt;
   }
   return graph;
 }
 
 bool has_cpu_kernel(const Graph& graph) {
   const PlanInfo plan = Context(Engine(graph, {.optimize = false}), {.threads = 1}).prepare();
-  return std::ranges::none_of(plan.layers, [](const LayerInfo& layer) { return layer.kernel == "reference"; });
+  return std::ranges::none_of(plan.layers, [](const LayerInfo& layer) { return layer.tier == Tier::reference; });
+}
+
+bool is_taken_apart(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), [](const Node& node) {
+    return definition(node).decompose && !cuda::has_kernel(node, {.precision = Precision::fp16});
+  });
 }
 
 bool has_gpu_kernel(const Graph& graph, Precision precision) {
   ConstantCache cache;
-  const cuda::Program program = cuda::make_program(graph, {.plan = {.precision = precision, .units = 132}}, cache);
+  const cuda::Program program = gpu_program(graph, {.plan = {.precision = precision, .units = 132}}, cache);
   return std::ranges::none_of(program.steps,
                               [](const cuda::Step& step) { return step.kind == cuda::Step::Kind::host; });
 }
@@ -115,6 +138,7 @@ std::string support_of(const OpDef& op) {
     if (!graph) continue;
     sampled = true;
     if (has_cpu_kernel(*graph)) cpu.push_back(name);
+    if (is_taken_apart(*graph)) return join(cpu, " ") + " | as simpler operators";
     if (has_gpu_kernel(*graph, Precision::fp32)) gpu.push_back(name);
     if (dtype == DType::float32 && has_gpu_kernel(*graph, Precision::fp16)) gpu.emplace_back("fp16");
   }
@@ -143,6 +167,13 @@ std::string wrapped_list(const onnx::Names& names, bool standard) {
   return text;
 }
 
+template <class Table>
+std::string kernel_rows(const Table& table) {
+  std::string rows;
+  for (const auto& row : table) rows += fmt::format("| {} | {} | {} |\n", row.name, to_string(row.tier), row.summary);
+  return "| Kernel | Tier | Layers |\n|---|---|---|\n" + rows;
+}
+
 std::string operator_page() {
   std::string rows;
   for (const OpDef* op : registered_ops()) {
@@ -156,12 +187,23 @@ std::string operator_page() {
 Every importer lowers its format into these operators, and `Graph::add` takes them by name. An input with `?` may be left
 out. Negative axes and indices count from the end, and elementwise operators broadcast as in NumPy.
 
-The last two columns list the types, among fp32, int8, int64 and bool, for which a typical node has a tuned kernel; fp16
+The last two columns list the types, among fp32, int8, int64 and bool, for which a typical node has a kernel; fp16
 means that it also has one under `--precision fp16`. The CPU runs any other node with its plain reference. A GPU hands
 it to the CPU with a warning, or refuses it under `--no-fallback`. `ingot inspect` shows the kernels of a given model.
 
 | Operator | Inputs and result | Attributes, with defaults | CPU | GPU |
 |---|---|---|---|---|
+{}
+## Kernels
+
+A layer goes to the best tier that takes it. A `general` kernel is right for any shape, with no claim to speed. A plan that
+expects to spend over a fifth of its time outside `tuned` ones warns once, and names the layers.
+
+On the CPU:
+
+{}
+On a GPU:
+
 {}
 ## ONNX operators
 
@@ -173,8 +215,8 @@ From other domains:
 
 {}
 )",
-                     rows, wrapped_list(onnx::supported_operators(), true),
-                     wrapped_list(onnx::supported_operators(), false));
+                     rows, kernel_rows(cpu::kernel_table()), kernel_rows(cuda::kernel_table()),
+                     wrapped_list(onnx::supported_operators(), true), wrapped_list(onnx::supported_operators(), false));
 }
 
 TEST(OperatorPage, IsCurrent) {

@@ -204,7 +204,7 @@ TEST(Simplify, RecognizesLayerNorm) {
   };
   EXPECT_EQ(simplified(written_out(row(), -1, 2)), "Mul LayerNorm");
   EXPECT_EQ(simplified(written_out(row(), 1, 1)), "Mul Reduce Sub Mul Reduce Add Sqrt Div");
-  EXPECT_EQ(simplified(written_out(row(), 1, 2)), "Mul Reduce Sub Mul Reduce Add Sqrt Div");
+  EXPECT_EQ(simplified(written_out(row(), 1, 2)), "Mul Reduce Sub ingot.RMSNorm");
 }
 
 TEST(Simplify, RecognizesSoftmax) {

@@ -64,10 +64,7 @@ class PlannedMemory {
 
 Lowered lower_and_check(const Graph& graph, bool concurrent = false) {
   ConstantCache cache;
-  Lowered plan{lower(
-      graph,
-      {[](const Schedule& alone) { return alone.layers[0].is<work::Product>(); }, [](const auto&...) { return true; }},
-      cache)};
+  Lowered plan{lower(graph, {[](const Schedule& alone) { return alone.layers[0].is<work::Product>(); }}, cache)};
   const auto always = [](const Layer&, int) { return true; };
   plan.memory = plan_memory(plan.schedule, {.takes_pitch = always, .overwrites = always, .concurrent = concurrent});
 
@@ -198,36 +195,6 @@ TEST(Lower, JoinsHeadsWithOneTranspose) {
   Graph graph;
   graph.output("y", reshape(transpose(graph.input("x", {2, 3, 5, 4}), {0, 2, 1, 3}), {2, 5, 12}));
   EXPECT_EQ(lower_and_check(graph).operators(), Names{"Transpose"});
-}
-
-TEST(Lower, FindsAttention) {
-  Graph graph;
-  const Value q = graph.input("q", {2, 3, 5, 4});
-  const Value k = transpose(graph.input("k", {2, 3, 6, 4}), {0, 1, 3, 2});
-  const Value scores = matmul(q * 0.5, k) / 3 + graph.input("mask", {2, 1, 1, 6});
-  graph.output("y", matmul(softmax(scores), graph.input("v", {2, 3, 6, 7})));
-  EXPECT_EQ(lower_and_check(graph).operators(), Names{"Attention"});
-  graph.output("scores", scores);
-  EXPECT_EQ(lower_and_check(graph).operators().back(), "MatMul");
-}
-
-TEST(Lower, LeavesExtremeScalesOutOfAttention) {
-  Graph graph;
-  const Value scores = matmul(graph.input("q", {5, 4}) * 1e-30, graph.input("k", {4, 6}) * 1e-30);
-  graph.output("y", matmul(softmax(scores), graph.input("v", {6, 7})));
-  EXPECT_EQ(std::ranges::count(lower_and_check(graph).operators(), "Mul"), 2);
-}
-
-TEST(Lower, FindsAttentionThatGuardsAgainstMaskedRows) {
-  for (const double fill : {0, 1}) {
-    Graph graph;
-    const Value mask = log(cast(graph.input("mask", {9, 1}, DType::boolean), DType::float32));
-    const Value weights = softmax(matmul(graph.input("q", {9, 4}), graph.input("k", {4, 6})) + mask);
-    graph.output("y", matmul(add_op(Op::Where, {add_op(Op::IsNaN, {weights}), scalar_like(weights, fill), weights}),
-                             graph.input("v", {6, 3})));
-    EXPECT_EQ(lower_and_check(graph).operators().back(), fill == 0 ? "Attention" : "MatMul");
-    EXPECT_TRUE(test::matches_reference(graph, test::random_inputs(graph), {}, 1e-5));
-  }
 }
 
 TEST(Lower, CopiesInputsAndConstantsThatAreOutputs) {

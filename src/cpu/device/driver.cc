@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "cpu/segment.h"
+#include "cpu/table.h"
 
 namespace ingot {
 namespace cpu {
@@ -14,6 +15,8 @@ class CpuBackend final : public Backend {
     return std::make_shared<CpuSegment>(graph, Target{isa_, caches_, options.units, options.lean, options.free_axes},
                                         cache_);
   }
+  bool has_kernel(const Node& node, const PlanOptions& /*options*/) const override { return cpu::has_kernel(node); }
+
   std::unique_ptr<Worker> make_worker(const Slice& slice) override { return make_cpu_worker(slice); }
 
  private:

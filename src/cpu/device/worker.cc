@@ -26,6 +26,8 @@ class CpuWorker final : public Worker {
     if (addresses_.size() < segment.schedule.slots.size()) addresses_.resize(segment.schedule.slots.size());
   }
 
+  void release() override { memory_ = {}; }
+
   void run(const SegmentPtr& erased, Bindings inputs, Bindings outputs, const Probe* probe) override {
     reserve(erased);
     if (pool_.get_deleter().is_inherited()) start_threads();

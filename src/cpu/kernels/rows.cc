@@ -210,17 +210,43 @@ Distances distances_from(Floats centre, const float* row, int64_t length) {
   return {hn::SumOfLanes(kF32, sum), hn::SumOfLanes(kF32, squares)};
 }
 
-void layer_norm(const float* input, float* output, int64_t rows, int64_t length, float epsilon) {
+void layer_norm(const float* input, float* output, int64_t rows, int64_t length, float epsilon, bool centres) {
   const Floats count = splat(static_cast<float>(length));
   for (int64_t row = 0; row < rows; ++row, input += length, output += length) {
-    const Floats centre = reduce_row<Combiner::sum>(input, length) / count;
+    const Floats centre = centres ? reduce_row<Combiner::sum>(input, length) / count : splat(0);
     // The mean is `centre + rest`. Far from 0, the rounding error of `centre` can be as large as the deviation.
     const auto [sum, squares] = distances_from(centre, input, length);
-    const Floats rest = sum / count;
+    const Floats rest = centres ? sum / count : splat(0);
     const Floats variance = at_least(squares / count - rest * rest, splat(0));
     const Floats gain = splat(1) / hn::Sqrt(variance + splat(epsilon));
     for (int64_t i = 0; i < length; i += kLanes)
       store((load(input + i, length - i) - centre - rest) * gain, output + i, length - i);
+  }
+}
+
+void column_distances(const float* input, int64_t rows, int64_t columns, float* sums, float* squares) {
+  for (int64_t i = 0; i < columns; i += kLanes) {
+    const Floats centre = load(input + i, columns - i);
+    Floats sum = splat(0);
+    Floats square = sum;
+    for (int64_t row = 0; row < rows; ++row) {
+      const Floats distance = load(input + row * columns + i, columns - i) - centre;
+      sum += distance;
+      square = hn::MulAdd(distance, distance, square);
+    }
+    store(sum, sums + i, columns - i);
+    store(square, squares + i, columns - i);
+  }
+}
+
+void scale_columns(const float* input, const float* terms, float* output, int64_t rows, int64_t columns) {
+  for (int64_t i = 0; i < columns; i += kLanes) {
+    const int64_t count = columns - i;
+    const Floats centre = load(terms + i, count);
+    const Floats rest = load(terms + columns + i, count);
+    const Floats gain = load(terms + 2 * columns + i, count);
+    for (int64_t at = i; at < rows * columns; at += columns)
+      store((load(input + at, count) - centre - rest) * gain, output + at, count);
   }
 }
 
@@ -317,8 +343,9 @@ void interleave_bytes(const uint8_t* from, int64_t pitch, int64_t planes, uint8_
   }
 }
 
-constexpr RowKernels kRowKernels = {kLanes,     pool_kernel, reduce,   softmax,   softmax_columns,
-                                    layer_norm, blend,       add_rows, transpose, interleave_bytes};
+constexpr RowKernels kRowKernels = {kLanes,          pool_kernel, reduce,           softmax,
+                                    softmax_columns, layer_norm,  column_distances, scale_columns,
+                                    blend,           add_rows,    transpose,        interleave_bytes};
 
 }  // namespace
 }  // namespace ingot::cpu::HWY_NAMESPACE

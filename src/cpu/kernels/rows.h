@@ -36,7 +36,12 @@ struct RowKernels {
   void (*softmax)(const float* input, float* output, int64_t rows, int64_t length, int64_t pitch, bool log);
   /// Over each of `columns` columns of `length` rows.
   void (*softmax_columns)(const float* input, float* output, int64_t columns, int64_t length, int64_t pitch, bool log);
-  void (*layer_norm)(const float* input, float* output, int64_t rows, int64_t length, float epsilon);
+  /// Without `centres`, it divides by the root mean square.
+  void (*layer_norm)(const float* input, float* output, int64_t rows, int64_t length, float epsilon, bool centres);
+  /// For each column, the sums of its distances from its first element, and of their squares.
+  void (*column_distances)(const float* input, int64_t rows, int64_t columns, float* sums, float* squares);
+  /// (x - centre - rest) * gain, where `terms` has a row of each.
+  void (*scale_columns)(const float* input, const float* terms, float* output, int64_t rows, int64_t columns);
   /// Each output row is a weighted sum of `taps` input rows. `indices` and `weights` are [rows, taps].
   void (*blend)(const float* input, const int32_t* indices, const float* weights, int taps, float* output, int64_t rows,
                 int64_t length);

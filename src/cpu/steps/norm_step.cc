@@ -1,4 +1,4 @@
-// Softmax and the norms.
+// Softmax, and the norms over whole rows.
 #include "cpu/kernels/rows.h"
 #include "cpu/steps/around_axis.h"
 #include "cpu/steps/epilogue.h"
@@ -47,6 +47,7 @@ class LayerNormStep final : public Step {
         output_(context.matrix(x_.output)),
         length_(x_.length * x_.inner),
         epsilon_(static_cast<float>(layer.get<work::Norm>().epsilon)),
+        centres_(layer.get<work::Norm>().centres),
         kernels_(row_kernels(context.target.isa)),
         epilogue_(context, layer, Stages::none),
         batch_(ceil_div(context.target.caches.l1 / 8, length_)) {
@@ -60,7 +61,8 @@ class LayerNormStep final : public Step {
         const int64_t count = std::min(batch_, last - first);
         auto* output = frame.at<float>(output_, first * rows);
         float* normalized = epilogue_.has_rest() ? frame.scratch<float>(thread, tile_) : output;
-        kernels_.layer_norm(frame.at<float>(x_.input) + first * length_, normalized, count, length_, epsilon_);
+        kernels_.layer_norm(frame.at<float>(x_.input) + first * length_, normalized, count, length_, epsilon_,
+                            centres_);
         if (!epilogue_.has_rest()) continue;
         epilogue_.finish(frame, {first * rows, count * rows, 0, output_.columns, normalized, output_.columns, output,
                                  output_.pitch});
@@ -73,6 +75,7 @@ class LayerNormStep final : public Step {
   Matrix output_;
   int64_t length_;
   float epsilon_;
+  bool centres_;
   const RowKernels& kernels_;
   FloatEpilogue epilogue_;
   int64_t batch_;  ///< Groups that are normalised before the epilogue takes them.

@@ -12,7 +12,7 @@
 #include "cpu/device/thread_pool.h"
 #include "cpu/device/topology.h"
 #include "cpu/kernels/gemm.h"
-#include "plan/constant_cache.h"
+#include "graph/constant_cache.h"
 #include "plan/memory.h"
 #include "runtime/backend.h"
 
@@ -45,6 +45,10 @@ struct Frame {
   T* at(const Matrix& matrix, int64_t row = 0, int64_t column = 0) const {
     if (matrix.slot < 0) return nullptr;
     return reinterpret_cast<T*>(addresses[matrix.slot] + (row * matrix.pitch + column) * matrix.element_bytes);
+  }
+  template <class T>
+  T* shared(size_t offset) const {
+    return reinterpret_cast<T*>(shared_scratch + offset);
   }
   template <class T>
   T* scratch(int thread, size_t offset = 0) const {

@@ -30,6 +30,12 @@ class GpuBackend : public Backend {
     return std::make_shared<GpuSegment>(std::move(program), gpu_, kernels_, cache_);
   }
 
+  bool has_kernel(const Node& node, const PlanOptions& options) const override {
+    return cuda::has_kernel(node, options);
+  }
+
+  int64_t most_passes() const override { return 32; }
+
   void warm_up(const Graph& graph, const PlanOptions& options) override {
     ProgramOptions every_variant{gpu_.target(), options, nullptr, true};
     std::set<KernelSource> sources = make_program(graph, every_variant, cache_).kernels();

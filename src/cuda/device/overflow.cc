@@ -74,10 +74,12 @@ bool has_overflows(const Program& program, const RunStatus& status) {
   return has_flags(flags) && std::ranges::count(blamed_layers(program, flags), true) > 0;
 }
 
-std::vector<std::string> take_overflows(const Program& program, RunStatus& status) {
+std::vector<std::string> take_overflows(const Program& program, RunStatus& status, bool was_repeated) {
   if (!has_flags(flags_of(program, status))) return {};
   const Schedule& schedule = program.schedule;
-  const std::vector<bool> blamed = blamed_layers(program, flags_of(program, status));
+  std::vector<bool> blamed = blamed_layers(program, flags_of(program, status));
+  // What overflowed in one run is an input of the next, where it passes for an infinity that the caller gave.
+  if (was_repeated && std::ranges::count(blamed, true) == 0) blamed.flip();
   std::vector<std::string> names;
   std::set<std::string> seen;
   std::set<int> huge_slots;

@@ -17,7 +17,7 @@ std::vector<std::shared_ptr<const bool>> pin_layers_with_huge_weights(const Grap
 
 /// The layers that `status` blames, and those that their results reach before anything can have made them small again.
 /// Clears the flags, which only a run that is over has settled.
-std::vector<std::string> take_overflows(const Program& program, RunStatus& status);
+std::vector<std::string> take_overflows(const Program& program, RunStatus& status, bool was_repeated);
 bool has_overflows(const Program& program, const RunStatus& status);
 
 }  // namespace ingot::cuda

@@ -74,11 +74,21 @@ Mailbox::Mailbox(const Gpu& gpu) : memory_(gpu.allocate_pinned(kMailboxBytes + s
 int* Mailbox::flag() const { return static_cast<int*>(memory_.get()) + kMailboxBytes / sizeof(int); }
 
 std::vector<Transfer> Mailbox::fill(const BoundSegment& run, Worker::Bindings outputs) {
+  // From the first output that is for the host to the last.
+  size_t first = 0;
   size_t bytes = 0;
-  for (size_t i = 0; i < outputs.size(); ++i) bytes += staged_bytes(output_slot(run, i));
-  if (bytes == 0 || bytes > kMailboxBytes || std::ranges::any_of(outputs, &Binding::on_device)) return {};
+  size_t passed = 0;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (i == first && outputs[i].on_device) {
+      ++first;
+      continue;
+    }
+    passed += staged_bytes(output_slot(run, i));
+    if (!outputs[i].on_device) bytes = passed;
+  }
+  if (bytes == 0 || bytes > kMailboxBytes) return {};
   *flag() = 0;
-  return {{.to = memory_.get(), .from = run.memory().outputs[0], .bytes = bytes, .arrived = flag()}};
+  return {{.to = memory_.get(), .from = run.memory().outputs[first], .bytes = bytes, .arrived = flag()}};
 }
 
 bool Mailbox::arrives_soon() const {
@@ -92,10 +102,12 @@ bool Mailbox::arrives_soon() const {
 }
 
 void Mailbox::empty(const BoundSegment& run, Worker::Bindings outputs) const {
-  const auto* next = static_cast<const std::byte*>(memory_.get());
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    std::copy_n(next, bytes_of(output_slot(run, i)), static_cast<std::byte*>(outputs[i].data));
-    next += staged_bytes(output_slot(run, i));
+  const auto* mail = static_cast<const std::byte*>(memory_.get());
+  for (size_t i = std::ranges::find(outputs, false, &Binding::on_device) - outputs.begin(), at = 0; i < outputs.size();
+       ++i) {
+    if (!outputs[i].on_device)
+      std::copy_n(mail + at, bytes_of(output_slot(run, i)), static_cast<std::byte*>(outputs[i].data));
+    at += staged_bytes(output_slot(run, i));
   }
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/shape.h"
+#include "cuda/device/block_pool.h"
 #include "cuda/device/loans.h"
 #include "cuda/device/overflow.h"
 #include "cuda/device/staging.h"
@@ -15,7 +16,8 @@
 namespace ingot::cuda {
 namespace {
 
-constexpr size_t kMostReplays = 16;
+constexpr size_t kMostReplays = 512;
+constexpr size_t kMostReplaysOfOne = 16;
 
 /// A segment bound to one set of addresses.
 struct Replay {
@@ -44,7 +46,8 @@ class GpuWorker : public Worker {
         partition_(std::static_pointer_cast<const Partition>(slice.gpu_partition)),
         context_(gpu.context()),
         status_(gpu.allocate_pinned(sizeof(RunStatus))),
-        mailbox_(gpu) {
+        mailbox_(gpu),
+        pool_(gpu) {
     const ContextScope scope(context_);
     stream_ = make_stream(gpu, partition_.get());
     queued_ = make_event(gpu, false);
@@ -66,11 +69,27 @@ class GpuWorker : public Worker {
     for (const int slot : program.schedule.inputs) bytes += staged_bytes(program.schedule.slot(slot));
     for (const int slot : program.schedule.outputs) bytes += staged_bytes(program.schedule.slot(slot));
     if (arena_ && bytes <= arena_bytes_) return;
-    wait_for_queued_work();
-    replays_.clear();
-    arena_.reset();
+    drop_arena();
     arena_ = gpu_.allocate(bytes);
     arena_bytes_ = bytes;
+  }
+
+  void release() override {
+    drop_arena();
+    pool_.release_free_blocks();
+  }
+
+  std::shared_ptr<void> allocate(size_t bytes) override { return pool_.allocate(bytes); }
+
+  void submit(const SegmentPtr& segment, Bindings inputs, Bindings outputs) override {
+    const ContextScope scope(context_);
+    // The status has room for the findings of one segment.
+    if (submitted_ != segment) finish_submitted();
+    Replay& replay = bind(segment, inputs, outputs);
+    submitted_ = segment;
+    ++submitted_runs_;
+    replay.bound.run_transfers(send_inputs(replay.bound, inputs, on_slice_, stream_.get()), stream_.get());
+    launch(replay, stream_.get());
   }
 
   void run(const SegmentPtr& segment, Bindings inputs, Bindings outputs, const Probe* probe) override {
@@ -132,6 +151,7 @@ class GpuWorker : public Worker {
 
   void synchronize() override {
     free_returned_loans();
+    finish_submitted();
     wait_for_queued_work();
     if (const SegmentPtr last = queued_segment_ ? std::exchange(queued_segment_, nullptr) : captured_segment_)
       check_status(last);
@@ -157,11 +177,28 @@ class GpuWorker : public Worker {
 
   void copy(Binding to, Binding from, size_t bytes) override {
     const ContextScope scope(context_);
-    check(api().copy(to.data, from.data, bytes, stream_.get()), "copy to or from the GPU");
-    check(api().synchronize_stream(stream_.get()), "copy to or from the GPU");
+    if (bytes > 0) check(api().copy(to.data, from.data, bytes, stream_.get()), "copy to or from the GPU");
+    is_copying_ = true;
+    if (!to.on_device || !from.on_device) finish_submitted();
   }
 
  private:
+  void drop_arena() {
+    wait_for_queued_work();
+    replays_.clear();
+    arena_.reset();
+  }
+
+  void finish_submitted() {
+    if (!submitted_ && !is_copying_) return;
+    const ContextScope scope(context_);
+    const SegmentPtr segment = std::exchange(submitted_, nullptr);
+    const bool was_repeated = std::exchange(submitted_runs_, 0) > 1;
+    is_copying_ = false;
+    check(api().synchronize_stream(stream_.get()), "run on the GPU");
+    if (segment) check_status(segment, was_repeated);
+  }
+
   void wait_for_queued_work() const {
     if (!queued_segment_) return;
     const BesideCaptures beside_captures(api());
@@ -179,9 +216,9 @@ class GpuWorker : public Worker {
     return loan;
   }
 
-  void check_status(const SegmentPtr& segment) {
+  void check_status(const SegmentPtr& segment, bool was_repeated = false) {
     const Program& program = gpu_segment(segment).program;
-    for (std::string& name : cuda::take_overflows(program, *memory_.status)) {
+    for (std::string& name : cuda::take_overflows(program, *memory_.status, was_repeated)) {
       if (std::ranges::count(overflows_, name) == 0) overflows_.push_back(std::move(name));
     }
     const int status = std::exchange(memory_.status->bad_index, 0);
@@ -228,8 +265,11 @@ class GpuWorker : public Worker {
     }
     check_device_buffers(program.schedule, program.schedule.inputs, inputs);
     check_device_buffers(program.schedule, program.schedule.outputs, outputs);
-    if (replays_.size() == kMostReplays) {
-      if (replays_.back().segment != segment) wait_for_queued_work();  // it may hold the last claim on weights in use
+    if (std::ranges::count(replays_, segment, &Replay::segment) == kMostReplaysOfOne) {
+      replays_.erase(
+          std::next(std::ranges::find(replays_.rbegin(), replays_.rend(), segment, &Replay::segment)).base());
+    } else if (replays_.size() == kMostReplays) {
+      wait_for_queued_work();  // it may hold the last claim on weights in use
       replays_.pop_back();
     }
     return replays_.emplace_front(Replay{segment, BoundSegment(gpu_segment(segment), memory_), all_staged});
@@ -287,11 +327,15 @@ class GpuWorker : public Worker {
   Handle context_;
   Owned status_, stream_, arena_;
   Mailbox mailbox_;
+  BlockPool pool_;
   size_t arena_bytes_ = 0;
   std::map<const void*, std::weak_ptr<void>> pinned_;  ///< What `pinned_tensor` has given out.
   /// Marks the end of the last `enqueue`, whose segment is kept until `synchronize`.
   Owned queued_;
   SegmentPtr queued_segment_;
+  SegmentPtr submitted_;  ///< Has runs on the worker's own stream that nothing has waited for.
+  int64_t submitted_runs_ = 0;
+  bool is_copying_ = false;
   SegmentPtr captured_segment_;  ///< The last in a graph of the caller's, which may run at any time.
   std::vector<std::string> overflows_;
   std::optional<Stopwatch> stopwatch_;

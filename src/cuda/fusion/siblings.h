@@ -2,8 +2,8 @@
 
 #include <functional>
 
+#include "graph/constant_cache.h"
 #include "ingot/graph.h"
-#include "plan/constant_cache.h"
 
 namespace ingot::cuda {
 

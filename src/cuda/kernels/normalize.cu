@@ -1,8 +1,9 @@
-// Softmax and layer normalisation: a team takes one row. Set by the host: Accumulator, KIND, TEAM, and HELD, the
+// Softmax and the norms: a team takes one row. Set by the host: Accumulator, KIND, TEAM, and HELD, the
 // vectors that a thread keeps in registers; with 0, it reads the row again for each pass.
 #include "team.cuh"
 
-enum { kSoftmax, kLogSoftmax, kLayerNorm };
+enum { kSoftmax, kLogSoftmax, kLayerNorm, kRmsNorm };
+constexpr bool kIsNorm = KIND >= kLayerNorm;
 constexpr int V = Source::kVector;
 using T = Accumulator;
 
@@ -33,9 +34,10 @@ KERNEL(ReduceParams, 256) {
   const auto itself = [](T x) { return x; };
   const auto add = [](T a, T b) { return a + b; };
 
-  const T centre = KIND == kLayerNorm ? reduce(0, itself, add) / p.source.columns
-                                      : reduce(lowest<T>(), itself, [](T a, T b) { return fn::max(a, b); });
-  const auto term = [&](T x) { return KIND == kLayerNorm ? (x - centre) * (x - centre) : fn::exp(x - centre); };
+  const T centre = KIND == kRmsNorm     ? 0
+                   : KIND == kLayerNorm ? reduce(0, itself, add) / p.source.columns
+                                        : reduce(lowest<T>(), itself, [](T a, T b) { return fn::max(a, b); });
+  const auto term = [&](T x) { return kIsNorm ? (x - centre) * (x - centre) : fn::exp(x - centre); };
   T factor;
   if (KIND == kLogSoftmax) {
     // The peak's own 1 is kept out of the sum, or it would swallow the small terms.
@@ -46,13 +48,13 @@ KERNEL(ReduceParams, 256) {
                    (peaks - 1));
   } else {
     const T total = reduce(0, term, add);
-    factor = KIND == kLayerNorm ? 1 / sqrt(total / p.source.columns + p.epsilon) : 1 / total;
+    factor = kIsNorm ? 1 / sqrt(total / p.source.columns + p.epsilon) : 1 / total;
   }
   for_each_vector([&](int column, const T(&values)[V]) {
     T results[V];
     UNROLL for (int i = 0; i < V; ++i) {
       const T x = values[i] - centre;
-      results[i] = KIND == kLayerNorm ? x * factor : KIND == kSoftmax ? fn::exp(x) * factor : x - factor;
+      results[i] = kIsNorm ? x * factor : KIND == kSoftmax ? fn::exp(x) * factor : x - factor;
     }
     finish<Epilogue>(p.io, row, column, results);
   });

@@ -1,4 +1,4 @@
-// Reduce, Softmax and LayerNorm.
+// Reduce, Softmax and the norms.
 #include <algorithm>
 
 #include "base/dtype.h"
@@ -80,7 +80,7 @@ Launch normalize_launch(LayerScope& scope) {
 
   Draft<ReduceParams> draft(scope);
   draft.define_type("Accumulator", computed_type(scope.input(0).dtype));
-  draft.define("KIND", norm ? 2 : layer.get<work::Softmax>().log);
+  draft.define("KIND", norm ? (norm->centres ? 2 : 3) : layer.get<work::Softmax>().log);
   draft.define("TEAM", team);
   draft.define("HELD", held <= 2 ? 2 : held <= 4 ? 4 : held <= 8 ? 8 : 0);
   draft.add_expression("Source", draft.p.source, source);

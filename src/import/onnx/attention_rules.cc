@@ -1,5 +1,4 @@
 // Attention and its relatives. They become MatMul, Softmax and MatMul, which the planner fuses.
-#include "import/onnx/loops.h"
 #include "import/onnx/rules.h"
 
 namespace ingot::onnx {

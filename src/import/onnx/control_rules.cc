@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <array>
 
-#include "import/onnx/loops.h"
 #include "import/onnx/rules.h"
 
 namespace ingot::onnx {

@@ -6,10 +6,9 @@
 #include <unordered_map>
 
 #include "import/onnx/tensors.h"
+#include "ops/loop_builder.h"
 
 namespace ingot::onnx {
-
-using Values = std::vector<Value>;
 
 /// What an ONNX name stands for. Sequences and optionals exist only while importing; an empty optional holds nothing.
 struct Item {

@@ -5,6 +5,7 @@
 #include "base/shape.h"
 #include "graph/graph.h"
 #include "ops/elementwise.h"
+#include "ops/recurrent.h"
 #include "ops/reduce.h"
 #include "ops/resize.h"
 #include "ops/rules.h"
@@ -141,6 +142,18 @@ Ints gather_tuples_axes(const NodeInput& x) {
   });
 }
 
+Ints dft_axes(const NodeInput& x) {
+  const int along = normalize_axis(x.parameter(2) ? to_ints(x.parameter(2))[0] : -2, x.rank());
+  return x.kept([&](int axis) { return axis != along && axis != x.rank() - 1; });
+}
+
+/// Every result has the batch on axis 1.
+Ints recurrent_axes(const NodeInput& x) {
+  if (x.position == Recurrence::kLengths) return {1};
+  const bool has_batch = x.position != Recurrence::kWeights && x.position <= Recurrence::kMemory;
+  return x.kept([&](int axis) { return has_batch && axis == 1; });
+}
+
 using AxisRule = Ints (*)(const NodeInput&);
 
 AxisRule axis_rule(Op op) {
@@ -155,11 +168,13 @@ AxisRule axis_rule(Op op) {
       {Op::ConvTranspose, picture_axes},
       {Op::CumProd, running_axes},
       {Op::CumSum, running_axes},
+      {Op::DFT, dft_axes},
       {Op::Dequantize, quantization_axes},
       {Op::Expand, broadcast_axes},
       {Op::Gather, gather_axes},
       {Op::GatherElements, gather_elements_axes},
       {Op::GatherND, gather_tuples_axes},
+      {Op::GroupNorm, picture_axes},
       {Op::Identity, broadcast_axes},
       {Op::LayerNorm, layer_norm_axes},
       {Op::LogCumSumExp, running_axes},
@@ -168,8 +183,11 @@ AxisRule axis_rule(Op op) {
       {Op::Pad, pad_axes},
       {Op::Pool, picture_axes},
       {Op::Quantize, quantization_axes},
+      {Op::RMSNorm, layer_norm_axes},
+      {Op::Recurrent, recurrent_axes},
       {Op::Reduce, reduce_axes},
       {Op::Resize, resize_axes},
+      {Op::STFT, picture_axes},
       {Op::Slice, slice_axes},
       {Op::Softmax, lane_axes},
       {Op::TopK, lane_axes},

@@ -1,4 +1,4 @@
-#include "plan/constant_cache.h"
+#include "graph/constant_cache.h"
 
 #include <fmt/core.h>
 

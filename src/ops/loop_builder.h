@@ -1,11 +1,13 @@
-// Builds the loops behind Loop, Scan and the recurrent layers.
+// Builds the loops of importers and decompositions.
 #pragma once
 
 #include <functional>
 
-#include "import/onnx/scope.h"
+#include "graph/graph.h"
 
-namespace ingot::onnx {
+namespace ingot {
+
+using Values = std::vector<Value>;
 
 /// What one pass of a loop works on. All of it is in the graph of `iteration`, to which the pass adds its nodes.
 struct Pass {
@@ -30,4 +32,4 @@ Value pass_into(Graph& subgraph, const Value& outer, Values& arguments);
 /// Makes `values` the outputs of `subgraph`, and returns it without the nodes that they do not need.
 Graph finish_subgraph(Graph subgraph, const Values& values);
 
-}  // namespace ingot::onnx
+}  // namespace ingot

@@ -1,13 +1,14 @@
-#include "import/onnx/loops.h"
+#include "ops/loop_builder.h"
 
 #include "base/error.h"
+#include "base/shape.h"
 #include "graph/rewriter.h"
-#include "import/onnx/algebra.h"
+#include "ingot/ops.h"
 
-namespace ingot::onnx {
+namespace ingot {
 namespace {
 
-constexpr double kMostUnrolledPasses = 64;
+constexpr int64_t kMostUnrolledPasses = 64;
 
 using AddPass = std::function<PassResults(const Pass&)>;
 
@@ -15,12 +16,12 @@ Values unroll(const Value& trips, Values carried, const Values& captured, const 
   const Value goes_on = trips.graph().constant(Tensor::scalar(true));
   std::vector<CountedVector<Value>> scanned;
   for (int64_t i = 0; i < to_ints(trips.constant())[0]; ++i) {
-    const PassResults results = add_pass({index_like(trips, i), goes_on, carried, captured});
+    const PassResults results = add_pass({trips.graph().constant(Tensor::scalar(i)), goes_on, carried, captured});
     carried = results.carried;
     scanned.resize(results.scanned.size());
-    for (size_t k = 0; k < scanned.size(); ++k) scanned[k].push_back(results.scanned[k]);
+    for (size_t k = 0; k < scanned.size(); ++k) scanned[k].push_back(unsqueeze(results.scanned[k], {0}));
   }
-  for (const auto& layers : scanned) carried.push_back(stack({layers.begin(), layers.end()}, 0));
+  for (const auto& layers : scanned) carried.push_back(concat({layers.begin(), layers.end()}, 0));
   return carried;
 }
 
@@ -53,7 +54,7 @@ Graph finish_subgraph(Graph subgraph, const Values& values) {
 Values add_loop(const Value& trips, const Value& condition, const Values& carried, const Values& captured,
                 const AddPass& add_pass) {
   INGOT_CHECK(trips || condition, invalid_model, "a loop with no trip count and no condition never ends");
-  const double passes = scalar_value(trips).value_or(0);
+  const int64_t passes = trips && trips.constant().size() == 1 ? to_ints(trips.constant())[0] : 0;
   if (!condition && passes >= 1 && passes <= kMostUnrolledPasses) return unroll(trips, carried, captured, add_pass);
 
   std::vector<TensorType> types;
@@ -81,4 +82,4 @@ Values add_loop(const Value& trips, const Value& condition, const Values& carrie
   }
 }
 
-}  // namespace ingot::onnx
+}  // namespace ingot

@@ -1,0 +1,67 @@
+#include "runtime/plan.h"
+#include "base/shape.h"
+
+#include <algorithm>
+#include <atomic>
+
+namespace ingot {
+namespace {
+
+FreeAxes free_axes_of(const Graph& graph) {
+  FreeAxes axes = FreeAxes::none;
+  for (const Value& input : graph.inputs()) {
+    if (has_static_shape(input)) continue;
+    if (!input.has_shape() || std::count(input.shape().begin() + 1, input.shape().end(), kFree) > 0)
+      return FreeAxes::any;
+    axes = FreeAxes::first;
+  }
+  return axes;
+}
+
+void list_weights(const Graph& graph, std::vector<const void*>& weights) {
+  for (const Node& node : graph.nodes()) {
+    for (const Value& input : node.inputs()) {
+      if (input && input.constant()) weights.push_back(input.constant().data());
+    }
+    for (const auto& [name, setting] : node.attributes().entries()) {
+      if (const auto* subgraph = std::get_if<Graph>(&setting)) list_weights(*subgraph, weights);
+    }
+  }
+}
+
+}  // namespace
+
+Program::Program(Graph graph, FreeAxes inherited)
+    : graph(std::move(graph)),
+      is_parameter(parameter_inputs(this->graph)),
+      free_axes(std::max(inherited, free_axes_of(this->graph))) {
+  static std::atomic<uint64_t> next_id;
+  id = next_id++;
+  list_weights(this->graph, weights);
+  std::ranges::sort(weights);
+}
+
+LayerInfo describe_host_step(const Plan::DynamicStep& step) {
+  constexpr double kElementsPerMillisecond = 500e3;  // of NonZero, on one core of an EPYC with Zen 5
+  const Node& node = step.source.node;
+  double elements = 0;
+  for (const Value& input : node.inputs())
+    elements += input && has_static_shape(input) ? static_cast<double>(element_count(input.shape())) : 0;
+  return {.name = node.name(),
+          .operators = node.op(),
+          .kernel = "host",
+          .dtype = node.output().dtype(),
+          .estimated_milliseconds = elements / kElementsPerMillisecond};
+}
+
+void Estimate::add(const LayerInfo& layer) {
+  milliseconds += layer.estimated_milliseconds;
+  if (layer.tier != Tier::tuned) untuned_milliseconds += layer.estimated_milliseconds;
+}
+
+void Estimate::add(const Estimate& other, int64_t times) {
+  milliseconds += other.milliseconds * static_cast<double>(times);
+  untuned_milliseconds += other.untuned_milliseconds * static_cast<double>(times);
+}
+
+}  // namespace ingot
