@@ -18,15 +18,23 @@ template <class... Args>
   throw_error(code, format, fmt::make_format_args(arguments...));
 }
 
-/// Runs `work`, and puts "`where`: " before the message of any error from it.
-template <class Work>
-decltype(auto) with_context(std::string_view where, Work&& work) {
+/// Runs `work`, and puts "`where`: " before the message of any error from it. `where` is text, or a function that makes
+/// it.
+template <class Where, class Work>
+decltype(auto) with_context(const Where& where, Work&& work) {
+  const auto text = [&] {
+    if constexpr (std::is_invocable_v<Where>) {
+      return where();
+    } else {
+      return std::string_view(where);
+    }
+  };
   try {
     return std::forward<Work>(work)();
   } catch (const Error& error) {
-    fail(error.code(), "{}: {}", where, error.what());
+    fail(error.code(), "{}: {}", text(), error.what());
   } catch (const std::bad_alloc&) {
-    fail(ErrorCode::out_of_memory, "{}: out of host memory", where);
+    fail(ErrorCode::out_of_memory, "{}: out of host memory", text());
   }
 }
 

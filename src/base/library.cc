@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <mutex>
 
@@ -32,19 +33,29 @@ class Shared {
   T value_;
 };
 
+std::atomic<uint64_t> limit_changes;
+
 }  // namespace
 
 const char* version() { return INGOT_VERSION; }
 
 void set_log_handler(LogHandler handler) { Shared<LogHandler>::instance().set(std::move(handler)); }
 void set_progress_handler(ProgressHandler handler) { Shared<ProgressHandler>::instance().set(std::move(handler)); }
-Limits limits() { return Shared<Limits>::instance().get(); }
+
+Limits limits() {
+  // Every node and tensor asks, so each thread keeps a copy.
+  thread_local std::pair<uint64_t, Limits> known;
+  if (const uint64_t changes = limit_changes; known.first != changes)
+    known = {changes, Shared<Limits>::instance().get()};
+  return known.second;
+}
 
 void set_limits(const Limits& limits) {
   const auto& [rank, tensor_bytes, nodes, nesting, picture_pixels, loop_iterations, memory_bytes] = limits;
   INGOT_CHECK(std::min({rank, tensor_bytes, nodes, nesting, picture_pixels, loop_iterations, memory_bytes}) >= 0,
               invalid_argument, "a limit cannot be negative");
   Shared<Limits>::instance().set(limits);
+  ++limit_changes;
 }
 
 void log_message(LogLevel level, std::string_view message) {

@@ -52,7 +52,7 @@ CpuSegment::CpuSegment(const Graph& graph, const Target& target, ConstantCache& 
   for (const Layer& layer : schedule.layers) {
     const Kernel& row = kernel_for(schedule, layer);
     Step& step = *steps.emplace_back(
-        with_context(fmt::format("layer '{}'", layer.name), [&] { return row.make(context, layer); }));
+        with_context([&] { return fmt::format("layer '{}'", layer.name); }, [&] { return row.make(context, layer); }));
     if (step.kernel.empty()) step.kernel = row.name;
     const double microseconds = row.microseconds(schedule, layer) / (row.tier == Tier::reference ? 1 : threads);
     info.layers.push_back(ingot::describe(schedule, layer, step.kernel, row.tier, microseconds));

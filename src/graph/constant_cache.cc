@@ -8,7 +8,10 @@ ConstantCache::Erased ConstantCache::find_or_make(const std::string& recipe, con
                                                   const std::function<Erased()>& make) {
   std::string key = recipe;
   for (const Tensor& source : sources) {
-    key += fmt::format("|{} {}{}", source.data(), to_string(source.dtype()), to_string(source.shape()));
+    const uintptr_t numbers[] = {0, reinterpret_cast<uintptr_t>(source.data()), static_cast<uintptr_t>(source.dtype()),
+                                 source.shape().size()};
+    key.append(reinterpret_cast<const char*>(numbers), sizeof(numbers));
+    key.append(reinterpret_cast<const char*>(source.shape().data()), source.shape().size() * sizeof(int64_t));
   }
   {
     const std::lock_guard lock(mutex_);

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <memory>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "base/fork.h"
@@ -32,7 +32,7 @@ class ConstantCache {
                       const std::function<Erased()>& make);
 
   BriefMutex mutex_;
-  std::map<std::string, std::weak_ptr<const void>> entries_;
+  std::unordered_map<std::string, std::weak_ptr<const void>> entries_;
   size_t sweep_at_ = 64;
 };
 

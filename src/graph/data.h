@@ -1,52 +1,72 @@
-// The storage behind Graph, Node and Value. Append-only, so nodes are always in an order that can run, and references
-// stay valid while the graph grows.
+// The storage behind Graph, Node and Value. Append-only, so nodes are always in an order that can run. Names, types and
+// attributes are shared with the graphs that are copied from it, and references to them stay valid while it grows.
 #pragma once
 
-#include <deque>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "base/memory.h"
+#include "graph/name_table.h"
 #include "graph/op.h"
 
 namespace ingot::detail {
 
+/// What is known of a tensor.
+struct Facts {
+  TensorType type;
+  Tensor constant = {};
+  Tensor partial = {};  ///< An int64 tensor of sizes, some of them `kUnknownElement`.
+};
+using FactsPtr = std::shared_ptr<const Facts>;
+
 struct ValueData {
-  std::string name;
+  NamePtr name;
+  FactsPtr facts;
+  int producer = -1;
   bool name_given = false;
   bool is_input = false;
   bool is_output = false;
-  TensorType type;
-  Tensor constant;
-  Tensor partial;  ///< An int64 tensor of sizes, some of them `kUnknownElement`.
-  int producer = -1;
 };
 
 struct NodeData {
-  std::string name;
+  std::shared_ptr<const std::string> name;
   const OpDef* op = nullptr;
-  Attributes attributes;
-  std::vector<int> inputs;  ///< -1 for one that is left out.
-  std::vector<int> outputs;
+  std::shared_ptr<const Attributes> attributes;
+  int first_input = 0, input_count = 0;  ///< In `GraphData::links`.
+  int first_output = 0, output_count = 0;
 };
 
 struct GraphData {
-  /// An estimate of all that is below but the tensors' elements. It starts with what the empty containers take.
-  MemoryCharge charge{2048};
-  std::deque<ValueData> values;
-  std::deque<NodeData> nodes;
-  std::vector<int> inputs;
-  std::vector<int> outputs;
-  std::unordered_map<std::string, int> names;
-  std::string layer;
+  /// -1 for an input that is left out.
+  std::span<const int> inputs_of(const NodeData& node) const {
+    return std::span(links).subspan(node.first_input, node.input_count);
+  }
+
+  /// It has no name yet.
+  int add_value(FactsPtr facts, int producer = -1);
+  /// Checks the node and adds it with its results, which have no names yet. They are those of `model`, a node of
+  /// `source`, if the same is known of both nodes' inputs.
+  const NodeData& add_node(NodeData node, std::span<const int> given, const GraphData* source = nullptr,
+                           const NodeData* model = nullptr);
 
   /// Gives value `index` an unused name that starts with `stem`.
   void invent_name(int index, const std::string& stem);
   /// Gives value `index` this name. A tensor that has it gets a made-up one.
-  void give_name(int index, const std::string& name);
+  void give_name(int index, const NamePtr& name);
+  /// The same if neither value has a name that was given; else one that has no name gets one from `stem`.
+  void inherit_name(int index, const NamePtr& name, const std::string& stem);
   /// Throws if `name` cannot be given to value `index`.
   void check_name(int index, const std::string& name) const;
+
+  /// An estimate of all that is below but the tensors' elements. It starts with what the empty containers take.
+  MemoryCharge charge{2048};
+  std::vector<ValueData> values;
+  std::vector<NodeData> nodes;
+  std::vector<int> links;
+  std::vector<int> inputs;
+  std::vector<int> outputs;
+  NameTable names;
+  std::shared_ptr<const std::string> layer;  ///< Null for numbered names.
 };
 
 struct GraphAccess {
@@ -62,7 +82,7 @@ struct GraphAccess {
     return result;
   }
   template <class Handle>
-  static std::vector<Handle> handles(const Data& graph, const std::vector<int>& indices) {
+  static std::vector<Handle> handles(const Data& graph, std::span<const int> indices) {
     std::vector<Handle> result;
     result.reserve(indices.size());
     for (const int index : indices) result.push_back(handle<Handle>(graph, index));
@@ -71,6 +91,7 @@ struct GraphAccess {
   static Graph graph(Data data) { return Graph(std::move(data)); }
   static const Data& owner(const Graph& graph) { return graph.data_; }
   static const Data& owner(const Value& value) { return value.graph_; }
+  static const Data& owner(const Node& node) { return node.graph_; }
   static int index(const Value& value) { return value.index_; }
   static int index(const Node& node) { return node.index_; }
   /// These throw for an empty handle.
@@ -80,6 +101,6 @@ struct GraphAccess {
 
 /// Works out the results of `node` if they are small and follow from what is known, so that shape arithmetic is settled
 /// as the graph is built.
-void propagate_constants(const NodeData& node, const GraphData& graph, std::vector<ValueData>& results);
+void propagate_constants(const NodeData& node, std::span<const OpQuery::Input> known, std::span<Facts> results);
 
 }  // namespace ingot::detail

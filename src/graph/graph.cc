@@ -8,97 +8,16 @@
 
 namespace ingot {
 
+using detail::Facts;
 using detail::GraphAccess;
 using detail::GraphData;
-using detail::NodeData;
+using detail::Name;
 using detail::ValueData;
 
 namespace {
 
-/// A name stands in its value and in the table of names.
-size_t name_bytes(const std::string& name) { return 2 * name.size(); }
-
-size_t value_bytes(const TensorType& type, const std::string& stem) {
-  constexpr size_t kSmallBlocks = 256;  // its entry in the table of names, and what its lists and tensors point to
-  return sizeof(ValueData) + kSmallBlocks + name_bytes(stem) +
-         (type.shape ? 2 * type.shape->size() * sizeof(int64_t) : 0);
-}
-
-/// Each input counts for more than its number, and with its name, since plans and descriptions keep a record of each.
-size_t node_bytes(const NodeData& node, const GraphData& graph, const std::vector<ValueData>& results) {
-  constexpr size_t kInputBytes = 128;
-  size_t bytes = sizeof(NodeData) + node.name.size();
-  for (const auto& [name, setting] : node.attributes.entries()) bytes += described_bytes(name, setting);
-  for (const int input : node.inputs) bytes += kInputBytes + (input < 0 ? 0 : graph.values[input].name.size());
-  for (const ValueData& result : results) bytes += value_bytes(result.type, node.name);
-  return bytes;
-}
-
-}  // namespace
-
-void GraphData::invent_name(int index, const std::string& stem) {
-  std::string name = fmt::format("{}:{}", stem, index);
-  while (!names.emplace(name, index).second) name += '\'';
-  values[index].name = std::move(name);
-  values[index].name_given = false;
-}
-
-void GraphData::check_name(int index, const std::string& name) const {
-  INGOT_CHECK(!name.empty(), invalid_argument, "a tensor's name cannot be empty");
-  const auto holder = names.find(name);
-  if (holder == names.end() || holder->second == index) return;
-  const ValueData& other = values[holder->second];
-  INGOT_CHECK(!other.name_given && !other.is_output, invalid_argument, "there is already a tensor called '{}'", name);
-}
-
-void GraphData::give_name(int index, const std::string& name) {
-  charge.add(name_bytes(name));
-  std::string wanted = name;  // `name` may be a tensor's own, which changes below
-  names.erase(values[index].name);
-  if (const auto holder = names.find(wanted); holder != names.end()) invent_name(holder->second, wanted);
-  names[wanted] = index;
-  values[index].name = std::move(wanted);
-  values[index].name_given = true;
-}
-
-namespace {
-
 std::string next_node_name(const GraphData& graph, std::string_view op) {
-  return graph.layer.empty() ? fmt::format("{}_{}", lower_case(op), graph.nodes.size()) : graph.layer;
-}
-
-Value append_value(const std::shared_ptr<GraphData>& graph, ValueData value, const std::string& stem) {
-  const int index = static_cast<int>(graph->values.size());
-  graph->values.push_back(std::move(value));
-  graph->invent_name(index, stem);
-  return GraphAccess::handle<Value>(graph, index);
-}
-
-/// Fills in `node`'s inputs and attributes, counts its memory, and returns its results.
-std::vector<ValueData> check_node(NodeData& node, const std::shared_ptr<GraphData>& graph,
-                                  const std::vector<Value>& inputs, const Attributes& attributes) {
-  node.attributes = complete_attributes(*node.op, attributes);
-  std::vector<OpQuery::Input> known;
-  for (const Value& input : inputs) {
-    node.inputs.push_back(index_of(input));
-    known.emplace_back();
-    if (!input) continue;
-    INGOT_CHECK(GraphAccess::owner(input) == graph, invalid_argument, "'{}' belongs to another graph", input.name());
-    const ValueData& data = GraphAccess::data(input);
-    known.back() = {&data.type, data.constant ? &data.constant : nullptr, data.partial ? &data.partial : nullptr};
-  }
-  while (!node.inputs.empty() && node.inputs.back() < 0) {
-    node.inputs.pop_back();
-    known.pop_back();
-  }
-  std::vector<ValueData> results;
-  for (TensorType& type : infer_types(*node.op, OpQuery(node.attributes, std::move(known)))) {
-    results.emplace_back().type = std::move(type);
-    results.back().producer = static_cast<int>(graph->nodes.size());
-  }
-  propagate_constants(node, *graph, results);
-  graph->charge.add(node_bytes(node, *graph, results));
-  return results;
+  return graph.layer ? *graph.layer : fmt::format("{}_{}", lower_case(op), graph.nodes.size());
 }
 
 }  // namespace
@@ -108,15 +27,14 @@ Graph::Graph() : data_(std::make_shared<GraphData>()) {}
 Value add_input(Graph& graph, const std::string& name, const TensorType& type) {
   const auto& data = GraphAccess::owner(graph);
   if (!name.empty()) data->check_name(-1, name);
-  if (type.shape) with_context(fmt::format("input '{}'", name), [&] { check_shape(*type.shape, type.dtype); });
-  data->charge.add(value_bytes(type, ""));
-  ValueData input;
-  input.type = type;
-  input.is_input = true;
-  Value value = append_value(data, std::move(input), "input");
-  data->give_name(index_of(value), name.empty() ? value.name() : name);
-  data->inputs.push_back(index_of(value));
-  return value;
+  if (type.shape)
+    with_context([&] { return fmt::format("input '{}'", name); }, [&] { check_shape(*type.shape, type.dtype); });
+  const int index = data->add_value(std::make_shared<Facts>(Facts{type}));
+  data->invent_name(index, "input");
+  data->give_name(index, name.empty() ? detail::NamePtr(data->values[index].name) : std::make_shared<Name>(name));
+  data->values[index].is_input = true;
+  data->inputs.push_back(index);
+  return GraphAccess::handle<Value>(data, index);
 }
 
 Value Graph::input(const std::string& name, const Shape& shape, DType dtype) {
@@ -126,21 +44,20 @@ Value Graph::input(const std::string& name, const Shape& shape, DType dtype) {
 
 Value Graph::constant(const Tensor& tensor) {
   INGOT_CHECK(tensor, invalid_argument, "a constant needs a tensor");
-  ValueData value;
-  value.type = {tensor.dtype(), tensor.shape()};
-  value.constant = tensor.owns_data() ? tensor : tensor.clone();
-  data_->charge.add(value_bytes(value.type, ""));
-  return append_value(data_, std::move(value), "constant");
+  const int index = data_->add_value(
+      std::make_shared<Facts>(Facts{{tensor.dtype(), tensor.shape()}, tensor.owns_data() ? tensor : tensor.clone()}));
+  data_->invent_name(index, "constant");
+  return GraphAccess::handle<Value>(data_, index);
 }
 
 Value Graph::output(const std::string& name, const Value& value) {
-  const ValueData& data = GraphAccess::data(value);
-  INGOT_CHECK(GraphAccess::owner(value) == data_, invalid_argument, "'{}' belongs to another graph", data.name);
-  if (data.name == name && data.is_output) return value;
+  const ValueData data = GraphAccess::data(value);
+  INGOT_CHECK(GraphAccess::owner(value) == data_, invalid_argument, "'{}' belongs to another graph", value.name());
+  if (value.name() == name && data.is_output) return value;
   data_->check_name(index_of(value), name);
   // The name of an input or output is already promised to the caller, so a second name takes a copy.
-  Value result = data.name != name && (data.is_input || data.is_output) ? add_op(Op::Identity, {value}) : value;
-  data_->give_name(index_of(result), name);
+  Value result = value.name() != name && (data.is_input || data.is_output) ? add_op(Op::Identity, {value}) : value;
+  take_name(result, name);
   GraphAccess::data(result).is_output = true;
   data_->outputs.push_back(index_of(result));
   return result;
@@ -156,16 +73,28 @@ void Graph::clear_outputs() {
 std::vector<Value> add_node(const Graph& graph, const OpDef& op, const std::vector<Value>& inputs,
                             const Attributes& attributes) {
   const std::shared_ptr<GraphData>& data = GraphAccess::owner(graph);
-  NodeData node{next_node_name(*data, op.name), &op};
-  INGOT_CHECK(std::ssize(data->nodes) < limits().nodes, limit_exceeded, "the graph is past the limit of {} nodes",
-              limits().nodes);
+  detail::NodeData node{data->layer ? data->layer : std::make_shared<std::string>(next_node_name(*data, op.name)), &op};
+  std::vector<int> indices;
+  indices.reserve(inputs.size());
+  with_context([&] { return fmt::format("'{}' ({})", *node.name, op.name); },
+               [&] {
+                 // Definitions live as long as the process, so their defaults need no owner.
+                 node.attributes = attributes.entries().empty()
+                                       ? std::shared_ptr<const Attributes>(std::shared_ptr<void>(), &op.attributes)
+                                       : std::make_shared<Attributes>(complete_attributes(op, attributes));
+                 for (const Value& input : inputs) {
+                   INGOT_CHECK(!input || GraphAccess::owner(input) == data, invalid_argument,
+                               "'{}' belongs to another graph", input.name());
+                   indices.push_back(index_of(input));
+                 }
+               });
+  const detail::NodeData& added = data->add_node(std::move(node), indices);
   std::vector<Value> outputs;
-  for (ValueData& result : with_context(fmt::format("'{}' ({})", node.name, op.name),
-                                        [&] { return check_node(node, data, inputs, attributes); })) {
-    outputs.push_back(append_value(data, std::move(result), node.name));
-    node.outputs.push_back(index_of(outputs.back()));
+  outputs.reserve(added.output_count);
+  for (int index = added.first_output; index < added.first_output + added.output_count; ++index) {
+    data->invent_name(index, *added.name);
+    outputs.push_back(GraphAccess::handle<Value>(data, index));
   }
-  data->nodes.push_back(std::move(node));
   return outputs;
 }
 
@@ -176,7 +105,13 @@ std::vector<Value> Graph::add(std::string_view op, const std::vector<Value>& inp
   return add_node(*this, *found, inputs, attributes);
 }
 
-void Graph::begin_layer(const std::string& name) { data_->layer = name; }
+void Graph::begin_layer(const std::string& name) {
+  data_->layer = name.empty() ? nullptr : std::make_shared<std::string>(name);
+}
+
+void begin_layer_of(const Graph& graph, const Node& node) {
+  GraphAccess::owner(graph)->layer = GraphAccess::data(node).name;
+}
 
 std::vector<Value> Graph::inputs() const { return GraphAccess::handles<Value>(data_, data_->inputs); }
 std::vector<Value> Graph::outputs() const { return GraphAccess::handles<Value>(data_, data_->outputs); }
@@ -188,12 +123,12 @@ std::vector<Node> Graph::nodes() const {
   return nodes;
 }
 
-bool Graph::contains(std::string_view tensor_name) const { return data_->names.contains(std::string(tensor_name)); }
+bool Graph::contains(std::string_view tensor_name) const { return data_->names.find(tensor_name) >= 0; }
 
 Value Graph::value(std::string_view tensor_name) const {
-  const auto found = data_->names.find(std::string(tensor_name));
-  INGOT_CHECK(found != data_->names.end(), invalid_argument, "there is no tensor called '{}'", tensor_name);
-  return GraphAccess::handle<Value>(data_, found->second);
+  const int found = data_->names.find(tensor_name);
+  INGOT_CHECK(found >= 0, invalid_argument, "there is no tensor called '{}'", tensor_name);
+  return GraphAccess::handle<Value>(data_, found);
 }
 
 Graph Graph::clone() const { return Graph(std::make_shared<GraphData>(*data_)); }

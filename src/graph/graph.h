@@ -13,6 +13,9 @@ namespace ingot {
 /// Values are numbered from 0 in each graph, as are nodes, so that passes can keep tables in vectors.
 int index_of(const Value& value);
 int index_of(const Node& node);
+/// -1 for an input that is left out. Valid until the graph grows.
+std::span<const int> input_indices(const Node& node);
+size_t output_count(const Node& node);
 int value_count(const Graph& graph);
 /// What a graph counts for against `Limits::memory_bytes`, without its tensors' elements and its subgraphs.
 size_t described_bytes(const Graph& graph);
@@ -29,6 +32,9 @@ bool has_static_shape(const Value& value);
 bool has_given_name(const Value& value);
 /// Renames `value` even if another tensor has the name; that one gets a made-up name.
 void take_name(const Value& value, const std::string& name);
+
+/// Nodes that are added to `graph` from now on take the name of `node`.
+void begin_layer_of(const Graph& graph, const Node& node);
 
 /// An input whose rank may be unknown. An empty name is made up.
 Value add_input(Graph& graph, const std::string& name, const TensorType& type);

@@ -18,16 +18,16 @@ detail::NodeData& GraphAccess::data(const Node& node) {
   return node.graph_->nodes[node.index_];
 }
 
-const std::string& Value::name() const { return GraphAccess::data(*this).name; }
+const std::string& Value::name() const { return GraphAccess::data(*this).name->text; }
 DType Value::dtype() const { return type_of(*this).dtype; }
 bool Value::has_shape() const { return type_of(*this).shape.has_value(); }
-const Tensor& Value::constant() const { return GraphAccess::data(*this).constant; }
+const Tensor& Value::constant() const { return GraphAccess::data(*this).facts->constant; }
 Node Value::producer() const { return GraphAccess::handle<Node>(graph_, GraphAccess::data(*this).producer); }
 
 const Value& Value::rename(const std::string& name) const {
   GraphAccess::data(*this);
   graph_->check_name(index_, name);
-  graph_->give_name(index_, name);
+  take_name(*this, name);
   return *this;
 }
 
@@ -41,34 +41,48 @@ Graph Value::graph() const {
   return GraphAccess::graph(graph_);
 }
 
-const std::string& Node::name() const { return GraphAccess::data(*this).name; }
+const std::string& Node::name() const { return *GraphAccess::data(*this).name; }
 const std::string& Node::op() const { return definition(*this).name; }
-const Attributes& Node::attributes() const { return GraphAccess::data(*this).attributes; }
-std::vector<Value> Node::inputs() const { return GraphAccess::handles<Value>(graph_, GraphAccess::data(*this).inputs); }
+const Attributes& Node::attributes() const { return *GraphAccess::data(*this).attributes; }
+std::vector<Value> Node::inputs() const {
+  const detail::NodeData& node = GraphAccess::data(*this);
+  return GraphAccess::handles<Value>(graph_, graph_->inputs_of(node));
+}
 
 std::vector<Value> Node::outputs() const {
-  return GraphAccess::handles<Value>(graph_, GraphAccess::data(*this).outputs);
+  std::vector<Value> outputs(GraphAccess::data(*this).output_count);
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = output(i);
+  return outputs;
 }
 
 Value Node::input(size_t position) const {
-  const std::vector<int>& inputs = GraphAccess::data(*this).inputs;
+  const detail::NodeData& node = GraphAccess::data(*this);
+  const std::span<const int> inputs = graph_->inputs_of(node);
   return GraphAccess::handle<Value>(graph_, position < inputs.size() ? inputs[position] : -1);
 }
 
 Value Node::output(size_t position) const {
-  const std::vector<int>& outputs = GraphAccess::data(*this).outputs;
-  INGOT_CHECK(position < outputs.size(), invalid_argument, "{} has no output {}", describe(*this), position);
-  return GraphAccess::handle<Value>(graph_, outputs[position]);
+  const detail::NodeData& node = GraphAccess::data(*this);
+  INGOT_CHECK(position < static_cast<size_t>(node.output_count), invalid_argument, "{} has no output {}",
+              describe(*this), position);
+  return GraphAccess::handle<Value>(graph_, node.first_output + static_cast<int>(position));
 }
+
+std::span<const int> input_indices(const Node& node) {
+  const detail::NodeData& data = GraphAccess::data(node);
+  return GraphAccess::owner(node)->inputs_of(data);
+}
+
+size_t output_count(const Node& node) { return GraphAccess::data(node).output_count; }
 
 int index_of(const Value& value) { return GraphAccess::index(value); }
 int index_of(const Node& node) { return GraphAccess::index(node); }
 const OpDef& definition(const Node& node) { return *GraphAccess::data(node).op; }
-const TensorType& type_of(const Value& value) { return GraphAccess::data(value).type; }
+const TensorType& type_of(const Value& value) { return GraphAccess::data(value).facts->type; }
 bool has_static_shape(const Value& value) { return value.has_shape() && is_static(value.shape()); }
 bool has_given_name(const Value& value) { return GraphAccess::data(value).name_given; }
 void take_name(const Value& value, const std::string& name) {
-  GraphAccess::owner(value)->give_name(index_of(value), name);
+  GraphAccess::owner(value)->give_name(index_of(value), std::make_shared<detail::Name>(name));
 }
 
 OpQuery query_of(const Attributes& attributes, const std::vector<Value>& inputs) {

@@ -34,6 +34,7 @@ class OpQuery {
   OpQuery(const Attributes& attributes, std::vector<Input> inputs)
       : attributes(attributes), inputs_(std::move(inputs)) {}
 
+  std::span<const Input> inputs() const { return inputs_; }
   size_t count() const { return inputs_.size(); }
   bool has(size_t input) const { return input < inputs_.size() && inputs_[input].type; }
   DType dtype(size_t input) const { return type(input).dtype; }

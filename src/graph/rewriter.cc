@@ -1,10 +1,15 @@
 #include "graph/rewriter.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
+#include "graph/data.h"
 
 namespace ingot {
+using detail::GraphAccess;
+using detail::GraphData;
+
 namespace {
 
 /// Outputs keep their names, whichever values stand for them.
@@ -29,10 +34,15 @@ void mark_outputs(const Graph& source, Rewriter& rewriter) {
 
 }  // namespace
 
-Uses::Uses(const Graph& graph) : readers_(value_count(graph)), is_output_(value_count(graph)) {
+Uses::Uses(const Graph& graph) : starts_(value_count(graph) + 2), is_output_(value_count(graph)) {
+  for (const int input : GraphAccess::owner(graph)->links) {
+    if (input >= 0) ++starts_[input + 2];
+  }
+  std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+  readers_.resize(starts_.back());
   for (const Node& node : graph.nodes()) {
-    for (const Value& input : node.inputs()) {
-      if (input) readers_[index_of(input)].push_back(node);
+    for (const int input : input_indices(node)) {
+      if (input >= 0) readers_[starts_[input + 1]++] = node;
     }
   }
   for (const Value& output : graph.outputs()) is_output_[index_of(output)] = true;
@@ -43,20 +53,34 @@ Node Uses::sole_reader(const Value& value) const {
 }
 
 Rewriter::Rewriter(const Graph& source, Graph target)
-    : source_(source), target_(std::move(target)), mapped_(value_count(source)) {}
+    : source_(source), target_(std::move(target)), mapped_(value_count(source), -1) {
+  const GraphData& from = *GraphAccess::owner(source_);
+  GraphData& to = *GraphAccess::owner(target_);
+  if (!to.values.empty()) return;
+  to.values.reserve(from.values.size());
+  to.nodes.reserve(from.nodes.size());
+  to.links.reserve(from.links.size());
+  to.names.reserve(from.values.size());
+}
 
 Rewriter::Rewriter(const Graph& source) : Rewriter(source, Graph()) {
   for (const Value& input : source.inputs())
-    mapped_[index_of(input)] = add_input(target_, input.name(), type_of(input));
+    mapped_[index_of(input)] = index_of(add_input(target_, input.name(), type_of(input)));
+}
+
+int Rewriter::index_for(int source) {
+  if (source < 0) return -1;
+  if (mapped_[source] >= 0) return mapped_[source];
+  const detail::ValueData& value = GraphAccess::owner(source_)->values[source];
+  INGOT_CHECK(value.facts->constant, internal, "'{}' is read before it is computed", value.name->text);
+  GraphData& target = *GraphAccess::owner(target_);
+  mapped_[source] = target.add_value(value.facts);
+  target.inherit_name(mapped_[source], value.name, "constant");
+  return mapped_[source];
 }
 
 Value Rewriter::operator[](const Value& source) {
-  if (!source) return {};
-  if (!has(source)) {
-    INGOT_CHECK(source.constant(), internal, "'{}' is read before it is computed", source.name());
-    replace(source, target_.constant(source.constant()));
-  }
-  return mapped_[index_of(source)];
+  return GraphAccess::handle<Value>(GraphAccess::owner(target_), index_for(index_of(source)));
 }
 
 std::vector<Value> Rewriter::operator[](const std::vector<Value>& sources) {
@@ -66,24 +90,44 @@ std::vector<Value> Rewriter::operator[](const std::vector<Value>& sources) {
   return values;
 }
 
+void Rewriter::add_copy(const Node& node, std::span<const int> inputs) {
+  const GraphData& source = *GraphAccess::owner(source_);
+  GraphData& target = *GraphAccess::owner(target_);
+  const detail::NodeData& model = GraphAccess::data(node);
+  target.layer = model.name;
+  const int first = target.add_node(model, inputs, &source, &model).first_output;
+  for (int i = 0; i < model.output_count; ++i) {
+    mapped_[model.first_output + i] = first + i;
+    // Made-up names are kept too, so that a tensor is called the same in every form of the graph.
+    target.inherit_name(first + i, source.values[model.first_output + i].name, *model.name);
+  }
+}
+
 void Rewriter::copy(const Node& node) {
-  const std::vector<Value> outputs = node.outputs();
-  if (std::all_of(outputs.begin(), outputs.end(), [](const Value& output) { return bool(output.constant()); })) return;
-  copy(node, (*this)[node.inputs()], node.attributes());
+  const detail::NodeData& data = GraphAccess::data(node);
+  const auto results = std::span(GraphAccess::owner(source_)->values).subspan(data.first_output, data.output_count);
+  if (std::ranges::all_of(results, [](const detail::ValueData& result) { return bool(result.facts->constant); }))
+    return;
+  inputs_.clear();
+  for (const int input : input_indices(node)) inputs_.push_back(index_for(input));
+  add_copy(node, inputs_);
+}
+
+void Rewriter::copy(const Node& node, const std::vector<Value>& inputs) {
+  inputs_.clear();
+  for (const Value& input : inputs) inputs_.push_back(index_of(input));
+  add_copy(node, inputs_);
 }
 
 void Rewriter::copy(const Node& node, const std::vector<Value>& inputs, const Attributes& attributes) {
-  target_.begin_layer(node.name());
+  begin_layer_of(target_, node);
   const std::vector<Value> results = add_node(target_, definition(node), inputs, attributes);
   for (size_t i = 0; i < results.size(); ++i) replace(node.output(i), results[i]);
 }
 
 void Rewriter::replace(const Value& source, const Value& value) {
-  mapped_[index_of(source)] = value;
-  // Made-up names are kept too, so that a tensor is called the same in every form of the graph.
-  if (!has_given_name(value) && !(target_.contains(source.name()) && has_given_name(target_.value(source.name())))) {
-    take_name(value, source.name());
-  }
+  mapped_[index_of(source)] = index_of(value);
+  GraphAccess::owner(value)->inherit_name(index_of(value), detail::NamePtr(GraphAccess::data(source).name), "");
 }
 
 Graph Rewriter::finish() {
@@ -94,14 +138,16 @@ Graph Rewriter::finish() {
 Graph remove_dead_nodes(const Graph& graph) {
   const std::vector<Node> nodes = graph.nodes();
   std::vector<bool> needed(nodes.size());
-  const auto need = [&](const std::vector<Value>& values) {
-    for (const Value& value : values) {
-      if (value && !value.constant() && value.producer()) needed[index_of(value.producer())] = true;
+  const GraphData& data = *GraphAccess::owner(graph);
+  const auto need = [&](std::span<const int> values) {
+    for (const int value : values) {
+      if (value >= 0 && data.values[value].producer >= 0 && !data.values[value].facts->constant)
+        needed[data.values[value].producer] = true;
     }
   };
-  need(graph.outputs());
+  need(data.outputs);
   for (size_t i = nodes.size(); i-- > 0;) {
-    if (needed[i]) need(nodes[i].inputs());
+    if (needed[i]) need(input_indices(nodes[i]));
   }
   Rewriter rewriter(graph);
   for (const Node& node : nodes) {

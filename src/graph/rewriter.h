@@ -13,13 +13,16 @@ class Uses {
   explicit Uses(const Graph& graph);
 
   /// A node that reads the value twice is listed twice.
-  const std::vector<Node>& readers(const Value& value) const { return readers_[index_of(value)]; }
+  std::span<const Node> readers(const Value& value) const {
+    return {readers_.data() + starts_[index_of(value)], readers_.data() + starts_[index_of(value) + 1]};
+  }
   bool is_output(const Value& value) const { return is_output_[index_of(value)]; }
   /// The reader of a value that is read once and is not an output; else no node.
   Node sole_reader(const Value& value) const;
 
  private:
-  std::vector<std::vector<Node>> readers_;
+  std::vector<Node> readers_;
+  std::vector<int> starts_;  ///< By value, in `readers_`.
   std::vector<bool> is_output_;
 };
 
@@ -35,11 +38,13 @@ class Rewriter {
   /// What stands for a source value in the target. Known values become plain constants; no value stays so.
   Value operator[](const Value& source);
   std::vector<Value> operator[](const std::vector<Value>& sources);
-  bool has(const Value& source) const { return static_cast<bool>(mapped_[index_of(source)]); }
+  bool has(const Value& source) const { return mapped_[index_of(source)] >= 0; }
 
   /// Adds `node` as it is, unless its results are constants.
   void copy(const Node& node);
-  /// Adds `node` with other inputs, which are the target's, and other attributes.
+  /// Adds `node` with other inputs, which are the target's.
+  void copy(const Node& node, const std::vector<Value>& inputs);
+  /// The same with other attributes too.
   void copy(const Node& node, const std::vector<Value>& inputs, const Attributes& attributes);
   /// Makes `value` stand for `source`, and gives it that name if it has none of its own.
   void replace(const Value& source, const Value& value);
@@ -47,9 +52,13 @@ class Rewriter {
   Graph finish();
 
  private:
+  int index_for(int source);
+  void add_copy(const Node& node, std::span<const int> inputs);
+
   Graph source_;
   Graph target_;
-  std::vector<Value> mapped_;
+  std::vector<int> mapped_;
+  std::vector<int> inputs_;  ///< Of the node being copied.
 };
 
 /// Offers each node to `rewrite(node, rewriter)`, which either `replace`s the node's results and returns true, or
@@ -58,7 +67,7 @@ template <class Rewrite>
 Graph rewrite_nodes(const Graph& graph, Rewrite&& rewrite) {
   Rewriter rewriter(graph);
   for (const Node& node : graph.nodes()) {
-    rewriter.target().begin_layer(node.name());
+    begin_layer_of(rewriter.target(), node);
     if (!rewrite(node, rewriter)) rewriter.copy(node);
   }
   return rewriter.finish();

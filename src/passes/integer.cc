@@ -204,7 +204,7 @@ Graph dequantize_per_reader(const Graph& graph) {
       if (!taken[index_of(sources[i])]) take_name(inputs[i], sources[i].name());
       taken[index_of(sources[i])] = true;
     }
-    rewriter.copy(node, inputs, node.attributes());
+    rewriter.copy(node, inputs);
     return true;
   });
 }

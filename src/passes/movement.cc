@@ -47,7 +47,35 @@ bool moves_nothing(const Node& node) {
   return is_reshaping(node) && follows_from_count(node.output()) && type_of(node.input(0)) == type_of(node.output());
 }
 
+/// The axis of `x` whose size `part` of a Reshape's target holds, or -1.
+int64_t size_read_from(const Value& part, const Value& x) {
+  const Node wrapped = is_reshaping(part.producer()) ? part.producer() : Node();
+  const Node pick = made_by(wrapped ? wrapped.input(0) : part, Op::Gather);
+  const Node sizes = pick ? made_by(pick.input(0), Op::Shape) : Node();
+  const std::optional<double> axis = sizes && sizes.input(0) == x ? scalar_value(pick.input(1)) : std::nullopt;
+  return axis && *axis >= 0 ? static_cast<int64_t>(*axis) : -1;
+}
+
 }  // namespace
+
+Value reshape_by_own_sizes(const Node& node) {
+  const Node parts = op_of(node) == Op::Reshape ? made_by(node.input(1), Op::Concat) : Node();
+  if (!parts) return {};
+  Ints target;
+  for (const Value& part : parts.inputs()) {
+    if (part.constant() && part.constant().size() <= 1) {
+      for (const int64_t size : to_ints(part.constant())) {
+        if (size == 0) return {};
+        target.push_back(size);
+      }
+    } else if (size_read_from(part, node.input(0)) == std::ssize(target)) {
+      target.push_back(0);
+    } else {
+      return {};
+    }
+  }
+  return add_op(Op::Reshape, {node.input(0), ints_like(node.input(0), target)});
+}
 
 Value drop_idle_movement(const Node& node) { return moves_nothing(node) ? node.input(0) : Value(); }
 

@@ -32,6 +32,7 @@ Value merge_bounds(const Node& node);
 Value drop_idle_movement(const Node& node);
 Value merge_transposes(const Node& node);
 Value merge_reshapes(const Node& node);
+Value reshape_by_own_sizes(const Node& node);
 Value fold_pad_into_conv(const Node& node);
 
 // norms.cc

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "passes/passes.h"
 #include "passes/rules.h"
 #include "passes/scales.h"
@@ -13,6 +15,12 @@ Graph simplify(const Graph& graph) {
   static constexpr Rule kInexactRules[] = {recognize_gated_activation};
   // Scales go last: folding them first would hide the formulas that the rules look for.
   return fold_scales(apply_rules(to_channels_first(graph), kRules, simplify, kInexactRules));
+}
+
+Graph drop_size_arithmetic(const Graph& graph) {
+  static constexpr Rule kRules[] = {reshape_by_own_sizes};
+  const auto may_have_some = [](const Node& node) { return op_of(node) == Op::Shape || has_subgraphs(node); };
+  return std::ranges::any_of(graph.nodes(), may_have_some) ? apply_rules(graph, kRules, drop_size_arithmetic) : graph;
 }
 
 }  // namespace ingot

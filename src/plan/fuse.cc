@@ -73,9 +73,11 @@ class Fuser {
     const Graph& graph = laid_out_.graph;
     for (const Value& input : graph.inputs()) schedule_.inputs.push_back(slot(input));
     const std::vector<Node> nodes = graph.nodes();
+    schedule_.slots.reserve(slots_.size());
     group_of_.resize(nodes.size());
     takes_epilogue_.resize(nodes.size());
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) assign(*node);
+    schedule_.layers.reserve(groups_.size());
     for (auto group = groups_.rbegin(); group != groups_.rend(); ++group) schedule_.layers.push_back(layer(*group));
     for (const Value& output : graph.outputs()) {
       schedule_.outputs.push_back(output.producer() && !output.constant() ? slot(output) : copy_of(output));
@@ -86,7 +88,7 @@ class Fuser {
  private:
   /// The group that holds every reader of `value` and computes a result of its shape, or -1.
   int reading_group(const Value& value) const {
-    const std::vector<Node>& readers = uses_.readers(value);
+    const std::span<const Node> readers = uses_.readers(value);
     if (readers.empty() || uses_.is_output(value)) return -1;
     const int index = group_of_[index_of(readers[0])];
     const Group& group = groups_[index];
@@ -130,7 +132,7 @@ class Fuser {
 
   void assign(const Node& node) {
     const bool pointwise = fits_expression(node);
-    int index = node.outputs().size() == 1 ? reading_group(node.output()) : -1;
+    int index = output_count(node) == 1 ? reading_group(node.output()) : -1;
     if (index >= 0) {
       Group& group = groups_[index];
       if (pointwise) {
@@ -238,6 +240,7 @@ class Fuser {
 
 Schedule single_layer(const Node& node, const LoweringRules& rules) {
   Schedule schedule;
+  schedule.slots.reserve(input_indices(node).size() + output_count(node));
   Layer& layer = schedule.layers.emplace_back(layer_of(node, rules));
   const auto slot = [&](const Value& value) {
     return value ? schedule.add_slot({{}, value.dtype(), value.shape(), value.constant()}) : -1;

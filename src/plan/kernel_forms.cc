@@ -167,6 +167,8 @@ Graph to_kernel_forms(const Graph& graph, ConstantCache& cache) {
     const std::vector<Value> inputs = rewriter[node.inputs()];
     Value result;
     if (only_reshapes(node)) {
+      const bool is_plain = op == Op::Reshape && !inputs[0].constant() && !made_by(inputs[0], Op::Reshape);
+      if (is_plain && inputs[0].shape() != node.output().shape()) return false;
       result = reshape_to(inputs[0], node.output().shape());
     } else if (op == Op::Conv || op == Op::ConvInteger || op == Op::ConvTranspose || op == Op::Pool) {
       result = planar_window_form(node, inputs, cache);

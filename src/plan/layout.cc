@@ -60,7 +60,7 @@ class LayoutChooser {
 
   LaidOutGraph run() {
     for (const Node& node : source_.nodes()) {
-      rewriter_.target().begin_layer(node.name());
+      begin_layer_of(rewriter_.target(), node);
       visit(node);
     }
     for (const Value& output : source_.outputs()) {
@@ -97,6 +97,12 @@ class LayoutChooser {
 
   /// `source` with its axes in the order `axes`, after leading axes of size 1 have been added to reach that rank.
   Value in_order(const Value& source, const Shape& axes) {
+    if (const Stored& same = stored(source); same.axes == axes) return same.value;
+    if (source.constant() && std::ranges::is_sorted(axes)) {
+      Shape shape(axes.size(), 1);
+      std::ranges::copy_backward(source.shape(), shape.end());
+      return reshape_to(stored(source).value, shape);
+    }
     Stored from = stored(source);
     const auto missing = static_cast<int64_t>(axes.size() - from.axes.size());
     if (missing > 0) {
@@ -110,7 +116,9 @@ class LayoutChooser {
   }
 
   Value natural(const Value& source) {
-    return source ? in_order(source, natural_order(source.shape().size())) : source;
+    if (!source) return source;
+    const Stored& own = stored(source);
+    return std::ranges::is_sorted(own.axes) ? own.value : in_order(source, natural_order(own.axes.size()));
   }
 
   std::vector<Value> natural_inputs(const Node& node, size_t from = 0) {
@@ -166,11 +174,12 @@ class LayoutChooser {
     inputs.resize(function ? inputs.size() : 1);
     const Shape axes = leading_order(inputs, shape.size(), element_count(shape));
     for (Value& input : inputs) input = in_order(input, axes);
-    hoist_above_reshape(inputs, permuted(shape, axes));
-    for (size_t i = inputs.size(); i < node.inputs().size(); ++i) inputs.push_back(natural(node.input(i)));
+    const Shape stored_shape = permuted(shape, axes);
+    hoist_above_reshape(inputs, stored_shape);
+    for (size_t i = inputs.size(); i < input_indices(node).size(); ++i) inputs.push_back(natural(node.input(i)));
     Attributes attributes = node.attributes();
     if (!function) attributes.set(attr::axis, 0);
-    define(node.output(), reshape_to(add_op(op_of(node), inputs, attributes), permuted(shape, axes)), axes);
+    define(node.output(), reshape_to(add_op(op_of(node), inputs, attributes), stored_shape), axes);
   }
 
   /// A dense layer after a flatten takes its weights' rows in the order that the picture is stored in.
@@ -344,7 +353,7 @@ class LayoutChooser {
   ConstantCache& cache_;
   std::vector<Stored> stored_;
   std::map<std::pair<int, Shape>, Value> transposes_;
-  std::map<std::string, SourceLayout> sources_;
+  std::unordered_map<std::string, SourceLayout> sources_;
 };
 
 }  // namespace

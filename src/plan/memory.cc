@@ -68,6 +68,7 @@ class ArenaPlanner {
   void drop_free_layers() {
     std::vector<std::vector<int>> makers(schedule_.slots.size());
     std::vector<Layer> kept;
+    kept.reserve(schedule_.layers.size());
     for (size_t i = 0; i < schedule_.layers.size(); ++i) {
       Layer& layer = schedule_.layers[i];
       const int index = static_cast<int>(kept.size());

@@ -8,8 +8,9 @@
 namespace ingot {
 
 std::vector<int> Layer::reads() const {
-  std::vector<int> slots = inputs;
-  std::erase(slots, -1);
+  std::vector<int> slots;
+  slots.reserve(inputs.size() + operands.size());
+  std::ranges::remove_copy(inputs, std::back_inserter(slots), -1);
   slots.insert(slots.end(), operands.begin(), operands.end());
   return slots;
 }
@@ -44,11 +45,16 @@ std::vector<int> Schedule::writers() const {
 }
 
 std::vector<int> Schedule::private_writers() const {
-  const std::vector<std::vector<int>> all_readers = readers();
+  std::vector<int> reads(slots.size());
+  for (const Layer& layer : layers) {
+    for (const int slot : layer.operands) ++reads[slot];
+    for (const int slot : layer.inputs) {
+      if (slot >= 0) ++reads[slot];
+    }
+  }
   std::vector<int> result = writers();
   for (size_t index = 0; index < result.size(); ++index) {
-    if (result[index] >= 0 && (layers[result[index]].outputs.size() > 1 || all_readers[index].size() != 1))
-      result[index] = -1;
+    if (result[index] >= 0 && (layers[result[index]].outputs.size() > 1 || reads[index] != 1)) result[index] = -1;
   }
   for (const int index : outputs) result[index] = -1;
   return result;

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <string>
+#include <unordered_map>
 
 #include "plan/lower.h"
 
@@ -21,7 +22,7 @@ struct SourceLayout {
 
 struct LaidOutGraph {
   Graph graph;
-  std::map<std::string, SourceLayout> sources;
+  std::unordered_map<std::string, SourceLayout> sources;
 };
 
 /// Puts pictures channels last, and leaves as few Transposes as it can.

@@ -47,7 +47,7 @@ class Quantizer::Rewrite {
         Value& bias = inputs[inputs[0].constant() ? 0 : 1];
         bias = corrected(bias, found->second, rewriter.target());
       }
-      rewriter.copy(node, inputs, node.attributes());
+      rewriter.copy(node, inputs);
     }
     for (const Value& result : node.outputs()) {
       if (tensors_[index_of(result)].steps) add_quantize(result, rewriter);

@@ -9,7 +9,7 @@ StagedRun::StagedRun(const Graph& graph, std::span<const TensorMap> batches, con
     : graph_(graph), uses_(graph), nodes_(graph.nodes()), options_(options), alive_(batches.begin(), batches.end()) {}
 
 bool StagedRun::is_read_from(const Value& value, size_t position) const {
-  const std::vector<Node>& readers = uses_.readers(value);
+  const std::span<const Node> readers = uses_.readers(value);
   return !readers.empty() && static_cast<size_t>(index_of(readers.back())) >= position;
 }
 
@@ -17,7 +17,7 @@ Graph StagedRun::next_part(size_t end, const Value& wanted) const {
   Rewriter rewriter(graph_, Graph());
   for (const auto& [name, first] : alive_[0]) {
     const Value value = graph_.value(name);
-    const std::vector<Node>& readers = uses_.readers(value);
+    const std::span<const Node> readers = uses_.readers(value);
     const auto is_in_part = [&](const Node& node) {
       return static_cast<size_t>(index_of(node)) >= done_ && static_cast<size_t>(index_of(node)) < end;
     };

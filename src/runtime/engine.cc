@@ -86,8 +86,8 @@ std::shared_ptr<const Program> EngineState::program(DeviceKind kind) {
   const bool fuse = kind != DeviceKind::reference && options().optimize;
   std::shared_ptr<const Program>& program = fuse ? fused_program_ : plain_program_;
   if (program) return program;
-  auto made =
-      std::make_shared<Program>(fuse ? recognize_composites(fuse_integer(graph()), options().fp32_layers) : graph());
+  auto made = std::make_shared<Program>(
+      fuse ? recognize_composites(fuse_integer(drop_size_arithmetic(graph())), options().fp32_layers) : graph());
   check_interrupt();
   const std::lock_guard changing(changing_);
   return program = std::move(made);

@@ -35,7 +35,7 @@ void inline_nodes(const Graph& source, Rewriter& rewriter) {
         results.push_back(rewriter.target().constant(result));
       }
     } else {
-      rewriter.copy(node, inputs, node.attributes());
+      rewriter.copy(node, inputs);
     }
     for (size_t i = 0; i < results.size(); ++i) rewriter.replace(node.output(i), results[i]);
   }
@@ -109,7 +109,7 @@ Stages split_into_stages(const Graph& graph) {
     if (stages[index_of(node)] != Stage::now) continue;
     now.copy(node);
     for (const Value& result : node.outputs()) {
-      const std::vector<Node>& readers = uses.readers(result);
+      const std::span<const Node> readers = uses.readers(result);
       const bool waited_for = std::any_of(readers.begin(), readers.end(),
                                           [&](const Node& reader) { return stages[index_of(reader)] != Stage::now; });
       if (!waited_for && !uses.is_output(result)) continue;

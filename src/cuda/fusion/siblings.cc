@@ -23,7 +23,7 @@ bool is_mergeable(const Node& node, const Uses& uses) {
   if (x.size() != 4 || x[0] < 2 || x[2] * x[3] < 256 || !node.input(1).constant() || !node.input(2) ||
       !node.input(2).constant())
     return false;
-  const std::vector<Node>& readers = uses.readers(node.output());
+  const std::span<const Node> readers = uses.readers(node.output());
   return element_count(node.input(1).shape(), 1, 4) >= 1024 && !attr::channels_last(node) &&
          std::none_of(readers.begin(), readers.end(),
                       [](const Node& reader) { return elementwise_function(op_of(reader)); });

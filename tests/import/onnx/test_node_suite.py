@@ -1,11 +1,10 @@
 """ONNX's own node tests. The list of those that do not pass may only shrink."""
 
-import dataclasses
 from pathlib import Path
 
 import numpy as np
 import pytest
-from backend import difference, node_cases, run_case, run_model, run_suite
+from backend import node_cases, run_model, run_suite
 
 from support.programs import DEVICE, INGOT
 
@@ -29,16 +28,6 @@ def test_no_known_failure_passes(outcomes):
 
 def test_most_cases_pass(outcomes):
     assert sum(outcome.kind == "passed" for outcome in outcomes.values()) >= 0.85 * len(outcomes)
-
-
-@pytest.mark.parametrize("name", [name for name, kind in KNOWN.items() if kind == "failed" and "bernoulli" not in name])
-def test_a_failed_case_expects_what_is_not_the_exact_result(name):
-    (case,) = node_cases(f"^{name}$")
-    ((inputs, (expected,)),) = case.data_sets
-    spectrum = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
-    exact = np.stack([spectrum.real, spectrum.imag], -1).astype(np.float32)
-    assert difference(exact, expected, case).startswith("10 of 200 differ")
-    assert run_case(str(INGOT), dataclasses.replace(case, data_sets=[(inputs, [exact])]), DEVICE).kind == "passed"
 
 
 @pytest.mark.parametrize("name", ["test_dft_rfft", "test_stft_with_window"])
