@@ -195,7 +195,7 @@ void add_bench_command(CLI::App& app) {
       [options](const std::string& text) { options->executors = static_cast<int>(parse_count(text, 1, 1024)); });
   command.add_flag("--share-device", options->share_device, "Let the executors share the whole device instead")
       ->needs("--executors");
-  command.add_flag("--profile", options->profile, "Show each layer's kernel, time and GFLOP/s")
+  command.add_flag("--profile", options->profile, "Show each layer's kernel, tier, time and GFLOP/s")
       ->excludes("--executors");
   command.add_flag("--json", options->json, "Print one JSON object");
   add_save_option(command, options->save);

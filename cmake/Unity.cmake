@@ -35,7 +35,7 @@ function(ingot_unite_directory directory)
   endforeach()
 endfunction()
 
-option(INGOT_UNITY "Compile each folder as one translation unit" OFF)
+option(INGOT_UNITY "Compile each folder as one translation unit" ON)
 if(INGOT_UNITY)
   cmake_language(DEFER CALL ingot_unite_directory ${PROJECT_SOURCE_DIR})
 endif()

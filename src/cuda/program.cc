@@ -5,12 +5,12 @@
 #include "base/error.h"
 #include "base/shape.h"
 #include "cuda/device/overflow.h"
-#include "cuda/fusion/siblings.h"
 #include "cuda/table.h"
 #include "graph/graph.h"
 #include "plan/attention_orders.h"
 #include "plan/formats.h"
 #include "plan/lower.h"
+#include "plan/siblings.h"
 
 namespace ingot::cuda {
 namespace {
@@ -186,7 +186,8 @@ bool has_kernel(const Node& node, const PlanOptions& options) {
 Program make_program(const Graph& graph, const ProgramOptions& given, ConstantCache& cache) {
   Program program;
   ProgramOptions options = given;
-  program.weight_findings = pin_layers_with_huge_weights(graph, options.plan, cache);
+  if (options.plan.precision != Precision::fp32)
+    program.weight_findings = pin_layers_with_huge_weights(graph, options.plan.fp32_layers, cache);
   Lowered lowered = lower_for_gpu(graph, options, cache);
   program.memory = place_tensors(lowered, options);
   program.schedule = std::move(lowered.schedule);

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include "base/dtype.h"
+#include "graph/graph.h"
 
 namespace ingot {
 namespace {
@@ -14,6 +15,14 @@ constexpr double kLargestHalf = 65504;
 bool is_product(const Layer& layer) { return layer.work.flops > 0; }
 
 bool is_huge(double value) { return std::isfinite(value) && std::abs(value) > kLargestHalf; }
+
+bool is_past_fp16(const Tensor& weights) {
+  constexpr float kRoundsToInfinity = 65520;
+  int found = 0;
+  for (const float x : weights.values<float>())
+    found |= int{std::abs(x) >= kRoundsToInfinity} & int{std::abs(x) < INFINITY};
+  return found != 0;
+}
 
 bool holds_huge_values(const Tensor& constant) {
   if (!constant || constant.dtype() != DType::float32) return false;
@@ -102,6 +111,20 @@ std::vector<bool> fp16_slots(const Schedule& schedule) {
 }
 
 }  // namespace
+
+std::vector<std::shared_ptr<const bool>> pin_layers_with_huge_weights(const Graph& graph,
+                                                                      std::vector<std::string>& fp32_layers,
+                                                                      ConstantCache& cache) {
+  std::vector<std::shared_ptr<const bool>> findings;
+  for (const Node& node : graph.nodes()) {
+    if (op_of(node) != Op::Conv && op_of(node) != Op::ConvTranspose && op_of(node) != Op::MatMul) continue;
+    const Tensor& weights = node.input(1).constant();
+    if (!weights || weights.dtype() != DType::float32) continue;
+    findings.push_back(cache.get<bool>("past fp16", {weights}, [&] { return is_past_fp16(weights); }));
+    if (*findings.back()) fp32_layers.push_back(node.name());
+  }
+  return findings;
+}
 
 void choose_formats(Schedule& schedule, bool allow_tf32) {
   for (Layer& layer : schedule.layers) {

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "graph/constant_cache.h"
 #include "plan/schedule.h"
 
 namespace ingot {
@@ -19,5 +20,11 @@ void choose_formats(Schedule& schedule, bool allow_tf32);
 /// By slot: it may carry one of the caller's masks to an Attention or a Softmax. In FP16, -1e9 is -inf, and a row that
 /// is masked throughout would come out as NaN.
 std::vector<bool> mask_slots(const Schedule& schedule);
+
+/// Adds to `fp32_layers` the products whose weights are past FP16's range. Later plans are spared the search
+/// for as long as the result is kept.
+std::vector<std::shared_ptr<const bool>> pin_layers_with_huge_weights(const Graph& graph,
+                                                                      std::vector<std::string>& fp32_layers,
+                                                                      ConstantCache& cache);
 
 }  // namespace ingot

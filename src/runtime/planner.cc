@@ -10,12 +10,14 @@
 #include "passes/passes.h"
 #include "runtime/decompose.h"
 #include "runtime/steady_loop.h"
+#include "runtime/warm_sizes.h"
 
 namespace ingot {
 namespace {
 
 /// A node becomes a layer, its slots, a step and a description, which each repeat its names.
 constexpr size_t kPlanBytesPerGraphByte = 3;
+constexpr size_t kMostWarmed = 256;
 
 size_t device_bytes(const Segment& segment) {
   const PlanInfo info = segment.describe();
@@ -171,25 +173,22 @@ void Planner::warn_if_untuned(const Estimate& estimate, const Plan& worst) {
                           to_string(device_), join(names, ", ")));
 }
 
-void Planner::warm_up(const Program& program, std::vector<KnownInput> inputs, const PlanOptions& options) {
-  const std::vector<Value> declared = program.graph.inputs();
-  const auto is_free = [](const Value& input) { return !has_static_shape(input); };
-  if (device_.kind != DeviceKind::cuda || std::none_of(declared.begin(), declared.end(), is_free)) return;
+void Planner::warm_up(const Program& program, const std::vector<KnownInput>& inputs, const PlanOptions& options) {
+  if (device_.kind != DeviceKind::cuda) return;
   const std::lock_guard making(making_);
-  // A batch of one lowers differently, since more of its copies become views; and a large one fuses more.
-  for (const int64_t batch : {1, 3, 256}) {
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      const bool has_batch = declared[i].has_shape() && !declared[i].shape().empty() && declared[i].shape()[0] == kFree;
-      if (has_batch && !inputs[i].value) inputs[i].type.shape->front() = batch;
-    }
+  for (const std::vector<KnownInput>& sized : sizes_to_warm(program.graph, inputs)) {
+    std::pair<PlanCache::Key, PlanOptions> job(PlanCache::Key(program, sized), options);
+    if (std::ranges::count(warmed_, job) > 0) continue;
     try {
       PlanOptions own = options;
-      const Graph graph = stages_for(program, inputs, own).now;
+      const Graph graph = stages_for(program, sized, own).now;
       backend_->warm_up(graph, own);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::invalid_argument && error.code() != ErrorCode::limit_exceeded)
-        throw;  // the network does not take this batch
+        throw;  // the network does not take these sizes
     }
+    warmed_.push_front(std::move(job));
+    if (warmed_.size() > kMostWarmed) warmed_.pop_back();
   }
 }
 

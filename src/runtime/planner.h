@@ -24,8 +24,8 @@ class Planner {
   Backend& backend() const { return *backend_; }
   std::shared_ptr<const Plan> plan(const Program& program, std::span<const KnownInput> inputs,
                                    const PlanRequest& request);
-  /// Has the backend ready its code for other sizes of the program's free batch axes too.
-  void warm_up(const Program& program, std::vector<KnownInput> inputs, const PlanOptions& options);
+  /// Has the backend ready its code for other sizes of the program's free batches and lengths too.
+  void warm_up(const Program& program, const std::vector<KnownInput>& inputs, const PlanOptions& options);
   /// Once for each layer. `worst` is the plan whose untuned layers count most in the estimate.
   void warn_if_untuned(const Estimate& estimate, const Plan& worst);
   std::vector<std::byte> save_cache();
@@ -42,6 +42,7 @@ class Planner {
   ConstantCache constants_;  ///< Those of decompositions.
   TurnMutex making_;         ///< One plan is made at a time, so that contexts which start together share the work.
   std::set<std::string> warned_;
+  std::list<std::pair<PlanCache::Key, PlanOptions>> warmed_;
   PlanCache plans_;
   BriefMutex naming_;
   std::set<std::string> named_;  ///< As not tuned.

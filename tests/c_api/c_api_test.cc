@@ -48,6 +48,17 @@ TEST_F(CApi, DescribesPorts) {
   EXPECT_TRUE(failed(ingot_engine_output(engine, 1, &port), INGOT_ERROR_INVALID_ARGUMENT, "out of range"));
 }
 
+TEST_F(CApi, FeedsAnOutputBack) {
+  ASSERT_EQ(ingot_context_feed_back(context, "y", "x"), INGOT_OK);
+  ASSERT_EQ(ingot_context_bind(context, "x", &input), INGOT_OK);
+  for (int run = 0; run < 3; ++run) ASSERT_EQ(ingot_context_run(context), INGOT_OK);
+  ASSERT_EQ(ingot_context_release_scratch(context), INGOT_OK);
+  ingot_tensor output;
+  ASSERT_EQ(ingot_context_output(context, "y", &output), INGOT_OK);
+  EXPECT_EQ(static_cast<float*>(output.data)[3], 32);
+  EXPECT_TRUE(failed(ingot_context_feed_back(context, "y", nullptr), INGOT_ERROR_INVALID_ARGUMENT, "'input' is null"));
+}
+
 TEST_F(CApi, RunsIntoItsOwnMemoryOrTheCallers) {
   ASSERT_EQ(ingot_context_bind(context, "x", &input), INGOT_OK);
   ASSERT_EQ(ingot_context_run(context), INGOT_OK);

@@ -130,17 +130,7 @@ std::pair<std::set<size_t>, std::set<std::string>> plans_for(const Graph& graph,
   return found;
 }
 
-TEST(CpuContext, ANewSizePacksNoLargeIntegerWeights) {
-  Graph graph;
-  // With fewer channels, the weights for the smallest tile are quickly packed, and AVX2 takes that tile.
-  const Value x = graph.input("x", {1, 288, kFree, kFree}, DType::uint8);
-  graph.output("y", add_op(Op::ConvInteger, {x, random_constant(x, {288, 288, 3, 3}, DType::int8)}));
-  const auto [megabytes, kernels] = plans_for(graph, {{1, 288, 3, 3}, {1, 288, 9, 9}, {1, 288, 98, 98}});
-  EXPECT_EQ(megabytes.size(), 1);
-  EXPECT_TRUE(kernels.contains("int8 direct"));
-}
-
-TEST(CpuContext, ANewSizePacksNoLargeWeights) {
+TEST(CpuContext, FreeSizesShareOneFormOfLargeWeights) {
   const auto network = [](const Shape& shape) {
     Graph graph;
     graph.output("y", conv(graph.input("x", shape), random_tensor({256, 256, 3, 3}, 1), {}, {.pads = {1}}));
@@ -148,7 +138,7 @@ TEST(CpuContext, ANewSizePacksNoLargeWeights) {
   };
   const auto [megabytes, kernels] =
       plans_for(network({1, 256, kFree, kFree}), {{1, 256, 1, 2}, {1, 256, 8, 8}, {1, 256, 14, 14}, {1, 256, 96, 96}});
-  EXPECT_EQ(megabytes, std::set<size_t>{11});
+  EXPECT_EQ(megabytes, (std::set<size_t>{2, 9}));
   EXPECT_EQ(kernels, (std::set<std::string>{"direct", "winograd F(4,3)"}));
 
   // With a free batch there is one form, and it is that of a fixed batch of one.

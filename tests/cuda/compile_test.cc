@@ -5,6 +5,7 @@
 #include "cuda/cases.h"
 #include "cuda/device/parallel.h"
 #include "cuda/steps/expression_code.h"
+#include "runtime/warm_sizes.h"
 #include "support/plans.h"
 #include "support/support.h"
 
@@ -125,6 +126,28 @@ TEST(GpuTable, EachRowIsOfferedItsExamples) {
       for (const Step& step : program.steps) is_offered |= std::ranges::count(step.variants, &row, &Variant::row) > 0;
     }
     EXPECT_TRUE(is_offered) << row.name;
+  }
+}
+
+TEST(GpuPlan, NeedsNoNewKernelForANewLength) {
+  Graph graph;
+  const Value x = linear(graph.input("x", {kFree, kFree, 32}), test::random_tensor({32, 32}, 1));
+  const Value mask = unsqueeze((1 - graph.input("mask", {kFree, kFree})) * -1e4, {1});
+  graph.output("y", layer_norm(matmul(softmax(matmul(x, transpose(x, {0, 2, 1})) + mask), x)));
+  const auto sized = [](int64_t batch, int64_t length) {
+    return std::vector<KnownInput>{{{DType::float32, Shape{batch, length, 32}}},
+                                   {{DType::float32, Shape{batch, length}}}};
+  };
+  for (const Precision precision : {Precision::fp16, Precision::fp32}) {
+    ConstantCache cache;
+    const auto kernels = [&](const std::vector<KnownInput>& inputs, bool every_variant) {
+      const PlanOptions options{.precision = precision, .units = 132};
+      return test::gpu_program(specialize(graph, inputs), {{}, options, nullptr, every_variant}, cache).kernels();
+    };
+    std::set<KernelSource> warm;
+    for (const std::vector<KnownInput>& inputs : sizes_to_warm(graph, sized(1, 128))) warm.merge(kernels(inputs, true));
+    for (int64_t length = 1; length < 600; length += 1 + length / 40)
+      EXPECT_TRUE(std::ranges::includes(warm, kernels(sized(1 + length % 5, length), false))) << length;
   }
 }
 

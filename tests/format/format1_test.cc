@@ -96,5 +96,18 @@ TEST(Format1, ACalibrationCacheStillFitsAnImportedModel) {
   EXPECT_EQ(calibration.missing_tensors(graph), std::vector<std::string>());
 }
 
+// That release spelled an LSTM out in many nodes, which its engines and the hashes in its caches show.
+TEST(Format1, AnEngineAndACacheWithARecurrentLayerStillServe) {
+  const Graph graph = import_model(frozen("recurrent.onnx"));
+  const TensorMap inputs = random_inputs(graph);
+  const Tensor want = reference_outputs(graph, inputs).at("y");
+  EXPECT_TRUE(is_close(Context(Engine::load(frozen("recurrent.ingot"))).run(inputs).at("y"), want, 1e-5));
+  const Calibration calibration = Calibration::load(frozen("recurrent.calibration"));
+  EXPECT_EQ(calibration.missing_tensors(graph), std::vector<std::string>{"s"});  // it has a range for each step
+  const Engine int8(quantize(graph, calibration), {.precision = Precision::int8});
+  EXPECT_TRUE(is_close(Context(int8).run(inputs).at("y"), want, 0.05));
+  EXPECT_FALSE(Calibration::load(frozen("imported.calibration")).matches(graph));
+}
+
 }  // namespace
 }  // namespace ingot::test

@@ -39,3 +39,9 @@ def test_it_is_typed(shell, tmp_path):
     assert 'user.py:4: note: Revealed type is "str"' in report
     assert 'user.py:5: note: Revealed type is "ingot._core.Value"' in report
     assert re.findall(r"(\S+): error", report) == ["user.py:6"]
+
+
+def test_its_library_links_no_picture_library(shell):
+    import ingot
+
+    assert not re.search("png|jpeg|webp|tiff|gif", shell(f"ldd '{Path(ingot.__file__).parent}/lib/libingot.so.0'"))

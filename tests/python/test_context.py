@@ -186,3 +186,23 @@ def test_queued_runs_refuse_an_unnamed_out(affine):
         for queue in (ingot.Context(affine).enqueue, executor.prepare(affine).submit):
             with pytest.raises(ingot.Error, match="arrays go by name"):
                 queue({"x": X}, out=np.empty_like(X))
+
+
+def test_an_output_that_is_fed_back_stays_in_the_context():
+    graph = ingot.Graph()
+    total = graph.input("total", [2]) + graph.input("x", [2])
+    graph.output("new_total", total)
+    graph.output("y", total * 10)
+    context = ingot.Context(ingot.Engine(graph))
+    context.feed_back("new_total", "total")
+    x = np.float32([1, 2])
+    assert list(context.run({"x": x, "total": 0 * x})) == ["y"]
+    context.release_scratch()
+    assert context.profile({"x": x})[0].tier == "tuned"
+    y = np.empty(2, np.float32)
+    assert list(context.run({"x": x}, out={"y": y})) == ["y"]
+    assert (y.tolist(), context.state("new_total").tolist()) == ([20, 40], [2, 4])
+
+    copy = pickle.loads(pickle.dumps(context))
+    copy.run({"x": x, "total": x})
+    assert copy.run({"x": x})["y"].tolist() == [30, 60]

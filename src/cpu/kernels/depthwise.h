@@ -1,7 +1,9 @@
 #pragma once
 
-#include "cpu/steps/geometry.h"
+#include "base/dtype.h"
+#include "base/shape.h"
 #include "cpu/kernels/gemm.h"
+#include "cpu/kernels/geometry.h"
 
 namespace ingot::cpu {
 

@@ -4,8 +4,8 @@
 
 #include <optional>
 
-#include "cpu/steps/fused_pool.h"
 #include "cpu/kernels/winograd.h"
+#include "cpu/steps/fused_pool.h"
 
 namespace ingot::cpu {
 
@@ -30,12 +30,10 @@ struct WinogradLayer {
 bool suits_winograd(const Target& target, const WinogradLayer& layer);
 /// The quickest plan, or nothing if a direct convolution is expected to do as well.
 ///
-/// So that a new input size never waits for large weights to be packed, a graph with free axes has fewer choices for
-/// them. With a free batch they keep the form that suits one picture. With other free axes they have two forms, the
-/// direct one and that of `side_to_keep`.
+/// So that other sizes share large weights, a graph with free axes has fewer choices for them. With a free batch they
+/// keep the form that suits one picture. With other free axes they are direct, or transformed for one size of tile.
 std::optional<WinogradPlan> plan_winograd(const Target& target, const WinogradLayer& layer);
-/// If there is one, every plan must hold the layer's weights both transformed for it and packed for direct convolution.
-std::optional<int> side_to_keep(const Target& target, const WinogradLayer& layer);
+
 /// Whether applying the pool in the convolution is worth the plans that it rules out.
 bool pays_to_fuse_pool(const Target& target, const Geometry& geometry, const Geometry& pool);
 

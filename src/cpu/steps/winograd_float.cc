@@ -120,12 +120,6 @@ StepPtr try_float_winograd(const StepContext& context, const Layer& layer, const
   const Tensor& weights = context.slot(layer.inputs[1]).constant;
   if (needs_exact_sums(layer, weights)) return nullptr;
   const WinogradLayer candidate{geometry_of(context.schedule, layer), pool ? &pool->geometry : nullptr};
-  if (const std::optional<int> side = side_to_keep(context.target, candidate)) {
-    const GemmKernel<float> gemm = float_gemm(context.target.isa);
-    const FilterLayout layout(candidate.geometry, gemm.lanes, gemm.panel_columns);
-    pack_float_filters(context, weights, candidate.geometry, layout);
-    pack_winograd_filters(context, weights, layout, *side);
-  }
   const std::optional<WinogradPlan> plan = plan_winograd(context.target, candidate);
   return plan ? make_float_winograd_step(context, layer, *plan, pool) : nullptr;
 }

@@ -159,10 +159,6 @@ StepPtr try_integer_winograd(const StepContext& context, const Layer& layer) {
   const GemmKernel<int32_t> gemm = pair_gemm(context.target.isa);
   const FilterLayout layout(geometry, gemm.lanes, gemm.panel_columns);
   candidate.largest_side = largest_exact_side(context, layer, geometry, layout);
-  if (const std::optional<int> side = side_to_keep(context.target, candidate)) {
-    pack_integer_filters(context, layer, geometry, layout);
-    pack_integer_winograd_filters(context, layer, geometry, layout, *side);
-  }
   const std::optional<WinogradPlan> plan = plan_winograd(context.target, candidate);
   return plan ? make_integer_winograd_step(context, layer, *plan) : nullptr;
 }

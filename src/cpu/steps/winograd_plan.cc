@@ -161,13 +161,6 @@ std::optional<WinogradPlan> plan_winograd(const Target& target, const WinogradLa
   return CostModel(target, layer).best(settled_side(target, layer));
 }
 
-std::optional<int> side_to_keep(const Target& target, const WinogradLayer& layer) {
-  if (target.free_axes != FreeAxes::any || !suits_winograd(target, layer)) return std::nullopt;
-  const CostModel model(target, layer);
-  const int side = model.side_for_any_size();
-  return model.is_quickly_packed(side) ? std::nullopt : std::optional(side);
-}
-
 bool pays_to_fuse_pool(const Target& target, const Geometry& geometry, const Geometry& pool) {
   const auto cycles = [&](const Geometry* fused) {
     const std::optional<WinogradPlan> plan = plan_winograd(target, {geometry, fused});

@@ -1,22 +1,12 @@
 #include "cuda/device/overflow.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <set>
 #include "cuda/fusion/gemm_form.h"
-#include "graph/graph.h"
 
 namespace ingot::cuda {
 namespace {
-
-bool is_past_fp16(const Tensor& weights) {
-  constexpr float kRoundsToInfinity = 65520;
-  int found = 0;
-  for (const float x : weights.values<float>())
-    found |= int{std::abs(x) >= kRoundsToInfinity} & int{std::abs(x) < INFINITY};
-  return found != 0;
-}
 
 using Flags = std::span<const uint32_t>;
 
@@ -54,20 +44,6 @@ std::vector<bool> blamed_layers(const Program& program, Flags flags) {
 }
 
 }  // namespace
-
-std::vector<std::shared_ptr<const bool>> pin_layers_with_huge_weights(const Graph& graph, PlanOptions& options,
-                                                                      ConstantCache& cache) {
-  std::vector<std::shared_ptr<const bool>> findings;
-  if (options.precision == Precision::fp32) return findings;
-  for (const Node& node : graph.nodes()) {
-    if (op_of(node) != Op::Conv && op_of(node) != Op::ConvTranspose && op_of(node) != Op::MatMul) continue;
-    const Tensor& weights = node.input(1).constant();
-    if (!weights || weights.dtype() != DType::float32) continue;
-    findings.push_back(cache.get<bool>("past fp16", {weights}, [&] { return is_past_fp16(weights); }));
-    if (*findings.back()) options.fp32_layers.push_back(node.name());
-  }
-  return findings;
-}
 
 bool has_overflows(const Program& program, const RunStatus& status) {
   const Flags flags = flags_of(program, status);

@@ -10,11 +10,6 @@
 
 namespace ingot::cuda {
 
-/// Adds to `options.fp32_layers` the products whose weights are past FP16's range. Later plans are spared the search
-/// for as long as the result is kept.
-std::vector<std::shared_ptr<const bool>> pin_layers_with_huge_weights(const Graph& graph, PlanOptions& options,
-                                                                      ConstantCache& cache);
-
 /// The layers that `status` blames, and those that their results reach before anything can have made them small again.
 /// Clears the flags, which only a run that is over has settled.
 std::vector<std::string> take_overflows(const Program& program, RunStatus& status, bool was_repeated);

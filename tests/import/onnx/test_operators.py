@@ -146,7 +146,7 @@ def test_einsum(tmp_path, equation, shapes):
     )
 
 
-@pytest.mark.parametrize("steps", [5, 70])  # A short sequence is unrolled.
+@pytest.mark.parametrize("steps", [5, 70])  # Without a kernel, a short sequence is unrolled.
 @pytest.mark.parametrize(
     ("op", "gates", "settings"),
     [
@@ -154,6 +154,7 @@ def test_einsum(tmp_path, equation, shapes):
         ("GRU", 3, "linear_before_reset = 0"),
         ("GRU", 3, "linear_before_reset = 1"),
         ("LSTM", 4, "clip = 1.5"),
+        ("LSTM", 4, "input_forget = 0"),
     ],
 )
 def test_recurrent(tmp_path, op, gates, settings, steps):
@@ -167,6 +168,8 @@ def test_recurrent(tmp_path, op, gates, settings, steps):
     results = "y, last"
     if op == "LSTM":
         inputs |= {"c": -inputs["h"], "peepholes": random(2, 3 * width, scale=0.3)}
+        if "clip" not in settings:
+            del inputs["peepholes"]
         results += ", memory"
     node = f'{results} = {op} <hidden_size = {width}, direction = "bidirectional", {settings}>'
     check(tmp_path, f"{node} (x, w, r, b, {', '.join(inputs)})", x=random(steps, 3, 6), others=inputs, **weights)

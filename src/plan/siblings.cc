@@ -1,4 +1,4 @@
-#include "cuda/fusion/siblings.h"
+#include "plan/siblings.h"
 
 #include <algorithm>
 #include <map>
@@ -9,7 +9,7 @@
 #include "ingot/ops.h"
 #include "ops/elementwise.h"
 
-namespace ingot::cuda {
+namespace ingot {
 namespace {
 
 /// One tile's width. Wider convolutions are bound by their products instead.
@@ -89,4 +89,4 @@ Graph merge_sibling_convolutions(const Graph& graph, const std::function<bool(co
   });
 }
 
-}  // namespace ingot::cuda
+}  // namespace ingot
