@@ -47,8 +47,8 @@ template <class Kind>
 struct AttributeKey {
   const Kind& operator()(const Attributes& attributes) const;
   const Kind& operator()(const Node& node) const { return (*this)(node.attributes()); }
-  constexpr operator std::string_view() const { return name; }
-  operator std::string() const { return std::string(name); }
+  constexpr operator std::string_view() const { return name; }  // NOLINT(google-explicit-constructor)
+  operator std::string() const { return std::string(name); }    // NOLINT(google-explicit-constructor)
 
   std::string_view name;
 };

@@ -15,7 +15,7 @@ namespace {
 struct Registry {
   Registry() {
 #define INGOT_FIRST(name) #name,
-#define INGOT_LATER(name) "ingot." #name,
+#define INGOT_LATER(name) ("ingot." #name),
     constexpr const char* kNames[] = {INGOT_FIRST_OPERATORS(INGOT_FIRST) INGOT_LATER_OPERATORS(INGOT_LATER)};
 #undef INGOT_FIRST
 #undef INGOT_LATER

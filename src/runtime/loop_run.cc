@@ -22,7 +22,7 @@ class Stack {
     const int64_t needed = element_count(shape_);
     const size_t element = size_of(dtype_);
     if (!store_ || needed > store_.shape()[0]) {
-      const auto most = static_cast<double>(limits().tensor_bytes / element);
+      const double most = static_cast<double>(limits().tensor_bytes) / static_cast<double>(element);
       const double wanted = expected > 0 ? static_cast<double>(expected) * static_cast<double>(element_count(item))
                                          : 2.0 * static_cast<double>(needed);
       const Held larger(dtype_, {std::max(needed, static_cast<int64_t>(std::min(wanted, most)))}, worker);

@@ -1,9 +1,9 @@
 // The weights of a convolution or dense layer as the right factor of a matrix product.
 #pragma once
 
-#include "cpu/steps/geometry.h"
 #include "cpu/kernels/gemm.h"
 #include "cpu/kernels/rows.h"
+#include "cpu/steps/geometry.h"
 #include "cpu/steps/step.h"
 
 namespace ingot::cpu {

@@ -3,9 +3,9 @@
 #include <array>
 #include <optional>
 
-#include "cpu/steps/filters.h"
 #include "cpu/kernels/interpreter.h"
 #include "cpu/kernels/winograd.h"
+#include "cpu/steps/filters.h"
 #include "cpu/steps/winograd.h"
 #include "cpu/steps/winograd_outliers.h"
 

@@ -4,8 +4,8 @@
 
 #include <span>
 
-#include "cpu/steps/filters.h"
 #include "cpu/kernels/winograd.h"
+#include "cpu/steps/filters.h"
 
 namespace ingot::cpu {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "cuda/kernels/params.h"
 #include "cuda/device/target.h"
+#include "cuda/kernels/params.h"
 
 namespace ingot::cuda {
 
