@@ -13,6 +13,22 @@ import numpy as np
 BENCH = Path(__file__).resolve().parent
 PRECISIONS = ("fp32", "tf32", "fp16", "int8")
 
+# The networks of wide.py, each with a batch that fills a GPU.
+WIDE = {
+    "yolo_n": 32,
+    "mobilenet_v3": 64,
+    "convnext_t": 64,
+    "swin_t": 64,
+    "dinov2_s": 8,
+    "segformer_b0": 16,
+    "bert_base": 32,
+    "whisper_encoder": 16,
+    "unet": 8,
+    "unet3d": 4,
+    "crnn": 32,
+    "dlrm": 2048,
+}
+
 # Named lists of NETWORK:BATCH, for the CPU and for the GPU.
 SUITES = {
     "cpu": {
@@ -20,12 +36,14 @@ SUITES = {
         "further": "mobilenet_v2 efficientnet_b0 resnext50_32x4d densenet121",
         "real": "onnx_yunet_dynamic onnx_ppocr_cls",
         "transformers": "minilm vit",
-        "int8": "mobilenet_v1:1:int8 resnet50:1:int8",
+        "wide": " ".join(WIDE),
+        "int8": "mobilenet_v1:1:int8 resnet50:1:int8 mobilenet_v3:1:int8 yolo_n:1:int8",
     },
     "cuda": {
         "main": "lenet:64 ncf:32 mobilenet_v1:1,64 resnet50:1,64 ssd300:1,32 efficientad_m:1,16",
         "further": "mobilenet_v2:1,32 efficientnet_b0:1,32 resnext50_32x4d:1,32 densenet121:1,32",
         "transformers": "minilm:1,32 vit:1,32",
+        "wide": " ".join(f"{network}:1,{batch}" for network, batch in WIDE.items()),
         "int8": "resnet50:256:int8 ssd300:32:int8 efficientad_m:16:int8",
         "fp32": "resnet50:1,64:fp32,tf32",
     },
@@ -52,7 +70,7 @@ class Case:
     @property
     def folder(self) -> Path:
         """Its name changes with the code that gives its contents, so a stale export is never used."""
-        source = BENCH / ("export.py" if self.real_folder else "zoo.py")
+        source = BENCH / ("export.py" if self.real_folder else "wide.py" if self.network in WIDE else "zoo.py")
         return self.cache / f"{self.network}-{hashlib.sha256(source.read_bytes()).hexdigest()[:8]}"
 
     @property

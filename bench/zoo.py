@@ -11,6 +11,8 @@ import torchvision
 from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 
+import wide
+
 
 def lenet() -> nn.Module:
     return nn.Sequential(
@@ -219,6 +221,7 @@ NETWORKS: dict[str, tuple[Callable[[], nn.Module], Callable[[int], Inputs], floa
     "densenet121": (torchvision.models.densenet121, pictures(3, 224), 2),
     "minilm": (MiniLm, sentences, None),
     "vit": (Vit, pictures(3, 224), None),
+    **wide.NETWORKS,
 }
 
 

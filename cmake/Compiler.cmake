@@ -16,6 +16,8 @@ endif()
 # Kernels are vectorised explicitly; -O3 would only lengthen the build.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
+# Loops that are marked `omp simd` are vectorised; nothing else of OpenMP is used.
+add_compile_options(-fopenmp-simd)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 if(INGOT_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)

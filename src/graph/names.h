@@ -28,7 +28,8 @@
   X(Softplus) X(Sqrt) X(Squeeze) X(Sub) X(Tan) X(Tanh) X(TopK) \
   X(Transpose) X(Unique) X(Unsqueeze) X(Where) X(Xor)
 /// As text these start with "ingot.", which no custom operator's name may.
-#define INGOT_LATER_OPERATORS(X) X(DFT) X(FreshNoise) X(GroupNorm) X(RMSNorm) X(Recurrent) X(STFT)
+#define INGOT_LATER_OPERATORS(X) X(DFT) X(FreshNoise) X(GroupNorm) X(PackedMatMul) X(RMSNorm) \
+  X(Recurrent) X(STFT) X(Sample)
 // clang-format on
 
 namespace ingot {
@@ -67,6 +68,7 @@ inline constexpr AttributeKey<int64_t> background{"background"};
 inline constexpr AttributeKey<int64_t> batch_axes{"batch_axes"};
 inline constexpr AttributeKey<double> beta{"beta"};
 inline constexpr AttributeKey<Attributes::Reals> betas{"betas"};
+inline constexpr AttributeKey<int64_t> bits{"bits"};
 inline constexpr AttributeKey<Graph> body{"body"};
 inline constexpr AttributeKey<int64_t> carried{"carried"};
 inline constexpr AttributeKey<int64_t> ceil_mode{"ceil_mode"};
@@ -110,6 +112,7 @@ inline constexpr AttributeKey<double> nms_threshold{"nms_threshold"};
 inline constexpr AttributeKey<double> offset{"offset"};
 inline constexpr AttributeKey<int64_t> one_sided{"one_sided"};
 inline constexpr AttributeKey<Ints> output_padding{"output_padding"};
+inline constexpr AttributeKey<std::string> padding{"padding"};
 inline constexpr AttributeKey<Ints> pads{"pads"};
 inline constexpr AttributeKey<Ints> permutation{"permutation"};
 inline constexpr AttributeKey<std::string> reduction{"reduction"};

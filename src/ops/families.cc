@@ -14,6 +14,7 @@ std::vector<OpDef> builtin_ops() {
   add_matmul_ops(ops);
   add_movement_ops(ops);
   add_normalization_ops(ops);
+  add_packed_ops(ops);
   add_pool_ops(ops);
   add_prior_ops(ops);
   add_quantization_ops(ops);
@@ -23,6 +24,7 @@ std::vector<OpDef> builtin_ops() {
   add_reduction_ops(ops);
   add_region_ops(ops);
   add_resize_ops(ops);
+  add_sample_ops(ops);
   add_shape_ops(ops);
   add_slice_ops(ops);
   return ops;

@@ -17,6 +17,7 @@ void add_gather_ops(std::vector<OpDef>& ops);
 void add_matmul_ops(std::vector<OpDef>& ops);
 void add_movement_ops(std::vector<OpDef>& ops);
 void add_normalization_ops(std::vector<OpDef>& ops);
+void add_packed_ops(std::vector<OpDef>& ops);
 void add_pool_ops(std::vector<OpDef>& ops);
 void add_prior_ops(std::vector<OpDef>& ops);
 void add_quantization_ops(std::vector<OpDef>& ops);
@@ -26,6 +27,7 @@ void add_recurrent_ops(std::vector<OpDef>& ops);
 void add_reduction_ops(std::vector<OpDef>& ops);
 void add_region_ops(std::vector<OpDef>& ops);
 void add_resize_ops(std::vector<OpDef>& ops);
+void add_sample_ops(std::vector<OpDef>& ops);
 void add_shape_ops(std::vector<OpDef>& ops);
 void add_slice_ops(std::vector<OpDef>& ops);
 

@@ -98,6 +98,11 @@ void add_pool_ops(std::vector<OpDef>& ops) {
       .dtypes = [](const OpQuery&) { return DTypes{DType::int64}; },
       .shapes = pool_shapes,
       .reference = run_pool_indices,
+      .work =
+          [](const OpQuery& query) {
+            if (attr::channels_last(query.attributes)) return Work{work::Reference()};
+            return Work{work::PoolIndices{pool_window(query.attributes, query.shape(0))}};
+          },
   });
 }
 

@@ -20,15 +20,45 @@ struct CornerBox {
   }
 
   float area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
-  float overlap(const CornerBox& other) const {
-    const auto shared = [&](int axis) {
-      return std::max(std::min(high.at(axis), other.high.at(axis)) - std::max(low.at(axis), other.low.at(axis)), 0.0F);
-    };
-    const float inside = shared(0) * shared(1);
-    return inside > 0 ? inside / (area() + other.area() - inside) : 0;
+  std::array<float, 2> low{}, high{};
+};
+
+/// The boxes that are kept, side by side, so that a new one meets several at a time.
+class KeptBoxes {
+ public:
+  size_t size() const { return areas_.size(); }
+
+  void add(const CornerBox& box) {
+    for (size_t axis = 0; axis < 2; ++axis) {
+      low_[axis].push_back(box.low[axis]);
+      high_[axis].push_back(box.high[axis]);
+    }
+    areas_.push_back(box.area());
   }
 
-  std::array<float, 2> low{}, high{};
+  bool overlaps(const CornerBox& box, float most) const {
+    constexpr size_t kChunk = 64;
+    const float area = box.area();
+    int found = most < 0 && size() > 0;
+    for (size_t first = 0; first < size() && !found; first += kChunk) {
+      const size_t last = std::min(first + kChunk, size());
+#pragma omp simd reduction(| : found)
+      for (size_t i = first; i < last; ++i) {
+        const auto shared = [&](size_t axis) {
+          const float high = high_[axis][i];
+          const float low = low_[axis][i];
+          return (high < box.high[axis] ? high : box.high[axis]) - (low > box.low[axis] ? low : box.low[axis]);
+        };
+        const float inside = shared(0) * shared(1);
+        found |= int{shared(0) > 0} & int{inside > 0} & int{inside / (area + areas_[i] - inside) > most};
+      }
+    }
+    return found != 0;
+  }
+
+ private:
+  std::array<CountedVector<float>, 2> low_, high_;
+  CountedVector<float> areas_;
 };
 
 DTypes suppression_dtypes(const OpQuery& query) {
@@ -69,13 +99,12 @@ void run_suppression(const Attributes& attributes, Inputs inputs, Outputs output
     }
     std::sort(order.begin(), order.end(),
               [&](int64_t a, int64_t b) { return std::pair(-scores[a], a) < std::pair(-scores[b], b); });
-    CountedVector<CornerBox> kept;
+    KeptBoxes kept;
     for (const int64_t i : order) {
       if (static_cast<double>(kept.size()) >= most_boxes) break;
       const CornerBox box(&inputs[0].values<float>()[(list / classes * count + i) * 4], centred);
-      if (std::ranges::any_of(kept, [&](const CornerBox& other) { return box.overlap(other) > most_overlap; }))
-        continue;
-      kept.push_back(box);
+      if (kept.overlaps(box, static_cast<float>(most_overlap))) continue;
+      kept.add(box);
       rows.insert(rows.end(), {list / classes, list % classes, i});
     }
   }
@@ -98,7 +127,7 @@ struct Neighbours {
 /// The samples of each bin along one axis of a region.
 struct BinSamples {
   BinSamples(const Attributes& attributes, double from, double to, int64_t bins, int64_t size) {
-    constexpr int64_t kMostSamples = 4096;
+    constexpr int64_t kMostSamples = work::Regions::kMostSamples;
     const bool aligned = attr::aligned(attributes) != 0;
     const double scale = attr::scale(attributes);
     const double length = aligned ? (to - from) * scale : std::max((to - from) * scale, 1.0);
@@ -147,7 +176,8 @@ DTypes roi_align_dtypes(const OpQuery& query) {
 }
 
 Shapes roi_align_shapes(const OpQuery& query) {
-  const Shape& x = query.shape(0);
+  const bool is_turned = attr::channels_last(query.attributes) && query.shape(0).size() == 4;
+  const Shape x = is_turned ? permuted(query.shape(0), Shape{0, 3, 1, 2}) : query.shape(0);
   const Shape& regions = query.shape(1);
   const Ints& size = attr::size(query.attributes);
   INGOT_CHECK(
@@ -156,10 +186,22 @@ Shapes roi_align_shapes(const OpQuery& query) {
       to_string(x), to_string(regions), to_string(query.shape(2)));
   INGOT_CHECK(size.size() == 2 && size[0] > 0 && size[1] > 0, invalid_argument,
               "the size must be a height and a width");
-  return {Shape{regions[0], x[1], size[0], size[1]}};
+  return {is_turned ? Shape{regions[0], size[0], size[1], x[1]} : Shape{regions[0], x[1], size[0], size[1]}};
+}
+
+Work roi_align_work(const OpQuery& query) {
+  const Attributes& attributes = query.attributes;
+  if (takes_maximum(attributes) || !attr::channels_last(attributes)) return {work::Reference()};
+  return {work::Regions{attr::scale(attributes), attr::samples(attributes), attr::aligned(attributes) != 0}};
 }
 
 void run_roi_align(const Attributes& attributes, Inputs inputs, Outputs outputs) {
+  if (attr::channels_last(attributes)) {
+    const Tensor planes = evaluate(Op::Transpose, {inputs[0]}, {{attr::permutation, Ints{0, 3, 1, 2}}})[0];
+    const Tensor y =
+        evaluate(Op::RoiAlign, {planes, inputs[1], inputs[2]}, Attributes(attributes).set(attr::channels_last, 0))[0];
+    return convert_into(evaluate(Op::Transpose, {y}, {{attr::permutation, Ints{0, 2, 3, 1}}})[0], outputs[0]);
+  }
   const Shape& x = inputs[0].shape();
   const Ints& size = attr::size(attributes);
   const bool maximum = takes_maximum(attributes);
@@ -204,10 +246,12 @@ void add_region_ops(std::vector<OpDef>& ops) {
                      {attr::scale, 1.0},
                      {attr::samples, 0},
                      {attr::mode, "average"},
-                     {attr::aligned, 1}},
+                     {attr::aligned, 1},
+                     {attr::channels_last, 0}},
       .dtypes = roi_align_dtypes,
       .shapes = roi_align_shapes,
       .reference = run_roi_align,
+      .work = roi_align_work,
   });
 }
 

@@ -48,14 +48,21 @@ void run_non_zero(const Attributes& /*attributes*/, Inputs inputs, Outputs outpu
   const Tensor mask = inputs[0].cast(DType::boolean);
   const auto flags = mask.values<bool>();
   const Shape& shape = mask.shape();
-  const Shape strides = dense_strides(shape);
   const int64_t count = std::count(flags.begin(), flags.end(), true);
   outputs[0] = Tensor(DType::int64, {std::ssize(shape), count});
   const auto indices = outputs[0].values<int64_t>();
-  for (int64_t i = 0, found = 0; i < mask.size(); ++i) {
-    if (!flags[i]) continue;
-    for (size_t axis = 0; axis < shape.size(); ++axis) indices[axis * count + found] = i / strides[axis] % shape[axis];
-    ++found;
+  if (shape.empty()) return;
+  Shape place(shape.size());
+  for (int64_t row = 0, found = 0; found < count; row += shape.back()) {
+    const int64_t first = found;
+    int64_t* columns = indices.data() + (shape.size() - 1) * count;
+    for (int64_t i = 0; i < shape.back() && found < count; ++i) {
+      columns[found] = i;
+      found += flags[row + i] ? 1 : 0;
+    }
+    for (size_t axis = 0; axis + 1 < shape.size(); ++axis)
+      std::fill_n(&indices[axis * count + first], found - first, place[axis]);
+    for (size_t axis = shape.size() - 1; axis-- > 0 && ++place[axis] == shape[axis];) place[axis] = 0;
   }
 }
 

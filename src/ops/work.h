@@ -52,6 +52,34 @@ struct Pool {
   bool is_planar() const { return channels_last && window.input.size() == 2; }
 };
 
+/// Of each window's first maximum, among all the elements of an input whose channels are first.
+struct PoolIndices {
+  Window window;
+};
+
+/// (x, codes, scales, zero points): a product with weights of a few bits, in blocks along the depth.
+struct PackedProduct {
+  int64_t bits = 4, block = 32;
+};
+
+/// (x, regions, batch indices), averaged. Layout puts the channels of x and of the result last.
+struct Regions {
+  double scale = 1;
+  int64_t samples = 0;  ///< Along each side of a bin; 0 means about one per pixel.
+  bool aligned = true;
+
+  static constexpr int64_t kMostSamples = 4096;
+};
+
+/// (x, positions)
+struct Sample {
+  enum class Padding : uint8_t { zeros, border, reflection };
+
+  Interpolation mode = Interpolation::linear;
+  Padding padding = Padding::zeros;
+  bool aligned = false;  ///< A reflection is about the middles of the outermost pixels, not their edges.
+};
+
 struct Reduce {
   Reduction kind = Reduction::sum;
   std::vector<bool> reduced;  ///< By axis.
@@ -162,10 +190,11 @@ struct Chain {};
 }  // namespace work
 
 struct Work {
-  std::variant<work::Map, work::Arithmetic, work::Product, work::Pool, work::Reduce, work::Softmax, work::Norm,
-               work::GroupNorm, work::Attention, Recurrence, Fourier, work::Reshape, work::Expand, work::Transpose,
-               work::Slice, work::Concat, work::Pad, work::Resize, work::Gather, work::Scatter, work::Select,
-               work::RunningSum, Detection, work::Custom, work::Reference, work::Embedding, work::Chain>
+  std::variant<work::Map, work::Arithmetic, work::Product, work::Pool, work::PoolIndices, work::PackedProduct,
+               work::Regions, work::Sample, work::Reduce, work::Softmax, work::Norm, work::GroupNorm, work::Attention,
+               Recurrence, Fourier, work::Reshape, work::Expand, work::Transpose, work::Slice, work::Concat, work::Pad,
+               work::Resize, work::Gather, work::Scatter, work::Select, work::RunningSum, Detection, work::Custom,
+               work::Reference, work::Embedding, work::Chain>
       kind;
   double flops = 0;  ///< Of its products.
 };

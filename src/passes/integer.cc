@@ -213,8 +213,9 @@ Graph dequantize_per_reader(const Graph& graph) {
 
 Graph fuse_integer(const Graph& graph) {
   if (!is_quantized(graph)) return graph.clone();
-  static constexpr Rule kFusions[] = {cancel_requantization, quantize_before_concat, concat_integers,  move_integers,
-                                      average_integers,      scale_the_gate,         multiply_integers};
+  static constexpr Rule kFusions[] = {cancel_requantization, quantize_before_concat, concat_integers,
+                                      move_integers,         average_integers,       scale_the_gate,
+                                      multiply_integers,     take_out_zero_point};
   static constexpr Rule kLeftovers[] = {fold_dequantized_weights};
   const Graph fused = apply_rules(graph, kFusions, fuse_integer);
   return dequantize_per_reader(apply_rules(fused, kLeftovers, [](const Graph& subgraph) { return subgraph; }));

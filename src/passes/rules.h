@@ -40,6 +40,9 @@ Value recognize_norm(const Node& node);
 Value recognize_instance_norm(const Node& node);
 Value recognize_group_norm(const Node& node);
 
+// zero_points.cc
+Value take_out_zero_point(const Node& node);
+
 // recognize.cc
 Value recognize_gated_activation(const Node& node);
 Value recognize_softmax(const Node& node);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/error.h"
 #include "base/shape.h"
 #include "graph/graph.h"
 #include "ingot/ops.h"
@@ -47,33 +48,47 @@ CountedVector<Phases> split_phases(const Window& window, int axis) {
   return runs;
 }
 
-/// From [in, out / groups, kh, kw] to [groups * phases_h * phases_w * out / groups, in / groups, taps_h, taps_w].
-Tensor phase_weights(const Tensor& weights, const Window& window, const Phases& y, const Phases& x) {
-  const int64_t group_inputs = window.input_channels / window.groups;
-  const int64_t group_outputs = window.output_channels / window.groups;
-  const auto source_tap = [&](const Phases& phases, int axis, int64_t phase, int64_t tap) {
-    const int64_t j = phases.furthest - tap * phases.step();
-    return (j * window.strides[axis] + phases.first + phase) / window.dilations[axis];
-  };
-  Tensor result(DType::float32, {window.output_channels * y.count * x.count, group_inputs, y.taps, x.taps});
-  const auto from = weights.values<float>();
-  const auto to = result.values<float>();
-  const int64_t taps = y.taps * x.taps;
-  for (int64_t phase = 0; phase < y.count * x.count; ++phase) {
-    for (int64_t tap = 0; tap < taps; ++tap) {
-      const int64_t source = source_tap(y, 0, phase / x.count, tap / x.taps) * window.kernel[1] +
-                             source_tap(x, 1, phase % x.count, tap % x.taps);
-      for (int64_t in = 0; in < window.input_channels; ++in) {
-        const int64_t first_filter = (in / group_inputs * y.count * x.count + phase) * group_outputs;
-        const int64_t plane = first_filter * group_inputs + in % group_inputs;
-        for (int64_t out = 0; out < group_outputs; ++out) {
-          to[(plane + out * group_inputs) * taps + tap] =
-              from[(in * group_outputs + out) * window.kernel[0] * window.kernel[1] + source];
-        }
+/// From [in, out / groups, kernel...] to [groups * phases... * out / groups, in / groups, taps...], for one run of
+/// phases on each axis.
+Value phase_weights(const Value& weights, const Window& window, const std::vector<Phases>& runs) {
+  // Where each tap of each phase is in the kernel, as [phases, taps].
+  CountedVector<int64_t> places = {0};
+  int64_t phases = 1;
+  int64_t taps = 1;
+  Shape shape = {window.output_channels, window.input_channels / window.groups};
+  for (size_t axis = 0; axis < runs.size(); ++axis) {
+    const Phases& run = runs[axis];
+    CountedVector<int64_t> longer;
+    for (int64_t phase = 0; phase < phases * run.count; ++phase) {
+      for (int64_t tap = 0; tap < taps * run.taps; ++tap) {
+        const int64_t j = run.furthest - tap % run.taps * run.step();
+        longer.push_back(places[phase / run.count * taps + tap / run.taps] * window.kernel[axis] +
+                         (j * window.strides[axis] + run.first + phase % run.count) / window.dilations[axis]);
       }
     }
+    places = std::move(longer);
+    phases *= run.count;
+    taps *= run.taps;
+    shape.push_back(run.taps);
   }
-  return result;
+  shape[0] *= phases;
+  const Value grouped =
+      reshape_to(weights, {window.groups, shape[1], weights.shape()[1], element_count(window.kernel)});
+  const Value picked = gather(grouped, weights.graph().constant(tensor_of({phases, taps}, places)), 3);
+  return reshape_to(transpose(picked, {0, 3, 2, 1, 4}), shape);
+}
+
+Value shared_phase_weights(const Value& weights, const Window& window, const std::vector<Phases>& runs,
+                           ConstantCache& cache) {
+  if (!weights.constant()) return phase_weights(weights, window, runs);
+  Shape key = {window.groups};
+  for (const Phases& run : runs) key.push_back(run.first);
+  const std::string recipe = "phases" + to_string(window.strides) + to_string(window.dilations) + to_string(key);
+  return weights.graph().constant(cache.tensor(recipe, {weights.constant()}, [&] {
+    Graph graph;
+    graph.output(phase_weights(graph.input("weights", weights.shape()), window, runs));
+    return interpret(graph, std::span(&weights.constant(), 1))[0];
+  }));
 }
 
 int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
@@ -96,45 +111,65 @@ struct AxisPlan {
   int64_t first, last;
 };
 
-Value joined(const std::vector<Value>& parts, int axis) { return parts.size() == 1 ? parts[0] : concat(parts, axis); }
+struct PhaseConvolutions {
+  /// [batch, groups, phases..., out / groups, places...] for these runs of the first axes, and all those of the others.
+  Value all_after(std::vector<Phases> runs) const {
+    if (runs.size() == axes.size()) return convolve(runs);
+    std::vector<Value> parts;
+    runs.emplace_back();
+    for (const Phases& run : axes[runs.size() - 1].runs) {
+      runs.back() = run;
+      parts.push_back(all_after(runs));
+    }
+    return parts.size() == 1 ? parts[0] : concat(parts, std::ssize(runs) + 1);
+  }
+
+  Value convolve(const std::vector<Phases>& runs) const {
+    Shape shape = {window.batch, window.groups};
+    for (const Phases& run : runs) shape.push_back(run.count);
+    shape.push_back(window.output_channels / window.groups);
+    Ints pads(2 * axes.size());
+    Ints dilations;
+    for (size_t i = 0; i < axes.size(); ++i) {
+      shape.push_back(axes[i].size());
+      pads[i] = runs[i].furthest - axes[i].first;
+      pads[axes.size() + i] = axes[i].last - runs[i].nearest - (window.input[i] - 1);
+      dilations.push_back(runs[i].step());
+    }
+    if (std::ranges::count(runs, 0, &Phases::taps) > 0)
+      return add_op(Op::Expand, {scalar_like(x, 0), ints_like(x, shape)});
+    const Attributes settings = complete_attributes(
+        definition(Op::Conv), {{attr::pads, pads}, {attr::dilations, dilations}, {attr::groups, window.groups}});
+    return reshape_to(window_form(Op::Conv, settings, {x, shared_phase_weights(weights, window, runs, cache)}, cache),
+                      shape);
+  }
+
+  const Value &x, &weights;
+  Window window;
+  std::vector<AxisPlan> axes;
+  ConstantCache& cache;
+};
 
 }  // namespace
 
-Value conv_transpose_as_conv(const Value& x, const Tensor& weights, const Attributes& attributes,
-                             ConstantCache& cache) {
+Value conv_transpose_as_conv(const Value& x, const Value& weights, const Attributes& attributes, ConstantCache& cache) {
   const Window window = conv_transpose_window(attributes, x.shape(), weights.shape());
-  const Shape& stride = window.strides;
-  const AxisPlan rows(window, 0);
-  const AxisPlan columns(window, 1);
-  const auto convolve = [&](const Phases& down, const Phases& across) {
-    const Shape shape = {window.batch, window.groups, down.count, across.count, window.output_channels / window.groups,
-                         rows.size(),  columns.size()};
-    if (down.taps == 0 || across.taps == 0) return add_op(Op::Expand, {scalar_like(x, 0), ints_like(x, shape)});
-    const std::string recipe = "phases" + to_string(stride) + to_string(window.dilations) +
-                               to_string(Shape{window.groups, down.first, across.first});
-    const Tensor filters =
-        cache.tensor(recipe, {weights}, [&] { return phase_weights(weights, window, down, across); });
-    const Ints pads = {down.furthest - rows.first, across.furthest - columns.first,
-                       rows.last - down.nearest - (window.input[0] - 1),
-                       columns.last - across.nearest - (window.input[1] - 1)};
-    const Attributes settings = {
-        {attr::pads, pads}, {attr::dilations, Ints{down.step(), across.step()}}, {attr::groups, window.groups}};
-    return reshape_to(add_op(Op::Conv, {x, x.graph().constant(filters)}, settings), shape);
-  };
-  std::vector<Value> lines;
-  for (const Phases& down : rows.runs) {
-    std::vector<Value> parts;
-    for (const Phases& across : columns.runs) parts.push_back(convolve(down, across));
-    lines.push_back(joined(parts, 3));
+  const int rank = rank_of(window.input);
+  std::vector<AxisPlan> axes;
+  Ints order = {0, 1, 2 + rank};
+  Shape shape = {window.batch, window.output_channels};
+  Ints starts;
+  Ints ends;
+  for (int i = 0; i < rank; ++i) {
+    const AxisPlan& axis = axes.emplace_back(window, i);
+    order.insert(order.end(), {3 + rank + i, 2 + i});
+    shape.push_back(axis.size() * window.strides[i]);
+    starts.push_back(window.pad_begin[i] - axis.first * window.strides[i]);
+    ends.push_back(starts.back() + window.output[i]);
   }
-
-  const Value y =
-      reshape_to(transpose(joined(lines, 2), {0, 1, 4, 5, 2, 6, 3}),
-                 {window.batch, window.output_channels, rows.size() * stride[0], columns.size() * stride[1]});
-  if (y.shape()[2] == window.output[0] && y.shape()[3] == window.output[1]) return y;
-  const Ints starts = {window.pad_begin[0] - rows.first * stride[0], window.pad_begin[1] - columns.first * stride[1]};
-  const Ints ends = {starts[0] + window.output[0], starts[1] + window.output[1]};
-  return add_op(Op::Slice, {y, ints_like(y, starts), ints_like(y, ends), ints_like(y, {2, 3})});
+  const Value y = reshape_to(transpose(PhaseConvolutions{x, weights, window, axes, cache}.all_after({}), order), shape);
+  if (std::equal(window.output.begin(), window.output.end(), shape.begin() + 2)) return y;
+  return add_op(Op::Slice, {y, ints_like(y, starts), ints_like(y, ends), ints_like(y, axis_range(2, 2 + rank))});
 }
 
 }  // namespace ingot

@@ -12,73 +12,6 @@
 namespace ingot {
 namespace {
 
-/// A vector reshaped to broadcast along `axis` of a tensor of that rank.
-Value along_axis(const Value& vector, int axis, int rank) {
-  Shape shape(rank, 1);
-  if (rank > 0) shape[axis] = element_count(vector.shape());
-  return reshape_to(vector, shape);
-}
-
-Shape with_unit_height(Shape shape) {
-  if (shape.size() == 3) shape.insert(shape.begin() + 2, 1);
-  return shape;
-}
-
-Window window_of(const Node& node) {
-  const Shape& x = node.input(0).shape();
-  if (op_of(node) == Op::Pool) return pool_window(node.attributes(), x);
-  if (op_of(node) == Op::ConvTranspose) return conv_transpose_window(node.attributes(), x, node.input(1).shape());
-  return conv_window(node.attributes(), x, node.input(1).shape());
-}
-
-/// The node's attributes for two spatial axes, with numeric pads.
-Attributes planar_attributes(const Node& node, const Window& window) {
-  const auto planar = [](Shape values, int64_t neutral) {
-    if (values.size() == 1) values.insert(values.begin(), neutral);
-    return values;
-  };
-  const Shape begin = planar(window.pad_begin, 0);
-  const Shape end = planar(window.pad_end, 0);
-  Attributes attributes = node.attributes();
-  attributes.set(attr::strides, planar(window.strides, 1)).set(attr::dilations, planar(window.dilations, 1));
-  attributes.set(attr::pads, Ints{begin[0], begin[1], end[0], end[1]}).set(attr::auto_pad, "explicit");
-  if (op_of(node) == Op::Pool) attributes.set(attr::kernel, planar(window.kernel, 1));
-  if (op_of(node) == Op::ConvTranspose) attributes.set(attr::output_padding, Ints());  // the pads include it
-  return attributes;
-}
-
-bool covers_input(const Window& window) {
-  const Shape none(window.input.size(), 0);
-  return window.kernel == window.input && window.pad_begin == none && window.pad_end == none;
-}
-
-Value planar_window_form(const Node& node, std::vector<Value> inputs, ConstantCache& cache) {
-  const int rank = rank_of(inputs[0].shape());
-  const bool transposed = op_of(node) == Op::ConvTranspose;
-  if (rank > 4 || (!transposed && attr::channels_last(node))) return {};
-  if (transposed && (!inputs[1].constant() || inputs[1].dtype() != DType::float32)) return {};
-  if (element_count(inputs[0].shape()) == 0) return {};
-  const Window window = window_of(node);
-  const Attributes attributes = planar_attributes(node, window);
-  inputs[0] = reshape_to(inputs[0], with_unit_height(inputs[0].shape()));
-
-  Value y;
-  Value bias;
-  if (op_of(node) == Op::Pool) {
-    const Reduction kind = attr::mode(attributes) == "max" ? Reduction::max : Reduction::mean;
-    y = covers_input(window) ? reduce(inputs[0], kind, {2, 3}, true) : add_op(Op::Pool, inputs, attributes);
-  } else {
-    inputs[1] = reshape_to(inputs[1], with_unit_height(inputs[1].shape()));
-    if (op_of(node) != Op::ConvInteger && inputs.size() > 2) {
-      bias = inputs[2];
-      inputs.resize(2);
-    }
-    y = transposed ? conv_transpose_as_conv(inputs[0], inputs[1].constant(), attributes, cache)
-                   : add_op(op_of(node), inputs, attributes);
-  }
-  return reshape_to(bias ? y + along_axis(bias, 1, 4) : y, node.output().shape());
-}
-
 Value batch_norm_form(const Node& node, const std::vector<Value>& in) {
   const int rank = rank_of(in[0].shape());
   const auto per_channel = [&](const Value& vector) {
@@ -159,6 +92,12 @@ bool only_reshapes(const Node& node) {
 
 }  // namespace
 
+Value along_axis(const Value& vector, int axis, int rank) {
+  Shape shape(rank, 1);
+  if (rank > 0) shape[axis] = element_count(vector.shape());
+  return reshape_to(vector, shape);
+}
+
 Graph to_kernel_forms(const Graph& graph, ConstantCache& cache) {
   ConcatPrefixes prefixes;
   return rewrite_nodes(graph, [&](const Node& node, Rewriter& rewriter) {
@@ -171,7 +110,9 @@ Graph to_kernel_forms(const Graph& graph, ConstantCache& cache) {
       if (is_plain && inputs[0].shape() != node.output().shape()) return false;
       result = reshape_to(inputs[0], node.output().shape());
     } else if (op == Op::Conv || op == Op::ConvInteger || op == Op::ConvTranspose || op == Op::Pool) {
-      result = planar_window_form(node, inputs, cache);
+      result = window_form(op, node.attributes(), inputs, cache);
+    } else if (op == Op::MatMul && inputs[1].shape().size() == 1) {
+      result = reshape_to(matmul(inputs[0], reshape_to(inputs[1], {inputs[1].shape()[0], 1})), node.output().shape());
     } else if (op == Op::Attention) {
       result = without_zero_bias(node, inputs);
     } else if (op == Op::BatchNorm) {

@@ -310,7 +310,7 @@ class LayoutChooser {
     } else if (element_count(result.shape()) == 0 || node.inputs().empty() ||
                (op != Op::Concat && element_count(node.input(0).shape()) == 0)) {
       return false;
-    } else if ((op == Op::Conv || op == Op::ConvInteger || op == Op::Pool) && result.shape().size() == 4 &&
+    } else if (is_one_of(op, {Op::Conv, Op::ConvInteger, Op::Pool, Op::RoiAlign}) && result.shape().size() == 4 &&
                !attr::channels_last(node)) {
       std::vector<Value> inputs = natural_inputs(node, 1);
       inputs[0] = in_order(inputs[0], kChannelsLast);

@@ -18,10 +18,10 @@ struct LoweringRules {
 };
 
 /// A backend finds in the result:
-/// - Conv, ConvInteger and Pool of one or two spatial axes as two-dimensional and `channels_last`, with numeric pads.
+/// - Conv, ConvInteger and Pool of up to three spatial axes as two-dimensional and `channels_last`, with numeric pads.
 ///   Weights stay [out, in / groups, height, width], and the bias has moved into the epilogue. A Pool whose window is
 ///   the whole picture has become a Reduce.
-/// - No ConvTranspose with constant weights and up to two spatial axes; no BatchNorm, Squeeze, Unsqueeze or Identity.
+/// - No float32 ConvTranspose of up to three spatial axes; no BatchNorm, Squeeze, Unsqueeze or Identity.
 /// - Elementwise nodes fused into expressions, in which every value is float32 or bool, except that the accumulator and
 ///   operands may be of any type that a Cast or Dequantize reads, and the result of any that a Cast or Quantize writes.
 ///   Arithmetic on other types is `work::Arithmetic`.

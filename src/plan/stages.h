@@ -5,6 +5,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "graph/graph.h"
 #include "plan/lower.h"
 
 namespace ingot {
@@ -12,8 +13,11 @@ namespace ingot {
 /// Rewrites operators that no backend has a kernel for in terms of those that they do.
 Graph to_kernel_forms(const Graph& graph, ConstantCache& cache);
 
+/// A convolution or Pool in terms of those with two spatial axes, numeric pads and no bias. No value if it has no such
+/// form.
+Value window_form(Op op, const Attributes& attributes, std::vector<Value> inputs, ConstantCache& cache);
 /// The ConvTranspose of `x` as convolutions that compute the phases of the stride as channels, and a shuffle.
-Value conv_transpose_as_conv(const Value& x, const Tensor& weights, const Attributes& attributes, ConstantCache& cache);
+Value conv_transpose_as_conv(const Value& x, const Value& weights, const Attributes& attributes, ConstantCache& cache);
 
 /// How a tensor of the source graph is stored: see `Slot`.
 struct SourceLayout {
@@ -31,6 +35,8 @@ LaidOutGraph choose_layouts(const Graph& graph, ConstantCache& cache);
 /// Groups the nodes into layers.
 Schedule fuse_layers(const LaidOutGraph& laid_out, const LoweringRules& rules);
 
+/// A vector reshaped to broadcast along `axis` of a tensor of that rank.
+Value along_axis(const Value& vector, int axis, int rank);
 /// Whether the node maps each element on its own: an elementwise function, or a Quantize or Dequantize with one
 /// constant scale.
 bool is_pointwise(const Node& node);

@@ -47,7 +47,7 @@ std::string operands_text(const Node& node, const std::vector<uint64_t>& hashes)
 }
 
 bool holds_later_form(const Node& node) {
-  return is_one_of(op_of(node), {Op::Recurrent, Op::DFT, Op::STFT}) ||
+  return is_one_of(op_of(node), {Op::Recurrent, Op::DFT, Op::STFT, Op::Sample, Op::PackedMatMul}) ||
          std::ranges::any_of(node.attributes().entries(), [](const Attributes::Entry& entry) {
            const auto* subgraph = std::get_if<Graph>(&entry.second);
            return subgraph && std::ranges::any_of(subgraph->nodes(), holds_later_form);

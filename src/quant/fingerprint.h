@@ -13,7 +13,7 @@ namespace ingot {
 /// serves for any batch size. Calibration caches keep these hashes, so they must stay the same in every release.
 std::set<uint64_t> fingerprint(const Graph& graph);
 
-/// The part of it that comes before any recurrent layer or Fourier transform. A cache of format 1 has hashes of other
+/// The part of it that comes before any operator that importers now keep whole. A cache of format 1 has hashes of other
 /// operators in the place of those, and so of all that follows them.
 std::set<uint64_t> format1_fingerprint(const Graph& graph);
 

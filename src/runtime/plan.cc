@@ -42,7 +42,7 @@ Program::Program(Graph graph, FreeAxes inherited)
 }
 
 LayerInfo describe_host_step(const Plan::DynamicStep& step) {
-  constexpr double kElementsPerMillisecond = 500e3;  // of NonZero, on one core of an EPYC with Zen 5
+  constexpr double kElementsPerMillisecond = 500e3;  // roughly NonZero's, on one core
   const Node& node = step.source.node;
   double elements = 0;
   for (const Value& input : node.inputs())

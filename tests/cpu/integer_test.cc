@@ -67,6 +67,22 @@ TEST(CpuInteger, ExtremesDoNotSaturate) {
   }
 }
 
+TEST(CpuInteger, AFewLargeWeightsDoNotSaturate) {
+  for (const ConvCase& test :
+       {ConvCase{{1, 9, 7, 200}, 70}, ConvCase{{1, 6, 5, 128}, 42, {3, 2}, {2, 1}, {1, 1, 1, 0}, {1, 1}, 2}}) {
+    for (const int64_t every : {1999, 1'000'000}) {
+      Tensor weights = random_tensor(test.weight_shape(), 1, DType::float32, 60).cast(DType::int8);
+      const std::span values = weights.values<int8_t>();
+      // Each run covers neighbouring channels.
+      for (int64_t i = 0; i + 13 < weights.size(); i += every) std::fill_n(&values[i], 13, i % 2 == 0 ? 127 : -128);
+      const Value x = channels_first(new_input(test.input, DType::uint8));
+      const Value sums = channels_last(add_op(Op::ConvInteger, {x, x.graph().constant(weights)}, test.attributes()));
+      EXPECT_TRUE(runs_right(sums, {"int8", 0, {filled(DType::uint8, test.input, 255)}})) << test.text();
+      EXPECT_TRUE(runs_right(to_bytes(to_real(sums), DType::int8), {"int8"})) << test.text();
+    }
+  }
+}
+
 TEST(CpuInteger, EveryWinogradTileAndSchedule) {
   for (const int side : {4, 6}) {
     for (const DType input : kByteTypes) {
@@ -93,7 +109,7 @@ TEST(CpuInteger, WinogradStopsShortOfOverflow) {
   for (const Case& test : {Case{64, 227, "F(4,3)"}, Case{48, 228, "F(2,3)"}, Case{114, 128, "F(4,3)"},
                            Case{115, 128, "F(2,3)"}, Case{917, 255, "F(2,3)"}, Case{918, 255, "direct"}}) {
     const Value x = new_input({1, 14, 14, test.channels}, DType::uint8);
-    const Value weights = x.graph().constant(filled(DType::uint8, {32, test.channels, 3, 3}, test.weight));
+    const Value weights = x.graph().constant(filled(DType::uint8, {96, test.channels, 3, 3}, test.weight));
     const Value sums = add_op(Op::ConvInteger, {channels_first(x), weights});
     EXPECT_TRUE(runs_right(channels_last(sums), {test.kernel, 0, {filled(DType::uint8, x.shape(), 255)}}))
         << test.channels;

@@ -98,6 +98,24 @@ TEST(CpuProducts, Attention) {
   }
 }
 
+TEST(CpuProducts, AttentionLeavesOutOnlyKeysThatHaveNoWeight) {
+  constexpr int64_t kLength = 150;
+  for (const float low : {-INFINITY, std::numeric_limits<float>::lowest(), -1e4F}) {
+    // Large scores outweigh a mask of -1e4.
+    for (const double gain : {1.0, 1e6}) {
+      Graph graph;
+      const Value mask = graph.input("mask", {kLength, kLength});
+      const Value scores = matmul(graph.input("q", {2, kLength, 10}) * gain, graph.input("k", {2, 10, kLength})) + mask;
+      Tensor band(DType::float32, mask.shape());
+      for (int64_t i = 0; i < band.size(); ++i)
+        band.values<float>()[i] = std::abs(i / kLength - i % kLength) > 20 ? low : 0;
+      EXPECT_TRUE(
+          runs_right(matmul(softmax(scores), graph.input("v", {2, kLength, 37})), {"attention", kSumTolerance, {band}}))
+          << low << ' ' << gain;
+    }
+  }
+}
+
 TEST(CpuProducts, AttentionWithWholeRowsMasked) {
   using Limits = std::numeric_limits<float>;
   for (const Shape& shape : {Shape{}, Shape{2, 1, 29, 1}, Shape{29, 1}, Shape{2, 1, 1, 1}, Shape{2, 1, 29, 20}}) {

@@ -96,7 +96,7 @@ TEST(CpuRows, Reductions) {
     EXPECT_TRUE(runs_right(reduce(new_input({9, 21}), kind, {1}),
                            {"reduce", kSumTolerance, {with_special_values(random_tensor({9, 21}, 1), 20)}}));
   }
-  EXPECT_TRUE(runs_right(reduce(new_input({3, 4, 5}), Reduction::sum, {0, 2}), {"reference"}));
+  EXPECT_TRUE(runs_right(reduce(new_input({3, 4, 5}), Reduction::sum, {0, 2}), {"reduce", kSumTolerance}));
 }
 
 TEST(CpuRows, LongReductionsStayAccurate) {

@@ -38,6 +38,12 @@ def without_spike(feed):
     return {name: np.where(np.abs(a) == SPIKE, 0, a) if a.dtype == np.float32 else a for name, a in feed.items()}
 
 
+def without_subnormals(feed):
+    """The CPU's products take them as 0, which a norm after one can make as large a change as any."""
+    tiny = np.finfo(np.float32).tiny
+    return {name: np.where(np.abs(a) < tiny, 0, a) if a.dtype == np.float32 else a for name, a in feed.items()}
+
+
 def largest(values):
     return np.abs(values[np.isfinite(values)]).max(initial=0)
 
@@ -70,6 +76,7 @@ def test_random_graph(tmp_path, seed):
             continue
         results.append(device.run(feed))
         others = [reference.run(disturbed(feed, rng)) for _ in range(2)]
+        others += [reference.run(without_subnormals(feed))] * (values == "denormal")
         calm = reference.run(without_spike(feed)) if values == "spike" else wanted
         for name, want in wanted.items():
             got = results[-1][name]

@@ -13,9 +13,7 @@ struct Description {
   const Rates& of(Tier tier) const { return tier == Tier::tuned ? tuned : tier == Tier::general ? general : reference; }
 };
 
-/// One core of an EPYC with Zen 5, from `ingot bench --profile --threads 1` on ResNet-50 and BERT-base: the products
-/// for FLOP/s, and the elementwise layers for bytes. The reference's are those of the same layers on `--device
-/// reference`.
+/// Round estimates for one core of an EPYC with Zen 5. They only rank layers for the warning about untuned ones.
 inline constexpr Description kZen5 = {
     .tuned = {.flops_per_microsecond = 110e3, .bytes_per_microsecond = 30e3, .start_microseconds = 0.2},
     .general = {.flops_per_microsecond = 10e3, .bytes_per_microsecond = 4e3, .start_microseconds = 0.2},

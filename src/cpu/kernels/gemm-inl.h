@@ -17,7 +17,12 @@ namespace ingot::cpu::HWY_NAMESPACE {
 
 // A tile's sums, one row of b and one broadcast word of a must fit in registers, and each row of a takes a pointer.
 inline constexpr int kPanelVectors = kRegisters / 8;
-constexpr int tile_rows(int vectors) { return vectors == kPanelVectors ? 6 : 8; }
+/// A product that needs more registers says how many rows are left.
+template <class Product>
+constexpr int tile_rows(int vectors) {
+  if constexpr (requires { Product::kRows; }) return vectors == kPanelVectors ? Product::kRows : 8;
+  return vectors == kPanelVectors ? 6 : 8;
+}
 
 /// Walks over an `Upcoming` range, one step per turn of the innermost loop.
 struct Lookahead {
@@ -60,6 +65,30 @@ struct GemmPanel {
     }
   }
 
+  /// So few sums would each wait for their own last product, so several sets of them take turns. Returns the depth
+  /// done.
+  template <int kRows>
+  static HWY_INLINE int64_t accumulate_apart(const char* const (&a)[kRows], int64_t depth, const Word*& b,
+                                             Vector (&sums)[kRows][kVectors], Lookahead& next_b) {
+    constexpr int kSets = kRows * kVectors <= 2 ? 4 : 2;
+    Vector others[kSets - 1][kRows][kVectors];
+    INGOT_UNROLL
+    for (int i = 0; i < (kSets - 1) * kRows * kVectors; ++i)
+      others[i / kVectors / kRows][i / kVectors % kRows][i % kVectors] = hn::Zero(Tag());
+    int64_t k = 0;
+    for (; k + kSets <= depth; k += kSets, b += kSets * kWidth) {
+      INGOT_UNROLL
+      for (int set = 0; set < kSets; ++set) {
+        if (set % kUnroll == 0) next_b.advance();
+        accumulate<kRows>(a, k + set, b + set * kWidth, set == 0 ? sums : others[set - 1]);
+      }
+    }
+    INGOT_UNROLL
+    for (int i = 0; i < (kSets - 1) * kRows * kVectors; ++i)
+      sums[i / kVectors % kRows][i % kVectors] += others[i / kVectors / kRows][i / kVectors % kRows][i % kVectors];
+    return k;
+  }
+
   template <int kRows>
   static HWY_INLINE void finish(const Gemm<Word>& gemm, int64_t row, int64_t last_lanes,
                                 Vector (&sums)[kRows][kVectors]) {
@@ -98,7 +127,7 @@ struct GemmPanel {
   }
 
   template <int kRows>
-  static HWY_INLINE void prefetch_tile(const Word* tile, int64_t pitch) {
+  static HWY_INLINE void prefetch_tile(const auto* tile, int64_t pitch) {
     INGOT_UNROLL
     for (int i = 0; i < kRows; ++i, tile += pitch) {
       INGOT_UNROLL
@@ -124,7 +153,10 @@ struct GemmPanel {
       if (gemm.addend && gemm.addend != gemm.c) {
         prefetch_tile<kRows>(gemm.addend + row * gemm.addend_pitch, gemm.addend_pitch);
       }
+      if (gemm.destination)
+        prefetch_tile<kRows>(gemm.destination + row * gemm.destination_pitch, gemm.destination_pitch);
       const Word* b = gemm.b;
+      [[maybe_unused]] size_t extra = 0;
       int64_t segment = 0;
       do {
         const char* a[kRows];
@@ -138,6 +170,7 @@ struct GemmPanel {
           for (int i = 0; i < kRows; ++i) a[i] = static_cast<const char*>(gemm.a) + (row + i) * gemm.a_pitch * 4;
         }
         int64_t k = 0;
+        if constexpr (kRows * kVectors <= 4) k = accumulate_apart<kRows>(a, depth, b, sums, next_b);
         for (; k + kUnroll <= depth; k += kUnroll, b += kUnroll * kWidth) {
           next_a.advance();
           next_b.advance();
@@ -147,6 +180,10 @@ struct GemmPanel {
         if (kUnroll > 1 && k < depth) {
           accumulate<kRows>(a, k, b, sums);
           b += kWidth;
+        }
+        if constexpr (requires { Product::kTakesExtras; }) {
+          for (; extra < gemm.extra_words.size() && gemm.extra_words[extra] < (segment + 1) * depth; ++extra)
+            accumulate<kRows>(a, gemm.extra_words[extra] - segment * depth, gemm.extra_b + extra * kWidth, sums);
         }
       } while (++segment < gemm.segments);
       finish<kRows>(gemm, row, gemm.columns - (kWidth - kLanes), sums);
@@ -161,7 +198,7 @@ struct GemmPanel {
   }
 
   static void run(const Gemm<Word>& gemm) {
-    constexpr int kMostRows = tile_rows(kVectors);
+    constexpr int kMostRows = tile_rows<Product>(kVectors);
     static constexpr auto kTiles = tile_functions(std::make_index_sequence<kMostRows>());
     // Rows are spread evenly, since a short last tile would leave the arithmetic units waiting.
     const int64_t count = (gemm.rows + kMostRows - 1) / kMostRows;
@@ -183,8 +220,8 @@ void multiply_panel(const Gemm<typename Product::Word>& gemm) {
 }
 
 template <class Product>
-inline constexpr GemmKernel<typename Product::Word> kGemmKernel = {multiply_panel<Product>, kLanes,
-                                                                   kPanelVectors* kLanes, tile_rows(kPanelVectors)};
+inline constexpr GemmKernel<typename Product::Word> kGemmKernel = {
+    multiply_panel<Product>, kLanes, kPanelVectors* kLanes, tile_rows<Product>(kPanelVectors)};
 
 }  // namespace ingot::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,8 +1,10 @@
 // The matrix product behind convolutions, dense layers, Winograd and attention.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <span>
 
 #include "cpu/device/topology.h"
 
@@ -42,6 +44,9 @@ struct Gemm {
 
   /// [segments * depth, columns rounded up to whole vectors].
   const Word* b = nullptr;
+  /// For `bounded_quads`: more rows of b, and for each the word of a that it multiplies, in rising order.
+  const Word* extra_b = nullptr;
+  std::span<const int32_t> extra_words;
 
   Word* c = nullptr;
   int64_t c_pitch = 0;
@@ -52,6 +57,9 @@ struct Gemm {
 
   Upcoming next_a;
   Upcoming next_b;
+  /// Null, or where an epilogue will store what it makes of c. It is fetched meanwhile. The pitch counts bytes.
+  const std::byte* destination = nullptr;
+  int64_t destination_pitch = 0;
 };
 
 template <class Word>
@@ -68,11 +76,13 @@ GemmKernel<float> float_gemm(Isa isa);
 enum class IntegerFactors : uint8_t {
   int16_pairs,     ///< Two int16 of a, and two of b.
   unsigned_quads,  ///< Four uint8 of a, and four int8 of b.
-  signed_quads,    ///< Four int8 of a, and four of b.
+  /// The same, for an instruction that sums each two products in 16 bits. Two weights of one sign must add up to 128 at
+  /// most, or that would saturate.
+  bounded_quads,
+  signed_quads,  ///< Four int8 of a, and four of b.
 };
 IntegerFactors integer_factors(Isa isa);
-GemmKernel<int32_t> integer_gemm(Isa isa);
-/// For `int16_pairs`, on any instruction set.
-GemmKernel<int32_t> pair_gemm(Isa isa);
+/// `factors` are the instruction set's, or `int16_pairs`.
+GemmKernel<int32_t> integer_gemm(Isa isa, IntegerFactors factors);
 
 }  // namespace ingot::cpu

@@ -9,7 +9,7 @@ HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Two products of 16 bits in each lane. x86's instruction for pairs of bytes saturates, so it is never used.
+/// Two products of 16 bits in each lane.
 struct PairProduct {
   using Word = int32_t;
   static HWY_INLINE Int32s multiply_add(Int32s a, Int32s b, Int32s sum) {
@@ -38,6 +38,30 @@ struct QuadProduct {
 using QuadProduct = PairProduct;
 #endif
 
+#if HWY_TARGET == HWY_NEON
+using BoundedProduct = PairProduct;
+#else
+struct BoundedProduct {
+  using Word = int32_t;
+  static constexpr bool kTakesExtras = true;
+  static constexpr int kRows = kRegisters == 16 ? 5 : 6;
+
+  static HWY_INLINE Int32s multiply_add(Int32s a, Int32s b, Int32s sum) {
+    const auto ones = hn::Set(kI32, 0x10001).raw;
+#if HWY_TARGET == HWY_SSSE3
+    return sum + Int32s{_mm_madd_epi16(_mm_maddubs_epi16(a.raw, b.raw), ones)};
+#else
+    auto result = sum.raw;
+    auto product = a.raw;
+    asm volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+                 : "+v"(result), "=&v"(product)
+                 : "v"(a.raw), "v"(b.raw), "v"(ones));
+    return Int32s{result};
+#endif
+  }
+};
+#endif
+
 #if HWY_TARGET == HWY_AVX3
 /// Needs VNNI.
 struct FusedPairProduct {
@@ -54,6 +78,7 @@ using FusedPairProduct = PairProduct;
 
 constexpr GemmKernel<int32_t> kFusedPairGemm = kGemmKernel<FusedPairProduct>;
 constexpr GemmKernel<int32_t> kPairGemm = kGemmKernel<PairProduct>;
+constexpr GemmKernel<int32_t> kBoundedGemm = kGemmKernel<BoundedProduct>;
 constexpr GemmKernel<int32_t> kQuadGemm = kGemmKernel<QuadProduct>;
 
 }  // namespace
@@ -65,15 +90,14 @@ namespace ingot::cpu {
 
 IntegerFactors integer_factors(Isa isa) {
   if (isa == Isa::avx512_vnni) return IntegerFactors::unsigned_quads;
-  return isa == Isa::neon_dot ? IntegerFactors::signed_quads : IntegerFactors::int16_pairs;
+  if (isa == Isa::neon_dot) return IntegerFactors::signed_quads;
+  return isa == Isa::neon ? IntegerFactors::int16_pairs : IntegerFactors::bounded_quads;
 }
 
-GemmKernel<int32_t> pair_gemm(Isa isa) {
+GemmKernel<int32_t> integer_gemm(Isa isa, IntegerFactors factors) {
+  if (factors == IntegerFactors::bounded_quads) return INGOT_FOR_ISA(isa, kBoundedGemm);
+  if (factors != IntegerFactors::int16_pairs) return INGOT_FOR_ISA(isa, kQuadGemm);
   return isa == Isa::avx512_vnni ? INGOT_FOR_ISA(isa, kFusedPairGemm) : INGOT_FOR_ISA(isa, kPairGemm);
-}
-
-GemmKernel<int32_t> integer_gemm(Isa isa) {
-  return integer_factors(isa) == IntegerFactors::int16_pairs ? pair_gemm(isa) : INGOT_FOR_ISA(isa, kQuadGemm);
 }
 
 }  // namespace ingot::cpu

@@ -2,10 +2,15 @@
 
 #include <utility>
 
+#include <cfloat>
+
 #include "cpu/kernels/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/kernels/interpreter.cc"
 #include <hwy/foreach_target.h>
+
+// Apart, since it must follow the line above.
+#include <hwy/contrib/math/math-inl.h>
 
 #include "cpu/kernels/math-inl.h"
 
@@ -56,19 +61,58 @@ void load_rows(DType dtype, const void* base, int64_t offset, int64_t pitch, flo
   }
 }
 
+/// Casts as `Tensor::cast` does, to bytes or int32.
+template <class To>
+void cast_rows(View from, To* to, int64_t pitch, const Chunk& chunk) {
+  // The largest float below 2^31.
+  constexpr float kHighest = sizeof(To) == 1 ? hwy::LimitsMax<To>() : 2147483520.0F;
+  const auto steps = [&](Floats x) HWY_ATTR {
+    const Floats bounded = clamp(hn::IfThenElseZero(x == x, x), splat(hwy::LimitsMin<To>()), splat(kHighest));
+    const Int32s whole = nearest(hn::Trunc(bounded));
+    return sizeof(To) == 1 ? whole
+                           : hn::IfThenElse(hn::RebindMask(kI32, x > splat(kHighest)), hn::Set(kI32, INT32_MAX), whole);
+  };
+  const bool is_dense = from.pitch == chunk.columns && pitch == chunk.columns;
+  const int64_t columns = is_dense ? chunk.rows * chunk.columns : chunk.columns;
+  for (int64_t row = 0; row < (is_dense ? 1 : chunk.rows); ++row, from.data += from.pitch, to += pitch) {
+    int64_t i = 0;
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    if constexpr (sizeof(To) == 1) {
+      for (; i + 4 * kLanes <= columns; i += 4 * kLanes) {
+        Int32s four[4];
+        INGOT_UNROLL
+        for (int v = 0; v < 4; ++v) four[v] = steps(load(from.data + i + v * kLanes));
+        hn::StoreU(pack_four<To>(four, false, four[0]), hn::ScalableTag<To>(), to + i);
+      }
+    }
+#endif
+    for (; i < columns; i += kLanes) {
+      if constexpr (sizeof(To) == 1) {
+        store_bytes(steps(load(from.data + i, columns - i)), to + i, columns - i);
+      } else {
+        store_lanes(steps(load(from.data + i, columns - i)), to + i, columns - i);
+      }
+    }
+  }
+}
+
 void store_result(const Program& program, View from, void* base, int64_t offset, int64_t pitch, const Chunk& chunk) {
   const DType dtype = program.result_type;
-  if (dtype == DType::float32) {
-    convert_rows(from.data, from.pitch, static_cast<float*>(base) + offset, pitch, chunk.rows, chunk.columns);
-  } else if (program.result_fits && dtype == DType::int8) {
-    convert_rows(from.data, from.pitch, static_cast<int8_t*>(base) + offset, pitch, chunk.rows, chunk.columns);
-  } else if (program.result_fits && (dtype == DType::uint8 || dtype == DType::boolean)) {
-    convert_rows(from.data, from.pitch, static_cast<uint8_t*>(base) + offset, pitch, chunk.rows, chunk.columns);
-  } else {
-    for (int64_t row = 0; row < chunk.rows; ++row) {
-      void* to = static_cast<char*>(base) + (offset + row * pitch) * size_of(dtype);
-      convert_from_floats(dtype, from.data + row * from.pitch, to, chunk.columns);
-    }
+  if (dtype == DType::float32)
+    return convert_rows(from.data, from.pitch, static_cast<float*>(base) + offset, pitch, chunk.rows, chunk.columns);
+  if (dtype == DType::int8) return cast_rows(from, static_cast<int8_t*>(base) + offset, pitch, chunk);
+  if (dtype == DType::int32) return cast_rows(from, static_cast<int32_t*>(base) + offset, pitch, chunk);
+  if (dtype == DType::uint8 || (dtype == DType::boolean && program.result_fits))
+    return cast_rows(from, static_cast<uint8_t*>(base) + offset, pitch, chunk);
+  for (int64_t row = 0; row < chunk.rows; ++row, from.data += from.pitch) {
+    void* to = static_cast<char*>(base) + (offset + row * pitch) * size_of(dtype);
+    int64_t done = 0;
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    const hn::Rebind<hwy::float16_t, hn::ScalableTag<float>> halves;
+    for (; dtype == DType::float16 && done + kLanes <= chunk.columns; done += kLanes)
+      hn::StoreU(hn::DemoteTo(halves, load(from.data + done)), halves, static_cast<hwy::float16_t*>(to) + done);
+#endif
+    convert_from_floats(dtype, from.data + done, static_cast<char*>(to) + done * size_of(dtype), chunk.columns - done);
   }
 }
 
@@ -110,6 +154,19 @@ HWY_INLINE Floats quantize(Floats x, Floats scale, Floats zero_point, DType dtyp
   const float low = dtype == DType::int8 ? -128 : 0;
   const Floats steps = hn::Round(x / scale);
   return clamp(hn::IfThenElseZero(steps == steps, steps) + zero_point, splat(low), splat(low + 255));
+}
+
+HWY_NOINLINE Floats one_by_one(Function function, Floats x) {
+  float lanes[kLanes];
+  store(x, lanes);
+  apply_one_by_one(function, lanes, lanes, lanes, kLanes);
+  return load(lanes);
+}
+
+/// Highway's functions hold only within bounds. Each lane's result depends on that lane alone.
+HWY_INLINE Floats within(float low, float high, Function function, Floats x, Floats value) {
+  const auto is_inside = hn::And(x >= splat(low), x <= splat(high));
+  return HWY_LIKELY(hn::AllTrue(kF32, is_inside)) ? value : hn::IfThenElse(is_inside, value, one_by_one(function, x));
 }
 
 void compute(const Operation& operation, View x, View y, View z, float* result, int64_t pitch, int64_t rows,
@@ -154,6 +211,13 @@ void compute(const Operation& operation, View x, View y, View z, float* result, 
     INGOT_CASE(sqrt, hn::Sqrt(a))
     INGOT_CASE(reciprocal, splat(1) / a)
     INGOT_CASE(exp, exp(a))
+    INGOT_CASE(log, within(FLT_MIN, FLT_MAX, Function::log, a, hn::Log(kF32, a)))
+    INGOT_CASE(sin, within(-39000, 39000, Function::sin, a, hn::Sin(kF32, a)))
+    INGOT_CASE(cos, within(-39000, 39000, Function::cos, a, hn::Cos(kF32, a)))
+    INGOT_CASE(asin, within(-1, 1, Function::asin, a, hn::Asin(kF32, a)))
+    INGOT_CASE(acos, within(-1, 1, Function::acos, a, hn::Acos(kF32, a)))
+    INGOT_CASE(atan, within(-FLT_MAX, FLT_MAX, Function::atan, a, hn::Atan(kF32, a)))
+    INGOT_CASE(softplus, hn::Add(at_least(a, zero), hn::Log1p(kF32, exp_of_nonpositive(hn::Neg(hn::Abs(a))))))
     INGOT_CASE(tanh, tanh(a))
     INGOT_CASE(erf, erf(a))
     INGOT_CASE(sigmoid, sigmoid(a))

@@ -23,39 +23,64 @@ HWY_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
   }
 }
 
-/// Results that would be subnormal, and so slow to compute with, are 0.
-HWY_INLINE Floats exp(Floats x) {
-  constexpr float kSmallest = -87.3F;
-  const Floats bounded = clamp(x, splat(kSmallest), splat(89.0F));
-  // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
-  const Floats magic = splat(12582912.0F);
-  const Floats shifted = hn::MulAdd(bounded, splat(std::numbers::log2e_v<float>), magic);
-  const Floats n = shifted - magic;
-  // ln 2 in two parts, the first short enough for its product with n to be exact.
-  const Floats r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), bounded));
-  // The polynomial with the least relative error, 1e-7, for |r| up to ln 2 / 2.
-  const Floats series = polynomial(r, 1.0F, 0.999999707F, 0.499991495F, 0.166676362F, 0.0418979293F, 0.00829031463F);
+/// exp(x) as `series` * 2^`n`. The low bits of `biased` are n + 127.
+struct ExpParts {
+  Floats series, n, biased;
+
+  /// For n from -126 to 128, where it is infinite.
+  HWY_INLINE Floats product() const {
 #if HWY_TARGET == HWY_AVX3
-  const Floats result{_mm512_scalef_ps(series.raw, n.raw)};
+    return Floats{_mm512_scalef_ps(series.raw, n.raw)};
 #else
-  // In two factors, since 2^128 is not a float.
-  const Int32s biased = hn::BitCast(kI32, shifted) - hn::BitCast(kI32, magic) + hn::Set(kI32, 254);
-  const Int32s half = hn::ShiftRight<1>(biased);
-  const Floats result =
-      series * hn::BitCast(kF32, hn::ShiftLeft<23>(half)) * hn::BitCast(kF32, hn::ShiftLeft<23>(biased - half));
+    return series * hn::BitCast(kF32, hn::ShiftLeft<23>(hn::BitCast(kI32, biased)));
 #endif
-  return hn::IfThenZeroElse(x < splat(kSmallest), result);
+  }
+};
+
+HWY_INLINE ExpParts exp_parts(Floats x) {
+  // Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
+  const Floats magic = splat(12582912.0F + 127);
+  const Floats biased = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), magic);
+  const Floats n = biased - magic;
+  // ln 2 in two parts, the first short enough for its product with n to be exact.
+  const Floats r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
+  // The polynomial with the least relative error, 1e-7, for |r| up to ln 2 / 2.
+  return {polynomial(r, 1.0F, 0.999999707F, 0.499991495F, 0.166676362F, 0.0418979293F, 0.00829031463F), n, biased};
 }
 
-HWY_INLINE Floats sigmoid(Floats x) { return splat(1) / (splat(1) + exp(hn::Neg(x))); }
+/// Below this, exp would be subnormal and so slow to compute with. It is 0 instead.
+inline constexpr float kLeastPower = -87.3F;
 
-HWY_INLINE Floats silu(Floats x) { return x / (splat(1) + exp(hn::Neg(x))); }
+HWY_INLINE Floats exp_of_nonpositive(Floats x) {
+  return hn::IfThenZeroElse(x < splat(kLeastPower), exp_parts(at_least(x, splat(kLeastPower))).product());
+}
 
+HWY_INLINE Floats exp(Floats x) {
+  ExpParts parts = exp_parts(clamp(x, splat(kLeastPower), splat(89.0F)));
+#if HWY_TARGET != HWY_AVX3
+  // 2^128 is not a float, so the series takes one factor of 2 from every positive n.
+  const Floats moved = hn::IfThenElseZero(parts.n > splat(0), splat(1));
+  parts.series = hn::MulAdd(parts.series, moved, parts.series);
+  parts.biased = parts.biased - moved;
+#endif
+  return hn::IfThenZeroElse(x < splat(kLeastPower), parts.product());
+}
+
+/// 1 + exp(x). It may overflow a little early, where its reciprocal is subnormal.
+HWY_INLINE Floats one_plus_exp(Floats x) { return splat(1) + exp_parts(clamp(x, splat(-30), splat(89.0F))).product(); }
+
+HWY_INLINE Floats sigmoid(Floats x) { return splat(1) / one_plus_exp(hn::Neg(x)); }
+HWY_INLINE Floats silu(Floats x) { return x / one_plus_exp(hn::Neg(x)); }
+
+/// The ratio of polynomials with the least relative error up to 9, where it has reached 1. With rounding that
+/// is 3.3e-7.
 HWY_INLINE Floats tanh(Floats x) {
-  const Floats decay = exp(hn::Abs(x) * splat(-2));
-  const Floats far = hn::CopySign((splat(1) - decay) / (splat(1) + decay), x);
-  const Floats near = x * polynomial(x * x, 1.0F, -1.0F / 3, 2.0F / 15, -17.0F / 315, 62.0F / 2835);
-  return hn::IfThenElse(hn::Abs(x) < splat(0.25F), near, far);
+  const Floats bounded = clamp(x, splat(-9.1F), splat(9.1F));
+  const Floats square = bounded * bounded;
+  const Floats ratio = bounded *
+                       polynomial(square, 1.0F, 0.133839801F, 0.00349899638F, 2.06612676e-05F, 1.34198297e-08F) /
+                       polynomial(square, 1.0F, 0.46717301F, 0.0258902069F, 0.000329103874F, 7.80473215e-07F);
+  return clamp(ratio, splat(-1), splat(1));
 }
 
 /// exp(x) - 1.
@@ -68,7 +93,7 @@ HWY_INLINE Floats expm1(Floats x) {
 HWY_INLINE Floats erf_tail(Floats x) {
   const Floats t = splat(1) / hn::MulAdd(hn::Abs(x), splat(0.3275911F), splat(1));
   return t * polynomial(t, 0.254829592F, -0.284496736F, 1.421413741F, -1.453152027F, 1.061405429F) *
-         exp(hn::Neg(x) * x);
+         exp_of_nonpositive(hn::Neg(x) * x);
 }
 
 HWY_INLINE Floats erf(Floats x) {
@@ -84,7 +109,7 @@ HWY_INLINE Floats gelu(Floats x) {
 
 HWY_INLINE Floats gelu_tanh(Floats x) {
   constexpr float kGain = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
-  return x / (splat(1) + exp(x * polynomial(x * x, -kGain, -kGain * 0.044715F)));
+  return x / one_plus_exp(x * polynomial(x * x, -kGain, -kGain * 0.044715F));
 }
 
 }  // namespace ingot::cpu::HWY_NAMESPACE

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "cpu/kernels/targets.h"
 #undef HWY_TARGET_INCLUDE
@@ -16,11 +17,13 @@ namespace {
 
 template <Combiner kCombiner>
 HWY_INLINE Floats combine(Floats a, Floats b) {
+  if (kCombiner == Combiner::product) return a * b;
   return kCombiner == Combiner::sum ? a + b : kCombiner == Combiner::max ? larger(a, b) : smaller(a, b);
 }
 
 template <Combiner kCombiner>
 HWY_INLINE Floats neutral() {
+  if (kCombiner == Combiner::product) return splat(1);
   return splat(kCombiner == Combiner::sum ? 0 : kCombiner == Combiner::max ? -INFINITY : INFINITY);
 }
 
@@ -103,6 +106,7 @@ PoolKernel pool_kernel(Combiner combiner, DType dtype) {
   if (dtype == DType::int8) return byte_pool_kernel<int8_t>(combiner);
   if (dtype == DType::uint8) return byte_pool_kernel<uint8_t>(combiner);
   if (combiner == Combiner::sum) return pool<Combiner::sum, float>;
+  if (combiner == Combiner::product) return pool<Combiner::product, float>;
   return combiner == Combiner::max ? pool<Combiner::max, float> : pool<Combiner::min, float>;
 }
 
@@ -125,16 +129,42 @@ Floats reduce_row(const float* row, int64_t length) {
   }
   const Floats total = combine<kCombiner>(even, odd);
   if (kCombiner == Combiner::sum) return hn::SumOfLanes(kF32, total);
+  if (kCombiner == Combiner::product) {
+    float lanes[kLanes];
+    store(total, lanes);
+    return splat(static_cast<float>(std::accumulate(lanes, lanes + kLanes, 1.0, std::multiplies())));
+  }
   if (!hn::AllTrue(kF32, total == total)) return splat(NAN);
   return kCombiner == Combiner::max ? hn::MaxOfLanes(kF32, total) : hn::MinOfLanes(kF32, total);
 }
 
-void reduce(Combiner combiner, const float* input, int64_t rows, int64_t length, float divisor, float* output) {
-  for (int64_t row = 0; row < rows; ++row, input += length) {
-    output[row] = hn::GetLane(combiner == Combiner::sum   ? reduce_row<Combiner::sum>(input, length) / splat(divisor)
-                              : combiner == Combiner::max ? reduce_row<Combiner::max>(input, length)
-                                                          : reduce_row<Combiner::min>(input, length));
+template <Combiner kCombiner>
+void reduce_rows(const float* input, int64_t rows, int64_t length, float divisor, float* output) {
+  int64_t row = 0;
+  // Short rows take a lane each.
+  const Int32s starts = hn::Iota(kI32, 0) * hn::Set(kI32, static_cast<int32_t>(std::min<int64_t>(length, 8)));
+  for (; length <= 8 && row + kLanes <= rows; row += kLanes) {
+    Floats total = neutral<kCombiner>();
+    for (int64_t i = 0; i < length; ++i)
+      total = combine<kCombiner>(total, hn::GatherIndex(kF32, input + row * length + i, starts));
+    store(total / splat(divisor), output + row);
   }
+  for (; row < rows; ++row) output[row] = hn::GetLane(reduce_row<kCombiner>(input + row * length, length)) / divisor;
+}
+
+void reduce(Combiner combiner, const float* input, int64_t rows, int64_t length, float divisor, float* output) {
+  constexpr std::array kKernels = {reduce_rows<Combiner::sum>, reduce_rows<Combiner::max>, reduce_rows<Combiner::min>,
+                                   reduce_rows<Combiner::product>};
+  kKernels.at(static_cast<size_t>(combiner))(input, rows, length, divisor, output);
+}
+
+int64_t find(const float* row, int64_t length, float value) {
+  for (int64_t i = 0; i < length; i += kLanes) {
+    const auto lane =
+        hn::FindFirstTrue(kF32, first_or(load(row + i, length - i), length - i, splat(NAN)) == splat(value));
+    if (lane >= 0) return i + lane;
+  }
+  return -1;
 }
 
 /// Moves the powers that are 1 into `peaks`. Summed apart, they cannot round the small ones away.
@@ -151,7 +181,7 @@ void softmax(const float* input, float* output, int64_t rows, int64_t length, in
     Floats peaks = total;
     for (int64_t i = 0; i < length; i += kLanes) {
       const Floats shifted = load(input + i, length - i) - peak;
-      const Floats power = first_or(exp(shifted), length - i, splat(0));
+      const Floats power = first_or(exp_of_nonpositive(shifted), length - i, splat(0));
       total += log ? without_peaks(power, peaks) : power;
       store(log ? shifted : power, output + i, length - i);
     }
@@ -164,6 +194,30 @@ void softmax(const float* input, float* output, int64_t rows, int64_t length, in
   }
 }
 
+float exponentiate(float* row, int64_t length) {
+  const Floats peak = reduce_row<Combiner::max>(row, length);
+  const auto raise = [&](int64_t i, int64_t count) HWY_ATTR {
+    const Floats power = first_or(exp_of_nonpositive(load(row + i, count) - peak), count, splat(0));
+    store(power, row + i, count);
+    return power;
+  };
+  Floats total = splat(0);
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= length; i += 2 * kLanes) total += raise(i, kLanes) + raise(i + kLanes, kLanes);
+  for (; i < length; i += kLanes) total += raise(i, length - i);
+  return hn::GetLane(hn::SumOfLanes(kF32, total));
+}
+
+float magnitude(const float* input, int64_t rows, int64_t length, int64_t pitch) {
+  // Magnitudes are in the order of their bits, and NaNs come last.
+  Int32s largest = hn::Zero(kI32);
+  for (; rows > 0; --rows, input += pitch) {
+    for (int64_t i = 0; i < length; i += kLanes)
+      largest = hn::Max(largest, hn::BitCast(kI32, hn::Abs(load(input + i, length - i))));
+  }
+  return hn::GetLane(hn::BitCast(kF32, hn::MaxOfLanes(kI32, largest)));
+}
+
 void softmax_columns(const float* input, float* output, int64_t columns, int64_t length, int64_t pitch, bool log) {
   for (; columns > 0; columns -= kLanes, input += kLanes, output += kLanes) {
     Floats peak = neutral<Combiner::max>();
@@ -172,7 +226,7 @@ void softmax_columns(const float* input, float* output, int64_t columns, int64_t
     Floats peaks = total;
     for (int64_t i = 0; i < length; ++i) {
       const Floats shifted = load(input + i * pitch, columns) - peak;
-      const Floats power = exp(shifted);
+      const Floats power = exp_of_nonpositive(shifted);
       total += log ? without_peaks(power, peaks) : power;
       store(log ? shifted : power, output + i * pitch, columns);
     }
@@ -260,7 +314,19 @@ void blend(const float* input, const int32_t* indices, const float* weights, int
       *output = sum;
       continue;
     }
-    for (int64_t i = 0; i < length; i += kLanes) {
+    int64_t i = 0;
+    for (; i + 4 * kLanes <= length; i += 4 * kLanes) {
+      Floats sums[4] = {splat(0), splat(0), splat(0), splat(0)};
+      for (int tap = 0; tap < taps; ++tap) {
+        if (weights[tap] == 0) continue;
+        INGOT_UNROLL
+        for (int v = 0; v < 4; ++v)
+          sums[v] = hn::MulAdd(splat(weights[tap]), load(input + indices[tap] * length + i + v * kLanes), sums[v]);
+      }
+      INGOT_UNROLL
+      for (int v = 0; v < 4; ++v) store(sums[v], output + i + v * kLanes);
+    }
+    for (; i < length; i += kLanes) {
       Floats sum = splat(0);
       for (int tap = 0; tap < taps; ++tap) {
         if (weights[tap] != 0)
@@ -311,6 +377,13 @@ void transpose(const void* source, int64_t from_pitch, void* target, int64_t to_
       hn::StoreInterleaved2(load(from), load(from + from_pitch), kF32, to);
     }
   }
+  if (columns == 3 && from_pitch == 3) {  // The pixels of one, to its planes.
+    for (; rows >= kLanes; rows -= kLanes, from += 3 * kLanes, to += kLanes) {
+      Floats planes[3];
+      hn::LoadInterleaved3(kF32, from, planes[0], planes[1], planes[2]);
+      for (int i = 0; i < 3; ++i) store(planes[i], to + i * to_pitch);
+    }
+  }
   // Squares of 16 use whole cache lines on both sides.
   for (int64_t top = 0; top < rows; top += 16) {
     const int64_t bottom = std::min(rows, top + 16);
@@ -343,9 +416,19 @@ void interleave_bytes(const uint8_t* from, int64_t pitch, int64_t planes, uint8_
   }
 }
 
-constexpr RowKernels kRowKernels = {kLanes,          pool_kernel, reduce,           softmax,
-                                    softmax_columns, layer_norm,  column_distances, scale_columns,
-                                    blend,           add_rows,    transpose,        interleave_bytes};
+void split_bytes(const uint8_t* from, uint8_t* to, int64_t pitch, int64_t pixels) {
+  const hn::Full128<uint8_t> tag;
+  for (; pixels >= 16; pixels -= 16, from += 48, to += 16) {
+    hn::Vec<decltype(tag)> planes[3];
+    hn::LoadInterleaved3(tag, from, planes[0], planes[1], planes[2]);
+    for (int i = 0; i < 3; ++i) hn::StoreU(planes[i], tag, to + i * pitch);
+  }
+  for (int64_t i = 0; i < 3 * pixels; ++i) to[i % 3 * pitch + i / 3] = from[i];
+}
+
+constexpr RowKernels kRowKernels = {
+    kLanes,     pool_kernel,      reduce,        find,  softmax,  exponentiate, magnitude,        softmax_columns,
+    layer_norm, column_distances, scale_columns, blend, add_rows, transpose,    interleave_bytes, split_bytes};
 
 }  // namespace
 }  // namespace ingot::cpu::HWY_NAMESPACE

@@ -9,7 +9,7 @@
 
 namespace ingot::cpu {
 
-enum class Combiner : uint8_t { sum, max, min };
+enum class Combiner : uint8_t { sum, max, min, product };
 
 /// For each of `pixels` results of `channels` elements, combines a rectangle of input pixels. Steps count elements.
 struct Pooling {
@@ -28,12 +28,18 @@ inline bool has_pool_kernel(DType dtype) { return dtype == DType::float32 || is_
 
 struct RowKernels {
   int64_t lanes;
-  /// For float32, int8 or uint8. A sum is float32; the others keep the type.
+  /// For float32, int8 or uint8. A sum is float32; the others keep the type. A product takes only float32.
   PoolKernel (*pool)(Combiner combiner, DType dtype);
   /// Each row of `length` to one number. A sum is divided by `divisor`.
   void (*reduce)(Combiner combiner, const float* input, int64_t rows, int64_t length, float divisor, float* output);
+  /// The first place of `value`, or -1.
+  int64_t (*find)(const float* row, int64_t length, float value);
   /// Over each row. The output may be the input.
   void (*softmax)(const float* input, float* output, int64_t rows, int64_t length, int64_t pitch, bool log);
+  /// A softmax in place, but for its division. Returns the divisor.
+  float (*exponentiate)(float* row, int64_t length);
+  /// The largest magnitude, or NaN.
+  float (*magnitude)(const float* input, int64_t rows, int64_t length, int64_t pitch);
   /// Over each of `columns` columns of `length` rows.
   void (*softmax_columns)(const float* input, float* output, int64_t columns, int64_t length, int64_t pitch, bool log);
   /// Without `centres`, it divides by the root mean square.
@@ -52,6 +58,8 @@ struct RowKernels {
   void (*transpose)(const void* from, int64_t from_pitch, void* to, int64_t to_pitch, int64_t rows, int64_t columns);
   /// Two or three planes of bytes, `pitch` apart, to pixels.
   void (*interleave_bytes)(const uint8_t* from, int64_t pitch, int64_t planes, uint8_t* to, int64_t pixels);
+  /// Pixels of three bytes to planes.
+  void (*split_bytes)(const uint8_t* from, uint8_t* to, int64_t pitch, int64_t pixels);
 };
 
 const RowKernels& row_kernels(Isa isa);

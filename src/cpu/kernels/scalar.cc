@@ -23,7 +23,6 @@ float apply(Function function, float a, float b) {
     case Function::asinh: return std::asinh(a);
     case Function::acosh: return std::acosh(a);
     case Function::atanh: return std::atanh(a);
-    case Function::softplus: return std::fmax(a, 0.0F) + std::log1p(std::exp(-std::fabs(a)));
     case Function::pow: return std::pow(a, b);
     case Function::fmod: return std::fmod(a, b);
     // clang-format on

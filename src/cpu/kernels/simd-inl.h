@@ -102,6 +102,35 @@ HWY_INLINE void store_bytes(Int32s value, T* to, int64_t count = kLanes) {
 #endif
 }
 
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+/// Four vectors of steps as one of bytes. Packing saturates. It works within each 128 bits, and the permutation puts
+/// the results back in order.
+template <class Result>
+HWY_INLINE hn::Vec<hn::ScalableTag<Result>> pack_four(const Int32s (&steps)[4], bool shifts, Int32s zero_point) {
+#if HWY_TARGET == HWY_AVX3
+  __m512i a = _mm512_packs_epi32(steps[0].raw, steps[1].raw);
+  __m512i b = _mm512_packs_epi32(steps[2].raw, steps[3].raw);
+  if (shifts) {
+    const __m512i zero = _mm512_packs_epi32(zero_point.raw, zero_point.raw);
+    a = _mm512_adds_epi16(a, zero);
+    b = _mm512_adds_epi16(b, zero);
+  }
+  const __m512i packed = std::is_signed_v<Result> ? _mm512_packs_epi16(a, b) : _mm512_packus_epi16(a, b);
+  return {_mm512_permutexvar_epi32(_mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), packed)};
+#else
+  __m256i a = _mm256_packs_epi32(steps[0].raw, steps[1].raw);
+  __m256i b = _mm256_packs_epi32(steps[2].raw, steps[3].raw);
+  if (shifts) {
+    const __m256i zero = _mm256_packs_epi32(zero_point.raw, zero_point.raw);
+    a = _mm256_adds_epi16(a, zero);
+    b = _mm256_adds_epi16(b, zero);
+  }
+  const __m256i packed = std::is_signed_v<Result> ? _mm256_packs_epi16(a, b) : _mm256_packus_epi16(a, b);
+  return {_mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))};
+#endif
+}
+#endif
+
 /// For an integer `T` the values must be ones that it holds.
 template <class T>
 HWY_INLINE void store(Floats value, T* to, int64_t count = kLanes) {

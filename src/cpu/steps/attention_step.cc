@@ -140,6 +140,7 @@ class AttentionStep final : public Step {
     score_pitch_ = round_up(keys_.rows, gemm_.lanes);
     packed_keys_ = thread_scratch.add<float>(keys_.columns * score_pitch_);
     packed_values_ = thread_scratch.add<float>(values_.rows * round_up(values_.columns, gemm_.lanes));
+    magnitudes_ = thread_scratch.add<float>(2);
     scores_ = thread_scratch.add<float>(kQueries * score_pitch_);
   }
 
@@ -158,7 +159,14 @@ class AttentionStep final : public Step {
   }
 
  private:
-  static constexpr int64_t kQueries = 24;
+  static constexpr int64_t kQueries = 48;
+  /// A bias must be lower than this to be looked at as a mask.
+  static constexpr float kMasking = -1000;
+
+  /// The keys from `first` to `end`.
+  struct Keys {
+    int64_t first, end;
+  };
 
   /// The keys take the scale.
   void pack(const Frame& frame, int thread, int64_t entry) const {
@@ -175,41 +183,82 @@ class AttentionStep final : public Step {
                  std::min(gemm_.panel_columns, values_.columns - column),
                  frame.scratch<float>(thread, packed_values_) + column * values_.rows);
     }
+    auto* magnitudes = frame.scratch<float>(thread, magnitudes_);
+    magnitudes[0] = kernels_.magnitude(keys, 1, depth * score_pitch_, 0);
+    magnitudes[1] = kernels_.magnitude(values_.at(frame, entry), values_.rows, values_.columns, values_.pitch);
+  }
+
+  /// Leaves out the keys at either end whose bias is so low that, whatever their scores, these queries give them no
+  /// weight. `first` starts a panel.
+  Keys visible_keys(const Frame& frame, int thread, const float* queries, const float* bias, int64_t rows) const {
+    const Keys all{0, keys_.rows};
+    if (!bias || bias_.columns == 1 || !(bias[0] < kMasking || bias[all.end - 1] < kMasking)) return all;
+    const auto* magnitudes = frame.scratch<float>(thread, magnitudes_);
+    const float largest_score = kernels_.magnitude(queries, rows, queries_.columns, queries_.pitch) * magnitudes[0] *
+                                static_cast<float>(queries_.columns);
+    // Twice what is needed, for the rounding of a large bias.
+    const float margin = 4 * largest_score + 200;
+    if (!std::isfinite(margin) || !std::isfinite(magnitudes[1])) return all;
+    Keys visible{all.end - 1, 1};
+    for (int64_t row = 0; row < (bias_.pitch == 0 ? 1 : rows); ++row, bias += bias_.pitch) {
+      float peak = 0;
+      kernels_.reduce(Combiner::max, bias, 1, all.end, 1, &peak);
+      const auto counts = [least = peak - margin](float value) { return !(value < least); };
+      visible.first = std::find_if(bias, bias + visible.first, counts) - bias;
+      visible.end =
+          std::find_if(std::reverse_iterator(bias + all.end), std::reverse_iterator(bias + visible.end), counts)
+              .base() -
+          bias;
+    }
+    return {visible.first - visible.first % gemm_.panel_columns, visible.end};
   }
 
   void attend(const Frame& frame, int thread, int64_t entry, int64_t row, int64_t rows) const {
     auto* scores = frame.scratch<float>(thread, scores_);
+    const float* queries = queries_.at(frame, entry, row);
+    const float* bias = bias_.slot < 0 ? nullptr : bias_.at(frame, entry, row);
+    const Keys keys = visible_keys(frame, thread, queries, bias, rows);
+    const int64_t length = keys.end - keys.first;
     Gemm<float> first{.rows = rows,
-                      .a = queries_.at(frame, entry, row),
+                      .a = queries,
                       .a_pitch = queries_.pitch,
                       .depth = queries_.columns,
                       .c_pitch = score_pitch_,
                       .addend_pitch = bias_.pitch};
-    const float* bias = bias_.slot < 0 ? nullptr : bias_.at(frame, entry, row);
-    for (int64_t key = 0; key < keys_.rows; key += gemm_.panel_columns) {
+    for (int64_t key = keys.first; key < keys.end; key += gemm_.panel_columns) {
       first.columns = std::min(gemm_.panel_columns, keys_.rows - key);
       first.b = frame.scratch<float>(thread, packed_keys_) + key * first.depth;
-      first.c = scores + key;
+      first.next_b = {first.b + first.depth * first.columns, first.depth * first.columns * 4};
+      first.c = scores + key - keys.first;
       first.addend = bias && bias_.columns > 1 ? bias + key : nullptr;
       gemm_.run(first);
     }
-    // A bias that all keys share still counts: a large one rounds the scores away.
-    for (int64_t i = 0; bias && bias_.columns == 1 && i < rows; ++i) {
-      const float shared = bias[i * bias_.pitch];
-      for (float& score : std::span(scores + i * score_pitch_, keys_.rows)) score += shared;
+
+    // The division is left to the shorter rows of the result, unless their sums might overflow first.
+    const bool divides_last = frame.scratch<float>(thread, magnitudes_)[1] * static_cast<float>(length) < 1e38F;
+    const int32_t itself = 0;
+    float gains[kQueries];
+    for (int64_t i = 0; i < rows; ++i) {
+      const std::span weights(scores + i * score_pitch_, length);
+      // A bias that all keys share still counts: a large one rounds the scores away.
+      if (bias && bias_.columns == 1)
+        std::ranges::for_each(weights, [shared = bias[i * bias_.pitch]](float& score) { score += shared; });
+      gains[i] = 1 / kernels_.exponentiate(weights.data(), length);
+      if (zero_nan_ && std::isnan(gains[i])) std::ranges::fill(weights, gains[i] = 0);
+      if (!divides_last) kernels_.blend(weights.data(), &itself, gains + i, 1, weights.data(), 1, length);
     }
-    kernels_.softmax(scores, scores, rows, keys_.rows, score_pitch_, false);
-    for (float* weights = scores; zero_nan_ && weights < scores + rows * score_pitch_; weights += score_pitch_) {
-      if (std::isnan(*weights)) std::fill_n(weights, keys_.rows, 0.0F);  // a softmax is NaN throughout, or nowhere
-    }
-    Gemm<float> second{
-        .rows = rows, .a = scores, .a_pitch = score_pitch_, .depth = keys_.rows, .c_pitch = output_.pitch};
+
+    float* output = output_.at(frame, entry, row);
+    Gemm<float> second{.rows = rows, .a = scores, .a_pitch = score_pitch_, .depth = length, .c_pitch = output_.pitch};
     for (int64_t column = 0; column < values_.columns; column += gemm_.panel_columns) {
       second.columns = std::min(gemm_.panel_columns, values_.columns - column);
-      second.b = frame.scratch<float>(thread, packed_values_) + column * second.depth;
-      second.c = output_.at(frame, entry, row) + column;
+      const int64_t width = round_up(second.columns, gemm_.lanes);
+      second.b = frame.scratch<float>(thread, packed_values_) + column * values_.rows + keys.first * width;
+      second.c = output + column;
       gemm_.run(second);
     }
+    for (int64_t i = 0; divides_last && i < rows; ++i, output += output_.pitch)
+      kernels_.blend(output, &itself, gains + i, 1, output, 1, values_.columns);
   }
 
   Matrices queries_, keys_, values_, bias_, output_;
@@ -219,6 +268,7 @@ class AttentionStep final : public Step {
   bool zero_nan_;
   int64_t parts_, tasks_, score_pitch_;
   size_t packed_keys_, packed_values_, scores_;
+  size_t magnitudes_;  ///< Of the packed keys and values.
 };
 
 }  // namespace

@@ -79,6 +79,7 @@ void BlockedProduct::produce(const Frame& frame, int thread, int64_t first, int6
 }
 
 Upcoming BlockedProduct::weights_of(const Panel& panel) const {
+  if (!weights_.data) return {};
   const int64_t column_bytes = weights_.bytes / layout_.total_width;
   return {static_cast<const std::byte*>(weights_.data) + panel.start * column_bytes,
           std::min(panel.width * column_bytes, most_prefetched_)};

@@ -8,7 +8,7 @@ namespace ingot::cpu {
 /// of panels, and a left factor that may come from the layer before.
 class BlockedProduct : public RowStep {
  public:
-  void run(const Frame& frame) const final;
+  void run(const Frame& frame) const override;
   void compute_rows(const Frame& frame, int thread, int64_t first, int64_t rows, void* output,
                     int64_t pitch) const final;
   Upcoming inputs_of(const Frame& frame, int64_t first, int64_t rows) const final;

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "cpu/kernels/depthwise.h"
 #include "cpu/steps/epilogue.h"
+#include "cpu/steps/integer_filters.h"
 #include "cpu/steps/products.h"
 #include "cpu/steps/windows.h"
 
@@ -59,10 +60,11 @@ class DepthwiseStep final : public RowStep {
  public:
   DepthwiseStep(const StepContext& context, const Layer& layer)
       : geometry_(geometry_of(context.schedule, layer)),
+        row_kernels_(row_kernels(context.target.isa)),
         input_(context.matrix(layer.inputs[0])),
         output_(context.matrix(layer.outputs[0])),
         convolve_(depthwise_kernel(context.target.isa, geometry_.x, context.slot(input_.slot).dtype)) {
-    const int64_t lanes = row_kernels(context.target.isa).lanes;
+    const int64_t lanes = row_kernels_.lanes;
     const int64_t channels = geometry_.input_channels;
     const bool integer = layer.get<work::Product>().integer;
     const int32_t zero = input_zero_point(context.schedule, layer);
@@ -74,9 +76,14 @@ class DepthwiseStep final : public RowStep {
     if (by_dots) convolve_ = dots;
     if (!geometry_.is_depthwise()) convolve_ = narrow_group_kernel(context.target.isa, geometry_.x);
     const int32_t seen_zero = zero + (by_dots && type == DType::int8 ? 128 : 0);
-    weights_ = context.pack<float>(fmt::format("cpu depthwise, dots {}, zero {}", by_dots, seen_zero), sources, [&] {
-      return (by_dots ? pack_dots : pack_depthwise)(sources[0], zeros, seen_zero, lanes);
-    });
+    if (sources[0]) {
+      weights_ = context.pack<float>(fmt::format("cpu depthwise, dots {}, zero {}", by_dots, seen_zero), sources, [&] {
+        return (by_dots ? pack_dots : pack_depthwise)(sources[0], zeros, seen_zero, lanes);
+      });
+    } else {
+      computed_weights_ = layer.inputs[1];
+      packed_ = shared_scratch.add<float>(round_up(channels, lanes) * geometry_.taps());
+    }
     padding_ = constant_bytes(context, channels * input_.element_bytes, static_cast<uint8_t>(zero));
     tile_pitch_ = round_up(channels, lanes);
     if (integer) {
@@ -95,6 +102,11 @@ class DepthwiseStep final : public RowStep {
   }
 
   void run(const Frame& frame) const override {
+    const int64_t taps = geometry_.taps();
+    for (int64_t first = 0; !weights_ && first < input_.columns; first += row_kernels_.lanes) {
+      pack_panel(row_kernels_, frame.at<float>(computed_weights_) + first * taps, 1, taps, taps,
+                 std::min(row_kernels_.lanes, input_.columns - first), frame.shared<float>(packed_) + first * taps);
+    }
     const int64_t width = geometry_.x.output;
     const int64_t lines = output_.rows / width;
     if (lines < frame.pool.size()) return run_rows(frame, output_, ceil_div(kGrain, output_.columns));
@@ -111,7 +123,7 @@ class DepthwiseStep final : public RowStep {
                   frame.at<void>(input_),
                   input_.pitch,
                   padding_,
-                  weights_,
+                  weights_ ? weights_ : frame.shared<float>(packed_),
                   bias_,
                   frame.scratch<const void*>(thread, table_),
                   geometry_.input_channels / geometry_.groups};
@@ -144,10 +156,13 @@ class DepthwiseStep final : public RowStep {
 
  private:
   Geometry geometry_;
+  const RowKernels& row_kernels_;
   Matrix input_;
   Matrix output_;
   DepthwiseKernel convolve_;
-  const float* weights_;
+  const float* weights_ = nullptr;  ///< Null if they are computed, and so packed in each run.
+  int computed_weights_ = -1;
+  size_t packed_ = 0;
   const float* bias_;
   const std::byte* padding_;
   std::optional<FloatEpilogue> float_epilogue_;
@@ -158,14 +173,14 @@ class DepthwiseStep final : public RowStep {
   size_t tile_ = 0;
 };
 
+}  // namespace
+
 RowStepPtr make_depthwise(const StepContext& context, const Layer& layer) {
   // A group that fills a vector wastes nothing as a matrix product.
   if (context.slot(layer.inputs[1]).shape[1] >= row_kernels(context.target.isa).lanes)
     return make_float_product(context, layer, nullptr);
   return std::make_unique<DepthwiseStep>(context, layer);
 }
-
-}  // namespace
 
 bool takes_depthwise(const Schedule& schedule, const Layer& layer) {
   if (!has_constant_weights(layer) || layer.get<work::Product>().is_matrices()) return false;

@@ -27,6 +27,8 @@ struct FilterLayout {
   int64_t total_width = 0;
 
   int64_t depth() const { return taps * group_inputs; }
+  /// The scratch memory of `pack_filter_panel`.
+  int64_t turned_size() const { return 16 * taps * panels[0].width; }
   /// For the recipe of packed weights.
   std::string key() const;
 };
@@ -42,31 +44,11 @@ OwnChannels own_channels(const FilterLayout& layout, const Geometry& geometry, i
 void pack_panel(const RowKernels& kernels, const float* from, int64_t depth_step, int64_t column_step, int64_t depth,
                 int64_t columns, float* panel);
 
+/// One panel of what `pack_float_filters` gives. It leaves the zeros between merged groups as they are.
+void pack_filter_panel(const RowKernels& kernels, const float* from, bool is_matrix, const Geometry& geometry,
+                       const FilterLayout& layout, const Panel& panel, float* turned, float* packed);
 /// Panels of [tap, channel, width], from [out, in / groups, height, width] or from a matrix [in, out].
 const float* pack_float_filters(const StepContext& context, const Tensor& weights, const Geometry& geometry,
                                 const FilterLayout& layout);
-
-/// Integer weights, and the corrections that make the kernel's sums those of (x - x_zero) (w - w_zero).
-struct IntegerFilters {
-  const int32_t* panels;  ///< [words, width] each.
-  const int32_t* column_offsets;
-  /// Null, or what each column takes of the sum of a row's staged inputs.
-  const int32_t* row_sum_factors;
-  int64_t words;
-  uint8_t input_flip;  ///< See `Staging`.
-  int16_t input_zero;  ///< After the flip.
-};
-IntegerFilters pack_integer_filters(const StepContext& context, const Layer& layer, const Geometry& geometry,
-                                    const FilterLayout& layout);
-
-/// One column's 8-bit weights in the order [tap, channel], less their zero point, and 0 for the channels of other
-/// groups.
-void read_column(const Tensor& weights, const Geometry& geometry, const FilterLayout& layout, int64_t column,
-                 int32_t zero_point, int16_t* to);
-/// Of ConvInteger or MatMulInteger: input 2's value, and input 3's for each column. They are 0 if left out.
-int32_t input_zero_point(const Schedule& schedule, const Layer& layer);
-CountedVector<int32_t> weight_zero_points(const Schedule& schedule, const Layer& layer, int64_t columns);
-/// The weights, and their zero points if there are any.
-std::vector<Tensor> weight_sources(const Schedule& schedule, const Layer& layer);
 
 }  // namespace ingot::cpu

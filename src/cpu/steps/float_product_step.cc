@@ -20,7 +20,14 @@ class FloatProductStep final : public BlockedProduct {
         // `separate_groups` cannot add a residual that the output has overwritten.
         epilogue_(context, layer, layout_.merged > 1 ? Stages::bias_and_clamp : Stages::with_addend),
         pool_(pool),
-        weights_(pack_float_filters(context, context.slot(layer.inputs[1]).constant, geometry_, layout_)) {
+        row_kernels_(row_kernels(context.target.isa)) {
+    if (const Tensor& constant = context.slot(layer.inputs[1]).constant) {
+      weights_ = pack_float_filters(context, constant, geometry_, layout_);
+    } else {
+      computed_weights_ = layer.inputs[1];
+      packed_ = shared_scratch.add<float>(checked_multiply(layout_.depth(), layout_.total_width));
+      turned_ = thread_scratch.add<float>(layout_.turned_size());
+    }
     if (pool_) output_ = pool_->output;
     if (pool_ || !geometry_.is_pointwise()) {
       windows_.emplace(context, geometry_, layout_, input_, 0, pool_ ? std::optional(pool_->geometry) : std::nullopt);
@@ -44,6 +51,18 @@ class FloatProductStep final : public BlockedProduct {
       tile_size_ = block_rows_ * rows_per_result() * gemm_.panel_columns;
       tiles_ = thread_scratch.add<float>(tile_size_ * (pass_steps_ < steps ? task_panels_ : 1));
     }
+  }
+
+  void run(const Frame& frame) const override {
+    if (weights_) return BlockedProduct::run(frame);
+    frame.pool.run(std::ssize(layout_.panels), [&](int64_t index, int thread) {
+      const Panel& panel = layout_.panels[index];
+      auto* packed = frame.shared<float>(packed_);
+      std::fill_n(packed + panel.start * layout_.depth(), panel.width * layout_.depth(), 0.0F);
+      pack_filter_panel(row_kernels_, frame.at<float>(computed_weights_), false, geometry_, layout_, panel,
+                        frame.scratch<float>(thread, turned_), packed);
+    });
+    BlockedProduct::run(frame);
   }
 
  private:
@@ -75,6 +94,10 @@ class FloatProductStep final : public BlockedProduct {
         gemm.addend_pitch = step == 0 ? epilogue_.addend.pitch : gemm.c_pitch;
         const bool last = step + count == steps;
         if (last) gemm.clamp = epilogue_.clamp;
+        if (last && tile_size_ > 0 && !pool_) {
+          gemm.destination = task.output + panel.column * output_.element_bytes;
+          gemm.destination_pitch = task.pitch * output_.element_bytes;
+        }
         gemm_.run(gemm);
         if (layout_.merged > 1) separate_groups(gemm, panel);
         if (last && tile_size_ > 0) finish(frame, task, panel, gemm.c);
@@ -86,7 +109,8 @@ class FloatProductStep final : public BlockedProduct {
                    Gemm<float>& gemm) const {
     const int64_t step_depth = windows_ ? windows_->segment_length() : 1;
     const auto weights_at = [&](const Panel& of, int64_t at) {
-      return weights_ + of.start * layout_.depth() + at * step_depth * of.width;
+      return (weights_ ? weights_ : frame.shared<float>(packed_)) + of.start * layout_.depth() +
+             at * step_depth * of.width;
     };
     gemm.b = weights_at(panel, step);
     const int64_t bytes = count * step_depth * panel.width * 4;
@@ -150,7 +174,10 @@ class FloatProductStep final : public BlockedProduct {
   GemmKernel<float> gemm_;
   FloatEpilogue epilogue_;
   std::optional<FusedPool> pool_;
-  const float* weights_;
+  const RowKernels& row_kernels_;
+  const float* weights_ = nullptr;  ///< Null if they are computed, and so packed in each run.
+  int computed_weights_ = -1;
+  size_t packed_ = 0, turned_ = 0;
   int64_t pass_steps_ = 0;
   int64_t tile_size_ = 0;  ///< 0 if the kernel writes straight to the output.
   size_t tiles_ = 0;
@@ -172,7 +199,7 @@ RowStepPtr make_float_product(const StepContext& context, const Layer& layer, Ro
 void add_float_product_kernels(Kernels& table) {
   table.push_back({
       .name = "product",
-      .summary = "FP32 dense layers, and convolutions of one or two axes, with constant weights",
+      .summary = "FP32 dense layers and convolutions with constant weights",
       .takes =
           [](const Schedule& schedule, const Layer& layer) {
             return has_constant_weights(layer) && takes_floats<work::Product>(schedule, layer) &&
@@ -188,6 +215,27 @@ void add_float_product_kernels(Kernels& table) {
       .takes_pitch = takes_any_pitch,
       .in_place = true,
       .make_rows = make_float_product,
+  });
+  table.push_back({
+      .name = "computed filters",
+      .summary = "FP32 convolutions whose weights are not constant",
+      .takes =
+          [](const Schedule& schedule, const Layer& layer) {
+            return takes_floats<work::Product>(schedule, layer) && has_planar_window(layer) &&
+                   !has_constant_weights(layer);
+          },
+      .make = [](const StepContext& context, const Layer& layer) -> StepPtr {
+        return geometry_of(context.schedule, layer).is_depthwise() ? make_depthwise(context, layer)
+                                                                   : make_float_product(context, layer, nullptr);
+      },
+      .example =
+          [](Example& e) {
+            const int64_t groups = e.size(1, 5);
+            const int64_t channels = e.size(0, 1) ? 1 : e.size(1, 20);
+            return conv(e.picture(groups * channels), e.input({groups * channels, channels, e.size(1, 3), 3}), {},
+                        {.groups = groups});
+          },
+      .takes_epilogue = true,
   });
 }
 

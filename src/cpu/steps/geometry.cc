@@ -14,6 +14,11 @@ bool has_constant_weights(const Layer& layer) {
   return product && product->constant_weights && (product->is_matrices() || product->is_planar());
 }
 
+Axis axis_of(const Window& window, int i) {
+  return {window.input[i],     window.output[i],    window.kernel[i], window.strides[i],
+          window.dilations[i], window.pad_begin[i], window.pad_end[i]};
+}
+
 Geometry geometry_of(const Schedule& schedule, const Layer& layer) {
   const Shape& x = schedule.slot(layer.inputs[0]).shape;
   const auto* product = layer.as<work::Product>();
@@ -24,11 +29,8 @@ Geometry geometry_of(const Schedule& schedule, const Layer& layer) {
             .output_channels = schedule.slot(layer.inputs[1]).shape.back()};
   }
   const Window& window = product ? product->window : layer.get<work::Pool>().window;
-  const auto axis = [&](int i) {
-    return Axis{window.input[i],     window.output[i],    window.kernel[i], window.strides[i],
-                window.dilations[i], window.pad_begin[i], window.pad_end[i]};
-  };
-  return {window.batch, axis(0), axis(1), window.input_channels, window.output_channels, window.groups};
+  return {window.batch,          axis_of(window, 0),     axis_of(window, 1),
+          window.input_channels, window.output_channels, window.groups};
 }
 
 }  // namespace ingot::cpu

@@ -23,6 +23,23 @@ class Indices {
     return index < 0 ? index + size_ : index;
   }
 
+  /// Calls `visit(i, entry)` for `count` entries: from `first` on, every `step`th.
+  template <class Visit>
+  void for_each(const Frame& frame, int64_t first, int64_t step, int64_t count, Visit visit) const {
+    const auto walk = [=, this, size = size_](const auto* entry) {
+      for (int64_t i = 0; i < count; ++i, entry += step) {
+        int64_t index = *entry;
+        if (static_cast<uint64_t>(index) >= static_cast<uint64_t>(size)) {
+          if (index < -size || index >= size) [[unlikely]]
+            reject(index);
+          index += size;
+        }
+        visit(i, index);
+      }
+    };
+    wide_ ? walk(frame.at<int64_t>(slot_) + first) : walk(frame.at<int32_t>(slot_) + first);
+  }
+
  private:
   [[noreturn, gnu::noinline]] void reject(int64_t index) const {
     fail(ErrorCode::invalid_argument, "index {} is out of range for axis {} of {}", index, axis_,

@@ -3,6 +3,7 @@
 
 #include "cpu/steps/blocked_product.h"
 #include "cpu/steps/epilogue.h"
+#include "cpu/steps/integer_filters.h"
 #include "cpu/steps/products.h"
 #include "cpu/steps/winograd.h"
 #include "graph/graph.h"
@@ -13,12 +14,11 @@ namespace {
 class IntegerProductStep final : public BlockedProduct {
  public:
   IntegerProductStep(const StepContext& context, const Layer& layer, RowStepPtr producer = nullptr)
-      : BlockedProduct(context, layer, integer_gemm(context.target.isa).lanes,
-                       integer_gemm(context.target.isa).panel_columns, std::move(producer)),
-        gemm_(integer_gemm(context.target.isa)),
-        kernels_(integer_kernels(context.target.isa)),
-        factors_(integer_factors(context.target.isa)),
+      : BlockedProduct(context, layer, float_gemm(context.target.isa).lanes,
+                       float_gemm(context.target.isa).panel_columns, std::move(producer)),
         filters_(pack_integer_filters(context, layer, geometry_, layout_)),
+        gemm_(integer_gemm(context.target.isa, filters_.factors)),
+        kernels_(integer_kernels(context.target.isa)),
         epilogue_(context, layer, DType::int32),
         raw_(layer.epilogue.empty()) {
     if (!geometry_.is_pointwise()) {
@@ -27,7 +27,7 @@ class IntegerProductStep final : public BlockedProduct {
     }
     kernel += windows_ ? "int8 direct" : "int8 gemm";
     const bool whole_words = layout_.group_inputs % 4 == 0 && input_.pitch % 4 == 0;
-    staged_ = factors_ == IntegerFactors::int16_pairs || filters_.input_flip != 0 || !whole_words ||
+    staged_ = filters_.factors == IntegerFactors::int16_pairs || filters_.input_flip != 0 || !whole_words ||
               (windows_ && (filters_.row_sum_factors || windows_->segment_length() < kCacheLine));
     staged_pitch_ = filters_.words * 4;
     const int64_t row_bytes = staged_ ? layout_.groups * staged_pitch_ : input_.columns * (windows_ ? 3 : 1);
@@ -59,7 +59,7 @@ class IntegerProductStep final : public BlockedProduct {
       if (staged_) stage(frame, thread, first, rows, group);
       if (!filters_.row_sum_factors) continue;
       const Left left = left_factor(frame, thread, first, group);
-      kernels_.sum_rows(left.rows, left.pitch, rows, layout_.depth(), factors_ == IntegerFactors::signed_quads,
+      kernels_.sum_rows(left.rows, left.pitch, rows, layout_.depth(), filters_.factors == IntegerFactors::signed_quads,
                         frame.scratch<int32_t>(thread, row_sums_) + group * block_rows_);
     }
   }
@@ -81,7 +81,7 @@ class IntegerProductStep final : public BlockedProduct {
         .zero_point = filters_.input_zero,
         .output = frame.scratch<uint8_t>(thread, staging_) + group * block_rows_ * staged_pitch_,
         .output_pitch = staged_pitch_};
-    (factors_ == IntegerFactors::int16_pairs ? kernels_.stage_widened : kernels_.stage_bytes)(staging);
+    (filters_.factors == IntegerFactors::int16_pairs ? kernels_.stage_widened : kernels_.stage_bytes)(staging);
   }
 
   void multiply(const Frame& frame, const Task& task) const override {
@@ -111,6 +111,13 @@ class IntegerProductStep final : public BlockedProduct {
                        .bias = filters_.column_offsets + panel.column,
                        .next_a = next_inputs,
                        .next_b = next_weights};
+    if (!raw_) gemm.destination = output;
+    gemm.destination_pitch = task.pitch * output_.element_bytes;
+    if (filters_.extra_starts) {
+      const int64_t index = &panel - layout_.panels.data();
+      gemm.extra_words = filters_.extra_words_of(index);
+      gemm.extra_b = filters_.extra_rows + filters_.extra_starts[index] * layout_.panels[0].width;
+    }
     if (windows_ && !staged_) {
       gemm.a_pitch = gemm.segments = windows_->segments();
       gemm.table = windows_->table(frame, task.thread) + row * gemm.segments;
@@ -134,10 +141,9 @@ class IntegerProductStep final : public BlockedProduct {
                      {task.first + row, rows, panel.column, panel.columns, tile, panel.width, output, task.pitch});
   }
 
+  IntegerFilters filters_;
   GemmKernel<int32_t> gemm_;
   const IntegerKernels& kernels_;
-  IntegerFactors factors_;
-  IntegerFilters filters_;
   IntegerEpilogue epilogue_;
   bool raw_;             ///< The sums are the result.
   bool staged_ = false;  ///< The kernel cannot read the input as it is.
@@ -152,7 +158,7 @@ class IntegerProductStep final : public BlockedProduct {
 void add_integer_product_kernels(Kernels& table) {
   table.push_back({
       .name = "int8 product",
-      .summary = "8-bit dense layers, and convolutions of one or two axes, with constant weights",
+      .summary = "8-bit dense layers and convolutions with constant weights",
       .takes =
           [](const Schedule& schedule, const Layer& layer) {
             return has_constant_weights(layer) && layer.get<work::Product>().integer &&

@@ -1,4 +1,6 @@
 // Pool over channels-last pictures.
+#include <cmath>
+
 #include "cpu/steps/fused_pool.h"
 #include "cpu/table.h"
 
@@ -73,12 +75,61 @@ class PoolStep final : public Step {
   CountedVector<WindowRun> columns_;
 };
 
+class PoolIndicesStep final : public Step {
+ public:
+  PoolIndicesStep(const StepContext& /*context*/, const Layer& layer)
+      : window_(layer.get<work::PoolIndices>().window),
+        input_(layer.inputs[0]),
+        output_(layer.outputs[0]),
+        rows_(window_runs(axis_of(window_, 0), false, false)),
+        columns_(window_runs(axis_of(window_, 1), false, false)) {}
+
+  void run(const Frame& frame) const override {
+    const int64_t height = window_.output[0];
+    frame.pool.run_ranges(window_.batch * window_.input_channels * height, ceil_div(kGrain / 4, window_.input[1]),
+                          [&](int64_t line, int64_t last, int) {
+                            const float* x = frame.at<float>(input_);
+                            const int64_t down = window_.dilations[0] * window_.input[1];
+                            const int64_t across = window_.dilations[1];
+                            for (int64_t* to = frame.at<int64_t>(output_) + line * window_.output[1]; line < last;
+                                 ++line) {
+                              const WindowRun row = rows_[line % height];
+                              const int64_t start = (line / height * window_.input[0] + row.input) * window_.input[1];
+                              for (const WindowRun& run : columns_)
+                                *to++ = first_maximum(x, start + run.input, row.taps, down, run.taps, across);
+                            }
+                          });
+  }
+
+ private:
+  /// NaN is the largest.
+  static int64_t first_maximum(const float* x, int64_t start, int64_t rows, int64_t down, int64_t columns,
+                               int64_t across) {
+    if (rows == 0 || columns == 0) return -1;
+    int64_t best = start;
+    float largest = x[start];
+    for (; rows > 0; --rows, start += down) {
+      for (int64_t at = start; at < start + columns * across; at += across) {
+        if (std::isnan(x[at])) [[unlikely]]
+          return at;
+        best += (at - best) & -int64_t{x[at] > largest};
+        largest = std::max(largest, x[at]);
+      }
+    }
+    return best;
+  }
+
+  Window window_;
+  int input_, output_;
+  CountedVector<WindowRun> rows_, columns_;
+};
+
 }  // namespace
 
 void add_pool_kernels(Kernels& table) {
   table.push_back({
       .name = "pool",
-      .summary = "FP32 and 8-bit pools of one or two axes",
+      .summary = "FP32 and 8-bit pools",
       .takes =
           [](const Schedule& schedule, const Layer& layer) {
             return layer.is<work::Pool>() && has_planar_window(layer) &&
@@ -90,6 +141,24 @@ void add_pool_kernels(Kernels& table) {
             return average_pool(e.picture(e.size(1, 40)), {3, 2}, {.strides = {2}, .pads = {1}});
           },
       .takes_pitch = takes_any_pitch,
+  });
+  table.push_back({
+      .name = "pool indices",
+      .summary = "The places of FP32 maxima, in windows of two axes",
+      .takes =
+          [](const Schedule& schedule, const Layer& layer) {
+            return takes_floats<work::PoolIndices>(schedule, layer) &&
+                   layer.get<work::PoolIndices>().window.input.size() == 2;
+          },
+      .make = make_step<PoolIndicesStep>,
+      .example =
+          [](Example& e) {
+            return add_op(Op::PoolIndices, {e.picture(3)},
+                          {{attr::kernel, Ints{3, 2}},
+                           {attr::strides, Ints{2, e.size(1, 2)}},
+                           {attr::dilations, Ints{1, e.size(1, 2)}},
+                           {attr::pads, Ints(4, e.size(0, 1))}});
+          },
   });
 }
 

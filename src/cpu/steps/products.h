@@ -16,6 +16,7 @@ inline bool is_blocked_product(const Schedule& schedule, const Layer& layer) {
 
 /// By Winograd's method where that is quicker. `pool`, if not null, is a Pool layer that it applies to its result.
 StepPtr make_convolution(const StepContext& context, const Layer& layer, const Layer* pool);
+RowStepPtr make_depthwise(const StepContext& context, const Layer& layer);
 RowStepPtr make_float_product(const StepContext& context, const Layer& layer, RowStepPtr producer);
 
 }  // namespace ingot::cpu

@@ -21,7 +21,7 @@ bool has_usual_activations(const Recurrence& r) {
                                                  (r.cell == Cell::gru || is(2, ActivationKind::tanh));
     if (!usual) return false;
   }
-  return r.bound == INFINITY && !r.coupled;
+  return (r.bound == INFINITY || (r.bound >= 0 && !r.reset_last)) && !r.coupled;
 }
 
 bool takes_recurrence(const Schedule& schedule, const Layer& layer) {
@@ -166,20 +166,24 @@ class RecurrentStep final : public Step {
     const int64_t share_pitch = r_.directions * r_.gates() * r_.width;
     float* shares = frame.at<float>(inputs_[0]) + row * r_.gates() * r_.width + unit;
     auto* sums = frame.scratch<float>(thread, sums_);
+    const auto bound = static_cast<float>(r_.bound);
 
     for (int gate = is_second_pass ? 2 : 0; gate < (is_last_pass ? r_.gates() : 2); ++gate) {
+      const float* panel = weights_ + ((direction * blocks_ + block) * r_.gates() + gate) * r_.width * full;
       const bool is_kept_apart = r_.reset_last && gate == Recurrence::kFresh;
       gemm_.run({.rows = rows,
                  .columns = units,
                  .a = plane(frame, is_second_pass ? kReset : count % 2) + state,
                  .a_pitch = r_.width,
                  .depth = r_.width,
-                 .b = weights_ + ((direction * blocks_ + block) * r_.gates() + gate) * r_.width * full,
+                 .b = panel,
                  .c = sums + gate * full,
                  .c_pitch = r_.gates() * full,
                  .bias = is_kept_apart ? bias_.data() + direction * r_.width + unit : nullptr,
                  .addend = is_kept_apart ? nullptr : shares + r_.column(gate),
-                 .addend_pitch = share_pitch});
+                 .addend_pitch = share_pitch,
+                 .clamp = {-bound, bound},
+                 .next_b = rows > 2 ? Upcoming{panel + r_.width * full, r_.width * full * 4} : Upcoming()});
     }
     for (int64_t i = 0; i < rows; ++i) {
       const int64_t at = state + i * r_.width + unit;

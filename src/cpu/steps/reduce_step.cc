@@ -1,4 +1,4 @@
-// Reduce over neighbouring axes.
+// Reduce, in a pass for each run of neighbouring axes.
 #include <cmath>
 #include <optional>
 
@@ -8,68 +8,99 @@
 namespace ingot::cpu {
 namespace {
 
-/// A tensor as [outer, length, inner], of which the middle is reduced.
-struct ReducedShape {
-  int64_t outer = 1, length = 1, inner = 1;
+/// From [outer, length, inner] to [outer, parts, inner].
+struct ReducePass {
+  int64_t outer = 1, length = 1, inner = 1, parts = 1;
+  size_t scratch = 0;  ///< Where its result goes, unless it is the last.
 };
 
-std::optional<ReducedShape> reduced_shape(const Schedule& schedule, const Layer& layer) {
-  const Shape& shape = schedule.slot(layer.inputs[0]).shape;
-  const std::vector<bool>& reduced = layer.get<work::Reduce>().reduced;
-  ReducedShape result;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
+/// The innermost run goes first, since it reads its elements in order.
+std::vector<ReducePass> reduce_passes(const Shape& shape, const std::vector<bool>& reduced, bool is_float) {
+  std::vector<ReducePass> passes;
+  int64_t inner = 1;
+  for (int axis = rank_of(shape); axis-- > 0;) {
     if (shape[axis] == 1) continue;
-    if (reduced[axis] && result.inner > 1) return std::nullopt;
-    (reduced[axis] ? result.length : result.length > 1 ? result.inner : result.outer) *= shape[axis];
+    if (!reduced[axis]) {
+      inner *= shape[axis];
+      continue;
+    }
+    if (passes.empty() || passes.back().inner != inner) passes.push_back({.inner = inner});
+    passes.back().length *= shape[axis];
+    passes.back().outer = element_count(shape, 0, axis);
   }
-  return result;
+  if (passes.empty()) passes.push_back({.inner = inner});
+  // Long runs are taken in parts, which bounds the rounding error of a sum and gives every thread work.
+  for (auto pass = passes.begin(); pass != passes.end(); ++pass) {
+    const bool are_rows = pass->inner == 1 && is_float;
+    if (pass->length < (are_rows ? 4 * kGrain : 512)) continue;
+    const int64_t parts = are_rows ? 8 : static_cast<int64_t>(std::sqrt(pass->length)) / 4;
+    pass = passes.insert(pass, {pass->outer, pass->length, pass->inner, parts}) + 1;
+    pass->length = parts;
+  }
+  return passes;
 }
 
 class ReduceStep final : public Step {
  public:
   ReduceStep(const StepContext& context, const Layer& layer)
-      : shape_(reduced_shape(context.schedule, layer).value_or(ReducedShape())),
-        input_(context.matrix(layer.inputs[0])),
-        output_(context.matrix(layer.outputs[0])),
+      : input_(layer.inputs[0]),
+        output_(layer.outputs[0]),
         kernels_(row_kernels(context.target.isa)),
-        dtype_(context.slot(input_.slot).dtype) {
+        dtype_(context.slot(input_).dtype),
+        passes_(
+            reduce_passes(context.slot(input_).shape, layer.get<work::Reduce>().reduced, dtype_ == DType::float32)) {
+    constexpr std::array kCombiners = {Combiner::sum, Combiner::sum, Combiner::max, Combiner::min, Combiner::product};
     const Reduction kind = layer.get<work::Reduce>().kind;
-    combiner_ = kind == Reduction::max ? Combiner::max : kind == Reduction::min ? Combiner::min : Combiner::sum;
-    divisor_ = kind == Reduction::mean ? static_cast<float>(shape_.length) : 1;
-    // Long columns are taken in parts, which bounds the rounding error of a sum and gives every thread work.
-    if (shape_.length < 512 || (shape_.inner == 1 && dtype_ == DType::float32)) return;
-    parts_ = static_cast<int64_t>(std::sqrt(shape_.length)) / 4;
-    partial_ = shared_scratch.add<float>(shape_.outer * parts_ * shape_.inner);
+    combiner_ = kCombiners.at(static_cast<size_t>(kind));
+    const int64_t terms = element_count(context.slot(input_).shape) / element_count(context.slot(output_).shape);
+    divisor_ = kind == Reduction::mean ? static_cast<float>(terms) : 1;
+    for (ReducePass& pass : std::span(passes_).first(passes_.size() - 1))
+      pass.scratch = shared_scratch.add<float>(pass.outer * pass.parts * pass.inner);
   }
 
   void run(const Frame& frame) const override {
-    const auto [outer, length, inner] = shape_;
-    if (inner == 1 && dtype_ == DType::float32) {
-      frame.pool.run_ranges(outer, ceil_div(kGrain, length), [&](int64_t first, int64_t last, int) {
-        kernels_.reduce(combiner_, frame.at<float>(input_.slot) + first * shape_.length, last - first, shape_.length,
-                        divisor_, frame.at<float>(output_.slot) + first);
-      });
-      return;
+    const std::byte* from = frame.at<std::byte>(input_);
+    DType dtype = dtype_;
+    for (const ReducePass& pass : passes_) {
+      const bool is_last = &pass == &passes_.back();
+      std::byte* to = is_last ? frame.at<std::byte>(output_) : frame.shared<std::byte>(pass.scratch);
+      if (pass.inner == 1 && dtype == DType::float32) {
+        reduce_rows(frame, pass, reinterpret_cast<const float*>(from), is_last ? divisor_ : 1,
+                    reinterpret_cast<float*>(to));
+      } else {
+        reduce_columns(frame, pass, from, dtype, is_last ? divisor_ : 1, to);
+      }
+      from = to;
+      dtype = result_type();
     }
-    if (parts_ == 1)
-      return reduce_columns(frame, frame.at<std::byte>(input_), dtype_, length, 1, divisor_,
-                            frame.at<std::byte>(output_));
-    std::byte* partial = frame.shared_scratch + partial_;
-    reduce_columns(frame, frame.at<std::byte>(input_), dtype_, length, parts_, 1, partial);
-    reduce_columns(frame, partial, result_type(), parts_, 1, divisor_, frame.at<std::byte>(output_));
   }
 
  private:
   DType result_type() const { return combiner_ == Combiner::sum ? DType::float32 : dtype_; }
 
-  /// From [outer, length, inner] to [outer, parts, inner].
-  void reduce_columns(const Frame& frame, const std::byte* input, DType dtype, int64_t length, int64_t parts,
-                      float divisor, std::byte* output) const {
-    const int64_t inner = shape_.inner;
+  void reduce_rows(const Frame& frame, const ReducePass& pass, const float* input, float divisor, float* output) const {
+    frame.pool.run_ranges(pass.outer * pass.parts, ceil_div(kGrain, pass.length / pass.parts),
+                          [&](int64_t first, int64_t last, int) {
+                            if (pass.parts == 1)
+                              return kernels_.reduce(combiner_, input + first * pass.length, last - first, pass.length,
+                                                     divisor, output + first);
+                            for (; first < last; ++first) {
+                              const int64_t start = pass.length * first / pass.parts;
+                              kernels_.reduce(combiner_, input + start, 1,
+                                              pass.length * (first + 1) / pass.parts - start, divisor, output + first);
+                            }
+                          });
+  }
+
+  void reduce_columns(const Frame& frame, const ReducePass& pass, const std::byte* input, DType dtype, float divisor,
+                      std::byte* output) const {
+    const int64_t length = pass.length;
+    const int64_t inner = pass.inner;
+    const int64_t parts = pass.parts;
     const int64_t chunk = parts > 1 ? inner : 4 * kernels_.lanes;
     const int64_t chunks = ceil_div(inner, chunk);
     const PoolKernel pool = kernels_.pool(combiner_, dtype);
-    frame.pool.run_ranges(shape_.outer * parts * chunks, ceil_div(kGrain, length / parts * chunk),
+    frame.pool.run_ranges(pass.outer * parts * chunks, ceil_div(kGrain, length / parts * chunk),
                           [&](int64_t first, int64_t last, int) {
                             for (int64_t task = first; task < last; ++task) {
                               const int64_t result = task / chunks;
@@ -87,23 +118,19 @@ class ReduceStep final : public Step {
                           });
   }
 
-  ReducedShape shape_;
-  Matrix input_;
-  Matrix output_;
+  int input_, output_;
   const RowKernels& kernels_;
   DType dtype_;
+  std::vector<ReducePass> passes_;
   Combiner combiner_;
   float divisor_;
-  int64_t parts_ = 1;
-  size_t partial_ = 0;
 };
 
 bool takes_reduce(const Schedule& schedule, const Layer& layer) {
   if (!layer.is<work::Reduce>()) return false;
   const DType dtype = schedule.slot(layer.inputs[0]).dtype;
   const Reduction kind = layer.get<work::Reduce>().kind;
-  return has_pool_kernel(dtype) && kind != Reduction::product && (kind != Reduction::sum || dtype == DType::float32) &&
-         reduced_shape(schedule, layer);
+  return dtype == DType::float32 || (is_8bit(dtype) && kind != Reduction::product && kind != Reduction::sum);
 }
 
 }  // namespace
@@ -111,10 +138,13 @@ bool takes_reduce(const Schedule& schedule, const Layer& layer) {
 void add_reduce_kernels(Kernels& table) {
   table.push_back({
       .name = "reduce",
-      .summary = "FP32 and 8-bit sums, means and extremes over neighbouring axes",
+      .summary = "Any reduction of FP32, and the means and extremes of 8-bit tensors",
       .takes = takes_reduce,
       .make = make_step<ReduceStep>,
-      .example = [](Example& e) { return reduce(e.picture(e.size(1, 40)), Reduction::max, {e.size(0, 3)}); },
+      .example =
+          [](Example& e) {
+            return reduce(e.picture(e.size(1, 40)), static_cast<Reduction>(e.size(0, 4)), {e.size(0, 1), e.size(2, 3)});
+          },
   });
 }
 

@@ -2,6 +2,7 @@
 #include <bit>
 #include <cmath>
 
+#include "cpu/kernels/rows.h"
 #include "cpu/steps/around_axis.h"
 #include "cpu/table.h"
 
@@ -18,7 +19,8 @@ class TopKStep final : public Step {
         k_(element_count(context.slot(indices_).shape) / (x_.outer * x_.inner)),
         largest_(select.largest),
         nan_key_(largest_ || !select.gives_values ? 0 : ~uint32_t{0}),
-        index_flip_(select.last ? ~uint32_t{0} : 0) {
+        index_flip_(select.last ? ~uint32_t{0} : 0),
+        kernels_(row_kernels(context.target.isa)) {
     heap_ = thread_scratch.add<uint64_t>(k_);
   }
 
@@ -52,6 +54,11 @@ class TopKStep final : public Step {
   void select(const float* input, std::span<uint64_t> best) const {
     const int64_t length = x_.length;
     const int64_t step = x_.inner;
+    if (k_ == 1 && step == 1 && index_flip_ == 0 && length >= 16) {
+      float extreme = 0;
+      kernels_.reduce(largest_ ? Combiner::max : Combiner::min, input, 1, length, 1, &extreme);
+      if (!std::isnan(extreme)) return void(best[0] = kernels_.find(input, length, extreme));
+    }
     if (k_ == 1) {
       uint64_t lowest = entry(input[0], 0);
       for (int64_t i = 1; i < length; ++i) lowest = std::min(lowest, entry(input[i * step], i));
@@ -77,6 +84,7 @@ class TopKStep final : public Step {
   bool largest_;
   uint32_t nan_key_;
   uint32_t index_flip_;
+  const RowKernels& kernels_;
   size_t heap_;
 };
 

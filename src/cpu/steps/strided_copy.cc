@@ -7,6 +7,11 @@ namespace {
 
 template <class Word>
 void copy_words(const std::byte* from, int64_t from_step, std::byte* to, int64_t to_step, int64_t count) {
+  if (from_step == 2 && to_step == 1) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) reinterpret_cast<Word*>(to)[i] = reinterpret_cast<const Word*>(from)[2 * i];
+    return;
+  }
   for (int64_t i = 0; i < count; ++i) {
     std::memcpy(to + i * to_step * int64_t{sizeof(Word)}, from + i * from_step * int64_t{sizeof(Word)}, sizeof(Word));
   }
@@ -51,6 +56,9 @@ void StridedCopy::copy_plane(const std::byte* from, std::byte* to, int64_t rows,
     return kernels_->interleave_bytes(reinterpret_cast<const uint8_t*>(from), columns_.from, columns,
                                       reinterpret_cast<uint8_t*>(to), rows);
   }
+  if (size == 1 && rows_.from == 1 && columns_.to == 1 && rows == 3 && columns_.from == 3)
+    return kernels_->split_bytes(reinterpret_cast<const uint8_t*>(from), reinterpret_cast<uint8_t*>(to), rows_.to,
+                                 columns);
   const auto copy = size == 1   ? copy_words<uint8_t>
                     : size == 2 ? copy_words<uint16_t>
                     : size == 4 ? copy_words<uint32_t>
@@ -78,11 +86,16 @@ void StridedCopy::run(const Frame& frame) const {
   if (planes_ * rows_.size * columns_.size == 0) return;
   static constexpr uint64_t kZero = 0;
   const auto* from = from_.slot < 0 ? reinterpret_cast<const std::byte*>(&kZero) : frame.at<std::byte>(from_.slot);
-  // A plane is cut across its rows, in whole cache lines of a transposed input, unless it has only one.
-  const bool by_rows = rows_.size > 1;
+  // A plane is cut across its rows, in whole cache lines of a transposed input, unless it has only one. A transposed
+  // one that is long is cut across its length, so that both sides of a piece stay in the cache.
+  const bool is_long = rows_.from == 1 && columns_.to == 1 && columns_.size > std::max<int64_t>(rows_.size, 1024);
+  const bool by_rows = rows_.size > 1 && !is_long;
   const Loop& cut = by_rows ? rows_ : columns_;
-  const int64_t breadth = by_rows ? columns_.size : 1;
-  const int64_t piece = std::min(round_up(ceil_div(kGrain / 2, breadth), cut.from == 1 ? 16 : 1), cut.size);
+  const int64_t breadth = by_rows ? columns_.size : rows_.size;
+  const int64_t piece = std::min(round_up(ceil_div(kGrain / 2, breadth), cut.from == 1 ? 16
+                                                                         : is_long     ? 64
+                                                                                       : 1),
+                                 cut.size);
   const int64_t pieces = ceil_div(cut.size, piece);
   frame.pool.run_ranges(planes_ * pieces, ceil_div(kGrain, piece * breadth), [&](int64_t first, int64_t last, int) {
     for (int64_t task = first; task < last; ++task) {
@@ -97,7 +110,7 @@ void StridedCopy::run(const Frame& frame) const {
       }
       const int64_t count = std::min(piece, cut.size - start);
       copy_plane(from + source * element_bytes_, frame.at<std::byte>(to_.slot) + target * element_bytes_,
-                 by_rows ? count : 1, by_rows ? breadth : count);
+                 by_rows ? count : breadth, by_rows ? breadth : count);
     }
   });
 }

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "cpu/steps/epilogue.h"
+#include "cpu/steps/integer_filters.h"
 #include "cpu/steps/winograd_base.h"
 
 namespace ingot::cpu {
@@ -125,7 +126,7 @@ class IntegerWinogradStep final : public WinogradStep<int32_t> {
  public:
   IntegerWinogradStep(const StepContext& context, const Layer& layer, const WinogradPlan& plan)
       : WinogradStep(context, layer, plan, nullptr,
-                     {.gemm = pair_gemm(context.target.isa),
+                     {.gemm = integer_gemm(context.target.isa, IntegerFactors::int16_pairs),
                       .transforms = integer_winograd_kernels(context.target.isa, plan.side),
                       .channels_per_word = 2,
                       .zero_point = input_zero_point(context.schedule, layer)}) {
@@ -156,7 +157,7 @@ StepPtr try_integer_winograd(const StepContext& context, const Layer& layer) {
   WinogradLayer candidate{.geometry = geometry_of(context.schedule, layer), .integer = true};
   const Geometry& geometry = candidate.geometry;
   if (geometry.x.kernel != kTaps || !suits_winograd(context.target, candidate)) return nullptr;
-  const GemmKernel<int32_t> gemm = pair_gemm(context.target.isa);
+  const GemmKernel<int32_t> gemm = integer_gemm(context.target.isa, IntegerFactors::int16_pairs);
   const FilterLayout layout(geometry, gemm.lanes, gemm.panel_columns);
   candidate.largest_side = largest_exact_side(context, layer, geometry, layout);
   const std::optional<WinogradPlan> plan = plan_winograd(context.target, candidate);

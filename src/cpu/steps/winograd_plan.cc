@@ -40,9 +40,14 @@ class CostModel {
                                                                : kPairProductsPerCycle) {}
 
   double direct() const {
-    const bool quads = layer_.integer && integer_factors(target_.isa) != IntegerFactors::int16_pairs;
+    const IntegerFactors factors = layer_.integer ? integer_factors(target_.isa) : IntegerFactors::int16_pairs;
+    const bool quads = factors != IntegerFactors::int16_pairs;
     const int64_t depth = ceil_div(layer_.geometry.taps() * depth_, quads ? 2 : 1);
-    return overlapped(products(layer_.geometry.output_pixels(), depth) / (quads ? kVectorProductsPerCycle : rate_),
+    // Three instructions, where a pair takes two.
+    const double rate = factors == IntegerFactors::bounded_quads ? rate_ * 2 / 3
+                        : quads                                  ? kVectorProductsPerCycle
+                                                                 : rate_;
+    return overlapped(products(layer_.geometry.output_pixels(), depth) / rate,
                       static_cast<double>(depth * outputs_ * 4) / kMemoryBytesPerCycle);
   }
 

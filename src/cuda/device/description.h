@@ -50,8 +50,8 @@ struct Description {
   }
 };
 
-/// An H100 SXM, fitted to `--tune`'s timings of the networks in docs/performance.md. The tiers' rates are rougher: they
-/// are from `ingot bench --profile` on a vision transformer's attention and copies, and on a 3-D U-Net's convolutions.
+/// An H100 SXM, fitted to `--tune`'s timings of the networks in docs/performance.md. The tiers' rates are round
+/// estimates, which only rank layers for the warning about untuned ones.
 inline constexpr Description kH100 = {
     .cycles_per_microsecond = 1700,
     .memory_bytes = 14,

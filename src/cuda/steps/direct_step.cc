@@ -128,7 +128,7 @@ void add_direct_kernels(Kernels& table) {
       .offers = one_launch<dot_launch>,
       .example =
           [](Example& e) {
-            return matmul(e.input({e.size(1, 30), 9}), e.input({9}));
+            return add_op(Op::MatMulInteger, {e.input({e.size(1, 30), 9}, DType::uint8), e.input({9, 5}, DType::int8)});
           },
       .takes_epilogue = true,
       .takes_pitch = true,
@@ -142,7 +142,7 @@ void add_direct_kernels(Kernels& table) {
       .offers = one_launch<direct_launch>,
       .example =
           [](Example& e) {
-            return conv(e.input({1, 3, 4, e.size(3, 9), 5}), e.weights({e.size(1, 9), 3, 2, 3, 2}));
+            return conv(e.picture(3), e.input({e.size(1, 9), 3, 3, 2}));
           },
       .takes_epilogue = true,
       .takes_pitch = true,
@@ -159,7 +159,7 @@ void add_direct_kernels(Kernels& table) {
       .offers = one_launch<direct_launch>,
       .example =
           [](Example& e) {
-            return conv_transpose(e.picture(3), e.input({3, e.size(1, 9), 2, 3}));
+            return conv_transpose(e.picture(3, DType::float16), e.input({3, e.size(1, 9), 2, 3}, DType::float16));
           },
       .takes_epilogue = true,
   });

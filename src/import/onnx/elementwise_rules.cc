@@ -64,6 +64,8 @@ Value lower_shrink(Call& call) {
 
 Value lower_is_inf(Call& call) {
   const Value x = call.input();
+  if (call.flag("detect_positive", true) && call.flag("detect_negative", true))
+    return with_scalar(Op::Equal, magnitude(x), kInfinity);
   const auto is = [&](std::string_view attribute, double infinity) {
     return with_scalar(Op::Equal, x, call.flag(attribute, true) ? infinity : std::nan(""));
   };

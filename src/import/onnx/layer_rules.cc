@@ -1,6 +1,7 @@
 // Convolutions, pooling, matrix products and normalisations.
 #include <algorithm>
 
+#include "import/onnx/packed_weights.h"
 #include "import/onnx/rules.h"
 #include "ops/window.h"
 
@@ -300,7 +301,7 @@ Rules layer_rules() {
       {"GlobalAveragePool", [](Call& c) { return global_average_pool(c.input()); }},
       {"GlobalMaxPool", [](Call& c) { return reduce(c.input(), Reduction::max, axes_from(c.input(), 2), true); }},
       {"GlobalLpPool", [](Call& c) { return lp_norm(c.input(), c.real("p", 2), axes_from(c.input(), 2)); }},
-      {"MatMul", [](Call& c) { return matmul(c.input(0), c.input(1)); }},
+      {"MatMul", lower_matmul},
       {"Gemm", [](Call& c) { return gemm(c, c.input(0), c.input(1), c.optional(2)); }},
       {"GroupedMatMul", lower_grouped_mat_mul},
       {"Det", [](Call& c) { return add_op(Op::Det, {c.input()}); }},

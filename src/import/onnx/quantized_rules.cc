@@ -1,5 +1,6 @@
 // Quantised operators. Those with fused arithmetic become Dequantize, the float operator and Quantize, so that one pass
 // finds the integer layers of every kind of model.
+#include "import/onnx/packed_weights.h"
 #include "import/onnx/rules.h"
 
 namespace ingot::onnx {
@@ -69,7 +70,9 @@ Items lower_quantize(Call& call) {
 Items lower_dequantize(Call& call) {
   const int64_t stated = call.integer("output_dtype", 0);
   const ElementType& type = stated != 0 ? element_type(stated) : call.input_type(1);
-  return {{as_type(to_floats(call.input(), stated_quantization(call)), type.working_dtype()), &type}};
+  Item item(as_type(to_floats(call.input(), stated_quantization(call)), type.working_dtype()), &type);
+  item.packed = packed_form(call);
+  return {item};
 }
 
 Items lower_dynamic_quantize(Call& call) {
@@ -156,6 +159,7 @@ Rules quantized_rules() {
        }},
       {"com.microsoft.QuantizeLinear", lower_quantize},
       {"com.microsoft.DequantizeLinear", lower_dequantize},
+      {"com.microsoft.MatMulNBits", lower_matmul_nbits},
       {"com.microsoft.QGemm", lower_qgemm},
       {"com.microsoft.QLinearConcat", lower_qlinear_concat},
       {"com.microsoft.QLinearAdd", [](Call& c) { return requantized(c, real_operand(c, 0) + real_operand(c, 3), 6); }},

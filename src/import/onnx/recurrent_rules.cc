@@ -77,7 +77,7 @@ std::pair<Value, Value> split_biases(const Value& both, int64_t gates, int64_t w
   return {as_vector(folded(part(0, gates) + hidden)), keeps_last ? part(2 * gates - 1, 2 * gates) : Value()};
 }
 
-Items lower_recurrent(Call& call, const CellKind& kind) {
+Items lower_recurrent(Call& call, const CellKind& kind, const Value& input_weights, const Value& hidden_weights) {
   const bool batch_first = call.flag("layout");
   const auto turned = [&](const Value& x) { return batch_first ? move_axis(with_rank(x, 3), 0, 1) : with_rank(x, 3); };
   const std::string way = call.choice("direction", {"forward", "reverse", "bidirectional"});
@@ -90,12 +90,12 @@ Items lower_recurrent(Call& call, const CellKind& kind) {
                            {attr::coupled, kind.gates == 4 && call.flag("input_forget")}};
   set_activations(call, kind.activations, directions, attributes);
   const int64_t width = call.has("hidden_size") ? call.integer("hidden_size")
-                                                : constant_ints(size_at(call.input(2), -1), "the hidden size")[0];
+                                                : constant_ints(size_at(hidden_weights, -1), "the hidden size")[0];
   const Shape recurrent = {directions, checked_multiply(width, kind.gates), width};
-  INGOT_CHECK(width > 0 && fits(with_rank(call.input(2), 3).shape(), recurrent), invalid_model,
+  INGOT_CHECK(width > 0 && fits(with_rank(hidden_weights, 3).shape(), recurrent), invalid_model,
               "the recurrent weights must have shape {}", to_string(recurrent));
 
-  const Value rows = folded(reshape(call.input(1), {checked_multiply(directions, recurrent[1]), -1}));
+  const Value rows = folded(reshape(input_weights, {checked_multiply(directions, recurrent[1]), -1}));
   Value shares = matmul(turned(call.input()), folded(transpose(rows, {1, 0})));
   Value bias;
   if (call.optional(3)) {
@@ -106,7 +106,7 @@ Items lower_recurrent(Call& call, const CellKind& kind) {
   const auto state = [&](size_t input) {
     return call.optional(input) && !is_all_zeros(call.input(input)) ? turned(call.input(input)) : Value();
   };
-  const Value weights = folded(transpose(folded(reshape(call.input(2), recurrent)), {0, 2, 1}));
+  const Value weights = folded(transpose(folded(reshape(hidden_weights, recurrent)), {0, 2, 1}));
   const Values results =
       add_node(call.graph(), Op::Recurrent,
                {shares, weights, state(5), state(6), bias, call.optional(7), call.optional(4)}, attributes);
@@ -115,22 +115,36 @@ Items lower_recurrent(Call& call, const CellKind& kind) {
   return items;
 }
 
+/// ONNX Runtime's LSTM with 8-bit weights, which are [directions, inputs, gates]. Its rounding of activations is left
+/// out.
+Items lower_quantized_lstm(Call& call) {
+  const auto weights = [&](size_t input, size_t scale) {
+    const auto spread = [&](size_t position) {
+      return folded(reshape(folded(cast(call.input(position), DType::float32)), {0, 1, -1}));
+    };
+    const Value steps = folded(folded(cast(with_rank(call.input(input), 3), DType::float32)) - spread(scale + 1));
+    return folded(transpose(folded(steps * spread(scale)), {0, 2, 1}));
+  };
+  return lower_recurrent(call, {"lstm", 4, 3}, weights(1, 8), weights(2, 10));
+}
+
 }  // namespace
 
 Rules recurrent_rules() {
   return {
       {"RNN",
        [](Call& c) {
-         return lower_recurrent(c, {"rnn", 1, 1});
+         return lower_recurrent(c, {"rnn", 1, 1}, c.input(1), c.input(2));
        }},
       {"GRU",
        [](Call& c) {
-         return lower_recurrent(c, {"gru", 3, 2});
+         return lower_recurrent(c, {"gru", 3, 2}, c.input(1), c.input(2));
        }},
       {"LSTM",
        [](Call& c) {
-         return lower_recurrent(c, {"lstm", 4, 3});
+         return lower_recurrent(c, {"lstm", 4, 3}, c.input(1), c.input(2));
        }},
+      {"com.microsoft.DynamicQuantizeLSTM", lower_quantized_lstm},
   };
 }
 

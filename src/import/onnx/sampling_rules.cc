@@ -1,96 +1,23 @@
-// Operators that read or write pictures at computed places. Interpolation becomes a weighted sum of gathers.
+// Operators that read or write pictures at computed places.
 #include "import/onnx/rules.h"
 
 namespace ingot::onnx {
 namespace {
 
-struct Sampling {
-  Interpolation mode = Interpolation::linear;
-  enum class Padding { zeros, border, reflection } padding = Padding::zeros;
-  bool align_corners = false;
-};
-
-struct WeightedIndex {
-  Value index, weight;
-};
-
-/// Brings a position inside an axis of `length`, unless what is outside counts as zero.
-Value confine(Value position, const Value& length, const Sampling& sampling) {
-  if (sampling.padding == Sampling::Padding::zeros) return position;
-  if (sampling.padding == Sampling::Padding::reflection) {
-    const double edge = sampling.align_corners ? 0 : -0.5;
-    const Value span = with_scalar(Op::Max, length - (1 + 2 * edge), 1);
-    position = span + edge - magnitude(add_op(Op::Mod, {position - edge, span * 2}) - span);
-  }
-  return minimum(relu(position), length - 1);
-}
-
-std::vector<WeightedIndex> axis_neighbours(const Value& position, const Value& size, const Sampling& sampling) {
-  const Value length = cast(size, position.dtype());
-  const bool cubic = sampling.mode == Interpolation::cubic;
-  const Value centre = cubic ? position : confine(position, length, sampling);
-  const Value below = add_op(sampling.mode == Interpolation::nearest ? Op::Round : Op::Floor, {centre});
-  const Value t = centre - below;
-  std::vector<WeightedIndex> taps = {{below, scalar_like(t, 1)}};
-  if (sampling.mode == Interpolation::linear) taps = {{below, 1 - t}, {below + 1, t}};
-  if (cubic) {
-    constexpr double kA = -0.75;
-    const auto inner = [](const Value& d) { return (d * (kA + 2) - (kA + 3)) * d * d + 1; };
-    const auto outer = [](const Value& d) { return (((d - 5) * d + 8) * d - 4) * kA; };
-    taps = {{below - 1, outer(t + 1)}, {below, inner(t)}, {below + 1, inner(1 - t)}, {below + 2, outer(2 - t)}};
-  }
-  for (WeightedIndex& tap : taps) {
-    const Value index = cast(cubic ? confine(tap.index, length, sampling) : tap.index, DType::int64);
-    tap.index = minimum(with_scalar(Op::Max, index, 0), size - 1);
-    tap.weight = keep_where(equal(index, tap.index), tap.weight);
-  }
-  return taps;
-}
-
-/// `x` is [batch, channels, spatial...], and there is one [batch, points, 1] position per spatial axis, in pixels.
-/// The result is [batch, points, channels].
-Value interpolate(const Value& x, const Values& positions, const Sampling& sampling) {
-  INGOT_CHECK(!positions.empty() && positions.size() <= 4, unsupported, "only 1 to 4 spatial axes are supported");
-  std::vector<WeightedIndex> corners;
-  for (int64_t axis = 0; axis < std::ssize(positions); ++axis) {
-    const Value size = size_at(x, 2 + axis);
-    const std::vector<WeightedIndex> taps = axis_neighbours(positions[axis], size, sampling);
-    std::vector<WeightedIndex> wider;
-    for (const WeightedIndex& corner : corners) {
-      for (const WeightedIndex& tap : taps)
-        wider.push_back({corner.index * size + tap.index, corner.weight * tap.weight});
-    }
-    corners = axis == 0 ? taps : wider;
-  }
-  const Value pixels = transpose(reshape_to(x, {sizes_in(x, 0, 2), count_in(x, 2)}), {0, 2, 1});
-  Value sum;
-  for (const WeightedIndex& corner : corners) {
-    sum = plus(add_op(Op::GatherND, {pixels, corner.index}, {{attr::batch_axes, 1}}) * corner.weight, sum);
-  }
-  return sum;
-}
-
 Value lower_grid_sample(Call& call) {
   const Value grid = call.input(1);
   const Value x = as_type(with_rank(call.input(0), rank_of(grid)), grid.dtype());
   const std::string mode = call.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
-  const std::string padding = call.choice("padding_mode", {"zeros", "border", "reflection"});
-  Sampling sampling{.align_corners = call.flag("align_corners")};
-  if (mode == "nearest") sampling.mode = Interpolation::nearest;
-  if (mode.ends_with("cubic")) sampling.mode = Interpolation::cubic;
-  if (padding == "border") sampling.padding = Sampling::Padding::border;
-  if (padding == "reflection") sampling.padding = Sampling::Padding::reflection;
-
+  const bool aligned = call.flag("align_corners");
+  const Attributes attributes = {{attr::mode, mode.starts_with("bi") ? mode.substr(2) : mode},
+                                 {attr::padding, call.choice("padding_mode", {"zeros", "border", "reflection"})},
+                                 {attr::aligned, aligned}};
   // The grid lists its coordinates innermost first, each from -1 to 1.
-  const int axes = rank_of(x) - 2;
-  const Value points = reshape_to(grid, {size_at(grid, 0), count_in(grid, 1, -1), ints_like(x, {axes})});
-  Values positions;
-  for (int axis = 0; axis < axes; ++axis) {
-    const Value from_edge = slice(points, 2, axes - 1 - axis, axes - axis) + 1;
-    const Value length = cast(size_at(x, 2 + axis), grid.dtype());
-    positions.push_back(sampling.align_corners ? from_edge / 2 * (length - 1) : (from_edge * length - 1) / 2);
-  }
-  const Value samples = transpose(interpolate(x, positions, sampling), {0, 2, 1});
+  const Value points = reshape_to(grid, {size_at(grid, 0), count_in(grid, 1, -1), ints_like(x, {rank_of(x) - 2})});
+  const Value from_edge = reversed(points, 2) + 1;
+  const Value lengths = cast(sizes_in(x, 2), grid.dtype());
+  const Value positions = aligned ? from_edge / 2 * (lengths - 1) : (from_edge * lengths - 1) / 2;
+  const Value samples = transpose(add_op(Op::Sample, {move_axis(x, 1, -1), positions}, attributes), {0, 2, 1});
   return as_type(reshape_to(samples, {sizes_in(x, 0, 2), sizes_in(grid, 1, -1)}), call.input(0).dtype());
 }
 
@@ -156,21 +83,33 @@ Value lower_deform_conv(Call& call) {
   const Value channels = size_at(x, 1) / groups;
   const Value outputs = sizes_in(call.input(2), 2);
   const Value taps = count_in(weights, 2);
-  const Value per_point = concat({pictures, taps * count_in(call.input(2), 2), ints_like(x, {1})}, 0);
-
+  const Value points = count_in(call.input(2), 2);
+  // From [pictures, taps, points], with the taps of a point side by side.
+  const auto by_point = [&](const Value& table) {
+    return reshape_to(transpose(reshape_to(table, {pictures, taps, points}), {0, 2, 1}),
+                      {pictures, points * taps, ints_like(x, {1})});
+  };
   const Value offsets = reshape_to(call.input(2), {pictures, sizes_in(weights, 2), ints_like(x, {axes}), outputs});
   Values positions;
   for (int axis = 0; axis < axes; ++axis) {
     const Value regular = window.places(axis, size_at(weights, 2 + axis), size_at(call.input(2), 2 + axis));
-    const Value moved = cast(regular - index_like(x, window.pads[axis]), x.dtype()) + entry_at(offsets, 1 + axes, axis);
-    positions.push_back(reshape_to(moved, {per_point}));
+    positions.push_back(
+        by_point(cast(regular - index_like(x, window.pads[axis]), x.dtype()) + entry_at(offsets, 1 + axes, axis)));
   }
-  Value samples = interpolate(reshape_to(x, {pictures, channels, sizes_in(x, 2)}), positions, {});
-  if (call.optional(4)) samples = samples * reshape_to(call.input(4), {per_point});
-  // Each tap of each channel is now a channel of its own, under a kernel of one element.
-  return conv(reshape_to(transpose(samples, {0, 2, 1}), {size_at(x, 0), size_at(x, 1) * taps, outputs}),
-              reshape_to(weights, {size_at(weights, 0), count_in(weights, 1), ints_like(x, Ints(axes, 1))}),
-              call.optional(3), {.groups = call.integer("group", 1)});
+  Value samples =
+      add_op(Op::Sample, {move_axis(reshape_to(x, {pictures, channels, sizes_in(x, 2)}), 1, -1), concat(positions, 2)});
+  if (call.optional(4)) samples = samples * by_point(call.input(4));
+  // Each tap of each channel is now a channel of its own, under a kernel of one element. Without groups, it is the
+  // weights that change their order.
+  const int64_t weight_groups = call.integer("group", 1);
+  samples = transpose(reshape_to(samples, {pictures, points, taps, channels}),
+                      weight_groups == 1 ? Ints{0, 2, 3, 1} : Ints{0, 3, 2, 1});
+  const Value filters =
+      weight_groups == 1 ? transpose(reshape_to(weights, {size_at(weights, 0), groups, channels, taps}), {0, 1, 3, 2})
+                         : weights;
+  return conv(reshape_to(samples, {size_at(x, 0), size_at(x, 1) * taps, outputs}),
+              reshape_to(filters, {size_at(weights, 0), count_in(weights, 1), ints_like(x, Ints(axes, 1))}),
+              call.optional(3), {.groups = weight_groups});
 }
 
 Value lower_col2im(Call& call) {

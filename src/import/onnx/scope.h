@@ -10,6 +10,12 @@
 
 namespace ingot::onnx {
 
+/// The constant operands of a PackedMatMul.
+struct PackedWeights {
+  Tensor codes, scales, zero_points;
+  int64_t bits, depth;
+};
+
 /// What an ONNX name stands for. Sequences and optionals exist only while importing; an empty optional holds nothing.
 struct Item {
   Item() = default;
@@ -19,6 +25,7 @@ struct Item {
   Value value;
   const ElementType* type = nullptr;             ///< The model's own type, if the value is held in a wider one.
   std::optional<CountedVector<Value>> sequence;  ///< Counted, as every name for it holds a copy.
+  std::shared_ptr<const PackedWeights> packed;   ///< The same matrix in a few bits a weight, if it came so.
 };
 
 using Items = CountedVector<Item>;

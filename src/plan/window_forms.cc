@@ -1,0 +1,189 @@
+// Kernels have windows of two axes. One of one axis gets a height of 1, and one of three has its depth taken apart.
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/shape.h"
+#include "graph/graph.h"
+#include "ops/window.h"
+#include "plan/stages.h"
+
+namespace ingot {
+namespace {
+
+/// An operator with a window, on inputs that are channels first.
+struct Sliding {
+  bool is_pool() const { return op == Op::Pool; }
+
+  /// The same over some of its axes, with numeric pads. An axis of -1 is one that the window does not move along.
+  Attributes on_axes(const Ints& axes) const {
+    const auto picked = [&](const Shape& values, int64_t neutral) {
+      Ints result;
+      for (const int64_t axis : axes) result.push_back(axis < 0 ? neutral : values[axis]);
+      return result;
+    };
+    Ints pads = picked(window.pad_begin, 0);
+    std::ranges::copy(picked(window.pad_end, 0), std::back_inserter(pads));
+    Attributes result = attributes;
+    result.set(attr::strides, picked(window.strides, 1)).set(attr::dilations, picked(window.dilations, 1));
+    result.set(attr::pads, pads).set(attr::auto_pad, "explicit");
+    if (is_pool()) result.set(attr::kernel, picked(window.kernel, 1));
+    if (op == Op::ConvTranspose) result.set(attr::output_padding, Ints());  // the pads include it
+    return result;
+  }
+
+  bool leaves_alone(int axis) const {
+    return window.kernel[axis] == 1 && window.strides[axis] == 1 && window.pad_begin[axis] == 0 &&
+           window.pad_end[axis] == 0;
+  }
+
+  /// On other pictures, and weights of their rank.
+  Value planar(const Value& x, const Value& weights, const Ints& axes) const {
+    std::vector<Value> arguments = inputs;
+    arguments[0] = x;
+    if (weights) arguments[1] = weights;
+    return add_op(op, arguments, on_axes(axes));
+  }
+
+  Op op;
+  const Attributes& attributes;
+  std::vector<Value> inputs;  ///< Without a bias.
+  Window window;
+  ConstantCache& cache;
+};
+
+/// [batch, channels, depth, height, width] as a batch of slices.
+Value depth_into_batch(const Value& x) {
+  const Shape& shape = x.shape();
+  return reshape_to(transpose(x, {0, 2, 1, 3, 4}), {shape[0] * shape[2], shape[1], shape[3], shape[4]});
+}
+
+Value depth_from_batch(const Value& x, int64_t batch) {
+  const Shape& shape = x.shape();
+  return transpose(reshape_to(x, {batch, shape[0] / batch, shape[1], shape[2], shape[3]}), {0, 2, 1, 3, 4});
+}
+
+/// A window along the depth alone, which sees each slice as one row.
+Value along_depth(const Sliding& layer, const Value& x) {
+  const Shape& shape = x.shape();
+  const auto as_rows = [](const Value& volume) {
+    const Shape& sizes = volume.shape();
+    return reshape_to(volume, {sizes[0], sizes[1], sizes[2], sizes[3] * sizes[4]});
+  };
+  const Value y = layer.planar(as_rows(x), layer.is_pool() ? Value() : as_rows(layer.inputs[1]), {0, -1});
+  return reshape_to(y, {shape[0], y.shape()[1], y.shape()[2], shape[3], shape[4]});
+}
+
+/// For each slice of the result, the slice of the input that one tap along the depth reads.
+Value slices_under_tap(const Sliding& layer, int64_t tap) {
+  const Window& window = layer.window;
+  const int64_t stride = window.strides[0];
+  const int64_t origin = tap * window.dilations[0] - window.pad_begin[0];
+  const int64_t before = std::clamp<int64_t>(ceil_div(-origin, stride), 0, window.output[0]);
+  const int64_t end = std::clamp<int64_t>(ceil_div(window.input[0] - origin, stride), before, window.output[0]);
+  const Value& x = layer.inputs[0];
+  const Value zero_point = layer.op == Op::ConvInteger && layer.inputs.size() > 2 ? layer.inputs[2] : Value();
+  const auto padded = [&](const Value& part, int64_t front, int64_t back) {
+    if (front == 0 && back == 0) return part;
+    return add_op(Op::Pad, {part, ints_like(x, {0, 0, front, 0, 0, 0, 0, back, 0, 0}), zero_point});
+  };
+  if (before == end) {
+    Shape shape = x.shape();
+    shape[2] = window.output[0];
+    return add_op(Op::Expand, {zero_point ? reshape_to(zero_point, {}) : scalar_like(x, 0), ints_like(x, shape)});
+  }
+  // A negative pad crops, which spares a copy.
+  if (stride == 1) return padded(x, -origin, window.output[0] + origin - window.input[0]);
+  return padded(slice(x, 2, origin + before * stride, origin + (end - 1) * stride + 1, stride), before,
+                window.output[0] - end);
+}
+
+/// [out, in, depth, height, width] as [depth, out, in, height, width] or as [out, depth, in, height, width].
+Value turned_weights(const Sliding& layer, const Ints& order) {
+  const Value& weights = layer.inputs[1];
+  if (!weights.constant()) return transpose(weights, order);
+  return weights.graph().constant(layer.cache.tensor("transpose" + to_string(order), {weights.constant()}, [&] {
+    return evaluate(Op::Transpose, {weights.constant()}, {{attr::permutation, order}})[0];
+  }));
+}
+
+Value weights_of_tap(const Sliding& layer, int64_t tap) {
+  const Value& all = layer.inputs[1];
+  const Shape shape = {all.shape()[0], all.shape()[1], all.shape()[3], all.shape()[4]};
+  if (!all.constant()) return reshape_to(slice(all, 2, tap, tap + 1), shape);
+  return all.graph().constant(layer.cache.tensor(fmt::format("tap {}", tap), {all.constant()}, [&] {
+    return evaluate(Op::Gather, {all.constant(), Tensor::scalar(tap)}, {{attr::axis, 2}})[0];
+  }));
+}
+
+/// The slices under the window become more channels of one picture. Groups would be interleaved by that, so each of
+/// their taps is a convolution of its own.
+Value convolve_slices(const Sliding& layer) {
+  const int64_t taps = layer.window.kernel[0];
+  std::vector<Value> parts;
+  for (int64_t tap = 0; tap < taps; ++tap) parts.push_back(slices_under_tap(layer, tap));
+  if (layer.window.groups == 1 || taps == 1) {
+    const Shape& shape = layer.inputs[1].shape();
+    const Value weights =
+        reshape_to(turned_weights(layer, {0, 2, 1, 3, 4}), {shape[0], taps * shape[1], shape[3], shape[4]});
+    return layer.planar(depth_into_batch(taps == 1 ? parts[0] : concat(parts, 1)), weights, {1, 2});
+  }
+  Value sum;
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    const Value term = layer.planar(depth_into_batch(parts[tap]), weights_of_tap(layer, tap), {1, 2});
+    sum = sum ? term + sum : term;
+  }
+  return sum;
+}
+
+Value volume_form(const Sliding& layer) {
+  const Value& x = layer.inputs[0];
+  if (layer.leaves_alone(1) && layer.leaves_alone(2)) return along_depth(layer, x);
+  if (!layer.is_pool()) return depth_from_batch(convolve_slices(layer), layer.window.batch);
+  const Value slices = depth_from_batch(layer.planar(depth_into_batch(x), {}, {1, 2}), layer.window.batch);
+  return layer.leaves_alone(0) ? slices : along_depth(layer, slices);
+}
+
+bool covers_input(const Window& window) {
+  const Shape none(window.input.size(), 0);
+  return window.kernel == window.input && window.pad_begin == none && window.pad_end == none;
+}
+
+Value with_unit_height(const Value& x) { return reshape_to(x, {x.shape()[0], x.shape()[1], 1, x.shape()[2]}); }
+
+Value unbiased_form(const Sliding& layer) {
+  const auto& [op, attributes, inputs, window, cache] = layer;
+  const int axes = rank_of(window.input);
+  if (layer.is_pool() && covers_input(window))
+    return reduce(inputs[0], attr::mode(attributes) == "max" ? Reduction::max : Reduction::mean,
+                  axis_range(2, 2 + axes), true);
+  if (axes == 3 && op != Op::ConvTranspose) return volume_form(layer);
+  const Value x = axes == 1 ? with_unit_height(inputs[0]) : inputs[0];
+  const Value weights = layer.is_pool() ? Value() : axes == 1 ? with_unit_height(inputs[1]) : inputs[1];
+  const Ints moving = axes == 1 ? Ints{-1, 0} : axis_range(0, axes);
+  return op == Op::ConvTranspose ? conv_transpose_as_conv(x, weights, layer.on_axes(moving), cache)
+                                 : layer.planar(x, weights, moving);
+}
+
+}  // namespace
+
+Value window_form(Op op, const Attributes& attributes, std::vector<Value> inputs, ConstantCache& cache) {
+  const Shape& x = inputs[0].shape();
+  const bool transposed = op == Op::ConvTranspose;
+  if (rank_of(x) > 5 || (!transposed && attr::channels_last(attributes)) || element_count(x) == 0) return {};
+  if (transposed && inputs[1].dtype() != DType::float32) return {};
+  const Window window = op == Op::Pool
+                            ? pool_window(attributes, x)
+                            : (transposed ? conv_transpose_window : conv_window)(attributes, x, inputs[1].shape());
+  Shape shape = {window.batch, window.output_channels};
+  shape.insert(shape.end(), window.output.begin(), window.output.end());
+  if (element_count(shape) == 0) return {};
+  Value bias;
+  if ((op == Op::Conv || transposed) && inputs.size() > 2) {
+    bias = inputs[2];
+    inputs.resize(2);
+  }
+  const Value y = unbiased_form({op, attributes, std::move(inputs), window, cache});
+  return reshape_to(bias ? y + along_axis(bias, 1, rank_of(y.shape())) : y, shape);
+}
+
+}  // namespace ingot
