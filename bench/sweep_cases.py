@@ -84,15 +84,47 @@ SIGNAL = (1, 128, 4000)
 
 
 def elementwise() -> Iterator[Case]:
-    for op in (
-        "Abs Acos Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf IsNaN "
-        "LeakyRelu Mish Neg Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Softplus Softsign Tan Tanh"
-    ).split():
+    for op in [
+        "Abs",
+        "Acos",
+        "Asin",
+        "Asinh",
+        "Atan",
+        "Atanh",
+        "Ceil",
+        "Celu",
+        "Cos",
+        "Cosh",
+        "Elu",
+        "Erf",
+        "Exp",
+        "Floor",
+        "Gelu",
+        "HardSigmoid",
+        "HardSwish",
+        "IsInf",
+        "IsNaN",
+        "LeakyRelu",
+        "Mish",
+        "Neg",
+        "Reciprocal",
+        "Relu",
+        "Round",
+        "Selu",
+        "Sigmoid",
+        "Sign",
+        "Sin",
+        "Sinh",
+        "Softplus",
+        "Softsign",
+        "Tan",
+        "Tanh",
+    ]:
         yield Case(op, f"y = {op} (x)", {"x": real(*TOKENS, low=-0.99, high=0.99)})
-    for op in "Acosh Log Sqrt".split():
+    for op in ["Acosh", "Log", "Sqrt"]:
         yield Case(op, f"y = {op} (x)", {"x": real(*TOKENS, low=1, high=9)})
     pair = {"a": real(*TOKENS, low=0.5, high=2), "b": real(*TOKENS, low=0.5, high=2)}
-    for op in "Add Div Equal Less Max Mul Pow PRelu".split():
+    for op in ["Add", "Div", "Equal", "Less", "Max", "Mul", "Pow", "PRelu"]:
         yield Case(op, f"y = {op} (a, b)", pair)
     yield Case("Mod", "y = Mod <fmod = 1> (a, b)", pair)
     yield Case("Pow by 3.3", "y = Pow (a, p)", {"a": pair["a"]}, {"p": scalar(3.3, np.float32)})
@@ -103,7 +135,7 @@ def elementwise() -> Iterator[Case]:
     yield Case("Not", "y = Not (a)", {"a": flags(*TOKENS)})
     for dtype in np.int32, np.int64:
         integers = {name: whole(*TOKENS, least=1, dtype=dtype) for name in "ab"}
-        for op in "Add BitwiseAnd Div Equal Max Mod Mul".split():
+        for op in ["Add", "BitwiseAnd", "Div", "Equal", "Max", "Mod", "Mul"]:
             yield Case(f"{op} {dtype.__name__}", f"y = {op} (a, b)", integers)
         yield Case(f"Cast {dtype.__name__} to float", "y = Cast <to = 1> (a)", {"a": integers["a"]})
     yield Case("Where int64", "y = Where (c, a, b)", {"c": flags(*TOKENS), **integers})
@@ -245,13 +277,13 @@ def sequences() -> Iterator[Case]:
 
 def reductions() -> Iterator[Case]:
     x = {"x": real(*TOKENS)}
-    for op in "ReduceSum ReduceMean ReduceMax ReduceProd ReduceL2 ReduceLogSumExp".split():
+    for op in ["ReduceSum", "ReduceMean", "ReduceMax", "ReduceProd", "ReduceL2", "ReduceLogSumExp"]:
         for axes in (2,), (1,), (0, 2), (0, 1, 2):
             yield Case(f"{op} {list(axes)}", f"y = {op} (x, a)", x, {"a": listed(*axes)}, 1e-3)
     yield Case("ReduceSum of triples", "y = ReduceSum (x, a)", {"x": real(80000, 3)}, {"a": listed(1)})
     yield Case("ReduceSum int64", "y = ReduceSum (x, a)", {"x": whole(*TOKENS)}, {"a": listed(2)})
     for axis in 2, 1:
-        for op in "Softmax LogSoftmax ArgMax LpNormalization".split():
+        for op in ["Softmax", "LogSoftmax", "ArgMax", "LpNormalization"]:
             yield Case(f"{op} {axis}", f"y = {op} <axis = {axis}> (x)", x)
         yield Case(f"CumSum {axis}", "y = CumSum (x, a)", x, {"a": scalar(axis)})
     yield Case("Softmax of pairs", "y = Softmax (x)", {"x": real(100000, 2)})

@@ -32,6 +32,11 @@ ingot_find_header(webp/demux.h libwebp-dev)
 ingot_find_header(tiffio.h libtiff-dev)
 ingot_find_header(gif_lib.h libgif-dev)
 
+# So are those that read OpenVINO's and PyTorch's files.
+ingot_find_header(expat.h libexpat1-dev)
+ingot_find_header(minizip/unzip.h libminizip-dev)
+
+ingot_find_header(boost/beast.hpp libboost-dev)
 ingot_find_header(protozero/pbf_reader.hpp libprotozero-dev)
 ingot_find_header(flatbuffers/flatbuffers.h libflatbuffers-dev)
 ingot_find_header(xxhash.h libxxhash-dev)

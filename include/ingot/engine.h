@@ -58,6 +58,7 @@ class INGOT_API Engine {
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
   const EngineOptions& options() const;
+  const Metadata& metadata() const;
   /// Whether the graph shows that `count` samples, joined along the first axis of every input, each get in their row of
   /// every output what they would get alone. `shapes` settles the inputs' other free sizes; its first sizes are
   /// ignored.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -21,6 +22,9 @@ namespace detail {
 struct GraphData;
 struct GraphAccess;
 }  // namespace detail
+
+/// Text that travels with a network, by key. Keys that start with "ingot." are Ingot's own.
+using Metadata = std::map<std::string, std::string, std::less<>>;
 
 /// A tensor in a graph: an input, a constant or the result of a node. A handle that keeps its graph alive.
 class INGOT_API Value {
@@ -103,6 +107,13 @@ class INGOT_API Graph {
   bool contains(std::string_view tensor_name) const;
   /// The tensor of that name.
   Value value(std::string_view tensor_name) const;
+
+  /// What the model's file says of it. Optimising, quantising and saving keep it.
+  const Metadata& metadata() const;
+  /// Empty text removes the entry.
+  void set_metadata(const std::string& key, const std::string& text);
+  /// The inputs that each context feeds back by itself, from zeros at first, each with the output that gives it.
+  std::map<std::string, std::string> states() const;
 
   Graph clone() const;
   /// One line per input, node and output.

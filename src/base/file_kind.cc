@@ -8,7 +8,8 @@
 namespace ingot {
 namespace {
 
-constexpr std::string_view kPyTorchCheckpoint = "a PyTorch checkpoint; export the model with torch.onnx.export";
+constexpr std::string_view kPyTorchCheckpoint =
+    "a PyTorch checkpoint; save the model with torch.export or torch.onnx.export";
 
 /// Empty if the file is none of the kinds that are known here.
 std::string_view foreign_kind(std::string_view contents) {

@@ -77,6 +77,10 @@ class EngineReader {
     for (const flatbuffers::String* layer : *index.fp32_layers()) image.options.fp32_layers.push_back(text(layer));
     image.options.allow_tf32 = index.allow_tf32();
     image.options.optimize = index.optimize();
+    if (index.metadata()) {
+      for (const stored::Entry* entry : *index.metadata())
+        image.graph.set_metadata(text(entry->key()), text(entry->text()));
+    }
     for (const stored::Cache* cache : *index.caches()) {
       const std::string key = text(cache->key());
       if (const auto bytes = read_section(cache->bytes(), cache->checksum())) {

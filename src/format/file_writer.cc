@@ -27,8 +27,14 @@ class IndexWriter {
     const auto precision = text(to_string(image.options.precision));
     const auto fp32_layers = builder_.CreateVectorOfStrings(image.options.fp32_layers);
     const auto release = text(version());
+    Offsets<stored::Entry> entries;
+    for (const auto& [key, value] : image.graph.metadata()) {
+      const auto stored_key = text(key);
+      entries.push_back(stored::CreateEntry(builder_, stored_key, text(value)));
+    }
+    const auto metadata = entries.empty() ? 0 : builder_.CreateVector(entries);
     builder_.Finish(stored::CreateIndex(builder_, graph_list, tensor_list, cache_list, precision, fp32_layers,
-                                        image.options.allow_tf32, image.options.optimize, release));
+                                        image.options.allow_tf32, image.options.optimize, release, metadata));
   }
 
   std::span<const std::byte> bytes() const {

@@ -66,6 +66,7 @@ struct GraphData {
   std::vector<int> inputs;
   std::vector<int> outputs;
   NameTable names;
+  std::shared_ptr<Metadata> metadata;        ///< Null if there is none. Copied before a change if it is shared.
   std::shared_ptr<const std::string> layer;  ///< Null for numbered names.
 };
 

@@ -36,6 +36,8 @@ void take_name(const Value& value, const std::string& name);
 /// Nodes that are added to `graph` from now on take the name of `node`.
 void begin_layer_of(const Graph& graph, const Node& node);
 
+/// Adds an entry to `Graph::states`.
+void mark_state(const Value& input, const Value& output);
 /// An input whose rank may be unknown. An empty name is made up.
 Value add_input(Graph& graph, const std::string& name, const TensorType& type);
 std::vector<Value> add_node(const Graph& graph, const OpDef& op, const std::vector<Value>& inputs,

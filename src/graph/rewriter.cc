@@ -57,6 +57,7 @@ Rewriter::Rewriter(const Graph& source, Graph target)
   const GraphData& from = *GraphAccess::owner(source_);
   GraphData& to = *GraphAccess::owner(target_);
   if (!to.values.empty()) return;
+  to.metadata = from.metadata;
   to.values.reserve(from.values.size());
   to.nodes.reserve(from.nodes.size());
   to.links.reserve(from.links.size());

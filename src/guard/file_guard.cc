@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "import/onnx/external_data.h"
+#include "import/openvino/openvino.h"
 #include "quant/sample_files.h"
 
 namespace ingot {
@@ -40,6 +41,7 @@ void FileGuard::reads(const std::string& path) {
 
 void FileGuard::reads_model(const std::string& path) {
   reads(path);
+  if (lower_case(path).ends_with(".xml")) reads(openvino_weights_path(path));
   if (!lower_case(path).ends_with(".onnx")) return;
   for (const std::string& file : onnx::external_files(path)) reads(file);
 }

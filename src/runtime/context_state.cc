@@ -60,13 +60,21 @@ ContextState::ContextState(const Engine& engine, const ContextOptions& options, 
       inputs_(engine.inputs().size()),
       outputs_(engine.outputs().size()),
       input_memory_(inputs_.size()),
-      output_memory_(outputs_.size()) {}
+      output_memory_(outputs_.size()) {
+  for (const auto& [input, output] : EngineAccess::state(engine).graph().states()) {
+    feed_back(output, input);
+    const Port& port = engine.inputs()[input_position(engine, input)];
+    feeds_.back().state = Held(Tensor(port.dtype, port.shape));
+  }
+}
 
 ContextState::Call::Call(std::unique_ptr<ContextState>& state) : state_(state.get()) {
   if (!state_->is_sound()) {
     check_not_inherited(state_->slice_.device.kind);
     auto fresh = std::make_unique<ContextState>(state_->engine_, state_->options_, state_->slice_);
-    for (const Feed& feed : state_->feeds_) fresh->feeds_.push_back({feed.output, feed.inputs, {}});
+    for (const Feed& feed : state_->feeds_) {
+      if (!fresh->feed_of(feed.output)) fresh->feeds_.push_back({feed.output, feed.inputs, {}});
+    }
     state_ = fresh.get();
     std::construct_at(&state, std::move(fresh));
   }

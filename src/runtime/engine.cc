@@ -131,6 +131,7 @@ std::vector<std::byte> Engine::serialize() const {
 const std::vector<Port>& Engine::inputs() const { return state_->inputs().list(); }
 const std::vector<Port>& Engine::outputs() const { return state_->outputs().list(); }
 const EngineOptions& Engine::options() const { return state_->options(); }
+const Metadata& Engine::metadata() const { return state_->graph().metadata(); }
 Graph Engine::graph() const { return state_->graph().clone(); }
 
 }  // namespace ingot

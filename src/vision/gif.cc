@@ -4,22 +4,22 @@
 #include <algorithm>
 
 #include "base/memory.h"
-#include "vision/codec_library.h"
+#include "base/opened_library.h"
 #include "vision/codecs.h"
 
 namespace ingot {
 namespace {
 
-const CodecLibrary& giflib() {
-  static const CodecLibrary library("libgif.so.7", "libgif7");
+const OpenedLibrary& giflib() {
+  static const OpenedLibrary library("libgif.so.7", "libgif7");
   return library;
 }
 
 class GifReader {
  public:
-  explicit GifReader(PictureBytes file) : rest_(file), close_(INGOT_CODEC_FUNCTION(giflib(), DGifCloseFile)) {
+  explicit GifReader(PictureBytes file) : rest_(file), close_(INGOT_LIBRARY_FUNCTION(giflib(), DGifCloseFile)) {
     int error = 0;
-    gif_ = INGOT_CODEC_FUNCTION(giflib(), DGifOpen)(this, take, &error);
+    gif_ = INGOT_LIBRARY_FUNCTION(giflib(), DGifOpen)(this, take, &error);
     if (!gif_) stop(error);
   }
   GifReader(const GifReader&) = delete;
@@ -47,10 +47,10 @@ class GifReader {
 
  private:
   void find_frame() {
-    const auto next_record = INGOT_CODEC_FUNCTION(giflib(), DGifGetRecordType);
-    const auto first_block = INGOT_CODEC_FUNCTION(giflib(), DGifGetExtension);
-    const auto next_block = INGOT_CODEC_FUNCTION(giflib(), DGifGetExtensionNext);
-    const auto read_control = INGOT_CODEC_FUNCTION(giflib(), DGifExtensionToGCB);
+    const auto next_record = INGOT_LIBRARY_FUNCTION(giflib(), DGifGetRecordType);
+    const auto first_block = INGOT_LIBRARY_FUNCTION(giflib(), DGifGetExtension);
+    const auto next_block = INGOT_LIBRARY_FUNCTION(giflib(), DGifGetExtensionNext);
+    const auto read_control = INGOT_LIBRARY_FUNCTION(giflib(), DGifExtensionToGCB);
     GifRecordType record = UNDEFINED_RECORD_TYPE;
     for (check(next_record(gif_, &record)); record == EXTENSION_RECORD_TYPE; check(next_record(gif_, &record))) {
       int kind = 0;
@@ -60,12 +60,12 @@ class GifReader {
       while (block) check(next_block(gif_, &block));
     }
     if (record != IMAGE_DESC_RECORD_TYPE) stop(D_GIF_ERR_NO_IMAG_DSCR);
-    check(INGOT_CODEC_FUNCTION(giflib(), DGifGetImageDesc)(gif_));
+    check(INGOT_LIBRARY_FUNCTION(giflib(), DGifGetImageDesc)(gif_));
     check_picture_size({gif_->Image.Height, gif_->Image.Width, 1});
   }
 
   void read_rows(uint8_t* corner, int64_t stride) {
-    const auto read_row = INGOT_CODEC_FUNCTION(giflib(), DGifGetLine);
+    const auto read_row = INGOT_LIBRARY_FUNCTION(giflib(), DGifGetLine);
     const GifImageDesc& frame = gif_->Image;
     const auto read_pass = [&](int first, int step) {
       for (int y = first; y < frame.Height; y += step) check(read_row(gif_, corner + y * stride, frame.Width));
@@ -80,7 +80,7 @@ class GifReader {
   }
 
   [[noreturn]] static void stop(int error) {
-    const char* message = INGOT_CODEC_FUNCTION(giflib(), GifErrorString)(error);
+    const char* message = INGOT_LIBRARY_FUNCTION(giflib(), GifErrorString)(error);
     fail(ErrorCode::invalid_argument, "bad GIF: {}",
          message && error != D_GIF_ERR_READ_FAILED ? message : "the file is damaged or cut short");
   }

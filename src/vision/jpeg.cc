@@ -11,21 +11,21 @@
 
 #include "base/error.h"
 #include "base/memory.h"
-#include "vision/codec_library.h"
+#include "base/opened_library.h"
 #include "vision/codecs.h"
 
 namespace ingot {
 namespace {
 
-const CodecLibrary& jpeg_library() {
+const OpenedLibrary& jpeg_library() {
   // The headers' version 80 is the library's 8.
-  static const CodecLibrary library(JPEG_LIB_VERSION == 62   ? "libjpeg.so.62"
-                                    : JPEG_LIB_VERSION == 80 ? "libjpeg.so.8"
-                                                             : "libjpeg.so.9",
-                                    JPEG_LIB_VERSION == 62 ? "libjpeg62-turbo" : "libjpeg-turbo8");
+  static const OpenedLibrary library(JPEG_LIB_VERSION == 62   ? "libjpeg.so.62"
+                                     : JPEG_LIB_VERSION == 80 ? "libjpeg.so.8"
+                                                              : "libjpeg.so.9",
+                                     JPEG_LIB_VERSION == 62 ? "libjpeg62-turbo" : "libjpeg-turbo8");
   return library;
 }
-#define INGOT_JPEG(name) INGOT_CODEC_FUNCTION(jpeg_library(), name)
+#define INGOT_JPEG(name) INGOT_LIBRARY_FUNCTION(jpeg_library(), name)
 
 /// A libjpeg compressor or decompressor. The library reports errors by a long jump, which `call` turns into an `Error`.
 template <class State>

@@ -5,17 +5,17 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "vision/codec_library.h"
+#include "base/opened_library.h"
 #include "vision/codecs.h"
 
 namespace ingot {
 namespace {
 
-const CodecLibrary& png_library() {
-  static const CodecLibrary library("libpng16.so.16", "libpng16-16");
+const OpenedLibrary& png_library() {
+  static const OpenedLibrary library("libpng16.so.16", "libpng16-16");
   return library;
 }
-#define INGOT_PNG(name) INGOT_CODEC_FUNCTION(png_library(), name)
+#define INGOT_PNG(name) INGOT_LIBRARY_FUNCTION(png_library(), name)
 
 /// libpng's low-level reader. Its simplified one would apply gamma, which no training pipeline does.
 class PngReader {

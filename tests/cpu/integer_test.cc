@@ -106,7 +106,7 @@ TEST(CpuInteger, WinogradStopsShortOfOverflow) {
     std::string kernel;
   };
   // F(4,3) holds weights up to 227 and sums below 2^25, and F(2,3) sums below 2^29.
-  for (const Case& test : {Case{64, 227, "F(4,3)"}, Case{48, 228, "F(2,3)"}, Case{114, 128, "F(4,3)"},
+  for (const Case& test : {Case{64, 227, "F(4,3)"}, Case{96, 228, "F(2,3)"}, Case{114, 128, "F(4,3)"},
                            Case{115, 128, "F(2,3)"}, Case{917, 255, "F(2,3)"}, Case{918, 255, "direct"}}) {
     const Value x = new_input({1, 14, 14, test.channels}, DType::uint8);
     const Value weights = x.graph().constant(filled(DType::uint8, {96, test.channels, 3, 3}, test.weight));

@@ -24,6 +24,13 @@ PADS = ints([0, 0], [1, 2], [3, 0], [0, 0])
 EDGES = ints([0, 0], [1, 1], [0, 1], [0, 0])
 CONV = interleaved(plain.conv(P, planar(W), (2, 1), plain.same_pads(P, (3, 2), (2, 1)))) + B
 CONV_OPTIONS = (1, {0: SAME, 1: i32(1), 2: i32(2), 3: RELU6})
+VOLUME_OPTIONS = {0: SAME, 1: i32(1), 2: i32(1), 3: i32(2)}
+BLOCKS = (
+    np.pad(X, [(0, 0), (2, 1), (0, 0), (0, 0)])
+    .reshape(2, 3, 3, 2, 2, 8)
+    .transpose(2, 4, 0, 1, 3, 5)
+    .reshape(12, 3, 2, 8)
+)
 POOL = {1: i32(2), 2: i32(2), 3: i32(2), 4: i32(3)}
 
 
@@ -117,6 +124,10 @@ OPERATORS = {
     "broadcast": op(130, np.broadcast_to(C, X.shape), C, "shape"),
     "to_space": op(5, X.reshape(2, 6, 4, 2, 2, 2).swapaxes(2, 3).reshape(2, 12, 8, 2), options=(94, {0: i32(2)})),
     "to_depth": op(26, X.reshape(2, 3, 2, 2, 2, 8).swapaxes(2, 3).reshape(2, 3, 2, 32), options=(19, {0: i32(2)})),
+    "to_batch": op(38, BLOCKS, "x", ints(3, 2), ints([2, 1], [0, 0])),
+    "from_batch": op(37, X, "to_batch", ints(3, 2), ints([2, 1], [0, 0])),
+    "volumes": op(70, X[:, None], "x", ints(1)),
+    "conv_3d": op(132, CONV[:, None], "volumes", W.transpose(1, 2, 3, 0)[None], B, options=(106, VOLUME_OPTIONS)),
     "arg_max": op(56, X.argmax(3), "x", ints(3), options=(40, {0: i8(4)})),
     "arg_min": op(79, i32(X.argmin(1)), "x", ints(1), options=(57, {0: i8(2)})),
     "top_k": op(48, [-np.sort(-X)[..., :3], i32(np.argsort(-X)[..., :3])], "x", np.array(3, i32)),
@@ -189,6 +200,20 @@ def test_operator(results, name):
     for number, want in enumerate(OPERATORS[name][-1]):
         assert results[f"{name}:{number}"].dtype == want.dtype
         assert_close(results[f"{name}:{number}"], want)
+
+
+@pytest.mark.parametrize("bound", [0, 0.3])
+def test_an_lstm_matches_litert(tmp_path, bound):
+    model, steps, state = Tflite(), X[:, :, 0].copy(), np.zeros((2, 3), f32)
+    x, y = model.tensor("x", steps), model.tensor("y", np.zeros((2, 6, 3), f32))
+    states = [model.tensor(name, state) for name in ("hidden", "memory")]
+    for number in states:
+        model.tensors[number][5] = YES  # is_variable
+    weights = [seeded(*shape, seed=gate) / 2 for shape in [(3, 8), (3, 3), (3,)] for gate in range(4)]
+    inputs = [x, *weights[:8], -1, -1, -1, *weights[8:], -1, -1, *states, -1, -1, -1, -1]
+    model.add(44, inputs, [y], (71, {0: i8(4), 1: f32(bound)}))
+    path = model.write(tmp_path / "m.tflite", [x], [y])
+    assert_close(run_model(path, {"x": steps})["y"], run_litert(path, {"x": steps})["y"])
 
 
 def test_half_weights_and_another_batch(tmp_path):

@@ -1,6 +1,7 @@
 #include "cpu/kernels/typed.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/dtype.h"
@@ -29,8 +30,8 @@ struct Formulas {
     if constexpr (kFunction == sub) return static_cast<T>(Ring(a) - Ring(b));
     if constexpr (kFunction == mul) return static_cast<T>(Ring(a) * Ring(b));
     if constexpr (kFunction == neg) return static_cast<T>(-Ring(a));
-    if constexpr (kFunction == min) return b < a || b != b ? b : a;
-    if constexpr (kFunction == max) return b > a || b != b ? b : a;
+    if constexpr (kFunction == min) return b < a || std::isnan(b) ? b : a;
+    if constexpr (kFunction == max) return b > a || std::isnan(b) ? b : a;
     if constexpr (kFunction == equal) return static_cast<uint8_t>(a == b);
     if constexpr (kFunction == less) return static_cast<uint8_t>(a < b);
     if constexpr (kFunction == less_or_equal) return static_cast<uint8_t>(a <= b);

@@ -22,8 +22,15 @@ void UnsupportedLayers::report() const {
     kinds.push_back(fmt::format("{} ('{}'{})", type, kind.first_layer,
                                 kind.count > 1 ? fmt::format(" and {} more", kind.count - 1) : ""));
   }
-  INGOT_CHECK(kinds.empty(), unsupported, "unsupported operators: {}. A custom operator can supply each",
-              join(kinds, ", "));
+  const auto lists = [&](std::string_view start) {
+    return std::ranges::any_of(kinds, [&](const std::string& kind) { return kind.starts_with(start); });
+  };
+  const char* advice = lists("ai.onnx.ml.Tree") ? ". Ingot runs neural networks and linear models, not tree ensembles"
+                       : lists("com.microsoft.nchwc.")
+                           ? ". ONNX Runtime saved this file for one CPU: save it at the level ORT_ENABLE_EXTENDED"
+                           : "";
+  INGOT_CHECK(kinds.empty(), unsupported, "unsupported operators: {}. A custom operator can supply each{}",
+              join(kinds, ", "), advice);
 }
 
 void CustomAttributes::set(std::string_view name, Attributes::Setting setting) {
@@ -42,6 +49,15 @@ std::vector<std::optional<Shape>> given_shapes(const ImportOptions& options, con
     shapes[found - inputs.begin()] = shape;
   }
   return shapes;
+}
+
+std::optional<Shape> settled_shape(const std::optional<Shape>& declared, std::optional<Shape> given) {
+  if (!declared || !given) return declared ? declared : given;
+  INGOT_CHECK(fits(*given, *declared), invalid_argument, "shape {} does not fit the model's {}", to_string(*given),
+              to_string(*declared));
+  std::transform(given->begin(), given->end(), declared->begin(), given->begin(),
+                 [](int64_t a, int64_t b) { return a == kFree ? b : a; });
+  return given;
 }
 
 Tensor fit_weights(const Tensor& weights, Shape shape) {

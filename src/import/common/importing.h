@@ -40,6 +40,9 @@ class CustomAttributes {
 /// The shape that the caller gives for each of a model's `inputs`. Throws if one is given for any other name.
 std::vector<std::optional<Shape>> given_shapes(const ImportOptions& options, const std::vector<std::string>& inputs);
 
+/// `declared`, with its free sizes from `given`. Throws if they disagree.
+std::optional<Shape> settled_shape(const std::optional<Shape>& declared, std::optional<Shape> given);
+
 /// `weights` as `shape`, in which one free size follows from their number. No tensor if the counts disagree.
 Tensor fit_weights(const Tensor& weights, Shape shape);
 

@@ -4,24 +4,6 @@
 namespace ingot::onnx {
 namespace {
 
-/// [batch, steps, heads * width] as [batch, steps, heads, width].
-Value split_heads(const Value& x, int64_t heads) {
-  INGOT_CHECK(heads > 0, invalid_model, "the number of heads must be positive");
-  const Value count = ints_like(x, {heads});
-  return reshape_to(with_rank(x, 3), {sizes_in(x, 0, 2), count, size_at(x, 2) / count});
-}
-
-Value merge_heads(const Value& x) { return reshape_to(x, {sizes_in(x, 0, 2), count_in(x, 2)}); }
-
-/// Repeats each head of `x` until it has as many as `like`.
-Value share_heads(const Value& x, const Value& like, int axis) {
-  return repeat(x, axis, size_at(like, axis) / size_at(x, axis), true);
-}
-
-Value default_scale(const Value& queries) {
-  return 1 / sqrt(as_scalar(as_type(size_at(queries, -1), queries.dtype())));
-}
-
 Value attention_scores(Call& call, const Value& queries, const Value& keys) {
   const Value scale = call.has("scale") ? scalar_like(queries, call.real("scale")) : default_scale(queries);
   return matmul(queries, move_axis(share_heads(keys, queries, 1), -1, -2)) * scale;
@@ -149,19 +131,18 @@ Items lower_linear_attention(Call& call) {
   return items;
 }
 
-Value lower_rotary_embedding(Call& call) {
+/// `tables` is the position of the cosines among the inputs. `positions` may be left out.
+Value rotate_pairs(Call& call, int64_t heads, int64_t stated, size_t tables, const Value& positions) {
   const bool packed = rank_of(call.input()) == 3;
-  const int64_t heads = call.integer("num_heads", 0);
   const Value x = packed ? split_heads(call.input(), heads) : with_rank(call.input(), 4);
-  const int64_t stated = call.integer("rotary_embedding_dim", 0);
   const Value zero = ints_like(x, {0});
   const Value width = stated != 0 ? ints_like(x, {stated}) : size_at(x, 3);
   const auto table = [&](size_t input) {
-    const Value rows = call.optional(3) ? gather(call.input(input), call.input(3)) : call.input(input);
+    const Value rows = positions ? gather(call.input(input), positions) : call.input(input);
     return unsqueeze(slice_between(rows, -1, zero, width / 2), {packed ? 2 : 1});
   };
-  const Value cosines = table(1);
-  const Value sines = table(2);
+  const Value cosines = table(tables);
+  const Value sines = table(tables + 1);
   const bool interleaved = call.flag("interleaved");
   const Value turned = slice_between(x, 3, zero, width);
   const Value a = interleaved ? slice(turned, 3, 0, kToEnd, 2) : slice_between(x, 3, zero, width / 2);
@@ -172,13 +153,32 @@ Value lower_rotary_embedding(Call& call) {
   return packed ? merge_heads(y) : y;
 }
 
+Value lower_rotary_embedding(Call& call) {
+  return rotate_pairs(call, call.integer("num_heads", 0), call.integer("rotary_embedding_dim", 0), 1, call.optional(3));
+}
+
+/// ONNX Runtime's. A single position is that of the first step.
+Value lower_runtime_rotary_embedding(Call& call) {
+  INGOT_CHECK(call.real("scale", 1) == 1 && !call.flag("is_packed_batching"), unsupported,
+              "scale and is_packed_batching are unsupported");
+  const Value x = call.input();
+  Value positions = call.input(1);
+  if (rank_of(positions) < 2) positions = unsqueeze(indices_below(size_at(x, -2)) + positions, {0});
+  int64_t heads = call.integer("num_heads", 0);
+  const int64_t stated = call.integer("rotary_embedding_dim", 0);
+  if (rank_of(x) == 3 && stated == 0)
+    heads = constant_ints(size_at(x, 2) / (size_at(call.input(2), 1) * 2), "the number of heads")[0];
+  return rotate_pairs(call, heads, stated, 2, positions);
+}
+
 }  // namespace
 
 Rules attention_rules() {
   return {{"Attention", lower_attention},
           {"ai.onnx.preview.FlexAttention", lower_flex_attention},
           {"LinearAttention", lower_linear_attention},
-          {"RotaryEmbedding", lower_rotary_embedding}};
+          {"RotaryEmbedding", lower_rotary_embedding},
+          {"com.microsoft.RotaryEmbedding", lower_runtime_rotary_embedding}};
 }
 
 }  // namespace ingot::onnx

@@ -72,7 +72,7 @@ double Call::real(std::string_view name, std::optional<double> fallback) {
 
 std::string Call::text(std::string_view name, const char* fallback) {
   const AttributeProto* attribute = find(name, Kind::text, !fallback);
-  return std::string(attribute ? attribute->texts[0] : fallback);
+  return std::string(attribute ? attribute->texts[0] : fallback ? fallback : "");
 }
 
 std::string Call::choice(std::string_view name, std::initializer_list<std::string_view> choices) {

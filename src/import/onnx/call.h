@@ -2,9 +2,12 @@
 
 #include <initializer_list>
 
+#include "import/common/algebra.h"
 #include "import/onnx/scope.h"
 
 namespace ingot::onnx {
+
+using namespace algebra;  // NOLINT(google-build-using-namespace)
 
 /// One ONNX node, as its rule sees it. An attribute that the rule never asks for is an error, so none passes silently.
 class Call {

@@ -70,12 +70,11 @@ Items lower_if(Call& call) {
 }
 
 /// Adds one pass of a node's `body`, which must give at least `least_results`.
-Items add_body_pass(const Call& call, const GraphProto& body, const Pass& pass, const Values& arguments,
+Items add_body_pass(const Call& call, const GraphProto& body, const Pass& pass, const Items& arguments,
                     size_t least_results) {
   INGOT_CHECK(body.outputs.size() >= least_results, invalid_model, "its body gives {} results, but must give {}",
               body.outputs.size(), least_results);
-  return call.scope().add_subgraph(body, {arguments.begin(), arguments.end()}, pass.iteration.graph(), body.outer_names,
-                                   pass.captured);
+  return call.scope().add_subgraph(body, arguments, pass.iteration.graph(), body.outer_names, pass.captured);
 }
 
 /// Whether the body hands its condition on unchanged, as exporters write a loop that only counts.
@@ -88,19 +87,62 @@ bool keeps_condition(const GraphProto& body) {
          });
 }
 
+/// `start`, followed by what each pass appended: `scanned` is [passes, elements, ...].
+Item grown_sequence(const Item& start, const Value& scanned) {
+  INGOT_CHECK(!start.hidden_start, unsupported, "a sequence that nested loops grow is unsupported");
+  Values parts;
+  if (start.stacked) parts.push_back(start.stacked);
+  if (start.sequence && !start.sequence->empty())
+    parts.push_back(stack({start.sequence->begin(), start.sequence->end()}, 0));
+  parts.push_back(merge_axes(scanned, 0, 2));
+  Item item;
+  item.stacked = parts.size() == 1 ? parts[0] : concat(parts, 0);
+  return item;
+}
+
+/// What a pass appends to a carried sequence becomes a scanned result, before the loop's own.
+PassResults add_loop_pass(const Call& call, const GraphProto& body, const Pass& pass) {
+  Items arguments = {pass.iteration, pass.condition};
+  auto carried = pass.carried.begin();
+  for (size_t i = 2; i < call.input_count(); ++i) {
+    Item& item = arguments.emplace_back(call.item(i).value ? *carried++ : Value());
+    if (item.value) continue;
+    item.hidden_start = &call.item(i);
+    item.sequence.emplace();
+  }
+  const Items given = add_body_pass(call, body, pass, arguments, arguments.size() - 1);
+  PassResults results{.condition = given[0].value};
+  for (size_t i = 2; i < arguments.size(); ++i) {
+    const Item& item = given[i - 1];
+    if (arguments[i].value) {
+      results.carried.push_back(tensors_of({item})[0]);
+      continue;
+    }
+    INGOT_CHECK(item.hidden_start == &call.item(i) && item.sequence && !item.sequence->empty(), unsupported,
+                "a loop is supported only if it appends to each sequence that it carries");
+    results.scanned.push_back(stack({item.sequence->begin(), item.sequence->end()}, 0));
+  }
+  std::ranges::copy(tensors_of(given, arguments.size() - 1), std::back_inserter(results.scanned));
+  return results;
+}
+
 Items lower_loop(Call& call) {
   const GraphProto& body = call.subgraph("body");
-  const Values carried = call.inputs(2);
+  Values carried;
+  for (size_t i = 2; i < call.input_count(); ++i) {
+    if (!call.item(i).sequence && !call.item(i).stacked) carried.push_back(call.input(i));
+  }
   const bool only_counts = call.optional(0) && scalar_value(call.optional(1)) == 1.0 && keeps_condition(body);
   const Values results = add_loop(call.optional(0), only_counts ? Value() : call.optional(1), carried,
-                                  call.scope().capture(body.outer_names), [&](const Pass& pass) -> PassResults {
-                                    Values arguments = {pass.iteration, pass.condition};
-                                    arguments.insert(arguments.end(), pass.carried.begin(), pass.carried.end());
-                                    const size_t scanned = 1 + carried.size();
-                                    const Items given = add_body_pass(call, body, pass, arguments, scanned);
-                                    return {tensors_of(given, 1, scanned), tensors_of(given, scanned), given[0].value};
-                                  });
-  return {results.begin(), results.end()};
+                                  call.scope().capture(body.outer_names),
+                                  [&](const Pass& pass) { return add_loop_pass(call, body, pass); });
+  Items items;
+  auto next = results.begin();
+  auto scanned = results.begin() + std::ssize(carried);
+  for (size_t i = 2; i < call.input_count(); ++i)
+    items.push_back(call.item(i).value ? Item(*next++) : grown_sequence(call.item(i), *scanned++));
+  items.insert(items.end(), scanned, results.end());
+  return items;
 }
 
 Items lower_scan(Call& call) {
@@ -129,7 +171,7 @@ Items lower_scan(Call& call) {
     for (int64_t i = 0; i < count; ++i) {
       arguments.push_back(gather(pass.captured[first_scanned + i], pass.iteration, setting("scan_input_axes", i)));
     }
-    const Items given = add_body_pass(call, body, pass, arguments, states);
+    const Items given = add_body_pass(call, body, pass, {arguments.begin(), arguments.end()}, states);
     return PassResults{tensors_of(given, 0, states), tensors_of(given, states)};
   });
   for (size_t i = 0; states + i < results.size(); ++i) {

@@ -89,9 +89,10 @@ Value lower_log1p(Call& call) {
 }
 
 Items cast_input(Call& call, const ElementType& type) {
-  call.ignore({"saturate", "round_mode"});  // They concern only 8-bit floats.
+  call.ignore({"round_mode"});  // It concerns only float8e8m0.
+  const bool saturate = call.flag("saturate", true);
   if (&call.input_type(0) == &type) return {{call.input(), &type}};
-  return {convert_to(call.input(), type)};
+  return {convert_to(call.input(), type, saturate)};
 }
 
 Items lower_bit_cast(Call& call) {
@@ -119,8 +120,14 @@ Value chosen_gelu(Call& call, const Value& x) {
   return add_op(call.choice("approximate", {"none", "tanh"}) == "tanh" ? Op::GeluTanh : Op::Gelu, {x});
 }
 
-Item convert_to(const Value& x, const ElementType& type) {
-  INGOT_CHECK(!type.is_packed(), unsupported, "a cast to {} is unsupported", type.name);
+Item convert_to(const Value& x, const ElementType& type, bool saturate) {
+  if (type.small_float) return {type.small_float->nearest(as_type(x, DType::float32), saturate), &type};
+  if (type.is_packed()) {
+    const double lowest = type.dtype == DType::int8 ? -(1 << (type.bits - 1)) : 0;
+    return {
+        cast(with_scalar(Op::Mod, as_type(x, DType::int64) - lowest, 1 << type.bits) + lowest, type.working_dtype()),
+        &type};
+  }
   return {as_type(as_type(x, type.dtype.value()), type.working_dtype()), &type};
 }
 

@@ -58,6 +58,10 @@ Attributes pooling_attributes(Call& call) {
       .set(attr::channels_last, 0);
 }
 
+Value lower_nhwc_max_pool(Call& call) {
+  return move_axis(add_op(Op::Pool, {move_axis(call.input(), -1, 1)}, pooling_attributes(call)), 1, -1);
+}
+
 Items lower_max_pool(Call& call) {
   const Value x = call.input();
   const Attributes attributes = pooling_attributes(call);
@@ -181,8 +185,9 @@ Items lower_layer_normalization(Call& call) {
 Value lower_rms_normalization(Call& call) {
   call.ignore({"stash_type"});
   const Value x = call.input();
-  const Value power = reduce(x * x, Reduction::mean, normalized_axes(x, call.integer("axis", -1)), true);
-  return as_type(x / sqrt(power + call.real("epsilon", 1e-5)), call.input(1).dtype()) * call.input(1);
+  return as_type(rms_norm(x, normalized_axes(x, call.integer("axis", -1)), call.real("epsilon", 1e-5)),
+                 call.input(1).dtype()) *
+         call.input(1);
 }
 
 Value lower_mean_variance_normalization(Call& call) {
@@ -295,6 +300,7 @@ Rules layer_rules() {
       {"ConvTranspose", lower_conv_transpose},
       {"CausalConvWithState", lower_causal_conv},
       {"MaxPool", lower_max_pool},
+      {"com.microsoft.NhwcMaxPool", lower_nhwc_max_pool},
       {"MaxUnpool", lower_max_unpool},
       {"AveragePool", [](Call& c) { return pool_average(c, c.input()); }},
       {"LpPool", lower_lp_pool},
@@ -303,6 +309,7 @@ Rules layer_rules() {
       {"GlobalLpPool", [](Call& c) { return lp_norm(c.input(), c.real("p", 2), axes_from(c.input(), 2)); }},
       {"MatMul", lower_matmul},
       {"Gemm", [](Call& c) { return gemm(c, c.input(0), c.input(1), c.optional(2)); }},
+      {"Einsum", [](Call& c) { return einsum(c.text("equation"), c.inputs()); }},
       {"GroupedMatMul", lower_grouped_mat_mul},
       {"Det", [](Call& c) { return add_op(Op::Det, {c.input()}); }},
       {"BatchNormalization", lower_batch_normalization},
@@ -310,6 +317,7 @@ Rules layer_rules() {
       {"GroupNormalization", lower_group_normalization},
       {"LayerNormalization", lower_layer_normalization},
       {"RMSNormalization", lower_rms_normalization},
+      {"SimplifiedLayerNormalization", lower_rms_normalization},
       {"MeanVarianceNormalization", lower_mean_variance_normalization},
       {"LpNormalization", lower_lp_normalization},
       {"LRN", lower_lrn},

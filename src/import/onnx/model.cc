@@ -84,11 +84,12 @@ NodeProto parse_node(std::string_view message, int depth) {
   return node;
 }
 
-Shape parse_shape(std::string_view message) {
+Shape parse_shape(std::string_view message, Names& names) {
   Shape shape;
   for_each_field(message, [&](const WireField& axis) {
     if (axis.number() != 1) return;
     shape.push_back(kFree);
+    names.push_back(field_bytes(axis.bytes(), 2));
     for_each_field(axis.bytes(), [&](const WireField& field) {
       if (field.number() == 1) shape.back() = std::max(field.integer(), kFree);
     });
@@ -106,7 +107,7 @@ PortProto parse_port(std::string_view message) {
     if (type.number() != 1) return;
     for_each_field(type.bytes(), [&](const WireField& field) {
       if (field.number() == 1) port.element_type = field.integer();
-      if (field.number() == 2) port.shape = parse_shape(field.bytes());
+      if (field.number() == 2) port.shape = parse_shape(field.bytes(), port.size_names);
     });
   });
   return port;
@@ -168,7 +169,16 @@ ModelProto parse_model(std::string_view bytes) {
   for_each_field(bytes, [&](const WireField& field) {
     const uint32_t number = field.number();
     if (number == 2) model.producer = field.bytes();
-    if (number == 7) model.graph = parse_graph(field.bytes(), 0);
+    if (number == 1) model.ir_version = field.integer();
+    if (number == 4) model.domain = field.bytes();
+    if (number == 5) model.version = field.integer();
+    if (number == 6) model.description = field.bytes();
+    if (number == 7) {
+      model.graph = parse_graph(field.bytes(), 0);
+      model.graph_name = field_bytes(field.bytes(), 2);
+      model.graph_description = field_bytes(field.bytes(), 10);
+    }
+    if (number == 14) model.metadata.emplace_back(field_bytes(field.bytes(), 1), field_bytes(field.bytes(), 2));
     if (number == 8) parse_opset(field.bytes(), model.opsets);
     if (number == 25) model.functions.push_back(parse_function(field.bytes()));
     has_graph = has_graph || number == 7;

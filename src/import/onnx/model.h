@@ -51,6 +51,7 @@ struct PortProto {
   std::string_view container;  ///< Empty for a tensor; else "sequence", "map" and so on.
   int64_t element_type = 0;
   std::optional<Shape> shape;
+  Names size_names;  ///< By axis; empty where there is none.
 };
 
 struct GraphProto {
@@ -69,7 +70,9 @@ struct FunctionProto {
 };
 
 struct ModelProto {
-  std::string_view producer;
+  std::string_view producer, domain, description, graph_name, graph_description;
+  int64_t ir_version = 0, version = 0;
+  CountedVector<std::pair<std::string_view, std::string_view>> metadata;
   Opsets opsets;
   GraphProto graph;
   CountedVector<FunctionProto> functions;

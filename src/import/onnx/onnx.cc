@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "import/common/importing.h"
+#include "import/onnx/header.h"
 #include "import/onnx/rules.h"
 
 namespace ingot {
@@ -36,28 +37,17 @@ void check_operators(const ModelState& state, std::vector<const NodeProto*> node
 
 const ElementType& port_type(const PortProto& port) {
   INGOT_CHECK(port.container.empty(), unsupported, "it is {}, and only tensors are supported", port.container);
-  const ElementType& type = element_type(port.element_type);
-  INGOT_CHECK(!type.is_packed(), unsupported, "the element type {} is supported only inside a model", type.name);
-  return type;
+  return element_type(port.element_type);
 }
 
-std::optional<Shape> settled_shape(const std::optional<Shape>& declared, std::optional<Shape> given) {
-  if (!declared || !given) return declared ? declared : given;
-  INGOT_CHECK(fits(*given, *declared), invalid_argument, "shape {} does not fit the model's {}", to_string(*given),
-              to_string(*declared));
-  std::transform(given->begin(), given->end(), declared->begin(), given->begin(),
-                 [](int64_t a, int64_t b) { return a == kFree ? b : a; });
-  return given;
-}
-
-/// An input that has an initializer is a weight.
-void add_inputs(Scope& scope, const GraphProto& proto, const ImportOptions& options) {
+/// An input that has an initializer is a weight, unless the caller says that it will be given. Returns those that will.
+std::set<std::string_view> add_inputs(Scope& scope, const GraphProto& proto, const ImportOptions& options) {
   std::set<std::string_view> weights;
   for (const StoredTensor& tensor : proto.initializers) weights.insert(name_of(tensor));
   std::vector<const PortProto*> ports;
   std::vector<std::string> names;
   for (const PortProto& port : proto.inputs) {
-    if (weights.contains(port.name)) continue;
+    if (weights.contains(port.name) && std::ranges::count(options.inputs, port.name) == 0) continue;
     ports.push_back(&port);
     names.emplace_back(port.name);
   }
@@ -71,13 +61,17 @@ void add_inputs(Scope& scope, const GraphProto& proto, const ImportOptions& opti
     graph.begin_layer(names[i]);
     scope.define(ports[i]->name, {as_type(input, type->working_dtype()), type});
   }
+  std::set<std::string_view> given;
+  for (const PortProto* port : ports) given.insert(port->name);
+  return given;
 }
 
 void add_output(const Scope& scope, const PortProto& port) {
   Graph graph = scope.graph();
   const std::string name(port.name);
   const Item& item = scope.find(port.name);
-  const ElementType* type = port.element_type != 0 || !port.container.empty() ? &port_type(port) : item.type;
+  const ElementType* type =
+      !item.keys && (port.element_type != 0 || !port.container.empty()) ? &port_type(port) : item.type;
   INGOT_CHECK(item.value, unsupported, "only tensors are supported");
   Value value = graph.value(name);
   if (type && type->is_short_float() && value.dtype() == DType::float32) {
@@ -105,8 +99,7 @@ Graph parse_onnx(std::string_view bytes, const ImportOptions& options, const std
 
   Graph graph;
   onnx::Scope scope(state, graph);
-  onnx::add_inputs(scope, model.graph, options);
-  scope.add_initializers(model.graph);
+  scope.add_initializers(model.graph, onnx::add_inputs(scope, model.graph, options));
   for (const onnx::NodeProto* node : nodes) scope.add_node(*node);
   INGOT_CHECK(!model.graph.outputs.empty() || !wanted.empty(), invalid_model, "the model has no outputs");
   for (const onnx::PortProto& port : model.graph.outputs) {
@@ -114,7 +107,13 @@ Graph parse_onnx(std::string_view bytes, const ImportOptions& options, const std
     with_context(fmt::format("output '{}'", port.name), [&] { onnx::add_output(scope, port); });
   }
   graph.begin_layer("");
+  for (const auto& [key, text] : model.metadata) graph.set_metadata(std::string(key), std::string(text));
+  graph.set_metadata("ingot.onnx", onnx::describe_header(model, scope));
   return graph;
+}
+
+Graph import_onnx_bytes(std::span<const std::byte> bytes, const ImportOptions& options) {
+  return parse_onnx(Bytes{bytes, nullptr}.text(), options);
 }
 
 Graph import_onnx(const std::string& path, const ImportOptions& options) {

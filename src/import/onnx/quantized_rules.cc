@@ -59,12 +59,16 @@ Quantization stated_quantization(Call& call) {
 }
 
 Items lower_quantize(Call& call) {
-  call.ignore({"saturate", "precision"});
+  call.ignore({"precision"});
+  const bool saturate = call.flag("saturate", true);
   const int64_t stated = call.integer("output_dtype", 0);
   const ElementType& type = call.optional(2) ? call.input_type(2)
                             : stated != 0    ? element_type(stated)
                                              : element_type(DType::uint8);
-  return {to_integers(call.input(), stated_quantization(call), type)};
+  const Quantization by = stated_quantization(call);
+  if (!type.small_float) return {to_integers(call.input(), by, type)};
+  const Value steps = as_type(call.input(), DType::float32) / by.spread(by.scale, call.input());
+  return {convert_to(by.zero_point ? steps + by.spread(by.zero_point, steps) : steps, type, saturate)};
 }
 
 Items lower_dequantize(Call& call) {
@@ -105,7 +109,11 @@ Value real_bias(const Call& call, size_t input) {
 }
 
 Value lower_qlinear_conv(Call& call) {
-  return requantized(call, convolve(call, real_operand(call, 0), real_operand(call, 3), real_bias(call, 8)), 6);
+  const bool channels_last = call.flag("channels_last");
+  const Value x =
+      to_floats(channels_last ? move_axis(call.input(), -1, 1) : call.input(), {call.input(1), call.optional(2)});
+  const Value y = requantized(call, convolve(call, x, real_operand(call, 3), real_bias(call, 8)), 6);
+  return channels_last ? move_axis(y, 1, -1) : y;
 }
 
 Value lower_qgemm(Call& call) {
@@ -127,11 +135,7 @@ Value quantized_pool(Call& call, Pool pool) {
   return requantized(call, call.flag("channels_last") ? move_axis(pool(move_axis(x, -1, 1)), 1, -1) : pool(x), 3);
 }
 
-Value lower_mat_mul_integer(Call& call) {
-  const Value a = call.input(0);
-  const Value b = call.input(1);
-  const Value a_zero = call.optional(2);
-  const Value b_zero = call.optional(3);
+Value integer_sums(const Value& a, const Value& b, const Value& a_zero, const Value& b_zero) {
   if ((!a_zero || Quantization::is_single(a_zero)) && (!b_zero || rank_of(b_zero) <= 1)) {
     return add_op(Op::MatMulInteger, {a, b, a_zero, b_zero});
   }
@@ -141,7 +145,17 @@ Value lower_mat_mul_integer(Call& call) {
   return matmul(centred(a, a_zero && rank_of(a_zero) == 1 ? unsqueeze(a_zero, {1}) : a_zero), centred(b, b_zero));
 }
 
+Value lower_dynamic_matmul(Call& call) {
+  const Items a = lower_dynamic_quantize(call);
+  return plus(integer_product(a[0].value, call.input(1), a[2].value, call.optional(3), a[1].value * call.input(2)),
+              call.optional(4));
+}
+
 }  // namespace
+
+Value integer_product(const Value& a, const Value& b, const Value& a_zero, const Value& b_zero, const Value& scale) {
+  return cast(integer_sums(a, b, a_zero, b_zero), DType::float32) * scale;
+}
 
 Rules quantized_rules() {
   return {
@@ -151,7 +165,14 @@ Rules quantized_rules() {
       {"QLinearConv", lower_qlinear_conv},
       {"QLinearMatMul",
        [](Call& c) { return requantized(c, matmul(real_operand(c, 0, -2), real_operand(c, 3, -1)), 6); }},
-      {"MatMulInteger", lower_mat_mul_integer},
+      {"MatMulInteger", [](Call& c) { return integer_sums(c.input(0), c.input(1), c.optional(2), c.optional(3)); }},
+      {"com.microsoft.MatMulIntegerToFloat",
+       [](Call& c) {
+         return plus(integer_product(c.input(0), c.input(1), c.optional(4), c.optional(5), c.input(2) * c.input(3)),
+                     c.optional(6));
+       }},
+      {"com.microsoft.DynamicQuantizeMatMul", lower_dynamic_matmul},
+      {"com.microsoft.QLinearConv", lower_qlinear_conv},
       {"ConvInteger",
        [](Call& c) {
          return add_op(Op::ConvInteger, {c.input(0), c.input(1), c.optional(2), c.optional(3)},

@@ -7,25 +7,6 @@
 namespace ingot::onnx {
 namespace {
 
-/// `x` as a constant if it is made of constants, however large, so that it is packed once for all plans.
-Value folded(const Value& x) {
-  const Node node = x.producer();
-  if (x.constant() || !node || !definition(node).foldable) return x;
-  std::vector<Tensor> inputs;
-  for (const Value& input : node.inputs()) {
-    if (input && !input.constant()) return x;
-    inputs.push_back(input ? input.constant() : Tensor());
-  }
-  return x.graph().constant(evaluate(definition(node), node.attributes(), inputs)[0]);
-}
-
-/// Exporters make a zero state of the batch's size in many steps.
-bool is_all_zeros(Value x) {
-  while (!x.constant() && x.producer() && is_one_of(op_of(x.producer()), {Op::Expand, Op::Slice}))
-    x = x.producer().input(0);
-  return is_filled_with(x, 0);
-}
-
 /// Gives every direction its activations, each with both its numbers. In the file, only those that use one take one.
 void set_activations(Call& call, size_t each, size_t directions, Attributes& attributes) {
   struct Defaults {

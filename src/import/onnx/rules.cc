@@ -8,9 +8,10 @@ namespace {
 const std::map<std::string_view, Rule>& rule_table() {
   static const auto table = [] {
     std::map<std::string_view, Rule> all;
-    for (const Rules& family : {attention_rules(), control_rules(), einsum_rules(), elementwise_rules(), layer_rules(),
-                                quantized_rules(), recurrent_rules(), reduction_rules(), resize_rules(),
-                                sampling_rules(), sequence_rules(), shape_rules(), signal_rules(), random_rules()}) {
+    for (const Rules& family :
+         {attention_rules(), control_rules(), contributed_rules(), transformer_rules(), learner_rules(),
+          elementwise_rules(), layer_rules(), quantized_rules(), recurrent_rules(), reduction_rules(), resize_rules(),
+          sampling_rules(), sequence_rules(), shape_rules(), signal_rules(), random_rules()}) {
       for (const Rule& rule : family) all.emplace(rule.op, rule);
     }
     return all;

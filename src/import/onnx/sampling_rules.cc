@@ -5,20 +5,9 @@ namespace ingot::onnx {
 namespace {
 
 Value lower_grid_sample(Call& call) {
-  const Value grid = call.input(1);
-  const Value x = as_type(with_rank(call.input(0), rank_of(grid)), grid.dtype());
   const std::string mode = call.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
-  const bool aligned = call.flag("align_corners");
-  const Attributes attributes = {{attr::mode, mode.starts_with("bi") ? mode.substr(2) : mode},
-                                 {attr::padding, call.choice("padding_mode", {"zeros", "border", "reflection"})},
-                                 {attr::aligned, aligned}};
-  // The grid lists its coordinates innermost first, each from -1 to 1.
-  const Value points = reshape_to(grid, {size_at(grid, 0), count_in(grid, 1, -1), ints_like(x, {rank_of(x) - 2})});
-  const Value from_edge = reversed(points, 2) + 1;
-  const Value lengths = cast(sizes_in(x, 2), grid.dtype());
-  const Value positions = aligned ? from_edge / 2 * (lengths - 1) : (from_edge * lengths - 1) / 2;
-  const Value samples = transpose(add_op(Op::Sample, {move_axis(x, 1, -1), positions}, attributes), {0, 2, 1});
-  return as_type(reshape_to(samples, {sizes_in(x, 0, 2), sizes_in(grid, 1, -1)}), call.input(0).dtype());
+  return grid_sample(call.input(0), call.input(1), mode, call.choice("padding_mode", {"zeros", "border", "reflection"}),
+                     call.flag("align_corners"));
 }
 
 /// `vector`, shaped to run along one of `rank` axes.

@@ -68,9 +68,10 @@ void Scope::define(std::string_view name, const Item& item) {
   if (depth_ == 0 && item.value && !is_input) name_result(item.value, text);
 }
 
-void Scope::add_initializers(const GraphProto& proto) {
+void Scope::add_initializers(const GraphProto& proto, const std::set<std::string_view>& replaced) {
   for (const StoredTensor& stored : proto.initializers) {
     const std::string_view name = name_of(stored);
+    if (replaced.contains(name)) continue;
     const TypedTensor read =
         with_context(fmt::format("initializer '{}'", name), [&] { return state_->tensors.read(stored); });
     define(name, {graph_.constant(read.tensor), read.type});
@@ -162,6 +163,7 @@ Values Scope::capture(const Names& names) const {
   for (const std::string_view name : names) {
     const Item& item = find(name);
     if (item.value) values.push_back(item.value);
+    if (item.stacked) values.push_back(item.stacked);
     if (item.sequence) values.insert(values.end(), item.sequence->begin(), item.sequence->end());
   }
   return values;
@@ -174,6 +176,7 @@ Items Scope::add_subgraph(const GraphProto& proto, const Items& arguments, const
   for (const std::string_view name : outer_names) {
     Item& item = outer[name] = find(name);
     if (item.value) item.value = *next++;
+    if (item.stacked) item.stacked = *next++;
     if (!item.sequence) continue;
     for (Value& element : *item.sequence) element = *next++;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <tuple>
 #include <unordered_map>
 
@@ -25,7 +26,11 @@ struct Item {
   Value value;
   const ElementType* type = nullptr;             ///< The model's own type, if the value is held in a wider one.
   std::optional<CountedVector<Value>> sequence;  ///< Counted, as every name for it holds a copy.
-  std::shared_ptr<const PackedWeights> packed;   ///< The same matrix in a few bits a weight, if it came so.
+  Value stacked;  ///< A sequence whose length only a run settles, with its elements along the first axis.
+  /// In a loop's body, the loop's input that stands before `sequence`, which holds only what this pass has appended.
+  const Item* hidden_start = nullptr;
+  std::shared_ptr<const Ints> keys;             ///< The classes of a ZipMap, whose scores are `value`.
+  std::shared_ptr<const PackedWeights> packed;  ///< The same matrix in a few bits a weight, if it came so.
 };
 
 using Items = CountedVector<Item>;
@@ -62,7 +67,8 @@ class Scope {
 
   const Item& find(std::string_view name) const;
   void define(std::string_view name, const Item& item);
-  void add_initializers(const GraphProto& proto);
+  bool defines(std::string_view name) const { return items_.contains(name); }
+  void add_initializers(const GraphProto& proto, const std::set<std::string_view>& replaced = {});
   void add_node(const NodeProto& node);
 
   /// The tensors behind `names`, with sequences spread out.

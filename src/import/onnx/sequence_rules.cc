@@ -1,4 +1,4 @@
-// Sequences and optionals, which are resolved while importing: their lengths and positions must be known by then.
+// Sequences and optionals, which are resolved while importing. One that a loop has grown is a stack of its elements.
 #include "import/onnx/rules.h"
 
 namespace ingot::onnx {
@@ -12,6 +12,9 @@ Items as_sequence(const Values& elements) {
 
 Values sequence_input(const Call& call) {
   const auto& sequence = call.item(0).sequence;
+  INGOT_CHECK(!call.item(0).hidden_start && !call.item(0).stacked, unsupported,
+              "this is unsupported for a sequence that a loop grows: a loop may append to one, which can then be "
+              "indexed or joined");
   INGOT_CHECK(sequence, invalid_model, "input 0 must be a sequence");
   return sequence ? Values(sequence->begin(), sequence->end()) : Values();
 }
@@ -26,11 +29,18 @@ int64_t position_in(const Call& call, size_t input, int64_t length, bool may_be_
 }
 
 Value lower_sequence_at(Call& call) {
+  if (const Value& stacked = call.item(0).stacked) return gather(stacked, as_scalar(call.input(1)));
   const Values elements = sequence_input(call);
+  if (!call.input(1).constant()) return gather(stack(elements, 0), as_scalar(call.input(1)));
   return elements[position_in(call, 1, std::ssize(elements))];
 }
 
 Items lower_sequence_insert(Call& call) {
+  if (Item item = call.item(0); !call.optional(2) && (item.sequence || item.stacked)) {
+    if (item.sequence) item.sequence->push_back(call.input(1));
+    if (item.stacked) item.stacked = concat({item.stacked, unsqueeze(call.input(1), {0})}, 0);
+    return {item};
+  }
   Values elements = sequence_input(call);
   elements.insert(elements.begin() + position_in(call, 2, std::ssize(elements), true), call.input(1));
   return as_sequence(elements);
@@ -65,7 +75,18 @@ Items lower_split_to_sequence(Call& call) {
 
 Value lower_concat_from_sequence(Call& call) {
   const int64_t axis = call.integer("axis");
+  if (const Value& stacked = call.item(0).stacked) {
+    if (call.flag("new_axis")) return move_axis(stacked, 0, axis);
+    const int place = normalize_axis(axis, rank_of(stacked) - 1);
+    return merge_axes(move_axis(stacked, 0, place), place, place + 2);
+  }
   return call.flag("new_axis") ? stack(sequence_input(call), axis) : concat(sequence_input(call), axis);
+}
+
+Value lower_sequence_length(Call& call) {
+  const Value& stacked = call.item(0).stacked;
+  return stacked ? as_scalar(size_at(stacked, 0))
+                 : call.graph().constant(Tensor::scalar(std::ssize(sequence_input(call))));
 }
 
 Items lower_optional(Call& call) {
@@ -87,13 +108,15 @@ Rules sequence_rules() {
       {"SequenceAt", lower_sequence_at},
       {"SequenceInsert", lower_sequence_insert},
       {"SequenceErase", lower_sequence_erase},
-      {"SequenceLength", [](Call& c) { return c.graph().constant(Tensor::scalar(std::ssize(sequence_input(c)))); }},
+      {"SequenceLength", lower_sequence_length},
       {"SplitToSequence", lower_split_to_sequence},
       {"ConcatFromSequence", lower_concat_from_sequence},
       {"Optional", lower_optional},
       {"OptionalGetElement", [](Call& c) { return Items{c.item(0)}; }},
       {"OptionalHasElement",
-       [](Call& c) { return c.graph().constant(Tensor::scalar(c.item(0).value || c.item(0).sequence)); }},
+       [](Call& c) {
+         return c.graph().constant(Tensor::scalar(c.item(0).value || c.item(0).sequence || c.item(0).stacked));
+       }},
   };
 }
 

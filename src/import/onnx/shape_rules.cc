@@ -99,25 +99,9 @@ Value lower_center_crop_pad(Call& call) {
   return add_op(Op::Pad, {x, concat({growth / 2, growth - growth / 2}, 0)});
 }
 
-Value lower_depth_to_space(Call& call) {
-  const Value x = with_rank(call.input(), 4);
-  const Value block = ints_like(x, {call.integer("blocksize")});
-  const Value channels = size_at(x, 1) / (block * block);
-  const Value blocks =
-      call.choice("mode", {"DCR", "CRD"}) == "DCR"
-          ? transpose(reshape_to(x, {size_at(x, 0), block, block, channels, sizes_in(x, 2)}), {0, 3, 4, 1, 5, 2})
-          : transpose(reshape_to(x, {size_at(x, 0), channels, block, block, sizes_in(x, 2)}), {0, 1, 4, 2, 5, 3});
-  return reshape_to(blocks, {size_at(x, 0), channels, size_at(x, 2) * block, size_at(x, 3) * block});
-}
-
-Value lower_space_to_depth(Call& call) {
-  const Value x = with_rank(call.input(), 4);
-  const Value block = ints_like(x, {call.integer("blocksize")});
-  const Value rows = size_at(x, 2) / block;
-  const Value columns = size_at(x, 3) / block;
-  const Ints order = call.choice("mode", {"DCR", "CRD"}) == "DCR" ? Ints{0, 3, 5, 1, 2, 4} : Ints{0, 1, 3, 5, 2, 4};
-  return reshape_to(transpose(reshape_to(x, {sizes_in(x, 0, 2), rows, block, columns, block}), order),
-                    {size_at(x, 0), size_at(x, 1) * block * block, rows, columns});
+template <Value (*kMove)(const Value&, int64_t, bool)>
+Value move_blocks(Call& call) {
+  return kMove(call.input(), call.integer("blocksize"), call.choice("mode", {"DCR", "CRD"}) == "DCR");
 }
 
 /// For each element of the last two axes, how far it is above the main diagonal.
@@ -216,8 +200,8 @@ Rules shape_rules() {
       {"Tile", lower_tile},
       {"Pad", lower_pad},
       {"CenterCropPad", lower_center_crop_pad},
-      {"DepthToSpace", lower_depth_to_space},
-      {"SpaceToDepth", lower_space_to_depth},
+      {"DepthToSpace", move_blocks<depth_to_space>},
+      {"SpaceToDepth", move_blocks<space_to_depth>},
       {"Trilu", lower_trilu},
       {"EyeLike", lower_eye_like},
       {"OneHot", lower_one_hot},

@@ -34,13 +34,13 @@ constexpr std::array<ElementType, 29> kElementTypes = {{
     {"complex64"},
     {"complex128"},
     {"bfloat16", DType::bfloat16, 16},
-    {"float8e4m3fn"},
-    {"float8e4m3fnuz"},
-    {"float8e5m2"},
-    {"float8e5m2fnuz"},
+    {"float8e4m3fn", DType::float32, 8, SmallFloat{4, 3, 7, 448, SmallFloat::Specials::nan_on_top}},
+    {"float8e4m3fnuz", DType::float32, 8, SmallFloat{4, 3, 8, 240, SmallFloat::Specials::nan_for_negative_zero}},
+    {"float8e5m2", DType::float32, 8, SmallFloat{5, 2, 15, 57344, SmallFloat::Specials::infinity_and_nan}},
+    {"float8e5m2fnuz", DType::float32, 8, SmallFloat{5, 2, 16, 57344, SmallFloat::Specials::nan_for_negative_zero}},
     {"uint4", DType::uint8, 4},
     {"int4", DType::int8, 4},
-    {"float4e2m1"},
+    {"float4e2m1", DType::float32, 4, SmallFloat{2, 1, 1, 6, SmallFloat::Specials::none}},
     {"float8e8m0"},
     {"uint2", DType::uint8, 2},
     {"int2", DType::int8, 2},
@@ -66,7 +66,8 @@ struct TensorFields {
   /// The elements as `raw_data` would hold them.
   std::string_view bytes(const ElementType& element) {
     if (!raw.empty()) return raw;
-    if (element.dtype == DType::float32) return {reinterpret_cast<const char*>(floats.data()), floats.size() * 4};
+    if (element.dtype == DType::float32 && !element.small_float)
+      return {reinterpret_cast<const char*>(floats.data()), floats.size() * 4};
     if (element.dtype == DType::float64) return {reinterpret_cast<const char*>(doubles.data()), doubles.size() * 8};
     // Every other type, 16-bit floats too, keeps its bits at the low end of an integer.
     const size_t size = std::max(element.bits / 8, 1);
@@ -90,14 +91,18 @@ void check_stored_shape(const Shape& shape, DType dtype) {
   check_shape(shape, dtype);
 }
 
-Tensor unpack_integers(std::string_view bytes, const ElementType& type, const Shape& shape) {
+Tensor unpack_codes(std::string_view bytes, const ElementType& type, const Shape& shape) {
   Tensor tensor(type.working_dtype(), shape);
   auto* values = static_cast<uint8_t*>(tensor.data());
   const int sign = type.dtype == DType::int8 ? 1 << (type.bits - 1) : 0;
   for (int64_t i = 0; i < tensor.size(); ++i) {
     const int64_t bit = i * type.bits;
     const int field = static_cast<uint8_t>(bytes[bit / 8]) >> (bit % 8) & ((1 << type.bits) - 1);
-    values[i] = static_cast<uint8_t>((field ^ sign) - sign);
+    if (type.small_float) {
+      tensor.values<float>()[i] = type.small_float->decode(field);
+    } else {
+      values[i] = static_cast<uint8_t>((field ^ sign) - sign);
+    }
   }
   return tensor;
 }
@@ -129,7 +134,7 @@ TypedTensor TensorReader::read_dense(std::string_view message) {
   const std::string_view bytes = fields.external ? external.text() : fields.bytes(type);
   INGOT_CHECK(bytes.size() == needed, invalid_model, "{}{} takes {} bytes, but {} are stored", type.name,
               to_string(fields.shape), needed, bytes.size());
-  if (type.is_packed()) return {unpack_integers(bytes, type, fields.shape), &type};
+  if (type.is_packed() || type.small_float) return {unpack_codes(bytes, type, fields.shape), &type};
   // A stored bool may be any byte.
   const DType dtype = type.dtype == DType::boolean ? DType::uint8 : type.dtype.value();
   return {Tensor::copy_of(dtype, fields.shape, std::as_bytes(std::span(bytes))).cast(type.working_dtype()), &type};

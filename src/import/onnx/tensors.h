@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "import/onnx/model.h"
+#include "import/onnx/small_floats.h"
 
 namespace ingot::onnx {
 
@@ -13,6 +14,7 @@ struct ElementType {
   std::string_view name;
   std::optional<DType> dtype;  ///< Integers of under 8 bits are held in bytes. Nothing if it is unsupported.
   int bits = 0;
+  std::optional<SmallFloat> small_float = {};
 
   bool is_short_float() const { return dtype == DType::float16 || dtype == DType::bfloat16; }
   bool is_packed() const { return bits < 8; }

@@ -4,6 +4,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/shape.h"
+#include "import/common/layers.h"
 #include "import/common/lowering.h"
 #include "import/tflite/operator.h"
 #include "ingot/ops.h"
@@ -60,6 +61,67 @@ void convolution(const Operator& op) {
   attributes.set(attr::dilations, height_and_width(op, kDilationWidth, 1));
   attributes.set(attr::groups, std::max<int64_t>(x.shape()[1] / weights.shape()[1], 1));
   op.give(op.activated(add_op(Op::Conv, {x, weights, bias_of(op, 2)}, attributes), kActivation), from_planar());
+}
+
+/// Weights are [depth, height, width, in, out].
+void convolution_3d(const Operator& op) {
+  enum : uint8_t { stride_depth = 1, activation = 4, dilation_depth };
+  const auto three = [&](int field, int32_t fallback) {
+    return Ints{op.options.integer(field, fallback), op.options.integer(field + 2, fallback),
+                op.options.integer(field + 1, fallback)};
+  };
+  const Attributes attributes =
+      window_of(op).set(attr::strides, three(stride_depth, 0)).set(attr::dilations, three(dilation_depth, 1));
+  const Value y =
+      add_op(Op::Conv, {op.input(0, {0, 4, 1, 2, 3}), op.input(1, {4, 3, 0, 1, 2}), bias_of(op, 2)}, attributes);
+  op.give(op.activated(y, activation), {0, 2, 3, 4, 1});
+}
+
+/// Recurrent cannot bound the memory, so this is a loop.
+Value clipped_lstm(const Value& x, const algebra::RecurrentLayer& layer, float bound) {
+  const Value shares = linear(x, algebra::folded(squeeze(layer.input_weights, {0})), squeeze(layer.bias, {0}));
+  const Value weights = algebra::folded(transpose(algebra::folded(squeeze(layer.hidden_weights, {0})), {1, 0}));
+  const int64_t width = weights.shape()[0];
+  const Value zeros = algebra::expand_to(scalar_like(x, 0), {algebra::size_at(x, 1), ints_like(x, {width})});
+  return add_loop(algebra::size_at(x, 0), {}, {zeros, zeros}, {shares, weights}, [&](const Pass& pass) {
+    const Value sums = matmul(pass.carried[0], pass.captured[1]) + gather(pass.captured[0], pass.iteration);
+    const auto gate = [&](int64_t i) { return slice(sums, 1, i * width, (i + 1) * width); };
+    const Value memory = clip(sigmoid(gate(1)) * pass.carried[1] + sigmoid(gate(0)) * tanh(gate(2)), -bound, bound);
+    const Value hidden = sigmoid(gate(3)) * tanh(memory);
+    return PassResults{{hidden, memory}, {hidden}};
+  })[2];
+}
+
+/// Keras's LSTM. Each run starts from a state of zeros, as the layer does in Keras.
+void sequence_lstm(const Operator& op) {
+  enum : uint8_t { activation, cell_clip, projection_clip, time_major };
+  enum : uint8_t {
+    input_weights = 1,
+    hidden_weights = 5,
+    peepholes = 9,
+    biases = 12,
+    projection = 16,
+    norms = 20,
+    tanh_code = 4
+  };
+  INGOT_CHECK(op.has(input_weights) && !op.has(peepholes + 1) && !op.has(projection) && !op.has(norms + 1) &&
+                  op.options.byte(activation) == tanh_code,
+              unsupported,
+              "only the plain LSTM is supported: no coupled gates, peepholes, projection, norms or other activation");
+  INGOT_CHECK(is_float(op.tensors.declared(op.number(0)).dtype), unsupported, "an LSTM on integers is not supported");
+  const auto gates = [&](size_t first) {
+    std::vector<Value> parts;
+    for (size_t i = first; i < first + 4; ++i) parts.push_back(algebra::folded(op.input(i)));
+    return algebra::folded(unsqueeze(algebra::folded(concat(parts, 0)), {0}));
+  };
+  const Ints order = op.options.byte(time_major) ? Ints{0, 1, 2} : Ints{1, 0, 2};
+  const Value x = op.input(0, order);
+  const algebra::RecurrentLayer layer{gates(input_weights), gates(hidden_weights), gates(biases)};
+  // The memory grows by at most 1 a step, so a bound beyond their number never acts.
+  const auto bound = op.options.scalar<float>(cell_clip);
+  if (bound <= 0 || (x.shape()[0] != kFree && static_cast<float>(x.shape()[0]) <= bound))
+    return op.give(squeeze(layer.add(x, {{attr::permutation, Ints{0, 3, 1, 2}}})[0], {2}), order);
+  op.give(clipped_lstm(x, layer, bound), order);
 }
 
 void transposed_convolution(const Operator& op) {
@@ -156,6 +218,7 @@ Converters network_operators() {
       {"AVERAGE_POOL_2D", [](const Operator& op) { pooling(op, "average"); }},
       {"BATCH_MATMUL", batch_matmul},
       {"CONV_2D", convolution<false>},
+      {"CONV_3D", convolution_3d},
       {"Convolution2DTransposeBias", mediapipe_transposed_convolution},
       {"DEPTHWISE_CONV_2D", convolution<true>},
       {"FULLY_CONNECTED", fully_connected},
@@ -173,6 +236,7 @@ Converters network_operators() {
       {"SOFTMAX", scaled_softmax},
       {"SUM", reduction<Reduction::sum>},
       {"TRANSPOSE_CONV", transposed_convolution},
+      {"UNIDIRECTIONAL_SEQUENCE_LSTM", sequence_lstm},
   };
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/shape.h"
+#include "import/common/algebra.h"
 #include "import/common/lowering.h"
 #include "import/tflite/operator.h"
 #include "ingot/ops.h"
@@ -119,6 +120,35 @@ void move_blocks(const Operator& op) {
   op.give(kToSpace ? merge_axes(merge_axes(moved, 3, 5), 1, 3) : merge_axes(moved, 3, 6));
 }
 
+/// The sides of a block, for the axes after the batch's.
+Ints block_sides(const Operator& op, const Value& x) {
+  Ints sides = constant_ints(op.sizes(1), "the block's shape");
+  INGOT_CHECK(!sides.empty() && std::ssize(sides) == rank_of(x) - 2 && std::ranges::min(sides) > 0, invalid_model,
+              "needs a positive side for each spatial axis");
+  return sides;
+}
+
+/// Input 2 has a row for each spatial axis.
+Value with_border(const Operator& op, const Value& x, double sign) {
+  return pad_by_rows(x, pad(op.sizes(2) * sign, {1, 0}, {1, 0}));
+}
+
+void space_to_batch(const Operator& op) {
+  Value x = with_border(op, op.passed_on(), 1);
+  const Ints sides = block_sides(op, x);
+  for (int axis = rank_of(sides); axis > 0; --axis)
+    x = merge_axes(algebra::move_axis(reshape_axes(x, axis, axis + 1, {-1, sides[axis - 1]}), axis + 1, 0), 0, 2);
+  op.give(x);
+}
+
+void batch_to_space(const Operator& op) {
+  Value x = op.passed_on();
+  const Ints sides = block_sides(op, x);
+  for (int axis = 1; axis <= rank_of(sides); ++axis)
+    x = merge_axes(algebra::move_axis(reshape_axes(x, 0, 1, {sides[axis - 1], -1}), 0, axis + 1), axis, axis + 2);
+  op.give(with_border(op, x, -1));
+}
+
 template <int kLargest>
 void extreme_index(const Operator& op) {
   op.give(add_op(Op::ArgMax, {op.input()}, {{attr::axis, op.axis(1)}, {attr::largest, kLargest}}));
@@ -131,6 +161,7 @@ Converters shape_operators() {
   return {
       {"ARG_MAX", extreme_index<1>},
       {"ARG_MIN", extreme_index<0>},
+      {"BATCH_TO_SPACE_ND", batch_to_space},
       {"BROADCAST_TO",
        [](Given op) {
          op.give(add_op(Op::Expand, {op.passed_on(), op.sizes(1)}));
@@ -150,6 +181,7 @@ Converters shape_operators() {
       {"RESHAPE", reshaped},
       {"SHAPE", [](Given op) { op.give(add_op(Op::Shape, {op.tensors.stored(op.number(0))})); }},
       {"SLICE", sliced},
+      {"SPACE_TO_BATCH_ND", space_to_batch},
       {"SPACE_TO_DEPTH", move_blocks<false>},
       {"SPLIT", [](Given op) { op.give(cut(op, op.passed_on(1), op.axis(0))); }},
       {"SPLIT_V",

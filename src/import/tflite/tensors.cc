@@ -67,7 +67,10 @@ const Table& Tensors::table(int64_t index) const {
   return tables_[index];
 }
 
-std::string Tensors::name(int64_t index) const { return std::string(table(index).bytes(TensorField::name)); }
+std::string Tensors::name(int64_t index) const {
+  const auto renamed = new_names_.find(index);
+  return std::string(renamed != new_names_.end() ? renamed->second : table(index).bytes(TensorField::name));
+}
 
 Declared Tensors::declared(int64_t index) const {
   const Table& source = table(index);

@@ -27,6 +27,7 @@ class Tensors {
   Tensors(const Table& model, const Table& subgraph, Graph graph);
 
   std::string name(int64_t index) const;
+  void rename(int64_t index, std::string_view name) { new_names_[index] = name; }
   Declared declared(int64_t index) const;
   /// Constants enter the graph when they are first asked for.
   Value stored(int64_t index);
@@ -53,6 +54,7 @@ class Tensors {
   std::vector<Table> buffers_;
   std::vector<Table> tables_;
   std::vector<Value> values_;
+  std::map<int64_t, std::string_view> new_names_;
   Graph graph_;
   bool batch_is_replaced_ = false;
 };

@@ -8,6 +8,7 @@
 #include "base/text_file.h"
 #include "import/common/importing.h"
 #include "import/tflite/operator.h"
+#include "import/tflite/variables.h"
 #include "ingot/library.h"
 #include "ops/custom.h"
 
@@ -36,7 +37,7 @@ constexpr std::string_view kBuiltinNames =
     "UNSORTED_SEGMENT_SUM ATAN2 UNSORTED_SEGMENT_MIN SIGN BITCAST BITWISE_XOR RIGHT_SHIFT";
 
 struct ModelField {
-  enum : uint8_t { version, operator_codes, subgraphs };
+  enum : uint8_t { version, operator_codes, subgraphs, signatures = 7 };
 };
 struct SubgraphField {
   enum : uint8_t { inputs = 1, outputs, operators };
@@ -84,51 +85,107 @@ void add_inputs(Tensors& tensors, const Ints& inputs, const ImportOptions& optio
   }
 }
 
-}  // namespace
-}  // namespace tflite
+/// Inputs and outputs take the names of the first graph's signature, if the caller uses one of those.
+void apply_signature(const Table& model, Tensors& tensors, const ImportOptions& options) {
+  enum : uint8_t { inputs, outputs, subgraph = 4 };
+  for (const Table& signature : model.tables(ModelField::signatures)) {
+    if (signature.integer(subgraph) != 0) continue;
+    std::vector<Table> ports = signature.tables(inputs);
+    std::ranges::copy(signature.tables(outputs), std::back_inserter(ports));
+    const auto is_used = [&](const Table& port) {
+      const std::string name(port.bytes(0));
+      return (std::ranges::count(options.inputs, name) > 0 || std::ranges::count(options.outputs, name) > 0 ||
+              options.shapes.contains(name)) &&
+             name != tensors.name(port.integer(1));
+    };
+    if (std::ranges::none_of(ports, is_used)) return;
+    for (const Table& port : ports) tensors.rename(port.integer(1), port.bytes(0));
+    return;
+  }
+}
 
-Graph parse_tflite(std::string_view file, const ImportOptions& options) {
-  using namespace tflite;
-  INGOT_CHECK(file.size() >= 8 && file.substr(4, 4) == "TFL3", invalid_model, "is not a TFLite file");
-  const Table model = Table::root(file);
-  const std::vector<Table> subgraphs = model.tables(ModelField::subgraphs);
-  INGOT_CHECK(!subgraphs.empty(), invalid_model, "has no graph");
-  const std::vector<Table> codes = model.tables(ModelField::operator_codes);
-  const std::vector<Table> operators = subgraphs[0].tables(SubgraphField::operators);
-  INGOT_CHECK(std::ssize(operators) <= limits().nodes, limit_exceeded, "is past the limit of {} nodes", limits().nodes);
+class ModelReader {
+ public:
+  explicit ModelReader(std::string_view file)
+      : model_(Table::root(file)),
+        subgraphs_(model_.tables(ModelField::subgraphs)),
+        codes_(model_.tables(ModelField::operator_codes)) {
+    INGOT_CHECK(!subgraphs_.empty(), invalid_model, "has no graph");
+  }
 
-  Graph graph;
-  Tensors tensors(model, subgraphs[0], graph);
-  // Operators have no names, so each takes that of its first result.
-  const auto for_each_operator = [&](const auto& visit) {
+  Graph read(const ImportOptions& options) {
+    Tensors tensors(model_, subgraphs_[0], graph_);
+    apply_signature(model_, tensors, options);
+    check_operators(subgraphs_[0], tensors, true);
+    add_inputs(tensors, subgraphs_[0].integers(SubgraphField::inputs), options);
+    add_operators(subgraphs_[0], tensors);
+    graph_.begin_layer("");
+    for (const int64_t output : subgraphs_[0].integers(SubgraphField::outputs)) tensors.add_output(output);
+    INGOT_CHECK(!graph_.outputs().empty(), invalid_model, "has no outputs");
+    variables_.finish();
+    return graph_;
+  }
+
+ private:
+  /// Operators have no names, so each takes that of its first result.
+  void for_each_operator(
+      const Table& subgraph, Tensors& tensors,
+      const std::function<void(const Operator&, const std::string&, const std::string&)>& visit) const {
+    const std::vector<Table> operators = subgraph.tables(SubgraphField::operators);
+    INGOT_CHECK(std::ssize(operators) <= limits().nodes, limit_exceeded, "is past the limit of {} nodes",
+                limits().nodes);
     for (const Table& source : operators) {
       const auto code = source.scalar<uint32_t>(OperatorField::code_index);
       const Operator op{tensors, source.integers(OperatorField::inputs), source.integers(OperatorField::outputs),
                         source.table(OperatorField::options), source.bytes(OperatorField::custom_options)};
-      INGOT_CHECK(code < codes.size(), invalid_model, "an operator has no type");
-      visit(op, operator_name(codes[code]), op.outputs.empty() ? "with no result" : tensors.name(op.outputs[0]));
+      INGOT_CHECK(code < codes_.size(), invalid_model, "an operator has no type");
+      visit(op, operator_name(codes_[code]), op.outputs.empty() ? "with no result" : tensors.name(op.outputs[0]));
     }
-  };
+  }
 
-  UnsupportedLayers unsupported;
-  for_each_operator([&](const Operator&, const std::string& type, const std::string& name) {
-    if (!find_converter(type) && !is_custom_op(type)) unsupported.add(type, name);
-  });
-  unsupported.report();
-
-  add_inputs(tensors, subgraphs[0].integers(SubgraphField::inputs), options);
-  for_each_operator([&](const Operator& op, const std::string& type, const std::string& name) {
-    graph.begin_layer(name);
-    with_context(fmt::format("operator '{}' ({})", name, type), [&] {
-      INGOT_CHECK(!op.outputs.empty(), invalid_model, "it has no result");
-      if (!is_custom_op(type)) return find_converter(type)(op);
-      op.give(graph.add(type, op.all_inputs(), op.custom_attributes()));
+  void check_operators(const Table& subgraph, Tensors& tensors, bool may_call) const {
+    UnsupportedLayers unsupported;
+    for_each_operator(subgraph, tensors, [&](const Operator&, const std::string& type, const std::string& name) {
+      const bool is_call = type == "CALL_ONCE" && std::exchange(may_call, false);
+      if (!find_converter(type) && !is_custom_op(type) && !Variables::handles(type) && !is_call)
+        unsupported.add(type, name);
     });
-  });
-  graph.begin_layer("");
-  for (const int64_t output : subgraphs[0].integers(SubgraphField::outputs)) tensors.add_output(output);
-  INGOT_CHECK(!graph.outputs().empty(), invalid_model, "has no outputs");
-  return graph;
+    unsupported.report();
+  }
+
+  void add_operators(const Table& subgraph, Tensors& tensors) {
+    for_each_operator(subgraph, tensors, [&](const Operator& op, const std::string& type, const std::string& name) {
+      graph_.begin_layer(name);
+      with_context(fmt::format("operator '{}' ({})", name, type), [&] {
+        if (type == "CALL_ONCE") return initialize_variables(op.options.integer(0));
+        if (Variables::handles(type)) return variables_.apply(type, op);
+        INGOT_CHECK(!op.outputs.empty(), invalid_model, "it has no result");
+        if (!is_custom_op(type)) return find_converter(type)(op);
+        op.give(graph_.add(type, op.all_inputs(), op.custom_attributes()));
+      });
+    });
+  }
+
+  void initialize_variables(int64_t index) {
+    INGOT_CHECK(index > 0 && index < std::ssize(subgraphs_), invalid_model, "there is no subgraph {}", index);
+    Tensors tensors(model_, subgraphs_[index], graph_);
+    check_operators(subgraphs_[index], tensors, false);
+    add_operators(subgraphs_[index], tensors);
+    variables_.start(graph_);
+  }
+
+  Table model_;
+  std::vector<Table> subgraphs_, codes_;
+  Graph graph_;
+  Variables variables_;
+};
+
+}  // namespace
+}  // namespace tflite
+
+Graph parse_tflite(std::string_view file, const ImportOptions& options) {
+  INGOT_CHECK(file.size() >= 8 && file.substr(4, 4) == "TFL3", invalid_model, "is not a TFLite file");
+  return tflite::ModelReader(file).read(options);
 }
 
 Graph import_tflite(const std::string& path, const ImportOptions& options) {

@@ -65,8 +65,10 @@ def as_npy(value: Any) -> np.ndarray:
     if value is None or isinstance(value, list):
         return np.zeros(())
     array = as_array(value)
-    if array.dtype.name == "bfloat16":
+    if array.dtype.name.startswith(("bfloat16", "float8", "float4")):
         return array.astype(np.float32)
+    if array.dtype.name in ("int2", "int4", "uint2", "uint4"):
+        return array.astype(array.dtype.name[:-1] + "8")
     return array if array.dtype.isbuiltin == 1 and array.dtype.kind in "biuf" else np.zeros(())
 
 

@@ -27,7 +27,7 @@ def test_no_known_failure_passes(outcomes):
 
 
 def test_most_cases_pass(outcomes):
-    assert sum(outcome.kind == "passed" for outcome in outcomes.values()) >= 0.85 * len(outcomes)
+    assert sum(outcome.kind == "passed" for outcome in outcomes.values()) >= 0.92 * len(outcomes)
 
 
 @pytest.mark.parametrize("name", ["test_dft_rfft", "test_stft_with_window"])

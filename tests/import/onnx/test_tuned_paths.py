@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_models import assert_matches_runtime, one_node, random, runtime_outputs, save
+
 from support.programs import assert_close, execute, run_model
 
 

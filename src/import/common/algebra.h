@@ -1,4 +1,4 @@
-// Short forms for the rules. A size is an int64 vector of one element, which is a constant wherever it is known, so one
+// Short forms for importers. A size is an int64 vector of one element, which is a constant wherever it is known, so one
 // rule serves fixed and free dimensions. Unless it says so, a function here needs no rank.
 #pragma once
 
@@ -11,7 +11,7 @@
 #include "ingot/ops.h"
 #include "passes/match.h"
 
-namespace ingot::onnx {
+namespace ingot::algebra {
 
 inline constexpr int64_t kToEnd = std::numeric_limits<int64_t>::max();
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -65,4 +65,4 @@ Value above_or_zero(const Value& x, double threshold);
 /// x + addend, which may be left out.
 Value plus(const Value& x, const Value& addend);
 
-}  // namespace ingot::onnx
+}  // namespace ingot::algebra

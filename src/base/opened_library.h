@@ -1,4 +1,4 @@
-// The libraries of picture formats are opened on first use, so that only those who read them need them.
+// The libraries of file formats are opened on first use, so that only those who read them need them.
 #pragma once
 
 #include <dlfcn.h>
@@ -8,11 +8,11 @@
 namespace ingot {
 
 /// Stays open until the process ends.
-class CodecLibrary {
+class OpenedLibrary {
  public:
   /// `package` is the name in Debian and Ubuntu.
-  CodecLibrary(const char* file, const char* package) : file_(file), handle_(dlopen(file, RTLD_NOW | RTLD_LOCAL)) {
-    INGOT_CHECK(handle_, unsupported, "this kind of picture needs {}. On Debian and Ubuntu: apt-get install {}", file,
+  OpenedLibrary(const char* file, const char* package) : file_(file), handle_(dlopen(file, RTLD_NOW | RTLD_LOCAL)) {
+    INGOT_CHECK(handle_, unsupported, "this kind of file needs {}. On Debian and Ubuntu: apt-get install {}", file,
                 package);
   }
 
@@ -31,4 +31,4 @@ class CodecLibrary {
 }  // namespace ingot
 
 /// The function `name` in `library`, with the type that its header declares.
-#define INGOT_CODEC_FUNCTION(library, name) (library).find<decltype(name)>(#name)
+#define INGOT_LIBRARY_FUNCTION(library, name) (library).find<decltype(name)>(#name)

@@ -1,11 +1,11 @@
-#include "import/onnx/algebra.h"
+#include "import/common/algebra.h"
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/shape.h"
 
-namespace ingot::onnx {
+namespace ingot::algebra {
 namespace {
 
 Value joined(const std::vector<Value>& sizes) { return sizes.size() == 1 ? sizes[0] : concat(sizes, 0); }
@@ -107,4 +107,4 @@ Value above_or_zero(const Value& x, double threshold) { return keep_where(less(s
 
 Value plus(const Value& x, const Value& addend) { return addend ? x + addend : x; }
 
-}  // namespace ingot::onnx
+}  // namespace ingot::algebra

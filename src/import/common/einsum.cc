@@ -1,9 +1,10 @@
 // Einsum, as one batched MatMul per pair of operands.
 #include <algorithm>
 
-#include "import/onnx/rules.h"
+#include "base/error.h"
+#include "import/common/layers.h"
 
-namespace ingot::onnx {
+namespace ingot::algebra {
 namespace {
 
 /// A tensor with one letter per axis. The axes under an ellipsis get control characters, counted from the last.
@@ -88,20 +89,20 @@ std::string implied_output(const std::string& all, int64_t ellipsis) {
   return ellipsis_letters(ellipsis) + letters;
 }
 
-Value lower_einsum(Call& call) {
+}  // namespace
+
+Value einsum(std::string equation, const Values& operands) {
   constexpr size_t kMostOperands = 64;
-  std::string equation = call.text("equation");
   std::erase(equation, ' ');
   const size_t arrow = equation.find("->");
   const std::string left = equation.substr(0, arrow);
-  INGOT_CHECK(
-      std::count(left.begin(), left.end(), ',') + 1 == std::ssize(call.inputs()) && call.input_count() <= kMostOperands,
-      invalid_model, "the equation '{}' does not have {} operands", equation, call.input_count());
+  INGOT_CHECK(std::count(left.begin(), left.end(), ',') + 1 == std::ssize(operands) && operands.size() <= kMostOperands,
+              invalid_model, "the equation '{}' does not have {} operands", equation, operands.size());
   std::vector<Term> terms;
   std::string all;
   int64_t ellipsis = 0;
   size_t start = 0;
-  for (const Value& input : call.inputs()) {
+  for (const Value& input : operands) {
     const std::string text = left.substr(start, left.find(',', start) - start);
     start += text.size() + 1;
     const bool has_dots = holds(text, '.');
@@ -127,8 +128,4 @@ Value lower_einsum(Call& call) {
   return arranged(reduced(result, output), output);
 }
 
-}  // namespace
-
-Rules einsum_rules() { return {{"Einsum", lower_einsum}}; }
-
-}  // namespace ingot::onnx
+}  // namespace ingot::algebra
