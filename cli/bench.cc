@@ -162,14 +162,17 @@ void print_bench(const Workload& work, const Measurement& result, double load_ms
 void bench_model(const BenchOptions& options) {
   device_info(options.context.device);  // Loading a GPU's driver is no part of loading a model.
   const Stopwatch loading;
-  const Model model = load_model(options);
+  Model model = load_model(options);
   require_one_run(model);
   protect_inputs(model, options, saved_paths(options.save, model.output_names.size()));
   const Shapes shapes = planning_shapes(model, options.import.shapes);
   if (const std::string problem = unsettled_shape(model, shapes, "--shape"); !problem.empty()) {
     throw Error(ErrorCode::invalid_argument, problem);
   }
-  Workload work{build_engine(model, options), shapes, model.inputs};
+  Workload work{finish_engine(model, options), shapes, model.inputs};
+  std::erase_if(work.shapes, [&](const auto& entry) {
+    return std::ranges::count(work.engine.inputs(), entry.first, &Port::name) == 0;
+  });
   const double load_ms = loading.milliseconds();
   for (const Value& input : model.graph.inputs()) {
     if (!work.inputs.contains(input.name())) work.inputs[input.name()] = random_input(input, shapes.at(input.name()));

@@ -14,17 +14,27 @@ namespace {
 
 struct BuildOptions : Options {
   std::string path;
+  std::string labels;
   Shapes typical_shapes;
   /// The input that is to take uint8 pictures, if any; empty for the only one.
   std::optional<std::string> picture_input;
 };
 
+/// Of a classifier; else 0.
+int64_t class_count(const Model& model, const Options& options) {
+  const Value scores = model.graph.outputs()[0];
+  return !options.detector && scores.has_shape() && scores.shape().size() == 2 ? std::max<int64_t>(scores.shape()[1], 0)
+                                                                               : 0;
+}
+
 void build_file(const BuildOptions& options) {
   Model model = load_model(options);
-  protect_inputs(model, options, {options.path});
-  Engine engine = build_engine(model, options);
+  protect_inputs(model, options, {options.path}, options.labels);
+  Engine engine = finish_engine(
+      model, options,
+      options.labels.empty() ? std::vector<std::string>() : read_labels(options.labels, class_count(model, options)));
   if (options.picture_input) {
-    engine = Engine(add_preprocessing(engine.graph(), options.pictures, *options.picture_input), engine.options());
+    engine = Engine(add_preprocessing(engine.graph(), model.pictures, *options.picture_input), engine.options());
     model.graph = engine.graph();
   }
   // Planning leaves its kernels in the engine, and finds out now whether the device can run it.
@@ -45,6 +55,8 @@ void add_build_command(CLI::App& app) {
   const auto options = std::make_shared<BuildOptions>();
   CLI::App& command = add_model_command(app, "build", "Optimise a model into an engine file", *options);
   command.add_option("-o", options->path, "The file to write")->type_name("FILE.ingot")->required();
+  command.add_option("--labels", options->labels, "Names of the classes, for the engine to remember")
+      ->type_name("FILE");
   add_shape_option(command, "--typical-shape", options->typical_shapes,
                    "Prepare kernels for this shape, and leave its sizes free");
   command.add_flag_callback(

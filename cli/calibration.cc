@@ -35,7 +35,7 @@ Batches open_samples(const Model& model, const Options& options) {
   BatchOptions batches = options.calibration.batches;
   batches.read_picture = [&](const std::string& path, Port input) {
     if (input.shape.size() == 4) input.shape[0] = 1;
-    return input_tensor({input.name, {path}, {read_picture(path)}}, input, options.pictures);
+    return input_tensor({input.name, {path}, {read_picture(path)}}, input, model.pictures);
   };
   return read_batches(model.graph, options.calibration.data, batches);
 }

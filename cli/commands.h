@@ -10,6 +10,7 @@ void add_build_command(CLI::App& app);
 void add_bench_command(CLI::App& app);
 void add_inspect_command(CLI::App& app);
 void add_compare_command(CLI::App& app);
+void add_eval_command(CLI::App& app);
 void add_devices_command(CLI::App& app);
 
 }  // namespace ingot::cli

@@ -1,24 +1,17 @@
-// `run --draw`.
+#include "draw.h"
+
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
 
+#include "parse.h"
 #include "results.h"
 #include "terminal.h"
 
 namespace ingot::cli {
 namespace {
-
-/// One file of `--draw`.
-struct Drawing {
-  const Feed* feed;
-  Tensor output;  ///< Rows of detections, or maps as [batch, height, width].
-  int64_t item;
-
-  bool shows_boxes() const { return output.shape().size() == 4; }
-};
 
 /// The shape of a picture or a batch of them, with four axes.
 Shape with_batch_axis(Shape shape) {
@@ -68,43 +61,115 @@ int64_t picture_count(const Feed& feed) {
   return input ? std::ssize(input->pictures) : 0;
 }
 
-/// The first output that holds detections or maps. No tensor if there is none.
-Tensor drawn_output(const Model& model, const Feed& feed, const TensorMap& outputs, PictureLayout layout) {
-  for (const std::string& name : model.output_names) {
-    const Tensor& output = outputs.at(name);
-    if (holds_detections(output)) return output;
-    // With two axes, the first is the batch's if it can be.
-    if (output.shape().size() == 2 && output.shape()[0] == picture_count(feed)) continue;
-    if (Tensor maps = as_maps(output, picture_sizes(feed, layout))) return maps;
+/// `output` as [batch, classes, height, width], if it holds a segmenter's scores in either layout.
+Tensor as_class_scores(const Tensor& output, const std::vector<Shape>& pictures, bool channels_last) {
+  const Shape& shape = output.shape();
+  const int axis = channels_last ? 1 : 2;
+  const auto fits = [&](const Shape& picture) { return could_lie_on(picture, shape[axis], shape[axis + 1], false); };
+  if (shape.size() != 4 || *std::ranges::min_element(std::span(shape).subspan(1)) < 2 || shape[0] < 1 ||
+      std::ranges::none_of(pictures, fits))
+    return {};
+  if (!channels_last) return output.cast(DType::float32);
+  const Tensor pixels = output.cast(DType::float32);
+  Tensor planes(DType::float32, {shape[0], shape[3], shape[1], shape[2]});
+  const int64_t area = shape[1] * shape[2];
+  for (int64_t i = 0; i < pixels.size(); ++i) {
+    const int64_t pixel = i / shape[3];
+    planes.values<float>()[(pixel / area * shape[3] + i % shape[3]) * area + pixel % area] = pixels.values<float>()[i];
   }
-  return {};
+  return planes;
 }
 
-/// None unless every run has something to draw.
-std::vector<Drawing> list_drawings(const Model& model, const std::vector<TensorMap>& runs, PictureLayout layout) {
-  std::vector<Drawing> drawings;
-  for (size_t run = 0; run < runs.size(); ++run) {
-    Drawing drawing{&model.feeds[run], drawn_output(model, model.feeds[run], runs[run], layout), 0};
-    if (!drawing.output) return {};
-    const int64_t items =
-        drawing.shows_boxes() ? std::max<int64_t>(picture_count(*drawing.feed), 1) : drawing.output.shape()[0];
-    for (; drawing.item < items; ++drawing.item) drawings.push_back(drawing);
+/// Its output is no tensor if there is nothing to draw.
+Drawing first_drawing(const Results& results, const Feed& feed, const TensorMap& outputs, PictureLayout layout) {
+  const std::vector<Shape> sizes = picture_sizes(feed, layout);
+  for (const std::string& name : results.output_names()) {
+    const Tensor& output = outputs.at(name);
+    if (holds_detections(output)) return {&feed, Drawing::Kind::boxes, output};
+    // With two axes, the first is the batch's if it can be.
+    if (output.shape().size() == 2 && output.shape()[0] == picture_count(feed)) continue;
+    const bool holds_classes = output.dtype() == DType::int64 || output.dtype() == DType::int32;
+    if (const Tensor maps = as_maps(output, sizes))
+      return {&feed, holds_classes ? Drawing::Kind::classes : Drawing::Kind::heat, maps};
   }
-  return drawings;
+  const GivenInput* input = feed.picture_input();
+  if (!input) return {};
+  const bool channels_last = height_axis(with_batch_axis(feed.inputs.at(input->name).shape()), layout) == 1;
+  return {&feed, Drawing::Kind::classes, as_class_scores(outputs.at(results.output_names()[0]), sizes, channels_last)};
 }
 
 Tensor map_of(const Drawing& drawing) {
   const Shape& shape = drawing.output.shape();
-  const int64_t size = shape[1] * shape[2];
-  return Tensor::copy_of(DType::float32, {shape[1], shape[2], 1},
-                         std::as_bytes(drawing.output.values<float>().subspan(drawing.item * size, size)));
+  return take_rows({{"", drawing.output}}, drawing.item, 1).at("").reshaped({shape.begin() + 1, shape.end()});
+}
+
+/// The part of a map that covers a letterboxed picture.
+Tensor without_border(const Tensor& map, const PictureArea& placement) {
+  const int64_t height = map.shape().end()[-2];
+  const int64_t width = map.shape().back();
+  const auto place = [](double share, int64_t side, int64_t least, int64_t most) {
+    return std::clamp<int64_t>(std::llround(share * static_cast<double>(side)), least, most);
+  };
+  const int64_t top = place(placement.top, height, 0, height - 1);
+  const int64_t left = place(placement.left, width, 0, width - 1);
+  Shape shape = map.shape();
+  const int64_t rows = shape.end()[-2] = place(placement.height, height, 1, height - top);
+  const int64_t columns = shape.back() = place(placement.width, width, 1, width - left);
+  Tensor part(DType::float32, shape);
+  for (int64_t row = 0; row < part.size() / columns; ++row)
+    std::copy_n(&map.values<float>()[(row / rows * height + top + row % rows) * width + left], columns,
+                &part.values<float>()[row * columns]);
+  return part;
+}
+
+/// The picture at its own resolution, or if it was cropped, what the network saw of it.
+Tensor picture_under_map(const Drawing& drawing, const Preprocessing& how) {
+  const GivenInput* input = drawing.feed->picture_input();
+  const Tensor& picture = input->pictures[drawing.item];
+  if (how.fit != Fit::crop) return picture;
+  const Shape shape = with_batch_axis(drawing.feed->inputs.at(input->name).shape());
+  const int axis = height_axis(shape, how.layout);
+  const Port view{input->name, DType::uint8, {shape[axis], shape[axis + 1], 3}};
+  return preprocess({picture}, view,
+                    {how.fit, how.crop_fraction, how.resize, ChannelOrder::rgb, PictureLayout::channels_last});
+}
+
+}  // namespace
+
+void add_draw_options(CLI::App& command, DrawOptions& options) {
+  command.add_option("--draw", options.path, "Draw boxes, classes or a heat map: to a picture, a folder or a video")
+      ->type_name("OUT");
+  add_parsed_option(command, "--range", "LOW,HIGH", "The values that a map shows as blue and as red (its extremes)",
+                    [&](const std::string& text) {
+                      options.range = parse_numbers(text);
+                      if (options.range.size() == 2 && options.range[0] < options.range[1]) return;
+                      throw Error(ErrorCode::invalid_argument, "'" + text + "' is not a number and a larger one");
+                    })
+      ->needs("--draw");
+}
+
+std::vector<Drawing> list_drawings(const Results& results, const Feed& feed, const TensorMap& outputs,
+                                   PictureLayout layout) {
+  Drawing drawing = first_drawing(results, feed, outputs, layout);
+  if (!drawing.output) return {};
+  std::vector<Drawing> drawings;
+  const int64_t items =
+      drawing.kind == Drawing::Kind::boxes ? std::max<int64_t>(picture_count(feed), 1) : drawing.output.shape()[0];
+  for (; drawing.item < items; ++drawing.item) drawings.push_back(drawing);
+  return drawings;
+}
+
+void refuse_to_draw() {
+  throw Error(ErrorCode::invalid_argument,
+              "--draw: no output holds detections, [batch, 1, rows, 7], or a map with the input's proportions, "
+              "[batch, channels, height, width]. A detector's table of candidates needs --detector");
 }
 
 HeatMapOptions heat_scale(const std::vector<Drawing>& drawings, const std::vector<float>& range) {
   if (!range.empty()) return {.low = range[0], .high = range[1]};
   HeatMapOptions scale{.low = INFINITY, .high = -INFINITY};
   for (const Drawing& drawing : drawings) {
-    if (drawing.item > 0 || drawing.shows_boxes()) continue;
+    if (drawing.item > 0 || drawing.kind != Drawing::Kind::heat) continue;
     for (const float value : drawing.output.values<float>()) {
       if (!std::isfinite(value)) continue;
       scale.low = std::min(scale.low, value);
@@ -114,68 +179,31 @@ HeatMapOptions heat_scale(const std::vector<Drawing>& drawings, const std::vecto
   return scale.low < scale.high ? scale : HeatMapOptions();
 }
 
-/// What the network saw of the picture: all of it, at its own resolution, unless it was cropped.
-Tensor seen_picture(const Drawing& drawing, const Preprocessing& how) {
-  const GivenInput* input = drawing.feed->picture_input();
-  if (!input) throw Error(ErrorCode::invalid_argument, "--draw needs a picture as the input to draw boxes on");
-  const Tensor& picture = input->pictures[drawing.item];
-  if (how.fit == Fit::stretch) return picture;
-  const Shape shape = with_batch_axis(drawing.feed->inputs.at(input->name).shape());
-  const int axis = height_axis(shape, how.layout);
-  const Port view{input->name, DType::uint8, {shape[axis], shape[axis + 1], 3}};
-  return preprocess({picture}, view,
-                    {how.fit, how.crop_fraction, how.resize, ChannelOrder::rgb, PictureLayout::channels_last});
-}
-
-/// A map that has no picture to lie on is drawn alone.
-Tensor draw_map(const Drawing& drawing, const Preprocessing& how, HeatMapOptions scale) {
-  const Tensor map = map_of(drawing);
-  const bool alone = picture_count(*drawing.feed) != drawing.output.shape()[0];
-  if (alone) scale.opacity = 1;
-  return draw_heat_map(alone ? Tensor(DType::uint8, map.shape()) : seen_picture(drawing, how), map, scale);
-}
-
-/// Several drawings go to OUT-0.png, OUT-1.png, ...
-std::vector<std::string> numbered_paths(const std::filesystem::path& path, size_t count) {
-  if (count == 1) return {path};
-  std::vector<std::string> paths;
-  paths.reserve(count);
-  for (size_t i = 0; i < count; ++i) {
-    paths.push_back(path.parent_path() / fmt::format("{}-{}{}", path.stem().string(), i, path.extension().string()));
+Tensor draw(const Drawing& drawing, const Results& results, const Preprocessing& how, const HeatMapOptions& scale) {
+  const Feed& feed = *drawing.feed;
+  if (drawing.kind == Drawing::Kind::boxes) {
+    if (!feed.picture_input())
+      throw Error(ErrorCode::invalid_argument, "--draw needs a picture as the input to draw boxes on");
+    return draw_boxes(feed.picture_input()->pictures[drawing.item], results.boxes(feed, drawing.output, drawing.item),
+                      results.labels());
   }
-  return paths;
+  // A map that has no picture to lie on is drawn alone.
+  const bool alone = picture_count(feed) != drawing.output.shape()[0];
+  const Tensor map = alone || how.fit == Fit::crop
+                         ? map_of(drawing)
+                         : without_border(map_of(drawing), feed.originals[drawing.item].placement);
+  const Tensor picture =
+      alone ? Tensor(DType::uint8, {map.shape().end()[-2], map.shape().back(), 1}) : picture_under_map(drawing, how);
+  const float opacity = alone ? 1 : scale.opacity;
+  return drawing.kind == Drawing::Kind::classes ? draw_classes(picture, map, opacity)
+                                                : draw_heat_map(picture, map, {scale.low, scale.high, opacity});
 }
 
-}  // namespace
-
-std::vector<std::string> drawing_paths(const Model& model, const std::vector<TensorMap>& runs, const Preprocessing& how,
-                                       const ResultOptions& options) {
-  if (options.draw.empty()) return {};
-  return numbered_paths(options.draw, runs.empty() ? model.feeds.size() * picture_count(model.feeds[0])
-                                                   : list_drawings(model, runs, how.layout).size());
-}
-
-void draw_results(const Model& model, const std::vector<TensorMap>& runs, const Preprocessing& how,
-                  const ResultOptions& options) {
-  const std::vector<Drawing> drawings = list_drawings(model, runs, how.layout);
-  if (drawings.empty()) {
-    throw Error(ErrorCode::invalid_argument,
-                "--draw: no output holds detections, [batch, 1, rows, 7], or a map with the input's proportions, "
-                "[batch, 1, height, width]. A detector's table of candidates has to be decoded first");
-  }
-  const std::vector<std::string> paths = numbered_paths(options.draw, drawings.size());
-  const bool has_boxes = drawings[0].shows_boxes();
-  const std::vector<std::string> labels = has_boxes ? chosen_labels(options) : std::vector<std::string>();
-  const HeatMapOptions scale = heat_scale(drawings, options.range);
-  if (!has_boxes) print_message(fmt::format("blue is {:.5g} and red is {:.5g}", scale.low, scale.high));
-  for (size_t i = 0; i < drawings.size(); ++i) {
-    const Drawing& drawing = drawings[i];
-    write_picture(paths[i], drawing.shows_boxes()
-                                ? draw_boxes(seen_picture(drawing, how),
-                                             detected_boxes(drawing.output, drawing.item, options.threshold), labels)
-                                : draw_map(drawing, how, scale));
-    print_message("wrote " + paths[i]);
-  }
+std::string numbered_path(const std::string& path, size_t number, size_t count) {
+  const std::filesystem::path whole = path;
+  return count == 1
+             ? whole
+             : whole.parent_path() / fmt::format("{}-{}{}", whole.stem().string(), number, whole.extension().string());
 }
 
 }  // namespace ingot::cli

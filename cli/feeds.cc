@@ -7,17 +7,6 @@
 namespace ingot::cli {
 namespace {
 
-/// The input with the sizes that `--shape` settles. Importing has applied those already, but not to an engine file.
-Port settled_port(const Graph& graph, const std::string& name, const Shapes& shapes) {
-  Port port = find_input(graph, name);
-  const auto given = shapes.find(shapes.contains(port.name) ? port.name : "");
-  if (given == shapes.end() || given->second.size() != port.shape.size()) return port;
-  for (size_t axis = 1; axis < port.shape.size(); ++axis) {
-    if (port.shape[axis] == kFree) port.shape[axis] = given->second[axis];
-  }
-  return port;
-}
-
 bool needs_a_run_for_each(const std::vector<Tensor>& pictures, const Port& port, const Preprocessing& how) {
   if (pictures.size() < 2) return false;
   const Shape shape = port.has_shape ? port.shape : Shape(4, kFree);
@@ -53,7 +42,31 @@ void add_to_each_run(const GivenInput& input, const Port& port, const Preprocess
   }
 }
 
+void note_originals(Feed& feed, const Port& port, const Preprocessing& how) {
+  for (const Tensor& picture : feed.picture_input()->pictures)
+    feed.originals.push_back({picture.shape()[0], picture.shape()[1], place_picture(picture, port, how)});
+}
+
 }  // namespace
+
+Port settled_port(const Graph& graph, const std::string& name, const Shapes& shapes) {
+  Port port = find_input(graph, name);
+  const auto given = shapes.find(shapes.contains(port.name) ? port.name : "");
+  if (given == shapes.end() || given->second.size() != port.shape.size()) return port;
+  for (size_t axis = 1; axis < port.shape.size(); ++axis) {
+    if (port.shape[axis] == kFree) port.shape[axis] = given->second[axis];
+  }
+  return port;
+}
+
+Feed picture_feed(const std::string& path, const Tensor& picture, const Port& port, const Preprocessing& how) {
+  Feed feed{{{port.name, {path}, {picture}}}};
+  Port single = port;
+  if (single.shape.size() == 4) single.shape[0] = 1;
+  feed.inputs[port.name] = input_tensor(feed.given[0], single, how);
+  note_originals(feed, port, how);
+  return feed;
+}
 
 const GivenInput* Feed::picture_input() const {
   const auto found =
@@ -61,25 +74,29 @@ const GivenInput* Feed::picture_input() const {
   return found == given.end() ? nullptr : &*found;
 }
 
-std::vector<Feed> make_feeds(const Graph& graph, std::vector<GivenInput> given, const Options& options) {
+std::vector<Feed> make_feeds(const Graph& graph, std::vector<GivenInput> given, const Shapes& shapes,
+                             const Preprocessing& how) {
   std::map<std::string, Port> ports;
   size_t runs = 1;
   for (GivenInput& input : given) {
-    const Port port = settled_port(graph, input.name, input.pictures.empty() ? Shapes() : options.import.shapes);
+    const Port port = settled_port(graph, input.name, input.pictures.empty() ? Shapes() : shapes);
     input.name = port.name;
     if (!ports.emplace(port.name, port).second) {
       throw CLI::ValidationError("--input", fmt::format("'{}' is given both with and without its name", port.name));
     }
-    if (needs_a_run_for_each(input.pictures, port, options.pictures)) runs = input.pictures.size();
+    if (needs_a_run_for_each(input.pictures, port, how)) runs = input.pictures.size();
   }
   std::vector<Feed> feeds(runs);
   for (const GivenInput& input : given) {
     if (runs > 1) {
-      add_to_each_run(input, ports[input.name], options.pictures, feeds);
+      add_to_each_run(input, ports[input.name], how, feeds);
     } else {
       feeds[0].given.push_back(input);
-      feeds[0].inputs[input.name] = input_tensor(input, ports[input.name], options.pictures);
+      feeds[0].inputs[input.name] = input_tensor(input, ports[input.name], how);
     }
+  }
+  for (Feed& feed : feeds) {
+    if (const GivenInput* input = feed.picture_input()) note_originals(feed, ports[input->name], how);
   }
   return feeds;
 }

@@ -12,8 +12,6 @@
 namespace ingot::cli {
 namespace {
 
-bool is_array_file(const std::string& path) { return extension_of(path) == ".npy" || extension_of(path) == ".npz"; }
-
 std::vector<std::string> expand_folder(const std::string& path) {
   std::error_code ignored;
   if (!std::filesystem::is_directory(path, ignored)) return {path};
@@ -35,6 +33,8 @@ void read_pictures(GivenInput& input) {
 }
 
 }  // namespace
+
+bool is_array_file(const std::string& path) { return extension_of(path) == ".npy" || extension_of(path) == ".npz"; }
 
 std::vector<GivenInput> read_input_files(const std::vector<InputFile>& files) {
   std::vector<GivenInput> given;

@@ -15,6 +15,7 @@ struct GivenInput {
   std::vector<Tensor> pictures;  ///< Empty for a .npy file.
 };
 
+bool is_array_file(const std::string& path);
 /// Groups the files by name, and reads the pictures.
 std::vector<GivenInput> read_input_files(const std::vector<InputFile>& files);
 /// What `port` is fed. Throws an error that names the file if it does not fit.

@@ -21,6 +21,17 @@ void print_ports(std::string_view title, const std::vector<Value>& values) {
   table.print("  ");
 }
 
+void print_metadata(const Metadata& metadata) {
+  constexpr size_t kLongest = 2000;
+  if (metadata.size() == metadata.count("ingot.onnx")) return;
+  Table table({"", ""});
+  for (const auto& [key, text] : metadata) {
+    if (key != "ingot.onnx") table.add({key, text.size() > kLongest ? text.substr(0, kLongest) + "..." : text});
+  }
+  fmt::print("Metadata\n");
+  table.print("  ");
+}
+
 void print_nodes(const Graph& graph) {
   Table table({"Operator", "Result", "Tensor", "Layer"});
   for (const Node& node : graph.nodes()) {
@@ -63,18 +74,22 @@ Json graph_json(const Graph& graph) {
     nodes.push_back(
         {{"name", node.name()}, {"op", node.op()}, {"inputs", inputs}, {"outputs", ports_json(node.outputs())}});
   }
-  return {{"inputs", ports_json(graph.inputs())}, {"outputs", ports_json(graph.outputs())}, {"nodes", nodes}};
+  return {{"inputs", ports_json(graph.inputs())},
+          {"outputs", ports_json(graph.outputs())},
+          {"metadata", graph.metadata()},
+          {"nodes", nodes}};
 }
 
 void inspect_model(const InspectOptions& options) {
-  const Model model = load_model(options);
+  Model model = load_model(options);
   protect_inputs(model, options);
   if (!options.json) {
     print_ports("Inputs", model.graph.inputs());
     print_ports("Outputs", model.graph.outputs());
+    print_metadata(model.graph.metadata());
     print_nodes(model.graph);
   }
-  const Engine engine = build_engine(model, options);
+  const Engine engine = finish_engine(model, options);
   Context context(engine, options.context);
   const auto [plan, problem] = try_to_prepare(context, model, options.import.shapes, "--shape");
   if (!plan) print_message("there is no plan to show, since " + problem);

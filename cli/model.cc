@@ -39,6 +39,7 @@ Model open_engine_file(const Options& options) {
     }
     model.graph.output(model.graph.value(name));
   }
+  for (const auto& [input, output] : model.graph.states()) model.graph.output(model.graph.value(output));
   return model;
 }
 
@@ -51,7 +52,8 @@ ImportOptions with_picture_size(ImportOptions import, const Port& port, const Sh
 
 /// Caffe and UFF models take the shapes of their input files in place of those they declare. Pictures' sizes count
 /// only if no resizing was asked for and the network can take them.
-Graph import_for_inputs(const Options& options, ImportOptions import, const std::vector<GivenInput>& given) {
+Graph import_for_inputs(const Options& options, ImportOptions import, const std::vector<GivenInput>& given,
+                        bool one_by_one) {
   for (const GivenInput& input : given) {
     if (input.pictures.empty()) import.shapes.emplace(input.name, read_npy(input.paths[0]).shape());
   }
@@ -61,12 +63,14 @@ Graph import_for_inputs(const Options& options, ImportOptions import, const std:
     if (input.pictures.empty() || port.shape.size() != 4) continue;
     const bool shape_given = import.shapes.erase("") + import.shapes.erase(port.name) > 0;
     Shape& shape = import.shapes[port.name] = port.shape;
-    if (shape[0] != kFree) shape[0] = std::ssize(input.pictures);
+    if (shape[0] != kFree) shape[0] = one_by_one ? 1 : std::ssize(input.pictures);
     if (shape != port.shape) graph = import_model(options.model, import);
     if (shape_given || options.resize_pictures) continue;
 
     std::set<Shape> sizes;
     for (const Tensor& picture : input.pictures) sizes.insert({picture.shape()[0], picture.shape()[1]});
+    // Pictures that are yet to come may be of any size.
+    if (one_by_one) sizes.insert({sizes.begin()->at(0) + 64, sizes.begin()->at(1) + 64});
     const auto sized = [&](const Shape& size) {
       return with_picture_size(import, port, size, options.pictures.layout);
     };
@@ -89,12 +93,13 @@ Graph import_for_inputs(const Options& options, ImportOptions import, const std:
   return graph;
 }
 
-Graph import_graph(const Options& options, const std::vector<GivenInput>& given) {
+Graph import_graph(const Options& options, const std::vector<GivenInput>& given, bool one_by_one) {
   ImportOptions import = options.import;
   import.outputs = distinct(import.outputs);
+  for (const InputFile& input : options.inputs) import.inputs.push_back(input.name);
   const std::string extension = extension_of(options.model);
   const bool takes_any_shape = extension == ".prototxt" || extension == ".uff";
-  return takes_any_shape ? import_for_inputs(options, import, given) : import_model(options.model, import);
+  return takes_any_shape ? import_for_inputs(options, import, given, one_by_one) : import_model(options.model, import);
 }
 
 /// The shape of each input's file, or else the declared one with the sizes of `given`.
@@ -117,20 +122,51 @@ Shapes known_shapes(const Model& model, const Shapes& given) {
   return shapes;
 }
 
+std::vector<std::string> shown_outputs(const Graph& graph) {
+  std::vector<std::string> names;
+  for (const Value& output : graph.outputs()) names.push_back(output.name());
+  for (const auto& [input, output] : graph.states()) std::erase(names, output);
+  return names;
+}
+
+Model open_model(const Options& options, const std::vector<GivenInput>& given, bool one_by_one) {
+  Model model = extension_of(options.model) == ".ingot" ? open_engine_file(options)
+                                                        : Model{.graph = import_graph(options, given, one_by_one)};
+  model.output_names = options.import.outputs.empty() ? shown_outputs(model.graph) : options.import.outputs;
+  const std::optional<Preprocessing> stored = stored_preprocessing(model.graph.metadata());
+  model.pictures = stored             ? *stored
+                   : options.detector ? usual_preprocessing(*options.detector, model.graph)
+                                      : Preprocessing();
+  options.apply_picture_flags(model.pictures);
+  return model;
+}
+
 }  // namespace
 
 Model load_model(const Options& options) {
   device_info(options.context.device);  // A missing GPU is reported before any long work.
   std::vector<GivenInput> given = read_input_files(options.inputs);
-  Model model = extension_of(options.model) == ".ingot" ? open_engine_file(options)
-                                                        : Model{.graph = import_graph(options, given)};
-  model.output_names = options.import.outputs;
-  if (model.output_names.empty()) {
-    for (const Value& output : model.graph.outputs()) model.output_names.push_back(output.name());
-  }
-  model.feeds = make_feeds(model.graph, std::move(given), options);
+  Model model = open_model(options, given, false);
+  model.feeds = make_feeds(model.graph, std::move(given), options.import.shapes, model.pictures);
   model.inputs = model.feeds[0].inputs;
   return model;
+}
+
+Model load_model_for_pictures(const Options& options, const std::string& input, const Tensor& sample) {
+  device_info(options.context.device);
+  return open_model(options, sample ? std::vector<GivenInput>{{input, {""}, {sample}}} : std::vector<GivenInput>(),
+                    true);
+}
+
+Port picture_port(const Model& model, const Options& options, const std::string& input) {
+  std::vector<Value> inputs = model.graph.inputs();
+  std::erase_if(inputs, [&](const Value& each) {
+    return model.graph.states().contains(each.name()) || (options.detector && each.name() == "pixel_mask");
+  });
+  Port port =
+      settled_port(model.graph, input.empty() && inputs.size() == 1 ? inputs[0].name() : input, options.import.shapes);
+  if (inputs.size() > 1) require_inputs({.graph = model.graph, .inputs = {{port.name, Tensor()}}});
+  return port;
 }
 
 EngineOptions engine_options(const Model& model, const Options& options) {
@@ -152,10 +188,31 @@ Engine build_engine(const Model& model, const Options& options) {
   return build_calibrated(model, options, wanted);
 }
 
+Engine finish_engine(Model& model, const Options& options, const std::vector<std::string>& labels) {
+  const Engine engine = build_engine(model, options);
+  Graph graph = engine.graph();
+  EngineOptions wanted = engine.options();
+  if (Preprocessing unused; options.apply_picture_flags(unused) || options.detector)
+    remember_preprocessing(graph, model.pictures);
+  if (!labels.empty()) remember_labels(graph, labels);
+  if (options.detector && !graph.metadata().contains("ingot.detector")) {
+    graph = add_detector(graph, *options.detector, options.overlap);
+    model.output_names = shown_outputs(graph);
+    wanted.fp32_layers.emplace_back("detector");
+  }
+  if (graph.metadata() == engine.metadata()) return engine;
+  // Optimisation has removed some of the layers.
+  const std::vector<Node> nodes = graph.nodes();
+  std::erase_if(wanted.fp32_layers,
+                [&](const std::string& name) { return std::ranges::find(nodes, name, &Node::name) == nodes.end(); });
+  model.graph = graph;
+  return Engine(graph, wanted);
+}
+
 void require_inputs(const Model& model) {
   std::string missing;
   for (const Value& input : model.graph.inputs()) {
-    if (model.inputs.contains(input.name())) continue;
+    if (model.inputs.contains(input.name()) || model.graph.states().contains(input.name())) continue;
     missing += fmt::format("{}'{}' ({})", missing.empty() ? "" : ", ", input.name(), type_text(port_of(input)));
   }
   if (!missing.empty()) throw Error(ErrorCode::invalid_argument, "no --input is given for " + missing);

@@ -19,6 +19,8 @@ struct Model {
   EngineOptions file_options;
   /// In the order of `--output`, or else the model's own.
   std::vector<std::string> output_names;
+  /// What the model remembers or its family usually takes, changed as the flags say.
+  Preprocessing pictures;
   /// The runs that `--input` asks for; at least one.
   std::vector<Feed> feeds;
   /// Those of the first run.
@@ -26,10 +28,18 @@ struct Model {
 };
 
 Model load_model(const Options& options);
+/// Without feeds, for pictures that come one by one. `sample` is one of them, or no tensor.
+Model load_model_for_pictures(const Options& options, const std::string& input, const Tensor& sample);
+/// The one input that pictures are to feed. Throws if the model needs others too.
+Port picture_port(const Model& model, const Options& options, const std::string& input);
 /// Those of an engine file, changed as the flags say.
 EngineOptions engine_options(const Model& model, const Options& options);
 /// The stored engine, unless the options ask for another.
 Engine build_engine(const Model& model, const Options& options);
+/// The same with `--detector`'s decoding behind it, and remembering its pre-processing and any `labels`. `model` then
+/// describes that engine.
+Engine finish_engine(Model& model, const Options& options, const std::vector<std::string>& labels = {});
+
 /// Throws unless there is a tensor for every input.
 void require_inputs(const Model& model);
 /// Throws if the pictures need a run each.

@@ -100,21 +100,26 @@ CLI::Option* add_repeated_option(CLI::App& command, const std::string& name, con
   return add_parsed_option(command, name, value_name + " ...", help, parse)->take_all();
 }
 
-CLI::App& add_model_command(CLI::App& app, const std::string& name, const std::string& description, Options& options) {
-  CLI::App& command = *app.add_subcommand(name, description);
-  command.add_option("MODEL", options.model, "An .onnx, .prototxt, .uff, .tflite or .ingot file")
-      ->type_name("")
-      ->required();
+void add_model_options(CLI::App& command, Options& options) {
   add_reading_options(command, options);
   add_device_options(command, options);
   add_calibration_options(command, options.calibration);
   add_picture_options(command, options);
   command.option_defaults()->group("Options");
+}
+
+CLI::App& add_model_command(CLI::App& app, const std::string& name, const std::string& description, Options& options) {
+  CLI::App& command = *app.add_subcommand(name, description);
+  command.add_option("MODEL", options.model, "An .onnx, .pt2, .xml, .tflite, .prototxt, .uff or .ingot file")
+      ->type_name("")
+      ->required();
+  add_model_options(command, options);
   return command;
 }
 
 void add_input_option(CLI::App& command, Options& options) {
-  add_parsed_option(command, "-i,--input", "[NAME=]FILE", "A .npy file, or pictures or a folder of them as one batch",
+  add_parsed_option(command, "-i,--input", "[NAME=]FILE",
+                    "A .npy file, pictures, a folder of them, or for `run` a video",
                     [&](const std::string& text) { options.inputs.push_back(parse_input_file(text)); })
       ->expected(1, -1)
       ->allow_extra_args()

@@ -40,14 +40,19 @@ struct Options {
   std::string mean_file;
   /// Whether the user asked for pictures to be brought to the size that the model declares.
   bool resize_pictures = false;
+  /// Copies to a model's own pre-processing what the flags have set in `pictures`, and says whether they set any.
+  std::function<bool(Preprocessing&)> apply_picture_flags;
+  std::optional<Detector> detector;
+  std::optional<double> overlap;
 };
 
 /// Adds a subcommand that takes MODEL, with the flags that say how to read, build and run it.
 CLI::App& add_model_command(CLI::App& app, const std::string& name, const std::string& description, Options& options);
+void add_model_options(CLI::App& command, Options& options);
 void add_input_option(CLI::App& command, Options& options);
 void add_save_option(CLI::App& command, std::string& folder);
 void add_shape_option(CLI::App& command, const std::string& name, Shapes& shapes, const std::string& help);
-/// Called by `add_model_command`.
+/// Called by `add_model_options`.
 void add_picture_options(CLI::App& command, Options& options);
 
 /// An option whose value goes to `parse`. An `Error` from that is bad usage.

@@ -8,9 +8,9 @@
 
 namespace ingot::cli {
 
-/// Throws if one of `outputs`, or a cache that the flags write, would replace an input or another output. `labels` is
-/// one more input. Every command calls this before it builds its engine.
+/// Throws if one of `outputs`, or a cache that the flags write, would replace an input or another output. `labels` and
+/// `pictures` are more inputs. Every command calls this before it builds its engine.
 void protect_inputs(const Model& model, const Options& options, std::vector<std::string> outputs = {},
-                    const std::string& labels = "");
+                    const std::string& labels = "", const std::vector<std::string>& pictures = {});
 
 }  // namespace ingot::cli

@@ -1,11 +1,9 @@
-// How `run` shows an output: as values, classes, boxes or a picture.
+// How outputs are shown: as values, classes or boxes, in text or JSON.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
 #include "model.h"
+#include "report.h"
+#include "samples.h"
 
 namespace ingot::cli {
 
@@ -14,24 +12,39 @@ struct ResultOptions {
   std::string labels;
   bool softmax = false;
   float threshold = 0.5F;
-  std::string draw;
-  /// The two ends of a heat map's scale, or none.
-  std::vector<float> range;
 };
 
 void add_result_options(CLI::App& command, ResultOptions& options);
-/// Here and below, `runs` has the outputs for each of the model's feeds.
-void print_results(const Model& model, const std::vector<TensorMap>& runs, const ResultOptions& options);
-/// Draws the first output that holds detections or single-channel maps.
-void draw_results(const Model& model, const std::vector<TensorMap>& runs, const Preprocessing& how,
-                  const ResultOptions& options);
-/// The files that `draw_results` writes. With no runs yet, those that a drawing for each picture would take.
-std::vector<std::string> drawing_paths(const Model& model, const std::vector<TensorMap>& runs, const Preprocessing& how,
-                                       const ResultOptions& options);
 
-/// Whether `output` has the form of DetectionOutput's rows.
-bool holds_detections(const Tensor& output);
-/// None without `--labels`.
-std::vector<std::string> chosen_labels(const ResultOptions& options, int64_t classes = 0);
+/// Reads a model's outputs as classes or boxes, if they are such. Any thread may use it.
+class Results {
+ public:
+  Results(const Model& model, ResultOptions options);
+
+  const std::vector<std::string>& output_names() const { return output_names_; }
+  const std::vector<std::string>& labels() const { return labels_; }
+  /// The first output that holds detections; else no tensor.
+  Tensor detections(const TensorMap& outputs) const;
+  /// In fractions of the picture, or of the input if the feed has none.
+  std::vector<Box> boxes(const Feed& feed, const Tensor& rows, int64_t item) const;
+  /// With `one_of_many`, values are headed by their picture's path.
+  void print(const Feed& feed, const TensorMap& outputs, bool one_of_many) const;
+  /// An object with "top", "boxes" or "outputs", for one sample.
+  Json describe(const Feed& feed, const TensorMap& outputs) const;
+
+ private:
+  bool classifies(const Tensor& first) const;
+  std::vector<std::vector<ClassScore>> best_classes(const Tensor& scores) const;
+  std::string label(int64_t index) const { return index < std::ssize(labels_) ? labels_[index] : ""; }
+  void print_classes(const Feed& feed, const Tensor& scores) const;
+  void print_detections(const Feed& feed, const Tensor& rows) const;
+
+  ResultOptions options_;
+  std::vector<std::string> output_names_;
+  std::vector<std::string> labels_;
+};
+
+/// Its numbers in one list, or nested as its axes are. JSON has no infinity or NaN, so those become null.
+Json tensor_json(const Tensor& tensor, bool nested);
 
 }  // namespace ingot::cli

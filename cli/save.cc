@@ -22,6 +22,7 @@ std::string array_path(const std::string& folder, size_t output, size_t run) {
 
 /// What one run on the whole batch would have given. No tensor unless each run gave one item of the same shape.
 Tensor joined_output(const std::vector<TensorMap>& runs, const std::string& name) {
+  if (std::ranges::any_of(runs, &TensorMap::empty)) return {};
   const Tensor& first = runs[0].at(name);
   if (runs.size() == 1) return first;
   Shape shape = first.shape();
@@ -54,7 +55,9 @@ void save_outputs(const std::string& folder, const std::vector<std::string>& nam
       write_npy(array_path(folder, i), batch);
       continue;
     }
-    for (size_t run = 0; run < runs.size(); ++run) write_npy(array_path(folder, i, run), runs[run].at(names[i]));
+    for (size_t run = 0; run < runs.size(); ++run) {
+      if (!runs[run].empty()) write_npy(array_path(folder, i, run), runs[run].at(names[i]));
+    }
     print_message(fmt::format("the pictures' results for '{}' do not form one batch, so they are in {} to {}", names[i],
                               array_path(folder, i, 0), array_path(folder, i, runs.size() - 1)));
   }

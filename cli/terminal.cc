@@ -61,6 +61,11 @@ void show_progress(std::string_view task, int64_t done, int64_t total) {
   update_terminal("", fmt::format("{} [{:<{}}] {}%", printable(task), bar, kBarWidth, done * 100 / total));
 }
 
+void clear_progress_for_results() {
+  static const bool on_terminal = isatty(STDOUT_FILENO) != 0;
+  if (on_terminal) update_terminal("", "");
+}
+
 std::string printable(std::string_view text, bool keep_newlines) {
   std::string result;
   for (const char c : text) {

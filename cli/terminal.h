@@ -17,6 +17,8 @@ void print_message(std::string_view text);
 /// Keeps one line up to date, if stderr is a terminal. A task ends with `done == total`.
 void show_progress(std::string_view task, int64_t done, int64_t total);
 
+/// If results go to a terminal too, takes the progress off its last line.
+void clear_progress_for_results();
 /// `text` with control characters spelled out, so that a name from a file cannot steer the terminal.
 std::string printable(std::string_view text, bool keep_newlines = false);
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "graph/op.h"
 #include "vision/font.h"
 #include "vision/picture.h"
 
@@ -122,6 +123,27 @@ Tensor draw_boxes(const Tensor& picture, const std::vector<Box>& boxes, const st
     canvas.caption(box, fmt::format("{} {:.2f}", named ? labels[box.label] : std::to_string(box.label), box.score));
   }
   return canvas.picture();
+}
+
+Tensor draw_classes(const Tensor& picture, const Tensor& classes, float opacity) {
+  const Shape& shape = classes.shape();
+  INGOT_CHECK((shape.size() == 2 || shape.size() == 3) && classes.size() > 0, invalid_argument,
+              "classes are [height, width] or [classes, height, width], not {}", to_string(shape));
+  INGOT_CHECK(opacity >= 0 && opacity <= 1, invalid_argument, "the opacity is {}, not between 0 and 1", opacity);
+  const Tensor best = shape.size() == 3 ? evaluate(Op::ArgMax, {classes})[0] : classes.cast(DType::int64);
+  Tensor result = with_channels(picture, 3).clone();
+  const PictureSize size = picture_size(result);
+  uint8_t* sample = result.values<uint8_t>().data();
+  for (int64_t y = 0; y < size.height; ++y) {
+    const int64_t* row =
+        best.values<int64_t>().data() + (2 * y + 1) * best.shape()[0] / (2 * size.height) * shape.back();
+    for (int64_t x = 0; x < size.width; ++x, sample += 3) {
+      const int64_t label = row[(2 * x + 1) * shape.back() / (2 * size.width)];
+      for (int c = 0; label != 0 && c < 3; ++c)
+        sample[c] = to_byte(std::lerp(sample[c], label_colour(label)[c], opacity));
+    }
+  }
+  return result;
 }
 
 Tensor draw_heat_map(const Tensor& picture, const Tensor& map, const HeatMapOptions& options) {

@@ -27,6 +27,8 @@ void check_picture_size(const PictureSize& size);
 Tensor new_picture(const PictureSize& size);
 /// `picture` itself if it has that many channels. Colour becomes grey with the weights of ITU-R BT.601.
 Tensor with_channels(const Tensor& picture, int64_t channels);
+/// As `PictureLayout::automatic` sees it.
+bool has_channels_last(const Value& input);
 /// The nearest byte; 0 for NaN.
 inline uint8_t to_byte(double value) { return value > 0 ? static_cast<uint8_t>(value < 255 ? value + 0.5 : 255) : 0; }
 /// A sample that runs from 0 to `largest`, as one from 0 to 255.
@@ -34,7 +36,7 @@ inline uint8_t scale_sample(uint64_t sample, uint64_t largest) {
   return static_cast<uint8_t>((sample * 255 + largest / 2) / largest);
 }
 
-/// Resizes a uint8 or float32 tensor [height, width, channels], and keeps its type.
+/// Resizes a uint8 or float32 tensor [height, width, 1 or 3], and keeps its type.
 Tensor resample(const Tensor& source, int64_t height, int64_t width, const ResizeOptions& options);
 
 }  // namespace ingot

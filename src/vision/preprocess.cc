@@ -60,12 +60,29 @@ Tensor checked_mean_picture(const Tensor& mean, const PictureSize& size) {
   return mean.cast(DType::float32).reshaped(shape);
 }
 
-Tensor fit_picture(const Tensor& picture, const PictureSize& target, const Preprocessing& how) {
-  if (how.fit == Fit::stretch) return resize_picture(picture, target.height, target.width, how.resize);
+/// The size that a picture is resized to, and where its corner then lies in the input.
+struct Fitting {
+  int64_t height, width, top = 0, left = 0;
+};
+
+Fitting fitting(const PictureSize& size, const PictureSize& target, const Preprocessing& how) {
+  if (how.fit == Fit::stretch) return {target.height, target.width};
+  if (how.fit != Fit::crop) {
+    // YOLOX rounds the size down, and Ultralytics to nearest.
+    const bool centred = how.fit == Fit::letterbox;
+    const double ratio = std::min(static_cast<double>(target.height) / static_cast<double>(size.height),
+                                  static_cast<double>(target.width) / static_cast<double>(size.width));
+    const auto shrunk = [&](int64_t side) {
+      const double exact = static_cast<double>(side) * ratio;
+      return std::max<int64_t>(centred ? std::llrint(exact) : static_cast<int64_t>(exact), 1);
+    };
+    const Fitting fit{shrunk(size.height), shrunk(size.width)};
+    return centred ? Fitting{fit.height, fit.width, (target.height - fit.height) / 2, (target.width - fit.width) / 2}
+                   : fit;
+  }
   INGOT_CHECK(how.crop_fraction >= 0.01 && how.crop_fraction <= 1, invalid_argument,
               "the crop fraction is {}, not between 0.01 and 1", how.crop_fraction);
   // Sizes round down and offsets to even, as in torchvision, whose crops most classifiers were evaluated on.
-  const PictureSize size = picture_size(picture);
   const auto enlarged = [&](int64_t side) {
     return static_cast<int64_t>(static_cast<double>(side) / how.crop_fraction);
   };
@@ -74,8 +91,22 @@ Tensor fit_picture(const Tensor& picture, const PictureSize& target, const Prepr
   const int64_t least_width = enlarged(target.width);
   const int64_t height = std::max(least_height, checked_multiply(least_width, size.height) / size.width);
   const int64_t width = std::max(least_width, checked_multiply(least_height, size.width) / size.height);
-  return crop_picture(resize_picture(picture, height, width, how.resize), offset(height - target.height),
-                      offset(width - target.width), target.height, target.width);
+  return {height, width, -offset(height - target.height), -offset(width - target.width)};
+}
+
+Tensor fit_picture(const Tensor& picture, const PictureSize& target, const Preprocessing& how) {
+  const PictureSize size = picture_size(picture);
+  const auto [height, width, top, left] = fitting(size, target, how);
+  Tensor resized = resize_picture(picture, height, width, how.resize);
+  if (height == target.height && width == target.width) return resized;
+  if (how.fit == Fit::crop) return crop_picture(resized, -top, -left, target.height, target.width);
+  Tensor padded = new_picture({target.height, target.width, size.channels});
+  std::ranges::fill(padded.values<uint8_t>(), how.padding);
+  for (int64_t y = 0; y < height; ++y) {
+    std::copy_n(&resized.values<uint8_t>()[y * width * size.channels], width * size.channels,
+                &padded.values<uint8_t>()[((top + y) * target.width + left) * size.channels]);
+  }
+  return padded;
 }
 
 void normalize_picture(const Tensor& picture, const Preprocessing& how, bool channels_last, float* result) {
@@ -96,8 +127,12 @@ void normalize_picture(const Tensor& picture, const Preprocessing& how, bool cha
 }
 
 /// `declared`, with each free size taken from the pictures.
-PictureSize batch_picture_size(const std::vector<Tensor>& pictures, const PictureSize& declared) {
+PictureSize batch_picture_size(const std::vector<Tensor>& pictures, PictureSize declared, const Shape& usual) {
   const auto settled = [](int64_t size, int64_t otherwise) { return size == kFree ? otherwise : size; };
+  INGOT_CHECK(usual.empty() || usual.size() == 2, invalid_argument, "the size {} is not a height and a width",
+              to_string(usual));
+  if (!usual.empty())
+    declared = {settled(declared.height, usual[0]), settled(declared.width, usual[1]), declared.channels};
   const PictureSize first = picture_size(pictures[0]);
   PictureSize size{settled(declared.height, first.height), settled(declared.width, first.width)};
   for (const Tensor& picture : pictures) {
@@ -117,7 +152,7 @@ Tensor preprocess_batch(const std::vector<Tensor>& pictures, const Port& input, 
   const auto batch = std::ssize(pictures);
   INGOT_CHECK(view.missing_axis != 0 || batch == 1, invalid_argument,
               "shape {} has no batch axis, but {} pictures are given", to_string(input.shape), batch);
-  const PictureSize size = batch_picture_size(pictures, view.size);
+  const PictureSize size = batch_picture_size(pictures, view.size, how.size);
   check_picture_size(size);
 
   Shape shape = {batch, size.height, size.width};
@@ -175,6 +210,19 @@ Tensor preprocess(const std::vector<Tensor>& pictures, const Port& input, const 
   return with_context(fmt::format("input '{}'", input.name), [&] { return preprocess_batch(pictures, input, how); });
 }
 
+PictureArea place_picture(const Tensor& picture, const Port& input, const Preprocessing& how) {
+  const PictureSize target = batch_picture_size({picture}, as_picture_input(input, how.layout).size, how.size);
+  check_picture_size(target);
+  const Fitting fit = fitting(picture_size(picture), target, how);
+  const auto share = [](int64_t part, int64_t whole) { return static_cast<double>(part) / static_cast<double>(whole); };
+  return {share(fit.left, target.width), share(fit.top, target.height), share(fit.width, target.width),
+          share(fit.height, target.height)};
+}
+
+bool has_channels_last(const Value& input) {
+  return as_picture_input({input.name(), input.dtype(), input.shape()}, PictureLayout::automatic).channels_last;
+}
+
 Graph add_preprocessing(const Graph& graph, const Preprocessing& how, const std::string& input) {
   const std::vector<Value> inputs = graph.inputs();
   INGOT_CHECK(!input.empty() || inputs.size() == 1, invalid_argument,
@@ -197,6 +245,12 @@ Graph add_preprocessing(const Graph& graph, const Preprocessing& how, const std:
     rewriter.copy(node);
   }
   target.begin_layer("");
+  remember_preprocessing(target, {.fit = how.fit,
+                                  .crop_fraction = how.crop_fraction,
+                                  .resize = how.resize,
+                                  .layout = PictureLayout::channels_last,
+                                  .padding = how.padding,
+                                  .size = how.size});
   return rewriter.finish();
 }
 

@@ -51,4 +51,26 @@ std::vector<Box> detected_boxes(const Tensor& rows, int64_t item, float threshol
   return boxes;
 }
 
+std::vector<Box> boxes_in_picture(std::vector<Box> boxes, const PictureArea& placement) {
+  for (Box& box : boxes) {
+    for (float* x : {&box.left, &box.right})
+      *x = static_cast<float>(std::clamp((*x - placement.left) / placement.width, 0.0, 1.0));
+    for (float* y : {&box.top, &box.bottom})
+      *y = static_cast<float>(std::clamp((*y - placement.top) / placement.height, 0.0, 1.0));
+  }
+  std::ranges::stable_sort(boxes, std::greater(), &Box::score);
+  return boxes;
+}
+
+std::vector<Box> detect(Context& context, const Tensor& picture, float threshold) {
+  const Engine& engine = context.engine();
+  INGOT_CHECK(engine.inputs().size() == 1, invalid_argument, "a detector takes one input, not {}",
+              engine.inputs().size());
+  const Port& input = engine.inputs()[0];
+  const Preprocessing how = stored_preprocessing(engine.metadata()).value_or(Preprocessing());
+  const TensorMap outputs = context.run({{input.name, preprocess({picture}, input, how)}});
+  return boxes_in_picture(detected_boxes(outputs.at(engine.outputs()[0].name), 0, threshold),
+                          place_picture(picture, input, how));
+}
+
 }  // namespace ingot

@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 import pytest
-from cli_models import DIGITS, LENET, node, write_identity, write_model
 
 from support.programs import DEVICE, execute
+from support.small_models import DIGITS, LENET, node, write_identity, write_model
 
 
 def bench(model, *flags):

@@ -5,9 +5,9 @@ import subprocess
 
 import numpy as np
 import pytest
-from cli_models import DIGITS, LENET, node, write_array, write_identity, write_model
 
 from support.programs import execute, run_model
+from support.small_models import DIGITS, LENET, node, write_array, write_identity, write_model
 
 SEVEN = DIGITS / "7.png"
 
@@ -85,7 +85,7 @@ def test_pictures_that_do_not_fit(tmp_path):
     assert_fails(["run", LENET, "-i", tmp_path], tmp_path, "no pictures")
     assert_fails(["run", write_identity(tmp_path / "m.onnx", [1, 784]), "-i", SEVEN], SEVEN, "[1, 784]")
     assert_fails(
-        ["run", write_identity(tmp_path / "m.onnx", [1, 3, 8, 8]), "-i", DIGITS], "10 pictures", "[1, 3, 8, 8]"
+        ["bench", write_identity(tmp_path / "m.onnx", [1, 3, 8, 8]), "-i", DIGITS], "10 pictures", "[1, 3, 8, 8]"
     )
     assert_fails(["run", LENET, "-i", SEVEN, "--mean", "1,2,3"], "mean has 3 values", "1 channel")
     assert_fails(["run", LENET, "-i", SEVEN, "--limit", "picture_pixels=100"], SEVEN, "limit of 100")

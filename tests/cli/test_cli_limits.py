@@ -5,12 +5,12 @@ import struct
 import numpy as np
 import onnx
 import pytest
-from cli_models import DIGITS, LENET, node, write_array, write_identity, write_model
 from hostile_files import png_chunk, png_header, refusal, write
 from onnx import helper
 
 from support.model_files import field
 from support.programs import execute
+from support.small_models import DIGITS, LENET, node, write_array, write_identity, write_model
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ import zlib
 import numpy as np
 import onnx
 import pytest
-from cli_models import LENET, node, write_array, write_model
 from hostile_files import capped, png_chunk, png_header, refusal, write
 from onnx import helper
 
 from support.model_files import field
+from support.small_models import LENET, node, write_array, write_model
 from support.tflite_files import Tflite, ints
 
 LONG_NAME = "n" * 100_000
@@ -123,7 +123,11 @@ WORKING_COPIES = {
 def test_an_operators_working_copies(tmp_path, case, device):
     shape, dtype, reader, more = WORKING_COPIES[case]
     nodes, constants = spread(shape, dtype)
-    expect_limit(*run_arguments(tmp_path, [*nodes, reader], constants | more), "--device", device)
+    arguments = [*run_arguments(tmp_path, [*nodes, reader], constants | more), "--device", device]
+    if device == "cpu" and case in ("taps", "box samples"):  # Their tuned kernels make none.
+        assert capped(*arguments, "--limit", "memory_bytes=64M").returncode == 0
+    else:
+        expect_limit(*arguments)
 
 
 def test_the_best_classes_of_a_huge_batch(tmp_path):

@@ -5,10 +5,10 @@ import shutil
 import numpy as np
 import onnx
 import pytest
-from cli_models import DIGITS, LABELS, LENET, node, write_array, write_identity, write_model
 
 from support.model_files import caffemodel
 from support.programs import assert_keeps_its_inputs, execute
+from support.small_models import DIGITS, LABELS, LENET, node, write_array, write_identity, write_model
 
 INT8 = "--precision int8 --calibrate digits"
 

@@ -5,10 +5,10 @@ import struct
 import cv2
 import numpy as np
 import pytest
-from cli_models import DIGITS, LENET, node, noise, write_array, write_identity, write_model
 from PIL import Image, ImageOps
 
 from support.programs import assert_close, execute
+from support.small_models import DIGITS, LENET, node, noise, write_array, write_identity, write_model
 
 PHOTO = Image.fromarray(noise(6, 8, 3)).resize((61, 45), Image.Resampling.BILINEAR)
 RGB = np.asarray(PHOTO)

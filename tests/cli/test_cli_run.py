@@ -10,10 +10,10 @@ import subprocess
 import numpy as np
 import onnxruntime
 import pytest
-from cli_models import DIGITS, LABELS, LENET, node, write_array, write_identity, write_model
 from PIL import Image
 
 from support.programs import DEVICE, assert_close, execute, run_model
+from support.small_models import DIGITS, LABELS, LENET, node, write_array, write_identity, write_model
 
 NAMES = LABELS.read_text().split()
 PIXELS = np.stack([np.asarray(Image.open(DIGITS / f"{digit}.png"), np.float32)[None] for digit in range(10)])
@@ -180,4 +180,4 @@ def test_progress_shows_only_on_a_terminal(ingot):
     ours, theirs = pty.openpty()
     with os.fdopen(ours, "rb", buffering=0) as terminal, os.fdopen(theirs, "wb") as stderr:
         subprocess.run(command, stdout=subprocess.DEVNULL, stderr=stderr, check=True)
-        assert b"Reading pictures [" in terminal.read(4096)
+        assert b"Running [" in terminal.read(4096)

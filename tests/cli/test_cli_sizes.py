@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 import pytest
-from cli_models import node, noise, write_array, write_identity, write_model
 from PIL import Image
 
 from support.programs import assert_close, execute
+from support.small_models import node, noise, write_array, write_identity, write_model
 
 PICTURES = [noise(12, 20, 3), noise(30, 16, 3), noise(12, 20, 3)[::-1]]
 FREE = ["batch", 3, "height", "width"]
@@ -58,8 +58,7 @@ def test_results_of_one_shape_are_one_batch_and_arrays_give_each_picture_its_row
 
 
 def test_each_map_is_drawn_on_its_own_picture(folder):
-    done = run(folder, write_identity(folder / "m.onnx", ["batch", 1, "height", "width"]), "--draw", "map.png")
-    assert done.stderr.count("blue is") == 1
+    run(folder, write_identity(folder / "m.onnx", ["batch", 1, "height", "width"]), "--draw", "map.png")
     assert [Image.open(folder / f"map-{number}.png").size for number in range(3)] == [(20, 12), (16, 30), (20, 12)]
 
 
@@ -67,7 +66,8 @@ def test_a_given_shape_makes_them_one_batch(folder):
     execute("ingot", "build", write_identity(folder / "m.onnx", FREE), "-o", folder / "m.ingot")
     assert "--shape" in execute("ingot", "bench", "m.ingot", "--input", "in", cwd=folder, status=1).stderr
     for model in ("m.onnx", "m.ingot"):
-        assert "[3, 3, 8, 9]" in run(folder, model, "--shape", "?x3x8x9").stdout
+        run(folder, model, "--shape", "?x3x8x9")
+        assert np.load(folder / "out/0.npy").shape == (3, 3, 8, 9)
 
 
 def test_a_free_first_axis_may_be_time(tmp_path):

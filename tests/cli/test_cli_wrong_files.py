@@ -4,9 +4,9 @@ import io
 import zipfile
 
 import pytest
-from cli_models import DIGITS, LENET
 
 from support.programs import execute
+from support.small_models import DIGITS, LENET
 
 
 def checkpoint():

@@ -6,6 +6,7 @@
 
 #include "commands.h"
 #include "ingot/ingot.h"
+#include "program.h"
 #include "terminal.h"
 
 namespace ingot::cli {
@@ -24,31 +25,38 @@ int dispatch(int argc, char** argv) {
   add_bench_command(app);
   add_inspect_command(app);
   add_compare_command(app);
+  add_eval_command(app);
   add_devices_command(app);
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::Success& request) {
-    return app.exit(request);
-  } catch (const CLI::ParseError& error) {
-    const std::vector<CLI::App*> chosen = app.get_subcommands();
-    print_message(
-        fmt::format("{}\nTry 'ingot {}--help'.", error.what(), chosen.empty() ? "" : chosen[0]->get_name() + " "));
-    return kBadUsage;
-  }
-  if (!app.get_subcommands().empty()) return 0;
+  if (const int status = parse_flags(app, argc, argv); status != 0 || argc > 1) return status;
   std::fputs(app.help().c_str(), stderr);
   return kBadUsage;
 }
 
 }  // namespace
-}  // namespace ingot::cli
 
-int main(int argc, char** argv) {
-  using namespace ingot::cli;
+int parse_flags(CLI::App& app, int argc, char** argv) {
+  try {
+    app.parse(argc, argv);
+    return 0;
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    print_message(fmt::format("{}\nTry '{} {}--help'.", error.what(), app.get_name(),
+                              chosen.empty() ? "" : chosen[0]->get_name() + " "));
+    return kBadUsage;
+  }
+}
+
+int run_command(int argc, char** argv) {
+  return run_program([&] { return dispatch(argc, argv); });
+}
+
+int run_program(const std::function<int()>& body) {
   std::signal(SIGXFSZ, SIG_IGN);  // A file past `ulimit -f` becomes an error like a full disk.
   try {
     attach_terminal();
-    const int status = dispatch(argc, argv);
+    const int status = body();
     if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return status;
     print_message("error: cannot write to standard output");
   } catch (const std::bad_alloc&) {
@@ -58,3 +66,5 @@ int main(int argc, char** argv) {
   }
   return kFailure;
 }
+
+}  // namespace ingot::cli
