@@ -13,6 +13,7 @@ include(cmake/Unity.cmake)
 
 add_subdirectory(src)
 add_subdirectory(cli)
+add_subdirectory(serve)
 if(INGOT_BUILD_PYTHON)
   add_subdirectory(python)
 endif()

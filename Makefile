@@ -7,7 +7,7 @@ PACKAGED_NVRTC = $$(realpath $(VENV)/lib/python3*/site-packages/nvidia/cu13/lib/
 .PHONY: all demo test lint venv configure clean
 
 all: configure
-	cmake --build --preset release --parallel $(JOBS) --target ingot_cli ingot_examples
+	cmake --build --preset release --parallel $(JOBS) --target ingot_cli ingot_serve ingot_examples
 
 demo: configure
 	cmake --build --preset release --parallel $(JOBS) --target ingot_cli

@@ -25,11 +25,11 @@ target_link_libraries(vision_test PRIVATE PNG::PNG)
 # Other builds only compile the fuzz targets, which keeps them linted.
 add_library(ingot_fuzz_targets OBJECT fuzz/mutate.cc fuzz/targets.cc)
 target_link_libraries(ingot_fuzz_targets PUBLIC ingot_internal)
-target_include_directories(ingot_fuzz_targets PUBLIC ../examples)
+target_include_directories(ingot_fuzz_targets PUBLIC ../examples ../serve)
 target_compile_definitions(ingot_fuzz_targets PRIVATE INGOT_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 if(INGOT_SANITIZERS MATCHES "fuzzer")
   option(INGOT_FUZZ_CPU "Run the fuzzer's models on the CPU backend, not on the reference operators" OFF)
-  add_executable(ingot_fuzz ../examples/movielens/ratings.cc ../examples/multi/layer_table.cc)
+  add_executable(ingot_fuzz ../examples/movielens/ratings.cc ../examples/multi/layer_table.cc ../serve/protocol.cc)
   target_link_libraries(ingot_fuzz PRIVATE ingot_fuzz_targets)
   target_link_options(ingot_fuzz PRIVATE -fsanitize=fuzzer LINKER:--unresolved-symbols=ignore-all)
   # Instrumenting the backends would take most of the build.

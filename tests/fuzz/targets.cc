@@ -14,13 +14,16 @@
 #include "import/caffe/caffe.h"
 #include "import/caffe/caffemodel.h"
 #include "import/onnx/onnx.h"
+#include "import/openvino/openvino.h"
 #include "import/tflite/tflite.h"
+#include "import/torch/archive.h"
 #include "import/uff/uff.h"
 #include "import/weights/wts.h"
 #include "ingot/ingot.h"
 #include "movielens/ratings.h"
 #include "multi/layer_table.h"
 #include "passes/passes.h"
+#include "protocol.h"
 #include "quant/sample_files.h"
 
 namespace ingot {
@@ -73,10 +76,28 @@ void exercise(const Graph& graph) {
 #endif
 }
 
-/// A zero byte separates the prototxt from the caffemodel.
-void fuzz_caffe(std::string_view data) {
+/// A zero byte separates a text from the binary data that goes with it.
+std::pair<std::string_view, std::string_view> text_and_binary(std::string_view data) {
   const size_t end = std::min(data.find('\0'), data.size());
-  exercise(parse_caffe(data.substr(0, end), data.substr(std::min(end + 1, data.size())), {}));
+  return {data.substr(0, end), data.substr(std::min(end + 1, data.size()))};
+}
+
+template <auto kParse>
+void fuzz_two_files(std::string_view data) {
+  const auto [text, weights] = text_and_binary(data);
+  exercise(kParse(text, weights, {}));
+}
+
+/// An archive's checksums would stop most changes from reaching its program.
+void fuzz_torch(std::string_view data) {
+  exercise(data.starts_with("PK") ? import_torch_archive(file_of(data), {}) : import_torch_program(data, {}));
+}
+
+void fuzz_request(std::string_view data) {
+  const std::vector<Port> ports = {{"x", DType::float32, {kFree, 2}}, {"n", DType::int8, {kFree}}};
+  const auto [json, binary] = text_and_binary(data);
+  allow_refusal([&, json = json] { serve::parse_nested_inputs(json, ports); });
+  serve::parse_infer_request(std::string(json).append(binary), std::to_string(json.size()), ports, {"y"});
 }
 
 void fuzz_calibration(std::string_view data) {
@@ -120,15 +141,18 @@ void fuzz_weights(std::string_view data) {
 using FuzzTarget = void (*)(std::string_view);
 
 constexpr std::pair<std::string_view, FuzzTarget> kTargets[] = {
-    {"caffe", fuzz_caffe},
+    {"caffe", fuzz_two_files<parse_caffe>},
     {"calibration", fuzz_calibration},
     {"engine", [](std::string_view data) { exercise(Engine::deserialize(bytes_of(data)).graph()); }},
     {"gpu_cache", fuzz_gpu_cache},
     {"onnx", [](std::string_view data) { exercise(parse_onnx(data, {})); }},
+    {"openvino", fuzz_two_files<parse_openvino>},
     {"picture", [](std::string_view data) { decode_picture(bytes_of(data)); }},
+    {"request", fuzz_request},
     {"samples", fuzz_samples},
     {"tables", fuzz_tables},
     {"tflite", [](std::string_view data) { exercise(parse_tflite(data, {})); }},
+    {"torch", fuzz_torch},
     {"uff", [](std::string_view data) { exercise(parse_uff(data, {})); }},
     {"weights", fuzz_weights},
 };

@@ -5,6 +5,7 @@ import io
 import json
 import sys
 import warnings
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -97,9 +98,35 @@ def picture_seeds():
     yield b"P3 # plain\n2 1\n1000\n1 2 3 4 5 1000\n"
 
 
+def openvino_seeds(scratch):
+    writer = importlib.import_module("support.openvino_files")
+    text, weights = scratch.with_suffix(".xml"), scratch.with_suffix(".bin")
+    for name in writer.LAYERS:
+        yield writer.write_layer(text, name, free_batch=True).read_bytes() + b"\0" + weights.read_bytes()
+    text.unlink()
+    weights.unlink()
+
+
+def torch_seeds():
+    """The archive, and its program with inputs in place of the weights."""
+    path = TESTS / "import/torch/kept.pt2"
+    with zipfile.ZipFile(path) as archive:
+        program = json.loads(archive.read(next(name for name in archive.namelist() if name.endswith("/model.json"))))
+    module = program["graph_module"]
+    module["signature"]["input_specs"] = [{"user_input": {"arg": each}} for each in module["graph"]["inputs"]]
+    return [path.read_bytes(), json.dumps(program).encode()]
+
+
+def request_seeds():
+    x = {"name": "x", "datatype": "FP32", "shape": [1, 2], "parameters": {"binary_data_size": 8}}
+    n = {"name": "n", "datatype": "INT8", "shape": [2], "data": [1, -2]}
+    whole = {"id": "a", "inputs": [x, n], "outputs": [{"name": "y", "parameters": {"binary_data": True}}]}
+    return [json.dumps(whole).encode() + bytes(9), json.dumps({"inputs": {"x": [[1.5, 2]], "n": [True, 3]}}).encode()]
+
+
 def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
-    scratch, kept = folder / "scratch", TESTS / "engine/format1"
+    scratch, kept = folder / "scratch", TESTS / "format/format1"
     arrays = [
         np.eye(3, 2, dtype=kind, order=order) for kind, order in [("<f4", "C"), (">f8", "F"), ("?", "C"), ("<i8", "C")]
     ]
@@ -109,13 +136,16 @@ def main(folder):
         "engine": [path.read_bytes() for path in sorted(kept.glob("*.ingot"))],
         "gpu_cache": [gpu_cache_seed({b"a": b"\x7fELF", b"b": b""}, {b"step": b"variant"}), gpu_cache_seed({}, {})],
         "onnx": [*onnx_seeds(), *onnx_node_seeds()],
+        "openvino": openvino_seeds(scratch),
         "picture": picture_seeds(),
+        "request": request_seeds(),
         "samples": [
             *(saved(lambda file, array=array: np.save(file, array)) for array in arrays),
             np.int32([1, 1, 2, 2]).tobytes() + bytes(16),
         ],
         "tables": table_seeds(),
         "tflite": [tflite.write_operators(scratch, [name]).read_bytes() for name in tflite.OPERATORS],
+        "torch": torch_seeds(),
         "uff": [uff.write_operations(scratch, [name]).read_bytes() for name in uff.OPERATIONS],
         "weights": [
             b"1\nw 3 3f800000 00000000 c0200000\n",

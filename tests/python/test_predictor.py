@@ -37,7 +37,7 @@ def test_independent_samples_share_a_run(affine, monkeypatch):
 
 def test_a_bad_sample_spoils_no_other(lookup):
     predictor = Predictor(lookup, Settings())
-    results = predictor.predict([predictor.sample_from_json({"ids": ids}) for ids in ([1], [99], [2, 0], [3])])
+    results = predictor.predict([{"ids": np.int64(ids)} for ids in ([1], [99], [2, 0], [3])])
     assert "out of range" in str(results.pop(1))
     assert [result["outputs"]["rows"] for result in results] == [[[2, 3]], [[4, 5], [0, 1]], [[6, 7]]]
 
@@ -47,20 +47,3 @@ def test_top_classes_carry_labels_and_overflow_is_null(affine):
     best = Predictor(affine, Settings(top=2, labels=["a", "b"])).predict([sample])
     assert best == [{"top": [{"class": 1, "label": "b", "score": None}, {"class": 2, "score": 3}]}]
     assert Predictor(affine, Settings()).predict([sample]) == [{"outputs": {"y": [[1, None, 3, -1]]}}]
-
-
-@pytest.mark.parametrize(
-    ("inputs", "message"),
-    [
-        (None, "holds exactly"),
-        ({"ids": [1], "more": [2]}, "holds exactly"),
-        ({"ids": [[1], [2, 3]]}, "not a rectangular"),
-        ({"ids": ["1"]}, "only numbers"),
-        ({"ids": [10**30]}, "only numbers"),
-        ({"ids": [1.5]}, "int64 cannot hold"),
-        ({"ids": [float("nan")]}, "int64 cannot hold"),
-    ],
-)
-def test_malformed_inputs_are_named(lookup, inputs, message):
-    with pytest.raises(ingot.Error, match=message):
-        Predictor(lookup, Settings()).sample_from_json(inputs)

@@ -151,8 +151,6 @@ def is_healthy(port):
 
 
 def test_service(cluster, job, port):
-    import psutil
-
     model, _, want = job
     request = functools.partial(ask, port)
     arguments = ["--replicas", 2, "--port", port, "--max-request-bytes", 20000, "--address", cluster.address]
@@ -179,9 +177,7 @@ def test_service(cluster, job, port):
                 assert_allclose(json.loads(answer)["outputs"]["y"], result, atol=1e-5)
         zeros = json.dumps({"inputs": {"x": np.zeros((2, 3, 16, 16)).tolist()}})
         assert json.loads(request("POST", "/predict", zeros)[1]) == {"outputs": {"y": [[0] * 10] * 2}}
-        ours = psutil.Process().children(recursive=True)
-        sockets = [each for child in ours for each in child.net_connections("tcp") if each.status == "LISTEN"]
-        assert {each.laddr.ip.removeprefix("::ffff:") for each in sockets} == {"127.0.0.1"}
+        assert json.loads(request("GET", "/v2/models/model")[1])["inputs"][0]["name"] == "x"
         process.send_signal(signal.SIGINT)
         assert process.wait(120) == 0
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import ipaddress
-from typing import Any
 
 import ingot
 
@@ -19,8 +18,8 @@ def refusal(cause: str) -> ingot.Error:
     return ingot.Error(f"Ray cannot be kept to the loopback interface, as {cause}; {advice}", "unsupported")
 
 
-def check_own_ports(public_port: int | None = None) -> None:
-    """Raises if this process or a descendant listens beyond this machine, except on the port that the user chose."""
+def check_own_ports() -> None:
+    """Raises if this process or a descendant listens beyond this machine."""
     import psutil  # Ray brings it
 
     for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
@@ -28,20 +27,5 @@ def check_own_ports(public_port: int | None = None) -> None:
         with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
             for socket in process.net_connections("tcp"):
                 host, port = socket.laddr
-                if socket.status == "LISTEN" and not is_loopback(host) and port != public_port:
+                if socket.status == "LISTEN" and not is_loopback(host):
                     raise refusal(f"{process.name()} listens on {host}, port {port}")
-
-
-def patch_replica() -> None:
-    """Once a replica is made, Serve opens a port of its own in it on every interface, and has no setting for that."""
-    try:
-        from ray.serve._private import replica
-
-        add_port = replica.add_port_to_grpc_server
-    except (ImportError, AttributeError) as error:
-        raise refusal("this version of Ray Serve opens its replicas' ports in an unknown way") from error
-
-    def add_loopback_port(server: Any, address: str) -> Any:
-        return add_port(server, "127.0.0.1:" + address.rpartition(":")[2])
-
-    replica.add_port_to_grpc_server = add_loopback_port

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ingot
+from ingot import _core
 
 Sample = dict[str, NDArray[Any]]
 Result = dict[str, Any]
@@ -49,27 +50,9 @@ class Predictor:
     def sample_from_picture(self, picture: NDArray[Any]) -> Sample:
         if len(self._inputs) != 1:
             raise ingot.Error(f"a picture can feed only a model with one input, and this has {len(self._inputs)}")
+        if not self._settings.preprocessing:
+            return {self._inputs[0].name: _core._stored_input(self._context.engine, picture)}
         return {self._inputs[0].name: ingot.preprocess([picture], self._inputs[0], **self._settings.preprocessing)}
-
-    def sample_from_json(self, inputs: Any) -> Sample:
-        names = [port.name for port in self._inputs]
-        if not isinstance(inputs, dict) or inputs.keys() != set(names):
-            raise ingot.Error(f"the request must be an object whose 'inputs' holds exactly {names}")
-        return {port.name: self._array_from_json(inputs[port.name], port) for port in self._inputs}
-
-    @staticmethod
-    def _array_from_json(values: Any, port: ingot.Port) -> NDArray[Any]:
-        try:
-            given = np.array(values)
-        except ValueError as error:
-            raise ingot.Error(f"input '{port.name}' is not a rectangular array") from error
-        if given.dtype.kind not in "biuf":
-            raise ingot.Error(f"input '{port.name}' must hold only numbers")
-        with np.errstate(all="ignore"):
-            array = given.astype(port.dtype)
-        if not (np.isfinite(array) if array.dtype.kind == "f" else array == given).all():
-            raise ingot.Error(f"input '{port.name}' has a value that {port.dtype} cannot hold")
-        return array
 
     def predict(self, samples: list[Sample]) -> list[Result | ingot.Error]:
         """Runs samples of equal shapes together, if none can affect another. One that fails gets its own error."""
