@@ -19,12 +19,14 @@ target_link_libraries(ingot_python PRIVATE ingot)
 set_target_properties(ingot_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON)
 nanobind_add_stub(ingot_python_stub MODULE _core OUTPUT ${package}/_core.pyi PYTHON_PATH ${package} DEPENDS ingot_python)
 
-file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ingot ingot/*.py ingot/py.typed ingot/_ray)
+file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ingot ingot/*.py ingot/py.typed ingot/_ray
+     ingot/efficientad ingot/onnxruntime ingot/_torch)
 file(MAKE_DIRECTORY ${package}/bin)
 foreach(entry IN LISTS entries)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ingot/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/ingot ${package}/bin/ingot SYMBOLIC)
+file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/ingot-serve ${package}/bin/ingot-serve SYMBOLIC)
 
 if(SKBUILD)
   include(Wheel.cmake)

@@ -4,10 +4,10 @@
 set_property(TARGET ingot PROPERTY VERSION)
 set_target_properties(ingot PROPERTIES INSTALL_RPATH "$ORIGIN")
 set_target_properties(ingot_python PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
-set_target_properties(ingot_cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+set_target_properties(ingot_cli ingot_serve PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
 install(TARGETS ingot LIBRARY DESTINATION ingot/lib NAMELINK_SKIP)
 install(TARGETS ingot_python DESTINATION ingot)
-install(TARGETS ingot_cli DESTINATION ingot/bin)
+install(TARGETS ingot_cli ingot_serve DESTINATION ingot/bin)
 install(FILES ${package}/_core.pyi DESTINATION ingot)
 
 # The two picture libraries that a wheel carries, under the names that Ingot opens.
@@ -19,6 +19,13 @@ file(REAL_PATH ${JPEG_LIBRARIES} jpeg)
 file(REAL_PATH ${PNG_LIBRARY} png)
 install(FILES ${jpeg} DESTINATION ingot/lib RENAME libjpeg.so.${jpeg_abi})
 install(FILES ${png} DESTINATION ingot/lib RENAME libpng16.so.16)
+
+# Likewise those that read .pt2 and OpenVINO's files.
+foreach(name IN ITEMS minizip expat)
+  find_library(INGOT_CARRIED_${name} lib${name}.so.1 REQUIRED)
+  file(REAL_PATH ${INGOT_CARRIED_${name}} contents)
+  install(FILES ${contents} DESTINATION ingot/lib RENAME lib${name}.so.1)
+endforeach()
 
 # All but the libraries that the manylinux standard lets a wheel expect.
 install(CODE [[
@@ -33,7 +40,7 @@ install(CODE [[
 
 # The notices of the code that the wheel now carries, where the system keeps them as Debian does.
 foreach(name IN ITEMS libfmt-dev libhwy-dev libjpeg62-turbo libjpeg-turbo8 libpng-dev libxxhash-dev libprotozero-dev
-                      libflatbuffers-dev nlohmann-json3-dev libcli11-dev)
+                      libflatbuffers-dev nlohmann-json3-dev libcli11-dev libboost1.74-dev libexpat1 libminizip1)
   if(EXISTS /usr/share/doc/${name}/copyright)
     file(REAL_PATH /usr/share/doc/${name}/copyright notice)
     install(FILES ${notice} DESTINATION ingot/licenses RENAME ${name})

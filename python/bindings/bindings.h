@@ -60,6 +60,16 @@ Enum enumerator(std::string_view name, std::initializer_list<std::string_view> n
   throw Error(ErrorCode::invalid_argument, "'" + std::string(name) + "' is not one of " + choices);
 }
 
+/// A file's text need not be UTF-8.
+inline nb::typed<nb::dict, nb::str, nb::str> metadata_dict(const Metadata& metadata) {
+  const auto decoded = [](const std::string& text) {
+    return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+  };
+  nb::dict entries;
+  for (const auto& [key, text] : metadata) entries[decoded(key)] = decoded(text);
+  return entries;
+}
+
 /// Runs `work` without the interpreter's lock.
 template <class Work>
 auto unlocked(const Work& work) {

@@ -208,6 +208,11 @@ void bind_engine(nb::module_& module) {
       .def_prop_ro("inputs", &Engine::inputs, nb::rv_policy::copy)
       .def_prop_ro("outputs", &Engine::outputs, nb::rv_policy::copy)
       .def_prop_ro("precision", [](const Engine& self) { return to_string(self.options().precision); })
+      .def_prop_ro("metadata", [](const Engine& self) { return metadata_dict(self.metadata()); })
+      .def_prop_ro(
+          "labels", [](const Engine& self) { return stored_labels(self.metadata()); },
+          "The class names that the model holds.")
+      .def_prop_ro("_states", [](const Engine& self) { return self.graph().states(); })
       .def("can_batch", &Engine::can_batch, "count"_a, "shapes"_a = nb::dict(), Unlocked(),
            "Whether the graph shows that `count` samples, joined along the first axis, get what each would alone.")
       .def("graph", &Engine::graph, "A copy of the network, from which another engine can be built.");

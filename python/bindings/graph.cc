@@ -39,8 +39,10 @@ std::vector<Value> add_node(Graph& graph, std::string_view op, const std::vector
 }
 
 Graph import_file(const Path& path, const std::optional<Path>& weights, const std::map<std::string, OpenShape>& shapes,
-                  const std::vector<std::string>& planar_inputs, const std::vector<std::string>& outputs) {
-  ImportOptions options{.weights = weights.value_or(Path()).text, .planar_inputs = planar_inputs, .outputs = outputs};
+                  const std::vector<std::string>& planar_inputs, const std::vector<std::string>& outputs,
+                  const std::vector<std::string>& inputs) {
+  ImportOptions options{
+      .weights = weights.value_or(Path()).text, .planar_inputs = planar_inputs, .outputs = outputs, .inputs = inputs};
   for (const auto& [name, shape] : shapes) options.shapes[name] = closed(shape);
   return import_model(path.text, options);
 }
@@ -106,12 +108,28 @@ void bind_graph(nb::module_& module) {
       .def_prop_ro("nodes", &Graph::nodes)
       .def("__contains__", &Graph::contains, "tensor_name"_a)
       .def("__getitem__", &Graph::value, "tensor_name"_a)
+      .def_prop_ro(
+          "metadata", [](const Graph& self) { return metadata_dict(self.metadata()); }, "A copy.")
+      .def("set_metadata", &Graph::set_metadata, "key"_a, "text"_a, "Empty text removes the entry.")
       .def("clone", &Graph::clone)
       .def("__str__", &Graph::to_string);
 
   module.def("import_model", &import_file, "path"_a, nb::kw_only(), "weights"_a = nb::none(), "shapes"_a = nb::dict(),
-             "planar_inputs"_a = nb::tuple(), "outputs"_a = nb::tuple(), Unlocked(),
-             "Reads an .onnx, .prototxt, .uff or .tflite file.");
+             "planar_inputs"_a = nb::tuple(), "outputs"_a = nb::tuple(), "inputs"_a = nb::tuple(), Unlocked(),
+             "Reads an .onnx, .pt2, .xml, .tflite, .prototxt or .uff file.");
+  module.def(
+      "_import_onnx",
+      [](const nb::bytes& data, const std::vector<std::string>& inputs) {
+        return unlocked([&, bytes = span_of(data)] { return import_onnx_bytes(bytes, {.inputs = inputs}); });
+      },
+      "data"_a, "inputs"_a);
+  module.def(
+      "_import_torch",
+      [](const std::string& json, const nb::dict& weights) {
+        return unlocked([&, tensors = tensors_of(weights)] { return import_torch_program(json, tensors); });
+      },
+      "json"_a, "weights"_a);
+  module.def("_is_torch_operator_supported", &is_torch_operator_supported, "target"_a);
 }
 
 }  // namespace ingot::python

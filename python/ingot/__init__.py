@@ -18,10 +18,12 @@ from ._core import (
     PlanInfo,
     Port,
     Value,
+    add_detector,
     calibrate,
     compare,
     decode_picture,
     devices,
+    draw_classes,
     import_model,
     limits,
     list_pictures,
@@ -33,12 +35,14 @@ from ._core import (
     top_classes,
     write_picture,
 )
+from ._detection import Box, detect, draw_boxes
 from ._error import Error
 from ._executor import Executable, Executor, Job
 
 __version__: str = _core.version()
 
 __all__ = [
+    "Box",
     "Calibration",
     "Comparison",
     "Context",
@@ -56,10 +60,14 @@ __all__ = [
     "PlanInfo",
     "Port",
     "Value",
+    "add_detector",
     "calibrate",
     "compare",
     "decode_picture",
+    "detect",
     "devices",
+    "draw_boxes",
+    "draw_classes",
     "import_model",
     "limits",
     "list_pictures",

@@ -50,10 +50,11 @@ class Context:
         self.device: str = options.device
         self._native = _core.Context(self.engine, options)
         self._is_gpu = self.device.startswith("cuda")
-        self._feeds: dict[str, str] = {}  # by input
-        self._returned = self.outputs
+        self._feeds: dict[str, str] = dict(self.engine._states)  # by input
+        self._returned = [port for port in self.outputs if port.name not in self._feeds.values()]
         for input_name, output in state[2:]:
-            self.feed_back(output, input_name)
+            if self._feeds.get(input_name) != output:
+                self.feed_back(output, input_name)
 
     @property
     def inputs(self) -> list[Port]:
@@ -135,22 +136,28 @@ def load(
     allow_fallback: bool = True,
     memory_limit: int = 0,
     tune: bool = False,
+    inputs: Sequence[str] = (),
+    detector: str | None = None,
 ) -> Context:
-    """Readies an `.ingot`, `.onnx`, `.prototxt`, `.uff` or `.tflite` file to run.
+    """Readies an `.ingot`, `.onnx`, `.pt2`, `.xml`, `.tflite`, `.prototxt` or `.uff` file to run.
 
     `weights` is Caffe's `.caffemodel`. `shapes` settles the shapes of inputs, and `outputs` names any tensors to have
-    in place of the model's own. With a `calibration`, the model is quantised to INT8.
+    in place of the model's own. With a `calibration`, the model is quantised to INT8. `inputs` names those that
+    will be given, for ONNX inputs that have defaults and for TFLite's signatures. `detector` is a family, for `detect`.
     """
     if Path(path).suffix.lower() == ".ingot":
         if weights or shapes or outputs or calibration:
             raise Error(f"{path}: a built engine takes no 'weights', 'shapes', 'outputs' or 'calibration'")
         engine = Engine.load(path, use_cached_code=use_cached_code)
     else:
-        graph = _core.import_model(path, weights=weights, shapes=dict(shapes or {}), outputs=outputs)
+        graph = _core.import_model(path, weights=weights, shapes=dict(shapes or {}), outputs=outputs, inputs=inputs)
         if calibration:
             engine = Engine(_core.quantize(graph, calibration), precision or "int8")
         else:
             engine = Engine(graph, precision or "fp32")
+    if detector:
+        decoded = _core.add_detector(engine.graph(), detector)
+        engine = Engine(decoded, engine.precision, fp32_layers=["detector"])
     return Context(
         engine, device, precision, threads, allow_fallback=allow_fallback, memory_limit=memory_limit, tune=tune
     )

@@ -56,7 +56,11 @@ def test_the_list_of_names_and_arguments_is_true():
 
 
 def test_no_other_module_looks_public():
-    assert [module.name for module in pkgutil.iter_modules(ingot.__path__) if module.name[0] != "_"] == ["ops"]
+    assert [module.name for module in pkgutil.iter_modules(ingot.__path__) if module.name[0] != "_"] == [
+        "onnxruntime",
+        "ops",
+        "torch",
+    ]
 
 
 if __name__ == "__main__":

@@ -1,0 +1,3 @@
+from . import onnxruntime_pybind11_state
+
+__all__ = ["onnxruntime_pybind11_state"]
