@@ -20,7 +20,7 @@ set_target_properties(ingot_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_D
 nanobind_add_stub(ingot_python_stub MODULE _core OUTPUT ${package}/_core.pyi PYTHON_PATH ${package} DEPENDS ingot_python)
 
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ingot ingot/*.py ingot/py.typed ingot/_ray
-     ingot/efficientad ingot/onnxruntime ingot/_torch)
+     ingot/_efficientad ingot/onnxruntime ingot/_torch)
 file(MAKE_DIRECTORY ${package}/bin)
 foreach(entry IN LISTS entries)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ingot/${entry} ${package}/${entry} SYMBOLIC)

@@ -8,11 +8,11 @@ namespace {
 using namespace ingot;
 
 constexpr int64_t kPictureSize = 256;
-constexpr int64_t kFeatureSize = 56;
 
 struct Layers {
   const Weights& weights;
   Coordinates coordinates;
+  int64_t border;  ///< 1 in the padded form, which keeps features up to the picture's edge.
 
   /// The file decides the number of output channels.
   Value convolve(const Value& x, const std::string& name, int64_t kernel, const ConvOptions& options = {}) const {
@@ -27,10 +27,13 @@ struct Layers {
 
   /// The teacher or the student.
   Value describe_patches(Value x, const std::string& name) const {
-    x = average_pool(relu(convolve(x, name + ".conv1", 4)), {2});
-    x = average_pool(relu(convolve(x, name + ".conv2", 4)), {2});
+    for (const char* layer : {".conv1", ".conv2"})
+      x = average_pool(relu(convolve(x, name + layer, 4, {.pads = {3 * border}})), {2},
+                       {.pads = {border}, .count_padding = true});
+    const bool is_small = !weights.tensors().contains("teacher.conv5.weight");
+    if (is_small) return convolve(relu(convolve(x, name + ".conv3", 3, {.pads = {border}})), name + ".conv4", 4);
     x = relu(convolve(x, name + ".conv3", 1));
-    x = relu(convolve(x, name + ".conv4", 3));
+    x = relu(convolve(x, name + ".conv4", 3, {.pads = {border}}));
     x = relu(convolve(x, name + ".conv5", 4));
     return convolve(x, name + ".conv6", 1);
   }
@@ -43,7 +46,7 @@ struct Layers {
     for (int layer = 1; const int64_t size : {3, 8, 15, 32, 63, 127}) {
       x = relu(convolve(resized(x, size), "ae.decoder.deconv" + std::to_string(layer++), 4, {.pads = {2}}));
     }
-    x = relu(convolve(resized(x, kFeatureSize), "ae.decoder.deconv7", 3, {.pads = {1}}));
+    x = relu(convolve(resized(x, 56 + 8 * border), "ae.decoder.deconv7", 3, {.pads = {1}}));
     return convolve(x, "ae.decoder.deconv8", 3, {.pads = {1}});
   }
 
@@ -59,14 +62,14 @@ struct Layers {
       throw Error(ErrorCode::invalid_model, "quantiles.qa_" + name + " equals qb_" + name +
                                                 ": the checkpoint was saved before validation set them");
     }
-    return (resized(pad(distance, {4, 4}, {4, 4}), kPictureSize) - low) * (0.1 / (high - low));
+    return (resized(border > 0 ? distance : pad(distance, {4, 4}, {4, 4}), kPictureSize) - low) * (0.1 / (high - low));
   }
 };
 
 }  // namespace
 
-Graph efficient_ad(const Weights& weights, bool like_tensorrtx) {
-  const Layers layers{weights, like_tensorrtx ? Coordinates::asymmetric : Coordinates::half_pixel};
+Graph efficient_ad(const Weights& weights, bool padded, bool like_tensorrtx) {
+  const Layers layers{weights, like_tensorrtx ? Coordinates::asymmetric : Coordinates::half_pixel, padded ? 1 : 0};
   Graph graph;
   const Value x = graph.input("data", {kFree, 3, kPictureSize, kPictureSize});
 

@@ -61,11 +61,17 @@ void bind_results(nb::module_& module) {
       "A copy that decodes and suppresses its boxes, and remembers its family's pre-processing.");
   module.def(
       "_stored_input",
-      [](const Engine& engine, const Tensor& picture) {
-        return preprocess({picture}, engine.inputs().at(0),
-                          stored_preprocessing(engine.metadata()).value_or(Preprocessing()));
+      [](const Engine& engine, const Tensor& picture, const std::optional<PerChannel>& mean,
+         const std::optional<PerChannel>& scale, std::optional<std::string_view> order, std::optional<double> crop) {
+        Preprocessing how = stored_preprocessing(engine.metadata()).value_or(Preprocessing());
+        if (mean) std::tie(how.mean, how.mean_picture) = std::pair(per_channel(*mean), Tensor());
+        if (scale) how.scale = per_channel(*scale);
+        if (order) how.order = enumerator<ChannelOrder>(*order, {"rgb", "bgr"});
+        if (crop) std::tie(how.fit, how.crop_fraction) = std::pair(Fit::crop, *crop);
+        return preprocess({picture}, engine.inputs().at(0), how);
       },
-      "engine"_a, "picture"_a, Unlocked());
+      "engine"_a, "picture"_a, "mean"_a = nb::none(), "scale"_a = nb::none(), "order"_a = nb::none(),
+      "crop"_a = nb::none(), Unlocked());
   module.def(
       "_remember",
       [](Graph& graph, const std::vector<float>& mean, const std::vector<float>& scale) {

@@ -16,8 +16,8 @@ MODES = pytest.mark.parametrize("mode", [[], ["--tensorrtx"]], ids=["trained", "
 PIXELS = np.random.default_rng(0).integers(0, 256, (32, 32, 3)).repeat(8, 0).repeat(8, 1)
 
 
-def seeded_weights(divisor):
-    """EfficientAD-M, with its widths divided."""
+def seeded_weights(divisor, small=False):
+    """EfficientAD-M or S, with its widths divided."""
     random = np.random.default_rng(1)
     weights = {}
 
@@ -30,7 +30,9 @@ def seeded_weights(divisor):
             inputs = outputs
 
     for name, width in {"teacher": 384, "student": 768}.items():
-        chain([f"{name}.conv{i + 1}" for i in range(6)], [256, 512, 512, 512, width, width], [4, 4, 1, 3, 4, 1])
+        medium = [256, 512, 512, 512, width, width], [4, 4, 1, 3, 4, 1]
+        widths, kernels = ([128, 256, 256, width], [4, 4, 3, 4]) if small else medium
+        chain([f"{name}.conv{i + 1}" for i in range(len(widths))], widths, kernels)
     names = [f"ae.encoder.enconv{i + 1}" for i in range(6)] + [f"ae.decoder.deconv{i + 1}" for i in range(8)]
     chain(names, [32, 32] + [64] * 11 + [384], [4] * 5 + [8] + [4] * 6 + [3, 3])
     weights["mean_std.mean"] = np.float32(random.normal(0, 0.3, (1, 384 // divisor, 1, 1)))
@@ -62,20 +64,24 @@ def pytorch_layers(torch):
     )
 
 
-def anomaly_maps(weights, layers):
+def anomaly_maps(weights, layers, padded=False):
     """The trained model's map, and tensorrtx's."""
 
     def conv(x, name, stride=1, pad=0):
         return layers.conv(x, weights[f"{name}.weight"], weights[f"{name}.bias"], stride, pad)
 
     def patches(x, name):
-        for i in range(1, 6):
-            x = conv(x, f"{name}.conv{i}").clip(0)
-            x = layers.pool(x) if i < 3 else x
-        return conv(x, f"{name}.conv6")
+        pads = [3, 3, 0, 1, 0] if "teacher.conv6.bias" in weights else [3, 3, 1]
+        for i, pad in enumerate(pads, 1):
+            x = conv(x, f"{name}.conv{i}", pad=pad * padded).clip(0)
+            x = layers.pool(with_border(x, 1 * padded)) if i < 3 else x
+        return conv(x, f"{name}.conv{len(pads) + 1}")
+
+    def with_border(x, width):
+        return np.pad(x, [(0, 0), (0, 0), (width, width), (width, width)])
 
     def scaled(difference, name, resize):
-        distance = np.pad((difference**2).mean(1, keepdims=True), [(0, 0), (0, 0), (4, 4), (4, 4)])
+        distance = with_border((difference**2).mean(1, keepdims=True), 0 if padded else 4)
         low, high = weights[f"quantiles.qa_{name}"], weights[f"quantiles.qb_{name}"]
         return 0.1 * (resize(distance, 256) - low) / (high - low)
 
@@ -83,7 +89,7 @@ def anomaly_maps(weights, layers):
     for i in range(1, 6):
         x = conv(x, f"ae.encoder.enconv{i}", 2, 1).clip(0)
     x = conv(x, "ae.encoder.enconv6")
-    for i, size in enumerate([3, 8, 15, 32, 63, 127, 56], 1):
+    for i, size in enumerate([3, 8, 15, 32, 63, 127, 64 if padded else 56], 1):
         x = conv(layers.resize(x, size), f"ae.decoder.deconv{i}", pad=2 if i < 7 else 1).clip(0)
     teacher = (patches(data, "teacher") - weights["mean_std.mean"]) / weights["mean_std.std"]
     first, second = np.split(patches(data, "student"), 2, 1)
@@ -113,6 +119,25 @@ def test_narrow_model_and_saved_engine(tmp_path, narrow, mode):
     path, maps = narrow
     check(tmp_path, maps[len(mode)], "-m", path, *mode, "--save-engine", "e.ingot")
     check(tmp_path, maps[len(mode)], "--load-engine", "e.ingot", *mode)
+
+
+@pytest.mark.parametrize(("small", "padded"), [(True, False), (True, True), (False, True)])
+def test_the_other_published_forms(tmp_path, small, padded):
+    weights = seeded_weights(16, small)
+    path = write_wts(tmp_path / "m.wts", weights)
+    check(tmp_path, anomaly_maps(weights, NUMPY, padded)[0], "-m", path, *["--padded"] * padded)
+
+
+def test_a_threshold_sorts_and_is_remembered(tmp_path, narrow):
+    write_picture(tmp_path / "part.ppm", PIXELS)
+    score = narrow[1][0].max()
+    for verdict, arguments in [
+        ("defective", ["-m", narrow[0], "--threshold", score - 0.01, "--save-engine", "e.ingot"]),
+        ("defective", ["--load-engine", "e.ingot"]),
+        ("good", ["--load-engine", "e.ingot", "--threshold", score + 0.01]),
+    ]:
+        assert f", {verdict}, " in application("efficientad", "-i", "part.ppm", *arguments, cwd=tmp_path).stdout
+        (tmp_path / verdict / "part_heat.png").unlink()
 
 
 def test_the_weights_are_not_replaced(tmp_path, narrow):

@@ -28,6 +28,13 @@ def test_no_sample_changes_anothers_answer(batch):
     assert results == [{"outputs": {"y": [[0.5, 1]]}}, {"outputs": {"y": [[0.25, 1]]}}]
 
 
+def test_options_adjust_what_the_engine_remembers(make_classifier):
+    graph = make_classifier()
+    ingot._core._remember(graph, [100], [0.5])
+    predictor = Predictor(ingot.Engine(graph), Settings(preprocessing={"scale": 2}))
+    assert (predictor.sample_from_picture(np.full((16, 16, 3), 103, np.uint8))["x"] == 6).all()
+
+
 def test_independent_samples_share_a_run(affine, monkeypatch):
     sizes, run = [], ingot.Context.run
     monkeypatch.setattr(ingot.Context, "run", lambda self, inputs: sizes.append(len(inputs["x"])) or run(self, inputs))

@@ -147,6 +147,14 @@ def test_changed_weights_are_seen(change):
         change(layer)
 
 
+def test_two_engines_of_one_weight_both_see_its_change():
+    layer, x = nn.Linear(8, 3).to(DEVICE), random(*STEPS)
+    plain, doubled = (torch.compile(call, backend="ingot") for call in (lambda x: layer(x), lambda x: 2 * layer(x)))
+    for _ in range(2):
+        assert_close([plain(x), doubled(x)], [layer(x), 2 * layer(x)])
+        layer.weight.data.add_(1)
+
+
 def test_gradients_stay_in_pytorch(capfd):
     module, x = nn.Sequential(nn.Linear(8, 3)).to(DEVICE), random(*STEPS)
     compiled = torch.compile(module, backend="ingot")

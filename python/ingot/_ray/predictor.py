@@ -50,9 +50,8 @@ class Predictor:
     def sample_from_picture(self, picture: NDArray[Any]) -> Sample:
         if len(self._inputs) != 1:
             raise ingot.Error(f"a picture can feed only a model with one input, and this has {len(self._inputs)}")
-        if not self._settings.preprocessing:
-            return {self._inputs[0].name: _core._stored_input(self._context.engine, picture)}
-        return {self._inputs[0].name: ingot.preprocess([picture], self._inputs[0], **self._settings.preprocessing)}
+        sample = _core._stored_input(self._context.engine, picture, **self._settings.preprocessing)
+        return {self._inputs[0].name: sample}
 
     def predict(self, samples: list[Sample]) -> list[Result | ingot.Error]:
         """Runs samples of equal shapes together, if none can affect another. One that fails gets its own error."""

@@ -14,7 +14,7 @@ from .. import _core
 from .._context import Context
 from .._error import Error
 from .program import as_program, sizes_of_inputs
-from .weights import Snapshot, address_of
+from .weights import Snapshot, places_of
 
 
 @functools.cache
@@ -60,7 +60,7 @@ class Part(torch.nn.Module):
         return Context(engine, str(self._device), threads=self._options.get("threads", torch.get_num_threads()))
 
     def _context_for(self, weights: Sequence[torch.Tensor]) -> Context:
-        key = tuple(map(address_of, weights))
+        key = places_of(weights)
         built = self._engines.get(key)
         if built is None or not built.snapshot.is_current(weights):
             self._engines.pop(key, None)
@@ -78,9 +78,9 @@ class Part(torch.nn.Module):
         }
         # A queued run could not be repeated if FP16 overflowed, nor take shapes from the host.
         is_queued = (
-            context.engine.precision == "fp32"
+            context.device != "cpu"
+            and context.engine.precision == "fp32"
             and all(value.is_cuda for value in inputs.values())
-            and context.device != "cpu"
             and inputs
         )
         outputs = context.enqueue(inputs) if is_queued else context.run(inputs)

@@ -4,23 +4,23 @@ A tensor's version misses writes through `.data`. So its storage is marked copy-
 write takes the mark off, and copies nothing. Memory that NumPy or a mapped file can also reach is compared instead.
 """
 
-import itertools
 from collections.abc import Sequence
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-_serials = itertools.count()
+_latest_serial = 0
 _markings = WeakIdKeyDictionary()  # By storage: the serial number of its latest marking.
 _is_marked = torch._C._is_cow_tensor
 
 
-def address_of(tensor: torch.Tensor) -> int:
+def places_of(tensors: Sequence[torch.Tensor]) -> tuple[int, ...]:
     """`data_ptr` would count as a write."""
-    return torch._C._data_address(tensor) + tensor.storage_offset() * tensor.element_size()
+    return (*map(torch._C._data_address, tensors), *map(torch.Tensor.storage_offset, tensors))
 
 
 def _mark(tensor: torch.Tensor) -> int | None:
+    global _latest_serial
     storage = tensor.untyped_storage()
     if not storage.resizable():
         return None
@@ -29,7 +29,7 @@ def _mark(tensor: torch.Tensor) -> int | None:
             torch._lazy_clone(tensor.detach())
         except RuntimeError:  # Its memory has an owner of its own, such as another process.
             return None
-        _markings[storage] = next(_serials)
+        _markings[storage] = _latest_serial = _latest_serial + 1
     return _markings[storage]
 
 
@@ -41,16 +41,17 @@ def _as_bytes(tensor: torch.Tensor) -> torch.Tensor:
 
 class Snapshot:
     def __init__(self, weights: Sequence[torch.Tensor]) -> None:
-        self._serials = [_mark(weight) for weight in weights]
-        self._copies = [
-            _as_bytes(weight).clone() if serial is None else None
-            for weight, serial in zip(weights, self._serials, strict=True)
-        ]
+        serials = [_mark(weight) for weight in weights]
+        self._serials = {i: serial for i, serial in enumerate(serials) if serial is not None}
+        self._copies = {i: _as_bytes(weights[i]).clone() for i, serial in enumerate(serials) if serial is None}
+        self._checked_at = _latest_serial
 
     def is_current(self, weights: Sequence[torch.Tensor]) -> bool:
-        return all(
-            _is_marked(weight) and _markings.get(weight.untyped_storage()) == serial
-            if copy is None
-            else torch.equal(_as_bytes(weight), copy)
-            for weight, serial, copy in zip(weights, self._serials, self._copies, strict=True)
+        # Another snapshot may have put back a mark that a write took off.
+        if self._checked_at != _latest_serial:
+            if any(_markings.get(weights[i].untyped_storage()) != serial for i, serial in self._serials.items()):
+                return False
+            self._checked_at = _latest_serial
+        return all(map(_is_marked, map(weights.__getitem__, self._serials))) and all(
+            torch.equal(_as_bytes(weights[i]), copy) for i, copy in self._copies.items()
         )
