@@ -43,6 +43,7 @@ int main(int argc, char** argv) {
   std::vector<std::string> inputs;
   std::string threshold;
   bool padded = false;
+  bool unpadded_maps = false;
   bool like_tensorrtx = false;
   bool save_maps = false;
   examples::CommandLine command_line("ingot-efficientad", "Finds anomalies in pictures with EfficientAD.", kFiles);
@@ -51,7 +52,8 @@ int main(int argc, char** argv) {
   command_line.option("-o,--output", folder, "The folder for NAME_heat.png");
   command_line.option("--threshold", threshold,
                       "Sort pictures that score above this into defective/, and others into good/");
-  command_line.flag("--padded", padded, "The model was trained with padded convolutions");
+  command_line.flag("--padded", padded, "The model was trained with padding=True");
+  command_line.flag("--unpadded-maps", unpadded_maps, "The model was trained with pad_maps=False");
   command_line.flag("--tensorrtx", like_tensorrtx, "Compute what tensorrtx does, not what the model was trained to");
   command_line.flag("--save-maps", save_maps, "Write each map's values too, as NAME_map.npy");
   examples::Runner runner(command_line, "ingot-efficientad");
@@ -69,7 +71,7 @@ int main(int argc, char** argv) {
     const Preprocessing how = imagenet_normalization(!like_tensorrtx);
     const Engine& engine = runner.start([&] {
       if (weights.empty()) throw examples::UsageError("give a .wts file with -m, or --load-engine");
-      Graph graph = examples::efficient_ad(Weights(weights), padded, like_tensorrtx);
+      Graph graph = examples::efficient_ad(Weights(weights), {padded, !unpadded_maps}, like_tensorrtx);
       graph.set_metadata("threshold", threshold);
       return taking_pictures(graph, how, runner, paths);
     });

@@ -13,6 +13,7 @@ struct Layers {
   const Weights& weights;
   Coordinates coordinates;
   int64_t border;  ///< 1 in the padded form, which keeps features up to the picture's edge.
+  bool pads_maps;
 
   /// The file decides the number of output channels.
   Value convolve(const Value& x, const std::string& name, int64_t kernel, const ConvOptions& options = {}) const {
@@ -62,14 +63,15 @@ struct Layers {
       throw Error(ErrorCode::invalid_model, "quantiles.qa_" + name + " equals qb_" + name +
                                                 ": the checkpoint was saved before validation set them");
     }
-    return (resized(border > 0 ? distance : pad(distance, {4, 4}, {4, 4}), kPictureSize) - low) * (0.1 / (high - low));
+    return (resized(pads_maps ? pad(distance, {4, 4}, {4, 4}) : distance, kPictureSize) - low) * (0.1 / (high - low));
   }
 };
 
 }  // namespace
 
-Graph efficient_ad(const Weights& weights, bool padded, bool like_tensorrtx) {
-  const Layers layers{weights, like_tensorrtx ? Coordinates::asymmetric : Coordinates::half_pixel, padded ? 1 : 0};
+Graph efficient_ad(const Weights& weights, Padding padding, bool like_tensorrtx) {
+  const Layers layers{weights, like_tensorrtx ? Coordinates::asymmetric : Coordinates::half_pixel,
+                      padding.convolutions ? 1 : 0, padding.maps};
   Graph graph;
   const Value x = graph.input("data", {kFree, 3, kPictureSize, kPictureSize});
 

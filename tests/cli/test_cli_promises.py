@@ -8,7 +8,7 @@ from support.programs import ROOT, execute
 
 def current_flags():
     subcommands = re.findall(r"^  (\w+) ", execute("ingot", "--help").stdout, re.MULTILINE)
-    applications = [f"ingot-{main.parent.name}" for main in ROOT.glob("examples/*/main.cc")]
+    applications = [f"ingot-{main.parent.name}" for main in ROOT.glob("examples/*/main.cc")] + ["ingot-serve"]
     commands = {name: ["ingot", name] for name in subcommands} | {name: [name] for name in ["ingot", *applications]}
     return {
         (flag, name)

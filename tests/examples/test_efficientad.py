@@ -64,7 +64,7 @@ def pytorch_layers(torch):
     )
 
 
-def anomaly_maps(weights, layers, padded=False):
+def anomaly_maps(weights, layers, padded=False, pads_maps=True):
     """The trained model's map, and tensorrtx's."""
 
     def conv(x, name, stride=1, pad=0):
@@ -81,7 +81,7 @@ def anomaly_maps(weights, layers, padded=False):
         return np.pad(x, [(0, 0), (0, 0), (width, width), (width, width)])
 
     def scaled(difference, name, resize):
-        distance = with_border((difference**2).mean(1, keepdims=True), 0 if padded else 4)
+        distance = with_border((difference**2).mean(1, keepdims=True), 4 * pads_maps)
         low, high = weights[f"quantiles.qa_{name}"], weights[f"quantiles.qb_{name}"]
         return 0.1 * (resize(distance, 256) - low) / (high - low)
 
@@ -121,11 +121,12 @@ def test_narrow_model_and_saved_engine(tmp_path, narrow, mode):
     check(tmp_path, maps[len(mode)], "--load-engine", "e.ingot", *mode)
 
 
-@pytest.mark.parametrize(("small", "padded"), [(True, False), (True, True), (False, True)])
-def test_the_other_published_forms(tmp_path, small, padded):
+@pytest.mark.parametrize(("small", "padded", "pads_maps"), [(1, 0, 1), (1, 1, 0), (0, 1, 1)])
+def test_the_other_published_forms(tmp_path, small, padded, pads_maps):
     weights = seeded_weights(16, small)
     path = write_wts(tmp_path / "m.wts", weights)
-    check(tmp_path, anomaly_maps(weights, NUMPY, padded)[0], "-m", path, *["--padded"] * padded)
+    flags = ["--padded"] * padded + ["--unpadded-maps"] * (not pads_maps)
+    check(tmp_path, anomaly_maps(weights, NUMPY, padded, pads_maps)[0], "-m", path, *flags)
 
 
 def test_a_threshold_sorts_and_is_remembered(tmp_path, narrow):
