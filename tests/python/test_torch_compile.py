@@ -38,8 +38,17 @@ class Masked(nn.Module):
 def assigned(x):
     y = x * 2
     y[:, 1:3] += 1
-    y[0].relu_()
-    return y
+    early, (left, right) = y.transpose(0, 2), y.chunk(2, 2)
+    y[0].relu_().mul_(3)
+    y[1, :, ::3] = left[0, :, :3]
+    y.view(10, 8)[2:, 5].neg_()
+    return y, early + 1, (right * 2).unsqueeze_(1)
+
+
+def in_blocks(x):
+    with torch.autocast(x.device.type, enabled=False):
+        a, b = torch.multiply(x, x), x.sin()
+    return a + b
 
 
 MODULES = {
@@ -82,6 +91,13 @@ MODULES = {
         lambda: Function(lambda x: torch.einsum("bij,bkj->bik", x, x).tril().masked_fill(x[..., :5] > 1, -2).var(1)),
         STEPS,
     ),
+    "blocks": (lambda: Function(in_blocks), STEPS),
+    "windows": (
+        lambda: Function(lambda x: (x.unfold(2, 4, 2) * 2, functional.unfold(x, (3, 2), (1, 2), 1, (2, 1)))),
+        PICTURES,
+    ),
+    "grids": (lambda: Function(lambda x: torch.stack(torch.meshgrid(x[0, 0], x[1, :, 0], indexing="xy"))), STEPS),
+    "normed": (lambda: nn.utils.parametrizations.weight_norm(nn.Conv1d(5, 3, 2), dim=1), STEPS),
     "in place": (lambda: Function(assigned), STEPS),
 }
 
@@ -111,11 +127,33 @@ def test_a_module_compiles_whole_and_loads_from_a_file(name, tmp_path, capfd):
     module, x = make().eval().to(DEVICE), random(*shape)
     assert_close(torch.compile(module, backend="ingot", fullgraph=True)(x), module(x))
     assert "PyTorch" not in capfd.readouterr().err
-    program = torch.export.export(module, (x,))
-    torch.export.save(program.run_decompositions({}) if name == "in place" else program, tmp_path / "m.pt2")
+    torch.export.save(torch.export.export(module, (x,)), tmp_path / "m.pt2")
     context = ingot.load(tmp_path / "m.pt2", device=DEVICE)
     outputs = context.run({context.inputs[0].name: x})
     assert_close([torch.as_tensor(outputs[port.name]) for port in context.outputs], module(x))
+
+
+def test_a_file_with_a_block_that_has_no_gradients(tmp_path):
+    module, x = (
+        nn.Sequential(nn.Linear(8, 8), Function(torch.no_grad()(lambda x: x.cos() * 2)), nn.Tanh()),
+        torch.randn(STEPS),
+    )
+    with torch.enable_grad():
+        program = torch.export.export(module, (x,))
+    assert "wrap_with_set_grad_enabled" in str(program)
+    torch.export.save(program, tmp_path / "m.pt2")
+    assert_close(torch.as_tensor(ingot.load(tmp_path / "m.pt2").run({"input": x})["output0"]), module(x))
+
+
+def test_a_file_that_writes_through_what_may_be_a_copy(tmp_path):
+    def write(x):
+        y = x + 1
+        y.reshape(-1)[0] = 5
+        return y
+
+    torch.export.save(torch.export.export(Function(write), (torch.randn(STEPS),)), tmp_path / "m.pt2")
+    with pytest.raises(ingot.Error, match="run_decompositions"):
+        ingot.load(tmp_path / "m.pt2")
 
 
 def test_free_sizes_share_one_engine(monkeypatch):

@@ -21,7 +21,14 @@ void collect_names(const Json& value, std::vector<std::string>& names, int depth
   for (const Json& part : value) collect_names(part, names, depth + 1);
 }
 
+std::vector<std::string> names_in(const Json& value) {
+  std::vector<std::string> names;
+  collect_names(value, names);
+  return names;
+}
+
 void Names::define(const std::string& name, const Value& value, const std::string& base) {
+  INGOT_CHECK(!entries_.contains(name), invalid_model, "two operators give '{}'", name);
   if (base.empty()) storages_.emplace_back();
   const size_t storage = base.empty() ? storages_.size() - 1 : entries_.at(base).storage;
   entries_[name] = {value, storage, storages_[storage].version};
@@ -32,10 +39,22 @@ Value Names::find(const std::string& name) const {
   INGOT_CHECK(found != entries_.end(), invalid_model, "nothing gives '{}'", name);
   const Entry& entry = found->second;
   INGOT_CHECK(entry.value, unsupported, "the result '{}' is unsupported", name);
-  INGOT_CHECK(entry.version == storages_[entry.storage].version, unsupported,
-              "'{}' is changed in place through a view; call run_decompositions({{}}) on the program before saving it",
+  INGOT_CHECK(is_current(name), unsupported,
+              "'{}' is changed in place through what may be a copy; call run_decompositions({{}}) on the program "
+              "before saving it",
               name);
   return entry.value;
+}
+
+bool Names::is_current(const std::string& name) const {
+  const Entry& entry = entries_.at(name);
+  return entry.version == storages_[entry.storage].version;
+}
+
+void Names::replace(const std::string& name, const Value& value) {
+  Entry& entry = entries_.at(name);
+  entry.value = value;
+  entry.version = storages_[entry.storage].version;
 }
 
 void Names::change(const std::string& name) {

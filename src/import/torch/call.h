@@ -23,6 +23,9 @@ class Names {
   Value find(const std::string& name) const;
   /// An operator has changed the tensor in place.
   void change(const std::string& name);
+  bool is_current(const std::string& name) const;
+  /// What the tensor holds from now on.
+  void replace(const std::string& name, const Value& value);
 
  private:
   struct Entry {
@@ -113,8 +116,14 @@ Rules network_rules();
 Rules shape_rules();
 /// Those whose results may share the memory of their first argument.
 Rules view_rules();
+/// Whether such a rule copies for some strides or types.
+bool may_copy(const Rule& rule);
+
+/// [windows, size]: the entries of each window along an axis of `length`.
+Value window_indices(const Value& length, int64_t size, int64_t step, int64_t dilation);
 
 /// The names of the tensors and symbolic numbers in a list of arguments or results.
 void collect_names(const Json& value, std::vector<std::string>& names, int depth = 0);
+std::vector<std::string> names_in(const Json& value);
 
 }  // namespace ingot::torch

@@ -171,6 +171,29 @@ Value attention(Call& call) {
                           call.has("scale") ? call.operand("scale", queries.dtype()) : Value());
 }
 
+Value patches(Call& call) {
+  const auto pair = [&](const char* name) {
+    const Ints sizes = call.integers(name);
+    INGOT_CHECK(!sizes.empty(), invalid_model, "{} is empty", name);
+    return Ints{sizes.front(), sizes.back()};
+  };
+  INGOT_CHECK(rank_of(call.self()) == 4, unsupported, "only a batch of pictures is supported");
+  Value x = pad(call.self(), pair("padding"), pair("padding"));
+  for (const int side : {1, 0})
+    x = gather(
+        x,
+        window_indices(size_at(x, 2 + side), pair("kernel_size")[side], pair("stride")[side], pair("dilation")[side]),
+        2 + side);
+  return merge_axes(merge_axes(transpose(x, {0, 1, 3, 5, 2, 4}), 4, 6), 1, 4);
+}
+
+Value normed_weights(Call& call) {
+  const Value v = call.tensor("v");
+  Ints axes = axes_from(v, 0);
+  if (const int64_t kept = call.integer("dim", 0); kept != -1) std::erase(axes, normalize_axis(kept, rank_of(v)));
+  return folded(v * folded(call.tensor("g") / folded(sqrt(folded(reduce(folded(v * v), Reduction::sum, axes, true))))));
+}
+
 /// Queries, keys and values, each [batch, heads, steps, width], for the fused layers of `torch.nn`.
 Values projected_heads(Call& call, const Values& inputs, int64_t heads) {
   const int64_t width = call.integer("embed_dim");
@@ -277,6 +300,15 @@ Values recurrent(Call& call) {
 
 }  // namespace
 
+Value window_indices(const Value& length, int64_t size, int64_t step, int64_t dilation) {
+  INGOT_CHECK(size > 0 && step > 0 && dilation > 0, invalid_model,
+              "a window's size, step and dilation must be positive");
+  const Value count =
+      (length - ints_like(length, {checked_multiply(size - 1, dilation)}) - 1) / ints_like(length, {step}) + 1;
+  return unsqueeze(indices_below(count) * ints_like(length, {step}), {1}) +
+         indices_below(ints_like(length, {size})) * ints_like(length, {dilation});
+}
+
 Rules network_rules() {
   return {
       {"convolution", convolution<false>},
@@ -343,6 +375,8 @@ Rules network_rules() {
       {"scaled_dot_product_attention", attention},
       {"_native_multi_head_attention", multi_head_attention},
       {"_transformer_encoder_layer_fwd", encoder_layer},
+      {"im2col", patches},
+      {"_weight_norm", normed_weights},
       {"lstm", recurrent<true>},
       {"gru", recurrent<false>},
   };

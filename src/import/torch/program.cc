@@ -1,7 +1,8 @@
 #include "import/torch/program.h"
 
 #include "import/common/importing.h"
-#include "import/torch/call.h"
+#include "import/torch/views.h"
+#include "import/torch/wrappers.h"
 #include "ingot/library.h"
 
 namespace ingot {
@@ -24,12 +25,18 @@ struct Target {
     in_place = name.ends_with('_') && !name.ends_with("__");
     if (in_place) name.remove_suffix(1);
     only_checks = name.starts_with("_assert") || name.starts_with("sym_constrain_range");
+    static const std::map<std::string_view, std::string_view> other_names = {
+        {"absolute", "abs"},     {"concatenate", "cat"},   {"divide", "div"},    {"greater", "gt"},
+        {"greater_equal", "ge"}, {"less", "lt"},           {"less_equal", "le"}, {"linalg_matmul", "matmul"},
+        {"moveaxis", "movedim"}, {"multiply", "mul"},      {"negative", "neg"},  {"not_equal", "ne"},
+        {"subtract", "sub"},     {"swapdims", "transpose"}};
+    if (other_names.contains(name)) name = other_names.at(name);
     if (const auto found = table.find(name); found != table.end()) {
       rule = &found->second.first;
       is_view = found->second.second;
     }
-    // These change no element.
-    in_place = in_place && name != "dropout" && name != "detach";
+    // A view in place changes no element.
+    in_place = in_place && !is_view;
   }
 
   const Rule* rule = nullptr;
@@ -60,11 +67,6 @@ class ProgramReader {
 
  private:
   static std::string target_name(const Json& node) { return node.at("target").get<std::string>(); }
-  static std::vector<std::string> names_in(const Json& value) {
-    std::vector<std::string> names;
-    collect_names(value, names);
-    return names;
-  }
   static std::string layer_name(const Json& node) {
     const std::vector<std::string> names = names_in(node.at("outputs"));
     return names.empty() ? "" : names[0];
@@ -115,26 +117,42 @@ class ProgramReader {
     }
   }
 
+  Values results_of(const Json& node, const Rule& rule) {
+    Call call(node, declared_, names_, graph_);
+    Values values = rule.many ? rule.many(call) : Values{rule.one(call)};
+    call.expect_arguments_read();
+    values.resize(call.results().size());
+    return values;
+  }
+
   void add(const Json& node) {
     const Target target(target_name(node));
     graph_.begin_layer(layer_name(node));
+    for (const std::string& name : names_in(node.at("inputs"))) views_.refresh(name);
+    const Values values = results_of(node, *target.rule);
     Call call(node, declared_, names_, graph_);
-    const Values values = target.rule->many ? target.rule->many(call) : Values{target.rule->one(call)};
-    call.expect_arguments_read();
     std::string base;
     if (target.is_view || target.in_place) {
       call.self();
       base = names_in(node.at("inputs").at(0)).at(0);
     }
-    if (target.in_place) names_.change(base);
     const std::vector<std::string> results = call.results();
     for (size_t i = 0; i < results.size(); ++i) {
-      Value value = i < values.size() ? values[i] : Value();
+      Value value = values[i];
+      if (results[i].empty()) continue;
       if (value && declared_.contains(results[i])) {
         value = as_type(value, working_type(scalar_type(declared_[results[i]].at("dtype"))));
-        if (!has_given_name(value) && !results[i].empty()) take_name(value, results[i]);
+        if (!has_given_name(value)) take_name(value, results[i]);
+      }
+      if (target.in_place) {
+        INGOT_CHECK(value, unsupported, "its form in place is unsupported");
+        views_.write(base, value);
+        views_.refresh(base);
       }
       names_.define(results[i], value, base);
+      if (target.in_place) views_.add(results[i], base);
+      if (target.is_view && !may_copy(*target.rule))
+        views_.add(results[i], base, [this, &node, rule = target.rule, i] { return results_of(node, *rule)[i]; });
     }
   }
 
@@ -142,6 +160,7 @@ class ProgramReader {
     INGOT_CHECK(spec.contains("user_output"), unsupported,
                 "the program changes its inputs or buffers; export the model in eval mode");
     for (const std::string& name : names_in(spec["user_output"])) {
+      views_.refresh(name);
       Value value = names_.find(name);
       if (declared_.contains(name)) value = as_type(value, scalar_type(declared_[name].at("dtype")));
       const std::string own = fmt::format("output{}", graph_.outputs().size());
@@ -154,6 +173,7 @@ class ProgramReader {
   const Json& declared_;
   Graph graph_;
   Names names_;
+  Views views_{names_};
 };
 
 }  // namespace
@@ -177,7 +197,8 @@ Shape declared_sizes(const Json& sizes) {
   return shape;
 }
 
-Graph read_program(const Json& program, const TensorMap& weights, const ImportOptions& options) {
+Graph read_program(Json program, const TensorMap& weights, const ImportOptions& options) {
+  inline_wrappers(program.at("graph_module").at("graph"));
   return ProgramReader(program).read(weights, options);
 }
 

@@ -19,7 +19,7 @@ struct Document {
   Json root;
 };
 
-Graph read_program(const Json& program, const TensorMap& weights, const ImportOptions& options);
+Graph read_program(Json program, const TensorMap& weights, const ImportOptions& options);
 DType scalar_type(const Json& code);
 /// Symbolic sizes are free.
 Shape declared_sizes(const Json& sizes);

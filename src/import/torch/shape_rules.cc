@@ -1,5 +1,6 @@
 // Operators that make, join, index and repeat tensors.
 #include "import/torch/call.h"
+#include "ingot/library.h"
 
 namespace ingot::torch {
 namespace {
@@ -189,6 +190,23 @@ Values sorted(Call& call) {
                   {{attr::axis, axis}, {attr::largest, call.flag("descending")}});
 }
 
+Values grids(Call& call) {
+  Values parts = call.tensors("tensors");
+  const bool swaps = call.text("indexing", "ij") == "xy" && parts.size() > 1;
+  INGOT_CHECK(std::ssize(parts) <= limits().rank && std::ranges::all_of(parts, [](const Value& x) { return bool(x); }),
+              invalid_model, "needs a vector for each axis");
+  if (swaps) std::swap(parts[0], parts[1]);
+  Values sizes;
+  for (const Value& part : parts) sizes.push_back(count_in(part, 0));
+  for (size_t i = 0; i < parts.size(); ++i) {
+    Ints shape(parts.size(), 1);
+    shape[i] = -1;
+    parts[i] = expand_to(reshape(parts[i], shape), sizes);
+  }
+  if (swaps) std::swap(parts[0], parts[1]);
+  return parts;
+}
+
 }  // namespace
 
 Rules shape_rules() {
@@ -240,6 +258,7 @@ Rules shape_rules() {
       {"reflection_pad2d", [](Call& c) { return padded(c, "reflect"); }},
       {"replication_pad1d", [](Call& c) { return padded(c, "edge"); }},
       {"replication_pad2d", [](Call& c) { return padded(c, "edge"); }},
+      {"meshgrid", grids},
       {"roll", roll},
       {"flip", flipped},
       {"triu", triangle<true>},

@@ -100,7 +100,20 @@ Values unbind(Call& call) {
   return parts;
 }
 
+/// The windows of an axis take its place, and the entries of each window form a last axis.
+Value windows(Call& call) {
+  const Value x = call.self();
+  const int axis = normalize_axis(call.integer("dimension"), rank_of(x));
+  return move_axis(gather(x, window_indices(size_at(x, axis), call.integer("size"), call.integer("step"), 1), axis),
+                   axis + 1, -1);
+}
+
 }  // namespace
+
+bool may_copy(const Rule& rule) {
+  static const std::set<std::string_view> ops = {"contiguous", "to", "type_as", "reshape", "reshape_as", "flatten"};
+  return ops.contains(rule.op);
+}
 
 Rules view_rules() {
   return {
@@ -137,6 +150,7 @@ Rules view_rules() {
       {"split_with_sizes", split},
       {"chunk", chunk},
       {"unbind", unbind},
+      {"unfold", windows},
   };
 }
 
