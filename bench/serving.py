@@ -99,7 +99,7 @@ async def soak(model: Path, server: subprocess.Popen[str], port: int, requests: 
     async def client(seed: int) -> None:
         draw, streams = random.Random(seed), await asyncio.open_connection("127.0.0.1", port)
         for number in range(requests // 64):
-            x = np.float32([[seed, number]])
+            x = np.array([[seed, number]], np.float32)
             message = request(model, "x", x)
             status, body = await exchange(*streams, message)
             counts["right" if status == 200 and body.endswith((2 * x).tobytes()) else f"other, status {status}"] += 1
@@ -118,7 +118,7 @@ async def soak(model: Path, server: subprocess.Popen[str], port: int, requests: 
 
     await asyncio.gather(*map(client, range(64)))
     print(dict(counts))
-    message = request(model, "x", np.float32([[1, 2]]))
+    message = request(model, "x", np.ones((1, 2), np.float32))
     with contextlib.ExitStack() as stalled:
         for _ in range(1000):
             stalled.enter_context(socket.create_connection(("127.0.0.1", port))).sendall(message[:-4])

@@ -109,7 +109,7 @@ def openvino_seeds(scratch):
 
 def torch_seeds():
     """The archive, and its program with inputs in place of the weights."""
-    path = TESTS / "import/torch/kept.pt2"
+    path = TESTS / "import/pt2/kept.pt2"
     with zipfile.ZipFile(path) as archive:
         program = json.loads(archive.read(next(name for name in archive.namelist() if name.endswith("/model.json"))))
     module = program["graph_module"]

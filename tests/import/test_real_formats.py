@@ -10,19 +10,12 @@ import pytest
 
 from support.model_files import caffemodel
 from support.plain_layers import seeded
-from support.programs import DEVICE, INGOT, assert_close, execute, run_model, shared
-
-REFUSED = {"tflite_micro_wake_word": "ASSIGN_VARIABLE", "tflite_mnist_lstm": "UNIDIRECTIONAL_SEQUENCE_LSTM"}
-
-
-@pytest.mark.parametrize(("case", "operator"), REFUSED.items())
-def test_an_unsupported_operator_is_named(case, operator):
-    assert operator in execute("ingot", "inspect", shared("cases") / case / "model.tflite", status=1).stderr
+from support.programs import DEVICE, INGOT, assert_close, run_model, shared
 
 
 @pytest.mark.parametrize("kind", ["caffe", "uff", "tflite"])
 def test_cases(kind):
-    cases = sorted(case for case in shared("cases").glob(f"{kind}_*") if case.name not in REFUSED)
+    cases = sorted(shared("cases").glob(f"{kind}_*"))
     assert cases
     command = [sys.executable, shared("check_cases.py"), INGOT, *cases, "--", "--device", DEVICE, "--no-fallback"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
