@@ -74,8 +74,10 @@ void multiply_row(const PackedPanel& given, const float* row, float* sums) {
   }
 }
 
-constexpr PackedKernels kPackedKernels[] = {
-    {unpack<2>, multiply_row<2>}, {unpack<4>, multiply_row<4>}, {unpack<8>, multiply_row<8>}};
+PackedKernels choose_packed(int64_t bits) {
+  if (bits == 2) return {unpack<2>, multiply_row<2>};
+  return bits == 4 ? PackedKernels{unpack<4>, multiply_row<4>} : PackedKernels{unpack<8>, multiply_row<8>};
+}
 
 }  // namespace
 }  // namespace ingot::cpu::HWY_NAMESPACE
@@ -84,7 +86,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ingot::cpu {
 
-PackedKernels packed_kernels(Isa isa, int64_t bits) { return INGOT_FOR_ISA(isa, kPackedKernels)[bits / 4]; }
+PackedKernels packed_kernels(Isa isa, int64_t bits) { return INGOT_FOR_ISA(isa, choose_packed)(bits); }
 
 }  // namespace ingot::cpu
 #endif
