@@ -38,6 +38,14 @@ bool takes_all(const Schedule& /*schedule*/, const Layer& layer, const Note& /*n
   return (layer.is<Kinds>() || ...);
 }
 
+/// That work, on a first input that is not empty and is computed in FP32.
+template <class Kind>
+bool takes_floats(const Schedule& schedule, const Layer& layer, const Note& /*note*/) {
+  if (!layer.is<Kind>()) return false;
+  const Slot& x = schedule.slot(layer.inputs[0]);
+  return computed_type(x.dtype) == DType::float32 && bytes_of(x) > 0;
+}
+
 /// For a row with one variant, of one launch.
 template <Launch (*kMake)(LayerScope&)>
 Offers one_launch(LayerScope& scope) {

@@ -168,7 +168,6 @@ void add_sample_ops(std::vector<OpDef>& ops) {
       .reference = run_sample,
       .work = [](const OpQuery& query) { return Work{sampling_of(query.attributes)}; },
       .decompose = decompose_sample,
-      .needs_fp32 = true,
   });
 }
 

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-
 #include <functional>
+
 #include "base/dtype.h"
 #include "graph/graph.h"
+#include "passes/match.h"
 
 namespace ingot {
 namespace {
@@ -31,7 +32,7 @@ bool holds_huge_values(const Tensor& constant) {
 }
 
 bool operator_is_wide(const Layer& layer, const std::function<bool(int)>& is_wide) {
-  if (layer.is<work::Map>() || is_product(layer) || layer.is<work::Softmax>() || layer.is<work::Norm>()) return false;
+  if (layer.is<work::Map>() || is_product(layer) || layer.is<work::Softmax>() || layer.is_norm()) return false;
   if (layer.is<work::RunningSum>()) return true;
   if (const auto* reduce = layer.as<work::Reduce>()) {
     // A reduction without a first input has absorbed an expression, such as a square.
@@ -81,9 +82,11 @@ std::vector<bool> fp16_slots(const Schedule& schedule) {
     const auto& outputs = layer->outputs;
     const bool feeds =
         is_product(*layer) || std::any_of(outputs.begin(), outputs.end(), [&](int s) { return feeds_product[s]; });
+    // FP16 would move a place in a large picture by half a pixel.
+    const int places = layer->is<work::Sample>() || layer->is<work::Regions>() ? layer->inputs[1] : -1;
     for (const int slot : layer->reads()) {
-      feeds_product[slot] = feeds_product[slot] || feeds;
-      pinned[slot] = pinned[slot] || !in_fp16(*layer);
+      feeds_product[slot] = feeds_product[slot] || (feeds && slot != places);
+      pinned[slot] = pinned[slot] || !in_fp16(*layer) || slot == places;
     }
     const bool reshapes_factor = layer->is<work::Reshape>() && is_factor[outputs[0]];
     if (is_product(*layer) || reshapes_factor) is_factor[layer->inputs[0]] = true;
@@ -117,7 +120,7 @@ std::vector<std::shared_ptr<const bool>> pin_layers_with_huge_weights(const Grap
                                                                       ConstantCache& cache) {
   std::vector<std::shared_ptr<const bool>> findings;
   for (const Node& node : graph.nodes()) {
-    if (op_of(node) != Op::Conv && op_of(node) != Op::ConvTranspose && op_of(node) != Op::MatMul) continue;
+    if (!is_one_of(op_of(node), {Op::Conv, Op::ConvTranspose, Op::MatMul, Op::Recurrent})) continue;
     const Tensor& weights = node.input(1).constant();
     if (!weights || weights.dtype() != DType::float32) continue;
     findings.push_back(cache.get<bool>("past fp16", {weights}, [&] { return is_past_fp16(weights); }));

@@ -14,7 +14,7 @@ std::vector<bool> mask_slots(const Schedule& schedule) {
   std::vector<bool> from_caller(schedule.slots.size());
   for (const int slot : schedule.inputs) from_caller[slot] = schedule.slot(slot).dtype == DType::float32;
   for (const Layer& layer : schedule.layers) {
-    if (layer.is<work::Softmax>() || layer.is<work::Norm>()) continue;
+    if (layer.is<work::Softmax>() || layer.is_norm()) continue;
     const bool carries = std::ranges::any_of(carried_slots(layer), [&](int slot) { return bool(from_caller[slot]); });
     for (const int slot : layer.outputs) from_caller[slot] = carries && schedule.slot(slot).dtype == DType::float32;
   }

@@ -67,6 +67,7 @@ struct Layer {
   const Kind& get() const {
     return std::get<Kind>(work.kind);
   }
+  bool is_norm() const { return is<work::Norm>() || is<work::GroupNorm>(); }
   bool has_input(size_t position) const { return position < inputs.size() && inputs[position] >= 0; }
   /// The inputs that are present, and the operands.
   std::vector<int> reads() const;

@@ -23,7 +23,9 @@ Value indices(const Value& beside, const Shape& shape, int64_t size);
 
 /// Run in each float precision.
 Builds float_products();
+Builds float_composites();
 std::vector<GpuCase> integer_cases();
 Builds other_operators();
+Builds other_composites();
 
 }  // namespace ingot::test

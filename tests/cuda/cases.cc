@@ -13,16 +13,22 @@
 namespace ingot::test {
 namespace {
 
+Builds joined(Builds first, const Builds& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 std::vector<GpuCase> all_cases() {
   std::vector<GpuCase> cases;
-  for (const auto& [name, build] : float_products()) {
+  for (const auto& [name, build] : joined(float_products(), float_composites())) {
     cases.push_back({name + "_fp16", build, Precision::fp16, 3e-3});
     cases.push_back({name + "_fp32", build, Precision::fp32, 2e-5});
     if (name == "residual" || name == "stem_7x7" || name == "two_activations")
       cases.push_back({name + "_tf32", build, Precision::fp32, 5e-3, true});
   }
   for (const GpuCase& test : integer_cases()) cases.push_back(test);
-  for (const auto& [name, build] : other_operators()) cases.push_back({name, build, Precision::fp32, 2e-5});
+  for (const auto& [name, build] : joined(other_operators(), other_composites()))
+    cases.push_back({name, build, Precision::fp32, 2e-5});
   for (const cuda::Kernel& row : cuda::kernel_table()) {
     for (unsigned seed = 0; seed < 2; ++seed) cases.push_back(example_case(row, seed));
   }

@@ -49,7 +49,8 @@ class Compile : public testing::Test {
 TEST_F(Compile, EveryCaseForHopperWithoutSpills) {
   std::vector<std::string> names;
   for (const test::GpuCase& test : test::gpu_cases()) {
-    if (!test.name.ends_with("_fp32") || test.name == "residual_fp32") names.push_back(test.name);
+    if (!test.name.ends_with("_fp32") || test.name == "residual_fp32" || test.name == "lstm_fp32")
+      names.push_back(test.name);
   }
   std::set<KernelSource> kernels = kernels_of(names, {}, false);
   kernels.merge(kernels_of({"residual_fp16", "stem_pooled_fp16", "inverted_residual_fp16"}, {}, true));
@@ -68,7 +69,7 @@ TEST_F(Compile, EachKernelFileForOtherGpus) {
         if (files.insert(kernel.file).second) kernels.insert(kernel);
       }
     }
-    EXPECT_EQ(files.size(), 15) << "all but Hopper's three";
+    EXPECT_EQ(files.size(), 21) << "all but Hopper's three";
     expect_clean_compilation(kernels, target);
   }
 }

@@ -252,6 +252,11 @@ std::map<std::string, Graph> overflowing_networks() {
     const Value scores = matmul(projected(0), transpose(projected(1), {0, 2, 1})) * (huge < 2 ? 2e-5 : 1);
     graph.output("y", linear(matmul(softmax(scores, -1), projected(2)), weights({8, 64}, 0.01)));
   }
+  Graph& growing = graphs["recurrence"];
+  const Value states =
+      add_op(Op::Recurrent, {growing.input("x", {9, 2, 32}), growing.constant(weights({1, 32, 32}, 5))},
+             {{attr::cell, "rnn"}, {attr::activations, "relu"}});
+  growing.output("y", states);
   picture("pixels", 1e5, 0.001, 0.1, 0.1);
   picture("stem", 100, 1000, 0.001, 0.1);
   picture("pointwise", 100, 1, 1000, 0.001);

@@ -3,6 +3,7 @@
 
 #include "cpu/kernels/fft.h"
 #include "cpu/table.h"
+#include "plan/examples.h"
 
 namespace ingot::cpu {
 namespace {
@@ -145,15 +146,6 @@ class FourierStep final : public Step {
   const float* chirp_ = nullptr;
   const float* spectrum_ = nullptr;
 };
-
-Value fourier_example(Example& e) {
-  const int64_t length = e.size(2, 150);
-  const Value x = e.input({e.size(1, 5), length + e.size(0, 60), e.size(1, 2)});
-  if (e.size(0, 2) == 0)
-    return add_op(Op::STFT, {x, ints_like(x, {e.size(1, 9)}), e.weights({length})}, {{attr::one_sided, e.size(0, 1)}});
-  return add_op(Op::DFT, {x, ints_like(x, {length + e.size(0, 60)}), ints_like(x, {e.size(0, 1)})},
-                {{attr::inverse, e.size(0, 1)}, {attr::one_sided, e.size(0, 1)}});
-}
 
 }  // namespace
 

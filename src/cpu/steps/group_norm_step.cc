@@ -4,6 +4,7 @@
 #include "cpu/kernels/rows.h"
 #include "cpu/steps/epilogue.h"
 #include "cpu/table.h"
+#include "plan/examples.h"
 
 namespace ingot::cpu {
 namespace {
@@ -106,12 +107,7 @@ void add_group_norm_kernels(Kernels& table) {
       .summary = "FP32 group and instance norms",
       .takes = takes_floats<work::GroupNorm>,
       .make = make_step<GroupNormStep>,
-      .example =
-          [](Example& e) {
-            const int64_t groups = e.size(1, 9);
-            const Value x = e.input({e.size(1, 2), e.size(1, 20), e.size(5, 20), groups * e.size(1, 6)});
-            return relu(add_op(Op::GroupNorm, {x}, {{attr::groups, groups}, {attr::channels_last, 1}}));
-          },
+      .example = group_norm_example,
       .takes_epilogue = true,
   });
 }

@@ -6,6 +6,7 @@
 #include "cpu/kernels/cells.h"
 #include "cpu/kernels/gemm.h"
 #include "cpu/table.h"
+#include "plan/examples.h"
 
 namespace ingot::cpu {
 namespace {
@@ -220,25 +221,6 @@ class RecurrentStep final : public Step {
   CountedVector<float> bias_;
   size_t states_ = 0, sums_ = 0;
 };
-
-Value recurrent_example(Example& e) {
-  const int64_t kind = e.size(0, 3);
-  const int64_t gates = kind == 0 ? 1 : kind == 3 ? 4 : 3;
-  const int64_t directions = e.size(1, 2);
-  const int64_t batch = e.size(1, 9);
-  const int64_t width = e.size(1, 150);
-  const Value state = e.input({directions, batch, width});
-  const Value weights = e.weights({directions, width, gates * width});
-  return add_op(
-      Op::Recurrent,
-      {e.input({e.size(1, 4), batch, directions * gates * width}), weights, state, kind == 3 ? -state : Value(),
-       kind == 2 ? e.weights({directions, width}) : Value(), Value(), e.size(0, 1) ? e.indices({batch}, 9) : Value()},
-      {{attr::cell, kind == 0   ? "rnn"
-                    : kind == 3 ? "lstm"
-                                : "gru"},
-       {attr::direction, directions == 2 ? "bidirectional" : "reverse"},
-       {attr::reset_last, kind == 2}});
-}
 
 }  // namespace
 

@@ -4,6 +4,7 @@
 #include "cpu/kernels/rows.h"
 #include "cpu/steps/epilogue.h"
 #include "cpu/table.h"
+#include "plan/examples.h"
 
 namespace ingot::cpu {
 namespace {
@@ -210,27 +211,6 @@ class RegionsStep final : public Step {
   const RowKernels& kernels_;
   size_t sides_, pixels_, weights_;
 };
-
-Value sample_example(Example& e) {
-  constexpr const char* kPaddings[] = {"zeros", "border", "reflection"};
-  Shape shape(e.size(3, 5), e.size(1, 6));
-  shape.back() = e.size(1, 40);
-  const Value positions = e.input({shape[0], e.size(1, 150), rank_of(shape) - 2}) * 9;
-  return relu(add_op(Op::Sample, {e.input(shape), positions},
-                     {{attr::mode, e.size(0, 2) ? "linear" : "nearest"},
-                      {attr::padding, kPaddings[e.size(0, 2)]},
-                      {attr::aligned, e.size(0, 1)}}));
-}
-
-Value regions_example(Example& e) {
-  const Value x = e.picture(e.size(1, 70));
-  const int64_t count = e.size(1, 9);
-  return add_op(Op::RoiAlign, {x, e.input({count, 4}) * 20 + 12, add_op(Op::Abs, {e.indices({count}, x.shape()[0])})},
-                {{attr::size, Ints{e.size(1, 4), 3}},
-                 {attr::scale, 0.5},
-                 {attr::samples, e.size(0, 3)},
-                 {attr::aligned, e.size(0, 1)}});
-}
 
 }  // namespace
 

@@ -66,7 +66,7 @@ std::vector<std::string> take_overflows(const Program& program, RunStatus& statu
     if (!overflows && std::ranges::none_of(layer.reads(), is_huge)) continue;
     if (seen.insert(layer.name).second) names.push_back(layer.name);
     // A residual stream stays as large as it has become.
-    const bool may_shrink = layer.work.flops > 0 || layer.is<work::Norm>() || layer.is<work::Softmax>();
+    const bool may_shrink = layer.work.flops > 0 || layer.is_norm() || layer.is<work::Softmax>();
     const bool divides = std::ranges::count(layer.epilogue, Function::div, &Instruction::function) > 0;
     if (overflows || (!divides && (!may_shrink || std::ranges::any_of(layer.operands, is_huge))))
       huge_slots.insert(layer.outputs.begin(), layer.outputs.end());

@@ -225,7 +225,8 @@ class GpuWorker : public Worker {
     if (status == 0) return;
     const std::vector<Layer>& layers = program.schedule.layers;
     const Layer& layer = layers[std::min<size_t>(status, layers.size()) - 1];
-    fail(ErrorCode::invalid_argument, "'{}' ({}): an index is out of range", layer.name, layer.operators());
+    fail(ErrorCode::invalid_argument, "'{}' ({}): an index is out of range{}", layer.name, layer.operators(),
+         layer.is<work::Regions>() ? ", or a region needs too many samples" : "");
   }
 
   /// A wrong pointer would otherwise end in a fault that the whole process cannot recover from.

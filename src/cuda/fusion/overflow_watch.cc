@@ -45,7 +45,7 @@ bool reads_every_pixel(const Lowered& lowered, const Layer& layer) {
 /// Whether any element of `slot` that is not finite makes one of the layer's results so.
 bool carries_infinities(const Lowered& lowered, const Layer& layer, int slot) {
   const bool sums =
-      layer.is<work::Reduce>() || layer.is<work::Norm>() ||
+      layer.is<work::Reduce>() || layer.is_norm() ||
       (is_float_convolution(layer) && is_depthwise(lowered.schedule, layer) && reads_every_pixel(lowered, layer));
   const bool copies = layer.is<work::Reshape>() || layer.is<work::Transpose>() || layer.is<work::Concat>();
   const bool reaches_accumulator =
@@ -71,7 +71,7 @@ bool is_tame_work(const Layer& layer) {
   if (const auto* product = layer.as<Product>()) return product->is_matrices() || product->is_convolution();
   if (const auto* reduce = layer.as<Reduce>()) return layer.has_input(0) && reduce->kind == Reduction::mean;
   if (const auto* gather = layer.as<Gather>()) return gather->picks == Picks::slices;
-  return layer.is<Map>() || layer.is<Concat>() || layer.is<Expand>() || layer.is<Norm>() || layer.is<Pool>() ||
+  return layer.is<Map>() || layer.is<Concat>() || layer.is<Expand>() || layer.is_norm() || layer.is<Pool>() ||
          layer.is<Reshape>() || layer.is<Resize>() || layer.is<work::Slice>() || layer.is<Transpose>();
 }
 

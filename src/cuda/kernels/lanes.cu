@@ -1,11 +1,10 @@
-// TopK, ArgMax and CumSum. Set by the host: Element, Result, KIND, LARGEST, LAST, EXCLUSIVE, REVERSE, CAPACITY, TEAM.
+// TopK and ArgMax. Set by the host: Element, Result, KIND, LARGEST, LAST, CAPACITY, TEAM.
 #include "select.cuh"
 #include "team.cuh"
 
 #define RANK_EACH 0
 #define SELECT 1
 #define BEST 2
-#define CUMULATE 3
 
 using T = Wide<Element>;
 
@@ -62,15 +61,5 @@ KERNEL(LaneParams, KIND == SELECT ? 1024 : 256) {
   for (int i = best + TEAM; i < p.length; i += TEAM) best = better(i, best);
   best = reduce_team(best, better);
   if (team_index() < p.lanes && threadIdx.x % TEAM == 0) write_entry(p, team_index(), 0, best);
-#else
-  if (thread_index() >= p.lanes) return;
-  const Lane in(p, thread_index(), p.length);
-  T total = 0;
-  for (int i = 0; i < p.length; ++i) {
-    const int at = in[REVERSE ? p.length - 1 - i : i];
-    const T next = fn::add(total, read<Element>(p.x, at));
-    static_cast<Result*>(p.values)[at] = convert<Result>(EXCLUSIVE ? total : next);
-    total = next;
-  }
 #endif
 }

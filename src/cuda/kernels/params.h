@@ -189,6 +189,93 @@ struct ReduceParams {
   int run = 0;
   Divisor vectors;
   float epsilon = 0;
+  /// With few results, the rows of a first launch's grid each leave a part of them here, and a second merges those.
+  void* partials = nullptr;
+  int merged_parts = 0;
+};
+
+/// Of some numbers. Those of several sets can be merged without the cancellation that sums of squares suffer.
+struct alignas(8) Moments {
+  float mean = 0;
+  float spread = 0;  ///< The sum of the squared distances from the mean.
+};
+
+/// Of [samples, pixels, channels]. A slab is a run of one sample's pixels.
+struct GroupNormParams {
+  Io io, source;
+  Moments* slab_moments = nullptr;             ///< [samples, slabs, channels]
+  float *means = nullptr, *factors = nullptr;  ///< [samples, channels]
+  int items = 0;
+  int slab_pixels = 0;
+  Divisor pixels, slabs, vectors, groups, group_channels;
+  Divisor across, chunks;  ///< A block takes `across` vectors of a slab's pixels, which is one of `chunks`.
+  float epsilon = 0;
+};
+
+/// See ops/recurrent.h. A turn is one product and what follows from it; a GRU that resets first takes two for a step.
+struct RecurrentParams {
+  struct Activation {
+    float alpha = 0, beta = 0;
+  };
+  struct State {
+    const void* first = nullptr;
+    void* last = nullptr;
+    int first_rows = 0;  ///< For each direction.
+  };
+  const void *shares = nullptr, *weights = nullptr, *lengths = nullptr;
+  const float *bias = nullptr, *peepholes = nullptr;
+  void* output = nullptr;
+  State states[2];
+  float* saved = nullptr;  ///< What one launch leaves for the next, as `kSavedPlanes` of [directions, batch, width].
+  unsigned char* overflow = nullptr;
+  int steps = 0, batch = 0, directions = 1, reverse = 0;
+  int turn = 0;    ///< Of a launch that takes only one.
+  Divisor blocks;  ///< That share a chain's units.
+  int columns[4] = {};
+  Activation activations[2][3];
+  float bound = 0;
+
+  static constexpr int kSavedPlanes = 4;
+};
+
+inline constexpr int kMostFourierPasses = 12;
+
+/// See ops/fourier.h.
+struct FourierParams {
+  struct Side {
+    int outer = 0, inner = 0, sample = 0;
+    Divisor count;  ///< Of the samples that a block walks through.
+  };
+  struct Pass {
+    int radix = 0;
+    Divisor done, span;  ///< The length of the transforms before it, and after.
+    Divisor butterflies;
+    int root_step = 0;
+  };
+  const float *x = nullptr, *window = nullptr;
+  const void* roots = nullptr;
+  float* y = nullptr;
+  Side from, to;
+  Divisor inner, block_lines;
+  int lines = 0, samples = 0;
+  int pass_count = 0;
+  Pass passes[kMostFourierPasses];
+};
+
+inline constexpr int kMostPointAxes = 4;
+
+/// Sample and RoiAlign, of [pictures, sizes..., channels]. A row of the result is a point, or a bin of a region.
+struct PointParams {
+  Io io, source;
+  const void *places = nullptr, *pictures = nullptr;
+  int* status = nullptr;
+  int error = 0;
+  int items = 0;
+  Divisor vectors, points;  ///< The points are those of one picture.
+  Divisor bins_y, bins_x;
+  int picture_count = 0, sizes[kMostPointAxes] = {};
+  int samples = 0, most_samples = 0;
+  double scale = 1;
 };
 
 inline constexpr int kMostSampleAxes = 8;

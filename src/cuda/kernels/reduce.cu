@@ -17,21 +17,30 @@ INLINE Accumulator conclude(Accumulator total, int count) {
   return KIND == kMean ? fn::div(total, Accumulator(count)) : total;
 }
 
+INLINE Accumulator* partial(const ReduceParams& p, int result, int part, int parts) {
+  return static_cast<Accumulator*>(p.partials) + (result * parts + part) * (KEEPS_COLUMNS ? V : 1);
+}
+
 #if KEEPS_COLUMNS
 
 KERNEL(ReduceParams, 256) {
   constexpr int kTeams = 256 / TEAM;
   const int member = threadIdx.x / kTeams;
-  int result = blockIdx.x * kTeams + threadIdx.x % kTeams;
-  const bool active = result < p.results;
+  const int team = blockIdx.x * kTeams + threadIdx.x % kTeams;
+  const bool active = team < p.results;
+  int result = team;
   const int column = take(result, p.vectors) * V;
   Accumulator totals[V];
   UNROLL for (int i = 0; i < V; ++i) totals[i] = neutral();
   begin_kernel();
-  _Pragma("unroll 4") for (int row = member; row < (active ? p.run : 0); row += TEAM) {
+  const int rows = active && p.merged_parts == 0 ? p.run : 0;
+  _Pragma("unroll 4") for (int row = blockIdx.y * TEAM + member; row < rows; row += gridDim.y * TEAM) {
     Accumulator values[V];
     evaluate<Source>(p.source, result * p.run + row, column, values);
     UNROLL for (int i = 0; i < V; ++i) totals[i] = combine(totals[i], values[i]);
+  }
+  _Pragma("unroll 1") for (int part = member; active && part < p.merged_parts; part += TEAM) {
+    UNROLL for (int i = 0; i < V; ++i) totals[i] = combine(totals[i], partial(p, team, part, p.merged_parts)[i]);
   }
 
   // Members in one warp meet by shuffles, and those that are left in shared memory.
@@ -41,14 +50,18 @@ KERNEL(ReduceParams, 256) {
         combine(total, Accumulator(__shfl_xor_sync(~0U, +total, distance)));
   }
   if constexpr (kApart < 256) {
-    __shared__ Accumulator partial[V][256];
-    UNROLL for (int i = 0; i < V; ++i) partial[i][threadIdx.x] = totals[i];
+    __shared__ Accumulator met[V][256];
+    UNROLL for (int i = 0; i < V; ++i) met[i][threadIdx.x] = totals[i];
     __syncthreads();
     _Pragma("unroll 1") for (int other = kApart; member == 0 && other < 256; other += kApart) {
-      UNROLL for (int i = 0; i < V; ++i) totals[i] = combine(totals[i], partial[i][threadIdx.x + other]);
+      UNROLL for (int i = 0; i < V; ++i) totals[i] = combine(totals[i], met[i][threadIdx.x + other]);
     }
   }
   if (!active || member != 0) return;
+  if (gridDim.y > 1) {
+    UNROLL for (int i = 0; i < V; ++i) partial(p, team, blockIdx.y, gridDim.y)[i] = totals[i];
+    return;
+  }
   UNROLL for (Accumulator& total : totals) total = conclude(total, p.run);
   finish<Epilogue>(p.io, result, column, totals);
 }
@@ -57,18 +70,25 @@ KERNEL(ReduceParams, 256) {
 
 KERNEL(ReduceParams, 256) {
   const int result = team_index();
-  const int count = result < p.results && p.source.columns > 0 ? p.run * p.vectors.value : 0;
+  const bool active = result < p.results;
+  const int count = active && p.source.columns > 0 && p.merged_parts == 0 ? p.run * p.vectors.value : 0;
   Accumulator total = neutral();
   begin_kernel();
-  _Pragma("unroll 2") for (int item = threadIdx.x % TEAM; item < count; item += TEAM) {
+  _Pragma("unroll 2") for (int item = blockIdx.y * TEAM + threadIdx.x % TEAM; item < count; item += gridDim.y * TEAM) {
     int row = item;
     const int column = take(row, p.vectors) * V;
     Accumulator values[V];
     evaluate<Source>(p.source, result * p.run + row, column, values);
     UNROLL for (int i = 0; i < V; ++i) total = combine(total, values[i]);
   }
+  _Pragma("unroll 1") for (int part = threadIdx.x % TEAM; active && part < p.merged_parts; part += TEAM) {
+    total = combine(total, *partial(p, result, part, p.merged_parts));
+  }
   total = reduce_team(total, combine);
-  if (result < p.results && threadIdx.x % TEAM == 0) {
+  if (!active || threadIdx.x % TEAM != 0) return;
+  if (gridDim.y > 1) {
+    *partial(p, result, blockIdx.y, gridDim.y) = total;
+  } else {
     finish_element<Epilogue>(p.io, result, conclude(total, p.run * p.source.columns));
   }
 }

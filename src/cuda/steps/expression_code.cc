@@ -223,6 +223,12 @@ int ExpressionSpec::dividing_vector(int most) const {
   return most;
 }
 
+int ExpressionSpec::widest_vector() const {
+  size_t bytes = 1;
+  for (const Strided& operand : operands) bytes = std::max(bytes, size_of(operand.dtype));
+  return dividing_vector(bytes <= 2 ? 8 : 4);
+}
+
 int64_t ExpressionSpec::rows() const { return element_count(shape, 0, rank_of(shape) - 1); }
 
 ExpressionSpec reading(const Shape& shape, const Strided& tensor) {

@@ -40,6 +40,8 @@ struct ExpressionSpec {
   void merge_columns();
   /// The largest power of two up to `most` that divides the columns.
   int dividing_vector(int most) const;
+  /// The same for loads of up to 16 bytes, and at least four elements, from its operands.
+  int widest_vector() const;
   int64_t rows() const;
 };
 

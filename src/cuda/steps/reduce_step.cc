@@ -9,13 +9,16 @@
 namespace ingot::cuda {
 namespace {
 
-int widest_vector(const ExpressionSpec& spec) {
-  size_t bytes = 1;
-  for (const Strided& operand : spec.operands) bytes = std::max(bytes, size_of(operand.dtype));
-  return spec.dividing_vector(bytes <= 2 ? 8 : 4);
+/// Few blocks that each have much to read would leave the GPU idle, and are worth a second launch.
+int64_t reduction_parts(const LayerScope& scope, int64_t blocks, int64_t thread_loads) {
+  constexpr int64_t kLeastLoadsToSplit = 64;
+  constexpr int64_t kLeastLoads = 8;
+  const int64_t units = scope.options.plan.units;
+  if (thread_loads < kLeastLoadsToSplit || blocks == 0 || 2 * blocks > units) return 1;
+  return std::min(thread_loads / kLeastLoads, 4 * units / blocks);
 }
 
-Launch reduce_launch(LayerScope& scope) {
+Offers reduce_offers(LayerScope& scope) {
   ExpressionSpec source = scope.prologue();
   ExpressionSpec epilogue = scope.epilogue();
   const Reduction kind = scope.layer.get<work::Reduce>().kind;
@@ -29,7 +32,7 @@ Launch reduce_launch(LayerScope& scope) {
   const auto run_end = axes.end() - (keeps_columns ? 1 : 0);
   const auto run_begin = std::stable_partition(axes.begin(), run_end, [&](int64_t axis) { return !reduced[axis]; });
   source.permute(axes);
-  source.vector = widest_vector(source);
+  source.vector = source.widest_vector();
   if (keeps_columns) epilogue.vector = source.vector;
   const int64_t run = element_count(source.shape, static_cast<int>(std::min(run_begin, axes.end() - 1) - axes.begin()),
                                     rank_of(axes) - 1);
@@ -52,7 +55,14 @@ Launch reduce_launch(LayerScope& scope) {
   p.results = static_cast<int>(element_count(scope.output().shape) / epilogue.vector);
   p.run = static_cast<int>(run);
   p.vectors = divisor(vectors);
-  return draft.finish("reduce.cu", ceil_div(p.results, 256 / team));
+  const int64_t blocks = ceil_div(p.results, 256 / team);
+  const int64_t parts = reduction_parts(scope, blocks, run * (keeps_columns ? 1 : vectors) / team);
+  if (parts == 1) return only({draft.finish("reduce.cu", blocks)});
+  draft.point(p.partials, scope.add_scratch(p.results * parts * epilogue.vector * sizeof(int64_t)));
+  Launch first = draft.finish("reduce.cu", blocks);
+  first.grid[1] = parts;
+  p.merged_parts = static_cast<int>(parts);
+  return only({first, draft.finish("reduce.cu", blocks)});
 }
 
 Launch normalize_launch(LayerScope& scope) {
@@ -72,7 +82,7 @@ Launch normalize_launch(LayerScope& scope) {
     epilogue.shape = source.shape = {element_count(source.shape, 0, axis), element_count(source.shape, axis, rank)};
     epilogue.result->strides = source.operands[0].strides = dense_strides(source.shape);
   }
-  epilogue.vector = source.vector = widest_vector(source);
+  epilogue.vector = source.vector = source.widest_vector();
   const int64_t vectors = source.shape.back() / source.vector;
   // Threads that walk a strided axis are better spent on neighbouring rows.
   const int team = source.operands[0].strides.back() > 1 && vectors <= 32 ? 1 : team_size(vectors);
@@ -103,7 +113,7 @@ void add_reduce_kernels(Kernels& table) {
       .name = "reduce",
       .summary = "Any reduction, with the expression before it",
       .takes = takes_all<work::Reduce>,
-      .offers = one_launch<reduce_launch>,
+      .offers = reduce_offers,
       .example = [](Example& e) { return reduce(e.picture(e.size(1, 40)), Reduction::max, {e.size(0, 3)}); },
       .takes_epilogue = true,
       .takes_pitch = true,

@@ -19,41 +19,54 @@ int64_t selection_capacity(int64_t k) {
   return std::clamp<int64_t>(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(k + k / 4))), 256, kMostSelected);
 }
 
-Launch lanes_launch(LayerScope& scope) {
-  enum Kind { rank_each, select, best, cumulate };
-  const Layer& layer = scope.layer;
+void describe_lanes(LayerScope& scope, Draft<LaneParams>& draft, int axis) {
   const Slot& x = scope.input(0);
-  const bool sums = layer.is<work::RunningSum>();
-  const work::RunningSum sum = sums ? layer.get<work::RunningSum>() : work::RunningSum();
-  const work::Select wanted = sums ? work::Select{.axis = sum.axis, .largest = false} : layer.get<work::Select>();
-  const int axis = wanted.axis;
-
-  Draft<LaneParams> draft(scope);
   LaneParams& p = draft.p;
   p.length = static_cast<int>(x.shape[axis]);
   p.inner = static_cast<int>(element_count(x.shape, axis + 1, rank_of(x.shape)));
   p.lanes = static_cast<int>(element_count(x.shape) / p.length);
+  draft.define_type("Element", x.dtype);
+  draft.define_type("Result", scope.output().dtype);
+  draft.point(p.x, scope.address(scope.layer.inputs[0]));
+}
+
+Launch running_sum_launch(LayerScope& scope) {
+  const auto& sum = scope.layer.get<work::RunningSum>();
+  Draft<LaneParams> draft(scope);
+  LaneParams& p = draft.p;
+  describe_lanes(scope, draft, sum.axis);
+  // Where lanes lie side by side, a warp reads more at once with a thread on each.
+  const int team = p.inner >= 32 || p.length <= 16 ? 1 : p.length <= 1024 ? 32 : 256;
+  draft.define("TEAM", team);
+  draft.define("EXCLUSIVE", sum.exclusive);
+  draft.define("REVERSE", sum.reverse);
+  draft.point(p.values, scope.address(scope.layer.outputs[0]));
+  return draft.finish_for_items("running_sum.cu", int64_t{p.lanes} * team);
+}
+
+Launch lanes_launch(LayerScope& scope) {
+  enum Kind { rank_each, select, best };
+  const Layer& layer = scope.layer;
+  const Slot& x = scope.input(0);
+  const auto& wanted = layer.get<work::Select>();
+  const int axis = wanted.axis;
+
+  Draft<LaneParams> draft(scope);
+  LaneParams& p = draft.p;
+  describe_lanes(scope, draft, axis);
   p.k = wanted.gives_values ? static_cast<int>(scope.output().shape[axis]) : 1;
   const bool selects = p.length > 256 && p.k <= kMostSelected && computed_type(x.dtype) == DType::float32;
-  const Kind kind = sums                                                   ? cumulate
-                    : !wanted.gives_values || (p.k == 1 && wanted.largest) ? best
-                    : selects                                              ? select
-                                                                           : rank_each;
+  const Kind kind = !wanted.gives_values || (p.k == 1 && wanted.largest) ? best : selects ? select : rank_each;
   const int team = kind == best && p.inner == 1 ? team_size(p.length) : 1;
   const int64_t capacity = kind == select ? selection_capacity(p.k) : 0;
 
-  draft.define_type("Element", x.dtype);
-  draft.define_type("Result", scope.output().dtype);
   draft.define("KIND", kind);
   draft.define("LARGEST", wanted.largest);
   draft.define("LAST", wanted.last);
-  draft.define("EXCLUSIVE", sum.exclusive);
-  draft.define("REVERSE", sum.reverse);
   draft.define("CAPACITY", capacity);
   draft.define("TEAM", team);
-  draft.point(p.x, scope.address(layer.inputs[0]));
-  if (sums || wanted.gives_values) draft.point(p.values, scope.address(layer.outputs[0]));
-  if (!sums) draft.point(p.indices, scope.address(layer.outputs.back()));
+  if (wanted.gives_values) draft.point(p.values, scope.address(layer.outputs[0]));
+  draft.point(p.indices, scope.address(layer.outputs.back()));
   if (kind == select) return draft.finish("lanes.cu", p.lanes, 1024, 2 * capacity * sizeof(uint64_t));
   return draft.finish_for_items("lanes.cu", int64_t{p.lanes} * (kind == rank_each ? p.length : team));
 }
@@ -109,10 +122,9 @@ void add_select_kernels(Kernels& table) {
   });
   table.push_back({
       .name = "running sum",
-      .summary = "Running sums, each by one thread",
-      .tier = Tier::general,
+      .summary = "Running sums along any axis",
       .takes = takes_all<work::RunningSum>,
-      .offers = one_launch<lanes_launch>,
+      .offers = one_launch<running_sum_launch>,
       .example =
           [](Example& e) {
             const Value x = e.picture(9);

@@ -1,0 +1,119 @@
+// Group and instance norms of tensors whose channels are last, in three launches: each slab's moments, each group's
+// mean and factor, and the result. Set by the host: STAGE, TEAM, and for the last, Epilogue.
+#include "team.cuh"
+
+#define MEASURE 0
+#define MERGE 1
+
+INLINE int slab_length(const GroupNormParams& p, int slab) {
+  return min(p.slab_pixels, p.pixels.value - slab * p.slab_pixels);
+}
+
+/// Of `count` numbers in `sets` sets, of which this thread takes every `step`th from `first`. `set(i, size)` gives one,
+/// and `total` adds up over the threads.
+template <class Set, class Total>
+INLINE Moments merged(int first, int sets, int step, float count, Set set, Total total) {
+  float size;
+  const float origin = set(0, size).mean;
+  float sum = 0;
+  _Pragma("unroll 4") for (int i = first; i < sets; i += step) {
+    const float distance = set(i, size).mean - origin;
+    sum += size * distance;
+  }
+  const float mean = origin + total(sum) / count;
+  float spread = 0;
+  _Pragma("unroll 4") for (int i = first; i < sets; i += step) {
+    const Moments one = set(i, size);
+    spread += one.spread + size * (one.mean - mean) * (one.mean - mean);
+  }
+  return {mean, total(spread)};
+}
+
+#if STAGE == MEASURE
+
+KERNEL(GroupNormParams, 256) {
+  constexpr int V = Source::kVector;
+  __shared__ float means[256 * V], spreads[256 * V];
+  int sample = blockIdx.x;
+  const int first_vector = take(sample, p.chunks) * p.across.value;
+  const int slab = take(sample, p.slabs);
+  const int length = slab_length(p, slab);
+  const int lines = min(quotient(256, p.across), length);
+  int line = threadIdx.x;
+  const int vector = first_vector + take(line, p.across);
+  const int first_row = sample * p.pixels.value + slab * p.slab_pixels;
+  begin_kernel();
+
+  if (line < lines && vector < p.vectors.value) {
+    // Distances from a thread's first pixel are small wherever the spread is.
+    float origins[V], sums[V] = {}, squares[V] = {};
+    evaluate<Source>(p.source, first_row + line, vector * V, origins);
+    float count = 1;
+    _Pragma("unroll 4") for (int pixel = line + lines; pixel < length; pixel += lines, ++count) {
+      float values[V];
+      evaluate<Source>(p.source, first_row + pixel, vector * V, values);
+      UNROLL for (int i = 0; i < V; ++i) {
+        const float distance = values[i] - origins[i];
+        sums[i] += distance;
+        squares[i] += distance * distance;
+      }
+    }
+    UNROLL for (int i = 0; i < V; ++i) {
+      means[threadIdx.x * V + i] = origins[i] + sums[i] / count;
+      spreads[threadIdx.x * V + i] = fn::max(squares[i] - sums[i] * (sums[i] / count), 0.0F);
+    }
+  }
+  __syncthreads();
+
+  const int channel = first_vector * V + threadIdx.x;
+  if (threadIdx.x >= p.across.value * V || channel >= p.source.columns) return;
+  const int each = length / lines;
+  const auto of_line = [&](int i, float& size) {
+    size = each + (i < length - each * lines);
+    const int at = i * p.across.value * V + threadIdx.x;
+    return Moments{means[at], spreads[at]};
+  };
+  p.slab_moments[(sample * p.slabs.value + slab) * p.source.columns + channel] =
+      merged(0, lines, 1, length, of_line, [](float sum) { return sum; });
+}
+
+#elif STAGE == MERGE
+
+KERNEL(GroupNormParams, 256) {
+  const int channels = p.groups.value * p.group_channels.value;
+  int sample = min(team_index(), p.items - 1);
+  const int first_channel = take(sample, p.groups) * p.group_channels.value;
+  const auto of_slab = [&](int slab, float& size) {
+    const int channel = first_channel + take(slab, p.group_channels);
+    size = slab_length(p, slab);
+    return p.slab_moments[(sample * p.slabs.value + slab) * channels + channel];
+  };
+  const float count = float(p.pixels.value) * p.group_channels.value;
+  begin_kernel();
+  const Moments group = merged(threadIdx.x % TEAM, p.slabs.value * p.group_channels.value, TEAM, count, of_slab,
+                               [](float sum) { return reduce_team(sum, [](float a, float b) { return a + b; }); });
+  for (int i = threadIdx.x % TEAM; team_index() < p.items && i < p.group_channels.value; i += TEAM) {
+    p.means[sample * channels + first_channel + i] = group.mean;
+    p.factors[sample * channels + first_channel + i] = 1 / sqrtf(group.spread / count + p.epsilon);
+  }
+}
+
+#else
+
+KERNEL(GroupNormParams, 256) {
+  constexpr int V = Source::kVector;
+  begin_kernel();
+  if (thread_index() >= p.items) return;
+  // From the end, which the first launch read last.
+  int row = p.items - 1 - thread_index();
+  const int column = take(row, p.vectors) * V;
+  const int at = quotient(row, p.pixels) * p.source.columns + column;
+  const auto means = Pack<float, V>::load(p.means + at);
+  const auto factors = Pack<float, V>::load(p.factors + at);
+  float values[V];
+  evaluate<Source>(p.source, row, column, values);
+  UNROLL for (int i = 0; i < V; ++i) values[i] = (values[i] - means[i]) * factors[i];
+  finish<Epilogue>(p.io, row, column, values);
+}
+
+#endif

@@ -1,0 +1,289 @@
+// The recurrence of RNN, GRU and LSTM layers. A chain is 8 samples in one direction. Each warp has 8 of its units, and
+// a thread all the gates of one unit for two samples, so only the hidden state changes hands. It lies in shared memory
+// as [unit][sample], in two buffers. A block, or a cluster of them, takes a chain through all its turns with the
+// weights on the chip. If they do not fit, each turn is a launch of its own, which loads what it can while the one
+// before runs. Set by the host: CELL, RESET_LAST, COUPLED, PEEPHOLES, kActivations, WIDTH, DEPTH (the width in whole
+// 32s), ROWS (of a buffer), WARPS, CLUSTER (0 for a launch per turn), HELD (the blocks of weights that stay in
+// registers), and the types.
+#include "barrier.cuh"
+#include "mma.cuh"
+
+enum { kRnn, kGru, kLstm };
+enum { kUpdate, kReset, kFresh };
+enum { kInput, kOutput, kForget, kCandidate };
+
+constexpr bool kHalves = kSame<Factor, float16>;
+constexpr int kGates = CELL == kRnn ? 1 : CELL == kGru ? 3 : 4;
+constexpr int kTiles = (kGates + 1) / 2;  ///< Of two gates each.
+constexpr int kPasses = CELL == kGru && !RESET_LAST ? 2 : 1;
+/// A block of a warp's weights is 16 of the depth as fragments of mma, or in FP32 [16][unit][gate].
+constexpr int kBlocks = DEPTH / 16;
+constexpr int kBlockBytes = 16 * 16 * kTiles * sizeof(Factor);
+constexpr int kBufferBytes = ROWS * 8 * sizeof(Factor);
+
+using Fragment = Pack<uint32, 4>;
+
+INLINE float activated(const RecurrentParams& p, int direction, int which, float x) {
+  const auto [alpha, beta] = p.activations[direction][which];
+  if (which < 2) x = fn::clip(x, -p.bound, p.bound);
+  // clang-format off
+  switch (which == 0 ? kActivations[0] : which == 1 ? kActivations[1] : kActivations[2]) {
+    case 0: return fn::sigmoid(x);
+    case 1: return fn::tanh(x);
+    case 2: return fn::relu(x);
+    case 3: return fn::softplus(x);
+    case 4: return fn::leaky_relu(x, alpha);
+    case 5: return fn::elu(x, alpha);
+    case 6: return fn::hard_sigmoid(x, alpha, beta);
+    case 7: return x / (1 + fabsf(x));
+    case 8: return x > alpha ? x : 0;
+    case 9: return alpha * x + beta;
+    default: return alpha * fn::tanh(beta * x);
+  }
+  // clang-format on
+}
+
+template <class T>
+INLINE T checked(const RecurrentParams& p, float x) {
+  if (kSame<T, float16> && fabsf(x) >= 65520 && fabsf(x) < infinity()) p.overflow[kOverflows] = 1;
+  return convert<T>(x);
+}
+
+template <class T>
+INLINE float first_state(const RecurrentParams::State& state, int direction, int sample, int unit) {
+  if (!state.first) return 0;
+  return read<T>(state.first, (direction * state.first_rows + min(sample, state.first_rows - 1)) * WIDTH + unit);
+}
+
+/// A warp's weights.
+struct Weights {
+  Fragment held[HELD ? HELD : 1][kTiles];
+  const char* rest;  ///< From block `HELD` on.
+
+  static INLINE Fragment fragment(const char* blocks, int block, int tile) {
+    return Fragment::load(reinterpret_cast<const uint32*>(blocks + block * kBlockBytes + tile * 512) +
+                          threadIdx.x % 32 * 4);
+  }
+
+  INLINE Weights(const char* all, char* shared) : rest(CLUSTER ? shared : all + HELD * kBlockBytes) {
+    UNROLL for (int block = 0; block < HELD; ++block) {
+      UNROLL for (int tile = 0; tile < kTiles; ++tile) held[block][tile] = fragment(all, block, tile);
+    }
+    if (!CLUSTER) return;
+    _Pragma("unroll 4") for (int at = threadIdx.x % 32 * 16; at < (kBlocks - HELD) * kBlockBytes; at += 512) {
+      copy_16(shared_address(shared + at), all + HELD * kBlockBytes + at, 16);
+    }
+    commit_copies();
+  }
+
+  /// `sums` is [gate][sample].
+  INLINE void multiply(const char* buffer, float (&sums)[4 * kTiles]) const {
+    const int lane = threadIdx.x % 32;
+    if constexpr (kHalves) {
+      // Two sums, since each product waits for the one before.
+      float others[4 * kTiles] = {};
+      const auto add_two = [&](int block, auto weights) {
+        uint32 b[4];
+        load_matrices<true>(b, shared_address(buffer) + (16 * block + lane) * 16);
+        UNROLL for (int tile = 0; tile < kTiles; ++tile) {
+          mma<float16>(&sums[4 * tile], weights(block, tile).words, b[0], b[1]);
+          mma<float16>(&others[4 * tile], weights(block + 1, tile).words, b[2], b[3]);
+        }
+      };
+      UNROLL for (int block = 0; block < HELD; block += 2)
+          add_two(block, [&](int i, int tile) { return held[i][tile]; });
+#pragma unroll CLUSTER ? 2 : 4
+      for (int block = HELD; block < kBlocks; block += 2) {
+        add_two(block, [&](int i, int tile) { return fragment(rest, i - HELD, tile); });
+      }
+      UNROLL for (int i = 0; i < 4 * kTiles; ++i) sums[i] += others[i];
+    } else {
+      _Pragma("unroll 8") for (int k = 0; k < DEPTH; ++k) {
+        const auto gates =
+            Pack<float, 2 * kTiles>::load(reinterpret_cast<const float*>(rest) + (8 * k + lane / 4) * 2 * kTiles);
+        const auto samples = Pack<float, 2>::load(reinterpret_cast<const float*>(buffer) + 8 * k + lane % 4 * 2);
+        UNROLL for (int i = 0; i < 2 * kGates; ++i) sums[i] += gates[i / 2] * samples[i % 2];
+      }
+    }
+  }
+};
+
+/// One unit of one sample.
+struct Cell {
+  float hidden;
+  float extra;  ///< An LSTM's memory, or the update gate of a GRU between its two turns.
+
+  /// Returns what the next product reads. `own` is the unit's bias, or its peepholes.
+  INLINE float advance(const RecurrentParams& p, int direction, int pass, const float (&shares)[4],
+                       const float (&sums)[4], const float (&own)[3]) {
+    const auto gate = [&](int which, int index) { return activated(p, direction, which, shares[index] + sums[index]); };
+    if constexpr (CELL == kRnn) {
+      hidden = gate(0, 0);
+    } else if constexpr (CELL == kGru) {
+      if (pass == 0) extra = gate(0, kUpdate);
+      if (pass + 1 < kPasses) return gate(0, kReset) * hidden;
+      const float recalled = RESET_LAST ? gate(0, kReset) * (sums[kFresh] + own[0]) : sums[kFresh];
+      const float fresh = activated(p, direction, 1, shares[kFresh] + recalled);
+      hidden = fresh + extra * (hidden - fresh);
+    } else {
+      const auto open = [&](int index) {
+        return PEEPHOLES ? activated(p, direction, 0, shares[index] + sums[index] + own[index] * extra)
+                         : gate(0, index);
+      };
+      const float input = open(kInput);
+      extra = (COUPLED ? 1 - input : open(kForget)) * extra + input * gate(1, kCandidate);
+      hidden = open(kOutput) * activated(p, direction, 2, extra);
+    }
+    return hidden;
+  }
+};
+
+/// Gives every block of the chain a thread's two values. In a cluster they count toward `barrier`.
+INLINE void publish(char* place, uint32 barrier, const Factor (&values)[2]) {
+  const auto pack = Pack<Factor, 2>::of(values);
+#if CLUSTER > 1
+  UNROLL for (int rank = 0; rank < CLUSTER; ++rank) {
+    const uint32 to = in_block(shared_address(place), rank);
+    if constexpr (kHalves) {
+      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(to),
+                   "r"(pack.words[0]), "r"(in_block(barrier, rank))
+                   : "memory");
+    } else {
+      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%1, %2}, [%3];" ::"r"(to),
+                   "r"(pack.words[0]), "r"(pack.words[pack.kWords - 1]), "r"(in_block(barrier, rank))
+                   : "memory");
+    }
+  }
+#else
+  pack.store(reinterpret_cast<Factor*>(place));
+  __syncthreads();
+#endif
+}
+
+KERNEL(RecurrentParams, 32 * WARPS, 1) {
+  extern __shared__ __align__(16) char memory[];
+  const auto barrier = [&](int turn) { return shared_address(memory) + turn % 2 * 8; };
+  const auto buffer = [&](int turn) { return memory + 16 + (CLUSTER ? turn % 2 : 0) * kBufferBytes; };
+  int chain = blockIdx.x;
+  const int group = take(chain, p.blocks) * WARPS + threadIdx.x / 32;
+  const int direction = chain % p.directions;
+  const int first_sample = chain / p.directions * 8;
+  const int own_unit = 8 * group + threadIdx.x % 32 / 4;
+  // Threads past the last unit or sample read its operands, and give zeros.
+  const int unit = min(own_unit, WIDTH - 1);
+  const auto sample = [&](int i) { return min(first_sample + int(threadIdx.x) % 4 * 2 + i, p.batch - 1); };
+  const auto is_real = [&](int i) { return own_unit < WIDTH && first_sample + threadIdx.x % 4 * 2 + i < p.batch; };
+  const auto saved = [&](int plane, int of_sample, int of_unit) -> float& {
+    return p.saved[((plane * p.directions + direction) * p.batch + of_sample) * WIDTH + of_unit];
+  };
+  const auto step_of = [&](int turn) { return p.reverse || direction ? p.steps - 1 - turn / kPasses : turn / kPasses; };
+  const auto row_of = [&](int turn, int i) { return (step_of(turn) * p.batch + sample(i)) * p.directions + direction; };
+  const int first_turn = CLUSTER ? 0 : p.turn;
+  const int end_turn = CLUSTER ? p.steps * kPasses : p.turn + 1;
+
+  constexpr int kGroups = (WIDTH + 7) / 8;
+  const Weights weights(
+      static_cast<const char*>(p.weights) + int64(direction * kGroups + unit / 8) * kBlocks * kBlockBytes,
+      memory + 16 + 2 * kBufferBytes + threadIdx.x / 32 * (kBlocks - HELD) * kBlockBytes);
+  float own[3] = {};
+  if (RESET_LAST && p.bias) own[0] = p.bias[direction * WIDTH + unit];
+  UNROLL for (int i = 0; i < (PEEPHOLES ? 3 : 0); ++i) own[i] = p.peepholes[(direction * 3 + i) * WIDTH + unit];
+#if CLUSTER > 1
+  if (threadIdx.x < 2) {
+    init_barrier(barrier(threadIdx.x), 1);
+    publish_barriers();
+  }
+#endif
+  if (!CLUSTER) let_next_kernel_launch();
+  wait_for_inputs();
+
+  Share next_shares[2][kGates];
+  const auto load_shares = [&](int turn) {
+    UNROLL for (int i = 0; i < 2 * kGates; ++i) {
+      next_shares[i % 2][i / 2] =
+          static_cast<const Share*>(p.shares)[row_of(turn, i % 2) * kGates * WIDTH + p.columns[i / 2] + unit];
+    }
+  };
+  load_shares(first_turn);
+  Cell cells[2];
+  int lengths[2];
+  UNROLL for (int i = 0; i < 2; ++i) {
+    cells[i] = !is_real(i)      ? Cell{}
+               : first_turn > 0 ? Cell{saved(2, sample(i), unit), saved(3, sample(i), unit)}
+                                : Cell{first_state<FirstHidden>(p.states[0], direction, sample(i), unit),
+                                       first_state<FirstMemory>(p.states[1], direction, sample(i), unit)};
+    lengths[i] = p.lengths ? convert<int>(double(read<Length>(p.lengths, sample(i)))) : p.steps;
+  }
+  _Pragma("unroll 1") for (int k = threadIdx.x; k < ROWS; k += 32 * WARPS) {
+    Factor values[8] = {};
+    if (CLUSTER) Pack<Factor, 8>::of(values).store(reinterpret_cast<Factor*>(buffer(1)) + 8 * k);
+    UNROLL for (int i = 0; i < 8; ++i) {
+      if (k >= WIDTH || first_sample + i >= p.batch) continue;
+      values[i] =
+          checked<Factor>(p, first_turn > 0 ? saved(first_turn % 2, first_sample + i, k)
+                                            : first_state<FirstHidden>(p.states[0], direction, first_sample + i, k));
+    }
+    Pack<Factor, 8>::of(values).store(reinterpret_cast<Factor*>(buffer(0)) + 8 * k);
+  }
+  wait_for_copies<0>();
+  __syncthreads();
+#if CLUSTER > 1
+  // Other blocks write over the zeros, so those must be there first.
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+#endif
+
+  _Pragma("unroll 1") for (int turn = first_turn; turn < end_turn; ++turn) {
+    float shares[2][4] = {};
+    UNROLL for (int i = 0; i < 2 * kGates; ++i) shares[i % 2][i / 2] = convert<float>(next_shares[i % 2][i / 2]);
+    if (turn + 1 < end_turn) load_shares(turn + 1);
+#if CLUSTER > 1
+    // A turn's buffer fills only once every warp has sent its part, and so has read the other buffer. That is why two
+    // buffers are enough, and why no warp can miss a phase.
+    if (threadIdx.x == 0 && turn + 1 < end_turn)
+      arrive_and_expect(barrier(turn + 1), CLUSTER * WARPS * 64 * sizeof(Factor));
+    if (turn > 0) wait_for(barrier(turn), (turn - 1) / 2 % 2);
+#endif
+    float products[4 * kTiles] = {};
+    weights.multiply(buffer(turn), products);
+
+    const bool ends_step = turn % kPasses == kPasses - 1;
+    float results[2];
+    bool is_active[2];
+    UNROLL for (int i = 0; i < 2; ++i) {
+      float sums[4] = {};
+      UNROLL for (int gate = 0; gate < kGates; ++gate) sums[gate] = products[2 * gate + i];
+      Cell next = cells[i];
+      const float result = next.advance(p, direction, turn % kPasses, shares[i], sums, own);
+      is_active[i] = step_of(turn) < lengths[i];
+      results[i] = !is_real(i) ? 0 : is_active[i] ? result : cells[i].hidden;
+      if (is_active[i]) cells[i] = next;
+    }
+    if (turn + 1 < end_turn) {
+      const Factor values[2] = {checked<Factor>(p, results[0]), checked<Factor>(p, results[1])};
+      publish(buffer(turn + 1) + (32 * group + threadIdx.x % 32) * 2 * sizeof(Factor), barrier(turn + 1), values);
+    }
+    UNROLL for (int i = 0; i < 2; ++i) {
+      if (!is_real(i)) continue;
+      if (!CLUSTER) saved((turn + 1) % 2, sample(i), unit) = results[i];
+      if (ends_step)
+        static_cast<Output*>(p.output)[row_of(turn, i) * WIDTH + unit] =
+            checked<Output>(p, is_active[i] ? results[i] : 0);
+    }
+  }
+
+  let_next_kernel_launch();
+  UNROLL for (int i = 0; i < 2; ++i) {
+    const int at = (direction * p.batch + sample(i)) * WIDTH + unit;
+    if (!is_real(i)) continue;
+    if (end_turn < p.steps * kPasses) {
+      saved(2, sample(i), unit) = cells[i].hidden;
+      saved(3, sample(i), unit) = cells[i].extra;
+      continue;
+    }
+    static_cast<LastHidden*>(p.states[0].last)[at] = checked<LastHidden>(p, cells[i].hidden);
+    if (CELL == kLstm) static_cast<LastMemory*>(p.states[1].last)[at] = checked<LastMemory>(p, cells[i].extra);
+  }
+#if CLUSTER > 1
+  sync_cluster();
+#endif
+}

@@ -1,0 +1,75 @@
+// Group and instance norms.
+#include <algorithm>
+
+#include "base/shape.h"
+#include "cuda/table.h"
+#include "plan/examples.h"
+
+namespace ingot::cuda {
+namespace {
+
+Offers group_norm_offers(LayerScope& scope) {
+  enum Stage : uint8_t { kMeasure, kMerge, kApply };
+  constexpr int64_t kBlocksPerMultiprocessor = 4;
+  constexpr int64_t kLeastThreadPixels = 8;
+  const auto& norm = scope.layer.get<work::GroupNorm>();
+  ExpressionSpec source = scope.prologue();
+  ExpressionSpec epilogue = scope.epilogue();
+  epilogue.vector = source.vector = source.widest_vector();
+  const int64_t samples = source.shape[0];
+  const int64_t channels = source.shape.back();
+  const int64_t pixels = source.rows() / samples;
+  const int64_t vectors = channels / source.vector;
+  const int64_t chunks = ceil_div(vectors, 32);
+  const int64_t across = ceil_div(vectors, chunks);
+  const int64_t wanted_slabs = ceil_div(kBlocksPerMultiprocessor * scope.options.plan.units, samples * chunks);
+  const int64_t slab_pixels = std::max(ceil_div(pixels, wanted_slabs), 256 / across * kLeastThreadPixels);
+  const int64_t slabs = ceil_div(pixels, slab_pixels);
+  const int team = channels / norm.groups >= 8 ? 256 : 32;
+  const Address slab_moments = scope.add_scratch(samples * slabs * channels * sizeof(Moments));
+  const Address means = scope.add_scratch(samples * channels * sizeof(float));
+  const Address factors = scope.add_scratch(samples * channels * sizeof(float));
+
+  std::vector<Launch> launches;
+  for (const Stage stage : {kMeasure, kMerge, kApply}) {
+    Draft<GroupNormParams> draft(scope);
+    GroupNormParams& p = draft.p;
+    draft.define("STAGE", stage);
+    draft.define("TEAM", stage == kMerge ? team : 1);
+    if (stage != kMerge) draft.add_expression("Source", p.source, source);
+    if (stage == kApply) draft.add_expression("Epilogue", p.io, epilogue, scope.fast_math());
+    draft.point(p.slab_moments, slab_moments);
+    draft.point(p.means, means);
+    draft.point(p.factors, factors);
+    p.items = static_cast<int>(samples * (stage == kMerge ? norm.groups : pixels * vectors));
+    p.slab_pixels = static_cast<int>(slab_pixels);
+    p.pixels = divisor(pixels);
+    p.slabs = divisor(slabs);
+    p.vectors = divisor(vectors);
+    p.groups = divisor(norm.groups);
+    p.group_channels = divisor(channels / norm.groups);
+    p.across = divisor(across);
+    p.chunks = divisor(chunks);
+    p.epsilon = static_cast<float>(norm.epsilon);
+    const int64_t blocks =
+        stage == kMeasure ? samples * slabs * chunks : ceil_div(p.items, stage == kMerge ? 256 / team : 256);
+    launches.push_back(draft.finish("group_norm.cu", blocks));
+  }
+  return only(std::move(launches));
+}
+
+}  // namespace
+
+void add_group_norm_kernels(Kernels& table) {
+  table.push_back({
+      .name = "group norm",
+      .summary = "Group and instance norms, except in float64",
+      .takes = takes_floats<work::GroupNorm>,
+      .offers = group_norm_offers,
+      .example = group_norm_example,
+      .takes_epilogue = true,
+      .takes_pitch = true,
+  });
+}
+
+}  // namespace ingot::cuda

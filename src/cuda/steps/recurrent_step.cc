@@ -1,0 +1,220 @@
+// The recurrence of RNN, GRU and LSTM layers.
+#include <algorithm>
+
+#include "base/dtype.h"
+#include "base/shape.h"
+#include "cuda/table.h"
+#include "plan/examples.h"
+
+namespace ingot::cuda {
+namespace {
+
+constexpr int64_t kChainSamples = 8;
+constexpr int64_t kWarpUnits = 8;
+
+bool takes_recurrence(const Schedule& schedule, const Layer& layer, const Note& note) {
+  // Its hidden state then fits the shared memory of every GPU.
+  constexpr int64_t kMostWidth = 3072;
+  if (!takes_floats<Recurrence>(schedule, layer, note)) return false;
+  const auto& r = layer.get<Recurrence>();
+  for (const int input : {Recurrence::kWeights, Recurrence::kBias, Recurrence::kPeepholes}) {
+    if (layer.has_input(input) && !schedule.slot(layer.inputs[input]).constant) return false;
+  }
+  for (int which = 0; which <= static_cast<int>(r.cell); ++which) {
+    if (r.activation(0, which).kind != r.activation(r.directions - 1, which).kind) return false;
+  }
+  return r.width <= kMostWidth && schedule.slot(layer.inputs[Recurrence::kWeights]).dtype == DType::float32;
+}
+
+/// How a chain's units are shared out. See kernels/recurrent.cu.
+struct ChainTeam {
+  int64_t cluster = 0, blocks = 0, warps = 0, held = 0, rows = 0;
+  size_t shared_bytes = 0;
+};
+
+class RecurrentLayer {
+ public:
+  explicit RecurrentLayer(LayerScope& scope)
+      : scope_(scope),
+        r_(scope.layer.get<Recurrence>()),
+        factor_(scope.layer.factors == Format::fp16 ? DType::float16 : DType::float32),
+        tiles_(ceil_div(r_.gates(), 2)),
+        groups_(ceil_div(r_.width, kWarpUnits)),
+        depth_(round_up(r_.width, 32)),
+        block_bytes_(tiles_ * 256 * static_cast<int64_t>(size_of(factor_))),
+        chains_(r_.directions * ceil_div(r_.batch, kChainSamples)),
+        turns_(r_.steps * (r_.cell == Recurrence::Cell::gru && !r_.reset_last ? 2 : 1)) {}
+
+  /// With a `cluster` of 0, each turn is a launch.
+  ChainTeam team(int64_t cluster) const {
+    constexpr int64_t kRegisters = 64 << 10;
+    constexpr int64_t kOtherRegisters = 104;  ///< That a thread needs besides its weights.
+    ChainTeam team{.cluster = cluster, .warps = cluster > 0 ? ceil_div(groups_, cluster) : 2};
+    team.blocks = cluster > 0 ? cluster : ceil_div(groups_, team.warps);
+    team.rows = cluster > 0 ? std::max(depth_, cluster * team.warps * kWarpUnits) : depth_;
+    const int64_t free_registers = std::min<int64_t>(kRegisters / round_up(team.warps, 4) / 32, 248) - kOtherRegisters;
+    if (factor_ == DType::float16) team.held = std::clamp<int64_t>(free_registers / (8 * tiles_) * 2, 0, depth_ / 16);
+    const size_t buffer_bytes = team.rows * kChainSamples * size_of(factor_);
+    team.shared_bytes = 16 + buffer_bytes;
+    if (cluster > 0) team.shared_bytes += buffer_bytes + team.warps * (depth_ / 16 - team.held) * block_bytes_;
+    return team;
+  }
+
+  bool fits(const ChainTeam& team) const {
+    constexpr int64_t kMostWarps = 16;
+    const Target& target = scope_.options.target;
+    const bool is_worth_sharing = team.cluster <= 1 || (target.hopper && team.warps >= 4);
+    return is_worth_sharing && team.warps <= kMostWarps &&
+           team.shared_bytes <= static_cast<size_t>(target.shared_bytes);
+  }
+
+  double microseconds(const ChainTeam& team) const {
+    const Description& speeds = scope_.speeds();
+    const auto weight_bytes = static_cast<double>(team.warps * depth_ / 16 * block_bytes_);
+    const double rate = factor_ == DType::float16 ? speeds.matrix.mma_products : speeds.matrix.fma_products;
+    const double meeting = team.cluster == 0   ? speeds.matrix.start + weight_bytes / speeds.cache_bytes
+                           : team.cluster == 1 ? 0
+                                               : speeds.matrix.pair_start;
+    const double turn = meeting + weight_bytes * kChainSamples / rate +
+                        static_cast<double>(team.warps * 32 * r_.gates() * 40) / speeds.instructions;
+    const int64_t rounds = ceil_div(chains_ * team.blocks, scope_.options.plan.units);
+    return (speeds.matrix.start + turn * static_cast<double>(turns_ * rounds)) / speeds.cycles_per_microsecond;
+  }
+
+  std::vector<Launch> launches(const ChainTeam& team) const {
+    Draft<RecurrentParams> draft(scope_);
+    describe_cell(draft);
+    describe_tensors(draft);
+    draft.define("ROWS", team.rows);
+    draft.define("WARPS", team.warps);
+    draft.define("CLUSTER", team.cluster);
+    draft.define("HELD", team.held);
+    draft.p.blocks = divisor(team.blocks);
+    if (team.cluster == 0) {
+      const int64_t values = RecurrentParams::kSavedPlanes * r_.directions * r_.batch * r_.width;
+      draft.point(draft.p.saved, scope_.add_scratch(values * sizeof(float)));
+    }
+    std::vector<Launch> launches;
+    for (int& turn = draft.p.turn; turn < (team.cluster > 0 ? 1 : turns_); ++turn) {
+      launches.push_back(
+          draft.finish("recurrent.cu", chains_ * team.blocks, static_cast<int>(32 * team.warps), team.shared_bytes));
+      launches.back().cluster = std::max<int64_t>(team.cluster, 1);
+    }
+    return launches;
+  }
+
+ private:
+  void describe_cell(Draft<RecurrentParams>& draft) const {
+    RecurrentParams& p = draft.p;
+    std::array<int, 3> kinds = {};
+    for (int which = 0; which <= static_cast<int>(r_.cell); ++which) {
+      kinds.at(which) = static_cast<int>(r_.activation(0, which).kind);
+      for (int direction = 0; direction < r_.directions; ++direction) {
+        const Recurrence::Activation& activation = r_.activation(direction, which);
+        p.activations[direction][which] = {static_cast<float>(activation.alpha), static_cast<float>(activation.beta)};
+      }
+    }
+    draft.add_code(fmt::format("constexpr int kActivations[] = {{{}, {}, {}}};\n", kinds[0], kinds[1], kinds[2]));
+    draft.define("CELL", static_cast<int>(r_.cell));
+    draft.define("RESET_LAST", r_.reset_last);
+    draft.define("COUPLED", r_.coupled);
+    draft.define("PEEPHOLES", scope_.has_input(Recurrence::kPeepholes));
+    draft.define("WIDTH", r_.width);
+    draft.define("DEPTH", depth_);
+    for (int gate = 0; gate < r_.gates(); ++gate) p.columns[gate] = static_cast<int>(r_.column(gate));
+    p.steps = static_cast<int>(r_.steps);
+    p.batch = static_cast<int>(r_.batch);
+    p.directions = static_cast<int>(r_.directions);
+    p.reverse = r_.reverse;
+    p.bound = static_cast<float>(r_.bound);
+  }
+
+  void describe_tensors(Draft<RecurrentParams>& draft) const {
+    RecurrentParams& p = draft.p;
+    const Layer& layer = scope_.layer;
+    const auto bind = [&](std::string_view type, auto*& pointer, const std::vector<int>& slots, size_t position) {
+      const bool is_there = position < slots.size() && slots[position] >= 0;
+      if (!type.empty())
+        draft.define_type(type, is_there ? scope_.schedule.slot(slots[position]).dtype : DType::float32);
+      if (is_there) draft.point(pointer, scope_.address(slots[position]));
+    };
+    bind("Share", p.shares, layer.inputs, Recurrence::kShares);
+    bind("FirstHidden", p.states[0].first, layer.inputs, Recurrence::kHidden);
+    bind("FirstMemory", p.states[1].first, layer.inputs, Recurrence::kMemory);
+    bind("", p.bias, layer.inputs, Recurrence::kBias);
+    bind("", p.peepholes, layer.inputs, Recurrence::kPeepholes);
+    bind("Length", p.lengths, layer.inputs, Recurrence::kLengths);
+    bind("Output", p.output, layer.outputs, 0);
+    bind("LastHidden", p.states[0].last, layer.outputs, 1);
+    bind("LastMemory", p.states[1].last, layer.outputs, 2);
+    for (int i = 0; i < 2; ++i) {
+      if (scope_.has_input(Recurrence::kHidden + i))
+        p.states[i].first_rows = static_cast<int>(scope_.input(Recurrence::kHidden + i).shape[1]);
+    }
+    draft.define_type("Factor", factor_);
+    draft.point(p.weights, scope_.add_constant(packed()));
+    draft.point(p.overflow, scope_.overflow_flag());
+  }
+
+  /// [directions, groups of units, blocks of the depth], each block as the kernel's `Weights` reads it.
+  Constant packed() const {
+    const Tensor& weights = scope_.input(Recurrence::kWeights).constant;
+    const Shape shape = {r_.directions * groups_, depth_ / 16, tiles_ * 256};
+    const auto make = [weights, shape, r = r_, factor = factor_, tiles = tiles_] {
+      Tensor result(DType::float32, shape);
+      float* to = result.values<float>().data();
+      const float* from = weights.values<float>().data();
+      for (int64_t row = 0; row < r.directions * r.width; ++row) {
+        const int64_t k = row % r.width;
+        for (int gate = 0; gate < r.gates(); ++gate) {
+          for (int64_t unit = 0; unit < r.width; ++unit) {
+            const int64_t group = row / r.width * (shape[0] / r.directions) + unit / kWarpUnits;
+            const int64_t lane = unit % kWarpUnits * 4 + k % 8 / 2;
+            const int64_t place =
+                factor == DType::float16
+                    ? (gate / 2 * int64_t{32} + lane) * 8 + k % 16 / 8 * 4 + gate % 2 * int64_t{2} + k % 2
+                    : (k % 16 * kWarpUnits + unit % kWarpUnits) * 2 * tiles + gate;
+            to[(group * shape[1] + k / 16) * shape[2] + place] =
+                from[row * r.gates() * r.width + r.column(gate) + unit];
+          }
+        }
+      }
+      return result.cast(factor);
+    };
+    return {fmt::format("recurrent {} {}", size_of(factor_), to_string(r_.blocks)),
+            {weights},
+            make,
+            element_count(shape) * size_of(factor_)};
+  }
+
+  LayerScope& scope_;
+  const Recurrence& r_;
+  DType factor_;
+  int64_t tiles_, groups_, depth_, block_bytes_, chains_, turns_;
+};
+
+Offers recurrent_offers(LayerScope& scope) {
+  const RecurrentLayer layer(scope);
+  Offers offers;
+  for (const int64_t cluster : {1, 2, 4, 8, 0}) {
+    const ChainTeam team = layer.team(cluster);
+    if (cluster == 0 ? !offers.empty() : !layer.fits(team)) continue;
+    offers.push_back({cluster == 0 ? "recurrent by steps" : fmt::format("recurrent x{}", cluster),
+                      layer.microseconds(team), [layer, team] { return layer.launches(team); }});
+  }
+  return offers;
+}
+
+}  // namespace
+
+void add_recurrent_kernels(Kernels& table) {
+  table.push_back({
+      .name = "recurrent",
+      .summary = "RNN, GRU and LSTM with constant FP32 weights, of up to 3,072 units",
+      .takes = takes_recurrence,
+      .offers = recurrent_offers,
+      .example = recurrent_example,
+  });
+}
+
+}  // namespace ingot::cuda

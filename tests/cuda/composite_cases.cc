@@ -1,0 +1,118 @@
+// Recurrent layers, group norms, transforms and samples.
+#include "cuda/case_parts.h"
+#include "graph/graph.h"
+#include "support/support.h"
+
+namespace ingot::test {
+namespace {
+
+struct Cells {
+  std::string cell;
+  int64_t width = 0, batch = 1, directions = 1;
+  Attributes attributes = {};
+  bool has_extras = false;  ///< Ragged lengths, shared first states, and peepholes or a bias.
+};
+
+Build recurrent(const Cells& cells) {
+  return [cells](Graph& graph) {
+    constexpr int64_t kSteps = 5;
+    const auto& [cell, width, batch, directions, given, has_extras] = cells;
+    const int64_t gates = cell == "lstm" ? 4 : cell == "gru" ? 3 : 1;
+    const Value x = graph.input("x", {kSteps, batch, 16});
+    std::vector<Value> inputs = {matmul(x, weights({16, directions * gates * width}, 16)),
+                                 graph.constant(weights({directions, width, gates * width}, width))};
+    if (has_extras) {
+      const bool is_lstm = cell == "lstm";
+      inputs.insert(inputs.end(), {graph.input("hidden", {directions, 1, width}),
+                                   is_lstm ? graph.input("memory", {directions, batch, width}) : Value(),
+                                   is_lstm ? Value() : graph.constant(weights({directions, width})),
+                                   is_lstm ? graph.constant(weights({directions, 3 * width})) : Value(),
+                                   indices(x, {batch}, kSteps + 2)});
+    }
+    Attributes attributes = given;
+    attributes.set(attr::cell, cell);
+    if (directions == 2) attributes.set(attr::direction, "bidirectional");
+    const std::vector<Value> results = add_op(Op::Recurrent, inputs, attributes).producer().outputs();
+    for (size_t i = 1; i < results.size(); ++i) graph.output(results[i]);
+    return matmul(results[0], weights({width, 8}, width));
+  };
+}
+
+Value group_norm(const Value& x, int64_t groups) { return add_op(Op::GroupNorm, {x}, {{attr::groups, groups}}); }
+
+Value sampled(const Value& x, const char* mode, const char* padding, bool aligned) {
+  const int64_t axes = std::ssize(x.shape()) - 2;
+  const Value places = x.graph().input(fmt::format("{} {}", mode, padding), {x.shape()[0], 90, axes}) * 14;
+  return add_op(Op::Sample, {x, places}, {{attr::mode, mode}, {attr::padding, padding}, {attr::aligned, aligned}});
+}
+
+}  // namespace
+
+Builds float_composites() {
+  return {
+      {"lstm", recurrent({"lstm", 256, 3, 2})},
+      {"ragged_lstm", recurrent({"lstm", 75, 11, 2, {{attr::max, 0.9}}, true})},
+      {"coupled_lstm", recurrent({"lstm", 9, 1, 1, {{attr::coupled, 1}, {attr::permutation, Ints{2, 0, 3, 1}}}})},
+      {"full_lstm", recurrent({"lstm", 512})},
+      {"ragged_gru", recurrent({"gru", 130, 9, 1, {{attr::reset_last, 1}, {attr::direction, "reverse"}}, true})},
+      {"gru_that_resets_first", recurrent({"gru", 100, 2, 2})},
+      {"wide_gru", recurrent({"gru", 777, 9, 2})},
+      {"leaky_rnn",
+       recurrent({"rnn", 64, 17, 1, {{attr::activations, "leakyrelu"}, {attr::alphas, Attributes::Reals{0.3}}}})},
+      {"instance_norm", inside({2, 24, 61, 47}, [](const Value& x) { return relu(group_norm(x, 24)) + x; })},
+      {"wide_group_norm", inside({3, 330, 9, 5}, [](const Value& x) { return group_norm(x, 2); })},
+      {"regions", inside({2, 24, 30, 41},
+                         [](const Value& x) {
+                           // FP16 could not tell these places apart.
+                           const Value boxes = x.graph().input("boxes", {7, 4}) * 30 + 4000;
+                           const Value pictures = add_op(Op::Abs, {indices(x, {7}, 2)});
+                           return add_op(Op::RoiAlign,
+                                         {x, concat({boxes, boxes + 1}, 0) - 3980, concat({pictures, pictures}, 0)},
+                                         {{attr::size, Ints{3, 2}}});
+                         })},
+  };
+}
+
+Builds other_composites() {
+  const auto transforms = [](const Ints& lengths, int64_t axis, const Attributes& attributes) {
+    return [=](const Value& x) {
+      for (const int64_t length : lengths)
+        x.graph().output(add_op(Op::DFT, {x, ints_like(x, {length}), ints_like(x, {axis})}, attributes));
+      return Value();
+    };
+  };
+  return {
+      {"distant_group_norm",
+       on({1, 70, 90, 6},
+          [](const Value& x) {
+            return add_op(Op::GroupNorm, {x * 40 + 3000}, {{attr::groups, 3}, {attr::channels_last, 1}});
+          })},
+      {"transforms", on({7, 400, 2}, transforms({2, 3, 8, 30, 251, 400, 512, 2187, 4096}, 1, {}))},
+      {"real_transforms", on({2, 60, 9, 1}, transforms({59, 64, 1000}, 1, {{attr::one_sided, 1}}))},
+      {"transforms_to_real", on({5, 33, 2}, transforms({45, 64}, 1, {{attr::one_sided, 1}, {attr::inverse, 1}}))},
+      {"spectrogram", on({2, 3000, 1},
+                         [](const Value& x) {
+                           return add_op(Op::STFT, {x, ints_like(x, {160}), constant(x, weights({400}))});
+                         })},
+      {"samples", on({2, 9, 11, 12},
+                     [](const Value& x) {
+                       return sampled(x, "cubic", "reflection", false) + sampled(x, "cubic", "zeros", true) +
+                              sampled(x, "linear", "reflection", true) + sampled(x, "nearest", "border", false);
+                     })},
+      {"long_reductions", on({2, 9000, 24},
+                             [](const Value& x) {
+                               x.graph().output(reduce(x, Reduction::mean, {1}));
+                               x.graph().output(reduce(cast(x * 99, DType::int64), Reduction::sum, {1, 2}));
+                               return reduce(x, Reduction::min, {0, 1, 2});
+                             })},
+      {"running_sums", on({2500, 3, 70},
+                          [](const Value& x) {
+                            for (const int64_t axis : {0, 2})
+                              x.graph().output(add_op(Op::CumSum, {x, ints_like(x, {axis})}, {{attr::reverse, 1}}));
+                            const Value counts = cast(slice(x, 2, 0, 1) * 99, DType::int64);
+                            return add_op(Op::CumSum, {counts, ints_like(x, {0})}, {{attr::exclusive, 1}});
+                          })},
+  };
+}
+
+}  // namespace ingot::test
