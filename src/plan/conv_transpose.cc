@@ -91,6 +91,19 @@ Value shared_phase_weights(const Value& weights, const Window& window, const std
   }));
 }
 
+/// Each group's, once for each phase.
+Value phase_bias(const Value& bias, int64_t groups, int64_t phases, ConstantCache& cache) {
+  const Shape shape = {groups, phases, bias.shape()[0] / groups};
+  if (!bias.constant()) {
+    return reshape_to(add_op(Op::Expand, {reshape_to(bias, {groups, 1, shape[2]}), ints_like(bias, shape)}),
+                      {element_count(shape)});
+  }
+  return bias.graph().constant(cache.tensor("phase bias" + to_string(shape), {bias.constant()}, [&] {
+    const Tensor grouped = bias.constant().reshaped({groups, 1, shape[2]});
+    return evaluate(Op::Expand, {grouped, ints_tensor(shape)})[0].reshaped({element_count(shape)});
+  }));
+}
+
 int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
 
 /// The phases of one axis, and the values of q that are computed: enough for the output, and for no pad to be negative.
@@ -136,15 +149,20 @@ struct PhaseConvolutions {
       pads[axes.size() + i] = axes[i].last - runs[i].nearest - (window.input[i] - 1);
       dilations.push_back(runs[i].step());
     }
+    // The bias goes in before the phases are interleaved, where it costs no pass of its own.
+    Shape of_bias(shape.size(), 1);
+    of_bias[1] = window.groups;
+    of_bias[2 + runs.size()] = shape[2 + runs.size()];
     if (std::ranges::count(runs, 0, &Phases::taps) > 0)
-      return add_op(Op::Expand, {scalar_like(x, 0), ints_like(x, shape)});
+      return add_op(Op::Expand, {bias ? reshape_to(bias, of_bias) : scalar_like(x, 0), ints_like(x, shape)});
     const Attributes settings = complete_attributes(
         definition(Op::Conv), {{attr::pads, pads}, {attr::dilations, dilations}, {attr::groups, window.groups}});
-    return reshape_to(window_form(Op::Conv, settings, {x, shared_phase_weights(weights, window, runs, cache)}, cache),
-                      shape);
+    std::vector<Value> inputs = {x, shared_phase_weights(weights, window, runs, cache)};
+    if (bias) inputs.push_back(phase_bias(bias, window.groups, inputs[1].shape()[0] / window.output_channels, cache));
+    return reshape_to(window_form(Op::Conv, settings, inputs, cache), shape);
   }
 
-  const Value &x, &weights;
+  const Value &x, &weights, &bias;
   Window window;
   std::vector<AxisPlan> axes;
   ConstantCache& cache;
@@ -152,7 +170,8 @@ struct PhaseConvolutions {
 
 }  // namespace
 
-Value conv_transpose_as_conv(const Value& x, const Value& weights, const Attributes& attributes, ConstantCache& cache) {
+Value conv_transpose_as_conv(const Value& x, const Value& weights, const Value& bias, const Attributes& attributes,
+                             ConstantCache& cache) {
   const Window window = conv_transpose_window(attributes, x.shape(), weights.shape());
   const int rank = rank_of(window.input);
   std::vector<AxisPlan> axes;
@@ -167,7 +186,8 @@ Value conv_transpose_as_conv(const Value& x, const Value& weights, const Attribu
     starts.push_back(window.pad_begin[i] - axis.first * window.strides[i]);
     ends.push_back(starts.back() + window.output[i]);
   }
-  const Value y = reshape_to(transpose(PhaseConvolutions{x, weights, window, axes, cache}.all_after({}), order), shape);
+  const Value y =
+      reshape_to(transpose(PhaseConvolutions{x, weights, bias, window, axes, cache}.all_after({}), order), shape);
   if (std::equal(window.output.begin(), window.output.end(), shape.begin() + 2)) return y;
   return add_op(Op::Slice, {y, ints_like(y, starts), ints_like(y, ends), ints_like(y, axis_range(2, 2 + rank))});
 }

@@ -106,8 +106,10 @@ std::vector<bool> fp16_slots(const Schedule& schedule) {
       wide[slot] = wide_result && !is_factor[slot];
       // A Reshape keeps its input's type, so that it stays a view.
       const bool follows_fp32 = layer.is<work::Reshape>() && !narrow[layer.inputs[0]];
+      // Scalars and vectors cost nothing to keep, and are often scales too small for FP16.
+      const bool is_slight = schedule.slot(slot).shape.size() < 2 && !is_factor[slot];
       narrow[slot] = schedule.slot(slot).dtype == DType::float32 && in_fp16(layer) && feeds_product[slot] &&
-                     !pinned[slot] && !wide[slot] && !follows_fp32;
+                     !pinned[slot] && !wide[slot] && !follows_fp32 && !is_slight;
     }
   }
   return narrow;

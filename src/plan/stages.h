@@ -17,7 +17,8 @@ Graph to_kernel_forms(const Graph& graph, ConstantCache& cache);
 /// form.
 Value window_form(Op op, const Attributes& attributes, std::vector<Value> inputs, ConstantCache& cache);
 /// The ConvTranspose of `x` as convolutions that compute the phases of the stride as channels, and a shuffle.
-Value conv_transpose_as_conv(const Value& x, const Value& weights, const Attributes& attributes, ConstantCache& cache);
+Value conv_transpose_as_conv(const Value& x, const Value& weights, const Value& bias, const Attributes& attributes,
+                             ConstantCache& cache);
 
 /// How a tensor of the source graph is stored: see `Slot`.
 struct SourceLayout {

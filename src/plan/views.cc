@@ -13,7 +13,11 @@ int64_t row_length(const Slot& slot) { return slot.shape.empty() ? 1 : slot.shap
 class ViewFinder {
  public:
   ViewFinder(const Schedule& schedule, const MemoryRules& rules)
-      : schedule_(schedule), rules_(rules), fixed_(schedule.slots.size()), touchers_(schedule.readers()) {
+      : schedule_(schedule),
+        rules_(rules),
+        fixed_(schedule.slots.size()),
+        touchers_(schedule.readers()),
+        writers_(schedule.writers()) {
     for (int i = 0; i < std::ssize(schedule.slots); ++i) {
       views_.of_slot.push_back({i, 0, std::max(row_length(schedule.slot(i)), padded(i))});
       fixed_[i] = schedule.slot(i).constant || padded(i) > 0;
@@ -31,7 +35,7 @@ class ViewFinder {
     for (int i = static_cast<int>(schedule_.layers.size()); i-- > 0;) {
       const Layer& layer = schedule_.layers[i];
       if (is_plain<work::Concat>(layer)) views_.layer_is_free[i] = place_parts(i);
-      if (is_plain<work::Reshape>(layer) && fixed_[layer.outputs[0]]) {
+      if (is_plain<work::Reshape>(layer) && fixed_[layer.outputs[0]] && !views_.layer_is_free[i]) {
         views_.layer_is_free[i] = place_dense(layer.inputs[0], layer.outputs[0], 0);
       }
     }
@@ -78,11 +82,31 @@ class ViewFinder {
     const int64_t pitch = views_.of_slot[parent].pitch;
     if (axis != rank_of(host.shape) - 1 || !rules_.takes_pitch) return false;
     if (pitch * size_of(host.dtype) % rules_.view_alignment != 0) return false;
-    const bool all_agree = std::all_of(touchers_[slot].begin(), touchers_[slot].end(), [&](int toucher) {
+    // A Reshape that keeps the rows hands their pitch on to its input.
+    const int writer = writers_[slot];
+    const bool hands_on = writer >= 0 && writer != layer && keeps_rows(schedule_.layers[writer]);
+    if (!all_take_pitch(slot, layer, hands_on ? writer : layer)) return false;
+    if (!hands_on) return place(slot, parent, offset, pitch);
+    const int source = schedule_.layers[writer].inputs[0];
+    if (fixed_[source] || !all_take_pitch(source, writer, writer) || !place(slot, parent, offset, pitch)) return false;
+    views_.layer_is_free[writer] = place(source, slot, 0, pitch);
+    return true;
+  }
+
+  bool keeps_rows(const Layer& layer) const {
+    if (!is_plain<work::Reshape>(layer)) return false;
+    const Slot& from = schedule_.slot(layer.inputs[0]);
+    const Slot& to = schedule_.slot(layer.outputs[0]);
+    return from.dtype == to.dtype && row_length(from) == row_length(to);
+  }
+
+  /// Of the layers that read or write `slot`, but for two that are to be spared.
+  bool all_take_pitch(int slot, int spared, int also_spared) const {
+    return std::ranges::all_of(touchers_[slot], [&](int toucher) {
       const Layer& other = schedule_.layers[toucher];
-      return toucher == layer || (!is_plain<work::Reshape>(other) && rules_.takes_pitch(other, slot));
+      return toucher == spared || toucher == also_spared ||
+             (!is_plain<work::Reshape>(other) && rules_.takes_pitch(other, slot));
     });
-    return all_agree && place(slot, parent, offset, pitch);
   }
 
   bool place_parts(int index) {
@@ -121,6 +145,7 @@ class ViewFinder {
   const MemoryRules& rules_;
   std::vector<bool> fixed_;  ///< The slot's place is settled.
   std::vector<std::vector<int>> touchers_;
+  std::vector<int> writers_;
   Views views_;
 };
 

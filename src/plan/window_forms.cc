@@ -150,7 +150,8 @@ bool covers_input(const Window& window) {
 
 Value with_unit_height(const Value& x) { return reshape_to(x, {x.shape()[0], x.shape()[1], 1, x.shape()[2]}); }
 
-Value unbiased_form(const Sliding& layer) {
+/// Only a transposed convolution takes its `bias` here.
+Value planar_form(const Sliding& layer, const Value& bias) {
   const auto& [op, attributes, inputs, window, cache] = layer;
   const int axes = rank_of(window.input);
   if (layer.is_pool() && covers_input(window))
@@ -160,7 +161,7 @@ Value unbiased_form(const Sliding& layer) {
   const Value x = axes == 1 ? with_unit_height(inputs[0]) : inputs[0];
   const Value weights = layer.is_pool() ? Value() : axes == 1 ? with_unit_height(inputs[1]) : inputs[1];
   const Ints moving = axes == 1 ? Ints{-1, 0} : axis_range(0, axes);
-  return op == Op::ConvTranspose ? conv_transpose_as_conv(x, weights, layer.on_axes(moving), cache)
+  return op == Op::ConvTranspose ? conv_transpose_as_conv(x, weights, bias, layer.on_axes(moving), cache)
                                  : layer.planar(x, weights, moving);
 }
 
@@ -182,8 +183,8 @@ Value window_form(Op op, const Attributes& attributes, std::vector<Value> inputs
     bias = inputs[2];
     inputs.resize(2);
   }
-  const Value y = unbiased_form({op, attributes, std::move(inputs), window, cache});
-  return reshape_to(bias ? y + along_axis(bias, 1, rank_of(y.shape())) : y, shape);
+  const Value y = planar_form({op, attributes, std::move(inputs), window, cache}, bias);
+  return reshape_to(bias && !transposed ? y + along_axis(bias, 1, rank_of(y.shape())) : y, shape);
 }
 
 }  // namespace ingot

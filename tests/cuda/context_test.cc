@@ -317,7 +317,9 @@ TEST_F(OnGpu, FallsBackWithAWarningOrRefuses) {
   const Tensor got = Context(engine, {.device = "cuda"}).run(inputs).at("y");
   set_log_handler({});
   EXPECT_TRUE(is_close(got, test::reference_outputs(graph, inputs).at("y")));
-  EXPECT_EQ(warnings.size(), 1);
+  ASSERT_EQ(warnings.size(), 2);
+  EXPECT_TRUE(warnings[0].ends_with("it runs on the CPU")) << warnings[0];
+  EXPECT_NE(warnings[1].find("no tuned kernel: 'four_axes'"), std::string::npos) << warnings[1];
 }
 
 TEST_F(OnGpu, RecoversFromRunningOutOfMemory) {

@@ -186,9 +186,23 @@ TEST(Lower, TurnsTransposedConvolutionsIntoOrdinaryOnes) {
                                {{"strides", Ints{2, 3}}, {"auto_pad", "same_lower"}}}) {
     Graph graph;
     const Value x = graph.input("x", {2, 4, 5, 3});
-    graph.output("y", add_op(Op::ConvTranspose, {x, graph.constant(random_tensor({4, 3, 3, 2}, 1))}, attributes));
+    const Value weights = graph.constant(random_tensor({4, 3, 3, 2}, 1));
+    const Value y = add_op(Op::ConvTranspose, {x, weights}, attributes);
+    graph.output("y", y);
+    const Shape channels = {y.shape()[1]};
+    for (const Value& bias : {graph.constant(random_tensor(channels, 2)), graph.input("bias", channels)})
+      graph.output(add_op(Op::ConvTranspose, {x, weights, bias}, attributes));
     EXPECT_EQ(lower_and_check(graph).operators()[1], "Conv") << to_string(attributes);
   }
+}
+
+TEST(Lower, UpsamplesStraightIntoAConcatenation) {
+  Graph graph;
+  const Value skip = conv_to(graph.input("x", {2, 4, 6, 8}), 16);
+  const Value up = conv_transpose(max_pool(skip, {2}), random_tensor({16, 16, 2, 2}, 1), random_tensor({16}, 2), {{2}});
+  graph.output("y", conv_to(concat({up, skip}, 1), 4));
+  EXPECT_EQ(lower_and_check(graph).operators(), (std::vector<std::string>{"Transpose", "Conv+Add", "Pool", "Conv+Add",
+                                                                          "Transpose", "Conv+Add", "Transpose"}));
 }
 
 TEST(Lower, JoinsHeadsWithOneTranspose) {

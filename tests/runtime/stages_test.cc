@@ -54,13 +54,16 @@ class JoiningBackend final : public Backend {
   std::unique_ptr<Backend> cpu_ = cpu_driver().make_backend(0);
 };
 
-/// Also checks the results, there and on the CPU.
+/// Also checks the results, there and on every device.
 Traffic traffic_of(const Values& results) {
   Graph graph = results[0].graph();
   for (const Value& result : results) graph.output(result);
   const TensorMap inputs = random_inputs(graph);
   const TensorMap want = reference_outputs(graph, inputs);
-  EXPECT_TRUE(matches_reference(graph, inputs, {.threads = 1}, 1e-4));
+  for (const DeviceInfo& info : devices()) {
+    const TensorMap got = Context(Engine(graph), {.device = info.device, .threads = 1}).run(inputs);
+    for (const auto& [name, tensor] : want) EXPECT_TRUE(is_close(got.at(name), tensor, 1e-4)) << to_string(info.device);
+  }
 
   Traffic traffic;
   Planner planner({}, std::make_unique<JoiningBackend>());
