@@ -83,7 +83,7 @@ class PyTorch(Peer):
     def __init__(self, mode: str, case: Case) -> None:
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = case.precision == "tf32"
-        dtype = torch.float16 if case.precision == "fp16" else torch.float32
+        dtype = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(case.precision, torch.float32)
         layout = torch.contiguous_format if mode == "nchw" else torch.channels_last
         model: Any = zoo.make_model(case.network)
         model.to("cuda", dtype, memory_format=layout)

@@ -28,7 +28,7 @@ from export import is_exported
 from worker import Worker
 
 # Relative L2 from FP32. TF32 has FP16's mantissa; seeded weights lose far more to 8 bits than trained ones do.
-TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "int8": 0.2}
+TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2, "int8": 0.2}
 STARTED = time.monotonic()
 
 Row = dict[str, Any]

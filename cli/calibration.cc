@@ -20,8 +20,8 @@ void check_calibration_flags(const CalibrationFlags& flags, Precision precision)
   };
   const bool has_data = !flags.data.empty();
   require(!flags.any() || precision == Precision::int8 ||
-              (precision == Precision::fp16 && flags.max_error && flags.cache.empty() && flags.tensorrt_export.empty()),
-          "calibration needs --precision int8, and --max-error needs --precision fp16 or int8");
+              (precision != Precision::fp32 && flags.max_error && flags.cache.empty() && flags.tensorrt_export.empty()),
+          "calibration needs --precision int8, and --max-error needs --precision fp16, bf16 or int8");
   require(!flags.recalibrate || has_data, "--recalibrate needs --calibrate PATH");
   require(flags.tensorrt_export.empty() || has_data || !flags.cache.empty(),
           "--export-tensorrt-cache needs --calibrate PATH or --calibration-cache FILE");

@@ -175,7 +175,7 @@ void add_eval_command(CLI::App& app) {
   command.add_option("MODEL", options->models, "One or more model files")->type_name("")->required();
   add_model_options(command, *options);
   command.remove_option(command.get_option("--precision"));
-  add_repeated_option(command, "--precision", "fp32|fp16|int8", "Each to score, with commas between them",
+  add_repeated_option(command, "--precision", "fp32|fp16|bf16|int8", "Each to score, with commas between them",
                       [options](const std::string& name) { options->precisions.push_back(parse_precision(name)); })
       ->delimiter(',');
   command.add_option("-i,--input", options->folder, "The pictures; subfolders are classes, or MVTec's layout")

@@ -69,7 +69,7 @@ void add_device_options(CLI::App& command, Options& options) {
   command.option_defaults()->group("Device");
   add_parsed_option(command, "--device", "cpu|cuda[:N]|reference", "Where to run (cpu)",
                     [&](const std::string& name) { context.device = name; });
-  add_parsed_option(command, "--precision", "fp32|fp16|int8", "Arithmetic (fp32, or an engine file's own)",
+  add_parsed_option(command, "--precision", "fp32|fp16|bf16|int8", "Arithmetic (fp32, or an engine file's own)",
                     [&](const std::string& name) { options.precision = parse_precision(name); });
   add_repeated_option(command, "--fp32-layer", "NAME", "Keep a layer in FP32, whatever the precision",
                       [&](const std::string& name) { options.fp32_layers.push_back(name); });

@@ -27,7 +27,7 @@ Runner::Runner(CommandLine& command_line, const std::string& name)
       "cpu (the default), cuda[:N] or reference");
   command_line.option(
       "--precision,--mode", [this](const std::string& text) { options_.precision = ingot::parse_precision(text); },
-      "fp32 (the default), fp16 or int8");
+      "fp32 (the default), fp16, bf16 or int8");
   command_line.option("--threads", threads_, "CPU threads; 0 is one per core", 0, 4096);
   command_line.flag("--no-fallback", no_fallback_, "Fail if a layer cannot run on the GPU");
   command_line.option("--save-engine", save_path_, "Write the engine to this .ingot file");

@@ -86,8 +86,8 @@ INGOT_API size_t ingot_engine_output_count(const ingot_engine* engine);
 INGOT_API ingot_status ingot_engine_input(const ingot_engine* engine, size_t index, ingot_port* port);
 INGOT_API ingot_status ingot_engine_output(const ingot_engine* engine, size_t index, ingot_port* port);
 
-/// `device` is "cpu", "cuda" or "cuda:N"; null means the CPU. `precision` is "fp32", "fp16" or "int8"; null means the
-/// engine's. 0 `threads` means one per core.
+/// `device` is "cpu", "cuda" or "cuda:N"; null means the CPU. `precision` is "fp32", "fp16", "bf16" or "int8"; null
+/// means the engine's. 0 `threads` means one per core.
 INGOT_API ingot_status ingot_context_create(const ingot_engine* engine, const char* device, const char* precision,
                                             int32_t threads, ingot_context** context);
 INGOT_API void ingot_context_free(ingot_context* context);

@@ -9,10 +9,10 @@
 
 namespace ingot {
 
-enum class Precision { fp32, fp16, int8 };
+enum class Precision { fp32, fp16, int8, bf16 };
 
 INGOT_API std::string_view to_string(Precision precision);
-/// From "fp32", "fp16" or "int8", in any case.
+/// From "fp32", "fp16", "bf16" or "int8", in any case.
 INGOT_API Precision parse_precision(std::string_view text);
 
 enum class DeviceKind {

@@ -32,6 +32,7 @@ inline constexpr bool kIsShortFloat = std::is_same_v<T, Half> || std::is_same_v<
 
 constexpr bool is_float(DType dtype) { return dtype <= DType::float64; }
 constexpr bool is_integer(DType dtype) { return !is_float(dtype) && dtype != DType::boolean; }
+constexpr bool is_half(DType dtype) { return dtype == DType::float16 || dtype == DType::bfloat16; }
 constexpr bool is_8bit(DType dtype) { return dtype == DType::int8 || dtype == DType::uint8; }
 
 /// The inverse of `to_string(DType)`.

@@ -186,7 +186,7 @@ bool has_kernel(const Node& node, const PlanOptions& options) {
 Program make_program(const Graph& graph, const ProgramOptions& given, ConstantCache& cache) {
   Program program;
   ProgramOptions options = given;
-  if (options.plan.precision != Precision::fp32)
+  if (options.plan.precision == Precision::fp16 || options.plan.precision == Precision::int8)
     program.weight_findings = pin_layers_with_huge_weights(graph, options.plan.fp32_layers, cache);
   Lowered lowered = lower_for_gpu(graph, options, cache);
   program.memory = place_tensors(lowered, options);

@@ -67,12 +67,12 @@ bool result_is_wide(const Layer& layer, const std::function<bool(int)>& is_wide)
   return wide.back();
 }
 
-bool in_fp16(const Layer& layer) {
+bool in_16_bits(const Layer& layer) {
   const bool is_custom = layer.operation.op && layer.operation.op->id == Op::Custom;
   return layer.precision != Precision::fp32 && !is_custom && !layer.is<Detection>();
 }
 
-std::vector<bool> fp16_slots(const Schedule& schedule) {
+std::vector<bool> narrow_slots(const Schedule& schedule) {
   const size_t count = schedule.slots.size();
   std::vector<bool> feeds_product(count);
   std::vector<bool> is_factor(count);
@@ -86,7 +86,7 @@ std::vector<bool> fp16_slots(const Schedule& schedule) {
     const int places = layer->is<work::Sample>() || layer->is<work::Regions>() ? layer->inputs[1] : -1;
     for (const int slot : layer->reads()) {
       feeds_product[slot] = feeds_product[slot] || (feeds && slot != places);
-      pinned[slot] = pinned[slot] || !in_fp16(*layer) || slot == places;
+      pinned[slot] = pinned[slot] || !in_16_bits(*layer) || slot == places;
     }
     const bool reshapes_factor = layer->is<work::Reshape>() && is_factor[outputs[0]];
     if (is_product(*layer) || reshapes_factor) is_factor[layer->inputs[0]] = true;
@@ -108,7 +108,7 @@ std::vector<bool> fp16_slots(const Schedule& schedule) {
       const bool follows_fp32 = layer.is<work::Reshape>() && !narrow[layer.inputs[0]];
       // Scalars and vectors cost nothing to keep, and are often scales too small for FP16.
       const bool is_slight = schedule.slot(slot).shape.size() < 2 && !is_factor[slot];
-      narrow[slot] = schedule.slot(slot).dtype == DType::float32 && in_fp16(layer) && feeds_product[slot] &&
+      narrow[slot] = schedule.slot(slot).dtype == DType::float32 && in_16_bits(layer) && feeds_product[slot] &&
                      !pinned[slot] && !wide[slot] && !follows_fp32 && !is_slight;
     }
   }
@@ -135,15 +135,17 @@ void choose_formats(Schedule& schedule, bool allow_tf32) {
   for (Layer& layer : schedule.layers) {
     const auto* product = layer.as<work::Product>();
     layer.factors = product && product->integer          ? Format::int8
+                    : layer.precision == Precision::bf16 ? Format::bf16
                     : layer.precision != Precision::fp32 ? Format::fp16
                     : allow_tf32                         ? Format::tf32
                                                          : Format::fp32;
   }
-  if (std::ranges::none_of(schedule.layers, in_fp16)) return;
-  const std::vector<bool> narrow = fp16_slots(schedule);
+  if (std::ranges::none_of(schedule.layers, in_16_bits)) return;
+  const std::vector<bool> narrow = narrow_slots(schedule);
   const std::vector<bool> masks = mask_slots(schedule);
+  const bool in_bf16 = std::ranges::count(schedule.layers, Precision::bf16, &Layer::precision) > 0;
   for (size_t slot = 0; slot < narrow.size(); ++slot) {
-    if (narrow[slot] && !masks[slot]) schedule.slots[slot].dtype = DType::float16;
+    if (narrow[slot] && !masks[slot]) schedule.slots[slot].dtype = in_bf16 ? DType::bfloat16 : DType::float16;
   }
 }
 

@@ -9,12 +9,12 @@
 namespace ingot {
 
 /// Sets each layer's `factors` and each slot's `dtype`, from the layers' `precision`. Every float32 tensor between
-/// layers is stored as float16, except:
+/// layers is stored as float16, or in BF16 as bfloat16, except:
 /// - those that an FP32 layer reads or writes, or one whose kernel is promised the graph's types;
 /// - those that no convolution or matrix product follows, such as logits, scores and boxes;
 /// - those whose range FP16 may not hold (sums, squares, exponentials, converted integers, huge constants) and what is
 ///   computed from them, until it is bounded again or reaches a convolution or matrix product;
-/// - `mask_slots`.
+/// - scalars, vectors, the places that Sample and RoiAlign read, and `mask_slots`.
 void choose_formats(Schedule& schedule, bool allow_tf32);
 
 /// By slot: it may carry one of the caller's masks to an Attention or a Softmax. In FP16, -1e9 is -inf, and a row that

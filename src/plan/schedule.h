@@ -24,7 +24,12 @@ struct Slot {
 };
 
 /// What a product's factors are rounded to, or are already.
-enum class Format : uint8_t { fp32, tf32, fp16, int8 };
+enum class Format : uint8_t { fp32, tf32, fp16, bf16, int8 };
+
+/// The type that holds floats in that format.
+inline DType float_type(Format format) {
+  return format == Format::fp16 ? DType::float16 : format == Format::bf16 ? DType::bfloat16 : DType::float32;
+}
 
 /// A node that a layer computes, or a step that planning has added.
 struct Member {

@@ -39,9 +39,11 @@ PlanRequest request_for(const Engine& engine, const ContextOptions& options, con
                    engine.options().allow_tf32, options.allow_fallback, options.tune};
   plan.units = slice.units;
   if (options.precision) check_precision(EngineAccess::state(engine).graph(), plan.precision);
-  if (plan.precision == Precision::fp16 && slice.device.kind != DeviceKind::cuda) {
+  if ((plan.precision == Precision::fp16 || plan.precision == Precision::bf16) &&
+      slice.device.kind != DeviceKind::cuda) {
     log_message(LogLevel::warning,
-                fmt::format("device '{}' has no FP16 kernels, so it computes in FP32", to_string(slice.device)));
+                fmt::format("device '{}' has no {} kernels, so it computes in FP32", to_string(slice.device),
+                            plan.precision == Precision::fp16 ? "FP16" : "BF16"));
     plan.precision = Precision::fp32;
   }
   return {plan, options.memory_limit};

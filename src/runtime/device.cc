@@ -1,5 +1,6 @@
 #include "ingot/device.h"
 
+#include <array>
 #include <charconv>
 
 #include "base/error.h"
@@ -9,14 +10,15 @@
 namespace ingot {
 
 std::string_view to_string(Precision precision) {
-  return precision == Precision::fp32 ? "fp32" : precision == Precision::fp16 ? "fp16" : "int8";
+  constexpr std::array<std::string_view, 4> kNames = {"fp32", "fp16", "int8", "bf16"};
+  return kNames.at(static_cast<size_t>(precision));
 }
 
 Precision parse_precision(std::string_view text) {
-  for (const Precision precision : {Precision::fp32, Precision::fp16, Precision::int8}) {
+  for (const Precision precision : {Precision::fp32, Precision::fp16, Precision::bf16, Precision::int8}) {
     if (lower_case(text) == to_string(precision)) return precision;
   }
-  fail(ErrorCode::invalid_argument, "'{}' is not a precision; choose fp32, fp16 or int8", text);
+  fail(ErrorCode::invalid_argument, "'{}' is not a precision; choose fp32, fp16, bf16 or int8", text);
 }
 
 Device::Device(const std::string& name) {

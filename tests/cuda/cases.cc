@@ -22,6 +22,7 @@ std::vector<GpuCase> all_cases() {
   std::vector<GpuCase> cases;
   for (const auto& [name, build] : joined(float_products(), float_composites())) {
     cases.push_back({name + "_fp16", build, Precision::fp16, 3e-3});
+    cases.push_back({name + "_bf16", build, Precision::bf16, 8 * 3e-3});
     cases.push_back({name + "_fp32", build, Precision::fp32, 2e-5});
     if (name == "residual" || name == "stem_7x7" || name == "two_activations")
       cases.push_back({name + "_tf32", build, Precision::fp32, 5e-3, true});

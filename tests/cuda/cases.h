@@ -16,7 +16,8 @@ struct GpuCase {
   /// Adds inputs, and returns the value that becomes the output, if it marks none itself.
   std::function<Value(Graph&)> build;
   Precision precision = Precision::fp32;
-  /// For `is_close`. FP16 cases allow a few roundings of 2^-11 each, and FP32 cases those of summing in another order.
+  /// For `is_close`. FP16 cases allow a few roundings of 2^-11 each, BF16 cases of 2^-8, and FP32 cases those of
+  /// summing in another order.
   double tolerance = 0;
   bool allow_tf32 = false;
 

@@ -49,9 +49,10 @@ class Compile : public testing::Test {
 TEST_F(Compile, EveryCaseForHopperWithoutSpills) {
   std::vector<std::string> names;
   for (const test::GpuCase& test : test::gpu_cases()) {
-    if (!test.name.ends_with("_fp32") || test.name == "residual_fp32" || test.name == "lstm_fp32")
-      names.push_back(test.name);
+    if (!test.name.ends_with("_fp32") && test.precision != Precision::bf16) names.push_back(test.name);
   }
+  names.insert(names.end(), {"residual_fp32", "lstm_fp32", "lstm_bf16", "stem_pair_bf16", "inverted_residual_bf16",
+                             "masked_attention_bf16", "embeddings_bf16"});
   std::set<KernelSource> kernels = kernels_of(names, {}, false);
   kernels.merge(kernels_of({"residual_fp16", "stem_pooled_fp16", "inverted_residual_fp16"}, {}, true));
   expect_clean_compilation(kernels, {});
@@ -61,7 +62,8 @@ TEST_F(Compile, EachKernelFileForOtherGpus) {
   for (const int architecture : {80, 86, 89, 120}) {
     const Target target{architecture, 99 * 1024, false};
     // The matrix kernel has other instructions for each of these.
-    std::set<KernelSource> kernels = kernels_of({"stem_7x7_fp32", "stem_7x7_tf32", "unsigned_int8"}, target, false);
+    std::set<KernelSource> kernels =
+        kernels_of({"stem_7x7_fp32", "stem_7x7_tf32", "max_pooled_bf16", "unsigned_int8"}, target, false);
     std::erase_if(kernels, [](const KernelSource& kernel) { return kernel.file != "gemm_sm80.cu"; });
     std::set<std::string> files;
     for (const test::GpuCase& test : test::gpu_cases()) {

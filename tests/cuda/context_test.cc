@@ -282,6 +282,20 @@ TEST_F(OnGpu, WidensWhatOverflowsFp16AndSaysSoOnce) {
   }
 }
 
+TEST_F(OnGpu, Bf16NeedsNoWideningAndKeepsItsOwnWeights) {
+  for (const auto& [name, graph] : overflowing_networks()) {
+    const ingot::TensorMap inputs = test::random_inputs(graph);
+    const Engine engine(graph);
+    Context halves(engine, {.device = "cuda", .precision = Precision::fp16});
+    halves.prepare();
+    Context context(engine, {.device = "cuda", .precision = Precision::bf16});
+    context.bind("x", inputs.at("x"));
+    context.enqueue(nullptr);
+    context.synchronize();
+    EXPECT_TRUE(is_close(context.output("y"), test::reference_outputs(graph, inputs).at("y"), 8 * 5e-3)) << name;
+  }
+}
+
 TEST_F(OnGpu, ReportsTheOverflowOfAQueuedRunAtTheNextCall) {
   const Graph graph = overflowing_networks().at("result 512");
   const ingot::TensorMap inputs = test::random_inputs(graph);

@@ -40,7 +40,7 @@ def _parser(name: str, description: str, models: str | None = None) -> argparse.
     add("model", nargs=models, help="an .ingot file, or any model that `ingot` reads")
     add("--weights", help="the .caffemodel of a .prototxt")
     add("--device", default="cpu", help="cpu, or cuda for one GPU per worker")
-    add("--precision", choices=["fp32", "fp16", "int8"])
+    add("--precision", choices=["fp32", "fp16", "bf16", "int8"])
     add("--threads", type=_positive, default=1, help="CPU cores per worker (default 1)")
     add("--workers", "--replicas", type=_positive, default=1, help="copies of the model (default 1)")
     add("--batch-size", type=_positive, default=16, help="the most samples in one run (default 16)")

@@ -53,10 +53,9 @@ class Part(torch.nn.Module):
             name: weight.detach().to("cpu", copy=True).contiguous()
             for name, weight in zip(self._weights, weights, strict=True)
         }
-        is_half = self._device.type == "cuda" and any(weight.dtype == torch.float16 for weight in weights)
-        engine = _core.Engine(
-            _core._import_torch(self._program, copies), self._options.get("precision", "fp16" if is_half else "fp32")
-        )
+        held = {weight.dtype for weight in weights} if self._device.type == "cuda" else set()
+        usual = "bf16" if torch.bfloat16 in held else "fp16" if torch.float16 in held else "fp32"
+        engine = _core.Engine(_core._import_torch(self._program, copies), self._options.get("precision", usual))
         return Context(engine, str(self._device), threads=self._options.get("threads", torch.get_num_threads()))
 
     def _context_for(self, weights: Sequence[torch.Tensor]) -> Context:

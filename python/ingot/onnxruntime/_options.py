@@ -174,9 +174,8 @@ def place(providers: Providers | None, options: Sequence[Mapping[str, Any]] | No
     if first == CPU:
         return Placement(chosen)
     is_on = {key for key, value in chosen[first].items() if value.lower() not in ("0", "false", "")}
-    for key in is_on - {"device_id", "trt_fp16_enable"}:
+    for key in is_on - {"device_id", "trt_fp16_enable", "trt_bf16_enable"}:
         if not any(part in key for part in _HARMLESS_PROVIDER_OPTIONS):
             refuse(f"the provider option '{key}'")
-    return Placement(
-        chosen, f"cuda:{chosen[first].get('device_id', 0)}", "fp16" if "trt_fp16_enable" in is_on else None
-    )
+    precision = "fp16" if "trt_fp16_enable" in is_on else "bf16" if "trt_bf16_enable" in is_on else None
+    return Placement(chosen, f"cuda:{chosen[first].get('device_id', 0)}", precision)

@@ -24,7 +24,7 @@ void encode_tensor_map(std::byte* map, const TensorMapSpec& spec, void* data) {
   constexpr int kPromoteTo128Bytes = 2;
   const int type = spec.element_bytes == 1   ? 0
                    : spec.element_bytes == 2 ? 6
-                                             : 11;  // uint8, float16, or rounded to TF32
+                                             : 11;  // uint8, either 16-bit type, or rounded to TF32
   const int swizzle = spec.box_bytes == 32 ? 1 : spec.box_bytes == 64 ? 2 : 3;
   const unsigned box[] = {spec.box_bytes / spec.element_bytes, spec.box_rows, spec.box_lines, 1};
   const auto rank = static_cast<unsigned>(spec.sizes.size());

@@ -52,8 +52,9 @@ Gpu::Gpu(int index) {
   target_.hopper = target_.architecture == 90 && !(path && lower_case(path) == "mma");
   INGOT_CHECK(target_.architecture >= 80, device, "{} is sm_{}, and Ingot needs sm_80 (Ampere) or later", name.data(),
               target_.architecture);
-  info_ = {fmt::format("cuda:{}", index), name.data(), fmt::format("sm_{}", target_.architecture),
-           target_.multiprocessors,       0,           {Precision::fp32, Precision::fp16, Precision::int8}};
+  info_ = {
+      fmt::format("cuda:{}", index), name.data(), fmt::format("sm_{}", target_.architecture),
+      target_.multiprocessors,       0,           {Precision::fp32, Precision::fp16, Precision::bf16, Precision::int8}};
   check(api().device_memory(&info_.memory_bytes, device_), "query the GPU");
 }
 

@@ -25,7 +25,8 @@ class ChainFuser {
 
  private:
   bool is_link(const Layer* layer) const {
-    if (!layer || !is_float_matmul(*layer) || layer->factors != Format::fp16 || !is_matrix_product(schedule_, *layer))
+    if (!layer || !is_float_matmul(*layer) || !is_half(float_type(layer->factors)) ||
+        !is_matrix_product(schedule_, *layer))
       return false;
     const Slot& weights = schedule_.slot(layer->inputs[1]);
     return weights.constant && weights.shape.size() == 2 && weights.shape[0] <= kMostChainDepth &&
@@ -63,7 +64,9 @@ class ChainFuser {
       const int input = links.front().inputs[0];
       const Layer* before = writers_.of(input, last);
       // The kernel takes any infinity between its links for an overflow.
-      if (!is_link(before) || schedule_.slot(input).dtype != DType::float16 || !keeps_finite(schedule_, *before)) break;
+      if (!is_link(before) || schedule_.slot(input).dtype != float_type(before->factors) ||
+          !keeps_finite(schedule_, *before))
+        break;
       absorbed_[before - schedule_.layers.data()] = true;
       links.insert(links.begin(), *before);
     }

@@ -15,7 +15,7 @@ bool has_constant_weights(const Schedule& schedule, const Layer& layer) {
 
 bool has_kernel_type(const Schedule& schedule, const Layer& layer) {
   const Slot& x = schedule.slot(layer.inputs[0]);
-  return (is_8bit(x.dtype) || x.dtype == DType::float32 || x.dtype == DType::float16) && bytes_of(x) > 0;
+  return (is_8bit(x.dtype) || x.dtype == DType::float32 || is_half(x.dtype)) && bytes_of(x) > 0;
 }
 
 bool is_planar_convolution(const Schedule& schedule, const Layer& layer) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/dtype.h"
 #include "base/shape.h"
 
 namespace ingot::cuda {
@@ -38,7 +39,7 @@ std::optional<PatchForm> patch_form(const Schedule& schedule, const Layer& layer
   return form;
 }
 
-PatchForm StemForm::packing() const {
+PatchForm StemForm::packing(DType element) const {
   // Pixels of 4 channels and kernel rows of 4 pixels are two cells of two pixels each.
   PatchForm form{.window = window,
                  .channels = 4,
@@ -46,6 +47,7 @@ PatchForm StemForm::packing() const {
                  .taps = {static_cast<int>(window.kernel[0]), 2},
                  .columns = static_cast<int>(window.output_channels),
                  .passes = 1};
+  form.element = element;
   form.window.strides[1] = 2;
   return form;
 }
@@ -57,12 +59,12 @@ Pair StemForm::pixels(const PatchForm& next, int blocks) const {
 
 int StemForm::shared_bytes(const PatchForm& next, int blocks) const {
   const Pair size = pixels(next, blocks);
-  return packing().weight_bytes() + PatchForm::kWarpgroups * size.y * size.x * 8;
+  return packing(next.element).weight_bytes() + PatchForm::kWarpgroups * size.y * size.x * 8;
 }
 
 bool can_absorb_stem(const PatchForm& next, const PatchForm& stem, const Target& target) {
   const Window& first = stem.window;
-  return next.element == DType::float16 && stem.element == DType::float16 && stem.from_source && !next.from_source &&
+  return is_half(next.element) && stem.element == next.element && stem.from_source && !next.from_source &&
          first.input_channels <= 4 && std::max(first.kernel[0], first.kernel[1]) <= 4 &&
          std::max(first.strides[0], first.strides[1]) <= 2 &&
          (first.output_channels == 32 || first.output_channels == 64) && element_count(next.window.strides) == 1 &&
@@ -73,7 +75,7 @@ bool pays_to_absorb_depthwise(const PatchForm& form, int multiprocessors) {
   // It spares a round trip through memory. But small pictures fill tiles badly, and few tiles leave warpgroups idle.
   const Window& window = form.window;
   const int64_t tiles = ceil_div(window.output[0], 8) * ceil_div(window.output[1], 8);
-  return form.element == DType::float16 && window.input == window.output &&
+  return is_half(form.element) && window.input == window.output &&
          element_count(window.kernel) * element_count(window.strides) == 1 && window.input_channels % 8 == 0 &&
          tiles >= 9 && window.batch * tiles >= int64_t{PatchForm::kWarpgroups} * multiprocessors;
 }

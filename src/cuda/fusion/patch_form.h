@@ -40,7 +40,7 @@ struct StemForm {
   Window window;
 
   /// What `patch_weights` needs to pack for it.
-  PatchForm packing() const;
+  PatchForm packing(DType element) const;
   /// The pixels of its input that a patch of `next` needs.
   Pair pixels(const PatchForm& next, int blocks) const;
   int shared_bytes(const PatchForm& next, int blocks) const;

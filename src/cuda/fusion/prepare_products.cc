@@ -47,7 +47,7 @@ class ProductPreparer {
   Layer copy_of(int slot, const Layer& reader) const {
     const DType stored = schedule_.slot(slot).dtype;
     return {.name = reader.name,
-            .epilogue = {{Function::operand, stored == DType::float16 ? DType::float32 : stored, {0, -1, -1}}},
+            .epilogue = {{Function::operand, is_half(stored) ? DType::float32 : stored, {0, -1, -1}}},
             .operands = {slot},
             .precision = reader.precision};
   }
@@ -139,7 +139,7 @@ class ProductPreparer {
     const Layer* depthwise = writer_of(between);
     if (!depthwise || !is_depthwise(schedule_, *depthwise) || private_writers_[between] < 0) return false;
     const Shape& filters = schedule_.slot(depthwise->inputs[1]).shape;
-    if (schedule_.slot(between).dtype != DType::float16 || filters[2] * filters[3] > 9) return false;
+    if (schedule_.slot(between).dtype != note.patch->element || filters[2] * filters[3] > 9) return false;
     if (!pays_to_absorb_depthwise(*note.patch, options_.plan.units)) return false;
     note.depthwise = *depthwise;
     lowered_.give_inputs_of(layer, *depthwise);
@@ -148,7 +148,7 @@ class ProductPreparer {
 
   bool absorb_stem(Layer& layer, Note& note) {
     const int between = layer.inputs[0];
-    if (private_writers_[between] < 0 || schedule_.slot(between).dtype != DType::float16) return false;
+    if (private_writers_[between] < 0 || schedule_.slot(between).dtype != note.patch->element) return false;
     // Layers are prepared in order, so this is the writer with its prologue.
     const Layer& stem = layers_[prepared_at_[private_writers_[between]]];
     const Note& first = lowered_.note(stem);
@@ -170,7 +170,7 @@ class ProductPreparer {
 
   void prepare(Layer& layer) {
     const Slot x = schedule_.slot(layer.inputs[0]);
-    const DType element = is_8bit(x.dtype) ? x.dtype : layer.factors == Format::fp16 ? DType::float16 : DType::float32;
+    const DType element = is_8bit(x.dtype) ? x.dtype : float_type(layer.factors);
     const GemmForm form = gemm_form(schedule_, layer, element);
     Note& note = lowered_.notes[layer.outputs[0]];
     note.gemm = form;
@@ -192,10 +192,11 @@ class ProductPreparer {
   }
 
   void narrow_attention_inputs(Layer& attention) {
+    const DType element = float_type(attention.factors);
     for (int i = 0; i < 3; ++i) {
       const int source = attention.inputs[i];
-      if (schedule_.slot(source).dtype == DType::float16) continue;
-      attention.inputs[i] = schedule_.add_slot({"", DType::float16, schedule_.slot(source).shape});
+      if (schedule_.slot(source).dtype == element) continue;
+      attention.inputs[i] = schedule_.add_slot({"", element, schedule_.slot(source).shape});
       Layer& cast = layers_.emplace_back(copy_of(source, attention));
       cast.outputs = {attention.inputs[i]};
       cast.members = {{attention.name, "Cast"}};

@@ -1,7 +1,7 @@
-// softmax(q kT * scale + bias) v in FP16, without storing the scores. A warp takes 16 queries through the keys, 64 at
-// a time, and rescales its sums whenever a row's maximum grows.
-// Set by the host: DEPTH and VALUE_DEPTH (multiples of 16), WARPS, ZERO_NAN, HAS_BIAS, BIAS_KEY_STRIDE, Bias, Result,
-// and PROBE (see cuda/fusion/overflow_watch.h).
+// softmax(q kT * scale + bias) v in 16 bits, without storing the scores. A warp takes 16 queries through the keys, 64
+// at a time, and rescales its sums whenever a row's maximum grows. Set by the host: Factor, DEPTH and VALUE_DEPTH
+// (multiples of 16), WARPS, ZERO_NAN, HAS_BIAS, BIAS_KEY_STRIDE, Bias, Result, and PROBE (see
+// cuda/fusion/overflow_watch.h).
 #include "mma.cuh"
 
 constexpr int kKeys = 64;
@@ -17,7 +17,7 @@ INLINE const T* head_of(const AttentionParams& p, const AttentionParams::Heads& 
 }
 
 template <int kDepth>
-INLINE void load_keys(const AttentionParams& p, const float16* head, int pitch, int first, uint32 to) {
+INLINE void load_keys(const AttentionParams& p, const Factor* head, int pitch, int first, uint32 to) {
   UNROLL for (int round = 0; round < kKeys * kDepth / 8 / (32 * WARPS); ++round) {
     const uint32 i = round * 32 * WARPS + threadIdx.x;
     const int key = i / (kDepth / 8);
@@ -27,7 +27,7 @@ INLINE void load_keys(const AttentionParams& p, const float16* head, int pitch, 
   }
 }
 
-/// Without the steps that would keep subnormal results, which FP16 cannot tell from 0.
+/// Without the steps that would keep subnormal results, which vanish beside the largest, 1.
 INLINE float exp_of_non_positive(float x) {
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * kLog2E));
   return x;
@@ -35,7 +35,7 @@ INLINE float exp_of_non_positive(float x) {
 
 INLINE uint32 two_halves(float a, float b) {
   const float pair[2] = {a, b};
-  return Pack<float16, 2>::of(pair).words[0];
+  return Pack<Factor, 2>::of(pair).words[0];
 }
 
 KERNEL(AttentionParams, 32 * WARPS) {
@@ -44,8 +44,8 @@ KERNEL(AttentionParams, 32 * WARPS) {
   // The blocks of one head are neighbours, so they find its keys in the cache.
   int block = blockIdx.x;
   const int first_query = (take(block, p.query_blocks) * WARPS + threadIdx.x / 32) * 16 + lane / 4;
-  const float16* key_head = head_of<float16>(p, p.k);
-  const float16* value_head = head_of<float16>(p, p.v);
+  const Factor* key_head = head_of<Factor>(p, p.k);
+  const Factor* value_head = head_of<Factor>(p, p.v);
   const Bias* bias_head = head_of<Bias>(p, p.bias);
   const int queries[2] = {min(first_query, p.queries - 1), min(first_query + 8, p.queries - 1)};
   const auto load_stage = [&](int first) {
@@ -59,8 +59,8 @@ KERNEL(AttentionParams, 32 * WARPS) {
 
   uint32 q[DEPTH / 16][4];
   UNROLL for (int i = 0; i < DEPTH / 4; ++i) {
-    const float16* row = head_of<float16>(p, p.q) + queries[i % 2] * p.q.position;
-    q[i / 4][i % 4] = Pack<float16, 2>::load(row + i / 2 * 8 + lane % 4 * 2).words[0];
+    const Factor* row = head_of<Factor>(p, p.q) + queries[i % 2] * p.q.position;
+    q[i / 4][i % 4] = Pack<Factor, 2>::load(row + i / 2 * 8 + lane % 4 * 2).words[0];
   }
   float sums[VALUE_DEPTH / 2] = {};
   float largest[2] = {-infinity(), -infinity()};
@@ -86,8 +86,8 @@ KERNEL(AttentionParams, 32 * WARPS) {
       UNROLL for (int d = 0; d < DEPTH / 16; ++d) {
         uint32 k[4];
         load_matrices(k, keys + (16 * j + lane % 8 + lane / 16 * 8) * kKeyPitch + 32 * d + lane / 8 % 2 * 16);
-        mma<float16>(&scores[8 * j], q[d], k[0], k[1]);
-        mma<float16>(&scores[8 * j + 4], q[d], k[2], k[3]);
+        mma<Factor>(&scores[8 * j], q[d], k[0], k[1]);
+        mma<Factor>(&scores[8 * j + 4], q[d], k[2], k[3]);
       }
     }
 
@@ -124,8 +124,8 @@ KERNEL(AttentionParams, 32 * WARPS) {
       UNROLL for (int d = 0; d < VALUE_DEPTH / 16; ++d) {
         uint32 v[4];
         load_matrices<true>(v, values + (16 * j + lane % 16) * kValuePitch + 32 * d + lane / 16 * 16);
-        mma<float16>(&sums[8 * d], weights, v[0], v[1]);
-        mma<float16>(&sums[8 * d + 4], weights, v[2], v[3]);
+        mma<Factor>(&sums[8 * d], weights, v[0], v[1]);
+        mma<Factor>(&sums[8 * d + 4], weights, v[2], v[3]);
       }
     }
   }

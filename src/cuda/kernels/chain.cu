@@ -1,6 +1,6 @@
-// Small dense layers in a row, in FP16. A warp takes 16 rows through all of them, and since one product's sums lie in
-// its registers the way the next needs its factors, nothing is stored on the way.
-// Set by the host: PIECES with a Piece<i> for each part of the first input, and LAYERS with a Link<i> for each layer.
+// Small dense layers in a row, in 16 bits. A warp takes 16 rows through all of them, and since one product's sums lie
+// in its registers the way the next needs its factors, nothing is stored on the way. Set by the host: Factor, PIECES
+// with a Piece<i> for each part of the first input, and LAYERS with a Link<i> for each layer.
 #include "mma.cuh"
 
 /// A thread's share of 16 rows: for each group of 8 columns, two of them in each of two rows.
@@ -38,7 +38,7 @@ INLINE void load_pieces(const ChainParams& p, const int (&rows)[2], Input& input
               column + i < P::kColumns ? read<typename P::Element>(piece.data, row * P::kColumns + column + i) : 0;
         }
         if (!P::kIsConstant) probes.inputs += 0 * pair[0] + 0 * pair[1];
-        input.at(kFirstGroup + group, r) = Pack<float16, 2>::of(pair).words[0];
+        input.at(kFirstGroup + group, r) = Pack<Factor, 2>::of(pair).words[0];
       }
     }
     load_pieces<kIndex + 1, kFirstGroup + kGroups>(p, rows, input, probes);
@@ -58,7 +58,7 @@ INLINE void run_layers(const ChainParams& p, int first_row, const int (&rows)[2]
     UNROLL for (int step = 0; step < kSteps; ++step) {
       const uint2 weights = __ldg(static_cast<const uint2*>(p.layers[kIndex].weights) +
                                   ((group * kSteps + step) * 32 + threadIdx.x % 32));
-      mma<float16>(sums, input.pairs[step], weights.x, weights.y);
+      mma<Factor>(sums, input.pairs[step], weights.x, weights.y);
     }
     if (group == 0) probes.products += sums[0] + sums[2];
     const int column = 8 * group + threadIdx.x % 4 * 2;

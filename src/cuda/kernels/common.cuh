@@ -34,6 +34,8 @@ template <class A>
 constexpr bool kSame<A, A> = true;
 template <class T>
 constexpr bool kIsFloat = kSame<T, float> || kSame<T, double>;
+template <class T>
+constexpr bool kIsHalf = kSame<T, float16> || kSame<T, bfloat16>;
 
 /// The type that a stored type is computed in.
 template <class T>
@@ -141,6 +143,30 @@ INLINE To bits_as(From x) {
   return both.to;
 }
 
+/// Two neighbours in one word of a 16-bit type.
+template <class T, class From>
+INLINE uint32 half_pair(From first, From second) {
+  uint32 word;
+#define HALF_PAIR(type)                                                                                         \
+  if constexpr (kSame<From, Rectified>) {                                                                       \
+    asm("cvt.rn.relu." type ".f32 %0, %1, %2;" : "=r"(word) : "f"(second.value), "f"(first.value));             \
+  } else if constexpr (kSame<From, Bounded>) {                                                                  \
+    asm("{.reg .b32 low, high; cvt.rn." type ".f32 low, %3, %3; cvt.rn." type ".f32 high, %4, %4; cvt.rn." type \
+        ".f32 %0, %1, %2; max.NaN." type " %0, %0, low; min.NaN." type " %0, %0, high;}"                        \
+        : "=r"(word)                                                                                            \
+        : "f"(second.value), "f"(first.value), "f"(first.low), "f"(first.high));                                \
+  } else {                                                                                                      \
+    asm("cvt.rn." type ".f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));                              \
+  }
+  if constexpr (kSame<T, float16>) {
+    HALF_PAIR("f16x2")
+  } else {
+    HALF_PAIR("bf16x2")
+  }
+#undef HALF_PAIR
+  return word;
+}
+
 /// `V` elements, kept in whole registers. In memory it is aligned to its size, up to 16 bytes.
 template <class T, int V>
 struct Pack {
@@ -166,18 +192,9 @@ struct Pack {
   static INLINE Pack of(const From (&values)[V]) {
     Pack pack = {};
     UNROLL for (int i = 0; i < V; ++i) {
-      if constexpr (kSame<From, Rectified>) {
-        if (i % 2)
-          asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;"
-              : "=r"(pack.words[i / 2])
-              : "f"(values[i].value), "f"(values[i & ~1].value));
-      } else if constexpr (kSame<From, Bounded>) {
-        if (i % 2 == 0) continue;
-        asm("{.reg .b32 low, high; cvt.rn.f16x2.f32 low, %3, %3; cvt.rn.f16x2.f32 high, %4, %4; cvt.rn.f16x2.f32 %0, "
-            "%1, %2;"
-            " max.NaN.f16x2 %0, %0, low; min.NaN.f16x2 %0, %0, high;}"
-            : "=r"(pack.words[i / 2])
-            : "f"(values[i].value), "f"(values[i & ~1].value), "f"(values[0].low), "f"(values[0].high));
+      if constexpr (kSame<From, Rectified> || kSame<From, Bounded> ||
+                    (kIsHalf<T> && kSame<From, float> && V % 2 == 0)) {
+        if (i % 2) pack.words[i / 2] = half_pair<T>(values[i & ~1], values[i]);
       } else if constexpr (kSame<From, Saturating<T>> && V % 4 == 0) {
         // Each instruction shifts two more bytes in from below.
         const int pair = i / 4 * 4 + (i % 4 == 0 ? 2 : 0);
@@ -190,8 +207,6 @@ struct Pack {
           asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;"
               : "+r"(word)
               : "r"(values[pair + 1].value), "r"(values[pair].value));
-      } else if constexpr (kSame<T, float16> && kSame<From, float> && V % 2 == 0) {
-        if (i % 2) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pack.words[i / 2]) : "f"(values[i]), "f"(values[i & ~1]));
       } else if constexpr (sizeof(T) == 8) {
         const auto bits = bits_as<uint64>(convert<T>(values[i]));
         pack.words[2 * i] = uint32(bits);

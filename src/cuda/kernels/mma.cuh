@@ -39,6 +39,7 @@ INLINE void mma(Sum* d, const uint32 (&a)[4], uint32 b0, uint32 b1) {
       : constraint(d[0]), constraint(d[1]), constraint(d[2]), constraint(d[3])                     \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (kSame<T, float16>) MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
+  if constexpr (kSame<T, bfloat16>) MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
   if constexpr (kSame<T, float>) MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
   if constexpr (kSame<T, uint8>) MMA("m16n8k32.row.col.s32.u8.s8.s32", "+r");
   if constexpr (kSame<T, int8>) MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");

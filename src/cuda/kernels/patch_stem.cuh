@@ -33,7 +33,7 @@ struct PatchLoader {
   /// Every load is made, from the nearest pixel inside, so that all can be in flight together.
   INLINE void load_pixels(const PatchParams& p, const PatchTile& tile) const {
     const Pair size = p.source.input;
-    auto* to = reinterpret_cast<float16*>(pixels());
+    auto* to = reinterpret_cast<StemFactor*>(pixels());
     UNROLL for (int first = 0; first < kPixels; first += 128) {
       const uint32 at = min(first + thread_in_warpgroup(), kPixels - 1);
       const int y = (tile.y - p.pad.y) * Stem::kStrideY - p.source.pad.y + at / kWidth;
@@ -46,7 +46,7 @@ struct PatchLoader {
         values[channel] = within(y, size.y) & within(x, size.x) ? value[0] : 0;
       }
       if (first + thread_in_warpgroup() < kPixels)
-        narrowed<float16, Source::kTest>(p.source.io, values).store(to + at * 4);
+        narrowed<StemFactor, Source::kTest>(p.source.io, values).store(to + at * 4);
     }
   }
 
@@ -84,7 +84,7 @@ struct PatchLoader {
         if (g == 0) probe<StemEpilogue>(p.stem, fragment[0], [&] { return inside; });
         auto results = compute_results<StemEpilogue>(p.stem, fragment, values, [&] { return inside; });
         if (!inside) results = {};
-        if (cell < kCells) results.store(reinterpret_cast<float16*>(patch + plane * PLANE_BYTES + cell * 16));
+        if (cell < kCells) results.store(reinterpret_cast<StemFactor*>(patch + plane * PLANE_BYTES + cell * 16));
       }
     }
   }

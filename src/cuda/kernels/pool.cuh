@@ -6,10 +6,12 @@
 template <class T, int V>
 INLINE Pack<T, V> larger(const Pack<T, V>& a, const Pack<T, V>& b) {
   Pack<T, V> result;
-  if constexpr (kSame<T, float16> || sizeof(T) == 1) {
+  if constexpr (kIsHalf<T> || sizeof(T) == 1) {
     UNROLL for (int i = 0; i < result.kWords; ++i) {
       if (kSame<T, float16>)
         asm("max.NaN.f16x2 %0, %1, %2;" : "=r"(result.words[i]) : "r"(a.words[i]), "r"(b.words[i]));
+      if (kSame<T, bfloat16>)
+        asm("max.NaN.bf16x2 %0, %1, %2;" : "=r"(result.words[i]) : "r"(a.words[i]), "r"(b.words[i]));
       if (sizeof(T) == 1)
         result.words[i] = kSame<T, int8> ? __vmaxs4(a.words[i], b.words[i]) : __vmaxu4(a.words[i], b.words[i]);
     }

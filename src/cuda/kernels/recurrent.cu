@@ -12,7 +12,6 @@ enum { kRnn, kGru, kLstm };
 enum { kUpdate, kReset, kFresh };
 enum { kInput, kOutput, kForget, kCandidate };
 
-constexpr bool kHalves = kSame<Factor, float16>;
 constexpr int kGates = CELL == kRnn ? 1 : CELL == kGru ? 3 : 4;
 constexpr int kTiles = (kGates + 1) / 2;  ///< Of two gates each.
 constexpr int kPasses = CELL == kGru && !RESET_LAST ? 2 : 1;
@@ -79,15 +78,15 @@ struct Weights {
   /// `sums` is [gate][sample].
   INLINE void multiply(const char* buffer, float (&sums)[4 * kTiles]) const {
     const int lane = threadIdx.x % 32;
-    if constexpr (kHalves) {
+    if constexpr (kIsHalf<Factor>) {
       // Two sums, since each product waits for the one before.
       float others[4 * kTiles] = {};
       const auto add_two = [&](int block, auto weights) {
         uint32 b[4];
         load_matrices<true>(b, shared_address(buffer) + (16 * block + lane) * 16);
         UNROLL for (int tile = 0; tile < kTiles; ++tile) {
-          mma<float16>(&sums[4 * tile], weights(block, tile).words, b[0], b[1]);
-          mma<float16>(&others[4 * tile], weights(block + 1, tile).words, b[2], b[3]);
+          mma<Factor>(&sums[4 * tile], weights(block, tile).words, b[0], b[1]);
+          mma<Factor>(&others[4 * tile], weights(block + 1, tile).words, b[2], b[3]);
         }
       };
       UNROLL for (int block = 0; block < HELD; block += 2)
@@ -144,7 +143,7 @@ INLINE void publish(char* place, uint32 barrier, const Factor (&values)[2]) {
 #if CLUSTER > 1
   UNROLL for (int rank = 0; rank < CLUSTER; ++rank) {
     const uint32 to = in_block(shared_address(place), rank);
-    if constexpr (kHalves) {
+    if constexpr (kIsHalf<Factor>) {
       asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(to),
                    "r"(pack.words[0]), "r"(in_block(barrier, rank))
                    : "memory");

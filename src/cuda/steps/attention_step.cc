@@ -59,6 +59,7 @@ Launch attention_launch(LayerScope& scope) {
   p.scale = static_cast<float>(attention.scale);
   draft.point(p.overflow, scope.overflow_flag());
   draft.define("PROBE", static_cast<int>(scope.probe(layer).value_or(Flag())));
+  draft.define_type("Factor", float_type(layer.factors));
   draft.define("DEPTH", queries.back());
   draft.define("VALUE_DEPTH", values.back());
   draft.define("WARPS", kWarps);
@@ -77,7 +78,7 @@ Launch attention_launch(LayerScope& scope) {
 void add_attention_kernels(Kernels& table) {
   table.push_back({
       .name = "attention",
-      .summary = "FP16 attention with depths of 16 to 128, in sixteens",
+      .summary = "FP16 and BF16 attention with depths of 16 to 128, in sixteens",
       .takes = takes_attention,
       .offers = one_launch<attention_launch>,
       .example =

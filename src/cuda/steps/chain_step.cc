@@ -10,7 +10,7 @@ namespace {
 
 /// The weights as each lane's operand of mma.sync, [groups of 8 columns, steps of 16, lanes, 4]. `widths` are those of
 /// the input's pieces, each of which is padded to a multiple of 8.
-Constant chain_weights(const Tensor& weights, const Ints& widths, int64_t depth) {
+Constant chain_weights(const Tensor& weights, const Ints& widths, int64_t depth, DType factor) {
   const int64_t columns = weights.shape()[1];
   const int64_t steps = ceil_div(depth, 16);
   const Shape shape = {ceil_div(columns, 8), steps, 32, 4};
@@ -28,9 +28,12 @@ Constant chain_weights(const Tensor& weights, const Ints& widths, int64_t depth)
       }
       start += round_up(width, 8);
     }
-    return packed.cast(DType::float16);
+    return packed.cast(factor);
   };
-  return {"chain" + to_string(widths), {weights}, make, element_count(shape) * sizeof(Half)};
+  return {fmt::format("chain {} {}", to_string(factor), to_string(widths)),
+          {weights},
+          make,
+          element_count(shape) * size_of(factor)};
 }
 
 Launch chain_launch(LayerScope& scope) {
@@ -38,6 +41,8 @@ Launch chain_launch(LayerScope& scope) {
   const std::vector<Layer>& links = scope.layer.parts;
   Draft<ChainParams> draft(scope);
   ChainParams& p = draft.p;
+  const DType factor = float_type(links[0].factors);
+  draft.define_type("Factor", factor);
   draft.define("PIECES", std::ssize(pieces));
   draft.define("LAYERS", std::ssize(links));
   draft.add_code("template <int> struct Piece;\ntemplate <int> struct Link;\n");
@@ -69,7 +74,7 @@ Launch chain_launch(LayerScope& scope) {
         fmt::format("template <> struct Link<{0}> {{ using Epilogue = Epilogue{0}; static constexpr int kDepth = {1}, "
                     "kColumns = {2}; }};\n",
                     i, depth, weights.shape()[1]));
-    draft.point(p.layers[i].weights, scope.add_constant(chain_weights(weights, widths, depth)));
+    draft.point(p.layers[i].weights, scope.add_constant(chain_weights(weights, widths, depth, factor)));
     depth = weights.shape()[1];
     widths = {depth};
   }
@@ -83,7 +88,7 @@ Launch chain_launch(LayerScope& scope) {
 void add_chain_kernels(Kernels& table) {
   table.push_back({
       .name = "chain",
-      .summary = "Small FP16 dense layers in a row, with the embeddings that they start from",
+      .summary = "Small 16-bit dense layers in a row, with the embeddings that they start from",
       .takes = takes_all<work::Chain>,
       .offers = one_launch<chain_launch>,
       .example =

@@ -95,8 +95,7 @@ class ExpressionWriter {
       std::string value = !fast_ || must_be_exact[i] ? rounded_value_of(step) : "";
       if (value.empty()) value = value_of(step);
       const bool is_last = i + 1 == spec_.expression.size();
-      const bool packs_pairs =
-          is_last && spec_.result && spec_.result->dtype == DType::float16 && spec_.vector % 2 == 0;
+      const bool packs_pairs = is_last && spec_.result && is_half(spec_.result->dtype) && spec_.vector % 2 == 0;
       if (step.function == Function::quantize) {
         text += fmt::format("    const auto r{} = {};\n", i, value);
       } else if (packs_pairs && (step.function == Function::relu || step.function == Function::clip)) {
@@ -180,9 +179,7 @@ class ExpressionWriter {
 
 std::string type_name(DType dtype) { return std::string(to_string(dtype)); }
 
-DType computed_type(DType stored) {
-  return stored == DType::float16 || stored == DType::bfloat16 ? DType::float32 : stored;
-}
+DType computed_type(DType stored) { return is_half(stored) ? DType::float32 : stored; }
 
 Divisor divisor(int64_t value) {
   const auto by = static_cast<uint64_t>(std::max<int64_t>(value, 1));

@@ -39,13 +39,15 @@ void describe_stem(LayerScope& scope, Draft<PatchParams>& draft) {
       fmt::format("struct Stem {{\n  static constexpr int kChannels = {}, kKernelY = {}, kKernelX = {}, kStrideY = {}, "
                   "kStrideX = {};\n}};\n",
                   window.input_channels, window.kernel[0], window.kernel[1], window.strides[0], window.strides[1]));
-  draft.add_code(wgmma_code(static_cast<int>(window.output_channels), DType::float16, true));
+  const DType element = scope.note.patch->element;
+  draft.define_type("StemFactor", element);
+  draft.add_code(wgmma_code(static_cast<int>(window.output_channels), element, true));
   draft.add_expression("Source", draft.p.source.io, scope.prologue(), scope.fast_math());
   ExpressionSpec epilogue = scope.epilogue_of(*scope.note.stem);
   epilogue.vector = 8;
   draft.add_expression("StemEpilogue", draft.p.stem, epilogue, true);
   draft.point(draft.p.stem_weights,
-              scope.add_constant(patch_weights(scope.schedule, *scope.note.stem, stem.packing())));
+              scope.add_constant(patch_weights(scope.schedule, *scope.note.stem, stem.packing(element))));
   draft.p.source.input = pair_of(window.input);
   draft.p.source.pad = pair_of(window.pad_begin);
 }
@@ -148,7 +150,7 @@ void add_patch_kernels(Kernels& table) {
   table.push_back({
       .name = "patch",
       .summary =
-          "On Hopper, FP16 and 8-bit convolutions whose weights fit in shared memory, with the layer before them",
+          "On Hopper, 16-bit and 8-bit convolutions whose weights fit in shared memory, with the layer before them",
       .takes = [](const Schedule&, const Layer&, const Note& note) { return note.patch.has_value(); },
       .offers = patch_offers,
       .example =

@@ -37,7 +37,7 @@ class RecurrentLayer {
   explicit RecurrentLayer(LayerScope& scope)
       : scope_(scope),
         r_(scope.layer.get<Recurrence>()),
-        factor_(scope.layer.factors == Format::fp16 ? DType::float16 : DType::float32),
+        factor_(float_type(scope.layer.factors)),
         tiles_(ceil_div(r_.gates(), 2)),
         groups_(ceil_div(r_.width, kWarpUnits)),
         depth_(round_up(r_.width, 32)),
@@ -53,7 +53,7 @@ class RecurrentLayer {
     team.blocks = cluster > 0 ? cluster : ceil_div(groups_, team.warps);
     team.rows = cluster > 0 ? std::max(depth_, cluster * team.warps * kWarpUnits) : depth_;
     const int64_t free_registers = std::min<int64_t>(kRegisters / round_up(team.warps, 4) / 32, 248) - kOtherRegisters;
-    if (factor_ == DType::float16) team.held = std::clamp<int64_t>(free_registers / (8 * tiles_) * 2, 0, depth_ / 16);
+    if (is_half(factor_)) team.held = std::clamp<int64_t>(free_registers / (8 * tiles_) * 2, 0, depth_ / 16);
     const size_t buffer_bytes = team.rows * kChainSamples * size_of(factor_);
     team.shared_bytes = 16 + buffer_bytes;
     if (cluster > 0) team.shared_bytes += buffer_bytes + team.warps * (depth_ / 16 - team.held) * block_bytes_;
@@ -71,7 +71,7 @@ class RecurrentLayer {
   double microseconds(const ChainTeam& team) const {
     const Description& speeds = scope_.speeds();
     const auto weight_bytes = static_cast<double>(team.warps * depth_ / 16 * block_bytes_);
-    const double rate = factor_ == DType::float16 ? speeds.matrix.mma_products : speeds.matrix.fma_products;
+    const double rate = is_half(factor_) ? speeds.matrix.mma_products : speeds.matrix.fma_products;
     const double meeting = team.cluster == 0   ? speeds.matrix.start + weight_bytes / speeds.cache_bytes
                            : team.cluster == 1 ? 0
                                                : speeds.matrix.pair_start;
@@ -171,9 +171,8 @@ class RecurrentLayer {
             const int64_t group = row / r.width * (shape[0] / r.directions) + unit / kWarpUnits;
             const int64_t lane = unit % kWarpUnits * 4 + k % 8 / 2;
             const int64_t place =
-                factor == DType::float16
-                    ? (gate / 2 * int64_t{32} + lane) * 8 + k % 16 / 8 * 4 + gate % 2 * int64_t{2} + k % 2
-                    : (k % 16 * kWarpUnits + unit % kWarpUnits) * 2 * tiles + gate;
+                is_half(factor) ? (gate / 2 * int64_t{32} + lane) * 8 + k % 16 / 8 * 4 + gate % 2 * int64_t{2} + k % 2
+                                : (k % 16 * kWarpUnits + unit % kWarpUnits) * 2 * tiles + gate;
             to[(group * shape[1] + k / 16) * shape[2] + place] =
                 from[row * r.gates() * r.width + r.column(gate) + unit];
           }
@@ -181,7 +180,7 @@ class RecurrentLayer {
       }
       return result.cast(factor);
     };
-    return {fmt::format("recurrent {} {}", size_of(factor_), to_string(r_.blocks)),
+    return {fmt::format("recurrent {} {}", to_string(factor_), to_string(r_.blocks)),
             {weights},
             make,
             element_count(shape) * size_of(factor_)};

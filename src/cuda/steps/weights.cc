@@ -57,6 +57,8 @@ class Filters {
 /// Where a column's weights go among 32 rows. See `WarpTile`.
 int64_t fragment_row(int64_t column) { return (column & ~31) + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2; }
 
+DType weight_type(DType element) { return is_8bit(element) ? DType::int8 : element; }
+
 float nearest_tf32(float value) {
   return std::isfinite(value) ? std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~0x1fffU) : value;
 }
@@ -86,6 +88,8 @@ Constant packed_weights(const Schedule& schedule, const Layer& layer, const Gemm
   const Filters filters(schedule, layer);
   const auto make = [=] {
     if (form.element == DType::float16) return pack_rows<Half>(filters, form, [](Half* to, float w) { *to = Half(w); });
+    if (form.element == DType::bfloat16)
+      return pack_rows<BFloat16>(filters, form, [](BFloat16* to, float w) { *to = BFloat16(w); });
     if (form.element == DType::float32) {
       return pack_rows<float>(filters, form, [&](float* to, float w) { *to = round_to_tf32 ? nearest_tf32(w) : w; });
     }
@@ -97,8 +101,9 @@ Constant packed_weights(const Schedule& schedule, const Layer& layer, const Gemm
       }
     });
   };
-  return {fmt::format("gemm {} {} {} {} {} {} {} {}", form.element_bytes(), round_to_tf32, form.weight_offset,
-                      form.groups, form.depth_bytes(), form.tap_offsets.y, form.tap_offsets.x, filters.recipe()),
+  return {fmt::format("gemm {} {} {} {} {} {} {} {}", to_string(weight_type(form.element)), round_to_tf32,
+                      form.weight_offset, form.groups, form.depth_bytes(), form.tap_offsets.y, form.tap_offsets.x,
+                      filters.recipe()),
           filters.sources(), make, static_cast<size_t>(form.groups) * form.group_b_rows() * form.depth_bytes()};
 }
 
@@ -116,10 +121,11 @@ Constant patch_weights(const Schedule& schedule, const Layer& layer, const Patch
           (output / form.columns * 2 * form.steps() + chunk) * form.columns + fragment_row(output % form.columns);
       values[row * chunk_elements + in_cell % chunk_elements] = weight;
     });
-    return packed.cast(is_8bit(form.element) ? DType::int8 : form.element);
+    return packed.cast(weight_type(form.element));
   };
-  return {fmt::format("patch {} {} {} {}", size_of(form.element), stride, form.channels, filters.recipe()),
-          filters.sources(), make, static_cast<size_t>(form.weight_bytes())};
+  return {
+      fmt::format("patch {} {} {} {}", to_string(weight_type(form.element)), stride, form.channels, filters.recipe()),
+      filters.sources(), make, static_cast<size_t>(form.weight_bytes())};
 }
 
 Constant depthwise_weights(const Schedule& schedule, const Layer& layer) {

@@ -15,10 +15,11 @@ std::string wgmma_code(int columns, DType element, bool a_in_registers) {
     registers += fmt::format("{}%{}", i ? "," : "", i);
     constraints += fmt::format(R"({}"+{}"(d[{}]))", i ? "," : "", integer ? 'r' : 'f', i);
   }
-  const char* types = element == DType::float16   ? "k16.f32.f16.f16"
-                      : element == DType::float32 ? "k8.f32.tf32.tf32"
-                      : element == DType::uint8   ? "k32.s32.u8.s8"
-                                                  : "k32.s32.s8.s8";
+  const char* types = element == DType::float16    ? "k16.f32.f16.f16"
+                      : element == DType::bfloat16 ? "k16.f32.bf16.bf16"
+                      : element == DType::float32  ? "k8.f32.tf32.tf32"
+                      : element == DType::uint8    ? "k32.s32.u8.s8"
+                                                   : "k32.s32.s8.s8";
   const char* scales_and_transposes = integer                     ? ""
                                       : element == DType::float32 ? ", 1, 1"
                                       : a_in_registers            ? ", 1, 1, 0"
