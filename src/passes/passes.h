@@ -20,6 +20,9 @@ Graph drop_size_arithmetic(const Graph& graph);
 /// none. It follows quantisation, which needs to see their products, so it is never saved. Known sizes show it more.
 Graph recognize_composites(const Graph& graph, std::span<const std::string> pinned_layers = {});
 
+/// Has each dynamically quantised dense layer multiply its input as it is, by its weights as floats. For 16-bit plans.
+Graph skip_dynamic_quantization(const Graph& graph);
+
 /// Rewrites float operators between Dequantize and Quantize nodes into their integer forms, and folds the Dequantize
 /// nodes of weights that are left. Runs each time an engine is readied for a device, so it is never saved.
 Graph fuse_integer(const Graph& graph);

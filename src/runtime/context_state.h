@@ -82,8 +82,8 @@ class ContextState {
   const Slice slice_;
   std::atomic<uint32_t> called_in_ = 0;  ///< The `process_generation` of the call that is under way, or 0.
   Planner& planner_;
-  std::shared_ptr<const Program> program_;
   PlanRequest request_;
+  std::shared_ptr<const Program> program_;
   std::unique_ptr<Worker> worker_;
 
   std::vector<Bound> inputs_;

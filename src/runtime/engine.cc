@@ -81,13 +81,16 @@ Planner& EngineState::planner(const Device& device) {
   return *planners_.emplace(name, std::move(made)).first->second;
 }
 
-std::shared_ptr<const Program> EngineState::program(DeviceKind kind) {
+std::shared_ptr<const Program> EngineState::program(DeviceKind kind, Precision precision) {
   const std::lock_guard making(making_);
   const bool fuse = kind != DeviceKind::reference && options().optimize;
-  std::shared_ptr<const Program>& program = fuse ? fused_program_ : plain_program_;
+  const bool in_halves =
+      fuse && (precision == Precision::fp16 || precision == Precision::bf16) && is_quantized(graph());
+  std::shared_ptr<const Program>& program = !fuse ? plain_program_ : in_halves ? half_program_ : fused_program_;
   if (program) return program;
+  const Graph source = in_halves ? skip_dynamic_quantization(graph()) : graph();
   auto made = std::make_shared<Program>(
-      fuse ? recognize_composites(fuse_integer(drop_size_arithmetic(graph())), options().fp32_layers) : graph());
+      fuse ? recognize_composites(fuse_integer(drop_size_arithmetic(source)), options().fp32_layers) : source);
   check_interrupt();
   const std::lock_guard changing(changing_);
   return program = std::move(made);

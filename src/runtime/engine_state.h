@@ -38,7 +38,7 @@ class EngineState {
 
   /// Made on first use, with the cache that the engine's file has for the device.
   Planner& planner(const Device& device);
-  std::shared_ptr<const Program> program(DeviceKind kind);
+  std::shared_ptr<const Program> program(DeviceKind kind, Precision precision);
   /// With each device's cache as it now stands.
   EngineImage image();
 
@@ -49,8 +49,7 @@ class EngineState {
   TurnMutex making_;     ///< Held by whoever reads or makes what is below.
   BriefMutex changing_;  ///< Held as well while that is stored.
   std::map<std::string, std::unique_ptr<Planner>> planners_;
-  std::shared_ptr<const Program> plain_program_;
-  std::shared_ptr<const Program> fused_program_;
+  std::shared_ptr<const Program> plain_program_, fused_program_, half_program_;
 };
 
 struct EngineAccess {

@@ -31,6 +31,33 @@ TEST(FuseInteger, MakesIntegerProductsOfTransposedWeights) {
   EXPECT_EQ(fused(matmul(x, transpose(weights_beside(x, {3, 8}, 0), {1, 0}))), "MatMulInteger Cast Mul");
 }
 
+/// As the importer and `simplify` leave it. With over 255 `steps` in its range, it clips.
+Value dynamic_product(double steps) {
+  const Value x = new_input({5, 40});
+  const Value lowest = clip(add_op(Op::Reduce, {x}, {{attr::kind, "min"}}), -INFINITY, 0);
+  const Value range = relu(add_op(Op::Reduce, {x}, {{attr::kind, "max"}})) - lowest;
+  const Value scale =
+      add_op(Op::Where, {add_op(Op::Equal, {range, scalar_like(x, 0)}), scalar_like(x, 1), range / steps});
+  const Value zero = cast(add_op(Op::Round, {-lowest / scale}), DType::uint8);
+  const Value sums =
+      add_op(Op::MatMulInteger, {quantize(x, scale, zero), x.graph().constant(random_tensor({40, 3}, 1, DType::int8)),
+                                 zero, x.graph().constant(Tensor::of<int8_t>({3}, {-5, 0, 9}))});
+  return cast(sums, DType::float32) * (scale * Tensor::of<float>({3}, {0.5, 0.4F, 0.3F}));
+}
+
+TEST(SkipDynamicQuantization, StaysWithinTheRoundingThatItSkips) {
+  for (const double steps : {255, 999}) {
+    const Value y = dynamic_product(steps);
+    Graph graph = y.graph();
+    graph.output("y", y);
+    const Graph skipped = skip_dynamic_quantization(graph);
+    EXPECT_EQ(skipped.to_string().find("Quantize") == std::string::npos, steps == 255);
+    const TensorMap inputs = random_inputs(graph);
+    EXPECT_TRUE(
+        is_close(reference_outputs(skipped, inputs).at("y"), reference_outputs(graph, inputs).at("y"), 1 / steps * 2));
+  }
+}
+
 TEST(FuseInteger, LeavesInFloatWhatIntegersCannotDo) {
   Value x = restored_input({1, 3, 6, 6});
   EXPECT_EQ(fused(conv(x, weights_beside(x, {3, 3, 1, 1}, 1))), "Dequantize Conv");
