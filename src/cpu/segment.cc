@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "cpu/fusion/fusion.h"
 #include "cpu/table.h"
-#include "plan/attention_orders.h"
+#include "plan/attention_views.h"
 #include "plan/lower.h"
 
 namespace ingot::cpu {
@@ -45,7 +45,7 @@ size_t weight_bytes(const Schedule& schedule, const PackedWeights& packed) {
 CpuSegment::CpuSegment(const Graph& graph, const Target& target, ConstantCache& cache)
     : schedule(lower(graph, lowering_rules(), cache)), threads(target.threads) {
   fold_embeddings(schedule, target);
-  fold_transposes_into_attention(schedule, 1, std::numeric_limits<int>::max());
+  fold_moves_into_attention(schedule, 1, std::numeric_limits<int>::max());
   merge_chains(schedule, target);
   memory = plan_memory(schedule, memory_rules(schedule));
   const StepContext context{schedule, memory, target, cache, weights};

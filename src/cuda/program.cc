@@ -7,7 +7,7 @@
 #include "cuda/device/overflow.h"
 #include "cuda/table.h"
 #include "graph/graph.h"
-#include "plan/attention_orders.h"
+#include "plan/attention_views.h"
 #include "plan/formats.h"
 #include "plan/lower.h"
 #include "plan/siblings.h"
@@ -21,14 +21,15 @@ constexpr int64_t kMostElements = (int64_t{1} << 31) - (1 << 16);
 Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options, ConstantCache& cache) {
   const PlanOptions& options = program_options.plan;
   const auto is_pinned = [&](const Node& node) { return std::ranges::count(options.fp32_layers, node.name()) > 0; };
-  const Graph merged = merge_sibling_convolutions(graph, is_pinned, cache);
+  const Graph merged =
+      merge_attention_projections(merge_sibling_convolutions(graph, is_pinned, cache), is_pinned, cache);
   const auto takes_epilogue = [](const Schedule& alone) {
     return kernels_have(&Kernel::takes_epilogue, alone, alone.layers[0]);
   };
   // One operand is kept free for an integer layer's zero-point correction.
   Lowered lowered{lower(merged, {takes_epilogue, options.precision, options.fp32_layers, kMostOperands - 1}, cache)};
   fuse_neighbours(lowered);
-  fold_transposes_into_attention(lowered.schedule, 4, 4);
+  fold_moves_into_attention(lowered.schedule, 8, 5);
   choose_formats(lowered.schedule, options.allow_tf32);
   fuse_dense_chains(lowered);
   lowered.watch = plan_overflow_watch(lowered);

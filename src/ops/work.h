@@ -105,12 +105,17 @@ struct GroupNorm {
 
 /// (queries, keys, values, bias?)
 struct Attention {
+  /// Some elements of a dense tensor.
+  struct Part {
+    Shape shape, strides;
+    int64_t offset = 0;
+  };
   static constexpr int kResult = 3;
 
   double scale = 1;
   bool zero_nan = false;
-  /// For the first three inputs and the result: empty, or the stored axis that each of the operator's axes is.
-  std::array<Shape, 4> orders = {};
+  /// For the first three inputs and the result, unless it is the whole tensor as that is stored.
+  std::array<std::optional<Part>, 4> parts = {};
 };
 
 struct Reshape {};

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/shape.h"
+#include "ingot/ops.h"
 #include "passes/composites.h"
 #include "passes/match.h"
 
@@ -65,6 +66,42 @@ Value with_last_two_swapped(Value x) {
   return add_op(Op::Transpose, {x}, {{attr::permutation, order}});
 }
 
+/// Shifted windows get their mask while the first axis of the scores is split into samples and windows.
+struct WindowMask {
+  Value scores, mask;
+  Shape split;
+
+  Value in_windows(const Value& x) const {
+    Shape shape = x.shape();
+    shape[0] = split[1];
+    shape.insert(shape.begin(), split[0]);
+    return reshape_to(x, shape);
+  }
+};
+
+std::optional<WindowMask> window_mask(const Value& masked, const Uses& uses) {
+  const Node joining = has_static_shape(masked) ? private_producer(masked, Op::Reshape, uses) : Node();
+  const Node sum = joining ? private_producer(joining.input(0), Op::Add, uses) : Node();
+  const Node splitting = sum ? private_producer(sum.input(0), Op::Reshape, uses) : Node();
+  if (!splitting || type_of(splitting.input(0)) != type_of(masked) || type_of(sum.input(0)) != type_of(sum.output()))
+    return std::nullopt;
+  const Shape& split = sum.output().shape();
+  const Shape& shape = masked.shape();
+  if (shape.size() < 3 || split.size() != shape.size() + 1 || !is_static(split) ||
+      !std::equal(shape.begin() + 1, shape.end(), split.begin() + 2))
+    return std::nullopt;
+  return WindowMask{splitting.input(0), sum.input(1), split};
+}
+
+/// Whether the inputs have a matrix for each window, and the bias is the same for all.
+bool suits_windows(const Value& scores, std::initializer_list<Value> inputs, const Value& bias) {
+  const Shape& shape = scores.shape();
+  const bool is_shared = !bias || (bias.has_shape() && (bias.shape().size() < shape.size() || bias.shape()[0] == 1));
+  return is_shared && std::ranges::all_of(inputs, [&](const Value& x) {
+           return has_static_shape(x) && x.shape().size() == shape.size() && x.shape()[0] == shape[0];
+         });
+}
+
 }  // namespace
 
 std::optional<Composite> match_attention(const Node& last, const Uses& uses) {
@@ -72,7 +109,8 @@ std::optional<Composite> match_attention(const Node& last, const Uses& uses) {
   const Node guarded = guarded_softmax(last.input(0), uses);
   const Node softmax = guarded ? guarded : private_producer(last.input(0), Op::Softmax, uses);
   if (!softmax || attr::log(softmax) || !is_matrices(softmax.input(0))) return std::nullopt;
-  const Value scores = softmax.input(0);
+  const std::optional<WindowMask> windows = window_mask(softmax.input(0), uses);
+  const Value scores = windows ? windows->scores : softmax.input(0);
   const int rank = rank_of(scores.shape());
   if (normalize_axis(attr::axis(softmax), rank) != rank - 1) return std::nullopt;
 
@@ -86,13 +124,19 @@ std::optional<Composite> match_attention(const Node& last, const Uses& uses) {
     const Value values = last.input(1);
     if (!is_matrices(queries) || !is_matrices(keys) || !is_matrices(values)) continue;
     if (has_unsettled_scale(queries) || has_unsettled_scale(keys)) continue;
-    return Composite{
-        {first, softmax, last}, [=](Rewriter& rewriter) {
-          const std::vector<Value> inputs = {rewriter[queries], with_last_two_swapped(rewriter[keys]), rewriter[values],
-                                             sum ? rewriter[sum.input(1 - side)] : Value()};
-          rewriter.replace(last.output(),
-                           add_op(Op::Attention, inputs, {{attr::scale, scale}, {attr::zero_nan, bool(guarded)}}));
-        }};
+    const Value bias = sum ? sum.input(1 - side) : Value();
+    if (windows && !suits_windows(scores, {queries, keys, values}, bias)) continue;
+    const auto build = [=](Rewriter& rewriter) {
+      std::vector<Value> inputs = {rewriter[queries], with_last_two_swapped(rewriter[keys]), rewriter[values],
+                                   bias ? rewriter[bias] : Value()};
+      if (windows) {
+        for (Value& input : std::span(inputs).first(3)) input = windows->in_windows(input);
+        inputs[3] = bias ? inputs[3] + rewriter[windows->mask] : rewriter[windows->mask];
+      }
+      const Value result = add_op(Op::Attention, inputs, {{attr::scale, scale}, {attr::zero_nan, bool(guarded)}});
+      rewriter.replace(last.output(), windows ? reshape_to(result, last.output().shape()) : result);
+    };
+    return Composite{{first, softmax, last}, build};
   }
   return std::nullopt;
 }

@@ -5,6 +5,7 @@
 #include "base/shape.h"
 #include "graph/rewriter.h"
 #include "ingot/ops.h"
+#include "ops/slice.h"
 #include "ops/window.h"
 #include "passes/match.h"
 #include "plan/stages.h"
@@ -45,6 +46,36 @@ Value quantization_form(const Node& node, const std::vector<Value>& in) {
   if (quantizes) return cast(add_op(Op::Round, {in[0] / lined_up(in[1])}) + lined_up(in[2]), result);
   const Value x = cast(in[0], DType::float32);
   return (in.size() > 2 ? x - lined_up(in[2]) : x) * lined_up(in[1]);
+}
+
+/// Where `part` starts along `axis` of `source`, if it is a Slice of that axis alone.
+std::optional<int64_t> start_in(const Value& source, const Value& part, int axis) {
+  const Node slice = made_by(part, Op::Slice);
+  if (!slice || slice.input(0) != source) return std::nullopt;
+  std::vector<Tensor> parameters;
+  for (size_t i = 1; i < slice.inputs().size(); ++i)
+    parameters.push_back(slice.input(i) ? slice.input(i).constant() : Tensor());
+  SliceRanges ranges = slice_ranges(source.shape(), parameters);
+  ranges.counts[axis] = source.shape()[axis];
+  const bool is_run =
+      ranges.counts == source.shape() && std::ranges::count(ranges.steps, 1) == std::ssize(ranges.steps);
+  return is_run ? std::optional(ranges.starts[axis]) : std::nullopt;
+}
+
+/// Parts that a tensor was split into become that tensor again, so that it can be written in place.
+std::vector<Value> with_splits_rejoined(std::vector<Value> parts, int axis) {
+  for (size_t first = 0; first < parts.size(); ++first) {
+    const Node slice = made_by(parts[first], Op::Slice);
+    if (!slice) continue;
+    const Value source = slice.input(0);
+    size_t end = first;
+    int64_t covered = 0;
+    while (end < parts.size() && start_in(source, parts[end], axis) == covered) covered += parts[end++].shape()[axis];
+    if (end == first || covered != source.shape()[axis]) continue;
+    parts[first] = source;
+    parts.erase(parts.begin() + static_cast<ptrdiff_t>(first) + 1, parts.begin() + static_cast<ptrdiff_t>(end));
+  }
+  return parts;
 }
 
 /// Concat(a, b, c) after Concat(a, b) extends that result, so that a dense block grows in one buffer.
@@ -122,7 +153,8 @@ Graph to_kernel_forms(const Graph& graph, ConstantCache& cache) {
     } else if (elementwise_function(op)) {
       result = without_expands(node, inputs);
     } else if (op == Op::Concat) {
-      result = prefixes.concat(inputs, normalize_axis(attr::axis(node), rank_of(inputs[0].shape())));
+      const int axis = normalize_axis(attr::axis(node), rank_of(inputs[0].shape()));
+      result = prefixes.concat(with_splits_rejoined(inputs, axis), axis);
     }
     if (result) rewriter.replace(node.output(), result);
     return static_cast<bool>(result);

@@ -12,4 +12,9 @@ namespace ingot {
 Graph merge_sibling_convolutions(const Graph& graph, const std::function<bool(const Node&)>& stays_apart,
                                  ConstantCache& cache);
 
+/// Merges the dense layers that make an attention's queries, keys and values of one tensor. It reads their results
+/// where they lie.
+Graph merge_attention_projections(const Graph& graph, const std::function<bool(const Node&)>& stays_apart,
+                                  ConstantCache& cache);
+
 }  // namespace ingot

@@ -162,6 +162,17 @@ TEST(GpuPlan, FusesPoolsAndPreprocessing) {
   EXPECT_EQ(planned_operators("stem_bytes_fp16"), (Names{"Cast+Div+Sub+Conv+Add", "Transpose"}));
 }
 
+TEST(GpuPlan, AttentionReadsOneProductsResultWhereItLies) {
+  for (const char* name : {"attention_fp16", "window_attention_fp16"}) {
+    const std::vector<std::string> operators = planned_operators(name);
+    const auto count = [&](const char* first) {
+      return std::ranges::count_if(operators, [&](const std::string& layer) { return layer.starts_with(first); });
+    };
+    EXPECT_EQ(count("MatMul"), 2) << name;
+    EXPECT_EQ(count("Slice") + count("Softmax") + std::ranges::count(operators, "Transpose"), 0) << name;
+  }
+}
+
 TEST(GpuPlan, KeepsTheCallersMasksInFp32) {
   for (const char* name : {"masked_rows_fp16", "masked_rows_and_keys_fp16", "masked_rows_unfused_fp16"}) {
     ConstantCache cache;

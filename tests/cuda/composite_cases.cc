@@ -1,4 +1,4 @@
-// Recurrent layers, group norms, transforms and samples.
+// Recurrent layers, windows of attention, group norms, transforms and samples.
 #include "cuda/case_parts.h"
 #include "graph/graph.h"
 #include "support/support.h"
@@ -46,6 +46,14 @@ Value sampled(const Value& x, const char* mode, const char* padding, bool aligne
   return add_op(Op::Sample, {x, places}, {{attr::mode, mode}, {attr::padding, padding}, {attr::aligned, aligned}});
 }
 
+Value window_attention(const Value& x) {
+  const Value packed = transpose(reshape(matmul(x, weights({32, 288}, 32)), {6, 49, 3, 3, 32}), {2, 0, 3, 1, 4});
+  const auto part = [&](int64_t i) { return reshape(slice(packed, 0, i, i + 1), {6, 3, 49, 32}); };
+  const Value scores = matmul(part(0) * 0.2, transpose(part(1), {0, 1, 3, 2})) + weights({3, 49, 49});
+  const Value masked = reshape(reshape(scores, {2, 3, 3, 49, 49}) + weights({3, 1, 49, 49}), {6, 3, 49, 49});
+  return matmul(reshape(transpose(matmul(softmax(masked), part(2)), {0, 2, 1, 3}), {6, 49, 96}), weights({96, 8}, 96));
+}
+
 }  // namespace
 
 Builds float_composites() {
@@ -59,6 +67,7 @@ Builds float_composites() {
       {"wide_gru", recurrent({"gru", 777, 9, 2})},
       {"leaky_rnn",
        recurrent({"rnn", 64, 17, 1, {{attr::activations, "leakyrelu"}, {attr::alphas, Attributes::Reals{0.3}}}})},
+      {"window_attention", on({6, 49, 32}, window_attention)},
       {"instance_norm", inside({2, 24, 61, 47}, [](const Value& x) { return relu(group_norm(x, 24)) + x; })},
       {"wide_group_norm", inside({3, 330, 9, 5}, [](const Value& x) { return group_norm(x, 2); })},
       {"regions", inside({2, 24, 30, 41},

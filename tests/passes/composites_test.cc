@@ -34,6 +34,20 @@ TEST(Composites, Attention) {
   EXPECT_THAT(recognized(attend(shown)), Not(HasSubstr("Attention")));
 }
 
+TEST(Composites, AttentionInShiftedWindowsOfOnePackedTensor) {
+  for (const int64_t biased_windows : {1, 6}) {
+    Graph graph;
+    const Value packed = transpose(reshape(relu(graph.input("x", {6, 5, 24})), {6, 5, 3, 2, 4}), {2, 0, 3, 1, 4});
+    const auto part = [&](int64_t i) { return reshape(slice(packed, 0, i, i + 1), {6, 2, 5, 4}); };
+    const Value scores =
+        matmul(part(0), transpose(part(1), {0, 1, 3, 2})) + random_tensor({biased_windows, 2, 5, 5}, 1);
+    const Value masked = reshape(scores, {2, 3, 2, 5, 5}) + random_tensor({1, 3, 1, 5, 5}, 2);
+    const Value y = transpose(matmul(softmax(reshape(masked, {6, 2, 5, 5})), part(2)), {0, 2, 1, 3});
+    EXPECT_EQ(recognized(y).find("Attention") != std::string::npos, biased_windows == 1);
+    EXPECT_TRUE(matches_reference(graph, random_inputs(graph), {}, 1e-5));
+  }
+}
+
 TEST(Composites, AttentionLeavesAnExtremeScaleOutside) {
   EXPECT_EQ(recognized(attend(scores_of(1e-30))), "Mul Transpose Attention");
 }

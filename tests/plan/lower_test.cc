@@ -145,6 +145,17 @@ TEST(Lower, GrowsADenseBlockInOneBuffer) {
   }
 }
 
+TEST(Lower, WritesWhatIsSplitAndJoinedAgainInPlace) {
+  for (const bool in_order : {true, false}) {
+    Graph graph;
+    const Value both = conv_to(graph.input("x", {2, 4, 6, 8}), 32);
+    const Value low = slice(both, 1, 0, 16);
+    const Value high = slice(both, 1, 16, 32);
+    graph.output("y", conv_to(concat({in_order ? low : high, in_order ? high : low, conv_to(high, 16)}, 1), 4));
+    EXPECT_EQ(std::ranges::count(lower_and_check(graph).operators(), "Slice") == 0, in_order);
+  }
+}
+
 TEST(Lower, LetsBranchesRunSideBySide) {
   Graph graph;
   const Value x = graph.input("x", {1, 1, 4, 4});

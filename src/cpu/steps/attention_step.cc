@@ -7,7 +7,7 @@
 #include "cpu/table.h"
 #include "graph/graph.h"
 #include "ingot/interrupt.h"
-#include "plan/attention_orders.h"
+#include "plan/attention_views.h"
 
 namespace ingot::cpu {
 namespace {
@@ -15,10 +15,12 @@ namespace {
 /// A matrix for each entry of a batch, which the other axes of a slot broadcast to.
 struct Matrices {
   Matrices() = default;
-  /// `stored` is the slot's shape, with at least two axes. Axis i of the matrices is its axis `order[i]`.
-  Matrices(int slot, const Shape& stored, const Shape& batch, const Ints& order = {}) : slot(slot), sizes(batch) {
-    Shape shape = order.empty() ? stored : permuted(stored, order);
-    strides = order.empty() ? dense_strides(stored) : permuted(dense_strides(stored), order);
+  /// `stored` is the slot's shape.
+  Matrices(int slot, const Shape& stored, const Shape& batch)
+      : Matrices(slot, work::Attention::Part{stored, dense_strides(stored), 0}, batch) {}
+  Matrices(int slot, const work::Attention::Part& part, const Shape& batch)
+      : slot(slot), first(part.offset), sizes(batch), strides(part.strides) {
+    Shape shape = part.shape;
     strides.insert(strides.begin(), batch.size() + 2 - shape.size(), 0);
     shape.insert(shape.begin(), batch.size() + 2 - shape.size(), 1);
     for (size_t axis = 0; axis < shape.size(); ++axis) strides[axis] = shape[axis] == 1 ? 0 : strides[axis];
@@ -28,13 +30,13 @@ struct Matrices {
   }
 
   float* at(const Frame& frame, int64_t entry, int64_t row = 0) const {
-    int64_t offset = row * pitch;
+    int64_t offset = first + row * pitch;
     for (size_t axis = sizes.size(); axis-- > 0; entry /= sizes[axis]) offset += entry % sizes[axis] * strides[axis];
     return frame.at<float>(slot) + offset;
   }
 
   int slot = -1;
-  int64_t rows = 0, columns = 0, pitch = 0;
+  int64_t first = 0, rows = 0, columns = 0, pitch = 0;
   Shape sizes, strides;
 };
 
@@ -122,19 +124,16 @@ class AttentionStep final : public Step {
         kernels_(row_kernels(context.target.isa)),
         scale_(static_cast<float>(layer.get<work::Attention>().scale)),
         zero_nan_(layer.get<work::Attention>().zero_nan) {
-    const Shape shape = attention_shape(context.schedule, layer, 0);
+    const Shape shape = attention_part(context.schedule, layer, 0).shape;
     const Shape batch(shape.begin(), shape.end() - 2);
-    const auto matrices = [&](int slot, const Shape& order) {
-      Shape stored = context.slot(slot).shape;
-      while (stored.size() < 2) stored.insert(stored.begin(), 1);
-      return Matrices(slot, stored, batch, order);
+    const auto matrices = [&](int slot, int port) {
+      return Matrices(slot, attention_part(context.schedule, layer, port), batch);
     };
-    const auto& orders = layer.get<work::Attention>().orders;
-    queries_ = matrices(layer.inputs[0], orders[0]);
-    keys_ = matrices(layer.inputs[1], orders[1]);
-    values_ = matrices(layer.inputs[2], orders[2]);
-    if (layer.has_input(3)) bias_ = matrices(layer.inputs[3], {});
-    output_ = matrices(layer.outputs[0], orders.back());
+    queries_ = matrices(layer.inputs[0], 0);
+    keys_ = matrices(layer.inputs[1], 1);
+    values_ = matrices(layer.inputs[2], 2);
+    if (layer.has_input(3)) bias_ = {layer.inputs[3], context.slot(layer.inputs[3]).shape, batch};
+    output_ = matrices(layer.outputs[0], work::Attention::kResult);
     parts_ = row_parts(context.target, element_count(batch), queries_.rows, 1);
     tasks_ = element_count(batch) * parts_;
     score_pitch_ = round_up(keys_.rows, gemm_.lanes);

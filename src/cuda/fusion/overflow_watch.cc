@@ -5,7 +5,9 @@
 #include <limits>
 
 #include "base/dtype.h"
+#include "base/shape.h"
 #include "cuda/fusion/lowered.h"
+#include "plan/attention_views.h"
 
 namespace ingot::cuda {
 namespace {
@@ -31,8 +33,12 @@ bool is_constant_operand(const Schedule& schedule, const Layer& layer, int posit
          (step.function == Function::operand && schedule.slot(layer.operands[step.arguments[0]]).constant);
 }
 
-/// Whether every pixel of the input is in some window.
+/// Whether every pixel of the input is in some window, and attention takes its inputs whole.
 bool reads_every_pixel(const Lowered& lowered, const Layer& layer) {
+  for (int port = 0; port < 3 && layer.is<work::Attention>(); ++port) {
+    const Shape& stored = lowered.schedule.slot(layer.inputs[port]).shape;
+    if (element_count(attention_part(lowered.schedule, layer, port).shape) != element_count(stored)) return false;
+  }
   if (!is_float_convolution(layer)) return true;
   const Window& window = window_of(layer);
   for (size_t i = 0; i < window.kernel.size(); ++i) {
@@ -141,7 +147,8 @@ OverflowWatch plan_overflow_watch(const Lowered& lowered) {
     for (const int input : probed) {
       if (!are_finite(probed)) {
         excused_at[input] = i;
-      } else if (readers[input].size() == 1 || reads_every_pixel(lowered, layer)) {
+      } else if (std::ranges::count(readers[input], i) == std::ssize(readers[input]) ||
+                 reads_every_pixel(lowered, layer)) {
         blamed_at[input] = i;
       }
     }

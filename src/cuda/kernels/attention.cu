@@ -1,6 +1,6 @@
 // softmax(q kT * scale + bias) v in 16 bits, without storing the scores. A warp takes 16 queries through the keys, 64
 // at a time, and rescales its sums whenever a row's maximum grows. Set by the host: Factor, DEPTH and VALUE_DEPTH
-// (multiples of 16), WARPS, ZERO_NAN, HAS_BIAS, BIAS_KEY_STRIDE, Bias, Result, and PROBE (see
+// (multiples of 16), WARPS, GROUPED, ZERO_NAN, HAS_BIAS, BIAS_KEY_STRIDE, Bias, Result, and PROBE (see
 // cuda/fusion/overflow_watch.h).
 #include "mma.cuh"
 
@@ -13,7 +13,10 @@ constexpr float kLog2E = 1.4426950408889634F;
 template <class T>
 INLINE const T* head_of(const AttentionParams& p, const AttentionParams::Heads& tensor) {
   const int head = quotient(blockIdx.x, p.query_blocks);
-  return static_cast<const T*>(tensor.data) + (head / p.heads * tensor.batch + head % p.heads * tensor.head);
+  int batch = head / p.heads;
+  const int group = GROUPED ? take(batch, p.groups) : 0;
+  return static_cast<const T*>(tensor.data) +
+         (batch * tensor.batch + group * tensor.group + head % p.heads * tensor.head);
 }
 
 template <int kDepth>

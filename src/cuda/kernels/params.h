@@ -328,15 +328,15 @@ struct DetectionParams {
 };
 
 struct AttentionParams {
-  /// [batch, heads, positions, depth] with the last axis dense; for the bias, [batch, heads, queries, keys].
+  /// [batch, groups, heads, positions, depth] with the last axis dense; the bias ends in [queries, keys].
   struct Heads {
     const void* data = nullptr;
-    int batch = 0, head = 0, position = 0;
+    int batch = 0, group = 0, head = 0, position = 0;
   };
   Heads q, k, v, bias, result;
 
   int heads = 1, queries = 0, keys = 0;
-  Divisor query_blocks;
+  Divisor query_blocks, groups;
   float scale = 1;
   unsigned char* overflow = nullptr;  ///< As in `Io`.
 };

@@ -1,16 +1,16 @@
 #include "base/shape.h"
 #include "cuda/table.h"
 #include "graph/graph.h"
-#include "plan/attention_orders.h"
+#include "plan/attention_views.h"
 
 namespace ingot::cuda {
 namespace {
 
-/// The kernel has one stride for all the axes between the first and the positions.
+/// The kernel has one stride for all the axes between the first and the heads, which it calls the group.
 bool has_evenly_spread_bias(const Shape& queries, Shape bias) {
   bias.insert(bias.begin(), queries.size() - bias.size(), 1);
-  const int64_t heads = queries.size() > 3 ? element_count(bias, 1, rank_of(bias) - 2) : 1;
-  return heads == 1 || heads == element_count(queries, 1, rank_of(queries) - 2);
+  const int64_t groups = queries.size() > 4 ? element_count(bias, 1, rank_of(bias) - 3) : 1;
+  return groups == 1 || groups == element_count(queries, 1, rank_of(queries) - 3);
 }
 
 bool takes_attention(const Schedule& schedule, const Layer& layer, const Note& /*note*/) {
@@ -18,8 +18,8 @@ bool takes_attention(const Schedule& schedule, const Layer& layer, const Note& /
   if (!layer.is<work::Attention>() || layer.precision == Precision::fp32 || !has_matching_heads(schedule, layer))
     return false;
   if (computed_type(schedule.slot(layer.inputs[0]).dtype) != DType::float32) return false;
-  const Shape queries = attention_shape(schedule, layer, 0);
-  const Shape values = attention_shape(schedule, layer, 2);
+  const Shape queries = attention_part(schedule, layer, 0).shape;
+  const Shape values = attention_part(schedule, layer, 2).shape;
   return queries.back() % 16 == 0 && values.back() % 16 == 0 && std::max(queries.back(), values.back()) <= kMostDepth &&
          element_count(schedule.slot(layer.inputs[1]).shape) > 0 &&
          (!layer.has_input(3) || has_evenly_spread_bias(queries, schedule.slot(layer.inputs[3]).shape));
@@ -30,30 +30,35 @@ Launch attention_launch(LayerScope& scope) {
   constexpr int kKeysPerStage = 64;
   const Layer& layer = scope.layer;
   const auto& attention = layer.get<work::Attention>();
-  const Shape queries = attention_shape(scope.schedule, layer, 0);
-  const Shape values = attention_shape(scope.schedule, layer, 2);
+  const Shape queries = attention_part(scope.schedule, layer, 0).shape;
+  const Shape values = attention_part(scope.schedule, layer, 2).shape;
   const int rank = rank_of(queries);
 
   Draft<AttentionParams> draft(scope);
   AttentionParams& p = draft.p;
-  // Axis 0 is the batch, and all between it and the positions are the heads.
-  p.heads = static_cast<int>(rank > 3 ? element_count(queries, 1, rank - 2) : 1);
-  const auto describe = [&](AttentionParams::Heads& heads, int slot, const Shape& order) {
-    Strided tensor = scope.strided(slot, queries);
-    if (!order.empty()) tensor.strides = permuted(tensor.strides, order);
-    draft.point(heads.data, tensor.address);
-    heads.batch = static_cast<int>(rank > 2 ? tensor.strides[0] : 0);
-    int head_axis = rank - 3;
-    while (head_axis > 1 && queries[head_axis] == 1) --head_axis;
-    heads.head = static_cast<int>(rank > 3 ? tensor.strides[head_axis] : 0);
-    heads.position = static_cast<int>(tensor.strides[rank - 2]);
-    return static_cast<int>(tensor.strides.back());
+  draft.define("GROUPED", rank > 4);
+  p.heads = static_cast<int>(rank > 3 ? queries[rank - 3] : 1);
+  p.groups = divisor(rank > 4 ? element_count(queries, 1, rank - 3) : 1);
+  const auto describe = [&](AttentionParams::Heads& heads, const Address& address, const Shape& strides) {
+    draft.point(heads.data, address);
+    heads.batch = static_cast<int>(rank > 2 ? strides[0] : 0);
+    int group_axis = rank - 4;
+    while (group_axis > 1 && queries[group_axis] == 1) --group_axis;
+    heads.group = static_cast<int>(rank > 4 ? strides[group_axis] : 0);
+    heads.head = static_cast<int>(rank > 3 ? strides[rank - 3] : 0);
+    heads.position = static_cast<int>(strides[rank - 2]);
   };
-  describe(p.q, layer.inputs[0], attention.orders[0]);
-  describe(p.k, layer.inputs[1], attention.orders[1]);
-  describe(p.v, layer.inputs[2], attention.orders[2]);
-  describe(p.result, layer.outputs[0], attention.orders.back());
-  draft.define("BIAS_KEY_STRIDE", scope.has_input(3) ? describe(p.bias, layer.inputs[3], {}) : 0);
+  for (int port = 0; AttentionParams::Heads * heads : {&p.q, &p.k, &p.v, &p.result}) {
+    const int slot = port == work::Attention::kResult ? layer.outputs[0] : layer.inputs[port];
+    const work::Attention::Part part = attention_part(scope.schedule, layer, port++);
+    Address address = scope.address(slot);
+    address.offset += part.offset * size_of(scope.schedule.slot(slot).dtype);
+    describe(*heads, address, part.strides);
+  }
+  const std::optional<Strided> bias =
+      scope.has_input(3) ? std::optional(scope.strided(layer.inputs[3], queries)) : std::nullopt;
+  if (bias) describe(p.bias, bias->address, bias->strides);
+  draft.define("BIAS_KEY_STRIDE", bias ? bias->strides.back() : 0);
   p.queries = static_cast<int>(queries[rank - 2]);
   p.keys = static_cast<int>(values[rank - 2]);
   p.scale = static_cast<float>(attention.scale);
