@@ -148,6 +148,13 @@ Work pad_work(const OpQuery& query) { return {work::Pad{pad_mode_of(query.attrib
 
 }  // namespace
 
+SliceRanges slice_ranges(const Node& slice) {
+  std::vector<Tensor> parameters;
+  for (size_t i = 1; i < slice.inputs().size(); ++i)
+    parameters.push_back(slice.input(i) ? slice.input(i).constant() : Tensor());
+  return slice_ranges(slice.input(0).shape(), parameters);
+}
+
 SliceRanges slice_ranges(const Shape& x, std::span<const Tensor> parameters) {
   const auto list = [&](size_t i) {
     return optional_input(parameters, i) ? std::optional(to_ints(parameters[i])) : std::nullopt;

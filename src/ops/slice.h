@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "ingot/tensor.h"
+#include "ingot/graph.h"
 
 namespace ingot {
 
@@ -13,5 +13,7 @@ struct SliceRanges {
 
 /// `parameters` are the node's inputs from 1 on: starts, ends, and optionally axes and steps.
 SliceRanges slice_ranges(const Shape& x, std::span<const Tensor> parameters);
+/// Of a Slice whose input has a known shape, and whose parameters are constants.
+SliceRanges slice_ranges(const Node& slice);
 
 }  // namespace ingot

@@ -52,10 +52,7 @@ Value quantization_form(const Node& node, const std::vector<Value>& in) {
 std::optional<int64_t> start_in(const Value& source, const Value& part, int axis) {
   const Node slice = made_by(part, Op::Slice);
   if (!slice || slice.input(0) != source) return std::nullopt;
-  std::vector<Tensor> parameters;
-  for (size_t i = 1; i < slice.inputs().size(); ++i)
-    parameters.push_back(slice.input(i) ? slice.input(i).constant() : Tensor());
-  SliceRanges ranges = slice_ranges(source.shape(), parameters);
+  SliceRanges ranges = slice_ranges(slice);
   ranges.counts[axis] = source.shape()[axis];
   const bool is_run =
       ranges.counts == source.shape() && std::ranges::count(ranges.steps, 1) == std::ssize(ranges.steps);

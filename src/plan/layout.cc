@@ -146,12 +146,14 @@ class LayoutChooser {
     return natural_order(rank);
   }
 
-  /// If an input is a Reshape, and all can take the shape before it, they do: so the node joins that one's producer.
+  /// If the input that is computed last is a Reshape, and all can take the shape before it, they do: so the node joins
+  /// that one's producer.
   static void hoist_above_reshape(std::vector<Value>& inputs, const Shape& shape) {
-    const auto lead = std::find_if(inputs.begin(), inputs.end(), [&](const Value& input) {
-      return input.shape() == shape && input.producer() && op_of(input.producer()) == Op::Reshape;
+    const auto lead = std::ranges::max_element(inputs, {}, [&](const Value& input) {
+      const Node reshape = made_by(input, Op::Reshape);
+      return input.shape() != shape || input.constant() ? -1 : index_of(reshape ? reshape.input(0) : input);
     });
-    if (lead == inputs.end()) return;
+    if (lead->shape() != shape || !made_by(*lead, Op::Reshape)) return;
     const Shape before = lead->producer().input(0).shape();
     std::vector<Shape> shapes;
     for (const Value& input : inputs) {
@@ -259,10 +261,7 @@ class LayoutChooser {
 
   void slice(const Node& node) {
     const auto& [x, axes] = stored(node.input(0));
-    std::vector<Tensor> parameters;
-    for (size_t i = 1; i < node.inputs().size(); ++i)
-      parameters.push_back(node.input(i) ? node.input(i).constant() : Tensor());
-    const SliceRanges ranges = slice_ranges(node.input(0).shape(), parameters);
+    const SliceRanges ranges = slice_ranges(node);
     Shape ends(axes.size());
     for (size_t axis = 0; axis < axes.size(); ++axis) {
       ends[axis] =

@@ -18,7 +18,9 @@ bool is_pointwise(const Node& node) {
 
 Schedule lower(const Graph& graph, const LoweringRules& rules, ConstantCache& cache) {
   const Graph forms = to_kernel_forms(to_channels_first(graph), cache);
-  return fuse_layers(choose_layouts(forms, cache), rules);
+  LaidOutGraph laid_out = choose_layouts(forms, cache);
+  laid_out.graph = gather_rolls(laid_out.graph);
+  return fuse_layers(laid_out, rules);
 }
 
 }  // namespace ingot

@@ -33,6 +33,9 @@ struct LaidOutGraph {
 /// Puts pictures channels last, and leaves as few Transposes as it can.
 LaidOutGraph choose_layouts(const Graph& graph, ConstantCache& cache);
 
+/// Makes one Gather of each roll of whole rows, with the moves around it.
+Graph gather_rolls(const Graph& graph);
+
 /// Groups the nodes into layers.
 Schedule fuse_layers(const LaidOutGraph& laid_out, const LoweringRules& rules);
 

@@ -156,6 +156,26 @@ TEST(Lower, WritesWhatIsSplitAndJoinedAgainInPlace) {
   }
 }
 
+TEST(Lower, GathersARollIntoWindows) {
+  const auto rolled = [](const Value& x, int64_t axis) {
+    return concat({slice(x, axis, 2, 99), slice(x, axis, 0, 2)}, axis);
+  };
+  for (const int64_t axis : {2, 3}) {
+    Graph graph;
+    const Value x = rolled(rolled(graph.input("x", {2, 6, 6, 16}), 1), axis);
+    const Value windows = transpose(reshape(x, {2, 2, 3, 2, 3, 16}), {0, 1, 3, 2, 4, 5});
+    graph.output("y", matmul(reshape(windows, {8, 9, 16}), random_tensor({16, 4}, 1)));
+    EXPECT_EQ(lower_and_check(graph).operators() == (std::vector<std::string>{"Gather", "MatMul"}), axis == 2);
+  }
+}
+
+TEST(Lower, AddsAResidualOfAnotherShapeInTheLaterProduct) {
+  Graph graph;
+  const Value x = reshape(matmul(graph.input("x", {6, 8}), random_tensor({8, 8}, 1)), {2, 3, 8});
+  graph.output("y", x + matmul(x, random_tensor({8, 8}, 2)));
+  EXPECT_EQ(lower_and_check(graph).operators(), (std::vector<std::string>{"MatMul", "MatMul+Add"}));
+}
+
 TEST(Lower, LetsBranchesRunSideBySide) {
   Graph graph;
   const Value x = graph.input("x", {1, 1, 4, 4});
