@@ -81,7 +81,7 @@ double AveragePrecision::mean(int thresholds) const {
     std::ranges::stable_sort(each.boxes, std::greater(), &Judged::score);
     for (int t = 0; t < thresholds; ++t, ++count) sum += at_threshold(each, t);
   }
-  return sum / count;
+  return count > 0 ? sum / count : NAN;
 }
 
 }  // namespace ingot::cli

@@ -65,6 +65,7 @@ void add_noise_ops(std::vector<OpDef>& ops) {
       .dtypes = noise_dtypes,
       .shapes = noise_shapes,
       .reference = run_fresh_noise,
+      .work = [](const OpQuery& query) { return Work{work::Noise{attr::uniform(query.attributes) != 0}}; },
       .foldable = false,
   });
 }

@@ -178,6 +178,11 @@ struct RunningSum {
   bool exclusive = false, reverse = false;
 };
 
+/// Drawn anew on every run.
+struct Noise {
+  bool uniform = false;
+};
+
 /// A user's operator that can queue itself on a CUDA stream.
 struct Custom {};
 
@@ -198,8 +203,8 @@ struct Work {
   std::variant<work::Map, work::Arithmetic, work::Product, work::Pool, work::PoolIndices, work::PackedProduct,
                work::Regions, work::Sample, work::Reduce, work::Softmax, work::Norm, work::GroupNorm, work::Attention,
                Recurrence, Fourier, work::Reshape, work::Expand, work::Transpose, work::Slice, work::Concat, work::Pad,
-               work::Resize, work::Gather, work::Scatter, work::Select, work::RunningSum, Detection, work::Custom,
-               work::Reference, work::Embedding, work::Chain>
+               work::Resize, work::Gather, work::Scatter, work::Select, work::RunningSum, work::Noise, Detection,
+               work::Custom, work::Reference, work::Embedding, work::Chain>
       kind;
   double flops = 0;  ///< Of its products.
 };

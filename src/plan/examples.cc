@@ -54,6 +54,14 @@ Value regions_example(Example& e) {
                  {attr::aligned, e.size(0, 1)}});
 }
 
+Value pool_indices_example(Example& e) {
+  return add_op(Op::PoolIndices, {e.picture(3)},
+                {{attr::kernel, Ints{3, 2}},
+                 {attr::strides, Ints{2, e.size(1, 2)}},
+                 {attr::dilations, Ints{1, e.size(1, 2)}},
+                 {attr::pads, Ints(4, e.size(0, 1))}});
+}
+
 Value group_norm_example(Example& e) {
   const int64_t groups = e.size(1, 9);
   const Value x = e.input({e.size(1, 2), e.size(1, 20), e.size(5, 20), groups * e.size(1, 6)});

@@ -33,7 +33,7 @@ bool holds_huge_values(const Tensor& constant) {
 
 bool operator_is_wide(const Layer& layer, const std::function<bool(int)>& is_wide) {
   if (layer.is<work::Map>() || is_product(layer) || layer.is<work::Softmax>() || layer.is_norm()) return false;
-  if (layer.is<work::RunningSum>()) return true;
+  if (layer.is<work::RunningSum>() || layer.is<work::Noise>()) return true;
   if (const auto* reduce = layer.as<work::Reduce>()) {
     // A reduction without a first input has absorbed an expression, such as a square.
     if (reduce->kind == Reduction::sum || reduce->kind == Reduction::product || layer.inputs[0] < 0) return true;

@@ -71,7 +71,7 @@ TEST_F(Compile, EachKernelFileForOtherGpus) {
         if (files.insert(kernel.file).second) kernels.insert(kernel);
       }
     }
-    EXPECT_EQ(files.size(), 21) << "all but Hopper's three";
+    EXPECT_EQ(files.size(), 22) << "all but Hopper's three";
     expect_clean_compilation(kernels, target);
   }
 }

@@ -318,6 +318,34 @@ TEST_F(OnGpu, InfinitiesThatFp32WouldGiveAreNoOverflow) {
   EXPECT_NO_THROW(context.synchronize());
 }
 
+TEST_F(OnGpu, DrawsIndependentSamplesOnEveryRun) {
+  constexpr int64_t kCount = 40000;
+  for (const bool uniform : {false, true}) {
+    Graph graph;
+    const Value noise =
+        add_op(Op::FreshNoise, {graph.constant(Tensor::of<int64_t>({1}, {kCount}))}, {{attr::uniform, uniform}});
+    graph.output("y", uniform ? (noise - 0.5) * std::sqrt(12.0) : noise);
+    Context context(Engine(graph), {.device = "cuda", .allow_fallback = false});
+    context.run({});  // The next two replay one graph.
+    const Tensor first = context.run({}).at("y").clone();
+    const Tensor second = context.run({}).at("y");
+    double sum = 0;
+    double squares = 0;
+    double with_next_run = 0;
+    double with_neighbour = 0;
+    for (int64_t i = 0; i < kCount; ++i) {
+      const double x = first.values<float>()[i];
+      sum += x;
+      squares += x * x - 1;
+      with_next_run += x * second.values<float>()[i];
+      with_neighbour += x * first.values<float>()[(i + 1) % kCount];
+    }
+    // Six standard deviations of the widest of them.
+    for (const double total : {sum, squares, with_next_run, with_neighbour})
+      EXPECT_LT(std::abs(total), 6 * std::sqrt(2.0 * kCount));
+  }
+}
+
 TEST_F(OnGpu, FallsBackWithAWarningOrRefuses) {
   Graph graph;
   graph.begin_layer("four_axes");

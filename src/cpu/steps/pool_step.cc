@@ -3,6 +3,7 @@
 
 #include "cpu/steps/fused_pool.h"
 #include "cpu/table.h"
+#include "plan/examples.h"
 
 namespace ingot::cpu {
 namespace {
@@ -151,14 +152,7 @@ void add_pool_kernels(Kernels& table) {
                    layer.get<work::PoolIndices>().window.input.size() == 2;
           },
       .make = make_step<PoolIndicesStep>,
-      .example =
-          [](Example& e) {
-            return add_op(Op::PoolIndices, {e.picture(3)},
-                          {{attr::kernel, Ints{3, 2}},
-                           {attr::strides, Ints{2, e.size(1, 2)}},
-                           {attr::dilations, Ints{1, e.size(1, 2)}},
-                           {attr::pads, Ints(4, e.size(0, 1))}});
-          },
+      .example = pool_indices_example,
   });
 }
 

@@ -1,7 +1,7 @@
 // Convolution, transposed convolution and pooling for the cases that no tuned kernel takes. One output per thread.
 // Set by the host: Element, Weight, Accumulator, MODE, CHANNELS_LAST.
 
-enum { kConvolve, kMax, kAverage, kTransposed };
+enum { kConvolve, kMax, kAverage, kTransposed, kPlaceOfMax };
 
 KERNEL(DirectParams, 256) {
   begin_kernel();
@@ -20,6 +20,7 @@ KERNEL(DirectParams, 256) {
       p.weights_zero ? Accumulator(read<Weight>(p.weights_zero, channel * p.zero_stride)) : 0;
   Accumulator sum = MODE == kMax ? lowest<Accumulator>() : 0;
   int counted = 0;
+  int64 best = -1;
   for (int tap = 0; tap < taps; ++tap) {
     int offset = item * p.batch_stride + first_input * p.channel_stride;
     bool inside = true;
@@ -37,7 +38,9 @@ KERNEL(DirectParams, 256) {
     counted += counts;
     for (int i = 0; inside && i < p.group_inputs; ++i) {
       const Accumulator value = Accumulator(read<Element>(p.x, offset + i * p.channel_stride)) - x_zero;
-      if (MODE == kMax || MODE == kAverage) {
+      if (MODE == kPlaceOfMax) {
+        if (best < 0 || value > sum || (value != value && sum == sum)) best = offset, sum = value;
+      } else if (MODE == kMax || MODE == kAverage) {
         sum = MODE == kMax ? fn::max(sum, value) : sum + value;
       } else {
         const int filter = MODE == kTransposed ? (first_input + i) * p.group_outputs + channel % p.group_outputs
@@ -46,5 +49,6 @@ KERNEL(DirectParams, 256) {
       }
     }
   }
+  if (MODE == kPlaceOfMax) return finish_element<Epilogue>(p.io, thread_index(), best);
   finish_element<Epilogue>(p.io, thread_index(), MODE == kAverage ? Accumulator(sum / Accumulator(counted)) : sum);
 }

@@ -317,6 +317,11 @@ struct LaneParams {
   int lanes = 0, length = 0, inner = 0, k = 0;
 };
 
+struct NoiseParams {
+  void* result = nullptr;
+  int items = 0;
+};
+
 struct DetectionParams {
   const float *offsets = nullptr, *scores = nullptr, *priors = nullptr;
   unsigned long long* accepted = nullptr;  ///< [batch, classes, kept_per_class] sort keys; 0 for none.

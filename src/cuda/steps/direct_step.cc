@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/shape.h"
 #include "cuda/table.h"
+#include "plan/examples.h"
 
 namespace ingot::cuda {
 namespace {
@@ -10,14 +11,16 @@ namespace {
 Launch direct_launch(LayerScope& scope) {
   const Layer& layer = scope.layer;
   const Shape& x = scope.input(0).shape;
-  const auto* pool = layer.as<work::Pool>();
+  const auto* indices = layer.as<work::PoolIndices>();
+  const work::Pool maxima{indices ? indices->window : Window()};
+  const auto* pool = indices ? &maxima : layer.as<work::Pool>();
   const auto* product = layer.as<work::Product>();
   const bool pools = pool != nullptr;
   const bool transposed = product && !product->is_convolution();
   const bool integer = product && product->integer;
   const bool is_max = pools && pool->is_max;
   const bool channels_last = pools ? pool->channels_last : product->channels_last;
-  const Window& window = window_of(layer);
+  const Window& window = pools ? pool->window : product->window;
   const int spatial = rank_of(window.input);
   INGOT_CHECK(spatial <= kMostDirectAxes, unsupported, "it has more than {} spatial axes", kMostDirectAxes);
   const DType stored = computed_type(scope.input(0).dtype);
@@ -37,7 +40,7 @@ Launch direct_launch(LayerScope& scope) {
   draft.define_type("Element", scope.input(0).dtype);
   draft.define_type("Weight", scope.input(pools ? 0 : 1).dtype);
   draft.define_type("Accumulator", accumulator);
-  draft.define("MODE", transposed ? 3 : is_max ? 1 : pools ? 2 : 0);
+  draft.define("MODE", indices ? 4 : transposed ? 3 : is_max ? 1 : pools ? 2 : 0);
   draft.define("CHANNELS_LAST", channels_last);
   draft.add_expression("Epilogue", p.io, epilogue);
   const Strided input = scope.strided(layer.inputs[0]);
@@ -146,6 +149,14 @@ void add_direct_kernels(Kernels& table) {
           },
       .takes_epilogue = true,
       .takes_pitch = true,
+  });
+  table.push_back({
+      .name = "pool indices",
+      .summary = "The places of maxima, in windows of up to three axes",
+      .tier = Tier::general,
+      .takes = takes_all<work::PoolIndices>,
+      .offers = one_launch<direct_launch>,
+      .example = pool_indices_example,
   });
   table.push_back({
       .name = "direct transposed",
