@@ -135,7 +135,10 @@ TEST(GpuTable, EachRowIsOfferedItsExamples) {
 TEST(GpuPlan, NeedsNoNewKernelForANewLength) {
   Graph graph;
   const Value x = linear(graph.input("x", {kFree, kFree, 32}), test::random_tensor({32, 32}, 1));
-  const Value mask = unsqueeze((1 - graph.input("mask", {kFree, kFree})) * -1e4, {1});
+  const Value flags = graph.input("mask", {kFree, kFree});
+  const Value mask = unsqueeze((1 - flags) * -1e4, {1});
+  graph.output("positions", add_op(Op::CumSum, {flags, ints_like(x, {1})}));
+  graph.output("states", add_op(Op::Recurrent, {x, graph.constant(test::random_tensor({1, 8, 32}, 2))}));
   graph.output("y", layer_norm(matmul(softmax(matmul(x, transpose(x, {0, 2, 1})) + mask), x)));
   const auto sized = [](int64_t batch, int64_t length) {
     return std::vector<KnownInput>{{{DType::float32, Shape{batch, length, 32}}},

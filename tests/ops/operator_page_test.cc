@@ -127,7 +127,8 @@ std::string support_of(const OpDef& op) {
     if (op.name == settled) return "when planning | when planning";
   }
   if (op.name == "Loop") return "as its body | as its body";
-  if (op.dynamic || op.name == "ingot.FreshNoise") return "plain | on the CPU";
+  if (op.id == Op::FreshNoise) return "plain | fp32 fp16";
+  if (op.dynamic) return "plain | on the CPU";
   const std::vector<std::pair<DType, std::string>> types = {
       {DType::float32, "fp32"}, {DType::int8, "int8"}, {DType::int64, "int64"}, {DType::boolean, "bool"}};
   std::vector<std::string> cpu;

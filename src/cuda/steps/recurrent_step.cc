@@ -70,7 +70,8 @@ class RecurrentLayer {
 
   double microseconds(const ChainTeam& team) const {
     const Description& speeds = scope_.speeds();
-    const auto weight_bytes = static_cast<double>(team.warps * depth_ / 16 * block_bytes_);
+    const int64_t blocks = team.warps * depth_ / 16;
+    const auto weight_bytes = static_cast<double>(blocks * block_bytes_);
     const double rate = is_half(factor_) ? speeds.matrix.mma_products : speeds.matrix.fma_products;
     const double meeting = team.cluster == 0   ? speeds.matrix.start + weight_bytes / speeds.cache_bytes
                            : team.cluster == 1 ? 0
