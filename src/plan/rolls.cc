@@ -56,7 +56,7 @@ Graph gather_rolls(const Graph& graph) {
   };
   if (std::ranges::none_of(graph.nodes(), is_roll)) return graph;
   const Uses uses(graph);
-  return remove_dead_nodes(rewrite_nodes(graph, [&](const Node& node, Rewriter& rewriter) {
+  return rewrite_nodes(graph, [&](const Node& node, Rewriter& rewriter) {
     const bool is_last = uses.is_output(node.output()) || !std::ranges::all_of(uses.readers(node.output()), moves_rows);
     std::vector<Node> moves;
     for (Node move = node; is_last && moves_rows(move); move = origin_of(move).producer())
@@ -72,7 +72,7 @@ Graph gather_rolls(const Graph& graph) {
     shape = {numbers.shape().begin(), numbers.shape().end() - 1};
     rewriter.replace(node.output(), gather(rows, rewriter.target().constant(numbers.reshaped(shape))));
     return true;
-  }));
+  });
 }
 
 }  // namespace ingot

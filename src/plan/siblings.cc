@@ -116,7 +116,7 @@ Graph merge_attention_projections(const Graph& graph, const std::function<bool(c
   }
   if (family_of.empty()) return graph;
 
-  return remove_dead_nodes(rewrite_nodes(graph, [&](const Node& node, Rewriter& rewriter) {
+  return rewrite_nodes(graph, [&](const Node& node, Rewriter& rewriter) {
     if (!family_of.contains(index_of(node))) return false;
     if (rewriter.has(node.output())) return true;
     const std::vector<Projection>& family = family_of.at(index_of(node));
@@ -127,7 +127,7 @@ Graph merge_attention_projections(const Graph& graph, const std::function<bool(c
       start += member.width();
     }
     return true;
-  }));
+  });
 }
 
 Graph merge_sibling_convolutions(const Graph& graph, const std::function<bool(const Node&)>& stays_apart,

@@ -3,20 +3,11 @@
 
 #include "cpu/kernels/fft.h"
 #include "cpu/table.h"
+#include "ops/radices.h"
 #include "plan/examples.h"
 
 namespace ingot::cpu {
 namespace {
-
-/// Empty if `length` has a prime factor that no pass takes, or is 1.
-Shape radices_of(int64_t length) {
-  Shape radices;
-  for (; length % 4 == 0; length /= 4) radices.push_back(4);
-  for (int64_t factor = 2; factor <= kLargestRadix; ++factor) {
-    for (; length % factor == 0; length /= factor) radices.push_back(factor);
-  }
-  return length == 1 ? radices : Shape();
-}
 
 class FourierStep final : public Step {
  public:
@@ -26,8 +17,9 @@ class FourierStep final : public Step {
         window_(job_.window < 0 ? -1 : layer.inputs[job_.window]),
         output_(layer.outputs[0]),
         kernels_(fft_kernels(context.target.isa)),
-        length_(job_.length > 1 && radices_of(job_.length).empty() ? Chirp::padded_length(job_.length) : job_.length),
-        radices_(radices_of(length_)) {
+        length_(job_.length > 1 && radices_of(job_.length, kLargestRadix).empty() ? Chirp::padded_length(job_.length)
+                                                                                  : job_.length),
+        radices_(radices_of(length_, kLargestRadix)) {
     constexpr int64_t kMostElements = 1 << 19;
     width_ = std::clamp<int64_t>(std::min(job_.lines(), kMostElements / length_), 1, kernels_.lanes);
     // The gap also keeps the planes out of each other's cache sets.

@@ -4,28 +4,20 @@
 #include "base/memory.h"
 #include "base/shape.h"
 #include "cuda/table.h"
+#include "ops/radices.h"
 #include "plan/examples.h"
 
 namespace ingot::cuda {
 namespace {
 
-/// With the odd ones last, in rising order.
-Ints radices_of(int64_t length) {
-  Ints radices;
-  for (; length % 4 == 0; length /= 4) radices.push_back(4);
-  for (int64_t radix = 2; length > 1; ++radix) {
-    for (; length % radix == 0; length /= radix) radices.push_back(radix);
-  }
-  return radices;
-}
+constexpr int64_t kMostRadix = 256;
 
 bool takes_fourier(const Schedule& schedule, const Layer& layer, const Note& note) {
   constexpr int64_t kMostLength = 4096;
-  constexpr int64_t kMostRadix = 256;
   if (!takes_floats<Fourier>(schedule, layer, note) || schedule.slot(layer.inputs[0]).dtype != DType::float32)
     return false;
   const int64_t length = layer.get<Fourier>().length;
-  return length > 1 && length <= kMostLength && radices_of(length).back() <= kMostRadix;
+  return length > 1 && length <= kMostLength && !radices_of(length, kMostRadix).empty();
 }
 
 Launch fourier_launch(LayerScope& scope) {
@@ -60,7 +52,7 @@ Launch fourier_launch(LayerScope& scope) {
   p.lines = static_cast<int>(job.lines());
   p.samples = static_cast<int>(job.samples);
   int64_t done = 1;
-  for (const int64_t radix : radices_of(job.length)) {
+  for (const int64_t radix : radices_of(job.length, kMostRadix)) {
     p.passes[p.pass_count++] = {static_cast<int>(radix), divisor(done), divisor(done * radix),
                                 divisor(job.length / radix), static_cast<int>(job.length / done / radix)};
     done *= radix;

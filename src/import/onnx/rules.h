@@ -4,18 +4,13 @@
 #include "base/error.h"
 #include "import/common/algebra.h"
 #include "import/common/layers.h"
+#include "import/common/rule.h"
 #include "import/onnx/call.h"
 
 namespace ingot::onnx {
 
-struct Rule {
-  constexpr Rule(std::string_view op, Value (*one)(Call&)) : op(op), one(one) {}
-  constexpr Rule(std::string_view op, Items (*many)(Call&)) : op(op), many(many) {}
-
-  std::string_view op;  ///< Outside the standard domain, as in "com.microsoft.QLinearAdd".
-  Value (*one)(Call&) = nullptr;
-  Items (*many)(Call&) = nullptr;
-};
+/// Outside the standard domain, its `op` is as in "com.microsoft.QLinearAdd".
+using Rule = ImportRule<Call, Items>;
 
 using Rules = std::vector<Rule>;
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "base/dtype.h"
 #include "base/file.h"
 #include "import/onnx/model.h"
 #include "import/onnx/small_floats.h"
@@ -16,7 +17,7 @@ struct ElementType {
   int bits = 0;
   std::optional<SmallFloat> small_float = {};
 
-  bool is_short_float() const { return dtype == DType::float16 || dtype == DType::bfloat16; }
+  bool is_short_float() const { return dtype && is_half(*dtype); }
   bool is_packed() const { return bits < 8; }
   /// The type that stands for it inside the graph.
   DType working_dtype() const { return is_short_float() ? DType::float32 : dtype.value(); }

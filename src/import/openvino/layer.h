@@ -4,6 +4,7 @@
 #include <set>
 
 #include "import/common/layers.h"
+#include "import/common/rule.h"
 #include "import/openvino/xml.h"
 
 namespace ingot::openvino {
@@ -45,14 +46,7 @@ class Layer {
   std::set<std::string_view> read_;
 };
 
-struct Converter {
-  constexpr Converter(std::string_view type, Value (*one)(Layer&)) : type(type), one(one) {}
-  constexpr Converter(std::string_view type, Values (*many)(Layer&)) : type(type), many(many) {}
-
-  std::string_view type;
-  Value (*one)(Layer&) = nullptr;
-  Values (*many)(Layer&) = nullptr;
-};
+using Converter = ImportRule<Layer, Values>;
 using Converters = std::vector<Converter>;
 
 Converters arithmetic_layers();

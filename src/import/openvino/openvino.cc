@@ -18,7 +18,7 @@ const Converter* find_converter(std::string_view type) {
   static const auto table = [] {
     std::map<std::string_view, Converter> all;
     for (const Converters& family : {arithmetic_layers(), network_layers(), shape_layers()}) {
-      for (const Converter& converter : family) all.emplace(converter.type, converter);
+      for (const Converter& converter : family) all.emplace(converter.op, converter);
     }
     return all;
   }();

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "import/common/rule.h"
 #include "import/torch/program.h"
 
 namespace ingot::torch {
@@ -100,14 +101,8 @@ class Call {
   std::set<std::string> read_;
 };
 
-struct Rule {
-  constexpr Rule(std::string_view op, Value (*one)(Call&)) : op(op), one(one) {}
-  constexpr Rule(std::string_view op, Values (*many)(Call&)) : op(op), many(many) {}
-
-  std::string_view op;  ///< Without its overload, or the underscore of its form in place.
-  Value (*one)(Call&) = nullptr;
-  Values (*many)(Call&) = nullptr;
-};
+/// Its `op` has no overload, nor the underscore of a form in place.
+using Rule = ImportRule<Call, Values>;
 using Rules = std::vector<Rule>;
 
 Rules arithmetic_rules();
