@@ -34,6 +34,7 @@ Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options,
   fuse_dense_chains(lowered);
   lowered.watch = plan_overflow_watch(lowered);
   prepare_products(lowered, program_options, cache);
+  add_key_spans(lowered);
   if (program_options.pairs_layers) pair_pointwise_with_depthwise(lowered, program_options);
   return lowered;
 }

@@ -40,9 +40,9 @@ struct TensorMapSpec {
   std::vector<uint64_t> stride_bytes;  ///< From the second axis on.
   unsigned box_bytes = 0, box_rows = 0;
   unsigned box_lines = 0;  ///< With four axes, makes a box a rectangle of pixels, with `box_rows` to a line.
-  // With four axes and no lines, a box is a run of pixels whose first taps lie between the corners, `steps` apart.
-  std::array<int, 2> lower = {}, upper = {};
-  std::array<unsigned, 4> steps = {1, 1, 1, 1};
+  // With corners, a box is a run of pixels whose first taps lie between them, `steps` apart.
+  std::vector<int> lower = {}, upper = {};
+  std::array<unsigned, 5> steps = {1, 1, 1, 1, 1};
 };
 
 struct Launch {

@@ -103,7 +103,7 @@ struct GroupNorm {
   double epsilon = 0;
 };
 
-/// (queries, keys, values, bias?)
+/// (queries, keys, values, bias?), to which a backend may add the bias's `KeySpans`.
 struct Attention {
   /// Some elements of a dense tensor.
   struct Part {
@@ -111,6 +111,7 @@ struct Attention {
     int64_t offset = 0;
   };
   static constexpr int kResult = 3;
+  static constexpr int kBias = 3, kSpans = 4;
 
   double scale = 1;
   bool zero_nan = false;
@@ -197,6 +198,9 @@ struct Embedding {};
 /// The layer's `parts`, each of which reads the one before.
 struct Chain {};
 
+/// (bias): which keys it hides from each block of queries.
+struct KeySpans {};
+
 }  // namespace work
 
 struct Work {
@@ -204,7 +208,7 @@ struct Work {
                work::Regions, work::Sample, work::Reduce, work::Softmax, work::Norm, work::GroupNorm, work::Attention,
                Recurrence, Fourier, work::Reshape, work::Expand, work::Transpose, work::Slice, work::Concat, work::Pad,
                work::Resize, work::Gather, work::Scatter, work::Select, work::RunningSum, work::Noise, Detection,
-               work::Custom, work::Reference, work::Embedding, work::Chain>
+               work::Custom, work::Reference, work::Embedding, work::Chain, work::KeySpans>
       kind;
   double flops = 0;  ///< Of its products.
 };

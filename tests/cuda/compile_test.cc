@@ -71,7 +71,7 @@ TEST_F(Compile, EachKernelFileForOtherGpus) {
         if (files.insert(kernel.file).second) kernels.insert(kernel);
       }
     }
-    EXPECT_EQ(files.size(), 22) << "all but Hopper's three";
+    EXPECT_EQ(files.size(), 23) << "all but Hopper's four";
     expect_clean_compilation(kernels, target);
   }
 }

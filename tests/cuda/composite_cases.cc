@@ -54,10 +54,51 @@ Value window_attention(const Value& x) {
   return matmul(reshape(transpose(matmul(softmax(masked), part(2)), {0, 2, 1, 3}), {6, 49, 96}), weights({96, 8}, 96));
 }
 
+/// `bias` gives what is added to a sample's score for a query and a key.
+Build attention_of(const Shape& queries, int64_t keys, int64_t value_depth,
+                   const std::function<float(int64_t sample, int64_t query, int64_t key)>& bias = {}) {
+  return [=](Graph& graph) {
+    const auto heads = [&](const char* name, int64_t length, int64_t depth) {
+      return graph.input(name, {queries[0], queries[1], length, depth});
+    };
+    std::vector<Value> inputs = {graph.input("q", queries), heads("k", keys, queries[3]),
+                                 heads("v", keys, value_depth)};
+    if (bias) {
+      Tensor mask(DType::float32, {queries[0], 1, queries[2], keys});
+      for (int64_t i = 0; i < mask.size(); ++i)
+        mask.values<float>()[i] = bias(i / keys / queries[2], i / keys % queries[2], i % keys);
+      inputs.push_back(graph.constant(mask));
+    }
+    return add_op(Op::Attention, inputs, {{attr::scale, 4 / std::sqrt(double(queries[3]))}, {attr::zero_nan, true}});
+  };
+}
+
+float padding(int64_t sample, int64_t /*query*/, int64_t key) {
+  constexpr int64_t kSpans[][2] = {{0, 131}, {141, 300}, {0, 0}, {3, 5}};
+  return key >= kSpans[sample][0] && key < kSpans[sample][1] ? 0 : std::numeric_limits<float>::lowest();
+}
+
+/// The second sample's queries see nothing from the middle on.
+float sliding_window(int64_t sample, int64_t query, int64_t key) {
+  return key <= query && key > query - 150 && sample * query < 190 ? 0 : -INFINITY;
+}
+
+/// Hidden keys among the visible ones, and a slope on some.
+float holes(int64_t /*sample*/, int64_t query, int64_t key) {
+  return key == 70 || key > 270 ? -1e9F : key > 200 ? static_cast<float>(query - key) / 50 : 0;
+}
+
 }  // namespace
 
 Builds float_composites() {
   return {
+      {"long_attention", attention_of({1, 5, 200, 64}, 700, 64)},
+      {"padded_attention", attention_of({4, 2, 70, 64}, 300, 64, padding)},
+      {"sliding_attention", attention_of({2, 1, 401, 32}, 401, 32, sliding_window)},
+      {"holed_attention", attention_of({1, 2, 130, 40}, 334, 72, holes)},
+      {"deep_attention", attention_of({1, 2, 140, 128}, 290, 128, holes)},
+      {"deepest_attention", attention_of({1, 2, 70, 256}, 150, 256)},
+      {"uneven_attention", attention_of({2, 2, 1, 192}, 129, 96)},
       {"lstm", recurrent({"lstm", 256, 3, 2})},
       {"ragged_lstm", recurrent({"lstm", 75, 11, 2, {{attr::max, 0.9}}, true})},
       {"coupled_lstm", recurrent({"lstm", 9, 1, 1, {{attr::coupled, 1}, {attr::permutation, Ints{2, 0, 3, 1}}}})},

@@ -225,7 +225,7 @@ Builds float_products() {
       // No factor of these is large by itself, so the plan cannot tell their masks from a caller's.
       {"masked_rows", masked_rows({2, 1, 77, 1}, {-1e3, 1e3, 1e3})},
       {"masked_rows_and_keys", masked_rows({3, 77, 1}, {-1e3, 1e3, 1e3}, 70)},
-      {"masked_rows_unfused", masked_rows({2, 1, 77, 1}, {-1e3, 1e3, 1e3}, 1, 24)},
+      {"masked_rows_unfused", masked_rows({2, 1, 77, 1}, {-1e3, 1e3, 1e3}, 1, 20)},
       {"lowest_rows", masked_rows({77, 1}, {std::numeric_limits<float>::lowest()})},
       {"infinite_rows", masked_rows({2, 3, 1, 1}, {-INFINITY})},
       {"thresholds",

@@ -38,6 +38,14 @@ struct Description {
     double crowding;  ///< How much longer two blocks take than one, on one multiprocessor.
   } pair;
 
+  /// Of Hopper's attention, with heads of 64.
+  struct Attention {
+    double start;
+    double key, shared_key;       ///< The second counts for each warpgroup on the multiprocessor.
+    double item_keys, tile_keys;  ///< What starting each costs, in keys.
+    double doubling_depth;        ///< Of keys and values together, that would make a key take twice as long.
+  } attention;
+
   /// For kernels with no estimate of their own, on the whole device. The reference's include the copies to the host.
   Rates tuned, general, reference;
 
@@ -72,6 +80,8 @@ inline constexpr Description kH100 = {
                .pair_start = 500},
     .patch = {.start = 4000, .weight_bytes = 80, .loaded_bytes = 40, .shared_bytes = 100},
     .pair = {.start = 1570, .cache_bytes = 59, .shared_bytes = 195, .crowding = 1.48},
+    .attention =
+        {.start = 2500, .key = 6.6, .shared_key = 3.6, .item_keys = 70, .tile_keys = 36, .doubling_depth = 340},
     .tuned = {.flops_per_microsecond = 150e6, .bytes_per_microsecond = 2e6, .start_microseconds = 2},
     .general = {.flops_per_microsecond = 1.5e6, .bytes_per_microsecond = 0.5e6, .start_microseconds = 2},
     .reference = {.flops_per_microsecond = 8e3, .bytes_per_microsecond = 2e3, .start_microseconds = 40},

@@ -26,18 +26,18 @@ void encode_tensor_map(std::byte* map, const TensorMapSpec& spec, void* data) {
                    : spec.element_bytes == 2 ? 6
                                              : 11;  // uint8, either 16-bit type, or rounded to TF32
   const int swizzle = spec.box_bytes == 32 ? 1 : spec.box_bytes == 64 ? 2 : 3;
-  const unsigned box[] = {spec.box_bytes / spec.element_bytes, spec.box_rows, spec.box_lines, 1};
+  const unsigned box[] = {spec.box_bytes / spec.element_bytes, spec.box_rows, std::max(spec.box_lines, 1U), 1, 1};
   const auto rank = static_cast<unsigned>(spec.sizes.size());
-  check(rank == 2 || spec.box_lines > 0
-            ? api().encode_tiled(map, type, rank, data, spec.sizes.data(), spec.stride_bytes.data(), box,
-                                 spec.steps.data(), 0, swizzle, kPromoteTo128Bytes, 0)
-            : api().encode_im2col(map, type, rank, data, spec.sizes.data(), spec.stride_bytes.data(), spec.lower.data(),
-                                  spec.upper.data(), box[0], box[1], spec.steps.data(), 0, swizzle, kPromoteTo128Bytes,
-                                  0),
+  check(spec.lower.empty() ? api().encode_tiled(map, type, rank, data, spec.sizes.data(), spec.stride_bytes.data(), box,
+                                                spec.steps.data(), 0, swizzle, kPromoteTo128Bytes, 0)
+                           : api().encode_im2col(map, type, rank, data, spec.sizes.data(), spec.stride_bytes.data(),
+                                                 spec.lower.data(), spec.upper.data(), box[0], box[1],
+                                                 spec.steps.data(), 0, swizzle, kPromoteTo128Bytes, 0),
         "describe a tensor to the GPU's copy engine");
   // Drivers up to CUDA 13.1 set a bit that makes the engine fault near the end of a tensor below 128 KiB.
-  if (api().version <= 13010 && spec.sizes.back() * spec.stride_bytes.back() < uint64_t{128} * 1024)
-    map[10] &= ~std::byte{0x20};
+  uint64_t bytes = spec.sizes[0] * spec.element_bytes;
+  for (size_t axis = 1; axis < rank; ++axis) bytes += (spec.sizes[axis] - 1) * spec.stride_bytes[axis - 1];
+  if (api().version <= 13010 && bytes < uint64_t{128} * 1024) map[10] &= ~std::byte{0x20};
 }
 
 /// Copies between a dense tensor and rows that lie `pitch` elements apart.

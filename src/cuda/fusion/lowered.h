@@ -74,6 +74,8 @@ void fuse_neighbours(Lowered& lowered);
 void fuse_dense_chains(Lowered& lowered);
 /// Gives each matrix product its form, and inputs that it can read.
 void prepare_products(Lowered& lowered, const ProgramOptions& options, ConstantCache& cache);
+/// Has one layer find what each mask hides, for all the attention layers that share it.
+void add_key_spans(Lowered& lowered);
 /// Joins prepared pointwise convolutions to the depthwise ones after them, where launches cost more than arithmetic.
 void pair_pointwise_with_depthwise(Lowered& lowered, const ProgramOptions& options);
 

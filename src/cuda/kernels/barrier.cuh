@@ -7,8 +7,11 @@ INLINE void init_barrier(uint32 barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
 }
 
-INLINE void arrive(uint32 barrier) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+/// Without a branch, which would cost the loop around it its uniform registers.
+INLINE void arrive_if(bool condition, uint32 barrier) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(barrier),
+               "r"(int(condition))
+               : "memory");
 }
 
 /// Where block `rank` of the cluster has what this one has at `address`.
@@ -17,8 +20,12 @@ INLINE uint32 in_block(uint32 address, int rank) {
   return address;
 }
 
-INLINE void arrive_in_block(uint32 barrier, int rank) {
-  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank)) : "memory");
+INLINE void arrive_in_block_if(bool condition, uint32 barrier, int rank) {
+  asm volatile(
+      "{.reg .pred p; .reg .b32 remote; setp.ne.b32 p, %2, 0; @p mapa.shared::cluster.u32 remote, %0, %1;"
+      "@p mbarrier.arrive.shared::cluster.b64 _, [remote];}" ::"r"(barrier),
+      "r"(rank), "r"(int(condition))
+      : "memory");
 }
 
 /// Comes after `init_barrier`, and before the `sync_cluster` from which on other blocks may use the barrier.
@@ -109,11 +116,21 @@ INLINE void copy_patch(uint32 to, const TensorMap& map, uint32 barrier, int chan
       : "memory");
 }
 
-/// For the tensor cores: rows of `kRowBytes` as those copies leave them, with the swizzle of that width.
+/// Rows of one of the matrices that three more axes count.
+INLINE void copy_rows(uint32 to, const TensorMap& map, uint32 barrier, int column, int row, int i, int j, int k) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(to),
+      "l"(&map), "r"(barrier), "r"(column), "r"(row), "r"(i), "r"(j), "r"(k)
+      : "memory");
+}
+
+/// For the tensor cores: rows of `kRowBytes` as those copies leave them, with the swizzle of that width. A transposed
+/// operand that is wider than that goes on `slab_bytes` later.
 template <int kRowBytes>
-INLINE uint64 swizzled_descriptor(uint32 address) {
+INLINE uint64 swizzled_descriptor(uint32 address, int slab_bytes = 16) {
   constexpr uint64 kSwizzle = kRowBytes == 128 ? 1 : kRowBytes == 64 ? 2 : 3;
-  return (address & 0x3ffff) >> 4 | uint64(1) << 16 | uint64(8 * kRowBytes / 16) << 32 | kSwizzle << 62;
+  return (address & 0x3ffff) >> 4 | uint64(slab_bytes / 16) << 16 | uint64(8 * kRowBytes / 16) << 32 | kSwizzle << 62;
 }
 
 /// A position in a ring of stages, with the parity of the lap.

@@ -261,6 +261,20 @@ struct Pack {
       *reinterpret_cast<uint8*>(to) = uint8(words[0]);
     }
   }
+
+  /// For 8 bytes or more. Given a branch, the compiler would move all the arithmetic before a store into it, where
+  /// that of one store cannot overlap that of the next.
+  INLINE void store_if(bool condition, T* to) const {
+    const uint64 address = __cvta_generic_to_global(to);
+    if constexpr (kBytes == 8) {
+      asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3};}" ::"r"(int(condition)),
+                   "l"(address), "r"(words[0]), "r"(words[1]));
+    } else {
+      UNROLL for (int i = 0; i < kWords; i += 4) asm volatile(
+          "{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5};}" ::"r"(int(condition)),
+          "l"(address + 4 * i), "r"(words[i]), "r"(words[i + 1]), "r"(words[i + 2]), "r"(words[i + 3]));
+    }
+  }
 };
 
 INLINE int quotient(int n, const Divisor& by) { return int((__umulhi(n, by.multiplier) + uint32(n)) >> by.shift); }

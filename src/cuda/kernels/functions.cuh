@@ -83,29 +83,49 @@ FUNCTION(pow, T x, T y) {
   }
 }
 
+/// These take one instruction each, since they flush subnormal numbers.
+INLINE float power_of_two(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+INLINE float rough_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 FUNCTION(sigmoid, T x) {
   if constexpr (FAST_MATH && kSame<T, float>) {
-    return __fdividef(1, 1 + __expf(-x));
+    return rough_reciprocal(1 + power_of_two(x * -1.44269504F));
   } else {
     return 1 / (1 + exp(-x));
   }
 }
 
+/// x * sigmoid(y). An epilogue is bound by its special functions, and this takes one where a sigmoid takes two.
+FUNCTION(gated, T x, T y) {
+  if constexpr (FAST_MATH && kSame<T, float>) {
+    float slope;
+    asm("tanh.approx.f32 %0, %1;" : "=f"(slope) : "f"(0.5F * y));
+    return fmaf(0.5F * x, slope, 0.5F * x);
+  } else {
+    return x * sigmoid(y);
+  }
+}
+
 FUNCTION(gelu, T x) {
   if constexpr (FAST_MATH && kSame<T, float>) {
-    // Abramowitz and Stegun 7.1.26, within 1.5e-7 of erfc.
-    const float z = fabsf(x) * 0.70710678F;
-    const float t = __fdividef(1, 1 + 0.3275911F * z);
-    const float series =
-        t * (0.254829592F + t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F))));
-    const float tail = 0.5F * series * __expf(-z * z);
-    return x * (x < 0 ? tail : 1 - tail);
+    // The polynomial is fitted to log2(erfc(h * sqrt(2))), and always falls. The result is within 3e-6, and within a
+    // thousandth of itself down to x = -4.
+    const float h = fabsf(0.5F * x);
+    const float power =
+        h * (-2.30182195F + h * (-1.84042047F + h * (-0.41127003F + h * (0.10904408F - h * 0.01357006F))));
+    return fmaf(h, 1 - power_of_two(power), 0.5F * x);
   } else {
     return T(0.5) * x * erfc(x * T(-0.70710678118654752));
   }
 }
 
-FUNCTION(gelu_tanh, T x) { return x * sigmoid(T(1.5957691216057308) * (x + T(0.044715) * x * x * x)); }
+FUNCTION(gelu_tanh, T x) { return gated(x, x * (T(1.5957691216057308) + T(0.07135481627260025) * x * x)); }
 FUNCTION(sign, T x) { return x > 0 ? T(1) : is_negative(x) ? T(-1) : x; }
 FUNCTION(round, T x) { return rint(x); }
 FUNCTION(reciprocal, T x) { return div(T(1), x); }

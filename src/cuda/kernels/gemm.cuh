@@ -1,6 +1,7 @@
 // What the matrix kernels share: the walk over tiles and depth, and all that follows the products.
 // Set by the host: Accumulator, TILE_ROWS, TILE_COLUMNS, POOL, CAN_SPLIT, kSlide, and
-// PREFETCH_ROWS and PREFETCH_COLUMNS where there are registers to load the epilogue's operands early.
+// for the epilogue's operands: PREFETCH_COLUMNS if there are registers to load those of the columns early,
+// EARLY_FRAGMENTS for how many can have those of their rows, and FRAGMENT_REGISTERS for what each of those takes.
 #pragma once
 
 #include "barrier.cuh"
@@ -92,6 +93,7 @@ struct WarpTile {
 
   INLINE int row_at(int r) const { return row + r / 2 * kBlockStep + r % 2 * 8; }
   INLINE bool has_group(int g) const { return column + 32 * g < end_column; }
+  INLINE int safe_column(int g) const { return has_group(g) ? column + 32 * g : 0; }
   INLINE Row<Epilogue::kRowAxes> locate(const GemmParams& p, int r) const {
     int index = min(row_at(r), end_row - 1);
     if (kSlide.taps == 1) return {p.io, index};
@@ -112,15 +114,27 @@ struct WarpTile {
     column = tile.column + column_in_tile + lane % 4 * 8;
     end_column = tile.end_column;
     UNROLL for (int g = 0; g < kGroups; ++g) {
-      const int inside = has_group(g) ? column + 32 * g : 0;
-      if (PREFETCH_COLUMNS) Epilogue::load_columns(p.io, inside, early[0][g]);
+      if (PREFETCH_COLUMNS) Epilogue::load_columns(p.io, safe_column(g), early[0][g]);
       UNROLL for (int r = 0; r < kRows; ++r) {
         if (PREFETCH_COLUMNS) early[r][g] = early[0][g];
       }
-      UNROLL for (int r = 0; r < kRows; ++r) {
-        if (PREFETCH_ROWS) Epilogue::load_row(p.io, locate(p, r), inside, early[r][g]);
-      }
     }
+    load_rows(p, 0, EARLY_FRAGMENTS);
+  }
+
+  /// Fragments are counted down the rows of each group in turn.
+  INLINE void load_rows(const GemmParams& p, int first, int end) {
+    UNROLL for (int f = 0; f < kRows * kGroups; ++f) {
+      if (f >= first && f < end)
+        Epilogue::load_row(p.io, locate(p, f % kRows), safe_column(f / kRows), early[f % kRows][f / kRows]);
+    }
+  }
+
+  /// How many fragments have had their loads started, by the time that `f` is computed. Each that is done frees the
+  /// registers for more.
+  static constexpr int started_by(int f) {
+    constexpr int kFirst = EARLY_FRAGMENTS > 2 ? EARLY_FRAGMENTS : 2;
+    return f < 0 ? EARLY_FRAGMENTS : kFirst + f * (1 + 8 / (FRAGMENT_REGISTERS > 0 ? FRAGMENT_REGISTERS : 1));
   }
 
   INLINE Results<Epilogue> results(const GemmParams& p, int r, int g) {
@@ -131,14 +145,12 @@ struct WarpTile {
 
   INLINE Results<Epilogue> results(const GemmParams& p, int r, int g, const Accumulator (&fragment)[8]) const {
     Values values = early[r][g];
-    const int inside = has_group(g) ? column + 32 * g : 0;
-    if (!PREFETCH_COLUMNS) Epilogue::load_columns(p.io, inside, values);
-    if (!PREFETCH_ROWS) Epilogue::load_row(p.io, locate(p, r), inside, values);
+    if (!PREFETCH_COLUMNS) Epilogue::load_columns(p.io, safe_column(g), values);
     return compute_results<Epilogue>(p.io, fragment, values, [&] { return has_row(p, r) && has_group(g); });
   }
 
   INLINE void store(const GemmParams& p, int r, int g, const Results<Epilogue>& fragment) const {
-    if (has_row(p, r) && has_group(g)) store_results<Epilogue>(p.io, locate(p, r), column + 32 * g, fragment);
+    store_results_if<Epilogue>(has_row(p, r) & has_group(g), p.io, locate(p, r), column, 32 * g, fragment);
   }
 
   /// One sum of each of the thread's rows, added up. See cuda/fusion/overflow_watch.h.
@@ -164,6 +176,7 @@ struct WarpTile {
     if (POOL) asm volatile("" : "+r"(column));
     UNROLL for (int g = 0; g < kGroups; ++g) {
       UNROLL for (int r = 0; r < kRows; ++r) {
+        load_rows(p, started_by(g * kRows + r - 1), started_by(g * kRows + r));
         if constexpr (POOL == 0) {
           store(p, r, g, results(p, r, g));
         } else {
@@ -212,6 +225,7 @@ struct WarpTile {
       if (take(round, p.split) != rank) continue;
       const int r = f % kRows;
       const int g = f / kRows;
+      if (f >= EARLY_FRAGMENTS) load_rows(p, f, f + 1);
       Accumulator fragment[8] = {};
       _Pragma("unroll 2") for (int part = 0; part < p.split.value; ++part) {
         UNROLL for (int i = 0; i < 8; i += 2) {

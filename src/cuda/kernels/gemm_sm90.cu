@@ -123,9 +123,10 @@ template <class HandOver>
 INLINE void multiply(const GemmParams& p, const Ring& ring, Cursor& at, int count, int first_row, Part& part,
                      HandOver hand_over) {
   // A stage is free once every block that its activations went to is done with it.
-  const auto release = [&](int stage) {
-    if (threadIdx.x % 128 == 0) arrive(ring.empty(stage));
-    if (is_paired(p) && threadIdx.x % 128 == 32) arrive_in_block(ring.empty(stage), ~blockIdx.x & 1);
+  const auto release = [&](int stage, bool was_used) {
+    arrive_if(was_used & threadIdx.x % 128 == 0, ring.empty(stage));
+    if (WARPGROUPS == 2)
+      arrive_in_block_if(was_used & is_paired(p) & threadIdx.x % 128 == 32, ring.empty(stage), ~blockIdx.x & 1);
   };
   int previous = 0;
   __builtin_assume(count >= kSlide.taps);
@@ -146,17 +147,17 @@ INLINE void multiply(const GemmParams& p, const Ring& ring, Cursor& at, int coun
 #ifdef FINISH_EACH_STAGE
       wait_for_products(part);
 #endif
-      if (k > 0 || step > 0) release(previous);
+      release(previous, k > 0 || step > 0);
     }
   }
   hand_over();
   wait_for_products(part);
-  release(previous);
+  release(previous, true);
 }
 
 INLINE void consume(const GemmParams& p, const Ring& ring, const Share& share, int warpgroup, char* buffer) {
   const int warp = threadIdx.x / 32 % (4 * kSharers);
-  const int first_row = warp / 4 * 64 * kRowBlocks;
+  const int first_row = kSharers > 1 ? warpgroup * 64 * kRowBlocks : 0;
   const int phases = POOL ? p.phases : 1;
   const int step = tile_step(p);
   Cursor at;

@@ -123,6 +123,18 @@ INLINE void store_results(const Io& io, const Row<E::kRowAxes>& row, int column,
   }
 }
 
+/// The same for 8 columns, which start `further` columns after `column`.
+template <class E>
+INLINE void store_results_if(bool condition, const Io& io, const Row<E::kRowAxes>& row, int column, int further,
+                             const Results<E>& results) {
+  if constexpr (E::kResultColumns == Columns::packed) {
+    auto* data = static_cast<typename E::Stored*>(const_cast<void*>(io.result.data));
+    results.store_if(condition, data + (row.offset(io.result) + column) + further);
+  } else if (condition) {
+    store_results<E>(io, row, column + further, results);
+  }
+}
+
 /// Runs the epilogue on one vector of accumulators.
 template <class E, class Accumulator>
 INLINE void finish(const Io& io, int row_index, int column, const Accumulator (&accumulators)[E::kVector]) {

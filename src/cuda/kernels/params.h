@@ -332,18 +332,43 @@ struct DetectionParams {
   float confidence_threshold = 0, nms_threshold = 0, eta = 1;
 };
 
+inline constexpr int kSpanQueries = 64;
+
+/// What a mask leaves of the keys, for some queries. Those outside `begin` to `end` are hidden from them all, and those
+/// from `plain_begin` to `plain_end` have no bias for any.
+struct alignas(16) KeySpan {
+  int begin, end, plain_begin, plain_end;
+
+  constexpr KeySpan merged(const KeySpan& other) const {
+    return {begin < other.begin ? begin : other.begin, end > other.end ? end : other.end,
+            plain_begin > other.plain_begin ? plain_begin : other.plain_begin,
+            plain_end < other.plain_end ? plain_end : other.plain_end};
+  }
+};
+
+/// From a bias of [matrices, rows, keys] to spans of [matrices, blocks].
+struct KeySpanParams {
+  const void* bias = nullptr;
+  KeySpan* spans = nullptr;
+  int rows = 0, keys = 0;
+  Divisor blocks;
+};
+
 struct AttentionParams {
   /// [batch, groups, heads, positions, depth] with the last axis dense; the bias ends in [queries, keys].
   struct Heads {
     const void* data = nullptr;
     int batch = 0, group = 0, head = 0, position = 0;
   };
+  TensorMap q_map, k_map, v_map;
   Heads q, k, v, bias, result;
+  Heads spans;  ///< Of the bias, if they are known. A position is `kSpanQueries` queries.
 
-  int heads = 1, queries = 0, keys = 0;
-  Divisor query_blocks, groups;
-  float scale = 1;
-  unsigned char* overflow = nullptr;  ///< As in `Io`.
+  int queries = 0, keys = 0, items = 0, backwards = 0;
+  Divisor query_blocks, heads, groups;
+  float scale = 1;                     ///< Positive.
+  float codes_per_unit = 1, zero = 0;  ///< Of an 8-bit result.
+  unsigned char* overflow = nullptr;   ///< As in `Io`.
 };
 
 inline constexpr int kMostChainLayers = 5;

@@ -102,7 +102,8 @@ INLINE void finish_block(const PatchParams& p, const Accumulator (&sums)[COLUMNS
       Epilogue::load_row(p.io, rows[r], column < p.io.columns ? column : 0, values);
       results[r] =
           compute_results<Epilogue>(p.io, fragment, values, [&] { return stores && (y + r) >> !!POOL < p.output.y; });
-      if (!POOL && stores && y + r < p.output.y) store_results<Epilogue>(p.io, rows[r], column, results[r]);
+      if (!POOL)
+        store_results_if<Epilogue>(stores & y + r < p.output.y, p.io, rows[r], first_column, 32 * g, results[r]);
     }
     if constexpr (POOL != 0) {
       auto pooled = pool_step<POOL>(results[0], results[0], true, 0.25F);

@@ -160,6 +160,14 @@ class ExpressionWriter {
         return fmt::format("fn::quantize<{}>({}({} {} {}), {})", type_name(dtype), guard, x, fast_ ? '*' : '/', scale,
                            number(step.beta, DType::float32));
       }
+      case Function::mul:
+        // A gate on another tensor may be tiny and still matter, so only activations such as SiLU are rough.
+        for (const int side : {0, 1}) {
+          const Instruction& gate = spec_.expression[step.arguments[side]];
+          if (gate.function == Function::sigmoid && gate.arguments[0] == step.arguments[1 - side])
+            return fmt::format("fn::gated(r{0}, r{0})", gate.arguments[0]);
+        }
+        [[fallthrough]];
       default:
         std::vector<std::string> arguments(function.arity);
         for (int i = 0; i < function.arity; ++i) arguments[i] = fmt::format("r{}", step.arguments[i]);

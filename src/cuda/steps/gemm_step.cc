@@ -61,7 +61,8 @@ class GemmLayer {
     draft.define("BLOCK_BYTES", work_.block_bytes);
     draft.define("POOL", scope_.note.pool_kind());
     draft.define("CAN_SPLIT", tile.can_split);
-    draft.define("PREFETCH_ROWS", tile.prefetch_rows);
+    draft.define("EARLY_FRAGMENTS", tile.early_fragments);
+    draft.define("FRAGMENT_REGISTERS", 2 * work_.row_operand_bytes);
     draft.define("PREFETCH_COLUMNS", tile.prefetch_columns);
     draft.add_expression("Epilogue", p.io, epilogue_, true);
     if (work_.hopper) {
@@ -208,7 +209,7 @@ class GemmLayer {
     }
     map.lower = {-p.pad.x, -p.pad.y};
     map.upper = {upper_corner(width).x, upper_corner(width).y};
-    map.steps = {1, unsigned(p.stride.x), unsigned(p.stride.y), 1};
+    map.steps = {1, unsigned(p.stride.x), unsigned(p.stride.y), 1, 1};
     return map;
   }
 

@@ -32,6 +32,7 @@ bool spend_registers(GemmTile& tile, const GemmWork& work) {
   const auto afford = [&](int registers) { return registers <= spare && (spare -= registers, true); };
   tile.prefetch_rows = afford(sums * work.row_operand_bytes / 4);
   tile.prefetch_columns = afford(tile.columns / tile.across / 4 * work.column_operand_bytes / 4);
+  tile.early_fragments = tile.prefetch_rows ? sums / 8 : spare / (2 * work.row_operand_bytes);
   return true;
 }
 

@@ -41,6 +41,7 @@ struct GemmTile {
   bool take_turns = false;
   bool can_split = false;
   bool prefetch_rows = false, prefetch_columns = false;
+  int early_fragments = 0;  ///< All, with `prefetch_rows`.
 
   Slide slide;
 

@@ -6,7 +6,7 @@
 
 namespace ingot::cuda {
 
-std::string wgmma_code(int columns, DType element, bool a_in_registers) {
+std::string wgmma_code(int columns, DType element, bool a_in_registers, bool transposes_b) {
   const int count = columns / 2;
   const bool integer = is_8bit(element);
   std::string registers;
@@ -20,10 +20,8 @@ std::string wgmma_code(int columns, DType element, bool a_in_registers) {
                       : element == DType::float32  ? "k8.f32.tf32.tf32"
                       : element == DType::uint8    ? "k32.s32.u8.s8"
                                                    : "k32.s32.s8.s8";
-  const char* scales_and_transposes = integer                     ? ""
-                                      : element == DType::float32 ? ", 1, 1"
-                                      : a_in_registers            ? ", 1, 1, 0"
-                                                                  : ", 1, 1, 0, 0";
+  std::string scales_and_transposes = integer ? "" : ", 1, 1";
+  if (is_half(element)) scales_and_transposes += fmt::format("{}, {:d}", a_in_registers ? "" : ", 0", transposes_b);
   const std::string a = a_in_registers ? fmt::format("{{%{},%{},%{},%{}}}", count + 2, count + 3, count + 4, count + 5)
                                        : fmt::format("%{}", count + 2);
   return fmt::format(

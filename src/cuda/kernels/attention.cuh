@@ -1,0 +1,207 @@
+// What the attention kernels share: softmax(q kT * scale + bias) v without storing the scores. A warp takes 16 queries
+// through the keys, KEYS at a time, and rescales its sums whenever a row's maximum grows.
+// Set by the host: Factor, DEPTH and VALUE_DEPTH (multiples of 8), KEYS, GROUPED, ZERO_NAN, HAS_BIAS, BIAS_KEY_STRIDE,
+// BIAS_PAIRS, Bias, Result, and PROBE (see cuda/fusion/overflow_watch.h).
+#pragma once
+
+constexpr int kDepth = (DEPTH + 15) / 16 * 16;
+constexpr int kValueDepth = (VALUE_DEPTH + 15) / 16 * 16;
+constexpr float kLog2E = 1.4426950408889634F;
+
+/// A block of one head's queries. Those of a head are neighbours, so they find its keys in the cache.
+struct Item {
+  int block, head, group, batch;
+
+  INLINE Item(const AttentionParams& p, int index) {
+    batch = p.backwards ? p.items - 1 - index : index;
+    block = take(batch, p.query_blocks);
+    head = take(batch, p.heads);
+    group = GROUPED ? take(batch, p.groups) : 0;
+  }
+  template <class T>
+  INLINE T* row(const AttentionParams::Heads& tensor, int position) const {
+    return static_cast<T*>(const_cast<void*>(tensor.data)) +
+           (batch * tensor.batch + group * tensor.group + head * tensor.head + position * tensor.position);
+  }
+};
+
+/// That of an item with `kSpans` times `kSpanQueries` queries.
+template <int kSpans>
+INLINE KeySpan span_of(const AttentionParams& p, const Item& item) {
+  if (!HAS_BIAS || !p.spans.data) return {0, p.keys, 0, HAS_BIAS ? 0 : p.keys};
+  KeySpan all = {p.keys, 0, 0, p.keys};
+  UNROLL for (int i = 0; i < kSpans; ++i) {
+    const int block = min(item.block * kSpans + i, (p.queries - 1) / kSpanQueries);
+    all = all.merged(*reinterpret_cast<const KeySpan*>(item.row<int>(p.spans, block)));
+  }
+  all.begin = min(all.begin, all.end);
+  return all;
+}
+
+/// Tiles start at a multiple of 8 keys, and there is at least one.
+INLINE int first_key(const KeySpan& span) { return span.begin & ~7; }
+
+/// A thread has two rows, 8 apart, and in each a pair of every 8 columns.
+struct Attender {
+  float sums[kValueDepth / 2] = {};
+  float largest[2] = {-infinity(), -infinity()};
+  float totals[2] = {};
+  float sample = 0;
+
+  static INLINE int row_of(int i) { return i / 2 % 2; }
+  static INLINE int column_of(int i) { return i / 4 * 8 + i % 2; }
+
+  /// The largest score is minus infinity while every key so far is masked out.
+  static INLINE float centre_for(float top) { return top == -infinity() ? 0 : top; }
+  static INLINE float shrinking(float from, float to) { return fn::power_of_two((from - centre_for(to)) * kLog2E); }
+
+  /// An infinity in a query spoils all of its scores, and one in a key those of every query.
+  template <int kKeys>
+  INLINE void probe_scores(const float (&scores)[kKeys / 2]) {
+    sample += scores[0] + scores[2];
+    if (threadIdx.x % 128 >= 32) return;
+    UNROLL for (int i = 0; i < kKeys / 2; i += 4) sample += scores[i] + scores[i + 1];
+  }
+
+  template <int kKeys>
+  static INLINE void add_bias(float (&scores)[kKeys / 2], const AttentionParams& p, const Item& item, int query,
+                              int key) {
+    constexpr int kWidth = BIAS_PAIRS ? 2 : 1;
+    UNROLL for (int r = 0; r < 2; ++r) {
+      const Bias* row = item.row<Bias>(p.bias, min(query + 8 * r, p.queries - 1)) + key * BIAS_KEY_STRIDE;
+      UNROLL for (int j = 0; j < kKeys / 4; j += kWidth) {
+        const int i = j / 2 * 4 + 2 * r + j % 2;
+        Pack<Bias, kWidth> bias = {};
+        if (column_of(i) < p.keys - key) bias = Pack<Bias, kWidth>::load(row + column_of(i) * BIAS_KEY_STRIDE);
+        UNROLL for (int k = 0; k < kWidth; ++k) scores[i + k] = fmaf(scores[i + k], p.scale, bias[k]);
+      }
+    }
+  }
+
+  /// Turns the `scores` of the keys from `first` on into `weights`, and rescales the sums. `query` is the thread's
+  /// first.
+  template <int kKeys>
+  INLINE void weigh(const AttentionParams& p, int index, int query, const KeySpan& span, int first,
+                    float (&scores)[kKeys / 2], uint32 (&weights)[kKeys / 16][4]) {
+    if (PROBE) probe_scores<kKeys>(scores);
+    const int key = first + threadIdx.x % 4 * 2;
+    float unit = p.scale;
+    if (HAS_BIAS && (max(first, span.begin) < span.plain_begin || min(first + kKeys, span.end) > span.plain_end)) {
+      add_bias<kKeys>(scores, p, Item(p, index), query, key);
+      unit = 1;
+    }
+    if (first + kKeys > span.end) {
+      asm volatile("");  // keeps this a branch, which most tiles skip
+      UNROLL for (int i = 0; i < kKeys / 2; ++i) scores[i] = column_of(i) < span.end - key ? scores[i] : -infinity();
+    }
+    if (HAS_BIAS && first < span.begin) {
+      UNROLL for (int i = 0; i < 4; ++i) scores[i] = column_of(i) < span.begin - key ? -infinity() : scores[i];
+    }
+
+    float tops[4];
+    UNROLL for (int i = 0; i < kKeys / 2; ++i) tops[i % 4] = i < 4 ? scores[i] : fmaxf(tops[i % 4], scores[i]);
+    float centres[2], shrink[2];
+    UNROLL for (int r = 0; r < 2; ++r) {
+      float top = fmaxf(tops[2 * r], tops[2 * r + 1]);
+      top = fmaxf(top, __shfl_xor_sync(~0U, top, 1));
+      top = fmaxf(top, __shfl_xor_sync(~0U, top, 2));
+      top = fmaxf(largest[r], __fmul_rn(top, unit));
+      centres[r] = centre_for(top);
+      shrink[r] = shrinking(largest[r], top);
+      largest[r] = top;
+      totals[r] *= shrink[r];
+    }
+    // One multiply-add serves for the rest, unless its rounding of the centre would show.
+    if (fmaxf(fabsf(centres[0]), fabsf(centres[1])) > 1024) {
+      UNROLL for (int i = 0; i < kKeys / 2; ++i) scores[i] = __fmul_rn(scores[i], unit) - centres[row_of(i)];
+      unit = 1;
+      centres[0] = centres[1] = 0;
+    }
+    UNROLL for (int i = 0; i < kKeys / 2; ++i) {
+      scores[i] = fn::power_of_two(fmaf(scores[i], unit * kLog2E, centres[row_of(i)] * -kLog2E));
+      totals[row_of(i)] += scores[i];
+    }
+    UNROLL for (int i = 0; i < kValueDepth / 2; ++i) sums[i] *= shrink[row_of(i)];
+    UNROLL for (int i = 0; i < kKeys / 4; ++i) weights[i / 4][i % 4] =
+        half_pair<Factor>(scores[2 * i], scores[2 * i + 1]);
+  }
+
+  /// What a thread hands to one that has the same rows for other keys, a word every `step`.
+  static constexpr int kSharedWords = kValueDepth / 2 + 5;
+
+  INLINE void share(float* words, int step) const {
+    UNROLL for (int r = 0; r < 2; ++r) words[r * step] = largest[r], words[(2 + r) * step] = totals[r];
+    words[4 * step] = sample;
+    UNROLL for (int i = 0; i < kValueDepth / 2; ++i) words[(5 + i) * step] = sums[i];
+  }
+
+  INLINE void merge(const float* words, int step) {
+    float own[2], other[2];
+    UNROLL for (int r = 0; r < 2; ++r) {
+      const float top = fmaxf(largest[r], words[r * step]);
+      own[r] = shrinking(largest[r], top);
+      other[r] = shrinking(words[r * step], top);
+      largest[r] = top;
+      totals[r] = totals[r] * own[r] + words[(2 + r) * step] * other[r];
+    }
+    sample += words[4 * step];
+    UNROLL for (int i = 0; i < kValueDepth / 2; ++i) sums[i] =
+        sums[i] * own[row_of(i)] + words[(5 + i) * step] * other[row_of(i)];
+  }
+
+  /// Each of four neighbouring threads gets word `threadIdx.x % 4` of them all.
+  static INLINE void exchange(uint32 (&words)[4]) {
+    UNROLL for (int bit = 1; bit <= 2; bit *= 2) {
+      const bool is_upper = threadIdx.x & bit;
+      UNROLL for (int j = 0; j < 4; ++j) {
+        if (j & bit) continue;
+        const uint32 got = __shfl_xor_sync(~0U, is_upper ? words[j] : words[j + bit], bit);
+        words[j] = is_upper ? got : words[j];
+        words[j + bit] = is_upper ? words[j + bit] : got;
+      }
+    }
+  }
+
+  INLINE void store(const AttentionParams& p, const Item& item, int query) {
+    const int quarter = threadIdx.x % 4;
+    UNROLL for (int r = 0; r < 2; ++r) {
+      totals[r] += __shfl_xor_sync(~0U, totals[r], 1);
+      totals[r] += __shfl_xor_sync(~0U, totals[r], 2);
+      const bool is_real = query + 8 * r < p.queries;
+      const bool is_dropped = ZERO_NAN && totals[r] != totals[r];
+      const float factor = ZERO_NAN && totals[r] == 0 ? 0 : __fdividef(1, totals[r]);
+      const auto pair = [&](int column) {
+        const int i = min(column, kValueDepth - 8) / 2 + 2 * r;
+        const float values[2] = {is_dropped ? 0 : sums[i] * factor, is_dropped ? 0 : sums[i + 1] * factor};
+        if constexpr (sizeof(Result) == 1) {
+          const auto code = [&](float x) {
+            return fn::quantize<Result>(fn::zero_for_nan(x * p.codes_per_unit), p.zero);
+          };
+          return Pack<Result, 2>::of({code(values[0]), code(values[1])});
+        } else {
+          return Pack<Result, 2>::of(values);
+        }
+      };
+      Result* row = item.row<Result>(p.result, query + 8 * r);
+      UNROLL for (int column = 0; column < VALUE_DEPTH; column += sizeof(Result) == 4 ? 8 : 32) {
+        if constexpr (sizeof(Result) == 4) {
+          if (is_real) pair(column).store(row + column + 2 * quarter);
+        } else {
+          uint32 words[4];
+          UNROLL for (int j = 0; j < 4; ++j) words[j] = pair(column + 8 * j).words[0];
+          exchange(words);
+          Pack<Result, 8> eight;
+          UNROLL for (int j = 0; j < eight.kWords; ++j) eight.words[j] =
+              sizeof(Result) == 2 ? words[j] : words[2 * j % 4] | words[(2 * j + 1) % 4] << 16;
+          if (is_real && column + 8 * quarter < VALUE_DEPTH) eight.store(row + column + 8 * quarter);
+        }
+      }
+    }
+    if (!PROBE) return;
+    // An infinity in a value spoils its column, even at a weight of 0. A row with a NaN in its mask shows nothing.
+    float columns[2] = {};
+    UNROLL for (int i = 0; i < kValueDepth / 2; i += 4) columns[i / 4 % 2] += sums[i] + sums[i + 1];
+    sample += totals[0] == totals[0] ? columns[0] + columns[1] : 0;
+    if (!(fabsf(sample) < infinity())) p.overflow[PROBE] = 1;
+  }
+};
