@@ -32,6 +32,8 @@ Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options,
   fold_moves_into_attention(lowered.schedule, 8, 5);
   choose_formats(lowered.schedule, options.allow_tf32);
   fuse_dense_chains(lowered);
+  fuse_lookups(lowered);
+  fold_norms(lowered, program_options, cache);
   lowered.watch = plan_overflow_watch(lowered);
   prepare_products(lowered, program_options, cache);
   add_key_spans(lowered);
@@ -43,6 +45,8 @@ MemoryPlan place_tensors(Lowered& lowered, const ProgramOptions& options) {
   return plan_memory(
       lowered.schedule,
       {.takes_pitch = [&](const Layer& layer, int) { return lowered.takes_pitch(layer); },
+       .takes_spread = [&](const Layer& layer,
+                           const std::vector<Spread>& axes) { return lowered.takes_spread(layer, axes); },
        .overwrites =
            [&](const Layer& layer, int) {
              const Note& note = lowered.note(layer);
@@ -194,10 +198,12 @@ Program make_program(const Graph& graph, const ProgramOptions& given, ConstantCa
   program.memory = place_tensors(lowered, options);
   program.schedule = std::move(lowered.schedule);
   program.watch = std::move(lowered.watch);
+  program.findings = std::move(lowered.findings);
   program.prefers_shared_memory = prefers_shared_memory(program.schedule, options.plan.units);
   for (int i = 0; i < std::ssize(program.schedule.layers); ++i) {
     LayerScope scope(program, lowered, options, i);
     program.steps.push_back(step_for(scope));
+    program.sweeps += scope.layer.is<work::GroupNorm>() ? 2 : 1;
   }
   return program;
 }

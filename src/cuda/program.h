@@ -90,11 +90,13 @@ struct Program {
   std::vector<Step> steps;  ///< One per layer.
   std::vector<Constant> constants;
   std::map<int, Address> constant_slots;
+  int sweeps = 0;            ///< Of the steps so far over their tensors, each the other way.
   size_t scratch_bytes = 0;  ///< After the arena.
   /// Every launch asks that a multiprocessor keep the most for shared memory, and so the least for its cache.
   bool prefers_shared_memory = false;
   OverflowWatch watch;
   std::vector<std::shared_ptr<const bool>> weight_findings;  ///< See `pin_layers_with_huge_weights`.
+  std::vector<Tensor> findings;                              ///< See `Lowered`.
 
   Address address_of(int slot) const;
   std::set<KernelSource> kernels() const;

@@ -17,7 +17,8 @@ struct Kernel {
   /// Builds a graph that it runs.
   Value (*example)(Example& parts);
   bool takes_epilogue = false;
-  bool takes_pitch = false;  ///< Rows may have gaps between them.
+  bool takes_pitch = false;   ///< Rows may have gaps between them.
+  bool takes_spread = false;  ///< Its epilogue may write each row to any place.
 };
 
 using Kernels = std::vector<Kernel>;

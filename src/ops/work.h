@@ -198,6 +198,9 @@ struct Embedding {};
 /// The layer's `parts`, each of which reads the one before.
 struct Chain {};
 
+/// (table, indices, table, indices...): the gathered rows, side by side.
+struct Lookups {};
+
 /// (bias): which keys it hides from each block of queries.
 struct KeySpans {};
 
@@ -208,7 +211,7 @@ struct Work {
                work::Regions, work::Sample, work::Reduce, work::Softmax, work::Norm, work::GroupNorm, work::Attention,
                Recurrence, Fourier, work::Reshape, work::Expand, work::Transpose, work::Slice, work::Concat, work::Pad,
                work::Resize, work::Gather, work::Scatter, work::Select, work::RunningSum, work::Noise, Detection,
-               work::Custom, work::Reference, work::Embedding, work::Chain, work::KeySpans>
+               work::Custom, work::Reference, work::Embedding, work::Chain, work::Lookups, work::KeySpans>
       kind;
   double flops = 0;  ///< Of its products.
 };

@@ -112,6 +112,34 @@ Value without_zero_bias(const Node& attention, const std::vector<Value>& inputs)
   return plain.shape() == attention.output().shape() ? plain : Value();
 }
 
+/// Whether a function of the value could be part of the epilogue that computes it.
+bool ends_an_epilogue(Value value, const Uses& uses) {
+  while (uses.sole_reader(value) && made_by(value, Op::Reshape)) value = value.producer().input(0);
+  const Node producer = value.constant() ? Node() : value.producer();
+  return producer && uses.sole_reader(value) &&
+         (is_one_of(op_of(producer), {Op::Conv, Op::MatMul}) || is_pointwise(producer));
+}
+
+/// A function of a Concat, such as a detector's sigmoid, as the Concat of that of each part.
+Value mapped_parts(const Node& node, const Uses& uses, Rewriter& rewriter) {
+  const Node joining = made_by(node.input(0), Op::Concat);
+  if (!joining || node.inputs().size() > 1 || !uses.sole_reader(node.input(0))) return {};
+  std::vector<Value> parts = joining.inputs();
+  if (!std::ranges::all_of(parts, [&](const Value& part) { return ends_an_epilogue(part, uses); })) return {};
+  for (Value& part : parts) part = add_op(op_of(node), {rewriter[part]}, node.attributes());
+  return concat(parts, attr::axis(joining));
+}
+
+/// One known index picks a slice, which may be a view.
+Value gather_as_slice(const Node& node, const std::vector<Value>& inputs) {
+  const Shape& shape = inputs[0].shape();
+  const std::optional<double> index = scalar_value(inputs[1]);
+  const int axis = normalize_axis(attr::axis(node), rank_of(shape));
+  if (!index || *index < 0 || *index >= static_cast<double>(shape[axis]) || element_count(shape) == 0) return {};
+  const auto start = static_cast<int64_t>(*index);
+  return reshape_to(shape[axis] == 1 ? inputs[0] : slice(inputs[0], axis, start, start + 1), node.output().shape());
+}
+
 bool only_reshapes(const Node& node) {
   const Op op = op_of(node);
   if (op == Op::Identity || op == Op::Squeeze || op == Op::Unsqueeze || op == Op::Reshape) return true;
@@ -128,6 +156,7 @@ Value along_axis(const Value& vector, int axis, int rank) {
 
 Graph to_kernel_forms(const Graph& graph, ConstantCache& cache) {
   ConcatPrefixes prefixes;
+  const Uses uses(graph);
   return rewrite_nodes(graph, [&](const Node& node, Rewriter& rewriter) {
     const Op op = op_of(node);
     if (node.output().constant()) return false;
@@ -148,7 +177,10 @@ Graph to_kernel_forms(const Graph& graph, ConstantCache& cache) {
     } else if (op == Op::Quantize || op == Op::Dequantize) {
       result = quantization_form(node, inputs);
     } else if (elementwise_function(op)) {
-      result = without_expands(node, inputs);
+      result = mapped_parts(node, uses, rewriter);
+      if (!result) result = without_expands(node, inputs);
+    } else if (op == Op::Gather) {
+      result = gather_as_slice(node, inputs);
     } else if (op == Op::Concat) {
       const int axis = normalize_axis(attr::axis(node), rank_of(inputs[0].shape()));
       result = prefixes.concat(with_splits_rejoined(inputs, axis), axis);

@@ -56,6 +56,7 @@ class ArenaPlanner {
       if (!buffer.users.empty()) placement.space = Space::arena;
       placement.offset = buffer.offset + view.offset;
       placement.pitch = view.pitch;
+      placement.spread = view.spread;
       plan_.placements[slot] = placement;
     }
     return std::move(plan_);
@@ -129,7 +130,7 @@ class ArenaPlanner {
   /// Whether the slot fills a buffer of the arena.
   bool fills_buffer(int slot) const {
     const int root = views_.of_slot[slot].root;
-    return !buffers_[buffer_of_[root]].users.empty() &&
+    return !buffers_[buffer_of_[root]].users.empty() && views_.of_slot[slot].spread.empty() &&
            padded_bytes(root) == static_cast<int64_t>(bytes_of(schedule_.slot(slot)));
   }
 
@@ -234,6 +235,7 @@ bool is_in_place(const Schedule& schedule, const MemoryPlan& memory, const Layer
   if (bytes_of(schedule.slot(concat.inputs[part])) == 0) return true;
   const Placement& whole = memory.placements[concat.outputs[0]];
   const Placement& piece = memory.placements[concat.inputs[part]];
+  if (!piece.spread.empty() || !whole.spread.empty()) return !piece.spread.empty();
   // The two are live together, so only a view can lie at this address.
   return piece.space == whole.space && piece.index == whole.index &&
          piece.offset == whole.offset + memory.part_offsets.at(concat.outputs[0])[part];

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "plan/schedule.h"
+#include "plan/spread.h"
 
 namespace ingot {
 
@@ -16,12 +17,16 @@ struct Placement {
   size_t offset = 0;  ///< Bytes into the arena, input or output.
   /// Elements from one row (a run of the last axis) to the next. More than that axis's size only in a pitched view.
   int64_t pitch = 0;
+  Spread spread = {};  ///< In place of the pitch, for a result that is written to where a move would put it.
 };
 
 struct MemoryRules {
   /// Whether the layer's kernel can read or write this slot with gaps between its rows. If so for all that touch it, a
   /// part of a Concat or Slice on the last axis becomes a view.
   std::function<bool(const Layer&, int slot)> takes_pitch = {};
+  /// Whether the layer's kernel can write its result with these runs for each axis. If so, the Transposes and Concats
+  /// that alone read it become views.
+  std::function<bool(const Layer&, const std::vector<Spread>& axes)> takes_spread = {};
   /// Whether the layer's kernel may write its output over this slot, which has the output's type and shape, is read
   /// only as an operand, and is not needed afterwards.
   std::function<bool(const Layer&, int slot)> overwrites = {};
@@ -45,7 +50,7 @@ struct MemoryPlan {
   size_t peak_live_bytes = 0;
 };
 
-/// Places every slot, and removes from `schedule` the Reshape, Slice and Concat layers that became views, and layers
+/// Places every slot, and removes from `schedule` the moves that became views, and layers
 /// whose results are all empty. In a Concat that remains, the parts that already lie in the output have
 /// `is_in_place` true and need no copy.
 MemoryPlan plan_memory(Schedule& schedule, const MemoryRules& rules);

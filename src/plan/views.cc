@@ -36,8 +36,10 @@ class ViewFinder {
       const Layer& layer = schedule_.layers[i];
       if (is_plain<work::Concat>(layer)) views_.layer_is_free[i] = place_parts(i);
       if (is_plain<work::Reshape>(layer) && fixed_[layer.outputs[0]] && !views_.layer_is_free[i]) {
-        views_.layer_is_free[i] = place_dense(layer.inputs[0], layer.outputs[0], 0);
+        views_.layer_is_free[i] = place_dense(layer.inputs[0], layer.outputs[0], 0) ||
+                                  place_spread(layer.inputs[0], layer.outputs[0], 0, spread_of(layer.outputs[0]));
       }
+      if (is_plain<work::Transpose>(layer)) views_.layer_is_free[i] = place_transposed(layer);
     }
     for (int i = 0; i < std::ssize(schedule_.layers); ++i) {
       const Layer& layer = schedule_.layers[i];
@@ -58,7 +60,58 @@ class ViewFinder {
   }
   int64_t padded(int slot) const { return rules_.own_pitch ? rules_.own_pitch(slot) : 0; }
   bool is_empty(int slot) const { return bytes_of(schedule_.slot(slot)) == 0; }
-  bool is_dense(int slot) const { return views_.of_slot[slot].pitch == row_length(schedule_.slot(slot)); }
+  bool is_spread(int slot) const { return !views_.of_slot[slot].spread.empty(); }
+  bool is_dense(int slot) const {
+    return !is_spread(slot) && views_.of_slot[slot].pitch == row_length(schedule_.slot(slot));
+  }
+  Spread spread_of(int slot) const {
+    const View& view = views_.of_slot[slot];
+    return is_spread(slot) ? view.spread : spread_of_rows(schedule_.slot(slot).shape, view.pitch);
+  }
+
+  /// Whether the slot has one reader, and what writes it can write it so. A Reshape passes the question on.
+  bool can_spread(int slot, DType dtype, const Spread& spread) const {
+    const Slot& stored = schedule_.slot(slot);
+    if (!rules_.takes_spread || fixed_[slot] || is_empty(slot) || stored.dtype != dtype || touchers_[slot].size() != 2)
+      return false;
+    const Layer& writer = schedule_.layers[writers_[slot]];
+    const std::optional<std::vector<Spread>> axes = split_by_axis(spread, stored.shape);
+    if (!axes || writer.outputs[0] != slot) return false;
+    if (is_plain<work::Reshape>(writer)) return can_spread(writer.inputs[0], dtype, spread);
+    if (is_plain<work::Concat>(writer) && (*axes)[writer.get<work::Concat>().axis].size() > 1) return false;
+    return rules_.takes_spread(writer, *axes);
+  }
+
+  /// `offset` counts elements, and need not be aligned: the kernel then stores them one by one.
+  bool place_spread(int slot, int parent, int64_t offset, const Spread& spread) {
+    const DType dtype = schedule_.slot(parent).dtype;
+    if (!can_spread(slot, dtype, spread)) return false;
+    const View& outer = views_.of_slot[parent];
+    views_.of_slot[slot] = {outer.root, outer.offset + offset * size_of(dtype), row_length(schedule_.slot(slot)),
+                            spread};
+    fixed_[slot] = true;
+    return true;
+  }
+
+  std::vector<Spread> axes_of(int slot) const {
+    return split_by_axis(spread_of(slot), schedule_.slot(slot).shape).value();
+  }
+
+  bool place_transposed(const Layer& transpose) {
+    const int result = transpose.outputs[0];
+    if (!rules_.takes_spread || is_empty(result)) return false;
+    const Shape& order = transpose.get<work::Transpose>().permutation;
+    std::vector<Spread> axes(order.size());
+    for (size_t axis = 0; const Spread& runs : axes_of(result)) axes[order[axis++]] = runs;
+    return place_spread(transpose.inputs[0], result, 0, joined(axes));
+  }
+
+  bool place_spread_part(int slot, int whole, int axis, int64_t start) {
+    if (!rules_.takes_spread) return false;
+    std::vector<Spread> axes = axes_of(whole);
+    axes[axis][0].size = schedule_.slot(slot).shape[axis];
+    return place_spread(slot, whole, start * axes[axis][0].stride, joined(axes));
+  }
 
   bool place(int slot, int parent, size_t offset, int64_t pitch) {
     const View outer = views_.of_slot[parent];
@@ -77,6 +130,7 @@ class ViewFinder {
   /// Places `slot` as a range of `axis` of `parent`. `layer` is the one that this would spare.
   bool place_range(int slot, int parent, int axis, size_t offset, int layer) {
     const Slot& host = schedule_.slot(parent);
+    if (is_spread(parent)) return false;
     const bool one_run = element_count(host.shape, 0, axis) == 1;
     if (one_run && place_dense(slot, parent, offset)) return true;
     const int64_t pitch = views_.of_slot[parent].pitch;
@@ -116,11 +170,14 @@ class ViewFinder {
     std::map<int, int> listings;
     for (const int slot : concat.inputs) ++listings[slot];
     bool all_placed = true;
+    int64_t end = 0;
     for (size_t part = 0; part < concat.inputs.size(); ++part) {
       const int slot = concat.inputs[part];
       if (is_empty(slot)) continue;
+      const int64_t start = std::exchange(end, end + schedule_.slot(slot).shape[axis]);
       // A part that is listed twice is also copied from, which its own Concat may not be able to do with a pitch.
-      all_placed &= listings[slot] == 1 && place_range(slot, concat.outputs[0], axis, offsets[part], index);
+      all_placed &= listings[slot] == 1 && (place_range(slot, concat.outputs[0], axis, offsets[part], index) ||
+                                            place_spread_part(slot, concat.outputs[0], axis, start));
     }
     return all_placed;
   }

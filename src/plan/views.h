@@ -12,6 +12,7 @@ struct View {
   int root = 0;
   size_t offset = 0;
   int64_t pitch = 0;
+  Spread spread = {};
 };
 
 struct Views {

@@ -71,7 +71,7 @@ TEST_F(Compile, EachKernelFileForOtherGpus) {
         if (files.insert(kernel.file).second) kernels.insert(kernel);
       }
     }
-    EXPECT_EQ(files.size(), 23) << "all but Hopper's four";
+    EXPECT_EQ(files.size(), 24) << "all but Hopper's four";
     expect_clean_compilation(kernels, target);
   }
 }
@@ -162,7 +162,7 @@ TEST(GpuPlan, FusesPoolsAndPreprocessing) {
   EXPECT_EQ(planned_operators("lenet_fp16"),
             (Names{"Conv+Add+Pool", "Conv+Add+Pool", "MatMul+Relu", "MatMul", "Softmax"}));
   EXPECT_EQ(planned_operators("stem_pair_fp16").front(), "Sub+Conv+Add+Relu+Conv+Add+Relu+Pool");
-  EXPECT_EQ(planned_operators("stem_bytes_fp16"), (Names{"Cast+Div+Sub+Conv+Add", "Transpose"}));
+  EXPECT_EQ(planned_operators("stem_bytes_fp16"), (Names{"Cast+Div+Sub+Conv+Add"}));
 }
 
 TEST(GpuPlan, AttentionReadsOneProductsResultWhereItLies) {
@@ -176,6 +176,30 @@ TEST(GpuPlan, AttentionReadsOneProductsResultWhereItLies) {
   }
 }
 
+TEST(GpuPlan, DenseLayersDoTheNormsBeforeThem) {
+  const auto norms = [](const std::string& name) {
+    return std::ranges::count_if(planned_operators(name), [](const std::string& layer) {
+      return layer.find("Norm") != std::string::npos && layer.find("MatMul") == std::string::npos;
+    });
+  };
+  EXPECT_EQ(norms("two_norms_fp16"), 1) << "the residual needs one";
+  EXPECT_EQ(norms("level_rows_fp16"), 0);
+  EXPECT_EQ(norms("narrow_norms_bf16"), 0);
+  EXPECT_EQ(norms("two_norms_fp32"), 2);
+}
+
+TEST(GpuPlan, CopiesNothingThatAKernelCanReadOrWriteInPlace) {
+  const auto moves = [](const std::string& name) {
+    return std::ranges::count_if(planned_operators(name), [](const std::string& layer) {
+      return layer == "Transpose" || layer == "Concat" || layer == "Pad" || layer == "Slice" || layer == "Gather";
+    });
+  };
+  EXPECT_EQ(moves("stacked_embeddings_fp16"), 0);
+  for (const char* name : {"narrow_volume_fp16", "wide_volume_fp16", "strided_volume_fp16", "upsampled_beside_fp16"})
+    EXPECT_LE(moves(name), 1) << name
+                              << " may only turn its input: " << testing::PrintToString(planned_operators(name));
+}
+
 TEST(GpuPlan, KeepsTheCallersMasksInFp32) {
   for (const char* name : {"masked_rows_fp16", "masked_rows_and_keys_fp16", "masked_rows_unfused_fp16"}) {
     ConstantCache cache;
@@ -183,7 +207,7 @@ TEST(GpuPlan, KeepsTheCallersMasksInFp32) {
     std::vector<DType> types;
     for (const Layer& layer : program.schedule.layers) {
       if (layer.is<work::Attention>() || layer.is<work::Softmax>())
-        types.push_back(program.schedule.slot(layer.inputs.back()).dtype);
+        types.push_back(program.schedule.slot(layer.inputs[layer.is<work::Softmax>() ? 0 : 3]).dtype);
     }
     EXPECT_EQ(types, std::vector{DType::float32}) << name;
   }
@@ -262,7 +286,7 @@ TEST(GpuPlan, KeepsSumsOfSquaresAndResultsInFp32) {
   ConstantCache cache;
   const PlanInfo plan = gpu_case("normalized_fp16").program({}, 132, false, cache).describe();
   for (const LayerInfo& layer : plan.layers) {
-    const bool is_wide = layer.operators.find("Reduce") != std::string::npos || &layer >= &plan.layers.back() - 1;
+    const bool is_wide = layer.operators.find("Reduce") != std::string::npos || &layer == &plan.layers.back();
     if (is_wide || layer.operators == "Softmax") {
       EXPECT_EQ(layer.dtype, is_wide ? DType::float32 : DType::float16) << layer.operators;
     }

@@ -73,6 +73,63 @@ Build attention_of(const Shape& queries, int64_t keys, int64_t value_depth,
   };
 }
 
+Value dense(const Value& x, int64_t outputs) {
+  return matmul(x, weights({x.shape().back(), outputs}, x.shape().back())) + weights({outputs});
+}
+
+Value scaled_and_shifted(const Value& x) { return x * weights({x.shape().back()}) + weights({1, x.shape().back()}, 3); }
+
+/// The second norm's result is a residual too.
+Value two_norms(const Value& x) {
+  const Value first = scaled_and_shifted(layer_norm(dense(x, 200) + 1));
+  const Value second = scaled_and_shifted(layer_norm(dense(gather(first, indices(x, {61}, 50), 1), 136)));
+  return dense(dense(relu(dense(second, 256)), 136) + second, 72);
+}
+
+/// Rows whose elements are all 30 and more, and all alike in every other row. Each is exact in FP16.
+Value level_rows(const Value& x) {
+  const Value spread = add_op(Op::Round, {x * 8}) * add_op(Op::Ceil, {x.graph().input("rows", {70, 1})}) / 4;
+  return dense(add_op(Op::LayerNorm, {spread + 30}, {{attr::axis, -1}, {attr::epsilon, 1e-12}}), 96);
+}
+
+/// Parts of several kinds, which are joined, mapped and turned on their way to the outputs.
+Value detector_head(const Value& x) {
+  const auto levels = [&](int64_t channels) {
+    const Value fine = layer(x, channels, {1, 1});
+    const Value coarse = layer(x, channels, {3, 3}, {.strides = {2}, .pads = {1}});
+    return concat({reshape(fine, {3, channels, -1}), reshape(coarse, {3, channels, -1})}, 2);
+  };
+  const Value sides = softmax(transpose(reshape(levels(64), {3, 4, 16, -1}), {0, 2, 1, 3}), 1);
+  x.graph().output("sides", layer(sides, 1, {1, 1}));
+  x.graph().output("odd", concat({levels(5), relu(levels(3)) * 2}, 1));
+  return sigmoid(levels(24));
+}
+
+Value stacked_embeddings(const Value& x) {
+  const Value columns = indices(x, {37, 4}, 50);
+  std::vector<Value> parts = {unsqueeze(dense(x, 32), {1})};
+  for (int64_t i = 0; i < 4; ++i) {
+    const Value column = gather(columns, constant(x, Tensor::scalar(3 - i)), 1);
+    parts.push_back(unsqueeze(gather(constant(x, weights({50 + i, 32})), column), {1}));
+  }
+  const Value features = concat(parts, 1);
+  return dense(flatten(matmul(features, transpose(features, {0, 2, 1}))), 80);
+}
+
+Build volume(int64_t channels, int64_t outputs, const Ints& kernel, const ConvOptions& options) {
+  return on({2, 8, 7, 6, 34}, [=](const Value& x) {
+    return layer(relu(layer(relu(layer(x, channels, {1, 1, 1})), outputs, kernel, options)), 8, {1, 1, 1});
+  });
+}
+
+Value upsampled_beside(const Value& x) {
+  const Value skip = layer(x, 32, {1, 1, 1});
+  const Value coarse = layer(skip, 40, {2, 2, 2}, {.strides = {2}});
+  const Value fine = add_op(Op::ConvTranspose, {coarse, constant(x, weights({40, 16, 2, 2, 2}, 40))},
+                            {{attr::strides, Ints{2, 2, 2}}});
+  return layer(concat({fine, skip}, 1), 3, {1, 1, 1});
+}
+
 float padding(int64_t sample, int64_t /*query*/, int64_t key) {
   constexpr int64_t kSpans[][2] = {{0, 131}, {141, 300}, {0, 0}, {3, 5}};
   return key >= kSpans[sample][0] && key < kSpans[sample][1] ? 0 : std::numeric_limits<float>::lowest();
@@ -92,6 +149,29 @@ float holes(int64_t /*sample*/, int64_t query, int64_t key) {
 
 Builds float_composites() {
   return {
+      {"detector_head", on({3, 16, 10, 12}, detector_head)},
+      {"stacked_embeddings", on({37, 13}, stacked_embeddings)},
+      {"upsampled_beside", on({2, 8, 6, 6, 10}, upsampled_beside)},
+      {"narrow_volume", volume(16, 32, {3, 3, 3}, {.pads = {1}})},
+      {"wide_volume", volume(64, 64, {3, 3, 3}, {.pads = {1}})},
+      {"strided_volume",
+       volume(32, 72, {3, 1, 3}, {.strides = {2}, .pads = {2, 0, 1, 1, 0, 1}, .dilations = {2, 1, 1}})},
+      {"patches", on({2, 3, 45, 70},
+                     [](const Value& x) {
+                       return layer(layer(x, 72, {14, 14}, {.strides = {14}}), 8, {1, 1});
+                     })},
+      {"large_depthwise", inside({2, 24, 15, 16},
+                                 [](const Value& x) {
+                                   return layer(x, 24, {7, 7}, {.pads = {3}, .groups = 24});
+                                 })},
+      {"two_norms", on({3, 50, 24}, two_norms)},
+      {"level_rows", on({70, 384}, level_rows)},
+      {"narrow_norms",
+       on({300, 16},
+          [](const Value& x) {
+            const Value y = dense(add_op(Op::RMSNorm, {dense(x, 12)}, {{attr::axis, -1}}) * weights({12}), 72);
+            return dense(layer_norm(dense(y * y, 32)), 80);
+          })},
       {"long_attention", attention_of({1, 5, 200, 64}, 700, 64)},
       {"padded_attention", attention_of({4, 2, 70, 64}, 300, 64, padding)},
       {"sliding_attention", attention_of({2, 1, 401, 32}, 401, 32, sliding_window)},

@@ -26,6 +26,7 @@ struct Description {
     double stored_bytes;
     double start, large_start;  ///< For blocks of up to 256 threads, and of more.
     double finish_start, small_tile_round, split_start, pair_start;
+    double norm_share;  ///< What measuring the rows adds to a product.
   } matrix;
 
   struct Patch {
@@ -77,7 +78,8 @@ inline constexpr Description kH100 = {
                .finish_start = 200,
                .small_tile_round = 600,
                .split_start = 1300,
-               .pair_start = 500},
+               .pair_start = 500,
+               .norm_share = 0.2},
     .patch = {.start = 4000, .weight_bytes = 80, .loaded_bytes = 40, .shared_bytes = 100},
     .pair = {.start = 1570, .cache_bytes = 59, .shared_bytes = 195, .crowding = 1.48},
     .attention =

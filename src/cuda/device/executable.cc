@@ -40,14 +40,27 @@ void encode_tensor_map(std::byte* map, const TensorMapSpec& spec, void* data) {
   if (api().version <= 13010 && bytes < uint64_t{128} * 1024) map[10] &= ~std::byte{0x20};
 }
 
-/// Copies between a dense tensor and rows that lie `pitch` elements apart.
-void move_rows(Tensor& dense, Tensor& pitched, int64_t pitch, bool to_dense) {
-  const size_t row = (dense.shape().empty() ? 1 : dense.shape().back()) * size_of(dense.dtype());
-  auto* spread = static_cast<std::byte*>(pitched.data());
-  for (size_t done = 0; done < dense.bytes(); done += row, spread += pitch * size_of(dense.dtype())) {
-    std::byte* packed = static_cast<std::byte*>(dense.data()) + done;
-    std::memcpy(to_dense ? packed : spread, to_dense ? spread : packed, row);
+/// Copies between the next dense elements and those that `runs` reach from `spread`.
+void move_runs(std::byte*& dense, std::byte* spread, std::span<const Run> runs, size_t element_bytes, bool to_dense) {
+  if (runs.empty() || (runs.size() == 1 && runs[0].stride == 1)) {
+    const size_t bytes = element_bytes * (runs.empty() ? 1 : runs[0].size);
+    std::memcpy(to_dense ? dense : spread, to_dense ? spread : dense, bytes);
+    dense += bytes;
+    return;
   }
+  for (int64_t i = 0; i < runs[0].size; ++i)
+    move_runs(dense, spread + i * runs[0].stride * element_bytes, runs.subspan(1), element_bytes, to_dense);
+}
+
+void move_elements(Tensor& dense, Tensor& span, const Spread& spread, bool to_dense) {
+  auto* next = static_cast<std::byte*>(dense.data());
+  if (dense.size() > 0) move_runs(next, static_cast<std::byte*>(span.data()), spread, size_of(dense.dtype()), to_dense);
+}
+
+Spread spread_of(const Program& program, int slot) {
+  const Placement& placement = program.memory.placements[slot];
+  return placement.spread.empty() ? spread_of_rows(program.schedule.slot(slot).shape, placement.pitch)
+                                  : placement.spread;
 }
 
 }  // namespace
@@ -167,20 +180,22 @@ void BoundSegment::run_custom(const Layer& layer, Handle stream) const {
 
 size_t BoundSegment::span_bytes(int slot) const {
   const Slot& stored = program_.schedule.slot(slot);
-  if (stored.shape.empty() || bytes_of(stored) == 0) return bytes_of(stored);
-  const int64_t rows = element_count(stored.shape) / stored.shape.back();
-  return ((rows - 1) * program_.memory.placements[slot].pitch + stored.shape.back()) * size_of(stored.dtype);
+  if (bytes_of(stored) == 0) return 0;
+  int64_t last = 0;
+  for (const Run& run : spread_of(program_, slot)) last += (run.size - 1) * run.stride;
+  return (last + 1) * size_of(stored.dtype);
 }
 
 Tensor BoundSegment::download(int slot, Handle stream) const {
   const Slot& stored = program_.schedule.slot(slot);
   if (stored.constant) return stored.constant;
   Tensor dense(stored.dtype, stored.shape);
+  const Spread spread = spread_of(program_, slot);
   Tensor span =
-      span_bytes(slot) == dense.bytes() ? dense : Tensor(DType::uint8, {static_cast<int64_t>(span_bytes(slot))});
+      spread == Spread{{dense.size(), 1}} ? dense : Tensor(DType::uint8, {static_cast<int64_t>(span_bytes(slot))});
   check(api().copy(span.data(), pointer(program_.address_of(slot)), span.bytes(), stream), "copy from the GPU");
   check(api().synchronize_stream(stream), "run on the GPU");
-  if (span.data() != dense.data()) move_rows(dense, span, program_.memory.placements[slot].pitch, true);
+  if (span.data() != dense.data()) move_elements(dense, span, spread, true);
   return dense;
 }
 
@@ -204,7 +219,7 @@ void BoundSegment::run_on_host(const Layer& layer, Handle stream) const {
     std::byte* device = pointer(program_.address_of(slot));
     check(api().copy(span.data(), device, span.bytes(), stream), "copy from the GPU");
     check(api().synchronize_stream(stream), "copy from the GPU");
-    move_rows(dense, span, program_.memory.placements[slot].pitch, false);
+    move_elements(dense, span, spread_of(program_, slot), false);
     check(api().copy(device, span.data(), span.bytes(), stream), "copy to the GPU");
     check(api().synchronize_stream(stream), "copy to the GPU");
   }

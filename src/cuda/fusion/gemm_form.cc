@@ -169,6 +169,21 @@ GemmForm gemm_form(const Schedule& schedule, const Layer& layer, DType element) 
   return form;
 }
 
+GemmForm with_lines_as_images(GemmForm form) {
+  if (!form.folded_pitch || form.stride.y <= 8 || form.kernel.y != form.stride.y || form.dilation.y != 1) return form;
+  form.images *= form.output.y;
+  form.input.y = form.kernel.y;
+  form.output.y = form.stride.y = 1;
+  return form;
+}
+
+GemmForm with_stack(GemmForm form, const Stack& stack) {
+  form.stack = stack;
+  form.block_bytes = std::gcd(stack.slice_bytes, 128);
+  form.tap_offsets = {form.kernel.x * form.group_channels, form.group_channels};
+  return form;
+}
+
 std::optional<GemmForm> with_whole_weights(GemmForm form, const Schedule& schedule, const Layer& layer) {
   const std::set<int> offsets = weight_offsets(schedule, layer);
   if (offsets.size() != 1) return {};

@@ -19,6 +19,14 @@ struct RepackForm {
   bool operator==(const RepackForm&) const = default;
 };
 
+/// A norm before a dense layer, whose weights take in what they can of it.
+struct FoldedNorm {
+  Tensor scale;          ///< For each row of the weights, or none.
+  bool centres = false;  ///< Each column of the weights then adds up to 0, so that a row's mean has no effect.
+  /// Set if the layer reads the norm's input, and divides by each row's spread itself.
+  std::optional<double> epsilon = {};
+};
+
 struct GemmForm {
   DType element = DType::float32;  ///< Of the activations. Integer weights are int8.
   int images = 1;
@@ -35,6 +43,8 @@ struct GemmForm {
 
   /// What must be done to the activations first, whatever their storage.
   std::optional<RepackForm> repack;
+  /// Set if the input is a volume. The other sizes are then those of the images that it stands for.
+  std::optional<Stack> stack;
   /// For few channels, a "pixel" is a whole row of the kernel. Pixels then overlap, and are this many elements apart.
   int folded_pitch = 0;
   /// Elements between the packed weights of neighbouring kernel rows and columns.
@@ -67,7 +77,12 @@ bool is_depthwise(const Schedule& schedule, const Layer& layer);
 
 GemmForm gemm_form(const Schedule& schedule, const Layer& layer, DType element);
 
-/// The same with the weights in one part. Nothing if they have several zero points, and so no common offset.
+/// The copy engine's steps are too short for a transformer's patches. As those do not overlap, each line of them can
+/// count as an image. The result is `form` itself for any other layer.
+GemmForm with_lines_as_images(GemmForm form);
+/// For an input that is still a volume, with blocks that stay inside one slice.
+GemmForm with_stack(GemmForm form, const Stack& stack);
+/// With the weights in one part. Nothing if they have several zero points, and so no common offset.
 std::optional<GemmForm> with_whole_weights(GemmForm form, const Schedule& schedule, const Layer& layer);
 
 /// In bytes.
@@ -88,7 +103,8 @@ TensorMapSpec weights_map(const GemmForm& form, const Address& address, int box_
 int input_zero_point(const Schedule& schedule, const Layer& layer);
 
 /// [groups * group_b_rows, depth_bytes], with each 32 rows in the order of `WarpTile`.
-Constant packed_weights(const Schedule& schedule, const Layer& layer, const GemmForm& form, bool round_to_tf32);
+Constant packed_weights(const Schedule& schedule, const Layer& layer, const GemmForm& form, bool round_to_tf32,
+                        const FoldedNorm& norm = {});
 /// Float32 [taps, channels]. Integers are less their zero point, in the low half of an int32 for even channels and the
 /// high half for odd ones; and one more row has their `zero_point_correction`.
 Constant depthwise_weights(const Schedule& schedule, const Layer& layer);

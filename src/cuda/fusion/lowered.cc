@@ -17,6 +17,30 @@ bool Lowered::takes_pitch(const Layer& layer) const {
   return kernels_have(&Kernel::takes_pitch, schedule, layer, note(layer));
 }
 
+bool Lowered::takes_spread(const Layer& layer, const std::vector<Spread>& axes) const {
+  constexpr int64_t kVector = 8;
+  size_t runs = 0;
+  for (const Spread& axis : axes) runs += axis.size();
+  if (axes.empty() || runs > kMostRowAxes + 1 || !kernels_have(&Kernel::takes_spread, schedule, layer, note(layer)))
+    return false;
+  const bool only_maps = layer.is<work::Map>() || layer.is<work::Concat>() || layer.is<work::Transpose>() ||
+                         layer.is<work::Slice>() || layer.is<work::Expand>();
+  if (only_maps) return true;
+  if (const auto* softmax = layer.as<work::Softmax>(); softmax && softmax->axis + 1 != std::ssize(axes)) return false;
+  const Spread& columns = axes.back();
+  const Run& row = columns.back();
+  if (row.stride == 1) {
+    return columns.size() <= kMostColumnRuns && std::ranges::all_of(axes, [&](const Spread& axis) {
+             return std::ranges::all_of(
+                 axis, [&](const Run& run) { return (&run == &row ? run.size : run.stride) % kVector == 0; });
+           });
+  }
+  // A warp of a matrix kernel has 8 neighbouring rows, which fill a sector if they are turned into floats in a row.
+  const Run neighbours = joined({axes.begin(), axes.end() - 1}).back();
+  return note(layer).gemm && size_of(schedule.slot(layer.outputs[0]).dtype) == 4 && columns.size() == 1 &&
+         neighbours.stride == 1 && neighbours.size >= kVector;
+}
+
 void Lowered::give_prologue(Layer& layer, const Layer& map, const Shape& shape) {
   Note& note = notes[layer.outputs[0]];
   note.prologue = map.epilogue;

@@ -25,12 +25,16 @@ struct PointwiseDepthwise {
 struct Note {
   /// Chain: what its first part reads, side by side.
   std::vector<ChainPiece> pieces;
+  /// Lookups: for each table, the column of its indices' tensor that it reads; -1 for all of that.
+  std::vector<int64_t> index_columns;
   /// Depthwise Conv: computes both of these. What the first reads is in `inputs[kPrologueInputs...]`.
   std::optional<PointwiseDepthwise> pair;
   /// Conv: pools its results.
   std::optional<work::Pool> pool;
   /// Conv and MatMul: runs as this matrix product.
   std::optional<GemmForm> gemm;
+  /// MatMul: what it does of a norm before it.
+  FoldedNorm norm;
   /// Conv: may run on the patch kernel, and must if that reads from a source.
   std::optional<PatchForm> patch;
   /// Conv on the patch kernel: computes this layer for input 0. What that reads is in `inputs[kPrologueInputs...]`.
@@ -39,6 +43,8 @@ struct Note {
   std::optional<Layer> stem;
   /// Reduce and Conv: takes this expression of `inputs[kPrologueInputs...]`, of shape `source_shape`, for input 0.
   Expression prologue;
+  /// Norm: what becomes of its result in a second output.
+  Expression codes;
   /// Repack, which is a Map: its expression has this shape, and its output that form.
   Shape source_shape;
   std::optional<RepackForm> repack;
@@ -55,10 +61,13 @@ struct Lowered {
   std::map<int, Note> notes;  ///< By the layer's first output.
   OverflowWatch watch;
   std::map<int, int64_t> pitches;  ///< Slots whose rows are padded.
+  std::vector<Tensor> findings;    ///< About the weights, which stay in the cache while a program holds them.
 
   const Note& note(const Layer& layer) const;
   /// Whether its kernel takes rows with gaps between them.
   bool takes_pitch(const Layer& layer) const;
+  /// Whether it can write its result with these runs, at no great cost.
+  bool takes_spread(const Layer& layer, const std::vector<Spread>& axes) const;
   /// Makes `layer` compute its first input itself, as the expression of `map`, whose result has `shape`.
   void give_prologue(Layer& layer, const Layer& map, const Shape& shape);
   /// The same for a convolution, which the layer's note must hold. The prologue has only what that reads.
@@ -68,10 +77,14 @@ struct Lowered {
 /// Whether all that a convolution's epilogue reads is constant, and the same for every pixel.
 bool has_only_channel_operands(const Schedule& schedule, const Layer& layer);
 
-/// Pools into the convolutions before them, and expressions into reductions.
+/// Pools into the convolutions before them, expressions into reductions, and quantisation into attention and norms.
 void fuse_neighbours(Lowered& lowered);
 /// Joins small dense layers, with the embeddings that they start from.
 void fuse_dense_chains(Lowered& lowered);
+/// Makes one layer of the embeddings that lie side by side in a Concat.
+void fuse_lookups(Lowered& lowered);
+/// On Hopper, moves norms over the last axis into the dense layers after them.
+void fold_norms(Lowered& lowered, const ProgramOptions& options, ConstantCache& cache);
 /// Gives each matrix product its form, and inputs that it can read.
 void prepare_products(Lowered& lowered, const ProgramOptions& options, ConstantCache& cache);
 /// Has one layer find what each mask hides, for all the attention layers that share it.

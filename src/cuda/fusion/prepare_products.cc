@@ -4,6 +4,7 @@
 #include "base/dtype.h"
 #include "base/shape.h"
 #include "cuda/fusion/lowered.h"
+#include "cuda/fusion/stacks.h"
 
 namespace ingot::cuda {
 namespace {
@@ -122,7 +123,11 @@ class ProductPreparer {
     shape[shape.size() - 2] = columns;
     Shape axes = axis_range(0, rank_of(schedule_.slot(layer.inputs[1]).shape));
     std::swap(axes[axes.size() - 2], axes.back());
-    layer.inputs[1] = repack_rows(layer, layer.inputs[1], axes, shape, element);
+    const Layer* turn = writer_of(layer.inputs[1]);
+    const bool is_stored_so = turn && turn->is<work::Transpose>() && turn->get<work::Transpose>().permutation == axes &&
+                              schedule_.slot(turn->inputs[0]).shape == shape;
+    layer.inputs[1] = is_stored_so ? readable_rows(layer, turn->inputs[0], shape, element)
+                                   : repack_rows(layer, layer.inputs[1], axes, shape, element);
   }
 
   /// The kernel multiplies the activations as they are stored, and the epilogue takes their zero point out.
@@ -163,6 +168,18 @@ class ProductPreparer {
     return true;
   }
 
+  bool read_volume(Layer& layer, Note& note) {
+    const GemmForm& form = *note.gemm;
+    if (!is_convolution(layer) || form.repack || window_of(layer).groups > 1 || form.parts > 1) return false;
+    const std::optional<StackedVolume> volume = stacked_volume(schedule_, writers_, layer.inputs[0]);
+    if (!volume || schedule_.slot(volume->slot).dtype != form.element || volume->stack.slice_bytes % 32 != 0)
+      return false;
+    note.gemm = with_stack(form, volume->stack);
+    layer.inputs[0] = volume->slot;
+    layer.operation = {};
+    return true;
+  }
+
   /// Only a prologue's operands are seen through other axes, so the epilogue must not share one of them.
   static bool share_an_operand(const Layer& a, const Layer& b) {
     return std::ranges::find_first_of(a.operands, b.operands) != a.operands.end();
@@ -173,10 +190,11 @@ class ProductPreparer {
     const DType element = is_8bit(x.dtype) ? x.dtype : float_type(layer.factors);
     const GemmForm form = gemm_form(schedule_, layer, element);
     Note& note = lowered_.notes[layer.outputs[0]];
-    note.gemm = form;
+    note.gemm = note.pool ? form : with_lines_as_images(form);
     note.patch = patch_form(schedule_, layer, form, note.pool ? &note.pool->window : nullptr, options_.target);
     if (input_zero_point(schedule_, layer) != 0) correct_for_zero_point(layer);
     if (form.batches > 0) return prepare_two_activations(layer, element);
+    if (read_volume(layer, note)) return;
     if (note.patch && !note.pool && absorb_depthwise(layer, note)) return;
     // With one tap and a stored input, a patch saves no loads.
     if (note.patch && element_count(note.patch->window.kernel) == 1) note.patch.reset();

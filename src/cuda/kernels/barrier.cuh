@@ -107,6 +107,19 @@ INLINE void copy_pixels(uint32 to, const TensorMap& map, uint32 barrier, int cha
       : "memory");
 }
 
+INLINE void copy_voxels(uint32 to, const TensorMap& map, uint32 barrier, int channel, int x, int y, int z, int sample,
+                        int dx, int dy, int dz, bool to_pair) {
+  asm volatile(
+      "{.reg .pred pair; setp.ne.b32 pair, %11, 0;"
+      "@pair cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes.multicast::cluster"
+      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10}, 3;"
+      "@!pair cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};}" ::"r"(to),
+      "l"(&map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(sample), "h"(uint16(dx)), "h"(uint16(dy)),
+      "h"(uint16(dz)), "r"(int(to_pair))
+      : "memory");
+}
+
 /// A rectangle of pixels, line after line.
 INLINE void copy_patch(uint32 to, const TensorMap& map, uint32 barrier, int channel, int x, int y, int image) {
   asm volatile(

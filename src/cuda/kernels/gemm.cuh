@@ -1,5 +1,5 @@
 // What the matrix kernels share: the walk over tiles and depth, and all that follows the products.
-// Set by the host: Accumulator, TILE_ROWS, TILE_COLUMNS, POOL, CAN_SPLIT, kSlide, and
+// Set by the host: Accumulator, TILE_ROWS, TILE_COLUMNS, POOL, STACKED, CAN_SPLIT, kSlide, and
 // for the epilogue's operands: PREFETCH_COLUMNS if there are registers to load those of the columns early,
 // EARLY_FRAGMENTS for how many can have those of their rows, and FRAGMENT_REGISTERS for what each of those takes.
 #pragma once
@@ -30,12 +30,13 @@ struct Tile {
 
 /// The input pixel under a row's first tap.
 struct Origin {
-  int image, y, x;
+  int image, z, y, x;
 
   INLINE Origin() {}
   INLINE Origin(const GemmParams& p, int row) {
     x = take(row, p.output_width) * p.stride.x - p.pad.x;
     y = take(row, p.output_height) * p.stride.y - p.pad.y;
+    z = STACKED ? take(row, p.stack.outputs) * p.stack.stride - p.stack.pad : 0;
     image = row;
   }
 };
@@ -66,6 +67,13 @@ struct DepthCursor {
       shift.x = take(phase, p.pool_width) * p.phase_step.x;
       shift.y = phase * p.phase_step.y;
     }
+  }
+  INLINE int block_in_slice(const GemmParams& p) const {
+    int slice = block;
+    return STACKED ? take(slice, p.blocks_per_slice) : block;
+  }
+  INLINE int dz(const GemmParams& p) const {
+    return STACKED ? quotient(block, p.blocks_per_slice) * p.stack.dilation : 0;
   }
   INLINE int dx(const GemmParams& p) const { return tap_x * p.dilation.x + shift.x; }
   INLINE int dy(const GemmParams& p) const { return tap_y * p.dilation.y + shift.y; }

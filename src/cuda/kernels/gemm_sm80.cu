@@ -29,15 +29,18 @@ struct Loader {
   }
 
   INLINE void load(const GemmParams& p, const Tile& tile, const DepthCursor& depth, int block, uint32 stage) const {
-    const int channel = depth.block * BLOCK_BYTES + byte;
+    const int channel = depth.block_in_slice(p) * BLOCK_BYTES + byte;
     const int bytes = max(0, min(16, p.channel_bytes - channel));
     UNROLL for (int i = 0; i < kAPasses; ++i) {
       const int r = row + i * kRowsPerPass;
       const int y = origins[i].y + depth.dy(p);
       const int x = origins[i].x + depth.dx(p);
-      const bool inside = bytes > 0 && within(y, p.input.y) && within(x, p.input.x);
+      const int z = origins[i].z + depth.dz(p);
+      const int image = STACKED ? origins[i].image * p.stack.inputs + z : origins[i].image;
+      const bool inside =
+          bytes > 0 && within(y, p.input.y) && within(x, p.input.x) && (!STACKED || within(z, p.stack.inputs));
       const int64 offset =
-          origins[i].image * p.a_image_bytes + y * p.a_row_bytes + int64(x) * p.a_pixel_bytes + (tile.a_byte + channel);
+          image * p.a_image_bytes + y * p.a_row_bytes + int64(x) * p.a_pixel_bytes + (tile.a_byte + channel);
       if (r < TILE_ROWS) copy_16(stage + r * kPitch + byte, p.a + (inside ? offset : 0), inside ? bytes : 0);
     }
     UNROLL for (int i = 0; i < kBPasses; ++i) {

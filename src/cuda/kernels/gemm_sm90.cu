@@ -1,10 +1,16 @@
 // Convolution and matrix product on Hopper. Two warps feed a ring of shared-memory stages through the copy engine,
 // and one or two warpgroups multiply. Two either share each tile, or take turns so that one's epilogue hides behind
 // the other's products. Blocks are persistent, unless the depth is split over a cluster.
-// Set by the host, besides what gemm.cuh lists: BLOCK_BYTES, WARPGROUPS, TAKE_TURNS, IM2COL, ELEMENT_BYTES, wgmma().
+// Set by the host, besides what gemm.cuh lists: BLOCK_BYTES, WARPGROUPS, TAKE_TURNS, IM2COL, ELEMENT_BYTES, NORM,
+// wgmma().
 #include "gemm.cuh"
+#if NORM
+#include "row_norm.cuh"
+#endif
 
 constexpr int kSharers = TAKE_TURNS ? 1 : WARPGROUPS;
+/// The threads for which one arrives, once they are done with a stage. Only wgmma keeps a warpgroup's warps together.
+constexpr int kReleasing = NORM ? 32 : 128;
 constexpr int kRowBlocks = TILE_ROWS / 64 / kSharers;
 constexpr int kLoadedRows = kSlide.loaded_rows(TILE_ROWS);
 constexpr int kABytes = kLoadedRows * BLOCK_BYTES;
@@ -88,7 +94,7 @@ INLINE void load_activations(const GemmParams& p, const Ring& ring, const Share&
       DepthCursor depth(p, share.first, phase);
       if (index == share.tile && phase == 0) wait_for_inputs();
       _Pragma("unroll 1") for (int k = 0; k < share.count / kSlide.taps; ++k, depth.advance(p)) {
-        const int channel = tile.a_byte / ELEMENT_BYTES + depth.block * kBlockElements;
+        const int channel = tile.a_byte / ELEMENT_BYTES + depth.block_in_slice(p) * kBlockElements;
         UNROLL for (int step = 0; step < kSlide.taps; at.advance(ring, step++)) {
           // A parity tells only two laps apart. So this warp waits at every step, which keeps it from running ahead,
           // and arrives at every step, which keeps it from being left behind, even where it has nothing to load.
@@ -96,7 +102,10 @@ INLINE void load_activations(const GemmParams& p, const Ring& ring, const Share&
           if (!is_elected()) continue;
           const bool loads = kSlide.shift(step) == 0;
           const uint32 to = ring.a(at.slot()) + own_rows * BLOCK_BYTES;
-          if (loads && IM2COL) {
+          if (loads && STACKED) {
+            copy_voxels(to, p.a_map, ring.full(at.stage), channel, origin.x, origin.y, origin.z, origin.image,
+                        depth.dx(p) + kSlide.tap(step), depth.dy(p), depth.dz(p), is_paired(p));
+          } else if (loads && IM2COL) {
             copy_pixels(to, p.a_map, ring.full(at.stage), channel, origin.x, origin.y, origin.image,
                         depth.dx(p) + kSlide.tap(step), depth.dy(p), is_paired(p));
           } else if (loads) {
@@ -124,10 +133,14 @@ INLINE void multiply(const GemmParams& p, const Ring& ring, Cursor& at, int coun
                      HandOver hand_over) {
   // A stage is free once every block that its activations went to is done with it.
   const auto release = [&](int stage, bool was_used) {
-    arrive_if(was_used & threadIdx.x % 128 == 0, ring.empty(stage));
+    arrive_if(was_used & threadIdx.x % kReleasing == 0, ring.empty(stage));
     if (WARPGROUPS == 2)
-      arrive_in_block_if(was_used & is_paired(p) & threadIdx.x % 128 == 32, ring.empty(stage), ~blockIdx.x & 1);
+      arrive_in_block_if(was_used & is_paired(p) & threadIdx.x % kReleasing == kReleasing / 4, ring.empty(stage),
+                         ~blockIdx.x & 1);
   };
+#if NORM
+  RowMeter meters[kRowBlocks];
+#endif
   int previous = 0;
   __builtin_assume(count >= kSlide.taps);
   _Pragma("unroll 1") for (int k = 0; k < count; k += kSlide.taps) {
@@ -148,11 +161,21 @@ INLINE void multiply(const GemmParams& p, const Ring& ring, Cursor& at, int coun
       wait_for_products(part);
 #endif
       release(previous, k > 0 || step > 0);
+#if NORM
+      UNROLL for (int block = 0; block < kRowBlocks; ++block) meters[block].take_in(
+          ring.a(at.slot()) + (first_row + 64 * block + threadIdx.x / 32 % 4 * 16) * BLOCK_BYTES);
+#endif
     }
   }
   hand_over();
   wait_for_products(part);
   release(previous, true);
+#if NORM
+  UNROLL for (int r = 0; r < 2 * kRowBlocks; ++r) {
+    const float factor = meters[r / 2].factor(p, r % 2);
+    UNROLL for (int i = 0; i < TILE_COLUMNS / 4; ++i) part.sum(r, i / 8, i % 8) *= factor;
+  }
+#endif
 }
 
 INLINE void consume(const GemmParams& p, const Ring& ring, const Share& share, int warpgroup, char* buffer) {
@@ -200,7 +223,7 @@ KERNEL(GemmParams, WARPGROUPS == 1 ? 192 : 384, WARPGROUPS == 1 ? 2 : 1) {
   if (is_split(p) && threadIdx.x == 32) Part::prepare_split(p, Share(p).rank, ring.arrivals());
   if (threadIdx.x < ring.stages) {
     init_barrier(ring.full(threadIdx.x), 2);
-    init_barrier(ring.empty(threadIdx.x), is_paired(p) ? 2 * kSharers : kSharers);
+    init_barrier(ring.empty(threadIdx.x), (is_paired(p) ? 2 : 1) * kSharers * 128 / kReleasing);
     publish_barriers();
     publish_to_async_units();
   }

@@ -9,20 +9,24 @@ INLINE int slab_length(const GroupNormParams& p, int slab) {
   return min(p.slab_pixels, p.pixels.value - slab * p.slab_pixels);
 }
 
-/// Of `count` numbers in `sets` sets, of which this thread takes every `step`th from `first`. `set(i, size)` gives one,
-/// and `total` adds up over the threads.
-template <class Set, class Total>
-INLINE Moments merged(int first, int sets, int step, float count, Set set, Total total) {
+INLINE float total(float sum) {
+  return reduce_team(sum, [](float a, float b) { return a + b; });
+}
+
+/// Of `count` numbers in `sets` sets, which a team shares out; this thread's start at `first`. `set(i, size)` gives
+/// one.
+template <class Set>
+INLINE Moments merged(int first, int sets, float count, Set set) {
   float size;
   const float origin = set(0, size).mean;
   float sum = 0;
-  _Pragma("unroll 4") for (int i = first; i < sets; i += step) {
+  _Pragma("unroll 4") for (int i = first; i < sets; i += TEAM) {
     const float distance = set(i, size).mean - origin;
     sum += size * distance;
   }
   const float mean = origin + total(sum) / count;
   float spread = 0;
-  _Pragma("unroll 4") for (int i = first; i < sets; i += step) {
+  _Pragma("unroll 4") for (int i = first; i < sets; i += TEAM) {
     const Moments one = set(i, size);
     spread += one.spread + size * (one.mean - mean) * (one.mean - mean);
   }
@@ -34,7 +38,7 @@ INLINE Moments merged(int first, int sets, int step, float count, Set set, Total
 KERNEL(GroupNormParams, 256) {
   constexpr int V = Source::kVector;
   __shared__ float means[256 * V], spreads[256 * V];
-  int sample = blockIdx.x;
+  int sample = p.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
   const int first_vector = take(sample, p.chunks) * p.across.value;
   const int slab = take(sample, p.slabs);
   const int length = slab_length(p, slab);
@@ -65,16 +69,17 @@ KERNEL(GroupNormParams, 256) {
   }
   __syncthreads();
 
-  const int channel = first_vector * V + threadIdx.x;
-  if (threadIdx.x >= p.across.value * V || channel >= p.source.columns) return;
+  const int column = min(int(threadIdx.x / TEAM), p.across.value * V - 1);
+  const int channel = first_vector * V + threadIdx.x / TEAM;
   const int each = length / lines;
   const auto of_line = [&](int i, float& size) {
     size = each + (i < length - each * lines);
-    const int at = i * p.across.value * V + threadIdx.x;
+    const int at = i * p.across.value * V + column;
     return Moments{means[at], spreads[at]};
   };
-  p.slab_moments[(sample * p.slabs.value + slab) * p.source.columns + channel] =
-      merged(0, lines, 1, length, of_line, [](float sum) { return sum; });
+  const Moments moments = merged(threadIdx.x % TEAM, lines, length, of_line);
+  if (threadIdx.x == column * TEAM && channel < p.source.columns)
+    p.slab_moments[(sample * p.slabs.value + slab) * p.source.columns + channel] = moments;
 }
 
 #elif STAGE == MERGE
@@ -90,8 +95,7 @@ KERNEL(GroupNormParams, 256) {
   };
   const float count = float(p.pixels.value) * p.group_channels.value;
   begin_kernel();
-  const Moments group = merged(threadIdx.x % TEAM, p.slabs.value * p.group_channels.value, TEAM, count, of_slab,
-                               [](float sum) { return reduce_team(sum, [](float a, float b) { return a + b; }); });
+  const Moments group = merged(threadIdx.x % TEAM, p.slabs.value * p.group_channels.value, count, of_slab);
   for (int i = threadIdx.x % TEAM; team_index() < p.items && i < p.group_channels.value; i += TEAM) {
     p.means[sample * channels + first_channel + i] = group.mean;
     p.factors[sample * channels + first_channel + i] = 1 / sqrtf(group.spread / count + p.epsilon);
@@ -104,8 +108,8 @@ KERNEL(GroupNormParams, 256) {
   constexpr int V = Source::kVector;
   begin_kernel();
   if (thread_index() >= p.items) return;
-  // From the end, which the first launch read last.
-  int row = p.items - 1 - thread_index();
+  // From where the first launch ended.
+  int row = p.backwards ? thread_index() : p.items - 1 - thread_index();
   const int column = take(row, p.vectors) * V;
   const int at = quotient(row, p.pixels) * p.source.columns + column;
   const auto means = Pack<float, V>::load(p.means + at);

@@ -1,7 +1,7 @@
 // Reading the operands of an expression and writing its result, `V` columns at a time. For each expression, the host
 // generates a struct E (see cuda/steps/expression_code.h) with:
 //
-//   kVector, kRowAxes, Stored, kResultColumns, kTest, kProbe
+//   kVector, kRowAxes, Stored, kResultColumns, kJumps, kTest, kProbe
 //   Values                           one Pack per operand
 //   load_columns(io, column, values) the constants that are the same in every row; <false> avoids the read-only path
 //   load_row(io, row, column, values) the others
@@ -110,10 +110,17 @@ INLINE Results<E> compute_results(const Io& io, const Accumulator (&accumulators
 }
 
 template <class E>
+INLINE int jumps_before(const Io& io, int column) {
+  int sum = 0;
+  UNROLL for (int i = 0; i < E::kJumps; ++i) sum += quotient(column, io.jumps[i].every) * io.jumps[i].by;
+  return sum;
+}
+
+template <class E>
 INLINE void store_results(const Io& io, const Row<E::kRowAxes>& row, int column, const Results<E>& results) {
   using T = typename E::Stored;
   T* data = static_cast<T*>(const_cast<void*>(io.result.data));
-  const int offset = row.offset(io.result);
+  const int offset = row.offset(io.result) + jumps_before<E>(io, column);
   if constexpr (E::kResultColumns == Columns::packed) {
     results.store(data + (offset + column));
   } else {
@@ -129,7 +136,8 @@ INLINE void store_results_if(bool condition, const Io& io, const Row<E::kRowAxes
                              const Results<E>& results) {
   if constexpr (E::kResultColumns == Columns::packed) {
     auto* data = static_cast<typename E::Stored*>(const_cast<void*>(io.result.data));
-    results.store_if(condition, data + (row.offset(io.result) + column) + further);
+    results.store_if(condition,
+                     data + (row.offset(io.result) + column + jumps_before<E>(io, column + further)) + further);
   } else if (condition) {
     store_results<E>(io, row, column + further, results);
   }

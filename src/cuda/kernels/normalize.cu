@@ -1,5 +1,5 @@
-// Softmax and the norms: a team takes one row. Set by the host: Accumulator, KIND, TEAM, and HELD, the
-// vectors that a thread keeps in registers; with 0, it reads the row again for each pass.
+// Softmax and the norms: a team takes one row. Set by the host: Accumulator, KIND, TEAM, WRITES_CODES, Code, and HELD,
+// the vectors that a thread keeps in registers; with 0, it reads the row again for each pass.
 #include "team.cuh"
 
 enum { kSoftmax, kLogSoftmax, kLayerNorm, kRmsNorm };
@@ -8,8 +8,8 @@ constexpr int V = Source::kVector;
 using T = Accumulator;
 
 KERNEL(ReduceParams, 256) {
-  const int row = team_index();
-  const int columns = row < p.results ? p.source.columns : 0;
+  const int row = p.backwards ? p.results - 1 - team_index() : team_index();
+  const int columns = within(row, p.results) ? p.source.columns : 0;
   const int first = threadIdx.x % TEAM * V;
   begin_kernel();
 
@@ -56,6 +56,14 @@ KERNEL(ReduceParams, 256) {
       const T x = values[i] - centre;
       results[i] = kIsNorm ? x * factor : KIND == kSoftmax ? fn::exp(x) * factor : x - factor;
     }
-    finish<Epilogue>(p.io, row, column, results);
+    const Row<Epilogue::kRowAxes> place(p.io, row);
+    const auto stored = compute_results<Epilogue>(p.io, results, load_operands<Epilogue>(p.io, place, column));
+    store_results<Epilogue>(p.io, place, column, stored);
+#if WRITES_CODES
+    Saturating<Code> codes[V];
+    UNROLL for (int i = 0; i < V; ++i) codes[i] =
+        fn::quantize<Code>(fn::zero_for_nan(stored[i] * p.codes_per_unit), p.zero);
+    Pack<Code, V>::of(codes).store(static_cast<Code*>(p.codes) + (row * columns + column));
+#endif
   });
 }

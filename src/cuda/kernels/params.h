@@ -11,6 +11,7 @@ struct Divisor {
 };
 
 inline constexpr int kMostRowAxes = 7;
+inline constexpr int kMostColumnRuns = 4;
 inline constexpr int kMostOperands = 8;
 inline constexpr int kMostNumbers = 24;
 
@@ -31,6 +32,11 @@ struct Io {
   Divisor row_sizes[kMostRowAxes - 1];
   int columns = 0;
   float numbers[kMostNumbers] = {};
+  /// The result's columns move on by `by` more after each `every` of them.
+  struct Jump {
+    Divisor every;
+    int by = 0;
+  } jumps[kMostColumnRuns - 1];
 };
 
 struct MapParams {
@@ -85,6 +91,14 @@ struct Slide {
   constexpr int loaded_rows(int tile_rows) const { return tile_rows + (most_shift() + 15) / 16 * 16; }
 };
 
+/// For a convolution of volumes. Each slice of its result is an image, whose channels are those of the slices under the
+/// window, one after another.
+struct Stack {
+  Divisor outputs;  ///< Slices of one sample.
+  int inputs = 1, stride = 1, dilation = 1, pad = 0;
+  int slice_bytes = 0;  ///< Of one pixel.
+};
+
 /// A convolution as a matrix product: a row is an output pixel, and the depth runs over taps, then channels, in blocks.
 struct GemmParams {
   TensorMap a_map, b_map;
@@ -101,6 +115,9 @@ struct GemmParams {
   Divisor blocks_per_tap, kernel_width, kernel_height;
   int blocks = 0;  ///< Past the last tap they start again at the first, for integer weights that come in parts.
 
+  Stack stack;
+  Divisor blocks_per_slice;
+
   Divisor column_tiles, tiles_per_group;
   int group_columns = 0, group_b_rows = 0, group_a_bytes = 0;
   int tiles = 0;
@@ -111,7 +128,8 @@ struct GemmParams {
   /// Where taps slide over one load, rows count `output_width` to a line of the picture, of which this many are real.
   int real_width = 0;
   int activation_slots = 0;
-  int pace = 0;  ///< The least cycles from one load of weights to the next.
+  int pace = 0;                        ///< The least cycles from one load of weights to the next.
+  float epsilon = 0, depth_share = 1;  ///< For a norm of the rows; the second is one over their length.
 
   // With pooling, a row is a pooled pixel, and each place in the window is a phase with a product of its own.
   int phases = 1;
@@ -146,6 +164,7 @@ struct PatchParams {
   int tiles = 0, passes = 0, backwards = 0;
   Divisor tiles_x, tiles_y;
   int fill = 0;
+  Stack stack;
 };
 
 struct PointwiseDepthwiseParams {
@@ -185,7 +204,9 @@ struct DotParams {
 /// Each result takes in `run` consecutive rows of `source`: their columns too, or each column on its own.
 struct ReduceParams {
   Io io, source;
-  int results = 0;
+  void* codes = nullptr;  ///< A norm's second output, in 8 bits.
+  float codes_per_unit = 1, zero = 0;
+  int results = 0, backwards = 0;
   int run = 0;
   Divisor vectors;
   float epsilon = 0;
@@ -206,7 +227,7 @@ struct GroupNormParams {
   Moments* slab_moments = nullptr;             ///< [samples, slabs, channels]
   float *means = nullptr, *factors = nullptr;  ///< [samples, channels]
   int items = 0;
-  int slab_pixels = 0;
+  int slab_pixels = 0, backwards = 0;
   Divisor pixels, slabs, vectors, groups, group_channels;
   Divisor across, chunks;  ///< A block takes `across` vectors of a slab's pixels, which is one of `chunks`.
   float epsilon = 0;
@@ -307,6 +328,22 @@ struct IndexParams {
   int run = 1;  ///< Scatter: consecutive rows that one thread takes in order, since they may meet.
   Divisor vectors;
   int sizes[kMostIndexedAxes] = {}, strides[kMostIndexedAxes] = {};
+};
+
+inline constexpr int kMostLookups = 48;
+
+/// Each row of the grid fills some columns of the result, from the rows of one table.
+struct LookupParams {
+  struct Table {
+    const float* data = nullptr;
+    const void* indices = nullptr;
+    int index_stride = 0, rows = 0, first_column = 0;
+    Divisor vectors;
+  };
+  Io io;
+  int* status = nullptr;
+  int error = 0, rows = 0;
+  Table tables[kMostLookups];
 };
 
 /// Operators along one axis of a dense [outer, length, inner] tensor.

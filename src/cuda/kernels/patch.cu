@@ -6,7 +6,7 @@
 // Each warpgroup has a patch, and works through tiles of 8 x (8 * BLOCKS) outputs without regard to the others.
 //
 // Set by the host, besides those: Element, Accumulator, WARPGROUPS, COLUMNS (per pass), TAPS_Y and TAPS_X (in cells),
-// STRIDE_Y, PLANES, PLANE_BYTES, POOL, wgmma(), and INPUT, which is one of these:
+// STRIDE_Y, PLANES, PLANE_BYTES, STACKED_SLICES, POOL, wgmma(), and INPUT, which is one of these:
 #define STORED 0
 #define EXPRESSION 1
 #define DEPTHWISE 2

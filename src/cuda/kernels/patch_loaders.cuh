@@ -90,16 +90,21 @@ struct PatchLoader {
     const int top = tile.y * STRIDE_Y - p.pad.y;
     const int left = tile.x * STRIDE_X - p.pad.x;
     constexpr int kPixelChunks = PLANES / STRIDE_X;
-    const char* image = p.x + int64(tile.image) * p.input.y * p.input.x * p.pixel_bytes;
+    int sample = tile.image;
+    const int front = STACKED_SLICES > 1 ? take(sample, p.stack.outputs) * p.stack.stride - p.stack.pad : 0;
+    constexpr uint32 kSliceChunks = kPixelChunks / STACKED_SLICES;
+    const char* image = p.x + int64(sample) * p.stack.inputs * p.input.y * p.input.x * p.pixel_bytes;
     _Pragma("unroll 4") for (uint32 i = thread; i < kCells * PLANES; i += 128) {
       const uint32 plane = i % PLANES;
       const uint32 cell = i / PLANES;
       const int y = top + cell / kPatchWidth;
       const int x = left + cell % kPatchWidth * STRIDE_X + plane / kPixelChunks;
-      const int byte = plane % kPixelChunks * 16;
-      const bool inside = within(y, p.input.y) && within(x, p.input.x);
+      const int z = front + plane % kPixelChunks / kSliceChunks * p.stack.dilation;
+      const int byte = plane % kSliceChunks * 16;
+      const bool inside =
+          within(y, p.input.y) && within(x, p.input.x) && (STACKED_SLICES == 1 || within(z, p.stack.inputs));
       copy_16(shared_address(patch) + plane * PLANE_BYTES + cell * 16,
-              image + (inside ? uint32(y * p.input.x + x) * p.pixel_bytes + byte : 0),
+              image + (inside ? uint32((z * p.input.y + y) * p.input.x + x) * p.pixel_bytes + byte : 0),
               inside ? min(16, p.channel_bytes - byte) : 0);
     }
     commit_copies();

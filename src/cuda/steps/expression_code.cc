@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "base/dtype.h"
 #include "base/error.h"
@@ -211,6 +212,23 @@ bool Strided::is_packed(const Shape& shape, int vector) const {
 void ExpressionSpec::permute(const Shape& axes) {
   shape = permuted(shape, axes);
   for_each_tensor(*this, [&](Strided& tensor) { tensor.strides = permuted(tensor.strides, axes); });
+  if (!result || result->runs.empty()) return;
+  const std::vector<Spread> runs = result->runs;
+  for (size_t axis = 0; axis < axes.size(); ++axis) result->runs[axis] = runs[axes[axis]];
+}
+
+void ExpressionSpec::split_runs(int kept) {
+  if (!result) return;
+  const std::vector<Spread> runs = std::exchange(result->runs, {});
+  for (int axis = static_cast<int>(runs.size()) - 1 - kept; axis >= 0; --axis) {
+    shape[axis] = runs[axis].back().size;
+    for (auto run = runs[axis].rbegin() + 1; run != runs[axis].rend(); ++run) {
+      for (Strided& operand : operands)
+        operand.strides.insert(operand.strides.begin() + axis, operand.strides[axis] * shape[axis]);
+      result->strides.insert(result->strides.begin() + axis, run->stride);
+      shape.insert(shape.begin() + axis, run->size);
+    }
+  }
 }
 
 void ExpressionSpec::add_unit_column() {
@@ -242,6 +260,8 @@ ExpressionSpec reading(const Shape& shape, const Strided& tensor) {
 
 ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& given, bool fast) {
   ExpressionSpec spec = given;
+  const Spread columns = spec.result && !spec.result->runs.empty() ? spec.result->runs.back() : Spread(1);
+  spec.split_runs(1);
   if (spec.shape.size() == 1) {
     spec.add_unit_column();
     spec.permute({1, 0});
@@ -256,6 +276,11 @@ ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& 
   code.io.columns = static_cast<int>(spec.shape.back());
   for (int axis = 0; axis + 1 < row_axes; ++axis) code.io.row_sizes[axis] = divisor(spec.shape[row_axes - 1 - axis]);
   if (spec.result) code.io.result = access_of(*spec.result);
+  for (int64_t inner = std::ssize(columns) - 1, every = 1; inner > 0; --inner) {
+    const Run& run = columns[inner];
+    every *= run.size;
+    code.io.jumps[inner - 1] = {divisor(every), static_cast<int>(columns[inner - 1].stride - run.size * run.stride)};
+  }
   std::string values;
   std::string loads[2];
   for (size_t i = 0; i < spec.operands.size(); ++i) {
@@ -273,7 +298,7 @@ ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& 
   static constexpr int kVector = {}, kRowAxes = {};
   using Stored = {};
   static constexpr Columns kResultColumns = {};
-  static constexpr int kTest = {}, kProbe = {};
+  static constexpr int kJumps = {}, kTest = {}, kProbe = {};
   struct Values {{{} }};
   template <bool kReadOnly = true>
   static INLINE void load_columns(const Io& io, int column, Values& values) {{
@@ -286,7 +311,7 @@ ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& 
 }};
 )",
                           name, spec.vector, row_axes, type_name(spec.result ? spec.result->dtype : DType::float32),
-                          spec.result ? columns_of(*spec.result, spec) : "Columns::same",
+                          spec.result ? columns_of(*spec.result, spec) : "Columns::same", columns.size() - 1,
                           static_cast<int>(may_overflow(spec) ? spec.test : ResultTest::none), spec.probe.has_value(),
                           values, loads[0], loads[1], ExpressionWriter(spec, fast, code.io).body());
   return code;

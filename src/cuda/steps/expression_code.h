@@ -15,6 +15,8 @@ struct Strided {
   Address address;
   DType dtype = DType::float32;
   Shape strides;
+  /// For a result that is spread, the runs of each axis. Its strides are those of the innermost ones.
+  std::vector<Spread> runs = {};
 
   /// False for a constant that is the same in every row.
   bool varies_by_row() const;
@@ -34,6 +36,8 @@ struct ExpressionSpec {
 
   /// Axis i becomes what axis `axes[i]` was.
   void permute(const Shape& axes);
+  /// Gives each of the result's runs an axis, but for those of the last `kept` axes.
+  void split_runs(int kept = 0);
   /// Adds a last axis of size 1.
   void add_unit_column();
   /// Makes the rows as long as the strides allow. The first axis stays, so that the kernel is the same at every batch.

@@ -30,9 +30,10 @@ class GemmLayer {
 
   std::vector<Launch> launches(const GemmTiling& tiling) const {
     const bool tf32 = form_.element == DType::float32 && !work_.exact_fp32;
-    const Address b = form_.batches > 0
-                          ? scope_.address(scope_.layer.inputs[1])
-                          : scope_.add_constant(packed_weights(scope_.schedule, scope_.layer, form_, tf32));
+    const Address b =
+        form_.batches > 0
+            ? scope_.address(scope_.layer.inputs[1])
+            : scope_.add_constant(packed_weights(scope_.schedule, scope_.layer, form_, tf32, scope_.note.norm));
     std::vector<Launch> result = {launch(tiling.body, b, 0)};
     if (tiling.tail) result.push_back(launch(*tiling.tail, b, work_.rows - tiling.tail->launch_rows));
     if (params_.backwards) std::reverse(result.begin(), result.end());
@@ -60,6 +61,7 @@ class GemmLayer {
     draft.define("TILE_COLUMNS", tile.columns);
     draft.define("BLOCK_BYTES", work_.block_bytes);
     draft.define("POOL", scope_.note.pool_kind());
+    draft.define("STACKED", form_.stack.has_value());
     draft.define("CAN_SPLIT", tile.can_split);
     draft.define("EARLY_FRAGMENTS", tile.early_fragments);
     draft.define("FRAGMENT_REGISTERS", 2 * work_.row_operand_bytes);
@@ -68,6 +70,8 @@ class GemmLayer {
     if (work_.hopper) {
       draft.define("WARPGROUPS", tile.down);
       draft.define("TAKE_TURNS", tile.take_turns);
+      draft.define("NORM", !work_.measures_rows ? 0 : scope_.note.norm.centres ? 1 : 2);
+      if (work_.measures_rows) draft.define_type("Element", form_.element);
       draft.define("IM2COL", !is_plain_matrix());
       draft.define("ELEMENT_BYTES", form_.element_bytes());
       draft.add_code(wgmma_code(tile.columns, form_.element));
@@ -109,6 +113,7 @@ class GemmLayer {
     p.pad = form_.pad;
     p.dilation = form_.dilation;
     p.unpooled = output_ = form_.output;
+    p.stack = form_.stack.value_or(Stack());
     if (scope_.note.pool) {
       const Window& pool = scope_.note.pool->window;
       output_ = {static_cast<int>(pool.output[0]), static_cast<int>(pool.output[1])};
@@ -151,10 +156,14 @@ class GemmLayer {
     }
     p.blocks = work_.depth_bytes / work_.block_bytes;
     p.blocks_per_tap = divisor(form_.tap_bytes() / work_.block_bytes);
+    p.blocks_per_slice = divisor(p.stack.slice_bytes / work_.block_bytes);
     p.group_b_rows = form_.group_b_rows();
-    p.b_row_bytes = form_.batches > 0 ? static_cast<int>(scope_.input(1).shape.back()) * form_.element_bytes()
+    p.b_row_bytes = form_.batches > 0 ? static_cast<int>(scope_.pitch(scope_.layer.inputs[1])) * form_.element_bytes()
                                       : form_.depth_bytes();
     p.b_batch_bytes = form_.batches > 0 ? int64_t{p.b_row_bytes} * form_.group_columns : 0;
+    work_.measures_rows = scope_.note.norm.epsilon.has_value();
+    p.epsilon = static_cast<float>(scope_.note.norm.epsilon.value_or(0));
+    p.depth_share = 1.0F / static_cast<float>(form_.group_channels);
     p.backwards = scope_.runs_backwards();
   }
 
@@ -169,7 +178,7 @@ class GemmLayer {
     const bool shares_padding = slide.stride == 1 && p.phases == 1;
     const int added =
         slide.most_shift() - (shares_padding ? std::clamp(std::min(p.pad.x, right_pad), 0, slide.most_shift()) : 0);
-    if (added * 16 > output_.x || upper_corner(output_.x + added).x >= 128) return;
+    if (added * 16 > output_.x || upper_corner(output_.x + added).x >= corner_limit()) return;
     work_.slide = slide;
     work_.width = output_.x;
     work_.sliding_width = output_.x + added;
@@ -178,7 +187,7 @@ class GemmLayer {
   bool is_plain_matrix() const {
     const GemmParams& p = params_;
     return form_.kernel.y * form_.kernel.x * p.stride.y * p.stride.x * p.phases == 1 && !form_.folded_pitch &&
-           p.pad.y == 0 && p.pad.x == 0 && p.input.y == output_.y && p.input.x == output_.x;
+           !form_.stack && p.pad.y == 0 && p.pad.x == 0 && p.input.y == output_.y && p.input.x == output_.x;
   }
 
   /// How far the last window's first tap lies past the last pixel.
@@ -188,14 +197,24 @@ class GemmLayer {
             (width - 1) * p.stride.x - p.pad.x - (p.input.x - 1)};
   }
 
-  /// Its im2col mode has 8 bits for each corner and offset, and 3 for each stride.
+  /// The same along the slices of a volume.
+  int last_corner() const {
+    const Stack& stack = params_.stack;
+    return (stack.outputs.value - 1) * stack.stride - stack.pad - (stack.inputs - 1);
+  }
+
+  /// The copy engine's im2col mode has 8 bits for each corner and offset, or 5 for volumes, and 3 for each stride.
+  int corner_limit() const { return form_.stack ? 16 : 128; }
+
   bool suits_copy_engine() const {
     const GemmParams& p = params_;
     const Pair upper = upper_corner(output_.x);
+    const int slices = form_.stack ? p.channel_bytes / p.stack.slice_bytes : 1;
     return std::max(p.stride.y, p.stride.x) <= 8 &&
-           std::max({p.pad.y, p.pad.x, std::abs(upper.y), std::abs(upper.x)}) < 128 &&
-           std::max((form_.kernel.y - 1) * p.dilation.y + p.stride.y,
-                    (form_.kernel.x - 1) * p.dilation.x + p.stride.x) < 256;
+           std::max({p.pad.y, p.pad.x, std::abs(upper.y), std::abs(upper.x), std::abs(last_corner())}) <
+               corner_limit() &&
+           std::max({(form_.kernel.y - 1) * p.dilation.y + p.stride.y, (form_.kernel.x - 1) * p.dilation.x + p.stride.x,
+                     (slices - 1) * p.stack.dilation}) < 2 * corner_limit();
   }
 
   TensorMapSpec activations_map(int box_rows, int width) const {
@@ -209,7 +228,13 @@ class GemmLayer {
     }
     map.lower = {-p.pad.x, -p.pad.y};
     map.upper = {upper_corner(width).x, upper_corner(width).y};
-    map.steps = {1, unsigned(p.stride.x), unsigned(p.stride.y), 1, 1};
+    map.steps = {1, unsigned(p.stride.x), unsigned(p.stride.y), unsigned(p.stack.stride), 1};
+    if (!form_.stack) return map;
+    map.sizes = {uint64_t(p.stack.slice_bytes / form_.element_bytes()), map.sizes[1], map.sizes[2],
+                 uint64_t(p.stack.inputs), uint64_t(form_.images / p.stack.outputs.value)};
+    map.stride_bytes.push_back(map.stride_bytes.back() * p.stack.inputs);
+    map.lower.push_back(-p.stack.pad);
+    map.upper.push_back(last_corner());
     return map;
   }
 
@@ -246,6 +271,7 @@ void add_gemm_kernels(Kernels& table) {
           },
       .takes_epilogue = true,
       .takes_pitch = true,
+      .takes_spread = true,
   });
 }
 

@@ -28,6 +28,7 @@ bool spend_registers(GemmTile& tile, const GemmWork& work) {
   const int threads = !work.hopper ? 32 * tile.down * tile.across : tile.take_turns ? 128 : 128 * tile.down;
   const int sums = tile.rows * tile.columns / threads;
   int spare = register_budget(tile, work) - sums - (work.phases > 1 ? sums * work.result_bytes / 4 : 0);
+  if (work.measures_rows) spare -= tile.rows * 16 / threads;
   if (spare < 0) return false;
   const auto afford = [&](int registers) { return registers <= spare && (spare -= registers, true); };
   tile.prefetch_rows = afford(sums * work.row_operand_bytes / 4);
@@ -148,8 +149,8 @@ std::vector<GemmTile> gemm_tiles(const GemmWork& work, const Target& target, int
         (tile.columns == 96 || tile.columns == 160) && work.columns % 64 == 0 && work.columns % tile.columns != 0;
     if (wasteful || needlessly_narrow || odd_fit || !spend_registers(tile, work)) continue;
     const int blocks = work.depth_bytes / work.block_bytes;
-    tile.can_split =
-        target.hopper && !tile.take_turns && work.phases == 1 && blocks >= 4 && tile.rows * tile.columns <= 128 * 128;
+    tile.can_split = target.hopper && !tile.take_turns && !work.measures_rows && work.phases == 1 && blocks >= 4 &&
+                     tile.rows * tile.columns <= 128 * 128;
     const auto offer = [&](GemmTile form) {
       if (!lay_out(form, form.slide.taps > 1 ? work.sliding_rows() : work.rows, work, target, multiprocessors)) return;
       if (form.split > 1 && form.blocks * work.batches > int64_t{multiprocessors} * resident_blocks(form, work)) return;

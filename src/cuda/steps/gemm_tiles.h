@@ -23,6 +23,7 @@ struct GemmWork {
   bool aligned_rows = true;  ///< To 32 bytes.
   bool hopper = false;       ///< Which of the two kernels.
   bool exact_fp32 = false;
+  bool measures_rows = false;  ///< For a norm, which needs the whole depth in one block.
   /// How the taps could slide. Each line of `width` rows then takes `sliding_width`.
   Slide slide;
   int width = 1, sliding_width = 1;

@@ -1,5 +1,6 @@
 // Group and instance norms.
 #include <algorithm>
+#include <bit>
 
 #include "base/shape.h"
 #include "cuda/table.h"
@@ -8,7 +9,8 @@
 namespace ingot::cuda {
 namespace {
 
-Offers group_norm_offers(LayerScope& scope) {
+/// `team` threads merge the slabs of a group.
+std::vector<Launch> group_norm_launches(LayerScope& scope, int team) {
   enum Stage : uint8_t { kMeasure, kMerge, kApply };
   constexpr int64_t kBlocksPerMultiprocessor = 4;
   constexpr int64_t kLeastThreadPixels = 8;
@@ -25,7 +27,8 @@ Offers group_norm_offers(LayerScope& scope) {
   const int64_t wanted_slabs = ceil_div(kBlocksPerMultiprocessor * scope.options.plan.units, samples * chunks);
   const int64_t slab_pixels = std::max(ceil_div(pixels, wanted_slabs), 256 / across * kLeastThreadPixels);
   const int64_t slabs = ceil_div(pixels, slab_pixels);
-  const int team = channels / norm.groups >= 8 ? 256 : 32;
+  const auto channel_team =
+      static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(256 / (across * source.vector), 32)));
   const Address slab_moments = scope.add_scratch(samples * slabs * channels * sizeof(Moments));
   const Address means = scope.add_scratch(samples * channels * sizeof(float));
   const Address factors = scope.add_scratch(samples * channels * sizeof(float));
@@ -35,13 +38,14 @@ Offers group_norm_offers(LayerScope& scope) {
     Draft<GroupNormParams> draft(scope);
     GroupNormParams& p = draft.p;
     draft.define("STAGE", stage);
-    draft.define("TEAM", stage == kMerge ? team : 1);
+    draft.define("TEAM", stage == kMerge ? team : stage == kMeasure ? channel_team : 1);
     if (stage != kMerge) draft.add_expression("Source", p.source, source);
     if (stage == kApply) draft.add_expression("Epilogue", p.io, epilogue, scope.fast_math());
     draft.point(p.slab_moments, slab_moments);
     draft.point(p.means, means);
     draft.point(p.factors, factors);
     p.items = static_cast<int>(samples * (stage == kMerge ? norm.groups : pixels * vectors));
+    p.backwards = scope.runs_backwards();
     p.slab_pixels = static_cast<int>(slab_pixels);
     p.pixels = divisor(pixels);
     p.slabs = divisor(slabs);
@@ -55,7 +59,20 @@ Offers group_norm_offers(LayerScope& scope) {
         stage == kMeasure ? samples * slabs * chunks : ceil_div(p.items, stage == kMerge ? 256 / team : 256);
     launches.push_back(draft.finish("group_norm.cu", blocks));
   }
-  return only(std::move(launches));
+  return launches;
+}
+
+/// A whole block for each group pays while there are few groups.
+Offers group_norm_offers(LayerScope& scope) {
+  const int64_t groups = scope.output().shape[0] * scope.layer.get<work::GroupNorm>().groups;
+  const double moving = scope.speeds().tuned.microseconds(scope.schedule, scope.layer);
+  Offers offers;
+  for (const int team : {32, 256}) {
+    const bool suits = (team == 256) == (groups <= int64_t{2} * scope.options.plan.units);
+    offers.push_back({fmt::format("group norm by {}", team), moving + (suits ? 2 : 4),
+                      [&scope, team] { return group_norm_launches(scope, team); }});
+  }
+  return offers;
 }
 
 }  // namespace
@@ -69,6 +86,7 @@ void add_group_norm_kernels(Kernels& table) {
       .example = group_norm_example,
       .takes_epilogue = true,
       .takes_pitch = true,
+      .takes_spread = true,
   });
 }
 

@@ -78,6 +78,42 @@ Launch gather_launch(LayerScope& scope) {
   return index_launch(scope, draft, indexing, data, epilogue);
 }
 
+Launch lookups_launch(LayerScope& scope) {
+  const std::vector<int>& inputs = scope.layer.inputs;
+  ExpressionSpec epilogue = scope.epilogue();
+  epilogue.vector = 8;
+  for (size_t i = 0; i < inputs.size(); i += 2) {
+    while (scope.input(i).shape[1] % epilogue.vector != 0) epilogue.vector /= 2;
+  }
+  Draft<LookupParams> draft(scope);
+  LookupParams& p = draft.p;
+  draft.define_type("Index", scope.input(1).dtype);
+  draft.add_expression("Epilogue", p.io, epilogue);
+  draft.point(p.status, {Address::Space::status});
+  p.error = scope.index + 1;
+  p.rows = static_cast<int>(epilogue.rows());
+  int first_column = 0;
+  int64_t widest = 0;
+  for (size_t i = 0; i < inputs.size(); i += 2) {
+    const Shape& shape = scope.input(i).shape;
+    const int64_t column = scope.note.index_columns[i / 2];
+    LookupParams::Table& table = p.tables[i / 2];
+    table = {.index_stride = column < 0 ? 1 : static_cast<int>(scope.input(i + 1).shape.back()),
+             .rows = static_cast<int>(shape[0]),
+             .first_column = first_column,
+             .vectors = divisor(shape[1] / epilogue.vector)};
+    Address indices = scope.address(inputs[i + 1]);
+    indices.offset += std::max<int64_t>(column, 0) * size_of(scope.input(i + 1).dtype);
+    draft.point(table.data, scope.address(inputs[i]));
+    draft.point(table.indices, indices);
+    first_column += static_cast<int>(shape[1]);
+    widest = std::max(widest, shape[1]);
+  }
+  Launch launch = draft.finish_for_items("lookups.cu", p.rows * widest / epilogue.vector);
+  launch.grid[1] = inputs.size() / 2;
+  return launch;
+}
+
 std::vector<Launch> scatter_launches(LayerScope& scope) {
   const Layer& layer = scope.layer;
   const Strided result = scope.strided(layer.outputs[0]);
@@ -127,6 +163,22 @@ void add_index_kernels(Kernels& table) {
       .example = [](Example& e) { return gather(e.picture(7), e.indices({e.size(1, 9)}, 5), e.size(1, 3)); },
       .takes_epilogue = true,
       .takes_pitch = true,
+      .takes_spread = true,
+  });
+  table.push_back({
+      .name = "lookups",
+      .summary = "Embeddings that are concatenated, in one launch",
+      .takes = takes_all<work::Lookups>,
+      .offers = one_launch<lookups_launch>,
+      .example =
+          [](Example& e) {
+            const Value indices = e.indices({e.size(1, 30), 2}, 9);
+            const auto embedding = [&](int64_t column) {
+              return gather(e.weights({9, 4 * e.size(1, 6)}), slice(indices, 1, column, column + 1));
+            };
+            return concat({embedding(1), embedding(0)}, 2);
+          },
+      .takes_spread = true,
   });
   table.push_back({
       .name = "pick",

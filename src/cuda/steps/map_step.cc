@@ -23,6 +23,16 @@ int64_t turn_toward_operand(ExpressionSpec& spec) {
   return 1;
 }
 
+/// Orders the axes as the result is stored.
+void follow_result(ExpressionSpec& spec) {
+  spec.split_runs();
+  Shape axes = axis_range(0, rank_of(spec.shape));
+  std::ranges::stable_sort(axes, std::greater(), [&](int64_t axis) {
+    return spec.shape[axis] == 1 ? INT64_MAX : spec.result->strides[axis];
+  });
+  spec.permute(axes);
+}
+
 Launch copy_launch(const LayerScope& scope, const Shape& shape, const Strided& from, const Strided& to) {
   ExpressionSpec spec = reading(shape, from);
   spec.result = to;
@@ -52,6 +62,7 @@ std::vector<Launch> concat_launches(LayerScope& scope) {
   std::vector<Launch> launches;
   for (size_t part = 0; part < scope.layer.inputs.size(); ++part) {
     const Shape& shape = scope.input(part).shape;
+    if (!to.runs.empty()) to.runs[axis][0].size = shape[axis];
     if (!scope.is_in_place(part))
       launches.push_back(copy_launch(scope, shape, scope.strided(scope.layer.inputs[part]), to));
     to.address.offset += shape[axis] * to.strides[axis] * size_of(to.dtype);
@@ -115,6 +126,7 @@ Launch repack_launch(LayerScope& scope) {
 
 Launch map_launch(const LayerScope& scope, ExpressionSpec spec) {
   if (spec.shape.empty()) spec.add_unit_column();
+  if (!spec.result->runs.empty()) follow_result(spec);
   spec.merge_columns();
   const int64_t run = turn_toward_operand(spec);
   spec.vector = spec.dividing_vector(run > 1 || size_of(spec.result->dtype) < 4 ? 8 : 4);
@@ -138,6 +150,7 @@ void add_map_kernels(Kernels& table) {
             return tanh(e.picture(3) * e.input({3, 1, 1}));
           },
       .takes_pitch = true,
+      .takes_spread = true,
   });
   table.push_back({
       .name = "repack",
@@ -160,6 +173,7 @@ void add_map_kernels(Kernels& table) {
             return transpose(e.picture(e.size(2, 40)), {0, 3, 1, 2});
           },
       .takes_pitch = true,
+      .takes_spread = true,
   });
   table.push_back({
       .name = "dense copy",

@@ -79,6 +79,10 @@ Launch patch_launch(LayerScope& scope, int blocks) {
   draft.define("STRIDE_X", window.strides[1]);
   draft.define("PLANES", form.planes);
   draft.define("PLANE_BYTES", form.plane_bytes(blocks));
+  const std::optional<Stack>& stack = scope.note.gemm->stack;
+  p.stack = stack.value_or(Stack());
+  draft.define("STACKED_SLICES",
+               stack ? form.channels * static_cast<int>(size_of(form.element)) / stack->slice_bytes : 1);
   draft.define("POOL", scope.note.pool_kind());
   draft.define("INPUT", scope.note.stem ? 3 : scope.note.depthwise ? 2 : form.from_source);
   draft.add_code(wgmma_code(form.columns, form.element));
@@ -159,6 +163,7 @@ void add_patch_kernels(Kernels& table) {
           },
       .takes_epilogue = true,
       .takes_pitch = true,
+      .takes_spread = true,
   });
 }
 

@@ -95,7 +95,16 @@ Launch normalize_launch(LayerScope& scope) {
   draft.define("HELD", held <= 2 ? 2 : held <= 4 ? 4 : held <= 8 ? 8 : 0);
   draft.add_expression("Source", draft.p.source, source);
   draft.add_expression("Epilogue", draft.p.io, epilogue);
+  draft.define("WRITES_CODES", !scope.note.codes.empty());
+  if (!scope.note.codes.empty()) {
+    const Instruction& quantize = scope.note.codes.back();
+    draft.define_type("Code", quantize.dtype);
+    draft.point(draft.p.codes, scope.address(layer.outputs[1]));
+    draft.p.codes_per_unit = static_cast<float>(1 / quantize.alpha);
+    draft.p.zero = static_cast<float>(quantize.beta);
+  }
   draft.p.results = static_cast<int>(source.rows());
+  draft.p.backwards = scope.runs_backwards();
   if (norm) draft.p.epsilon = static_cast<float>(norm->epsilon);
   return draft.finish("normalize.cu", ceil_div(draft.p.results, 256 / team));
 }
@@ -126,6 +135,7 @@ void add_reduce_kernels(Kernels& table) {
       .example = [](Example& e) { return softmax(e.picture(e.size(1, 70)), e.size(1, 3)); },
       .takes_epilogue = true,
       .takes_pitch = true,
+      .takes_spread = true,
   });
   table.push_back({
       .name = "layer norm",
@@ -137,6 +147,7 @@ void add_reduce_kernels(Kernels& table) {
             return layer_norm(e.input({e.size(1, 9), e.size(4, 70)}));
           },
       .takes_epilogue = true,
+      .takes_spread = true,
   });
   table.push_back({
       .name = "block norm",

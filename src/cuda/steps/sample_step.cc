@@ -86,6 +86,7 @@ void add_sample_kernels(Kernels& table) {
           },
       .takes_epilogue = true,
       .takes_pitch = true,
+      .takes_spread = true,
   });
 }
 

@@ -61,7 +61,12 @@ Shape LayerScope::shape_of(int slot) const {
 Strided LayerScope::strided(int slot) {
   Shape padded = schedule.slot(slot).shape;
   if (!padded.empty()) padded.back() = pitch(slot);
-  const Shape strides = dense_strides(padded);
+  Shape strides = dense_strides(padded);
+  if (const Spread& spread = program_.memory.placements[slot].spread; !spread.empty()) {
+    const std::vector<Spread> runs = split_by_axis(spread, padded).value();
+    std::ranges::transform(runs, strides.begin(), [](const Spread& axis) { return axis.back().stride; });
+    return {address(slot), schedule.slot(slot).dtype, strides, runs};
+  }
   const auto axes = note.axes.find(slot);
   return {address(slot), schedule.slot(slot).dtype,
           axes == note.axes.end() ? strides : permuted(strides, axes->second)};

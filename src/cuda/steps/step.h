@@ -31,7 +31,7 @@ class LayerScope {
   const Description& speeds() const { return *options.target.speeds; }
 
   /// Every other layer starts at the end of its tensors, where the data that the one before it wrote is still cached.
-  bool runs_backwards() const { return index % 2 == 1; }
+  bool runs_backwards() const { return program_.sweeps % 2 == 1; }
 
   Address address(int slot);
   Address add_constant(Constant constant);

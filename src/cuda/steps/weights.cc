@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/dtype.h"
 #include "base/memory.h"
@@ -82,11 +83,65 @@ Tensor pack_rows(const Filters& filters, const GemmForm& form, Store store) {
   return packed;
 }
 
+/// Rounds weights that add up to 0 so that they still do: what is left of their sum would be multiplied by a row's
+/// mean. Some that lie near the middle between two numbers go to the further one.
+template <class T>
+void round_without_sum(std::span<const float> exact, T* rounded) {
+  double sum = 0;
+  for (size_t i = 0; i < exact.size(); ++i) sum += static_cast<float>(rounded[i] = T(exact[i]));
+  for (size_t i = 0; i < exact.size(); ++i) {
+    const float nearest = static_cast<float>(rounded[i]);
+    const T further(nearest + 4 * (exact[i] - nearest));
+    const double moved = sum + (static_cast<float>(further) - nearest);
+    if (std::abs(moved) >= std::abs(sum) ||
+        std::abs(static_cast<float>(further) - exact[i]) > 7 * std::abs(nearest - exact[i]))
+      continue;
+    rounded[i] = further;
+    sum = moved;
+  }
+}
+
+template <class T>
+Tensor pack_after_norm(const Tensor& weights, const GemmForm& form, const FoldedNorm& norm) {
+  constexpr int64_t kAtOnce = 16;
+  const int64_t depth = weights.shape()[0];
+  const int64_t columns = weights.shape()[1];
+  const float* const from = weights.values<float>().data();
+  const float* const scale = norm.scale ? norm.scale.values<float>().data() : nullptr;
+  Tensor packed(DType::uint8, {form.group_b_rows(), form.depth_bytes()});
+  CountedVector<float> turned(kAtOnce * depth);
+  for (int64_t first = 0; first < columns; first += kAtOnce) {
+    const int64_t count = std::min(kAtOnce, columns - first);
+    for (int64_t k = 0; k < depth; ++k) {
+      for (int64_t i = 0; i < count; ++i)
+        turned[i * depth + k] = from[k * columns + first + i] * (scale ? scale[k] : 1);
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      const std::span<float> column(&turned[i * depth], depth);
+      T* const row = static_cast<T*>(packed.data()) + fragment_row(first + i) * (form.depth_bytes() / sizeof(T));
+      if (norm.centres) {
+        const double mean = std::accumulate(column.begin(), column.end(), 0.0) / static_cast<double>(depth);
+        for (float& weight : column) weight = static_cast<float>(weight - mean);
+        round_without_sum<T>(column, row);
+      } else {
+        std::ranges::transform(column, row, [](float weight) { return T(weight); });
+      }
+    }
+  }
+  return packed;
+}
+
 }  // namespace
 
-Constant packed_weights(const Schedule& schedule, const Layer& layer, const GemmForm& form, bool round_to_tf32) {
+Constant packed_weights(const Schedule& schedule, const Layer& layer, const GemmForm& form, bool round_to_tf32,
+                        const FoldedNorm& norm) {
   const Filters filters(schedule, layer);
+  std::vector<Tensor> sources = filters.sources();
+  if (norm.scale) sources.push_back(norm.scale);
   const auto make = [=] {
+    if (norm.scale || norm.centres)
+      return (form.element == DType::float16 ? pack_after_norm<Half> : pack_after_norm<BFloat16>)(sources[0], form,
+                                                                                                  norm);
     if (form.element == DType::float16) return pack_rows<Half>(filters, form, [](Half* to, float w) { *to = Half(w); });
     if (form.element == DType::bfloat16)
       return pack_rows<BFloat16>(filters, form, [](BFloat16* to, float w) { *to = BFloat16(w); });
@@ -101,10 +156,10 @@ Constant packed_weights(const Schedule& schedule, const Layer& layer, const Gemm
       }
     });
   };
-  return {fmt::format("gemm {} {} {} {} {} {} {} {}", to_string(weight_type(form.element)), round_to_tf32,
-                      form.weight_offset, form.groups, form.depth_bytes(), form.tap_offsets.y, form.tap_offsets.x,
-                      filters.recipe()),
-          filters.sources(), make, static_cast<size_t>(form.groups) * form.group_b_rows() * form.depth_bytes()};
+  return {fmt::format("gemm {} {} {} {} {} {} {} {} {}", to_string(weight_type(form.element)), round_to_tf32,
+                      norm.centres, form.weight_offset, form.groups, form.depth_bytes(), form.tap_offsets.y,
+                      form.tap_offsets.x, filters.recipe()),
+          sources, make, static_cast<size_t>(form.groups) * form.group_b_rows() * form.depth_bytes()};
 }
 
 Constant patch_weights(const Schedule& schedule, const Layer& layer, const PatchForm& form) {

@@ -19,6 +19,7 @@ int64_t window_items(const Window& window, const WindowTile& tile) {
 
 Launch window_launch(LayerScope& scope, const WindowTile& tile) {
   Draft<WindowParams> draft(scope);
+  draft.define("RESIDENT", tile.y * tile.x > 16 ? 3 : 4);
   describe_window(scope, scope.layer, tile, draft, draft.p);
   return draft.finish_for_items("window.cu", draft.p.items, 128);
 }
@@ -46,7 +47,13 @@ bool takes_window(const Schedule& schedule, const Layer& layer, const Note& /*no
 
 Offers window_offers(LayerScope& scope) {
   Offers offers;
-  for (const WindowTile& tile : window_tiles(scope, scope.layer)) {
+  std::vector<WindowTile> tiles = window_tiles(scope, scope.layer);
+  // Large filters leave no registers for loads in flight, unless their rows take turns over a wider tile.
+  if (const WindowTile last = tiles.back(); last.y == 4 && element_count(window_of(scope.layer).kernel) > 9)
+    tiles.insert(
+        tiles.end(),
+        {{2, 7, last.vector}, {4, 4, last.vector}, {4, 7, last.vector}, {1, 14, last.vector}, {2, 14, last.vector}});
+  for (const WindowTile& tile : tiles) {
     offers.push_back({fmt::format("window {}x{}", tile.y, tile.x), window_estimate(scope, tile),
                       [tile, &scope] { return std::vector{window_launch(scope, tile)}; }});
   }
@@ -133,6 +140,7 @@ void add_window_kernels(Kernels& table) {
           },
       .takes_epilogue = true,
       .takes_pitch = true,
+      .takes_spread = true,
   });
 }
 

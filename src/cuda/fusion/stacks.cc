@@ -1,0 +1,100 @@
+#include "cuda/fusion/stacks.h"
+
+#include <algorithm>
+
+#include "base/shape.h"
+#include "cuda/steps/expression_code.h"
+
+namespace ingot::cuda {
+namespace {
+
+/// For each slice of some tensor, the one of `slot` that it holds, or -1 for zeros.
+struct Slices {
+  int slot;
+  Shape sources;
+};
+
+class StackFinder {
+ public:
+  StackFinder(const Schedule& schedule, const std::vector<int>& writers) : schedule_(schedule), writers_(writers) {}
+
+  template <class Kind>
+  const Layer* writer(int slot) const {
+    const Layer* layer = writers_[slot] < 0 ? nullptr : &schedule_.layers[writers_[slot]];
+    return layer && layer->is<Kind>() && layer->epilogue.empty() ? layer : nullptr;
+  }
+
+  /// Looks through a Pad, and a Slice before it, where they work on the slices alone.
+  Slices slices_of(int slot) const {
+    Slices slices{slot, axis_range(0, schedule_.slot(slot).shape[1])};
+    if (const Layer* layer = writer<work::Pad>(slot); layer && !layer->has_input(2)) {
+      const auto& pad = layer->get<work::Pad>();
+      Ints others = pad.pads;
+      others[1] = others[6] = 0;
+      if (pad.mode != work::Pad::Mode::constant || others != Ints(10)) return slices;
+      const auto sources = pad.sources(1, schedule_.slot(layer->inputs[0]).shape[1]);
+      slices = {layer->inputs[0], {sources.begin(), sources.end()}};
+    }
+    if (const Layer* layer = writer<work::Slice>(slices.slot)) {
+      SliceRanges ranges = layer->get<work::Slice>().ranges;
+      const Shape& whole = schedule_.slot(layer->inputs[0]).shape;
+      ranges.counts[1] = whole[1];
+      if (ranges.counts != whole || std::ranges::min(ranges.steps) < 1) return slices;
+      for (int64_t& source : slices.sources) source = source < 0 ? -1 : ranges.starts[1] + source * ranges.steps[1];
+      slices.slot = layer->inputs[0];
+    }
+    return slices;
+  }
+
+ private:
+  const Schedule& schedule_;
+  const std::vector<int>& writers_;
+};
+
+/// The window whose taps read `taps`, among those that the copy engine can follow.
+std::optional<Stack> window_through(const std::vector<Slices>& taps, int64_t inputs) {
+  constexpr int kMostStep = 8;
+  constexpr int kMostPad = 15;
+  const auto fits = [&](const Stack& stack) {
+    for (int64_t tap = 0; tap < std::ssize(taps); ++tap) {
+      for (int64_t z = 0; z < std::ssize(taps[tap].sources); ++z) {
+        const int64_t source = z * stack.stride + tap * stack.dilation - stack.pad;
+        if (taps[tap].sources[z] != (source >= 0 && source < inputs ? source : -1)) return false;
+      }
+    }
+    return true;
+  };
+  Stack stack{divisor(std::ssize(taps[0].sources)), static_cast<int>(inputs)};
+  for (stack.stride = 1; stack.stride <= kMostStep; ++stack.stride) {
+    for (stack.dilation = 1; stack.dilation <= kMostStep; ++stack.dilation) {
+      for (stack.pad = 0; stack.pad <= kMostPad; ++stack.pad) {
+        if (fits(stack)) return stack;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<StackedVolume> stacked_volume(const Schedule& schedule, const std::vector<int>& writers, int slot) {
+  const StackFinder finder(schedule, writers);
+  const Layer* reshape = finder.writer<work::Reshape>(slot);
+  const Layer* concat = reshape ? finder.writer<work::Concat>(reshape->inputs[0]) : nullptr;
+  if (!concat || concat->get<work::Concat>().axis != 4) return std::nullopt;
+  const Shape& stacked = schedule.slot(concat->outputs[0]).shape;
+  if (stacked.size() != 5 ||
+      schedule.slot(slot).shape != Shape{stacked[0] * stacked[1], stacked[2], stacked[3], stacked[4]})
+    return std::nullopt;
+  std::vector<Slices> taps;
+  for (const int part : concat->inputs) taps.push_back(finder.slices_of(part));
+  const Slot& volume = schedule.slot(taps[0].slot);
+  if (std::ranges::count(taps, taps[0].slot, &Slices::slot) != std::ssize(taps) || bytes_of(volume) == 0)
+    return std::nullopt;
+  std::optional<Stack> stack = window_through(taps, volume.shape[1]);
+  if (!stack) return std::nullopt;
+  stack->slice_bytes = static_cast<int>(volume.shape[4] * size_of(volume.dtype));
+  return StackedVolume{taps[0].slot, *stack};
+}
+
+}  // namespace ingot::cuda
