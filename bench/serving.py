@@ -14,6 +14,8 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -76,20 +78,24 @@ async def rate(port: int, message: bytes, clients: int, seconds: float) -> float
     return sum(await asyncio.gather(*(client() for _ in range(clients)))) / (time.perf_counter() - start)
 
 
-def measure(model: Path, flags: list[str], clients: int) -> None:
+def rate_in_process(port: int, message: bytes, clients: int) -> float:
+    return asyncio.run(rate(port, message, clients, 2))
+
+
+def measure(model: Path, flags: list[str], clients: int, processes: int, server_flags: list[str]) -> None:
     (port_in,) = ingot.load(model).inputs
     message = request(model, port_in.name, np.ones([max(size, 1) for size in port_in.shape or ()], port_in.dtype))
     start = time.perf_counter()
-    with serving(model, flags) as (_, port):
+    with serving(model, flags + server_flags) as (_, port), ProcessPoolExecutor(processes) as pool:
         latencies(port, message, 1)
         print(f"first answer after {time.perf_counter() - start:.2f} s")
         for _ in range(3):
             bench = [PROGRAMS / "ingot", "bench", model, "--json", *flags]
             alone = json.loads(subprocess.run(bench, capture_output=True, check=True).stdout)
             median = statistics.median(latencies(port, message, alone["runs"] // 4))
-            served = asyncio.run(rate(port, message, clients, 2))
+            served = sum(pool.map(partial(rate_in_process, port, message), [clients] * processes))
             print(f"median {median:.3f} ms, alone {alone['median_ms']:.3f}", end="; ")
-            print(f"{served:.1f} a second from {clients} clients, alone {alone['runs_per_second']:.1f}")
+            print(f"{served:.1f} a second from {clients * processes} clients, alone {alone['runs_per_second']:.1f}")
 
 
 async def soak(model: Path, server: subprocess.Popen[str], port: int, requests: int) -> None:
@@ -128,11 +134,13 @@ async def soak(model: Path, server: subprocess.Popen[str], port: int, requests: 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to ingot-serve and ingot bench.")
     parser.add_argument("model", type=Path, nargs="?", help="one with one input; without it, the soak")
-    parser.add_argument("--clients", type=int, default=4)
+    parser.add_argument("--clients", type=int, default=4, help="in each process")
+    parser.add_argument("--processes", type=int, default=1, help="for clients, where one cannot keep up")
+    parser.add_argument("--server-flags", default="", help="for ingot-serve alone, as in --server-flags=--replicas=2")
     parser.add_argument("--requests", type=int, default=1_000_000, help="of the soak")
     options, flags = parser.parse_known_args()
     if options.model:
-        measure(options.model, flags, options.clients)
+        measure(options.model, flags, options.clients, options.processes, options.server_flags.split())
         return
     graph = ingot.Graph()
     graph.output("y", graph.input("x", [None, 2]) * 2)

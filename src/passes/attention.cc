@@ -66,6 +66,10 @@ Value with_last_two_swapped(Value x) {
   return add_op(Op::Transpose, {x}, {{attr::permutation, order}});
 }
 
+Value sum_of(const Value& a, const Value& b) {
+  return a.constant() && b.constant() ? a.graph().constant(evaluate(Op::Add, {a.constant(), b.constant()})[0]) : a + b;
+}
+
 /// Shifted windows get their mask while the first axis of the scores is split into samples and windows.
 struct WindowMask {
   Value scores, mask;
@@ -131,7 +135,7 @@ std::optional<Composite> match_attention(const Node& last, const Uses& uses) {
                                    bias ? rewriter[bias] : Value()};
       if (windows) {
         for (Value& input : std::span(inputs).first(3)) input = windows->in_windows(input);
-        inputs[3] = bias ? inputs[3] + rewriter[windows->mask] : rewriter[windows->mask];
+        inputs[3] = bias ? sum_of(inputs[3], rewriter[windows->mask]) : rewriter[windows->mask];
       }
       const Value result = add_op(Op::Attention, inputs, {{attr::scale, scale}, {attr::zero_nan, bool(guarded)}});
       rewriter.replace(last.output(), windows ? reshape_to(result, last.output().shape()) : result);

@@ -1,7 +1,6 @@
-// Depthwise convolution or pooling as a kernel of its own. Set by the host: RESIDENT, the blocks that share a
-// multiprocessor.
+// Depthwise convolution or pooling as a kernel of its own.
 
-KERNEL(WindowParams, 128, RESIDENT) {
+KERNEL(WindowParams, 128, 4) {
   const bool active = thread_index() < p.items;
   int item = !active ? 0 : p.backwards ? p.items - 1 - thread_index() : thread_index();
   const int channel = take(item, p.vectors) * WindowEpilogue::kVector;

@@ -48,7 +48,7 @@ struct WindowTile {
   static constexpr int kPlaces = W::kTileY * W::kTileX;
   static constexpr bool kConvolves = W::kMode == WindowMode::convolve;
   static constexpr bool kIsMax = W::kMode == WindowMode::max;
-  static constexpr bool kWeightsFit = kConvolves && kTaps * V <= 100 && kPlaces <= 8;
+  static constexpr bool kWeightsFit = kConvolves && kTaps * V <= 100;
 
   /// Where a tile finds its inputs.
   struct Source {

@@ -19,7 +19,6 @@ int64_t window_items(const Window& window, const WindowTile& tile) {
 
 Launch window_launch(LayerScope& scope, const WindowTile& tile) {
   Draft<WindowParams> draft(scope);
-  draft.define("RESIDENT", tile.y * tile.x > 16 ? 3 : 4);
   describe_window(scope, scope.layer, tile, draft, draft.p);
   return draft.finish_for_items("window.cu", draft.p.items, 128);
 }
@@ -38,6 +37,57 @@ double window_estimate(const LayerScope& scope, const WindowTile& tile) {
   return scope.speeds().microseconds(issuing, 0, 4 * instructions, multiprocessors);
 }
 
+/// Of the threads' tiles, in one block of kernels/window_staged.cu.
+struct Staging {
+  int tiles_y, tiles_x;
+
+  static constexpr WindowTile kTile = {2, 7, 2};
+  static constexpr int kChannels = 32;
+  int threads() const { return tiles_y * tiles_x * kChannels / kTile.vector; }
+  Shape blocks(const Window& window) const {
+    return {window.batch, ceil_div(window.output[0], int64_t{tiles_y} * kTile.y),
+            ceil_div(window.output[1], int64_t{tiles_x} * kTile.x), ceil_div(window.output_channels, kChannels)};
+  }
+};
+
+bool can_stage(LayerScope& scope) {
+  const Window& window = window_of(scope.layer);
+  const int64_t taps = element_count(window.kernel);
+  return !scope.layer.is<work::Pool>() && is_half(scope.input(0).dtype) && taps > 25 && taps <= 49 &&
+         element_count(window.strides) * element_count(window.dilations) == 1 &&
+         scope.strided(scope.layer.inputs[0]).is_packed(scope.input(0).shape, 8);
+}
+
+Launch staged_launch(LayerScope& scope, const Staging& staging) {
+  const Window& window = window_of(scope.layer);
+  Draft<WindowParams> draft(scope);
+  draft.define("TILES_Y", staging.tiles_y);
+  draft.define("TILES_X", staging.tiles_x);
+  describe_window(scope, scope.layer, Staging::kTile, draft, draft.p);
+  const Shape blocks = staging.blocks(window);
+  draft.p.items = static_cast<int>(element_count(blocks));
+  draft.p.tiles_y = divisor(blocks[1]);
+  draft.p.tiles_x = divisor(blocks[2]);
+  draft.p.vectors = divisor(blocks[3]);
+  const int64_t pixels = (staging.tiles_y * Staging::kTile.y + window.kernel[0] - 1) *
+                         (staging.tiles_x * Staging::kTile.x + window.kernel[1] - 1);
+  return draft.finish("window_staged.cu", draft.p.items, staging.threads(), pixels * Staging::kChannels * 2);
+}
+
+/// In microseconds, as for `window_estimate`. Threads with no tile of their own still take their registers.
+double staged_estimate(const LayerScope& scope, const Staging& staging) {
+  const Window& window = window_of(scope.layer);
+  const WindowTile& tile = Staging::kTile;
+  const int multiprocessors = scope.options.plan.units;
+  const auto taps = static_cast<double>(element_count(window.kernel));
+  const double instructions = 200 + static_cast<double>(window_loads(window, tile)) * (1 + tile.vector) + 2 * taps +
+                              tile.y * tile.x * (15 + tile.vector * (taps + 3));
+  const auto threads =
+      static_cast<double>(ceil_div(element_count(staging.blocks(window)), multiprocessors) * staging.threads());
+  return scope.speeds().microseconds(threads * instructions / scope.speeds().instructions, 0, 1500 + 2 * instructions,
+                                     multiprocessors);
+}
+
 bool takes_window(const Schedule& schedule, const Layer& layer, const Note& /*note*/) {
   const auto* pool = layer.as<work::Pool>();
   if (!pool) return is_depthwise(schedule, layer);
@@ -47,15 +97,15 @@ bool takes_window(const Schedule& schedule, const Layer& layer, const Note& /*no
 
 Offers window_offers(LayerScope& scope) {
   Offers offers;
-  std::vector<WindowTile> tiles = window_tiles(scope, scope.layer);
-  // Large filters leave no registers for loads in flight, unless their rows take turns over a wider tile.
-  if (const WindowTile last = tiles.back(); last.y == 4 && element_count(window_of(scope.layer).kernel) > 9)
-    tiles.insert(
-        tiles.end(),
-        {{2, 7, last.vector}, {4, 4, last.vector}, {4, 7, last.vector}, {1, 14, last.vector}, {2, 14, last.vector}});
-  for (const WindowTile& tile : tiles) {
+  for (const WindowTile& tile : window_tiles(scope, scope.layer)) {
     offers.push_back({fmt::format("window {}x{}", tile.y, tile.x), window_estimate(scope, tile),
                       [tile, &scope] { return std::vector{window_launch(scope, tile)}; }});
+  }
+  if (!can_stage(scope)) return offers;
+  for (const Staging& staging : {Staging{4, 1}, Staging{4, 2}}) {
+    offers.push_back(
+        {fmt::format("window staged {}x{}", staging.tiles_y * Staging::kTile.y, staging.tiles_x * Staging::kTile.x),
+         staged_estimate(scope, staging), [staging, &scope] { return std::vector{staged_launch(scope, staging)}; }});
   }
   return offers;
 }
