@@ -148,7 +148,7 @@ void print_rows(const Json& rows) {
 void evaluate_models(const EvalOptions& options) {
   const Dataset data(options);
   std::list<Contender> contenders = make_contenders(options, first_picture(data.sources));
-  PictureStream stream(data.sources, [&](const std::string& name, const Tensor& picture) {
+  PictureStream stream(data.sources, options.context, [&](const std::string& name, const Tensor& picture) {
     std::vector<Feed> feeds;
     for (const Contender& each : contenders)
       feeds.push_back(picture_feed(name, picture, each.port, each.model.pictures));

@@ -113,7 +113,7 @@ class StreamRun {
   ~StreamRun() { drawings_.reset(); }
 
   void run(const std::vector<Source>& sources, const Port& port) {
-    PictureStream stream(sources, [&](const std::string& name, const Tensor& picture) {
+    PictureStream stream(sources, options_.context, [&](const std::string& name, const Tensor& picture) {
       std::vector<Feed> feeds = {picture_feed(name, picture, port, model_.pictures)};
       if (!drawings_) feeds[0].given[0].pictures = {Tensor()};
       return feeds;

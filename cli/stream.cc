@@ -60,8 +60,12 @@ Tensor first_picture(const std::vector<Source>& sources) {
   return {};
 }
 
-PictureStream::PictureStream(const std::vector<Source>& sources, Prepare prepare)
-    : sources_(sources), prepare_(std::move(prepare)), total_(std::ssize(sources)) {}
+PictureStream::PictureStream(const std::vector<Source>& sources, const ContextOptions& options, Prepare prepare)
+    : sources_(sources),
+      prepare_(std::move(prepare)),
+      takes_turns_(options.device.kind == DeviceKind::cpu &&
+                   (options.threads == 0 || options.threads >= device_info("cpu").cores)),
+      total_(std::ssize(sources)) {}
 
 void PictureStream::start(Streamed item, Tensor picture) {
   pending_.push_back(
@@ -112,8 +116,11 @@ bool PictureStream::start_one() {
 
 std::optional<Streamed> PictureStream::next() {
   constexpr size_t kBytesInFlight = 128 << 20;
-  static const size_t most = std::min(2 * device_info("cpu").cores, 64);
-  while (pending_.size() < window_ && start_one()) {
+  static const size_t most = std::min(4 * device_info("cpu").cores, 64);
+  if (!takes_turns_ || pending_.empty()) {
+    while (pending_.size() < window_ && start_one()) {
+    }
+    if (takes_turns_) std::ranges::for_each(pending_, &std::future<Streamed>::wait);
   }
   if (pending_.empty()) {
     show_progress("Running", 1, 1);

@@ -33,8 +33,8 @@ class PictureStream {
   /// Makes the feeds for a picture, on any thread. Its first argument names the picture in messages.
   using Prepare = std::function<std::vector<Feed>(const std::string&, const Tensor&)>;
 
-  /// `sources` must outlive it.
-  PictureStream(const std::vector<Source>& sources, Prepare prepare);
+  /// `sources` must outlive it. `options` are those of the context that runs the pictures.
+  PictureStream(const std::vector<Source>& sources, const ContextOptions& options, Prepare prepare);
 
   /// In order, with progress shown on a terminal. Nothing after the last.
   std::optional<Streamed> next();
@@ -49,6 +49,9 @@ class PictureStream {
 
   const std::vector<Source>& sources_;
   Prepare prepare_;
+  /// A network that has every core would wait at each layer for the thread that a decoder has put off. So they take
+  /// turns.
+  bool takes_turns_;
   size_t started_ = 0, window_ = 2;
   int64_t done_ = 0, total_ = 0, frame_ = 0;
   std::optional<VideoReader> video_;

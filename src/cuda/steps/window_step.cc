@@ -84,7 +84,7 @@ double staged_estimate(const LayerScope& scope, const Staging& staging) {
                               tile.y * tile.x * (15 + tile.vector * (taps + 3));
   const auto threads =
       static_cast<double>(ceil_div(element_count(staging.blocks(window)), multiprocessors) * staging.threads());
-  return scope.speeds().microseconds(threads * instructions / scope.speeds().instructions, 0, 1500 + 2 * instructions,
+  return scope.speeds().microseconds(threads * instructions / scope.speeds().instructions, 0, 1500 + 4 * instructions,
                                      multiprocessors);
 }
 
