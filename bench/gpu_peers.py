@@ -84,13 +84,16 @@ class PyTorch(Peer):
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = case.precision == "tf32"
         dtype = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(case.precision, torch.float32)
-        layout = torch.contiguous_format if mode == "nchw" else torch.channels_last
+        layouts = {} if mode == "nchw" else {4: torch.channels_last, 5: torch.channels_last_3d}
+
+        def placed(x: Tensor) -> Tensor:
+            layout = layouts.get(x.ndim, torch.contiguous_format)
+            return x.to("cuda", dtype).contiguous(memory_format=layout) if x.is_floating_point() else x.cuda()
+
         model: Any = zoo.make_model(case.network)
+        layout = layouts.get(max(weight.ndim for weight in model.parameters()), torch.preserve_format)
         model.to("cuda", dtype, memory_format=layout)
-        self._inputs = [
-            x.to("cuda", dtype).contiguous(memory_format=layout) if x.is_floating_point() else x.cuda()
-            for x in zoo.make_inputs(case.network, case.batch)
-        ]
+        self._inputs = [placed(x) for x in zoo.make_inputs(case.network, case.batch)]
         # Peers compile side by side, but cuDNN and Triton choose kernels by timing them, which needs the GPU alone.
         with (case.cache / "gpu.lock").open("w") as lock, torch.no_grad():
             if mode in ("compile", "fused"):

@@ -14,20 +14,16 @@ Instruction instruction_for(Op op, const Attributes& attributes) {
   return step;
 }
 
-void combine_with_operand(Expression& expression, int position, Function function, int operand) {
-  for (Instruction& step : expression) {
-    for (int& argument : std::span(step.arguments).first(info(step.function).arity))
-      argument += argument >= position ? 2 : 0;
-  }
-  const DType dtype = expression[position].dtype;
-  expression.insert(expression.begin() + position + 1,
-                    {{Function::operand, dtype, {operand, -1, -1}}, {function, dtype, {position, position + 1, -1}}});
-}
-
 void add_to_accumulator(Expression& expression, int operand, DType dtype) {
-  if (expression.empty()) expression.emplace_back();
-  expression[0].dtype = dtype;
-  combine_with_operand(expression, 0, Function::add, operand);
+  Expression longer = {{Function::accumulator, dtype},
+                       {Function::operand, dtype, {operand, -1, -1}},
+                       {Function::add, dtype, {0, 1, -1}}};
+  // An epilogue's first instruction is the accumulator, whose readers now get the sum.
+  for (size_t i = 1; i < expression.size(); ++i) {
+    Instruction& step = longer.emplace_back(expression[i]);
+    for (int argument = 0; argument < info(step.function).arity; ++argument) step.arguments[argument] += 2;
+  }
+  expression = std::move(longer);
 }
 
 std::string to_string(const Expression& expression) {

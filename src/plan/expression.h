@@ -28,8 +28,6 @@ using Expression = std::vector<Instruction>;
 /// The instruction for an elementwise operator, Quantize or Dequantize, without its type, arguments and scale.
 Instruction instruction_for(Op op, const Attributes& attributes);
 
-/// What reads the instruction at `position` gets `function` of that and an operand instead.
-void combine_with_operand(Expression& expression, int position, Function function, int operand);
 /// Makes the expression start by adding an operand to the accumulator, which has type `dtype`.
 void add_to_accumulator(Expression& expression, int operand, DType dtype);
 

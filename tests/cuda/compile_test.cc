@@ -182,7 +182,7 @@ TEST(GpuPlan, DenseLayersDoTheNormsBeforeThem) {
       return layer.find("Norm") != std::string::npos && layer.find("MatMul") == std::string::npos;
     });
   };
-  EXPECT_EQ(norms("two_norms_fp16"), 1) << "the residual needs one";
+  EXPECT_EQ(norms("two_norms_fp16"), 1) << "a residual reads the second";
   EXPECT_EQ(norms("level_rows_fp16"), 0);
   EXPECT_EQ(norms("narrow_norms_bf16"), 0);
   EXPECT_EQ(norms("two_norms_fp32"), 2);

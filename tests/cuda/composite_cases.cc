@@ -162,7 +162,7 @@ Builds float_composites() {
                      })},
       {"large_depthwise", inside({2, 24, 15, 16},
                                  [](const Value& x) {
-                                   return layer(x, 24, {7, 7}, {.pads = {3}, .groups = 24});
+                                   return layer(x, 24, {7, 7}, {.pads = {3}, .groups = 24}) + x;
                                  })},
       {"two_norms", on({3, 50, 24}, two_norms)},
       {"level_rows", on({70, 384}, level_rows)},

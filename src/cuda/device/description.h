@@ -79,7 +79,7 @@ inline constexpr Description kH100 = {
                .small_tile_round = 600,
                .split_start = 1300,
                .pair_start = 500,
-               .norm_share = 0.3},
+               .norm_share = 0.6},
     .patch = {.start = 4000, .weight_bytes = 80, .loaded_bytes = 40, .shared_bytes = 100},
     .pair = {.start = 1570, .cache_bytes = 59, .shared_bytes = 195, .crowding = 1.48},
     .attention =

@@ -61,48 +61,32 @@ class NormFolder {
     const int result = norm.outputs[0];
     if (!work || norm.outputs.size() > 1 || work->axis != rank_of(schedule_.slot(result).shape) - 1) return;
     const std::optional<Affine> affine = affine_of(schedule_, norm);
-    if (!affine || !is_half(schedule_.slot(result).dtype) || is_output(result)) return;
+    if (!affine || !is_half(schedule_.slot(result).dtype)) return;
     const Tensor scale = constant(affine->scale);
     const Tensor shift = constant(affine->shift);
     if (shift && !std::isfinite(largest_magnitude(shift))) return;
 
-    std::vector<Layer*> entries;
     std::vector<Layer*> products;
-    std::vector<Layer*> others;
-    for (const int index : readers_[result]) {
-      Layer& reader = schedule_.layers[index];
-      if (find_products(reader, result, scale, products)) {
-        entries.push_back(&reader);
-      } else if (std::ranges::count(reader.inputs, result) == 0 && std::ranges::count(reader.operands, result) == 1 &&
-                 (norm.epilogue.empty() || reader.operands.size() + 3 <= kMostOperands) && !reader.is<work::Norm>()) {
-        others.push_back(&reader);
-      } else {
-        return;
-      }
-    }
-    if (products.empty()) return;
+    if (!find_products(result, scale, products) || products.empty()) return;
 
+    // The weights are the same whether it joins or not, so that all batch sizes share them.
     const bool joins = schedule_.slot(norm.inputs[0]).dtype == schedule_.slot(result).dtype &&
-                       std::ranges::none_of(entries, [&](const Layer* entry) { return leads_to_transpose(*entry); }) &&
-                       pays_to_join(norm, products, !others.empty());
+                       !leads_to_transpose(result) && pays_to_join(norm, products);
     for (Layer* product : products) {
       if (shift) add_bias(*product, shift);
       lowered_.notes[product->outputs[0]].norm = {scale, work->centres,
                                                   joins ? std::optional(work->epsilon) : std::nullopt};
       product->operation = {};
-      if (joins && others.empty()) Schedule::absorb(*product, norm);
+      if (joins) Schedule::absorb(*product, norm);
     }
-    for (Layer* entry : entries) entry->inputs[0] = joins ? norm.inputs[0] : result;
-    for (Layer* other : others) apply_on_reading(*other, result, *affine);
-    if (!norm.epilogue.empty()) schedule_.slots[result].in_source = false;
-    for (const Layer* entry : entries) disown_moved_rows(*entry);
+    if (joins || !norm.epilogue.empty()) disown_rows(result);
+    for (const int reader : readers_[result]) schedule_.layers[reader].inputs[0] = joins ? norm.inputs[0] : result;
     norm.epilogue.clear();
     norm.operands.clear();
   }
 
  private:
   Tensor constant(int slot) const { return slot < 0 ? Tensor() : schedule_.slot(slot).constant; }
-  bool is_output(int slot) const { return std::ranges::count(schedule_.outputs, slot) > 0; }
 
   /// Whether the layer's result is whole rows of its first input.
   bool moves_rows(const Layer& layer) const {
@@ -127,43 +111,43 @@ class NormFolder {
     return bound > 0x1p-10F && bound < 0x1p14F;
   }
 
-  /// Whether all that `reader` does with `slot` ends in dense layers, which are then added to `products`.
-  bool find_products(Layer& reader, int slot, const Tensor& scale, std::vector<Layer*>& products) {
-    if (!reader.has_input(0) || reader.inputs[0] != slot || std::ranges::count(reader.reads(), slot) != 1) return false;
-    if (is_float_matmul(reader)) {
-      products.push_back(&reader);
-      return is_matrix_product(schedule_, reader) && float_type(reader.factors) == schedule_.slot(slot).dtype &&
-             reader.operands.size() < kMostOperands && takes_scale(reader, scale);
-    }
-    const int moved = reader.outputs[0];
-    return moves_rows(reader) && !is_output(moved) && std::ranges::all_of(readers_[moved], [&](int next) {
-             return find_products(schedule_.layers[next], moved, scale, products);
+  /// Whether all that is done with `slot` ends in dense layers, which are then added to `products`.
+  bool find_products(int slot, const Tensor& scale, std::vector<Layer*>& products) {
+    return std::ranges::count(schedule_.outputs, slot) == 0 && std::ranges::all_of(readers_[slot], [&](int index) {
+             Layer& reader = schedule_.layers[index];
+             if (!reader.has_input(0) || reader.inputs[0] != slot || std::ranges::count(reader.reads(), slot) != 1)
+               return false;
+             if (!is_float_matmul(reader))
+               return moves_rows(reader) && find_products(reader.outputs[0], scale, products);
+             products.push_back(&reader);
+             return is_matrix_product(schedule_, reader) && float_type(reader.factors) == schedule_.slot(slot).dtype &&
+                    reader.operands.size() < kMostOperands && takes_scale(reader, scale);
            });
   }
 
   /// A norm can write its rows where a Transpose would put them, and then costs no more than that would alone.
-  bool leads_to_transpose(const Layer& layer) const {
-    if (!layer.is<work::Reshape>()) return layer.is<work::Transpose>();
-    return std::ranges::any_of(readers_[layer.outputs[0]],
-                               [&](int next) { return leads_to_transpose(schedule_.layers[next]); });
+  bool leads_to_transpose(int slot) const {
+    return std::ranges::any_of(readers_[slot], [&](int index) {
+      const Layer& reader = schedule_.layers[index];
+      return reader.is<work::Transpose>() || (reader.is<work::Reshape>() && leads_to_transpose(reader.outputs[0]));
+    });
   }
 
-  /// They are no longer the graph's tensors of those names.
-  void disown_moved_rows(const Layer& layer) {
-    if (is_float_matmul(layer)) return;
-    schedule_.slots[layer.outputs[0]].in_source = false;
-    for (const int next : readers_[layer.outputs[0]]) disown_moved_rows(schedule_.layers[next]);
+  /// The slot and its moved copies are no longer the graph's tensors of those names.
+  void disown_rows(int slot) {
+    schedule_.slots[slot].in_source = false;
+    for (const int index : readers_[slot]) {
+      if (!is_float_matmul(schedule_.layers[index])) disown_rows(schedule_.layers[index].outputs[0]);
+    }
   }
 
-  /// If others need the norm too, it stays, but the products no longer wait for it.
-  bool pays_to_join(const Layer& norm, const std::vector<Layer*>& products, bool stays) const {
-    if (const char* DEV = std::getenv("DEV_NORM")) return *DEV == '1';
+  bool pays_to_join(const Layer& norm, const std::vector<Layer*>& products) const {
     const Description& speeds = *options_.target.speeds;
     double flops = 0;
     for (const Layer* product : products) flops += product->work.flops;
-    const double cost = speeds.matrix.norm_share * flops / speeds.matrix.wgmma_products;
     const auto bytes = static_cast<double>(2 * bytes_of(schedule_.slot(norm.outputs[0])));
-    return cost < speeds.matrix.start * options_.plan.units + (stays ? 0 : bytes / speeds.memory_bytes);
+    return speeds.matrix.norm_share * flops / speeds.matrix.wgmma_products <
+           std::max(speeds.matrix.start * options_.plan.units, bytes / speeds.memory_bytes);
   }
 
   /// What the shift adds to each sum joins the product's own bias, if it has one.
@@ -193,19 +177,6 @@ class NormFolder {
     }
     add_to_accumulator(product.epilogue, static_cast<int>(product.operands.size()), DType::float32);
     product.operands.push_back(slot);
-  }
-
-  static void apply_on_reading(Layer& reader, int slot, const Affine& affine) {
-    const int position = static_cast<int>(std::ranges::find(reader.operands, slot) - reader.operands.begin());
-    for (const auto& [function, by] : {std::pair{Function::add, affine.shift}, {Function::mul, affine.scale}}) {
-      if (by < 0) continue;
-      const auto read = std::ranges::find_if(reader.epilogue, [&](const Instruction& step) {
-        return step.function == Function::operand && step.arguments[0] == position;
-      });
-      combine_with_operand(reader.epilogue, static_cast<int>(read - reader.epilogue.begin()), function,
-                           static_cast<int>(reader.operands.size()));
-      reader.operands.push_back(by);
-    }
   }
 
   Lowered& lowered_;

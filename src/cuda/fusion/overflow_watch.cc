@@ -154,7 +154,6 @@ OverflowWatch plan_overflow_watch(const Lowered& lowered) {
     }
   }
 
-  if (std::getenv("DEV_NOWATCH")) return {std::vector(schedule.slots.size(), ResultTest::none)};
   if (std::ranges::count(schedule.slots, DType::float16, &Slot::dtype) == 0) return watch;
   // All that can probe do so, since layers then share more of their code, which small batches wait for.
   for (const Layer& layer : schedule.layers) {

@@ -35,7 +35,7 @@ INLINE Moments merged(int first, int sets, float count, Set set) {
 
 #if STAGE == MEASURE
 
-KERNEL(GroupNormParams, 256) {
+KERNEL(GroupNormParams, 256, 4) {
   constexpr int V = Source::kVector;
   __shared__ float means[256 * V], spreads[256 * V];
   int sample = p.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
