@@ -35,6 +35,7 @@ bool is_constant_operand(const Schedule& schedule, const Layer& layer, int posit
 
 /// Whether every pixel of the input is in some window, and attention takes its inputs whole.
 bool reads_every_pixel(const Lowered& lowered, const Layer& layer) {
+  if (layer.is<work::Attention>() && layer.has_input(work::Attention::kBias)) return false;  // it may skip keys
   for (int port = 0; port < 3 && layer.is<work::Attention>(); ++port) {
     const Shape& stored = lowered.schedule.slot(layer.inputs[port]).shape;
     if (element_count(attention_part(lowered.schedule, layer, port).shape) != element_count(stored)) return false;
