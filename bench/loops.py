@@ -1,4 +1,4 @@
-"""Times one step of a Loop of 1,000 small dense layers: with a fixed count, and with a condition that each step computes."""
+"""Times one step of a Loop of 1,000 small dense layers, with a fixed count and with a computed condition."""
 
 import argparse
 import statistics
@@ -14,7 +14,8 @@ import ingot
 STEPS, WIDTH = 1000, 128
 LOOP = f"""
 <ir_version: 8, opset_import: ["": 17]>
-loop (float[1, {WIDTH}] x) => (float[1, {WIDTH}] y) <int64 steps = {{{STEPS}}}, bool yes = {{1}}, float bound = {{2}}> {{
+loop (float[1, {WIDTH}] x) => (float[1, {WIDTH}] y)
+<int64 steps = {{{STEPS}}}, bool yes = {{1}}, float bound = {{2}}> {{
     y = Loop(steps, yes, x) <body = step (int64 i, bool going, float[1, {WIDTH}] a) => (bool on, float[1, {WIDTH}] b) {{
         product = MatMul(a, weights)
         shifted = Add(product, x)

@@ -94,7 +94,8 @@ def recurrent(name: str, settings: Settings) -> Function:
     if "clip" in settings or (name == "GRU" and not settings.get("linear_before_reset")):
         raise NotImplementedError
     order = {"LSTM": [0, 2, 3, 1], "GRU": [1, 0, 2], "RNN": [0]}[name]
-    width, layers = settings["hidden_size"], []
+    width = settings["hidden_size"]
+    layers: list[torch.nn.Module] = []
 
     def run(x: Tensor, w: Tensor, r: Tensor) -> Tensor:
         if not layers:
@@ -139,7 +140,8 @@ MAKERS: dict[str, Callable[[Settings], Function]] = {
     "ScatterElements": lambda s: lambda x, i, updates: x.scatter_add(s["axis"], i, updates),
     "Softmax": lambda s: partial(torch.softmax, dim=s.get("axis", -1)),
     "Transpose": lambda s: lambda x: x.permute(s["perm"]).contiguous(),
-} | {name: partial(recurrent, name) for name in ("GRU", "LSTM", "RNN")}
+    **{name: partial(recurrent, name) for name in ("GRU", "LSTM", "RNN")},
+}
 
 
 def function_of(node: onnx.NodeProto) -> Function:
