@@ -116,7 +116,7 @@ bool PictureStream::start_one() {
 
 std::optional<Streamed> PictureStream::next() {
   constexpr size_t kBytesInFlight = 128 << 20;
-  static const size_t most = std::min(4 * device_info("cpu").cores, 64);
+  static const size_t most = std::min(2 * device_info("cpu").cores, 64);
   if (!takes_turns_ || pending_.empty()) {
     while (pending_.size() < window_ && start_one()) {
     }
