@@ -69,7 +69,12 @@ Builds integer_pairs() {
 Builds integer_products() {
   using enum DType;
   const Attributes padded = {{"pads", Ints{1, 1, 1, 1}}};
+  const auto pooled_and_shuffled = [](const Value& x) {
+    const Value split = reshape(max_pool(x, {2, 2}, {.strides = {2}}), {2, 4, 8, 3, 5});
+    return transpose(split, {0, 1, 3, 4, 2});
+  };
   return {
+      {"pooled_and_shuffled", on({2, 32, 6, 10}, pooled_and_shuffled, uint8)},
       {"unsigned", on(
                        {3, 160, 15, 14},
                        [=](const Value& x) {

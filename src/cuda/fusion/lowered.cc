@@ -29,6 +29,8 @@ bool Lowered::takes_spread(const Layer& layer, const std::vector<Spread>& axes) 
   if (const auto* softmax = layer.as<work::Softmax>(); softmax && softmax->axis + 1 != std::ssize(axes)) return false;
   const Spread& columns = axes.back();
   const Run& row = columns.back();
+  // A pool of bytes stores more than `kVector` of them at once.
+  if (layer.is<work::Pool>() && columns.size() > 1) return false;
   if (row.stride == 1) {
     return columns.size() <= kMostColumnRuns && std::ranges::all_of(axes, [&](const Spread& axis) {
              return std::ranges::all_of(
