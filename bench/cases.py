@@ -37,7 +37,8 @@ SUITES = {
         "real": "onnx_yunet_dynamic onnx_ppocr_cls",
         "transformers": "minilm vit",
         "wide": " ".join(WIDE),
-        "int8": "mobilenet_v1:1:int8 resnet50:1:int8 mobilenet_v3:1:int8 yolo_n:1:int8",
+        "int8": "mobilenet_v1:1:int8 resnet50:1:int8 mobilenet_v3:1:int8 yolo_n:1:int8 bert_base:1:int8",
+        "bf16": "resnet50:1:bf16 bert_base:1:bf16 dinov2_s:1:bf16 whisper_encoder:1:bf16",
     },
     "cuda": {
         "main": "lenet:64 ncf:32 mobilenet_v1:1,64 resnet50:1,64 ssd300:1,32 efficientad_m:1,16",

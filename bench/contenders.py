@@ -142,6 +142,8 @@ def likely_modes(case: Case) -> list[str]:
 def peer_names(case: Case, settings: Settings) -> list[str]:
     if "none" in settings.peers:
         return []
+    if settings.device == "cpu" and case.precision == "bf16":
+        return ["openvino", "ingot-fp32"]
     if settings.device == "cpu":
         return [name for name in CPU_PEERS if {name, "likely", "all"} & set(settings.peers)]
     if case.precision == "int8":
@@ -153,7 +155,9 @@ def peer_names(case: Case, settings: Settings) -> list[str]:
 def start_contenders(case: Case, settings: Settings) -> list[Contender]:
     """Ingot comes first."""
     peers = [
-        Ingot(name, case, settings, "fp16") if name == "ingot-fp16" else Outsider(name, case, settings)
+        Ingot(name, case, settings, name.removeprefix("ingot-"))
+        if name.startswith("ingot-")
+        else Outsider(name, case, settings)
         for name in peer_names(case, settings)
     ]
     return [Ingot("ingot", case, settings, case.precision), *peers]

@@ -43,9 +43,10 @@ class OpenVino(Peer):
         settings = {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": threads,
-            "INFERENCE_PRECISION_HINT": "f32",
             "ENABLE_HYPER_THREADING": True,
         }
+        if case.precision != "bf16":
+            settings["INFERENCE_PRECISION_HINT"] = "f32"
         self._request = core.compile_model(network, "CPU", settings).create_infer_request()
         for name, array in inputs.items():
             self._request.set_tensor(name, openvino.Tensor(array))

@@ -13,8 +13,10 @@
 namespace ingot::cpu {
 namespace {
 
-LoweringRules lowering_rules() {
-  return {.takes_epilogue = [](const Schedule& alone) { return kernel_for(alone, alone.layers[0]).takes_epilogue; }};
+LoweringRules lowering_rules(const Target& target) {
+  return {.takes_epilogue = [](const Schedule& alone) { return kernel_for(alone, alone.layers[0]).takes_epilogue; },
+          .precision = target.precision,
+          .fp32_layers = target.fp32_layers};
 }
 
 void link_weights(const std::vector<StepPtr>& steps, int threads) {
@@ -43,7 +45,7 @@ size_t weight_bytes(const Schedule& schedule, const PackedWeights& packed) {
 }  // namespace
 
 CpuSegment::CpuSegment(const Graph& graph, const Target& target, ConstantCache& cache)
-    : schedule(lower(graph, lowering_rules(), cache)), threads(target.threads) {
+    : schedule(lower(graph, lowering_rules(target), cache)), threads(target.threads) {
   fold_embeddings(schedule, target);
   fold_moves_into_attention(schedule, 1, std::numeric_limits<int>::max());
   merge_chains(schedule, target);

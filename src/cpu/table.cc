@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/device/description.h"
+#include "plan/lower.h"
 
 namespace ingot::cpu {
 namespace {
@@ -26,7 +27,6 @@ const Kernels& kernel_table() {
     Kernels rows;
 #define INGOT_STEP_FILE(name) add_##name##_kernels(rows);
 #include "cpu/step_files.inc"
-#include "plan/lower.h"
 #undef INGOT_STEP_FILE
     std::ranges::stable_sort(rows, {}, &Kernel::tier);
     return rows;

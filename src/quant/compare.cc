@@ -229,9 +229,10 @@ std::vector<LayerError> Comparison::worst(size_t count) const {
 Comparison compare(const Graph& reference, const Engine& engine, const TensorMap& inputs,
                    const ContextOptions& options) {
   const ObservedRun run = observe(engine, inputs, options);
-  const bool is_fp32 = options.precision.value_or(engine.options().precision) == Precision::fp32;
+  const Precision precision = options.precision.value_or(engine.options().precision);
+  const bool has_fp32_range = precision == Precision::fp32 || precision == Precision::bf16;
   const Graph graph = remove_dead_nodes(reference);
-  Comparer comparer(graph, run, is_fp32 ? Fp16Parts() : fp16_parts(engine, inputs));
+  Comparer comparer(graph, run, has_fp32_range ? Fp16Parts() : fp16_parts(engine, inputs));
 
   for (const Value& input : graph.inputs()) {
     const auto found = inputs.find(input.name());

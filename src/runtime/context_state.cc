@@ -40,7 +40,7 @@ PlanRequest request_for(const Engine& engine, const ContextOptions& options, con
   plan.units = slice.units;
   if (options.precision) check_precision(EngineAccess::state(engine).graph(), plan.precision);
   if ((plan.precision == Precision::fp16 || plan.precision == Precision::bf16) &&
-      slice.device.kind != DeviceKind::cuda) {
+      std::ranges::count(device_info(slice.device).fast_precisions, plan.precision) == 0) {
     log_message(LogLevel::warning,
                 fmt::format("device '{}' has no {} kernels, so it computes in FP32", to_string(slice.device),
                             plan.precision == Precision::fp16 ? "FP16" : "BF16"));

@@ -84,8 +84,8 @@ Planner& EngineState::planner(const Device& device) {
 std::shared_ptr<const Program> EngineState::program(DeviceKind kind, Precision precision) {
   const std::lock_guard making(making_);
   const bool fuse = kind != DeviceKind::reference && options().optimize;
-  const bool in_halves =
-      fuse && (precision == Precision::fp16 || precision == Precision::bf16) && is_quantized(graph());
+  const bool in_halves = fuse && kind == DeviceKind::cuda &&
+                         (precision == Precision::fp16 || precision == Precision::bf16) && is_quantized(graph());
   std::shared_ptr<const Program>& program = !fuse ? plain_program_ : in_halves ? half_program_ : fused_program_;
   if (program) return program;
   const Graph source = in_halves ? skip_dynamic_quantization(graph()) : graph();

@@ -61,7 +61,9 @@ testing::AssertionResult runs_right(const Value& result, const Expected& expecte
   }
   const std::vector<Tensor> want = interpret(graph, inputs);
   std::string all_kernels;
-  for (const cpu::Target& target : cpu_targets()) {
+  for (cpu::Target target : cpu_targets()) {
+    if (expected.precision == Precision::bf16 && !cpu::has_bf16(target.isa)) continue;
+    target.precision = expected.precision;
     ConstantCache cache;
     const auto segment = std::make_shared<cpu::CpuSegment>(
         decompose(recognize_composites(graph), cpu::has_kernel, cache), target, cache);

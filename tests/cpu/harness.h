@@ -21,6 +21,7 @@ struct Expected {
   std::vector<Tensor> inputs = {};  ///< Random if empty.
   std::function<void(cpu::CpuSegment&, const cpu::Target&)> adjust = {};
   bool allows_reference = kernel == "reference";
+  Precision precision = Precision::fp32;  ///< BF16 leaves out the targets that lack it.
 };
 
 /// Makes `result` an output of its graph, and compares all outputs with the reference on all targets.

@@ -12,8 +12,15 @@ namespace {
 class CpuBackend final : public Backend {
  public:
   std::shared_ptr<const Segment> compile(const Graph& graph, const PlanOptions& options) override {
-    return std::make_shared<CpuSegment>(graph, Target{isa_, caches_, options.units, options.lean, options.free_axes},
-                                        cache_);
+    const bool in_bf16 = options.precision == Precision::bf16 && has_bf16(isa_);
+    const Target target{isa_,
+                        caches_,
+                        options.units,
+                        options.lean,
+                        options.free_axes,
+                        in_bf16 ? Precision::bf16 : Precision::fp32,
+                        options.fp32_layers};
+    return std::make_shared<CpuSegment>(graph, target, cache_);
   }
   bool has_kernel(const Node& node, const PlanOptions& /*options*/) const override { return cpu::has_kernel(node); }
 
@@ -29,11 +36,13 @@ void check_index(int index) { INGOT_CHECK(index == 0, device, "there is no cpu:{
 
 DeviceInfo cpu_info(int index) {
   check_index(index);
+  std::vector<Precision> precisions = {Precision::fp32, Precision::int8};
+  if (has_bf16(chosen_isa())) precisions.insert(precisions.begin() + 1, Precision::bf16);
   return {.name = processor_name(),
           .architecture = std::string(display_name(chosen_isa())),
           .cores = usable_core_count(),
           .memory_bytes = static_cast<size_t>(usable_memory_bytes()),
-          .fast_precisions = {Precision::fp32, Precision::int8}};
+          .fast_precisions = precisions};
 }
 
 std::unique_ptr<Backend> make_cpu_backend(int index) {

@@ -18,12 +18,14 @@ namespace {
 struct IsaNames {
   std::string_view key, display;
 };
-constexpr std::array<IsaNames, 6> kIsaNames = {{{"ssse3", "SSSE3"},
+constexpr std::array<IsaNames, 8> kIsaNames = {{{"ssse3", "SSSE3"},
                                                 {"avx2", "AVX2"},
                                                 {"avx512", "AVX-512"},
                                                 {"avx512vnni", "AVX-512 VNNI"},
+                                                {"avx512bf16", "AVX-512 VNNI BF16"},
                                                 {"neon", "NEON"},
-                                                {"neondot", "NEON dot product"}}};
+                                                {"neondot", "NEON dot product"},
+                                                {"neonbf16", "NEON dot product BF16"}}};
 
 std::string first_word(const std::string& path) {
   std::string word;
@@ -44,9 +46,11 @@ std::vector<Isa> supported_isas() {
   if (targets & HWY_AVX2) isas.push_back(Isa::avx2);
   if (targets & HWY_AVX3) isas.push_back(Isa::avx512);
   if ((targets & HWY_AVX3) && __builtin_cpu_supports("avx512vnni")) isas.push_back(Isa::avx512_vnni);
+  if (!isas.empty() && has_vnni(isas.back()) && __builtin_cpu_supports("avx512bf16")) isas.push_back(Isa::avx512_bf16);
 #else
   isas.push_back(Isa::neon);
   if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) isas.push_back(Isa::neon_dot);
+  if (isas.back() == Isa::neon_dot && (getauxval(AT_HWCAP2) & HWCAP2_BF16)) isas.push_back(Isa::neon_bf16);
 #endif
   return isas;
 }
@@ -56,7 +60,7 @@ Isa chosen_isa() {
   INGOT_CHECK(!isas.empty(), device, "this CPU lacks SSSE3, the least that Ingot's kernels need");
   const char* cap = std::getenv("INGOT_CPU_ISA");
   if (!cap || !*cap) return isas.back();
-  const int last = static_cast<int>(isas.front() == Isa::neon ? Isa::neon_dot : Isa::avx512_vnni);
+  const int last = static_cast<int>(isas.front() == Isa::neon ? Isa::neon_bf16 : Isa::avx512_bf16);
   std::vector<std::string> names;
   for (int i = static_cast<int>(isas.front()); i <= last; ++i) {
     if (kIsaNames[i].key == lower_case(cap)) return std::min(static_cast<Isa>(i), isas.back());

@@ -9,7 +9,10 @@
 namespace ingot::cpu {
 
 /// Within one architecture, each includes those before it.
-enum class Isa : uint8_t { ssse3, avx2, avx512, avx512_vnni, neon, neon_dot };
+enum class Isa : uint8_t { ssse3, avx2, avx512, avx512_vnni, avx512_bf16, neon, neon_dot, neon_bf16 };
+
+constexpr bool has_vnni(Isa isa) { return isa == Isa::avx512_vnni || isa == Isa::avx512_bf16; }
+constexpr bool has_bf16(Isa isa) { return isa == Isa::avx512_bf16 || isa == Isa::neon_bf16; }
 
 /// As `INGOT_CPU_ISA` spells it.
 std::string_view to_string(Isa isa);

@@ -207,8 +207,7 @@ DepthwiseKernel narrow_group_kernel(Isa isa, const Axis& x) { return INGOT_FOR_I
 
 DepthwiseKernel depthwise_dot_kernel(Isa isa, const Geometry& geometry, DType input) {
   const Axis& x = geometry.x;
-  const bool suits =
-      isa == Isa::avx512_vnni && geometry.y.kernel == 3 && x.kernel == 3 && x.dilation == 1 && x.stride <= 2;
+  const bool suits = has_vnni(isa) && geometry.y.kernel == 3 && x.kernel == 3 && x.dilation == 1 && x.stride <= 2;
   return suits ? INGOT_FOR_ISA(isa, choose_dots)(x.stride, input) : nullptr;
 }
 

@@ -89,15 +89,15 @@ HWY_AFTER_NAMESPACE();
 namespace ingot::cpu {
 
 IntegerFactors integer_factors(Isa isa) {
-  if (isa == Isa::avx512_vnni) return IntegerFactors::unsigned_quads;
-  if (isa == Isa::neon_dot) return IntegerFactors::signed_quads;
+  if (has_vnni(isa)) return IntegerFactors::unsigned_quads;
+  if (isa >= Isa::neon_dot) return IntegerFactors::signed_quads;
   return isa == Isa::neon ? IntegerFactors::int16_pairs : IntegerFactors::bounded_quads;
 }
 
 GemmKernel<int32_t> integer_gemm(Isa isa, IntegerFactors factors) {
   if (factors == IntegerFactors::bounded_quads) return INGOT_FOR_ISA(isa, kBoundedGemm);
   if (factors != IntegerFactors::int16_pairs) return INGOT_FOR_ISA(isa, kQuadGemm);
-  return isa == Isa::avx512_vnni ? INGOT_FOR_ISA(isa, kFusedPairGemm) : INGOT_FOR_ISA(isa, kPairGemm);
+  return has_vnni(isa) ? INGOT_FOR_ISA(isa, kFusedPairGemm) : INGOT_FOR_ISA(isa, kPairGemm);
 }
 
 }  // namespace ingot::cpu

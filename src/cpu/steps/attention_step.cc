@@ -2,6 +2,7 @@
 #include <cmath>
 #include <span>
 
+#include "cpu/kernels/bf16.h"
 #include "cpu/steps/epilogue.h"
 #include "cpu/steps/filters.h"
 #include "cpu/table.h"
@@ -120,7 +121,8 @@ class BatchedProductStep final : public Step {
 class AttentionStep final : public Step {
  public:
   AttentionStep(const StepContext& context, const Layer& layer)
-      : gemm_(float_gemm(context.target.isa)),
+      : bf16_(layer.precision == Precision::bf16 ? &bf16_kernels() : nullptr),
+        gemm_(bf16_ ? bf16_->gemm : float_gemm(context.target.isa)),
         kernels_(row_kernels(context.target.isa)),
         scale_(static_cast<float>(layer.get<work::Attention>().scale)),
         zero_nan_(layer.get<work::Attention>().zero_nan) {
@@ -141,6 +143,9 @@ class AttentionStep final : public Step {
     packed_values_ = thread_scratch.add<float>(values_.rows * round_up(values_.columns, gemm_.lanes));
     magnitudes_ = thread_scratch.add<float>(2);
     scores_ = thread_scratch.add<float>(kQueries * score_pitch_);
+    if (!bf16_) return;
+    kernel = "bf16 attention";
+    narrow_queries_ = thread_scratch.add<float>(kQueries * words(queries_.columns) + gemm_.lanes);
   }
 
   void run(const Frame& frame) const override {
@@ -167,6 +172,8 @@ class AttentionStep final : public Step {
     int64_t first, end;
   };
 
+  int64_t words(int64_t depth) const { return bf16_ ? ceil_div(depth, 2) : depth; }
+
   /// The keys take the scale.
   void pack(const Frame& frame, int thread, int64_t entry) const {
     auto* keys = frame.scratch<float>(thread, packed_keys_);
@@ -178,13 +185,19 @@ class AttentionStep final : public Step {
     const int32_t itself = 0;
     kernels_.blend(keys, &itself, &scale_, 1, keys, 1, depth * score_pitch_);
     for (int64_t column = 0; column < values_.columns; column += gemm_.panel_columns) {
-      pack_panel(kernels_, values_.at(frame, entry) + column, values_.pitch, 1, values_.rows,
-                 std::min(gemm_.panel_columns, values_.columns - column),
-                 frame.scratch<float>(thread, packed_values_) + column * values_.rows);
+      const float* from = values_.at(frame, entry) + column;
+      const int64_t columns = std::min(gemm_.panel_columns, values_.columns - column);
+      float* to = frame.scratch<float>(thread, packed_values_) + column * words(values_.rows);
+      bf16_ ? bf16_->pack(from, values_.pitch, values_.rows, columns, to)
+            : pack_panel(kernels_, from, values_.pitch, 1, values_.rows, columns, to);
     }
     auto* magnitudes = frame.scratch<float>(thread, magnitudes_);
     magnitudes[0] = kernels_.magnitude(keys, 1, depth * score_pitch_, 0);
     magnitudes[1] = kernels_.magnitude(values_.at(frame, entry), values_.rows, values_.columns, values_.pitch);
+    for (int64_t key = 0; bf16_ && key < keys_.rows; key += gemm_.panel_columns) {
+      const int64_t width = std::min(gemm_.panel_columns, score_pitch_ - key);
+      bf16_->pack(keys + key * depth, width, depth, width, keys + key * words(depth));
+    }
   }
 
   /// Leaves out the keys at either end whose bias is so low that, whatever their scores, these queries give them no
@@ -221,9 +234,20 @@ class AttentionStep final : public Step {
     Gemm<float> first{.rows = rows,
                       .a = queries,
                       .a_pitch = queries_.pitch,
-                      .depth = queries_.columns,
+                      .depth = words(queries_.columns),
                       .c_pitch = score_pitch_,
                       .addend_pitch = bias_.pitch};
+    if (bf16_) {
+      auto* narrow = frame.scratch<float>(thread, narrow_queries_);
+      bf16_->narrow({.rows = rows,
+                     .input = queries,
+                     .input_pitch = queries_.pitch,
+                     .length = queries_.columns,
+                     .output = narrow,
+                     .output_pitch = first.depth});
+      first.a = narrow;
+      first.a_pitch = first.depth;
+    }
     for (int64_t key = keys.first; key < keys.end; key += gemm_.panel_columns) {
       first.columns = std::min(gemm_.panel_columns, keys_.rows - key);
       first.b = frame.scratch<float>(thread, packed_keys_) + key * first.depth;
@@ -242,17 +266,21 @@ class AttentionStep final : public Step {
       // A bias that all keys share still counts: a large one rounds the scores away.
       if (bias && bias_.columns == 1)
         std::ranges::for_each(weights, [shared = bias[i * bias_.pitch]](float& score) { score += shared; });
-      gains[i] = 1 / kernels_.exponentiate(weights.data(), length);
+      gains[i] = 1 / (bf16_ && divides_last ? bf16_->exponentiate : kernels_.exponentiate)(weights.data(), length);
       if (zero_nan_ && std::isnan(gains[i])) std::ranges::fill(weights, gains[i] = 0);
-      if (!divides_last) kernels_.blend(weights.data(), &itself, gains + i, 1, weights.data(), 1, length);
+      if (divides_last) continue;
+      kernels_.blend(weights.data(), &itself, gains + i, 1, weights.data(), 1, length);
+      if (bf16_) bf16_->narrow({.rows = 1, .input = weights.data(), .length = length, .output = weights.data()});
     }
 
     float* output = output_.at(frame, entry, row);
-    Gemm<float> second{.rows = rows, .a = scores, .a_pitch = score_pitch_, .depth = length, .c_pitch = output_.pitch};
+    Gemm<float> second{
+        .rows = rows, .a = scores, .a_pitch = score_pitch_, .depth = words(length), .c_pitch = output_.pitch};
     for (int64_t column = 0; column < values_.columns; column += gemm_.panel_columns) {
       second.columns = std::min(gemm_.panel_columns, values_.columns - column);
       const int64_t width = round_up(second.columns, gemm_.lanes);
-      second.b = frame.scratch<float>(thread, packed_values_) + column * values_.rows + keys.first * width;
+      second.b =
+          frame.scratch<float>(thread, packed_values_) + column * words(values_.rows) + words(keys.first) * width;
       second.c = output + column;
       gemm_.run(second);
     }
@@ -261,12 +289,13 @@ class AttentionStep final : public Step {
   }
 
   Matrices queries_, keys_, values_, bias_, output_;
+  const Bf16Kernels* bf16_;  ///< Null in FP32.
   GemmKernel<float> gemm_;
   const RowKernels& kernels_;
   float scale_;
   bool zero_nan_;
   int64_t parts_, tasks_, score_pitch_;
-  size_t packed_keys_, packed_values_, scores_;
+  size_t packed_keys_, packed_values_, scores_, narrow_queries_ = 0;
   size_t magnitudes_;  ///< Of the packed keys and values.
 };
 
@@ -291,7 +320,7 @@ void add_attention_kernels(Kernels& table) {
   });
   table.push_back({
       .name = "attention",
-      .summary = "FP32 attention whose inputs have the same heads",
+      .summary = "FP32 and BF16 attention whose inputs have the same heads",
       .takes =
           [](const Schedule& schedule, const Layer& layer) {
             return takes_floats<work::Attention>(schedule, layer) && has_matching_heads(schedule, layer) &&

@@ -114,6 +114,8 @@ struct Target {
   int threads = 1;
   bool lean = false;
   FreeAxes free_axes = FreeAxes::none;
+  Precision precision = Precision::fp32;  ///< Or BF16, if the instruction set has it.
+  std::span<const std::string> fp32_layers = {};
 };
 
 struct PackedWeights {

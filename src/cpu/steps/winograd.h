@@ -24,6 +24,7 @@ struct WinogradLayer {
   const Geometry* pool = nullptr;
   bool integer = false;
   int largest_side = kLargestTile;
+  bool direct_in_bf16 = false;  ///< The transforms would magnify BF16's errors, so the method itself stays FP32.
 };
 
 /// Whether the method applies, at whatever cost.

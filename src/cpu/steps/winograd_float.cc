@@ -119,7 +119,9 @@ StepPtr make_float_winograd_step(const StepContext& context, const Layer& layer,
 StepPtr try_float_winograd(const StepContext& context, const Layer& layer, const std::optional<FusedPool>& pool) {
   const Tensor& weights = context.slot(layer.inputs[1]).constant;
   if (needs_exact_sums(layer, weights)) return nullptr;
-  const WinogradLayer candidate{geometry_of(context.schedule, layer), pool ? &pool->geometry : nullptr};
+  const WinogradLayer candidate{.geometry = geometry_of(context.schedule, layer),
+                                .pool = pool ? &pool->geometry : nullptr,
+                                .direct_in_bf16 = layer.precision == Precision::bf16};
   const std::optional<WinogradPlan> plan = plan_winograd(context.target, candidate);
   return plan ? make_float_winograd_step(context, layer, *plan, pool) : nullptr;
 }

@@ -35,14 +35,14 @@ class CostModel {
         depth_(ceil_div(layer.geometry.input_channels, layer.integer ? 2 : 1)),
         inputs_(round_up(depth_, lanes_)),
         outputs_(round_up(layer.geometry.output_channels, lanes_)),
-        rate_(!layer.integer || target.isa == Isa::avx512_vnni ? kVectorProductsPerCycle
-              : target.isa >= Isa::neon                        ? kNeonPairProductsPerCycle
-                                                               : kPairProductsPerCycle) {}
+        rate_(!layer.integer || has_vnni(target.isa) ? kVectorProductsPerCycle
+              : target.isa >= Isa::neon              ? kNeonPairProductsPerCycle
+                                                     : kPairProductsPerCycle) {}
 
   double direct() const {
     const IntegerFactors factors = layer_.integer ? integer_factors(target_.isa) : IntegerFactors::int16_pairs;
     const bool quads = factors != IntegerFactors::int16_pairs;
-    const int64_t depth = ceil_div(layer_.geometry.taps() * depth_, quads ? 2 : 1);
+    const int64_t depth = ceil_div(layer_.geometry.taps() * depth_, quads || layer_.direct_in_bf16 ? 2 : 1);
     // Three instructions, where a pair takes two.
     const double rate = factors == IntegerFactors::bounded_quads ? rate_ * 2 / 3
                         : quads                                  ? kVectorProductsPerCycle
