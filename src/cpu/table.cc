@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/device/description.h"
+#include "graph/graph.h"
 #include "plan/lower.h"
 
 namespace ingot::cpu {
@@ -45,6 +46,8 @@ const Kernel& kernel_for(const Schedule& schedule, const Layer& layer) {
 }
 
 bool has_kernel(const Node& node) {
+  // The host is where such a node runs as it is.
+  if (definition(node).dynamic) return true;
   const Schedule alone = single_layer(node, {});
   return kernel_for(alone, alone.layers[0]).tier != Tier::reference;
 }

@@ -185,6 +185,7 @@ PlanInfo Program::describe() const {
 }
 
 bool has_kernel(const Node& node, const PlanOptions& options) {
+  if (definition(node).dynamic) return false;
   const Schedule alone = single_layer(node, {.precision = options.precision, .fp32_layers = options.fp32_layers});
   return !kernels_for(alone, alone.layers[0]).empty();
 }

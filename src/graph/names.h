@@ -28,8 +28,8 @@
   X(Softplus) X(Sqrt) X(Squeeze) X(Sub) X(Tan) X(Tanh) X(TopK) \
   X(Transpose) X(Unique) X(Unsqueeze) X(Where) X(Xor)
 /// As text these start with "ingot.", which no custom operator's name may.
-#define INGOT_LATER_OPERATORS(X) X(DFT) X(FreshNoise) X(GroupNorm) X(PackedMatMul) X(RMSNorm) \
-  X(Recurrent) X(STFT) X(Sample)
+#define INGOT_LATER_OPERATORS(X) X(DFT) X(FreshNoise) X(GroupNorm) X(PackedMatMul) X(Partition) \
+  X(RMSNorm) X(Recurrent) X(STFT) X(Sample) X(Suppress)
 // clang-format on
 
 namespace ingot {

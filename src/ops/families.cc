@@ -27,6 +27,7 @@ std::vector<OpDef> builtin_ops() {
   add_sample_ops(ops);
   add_shape_ops(ops);
   add_slice_ops(ops);
+  add_suppression_ops(ops);
   return ops;
 }
 

@@ -30,5 +30,6 @@ void add_resize_ops(std::vector<OpDef>& ops);
 void add_sample_ops(std::vector<OpDef>& ops);
 void add_shape_ops(std::vector<OpDef>& ops);
 void add_slice_ops(std::vector<OpDef>& ops);
+void add_suppression_ops(std::vector<OpDef>& ops);
 
 }  // namespace ingot

@@ -1,4 +1,4 @@
-// Operators on boxes: NonMaxSuppression and RoiAlign.
+// RoiAlign.
 #include <algorithm>
 
 #include "ops/elements.h"
@@ -7,109 +7,6 @@
 
 namespace ingot {
 namespace {
-
-/// Overlaps are worked out in float32, as in the frameworks whose thresholds they meet.
-struct CornerBox {
-  CornerBox(const float* box, bool centred) {
-    for (int axis = 0; axis < 2; ++axis) {
-      const float a = centred ? box[axis] - box[axis + 2] / 2 : box[axis];
-      const float b = centred ? box[axis] + box[axis + 2] / 2 : box[axis + 2];
-      low.at(axis) = std::min(a, b);
-      high.at(axis) = std::max(a, b);
-    }
-  }
-
-  float area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
-  std::array<float, 2> low{}, high{};
-};
-
-/// The boxes that are kept, side by side, so that a new one meets several at a time.
-class KeptBoxes {
- public:
-  size_t size() const { return areas_.size(); }
-
-  void add(const CornerBox& box) {
-    for (size_t axis = 0; axis < 2; ++axis) {
-      low_[axis].push_back(box.low[axis]);
-      high_[axis].push_back(box.high[axis]);
-    }
-    areas_.push_back(box.area());
-  }
-
-  bool overlaps(const CornerBox& box, float most) const {
-    constexpr size_t kChunk = 64;
-    const float area = box.area();
-    int found = most < 0 && size() > 0;
-    for (size_t first = 0; first < size() && !found; first += kChunk) {
-      const size_t last = std::min(first + kChunk, size());
-#pragma omp simd reduction(| : found)
-      for (size_t i = first; i < last; ++i) {
-        const auto shared = [&](size_t axis) {
-          const float high = high_[axis][i];
-          const float low = low_[axis][i];
-          return (high < box.high[axis] ? high : box.high[axis]) - (low > box.low[axis] ? low : box.low[axis]);
-        };
-        const float inside = shared(0) * shared(1);
-        found |= int{shared(0) > 0} & int{inside > 0} & int{inside / (area + areas_[i] - inside) > most};
-      }
-    }
-    return found != 0;
-  }
-
- private:
-  std::array<CountedVector<float>, 2> low_, high_;
-  CountedVector<float> areas_;
-};
-
-DTypes suppression_dtypes(const OpQuery& query) {
-  expect_dtype(query, 0, DType::float32, "the boxes");
-  expect_dtype(query, 1, DType::float32, "the scores");
-  expect_indices(query, 2, "the most boxes per class");
-  expect_float(query, 3, "the overlap threshold");
-  expect_float(query, 4, "the score threshold");
-  return {DType::int64};
-}
-
-Shapes suppression_shapes(const OpQuery& query) {
-  const Shape& boxes = query.shape(0);
-  INGOT_CHECK(fits(boxes, {kFree, kFree, 4}) && fits(query.shape(1), {boxes[0], kFree, boxes[1]}), invalid_argument,
-              "boxes {} and scores {} must be [batch, boxes, 4] and [batch, classes, boxes]", to_string(boxes),
-              to_string(query.shape(1)));
-  for (size_t input = 2; input < 5; ++input) expect_one_element(query, input, "each limit");
-  return {Shape{kFree, 3}};
-}
-
-void run_suppression(const Attributes& attributes, Inputs inputs, Outputs outputs) {
-  const auto limit = [&](size_t input, double fallback) {
-    return optional_input(inputs, input) ? to_doubles(inputs[input])[0] : fallback;
-  };
-  const double most_boxes = limit(2, 0);
-  const double most_overlap = limit(3, 0);
-  const double least_score = limit(4, -std::numeric_limits<double>::infinity());
-  const bool centred = attr::centered(attributes) != 0;
-  const int64_t classes = inputs[1].shape()[1];
-  const int64_t count = inputs[1].shape()[2];
-
-  CountedVector<int64_t> rows;
-  for (int64_t list = 0; list * count < inputs[1].size(); ++list) {
-    const auto scores = inputs[1].values<float>().subspan(list * count, count);
-    CountedVector<int64_t> order;
-    for (int64_t i = 0; i < count; ++i) {
-      if (scores[i] > least_score) order.push_back(i);
-    }
-    std::sort(order.begin(), order.end(),
-              [&](int64_t a, int64_t b) { return std::pair(-scores[a], a) < std::pair(-scores[b], b); });
-    KeptBoxes kept;
-    for (const int64_t i : order) {
-      if (static_cast<double>(kept.size()) >= most_boxes) break;
-      const CornerBox box(&inputs[0].values<float>()[(list / classes * count + i) * 4], centred);
-      if (kept.overlaps(box, static_cast<float>(most_overlap))) continue;
-      kept.add(box);
-      rows.insert(rows.end(), {list / classes, list % classes, i});
-    }
-  }
-  outputs[0] = tensor_of({std::ssize(rows) / 3, 3}, rows);
-}
 
 /// The two neighbours of a sample along one axis. One that is over a pixel outside has no weight.
 struct Neighbours {
@@ -226,17 +123,6 @@ void run_roi_align(const Attributes& attributes, Inputs inputs, Outputs outputs)
 }  // namespace
 
 void add_region_ops(std::vector<OpDef>& ops) {
-  ops.push_back({
-      .id = Op::NonMaxSuppression,
-      .summary = "(boxes, scores, most?, overlap?, score?): the boxes that are kept, as rows of (batch, class, box)",
-      .min_inputs = 2,
-      .max_inputs = 5,
-      .attributes = {{attr::centered, 0}},
-      .dtypes = suppression_dtypes,
-      .shapes = suppression_shapes,
-      .reference = run_suppression,
-      .dynamic = true,
-  });
   ops.push_back({
       .id = Op::RoiAlign,
       .summary = "(x, regions, batch_indices): pools bilinear samples of each (x1, y1, x2, y2) region",

@@ -1,6 +1,9 @@
-// Operators that make tensors out of sizes and positions: Shape, Range and NonZero.
+// Operators that make tensors out of sizes and positions: Shape, Range, NonZero and Partition.
 #include <algorithm>
+#include <numeric>
 
+#include "graph/graph.h"
+#include "ingot/ops.h"
 #include "ops/elements.h"
 #include "ops/families.h"
 #include "ops/rules.h"
@@ -66,6 +69,41 @@ void run_non_zero(const Attributes& /*attributes*/, Inputs inputs, Outputs outpu
   }
 }
 
+/// The host then reads only the count.
+std::vector<Value> decompose_non_zero(const Attributes& /*attributes*/, const std::vector<Value>& inputs,
+                                      ConstantCache& /*cache*/) {
+  const Value& x = inputs[0];
+  const Shape& shape = x.shape();
+  const int64_t rank = std::ssize(shape);
+  if (element_count(shape) == 0) return {x.graph().constant(Tensor(DType::int64, {rank, 0}))};
+  const Node parted = add_op(Op::Partition, {reshape(cast(x, DType::boolean), {-1})}).producer();
+  const Value found = add_op(Op::Slice, {parted.output(0), ints_like(x, {0}), parted.output(1)});
+  const Value places = unsqueeze(cast(found, DType::int64), {0});
+  if (rank == 1) return {places};
+  const auto column = [&](const Shape& numbers) { return x.graph().constant(Tensor::of({rank, 1}, numbers)); };
+  return {add_op(Op::Mod, {places / column(dense_strides(shape)), column(shape)})};
+}
+
+void run_partition(const Attributes& /*attributes*/, Inputs inputs, Outputs outputs) {
+  const auto flags = inputs[0].values<bool>();
+  const auto places = outputs[0].values<int32_t>();
+  std::iota(places.begin(), places.end(), 0);
+  outputs[1].values<int64_t>()[0] =
+      std::stable_partition(places.begin(), places.end(), [&](int32_t place) { return flags[place]; }) - places.begin();
+}
+
+DTypes partition_dtypes(const OpQuery& query) {
+  expect_dtype(query, 0, DType::boolean, "the flags");
+  return {DType::int32, DType::int64};
+}
+
+Shapes partition_shapes(const OpQuery& query) {
+  const Shape& shape = query.shape(0);
+  INGOT_CHECK(shape.size() == 1 && shape[0] != 0 && shape[0] <= INT32_MAX, invalid_argument,
+              "the flags {} must be a vector of 1 to 2^31 - 1", to_string(shape));
+  return {shape, Shape{1}};
+}
+
 DTypes int64_result(const OpQuery& /*query*/) { return {DType::int64}; }
 
 }  // namespace
@@ -101,7 +139,16 @@ void add_shape_ops(std::vector<OpDef>& ops) {
             return Shapes{Shape{std::ssize(query.shape(0)), kFree}};
           },
       .reference = run_non_zero,
+      .decompose = decompose_non_zero,
       .dynamic = true,
+  });
+  ops.push_back({
+      .id = Op::Partition,
+      .summary = "(flags): the int32 places of the true ones and then of the rest, and how many are true",
+      .dtypes = partition_dtypes,
+      .shapes = partition_shapes,
+      .reference = run_partition,
+      .work = [](const OpQuery&) { return Work{work::Partition()}; },
   });
 }
 

@@ -179,6 +179,13 @@ struct RunningSum {
   bool exclusive = false, reverse = false;
 };
 
+struct Partition {};
+
+/// (boxes, scores, most boxes, most overlap, least score)
+struct Suppress {
+  bool centred = false;
+};
+
 /// Drawn anew on every run.
 struct Noise {
   bool uniform = false;
@@ -210,8 +217,9 @@ struct Work {
   std::variant<work::Map, work::Arithmetic, work::Product, work::Pool, work::PoolIndices, work::PackedProduct,
                work::Regions, work::Sample, work::Reduce, work::Softmax, work::Norm, work::GroupNorm, work::Attention,
                Recurrence, Fourier, work::Reshape, work::Expand, work::Transpose, work::Slice, work::Concat, work::Pad,
-               work::Resize, work::Gather, work::Scatter, work::Select, work::RunningSum, work::Noise, Detection,
-               work::Custom, work::Reference, work::Embedding, work::Chain, work::Lookups, work::KeySpans>
+               work::Resize, work::Gather, work::Scatter, work::Select, work::RunningSum, work::Partition,
+               work::Suppress, work::Noise, Detection, work::Custom, work::Reference, work::Embedding, work::Chain,
+               work::Lookups, work::KeySpans>
       kind;
   double flops = 0;  ///< Of its products.
 };

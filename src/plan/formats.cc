@@ -69,7 +69,7 @@ bool result_is_wide(const Layer& layer, const std::function<bool(int)>& is_wide)
 
 bool in_16_bits(const Layer& layer) {
   const bool is_custom = layer.operation.op && layer.operation.op->id == Op::Custom;
-  return layer.precision != Precision::fp32 && !is_custom && !layer.is<Detection>();
+  return layer.precision != Precision::fp32 && !is_custom && !layer.is<Detection>() && !layer.is<work::Suppress>();
 }
 
 std::vector<bool> narrow_slots(const Schedule& schedule) {

@@ -346,6 +346,19 @@ TEST_F(OnGpu, DrawsIndependentSamplesOnEveryRun) {
   }
 }
 
+TEST_F(OnGpu, FindsAndSuppressesWithoutTheHost) {
+  for (const double least : {-2.0, 0.9, 2.0}) {
+    Graph graph;
+    const Value boxes = graph.input("boxes", {2, 5000, 4});
+    // Many scores are equal.
+    const Value scores = add_op(Op::Round, {graph.input("scores", {2, 3, 5000}) * 64}) / 64;
+    graph.output("kept", add_op(Op::NonMaxSuppression, {boxes, scores, ints_like(boxes, {INT64_MAX}),
+                                                        scalar_like(boxes, 0.7), scalar_like(boxes, least)}));
+    graph.output("found", add_op(Op::NonZero, {relu(graph.input("x", {3, 700, 601}) - least)}));
+    EXPECT_TRUE(test::matches_reference(graph, test::random_inputs(graph), {.device = "cuda"}, 0)) << least;
+  }
+}
+
 TEST_F(OnGpu, FallsBackWithAWarningOrRefuses) {
   Graph graph;
   graph.begin_layer("four_axes");

@@ -1,6 +1,7 @@
 // Each decomposition against its operator's reference.
 #include "runtime/decompose.h"
 
+#include "graph/graph.h"
 #include "support/support.h"
 
 namespace ingot::test {
@@ -83,6 +84,27 @@ TEST(Decompose, FramesOfASignal) {
   const Value x = graph.input("x", {2, 50, 1});
   EXPECT_TRUE(decomposes_right(add_op(Op::STFT, {x, ints_like(x, {7}), graph.input("window", {16})})));
   EXPECT_TRUE(decomposes_right(add_op(Op::STFT, {x, ints_like(x, {4}), {}, ints_like(x, {10})}, {{"one_sided", 0}})));
+}
+
+TEST(Decompose, NonZeroOfAnyRank) {
+  for (const Shape& shape : {Shape{}, Shape{37}, Shape{3, 1, 5, 4}, Shape{2, 0}}) {
+    for (const double offset : {-2.0, 0.0, 2.0})
+      EXPECT_TRUE(decomposes_right(add_op(Op::NonZero, {relu(Graph().input("x", shape) + offset)}), 0));
+  }
+}
+
+TEST(Decompose, SuppressionWithAnyLimits) {
+  for (const int64_t count : {0, 1, 60}) {
+    for (size_t given = 2; given <= 5; ++given) {
+      Graph graph;
+      const Value boxes = graph.input("boxes", {2, count, 4});
+      const Value most = given == 4 ? add_op(Op::Abs, {graph.input("most", {1}, DType::int32)}) : ints_like(boxes, {7});
+      std::vector<Value> inputs = {boxes, graph.input("scores", {2, 3, count}), most, scalar_like(boxes, 0.3),
+                                   scalar_like(boxes, 0.6)};
+      inputs.resize(given);
+      EXPECT_TRUE(decomposes_right(add_op(Op::NonMaxSuppression, inputs, {{"centered", given == 5 ? 1 : 0}}), 0));
+    }
+  }
 }
 
 }  // namespace

@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
-#include <utility>
 
 #include "base/error.h"
-#include "cpu/kernels/bf16.h"
 
 namespace ingot::cpu {
 
@@ -80,24 +78,6 @@ const float* pack_float_filters(const StepContext& context, const Tensor& weight
       CountedVector<float> turned(layout.turned_size());
       pack_filter_panel(row_kernels(context.target.isa), weights.values<float>().data(), weights.shape().size() == 2,
                         geometry, layout, layout.panels[index], turned.data(), packed.as<float>());
-    });
-    return packed;
-  });
-}
-
-const float* pack_bf16_filters(const StepContext& context, const Tensor& weights, const Geometry& geometry,
-                               const FilterLayout& layout) {
-  return context.pack<float>("cpu bf16 filters, " + layout.key(), {weights}, [&] {
-    const int64_t words = ceil_div(layout.depth(), 2);
-    Buffer packed(checked_multiply(words, layout.total_width) * sizeof(float));
-    context.fill(packed, std::ssize(layout.panels), [&](int64_t index) {
-      Panel panel = layout.panels[index];
-      float* to = packed.as<float>() + std::exchange(panel.start, 0) * words;
-      CountedVector<float> turned(layout.turned_size());
-      CountedVector<float> floats(layout.depth() * panel.width);
-      pack_filter_panel(row_kernels(context.target.isa), weights.values<float>().data(), weights.shape().size() == 2,
-                        geometry, layout, panel, turned.data(), floats.data());
-      bf16_kernels().pack(floats.data(), panel.width, layout.depth(), panel.columns, to);
     });
     return packed;
   });

@@ -50,8 +50,5 @@ void pack_filter_panel(const RowKernels& kernels, const float* from, bool is_mat
 /// Panels of [tap, channel, width], from [out, in / groups, height, width] or from a matrix [in, out].
 const float* pack_float_filters(const StepContext& context, const Tensor& weights, const Geometry& geometry,
                                 const FilterLayout& layout);
-/// The same as words of two BF16.
-const float* pack_bf16_filters(const StepContext& context, const Tensor& weights, const Geometry& geometry,
-                               const FilterLayout& layout);
 
 }  // namespace ingot::cpu

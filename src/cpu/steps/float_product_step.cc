@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/kernels/bf16.h"
 #include "cpu/steps/blocked_product.h"
 #include "cpu/steps/epilogue.h"
 #include "cpu/steps/products.h"
@@ -17,15 +16,13 @@ class FloatProductStep final : public BlockedProduct {
                    const std::optional<FusedPool>& pool = {})
       : BlockedProduct(context, layer, float_gemm(context.target.isa).lanes,
                        float_gemm(context.target.isa).panel_columns, std::move(producer)),
-        in_bf16_(layer.precision == Precision::bf16 && has_constant_weights(layer) && layout_.merged == 1),
-        words_(ceil_div(layout_.depth(), in_bf16_ ? 2 : 1)),
-        gemm_(in_bf16_ ? bf16_kernels().gemm : float_gemm(context.target.isa)),
+        gemm_(float_gemm(context.target.isa)),
         // `separate_groups` cannot add a residual that the output has overwritten.
         epilogue_(context, layer, layout_.merged > 1 ? Stages::bias_and_clamp : Stages::with_addend),
         pool_(pool),
         row_kernels_(row_kernels(context.target.isa)) {
     if (const Tensor& constant = context.slot(layer.inputs[1]).constant) {
-      weights_ = (in_bf16_ ? pack_bf16_filters : pack_float_filters)(context, constant, geometry_, layout_);
+      weights_ = pack_float_filters(context, constant, geometry_, layout_);
     } else {
       computed_weights_ = layer.inputs[1];
       packed_ = shared_scratch.add<float>(checked_multiply(layout_.depth(), layout_.total_width));
@@ -35,24 +32,21 @@ class FloatProductStep final : public BlockedProduct {
     if (pool_ || !geometry_.is_pointwise()) {
       windows_.emplace(context, geometry_, layout_, input_, 0, pool_ ? std::optional(pool_->geometry) : std::nullopt);
     }
-    kernel += std::string(in_bf16_ ? "bf16 " : "") + (windows_ ? "direct" : "gemm") + (pool_ ? " + pool" : "");
+    kernel += std::string(windows_ ? "direct" : "gemm") + (pool_ ? " + pool" : "");
 
     // A panel too deep for the cache is taken in passes, of whole runs if there are windows.
-    const int64_t panel_bytes = words_ * layout_.panels[0].width * 4;
-    const int64_t steps = this->steps();
+    const int64_t panel_bytes = layout_.depth() * layout_.panels[0].width * 4;
+    const int64_t steps = windows_ ? windows_->segments() : layout_.depth();
     const bool one_pass = output_.rows <= gemm_.tile_rows || layout_.merged > 1;
     const int64_t passes = one_pass ? 1 : ceil_div(panel_bytes, context.target.caches.l2 / 4);
     pass_steps_ = ceil_div(steps, passes);
     // Neighbouring windows overlap, so a row brings little more than its stride's worth of new pixels.
     const int64_t new_pixels = std::min(geometry_.taps(), geometry_.x.stride * geometry_.y.stride + 1);
-    const int64_t row_bytes = in_bf16_   ? layout_.groups * staged_pitch() * 4 / passes
-                              : windows_ ? new_pixels * input_.columns * 4 + steps * 8
-                                         : input_.columns * 4 / passes;
+    const int64_t row_bytes = windows_ ? new_pixels * input_.columns * 4 + steps * 8 : input_.columns * 4 / passes;
     divide_work(context.target, {.row_bytes = std::max<int64_t>(row_bytes, 1) * rows_per_result(),
-                                 .weights = {weights_, words_ * layout_.total_width * 4},
+                                 .weights = {weights_, layout_.depth() * layout_.total_width * 4},
                                  .rows_per_result = rows_per_result(),
-                                 .least_panels = passes > 1 && !reads_table() ? 256 / gemm_.panel_columns : 1});
-    if (in_bf16_) staged_ = thread_scratch.add<float>(staged_offset(layout_.groups) + gemm_.lanes);
+                                 .least_panels = passes > 1 && !windows_ ? 256 / gemm_.panel_columns : 1});
     if (pool_ || epilogue_.has_rest()) {
       tile_size_ = block_rows_ * rows_per_result() * gemm_.panel_columns;
       tiles_ = thread_scratch.add<float>(tile_size_ * (pass_steps_ < steps ? task_panels_ : 1));
@@ -73,32 +67,14 @@ class FloatProductStep final : public BlockedProduct {
 
  private:
   int64_t rows_per_result() const { return pool_ ? pool_->geometry.taps() : 1; }
-  bool reads_table() const { return windows_ && !in_bf16_; }
-  /// What a pass takes whole: runs of a window, or words.
-  int64_t steps() const { return reads_table() ? windows_->segments() : words_; }
-  /// An odd number of cache lines, so that a tile's rows fall in different sets.
-  int64_t staged_pitch() const { return round_up(words_, 16) | 16; }
-  int64_t staged_offset(int64_t group) const { return group * block_rows_ * rows_per_result() * staged_pitch(); }
 
   void prepare(const Frame& frame, int thread, int64_t first, int64_t rows) const override {
     windows_ ? windows_->list(frame, thread, first * rows_per_result(), rows * rows_per_result())
              : produce(frame, thread, first, rows);
-    for (int64_t group = 0; in_bf16_ && group < layout_.groups; ++group) {
-      bf16_kernels().narrow(
-          {.rows = rows * rows_per_result(),
-           .input = windows_ ? nullptr : reinterpret_cast<const float*>(input_rows(frame, thread, first)),
-           .input_pitch = input_.pitch,
-           .table = windows_ ? windows_->table(frame, thread) : nullptr,
-           .segments = windows_ ? windows_->segments() : 1,
-           .length = windows_ ? windows_->segment_length() : layout_.group_inputs,
-           .offset = group * layout_.group_inputs,
-           .output = frame.scratch<float>(thread, staged_) + staged_offset(group),
-           .output_pitch = staged_pitch()});
-    }
   }
 
   void multiply(const Frame& frame, const Task& task) const override {
-    const int64_t steps = this->steps();
+    const int64_t steps = windows_ ? windows_->segments() : layout_.depth();
     for (int64_t step = 0; step < steps; step += pass_steps_) {
       const int64_t count = std::min(pass_steps_, steps - step);
       for (const Panel& panel : task.panels) {
@@ -131,9 +107,10 @@ class FloatProductStep final : public BlockedProduct {
 
   void set_factors(const Frame& frame, const Task& task, const Panel& panel, int64_t step, int64_t count,
                    Gemm<float>& gemm) const {
-    const int64_t step_depth = reads_table() ? windows_->segment_length() : 1;
+    const int64_t step_depth = windows_ ? windows_->segment_length() : 1;
     const auto weights_at = [&](const Panel& of, int64_t at) {
-      return (weights_ ? weights_ : frame.shared<float>(packed_)) + of.start * words_ + at * step_depth * of.width;
+      return (weights_ ? weights_ : frame.shared<float>(packed_)) + of.start * layout_.depth() +
+             at * step_depth * of.width;
     };
     gemm.b = weights_at(panel, step);
     const int64_t bytes = count * step_depth * panel.width * 4;
@@ -141,14 +118,14 @@ class FloatProductStep final : public BlockedProduct {
       if (step == 0) gemm.next_b = fetched_during(task, panel);
     } else if (&panel != &task.panels.back()) {
       gemm.next_b = {weights_at((&panel)[1], step), bytes};
-    } else if ((step + count) * step_depth < words_) {
+    } else if ((step + count) * step_depth < layout_.depth()) {
       gemm.next_b = {weights_at(task.panels.front(), step + count), bytes};
     } else {
       gemm.next_b = task.next_weights;
     }
     if (step == 0) gemm.next_a = task.next_inputs.part(&panel - task.panels.data(), std::ssize(task.panels));
 
-    if (reads_table()) {
+    if (windows_) {
       gemm.table = windows_->table(frame, task.thread) + step;
       gemm.a_pitch = windows_->segments();
       gemm.a_offset = panel.group * layout_.group_inputs;
@@ -156,12 +133,8 @@ class FloatProductStep final : public BlockedProduct {
       gemm.depth = step_depth;
       return;
     }
-    if (in_bf16_) {
-      gemm.a = frame.scratch<float>(task.thread, staged_) + staged_offset(panel.group) + step;
-    } else {
-      gemm.a = input_rows(frame, task.thread, task.first) + (panel.group * layout_.group_inputs + step) * 4;
-    }
-    gemm.a_pitch = in_bf16_ ? staged_pitch() : input_.pitch;
+    gemm.a = input_rows(frame, task.thread, task.first) + (panel.group * layout_.group_inputs + step) * 4;
+    gemm.a_pitch = input_.pitch;
     gemm.depth = count;
   }
 
@@ -198,15 +171,13 @@ class FloatProductStep final : public BlockedProduct {
     }
   }
 
-  bool in_bf16_;   ///< Then each block's left factor is rounded into scratch memory, windows and all.
-  int64_t words_;  ///< The depth, in the kernel's words.
   GemmKernel<float> gemm_;
   FloatEpilogue epilogue_;
   std::optional<FusedPool> pool_;
   const RowKernels& row_kernels_;
   const float* weights_ = nullptr;  ///< Null if they are computed, and so packed in each run.
   int computed_weights_ = -1;
-  size_t packed_ = 0, turned_ = 0, staged_ = 0;
+  size_t packed_ = 0, turned_ = 0;
   int64_t pass_steps_ = 0;
   int64_t tile_size_ = 0;  ///< 0 if the kernel writes straight to the output.
   size_t tiles_ = 0;
@@ -228,7 +199,7 @@ RowStepPtr make_float_product(const StepContext& context, const Layer& layer, Ro
 void add_float_product_kernels(Kernels& table) {
   table.push_back({
       .name = "product",
-      .summary = "FP32 and BF16 dense layers and convolutions with constant weights",
+      .summary = "FP32 dense layers and convolutions with constant weights",
       .takes =
           [](const Schedule& schedule, const Layer& layer) {
             return has_constant_weights(layer) && takes_floats<work::Product>(schedule, layer) &&

@@ -1,6 +1,7 @@
 // DetectionOutput, as ops/detection.h defines it, in two launches. With MERGE 0, a block takes one class of one image
 // and lists the boxes that it accepts; with MERGE 1, a block takes the best of an image's lists.
 // Set by the host: MERGE, and CAPACITY, the keys that fit in shared memory.
+#include "rivals.cuh"
 #include "select.cuh"
 
 INLINE float4 decode(const DetectionParams& p, int image, int label, int prior) {
@@ -30,11 +31,8 @@ INLINE bool overlaps(const float4& a, const float4& b, float threshold) {
   return shared / ((a.z - a.x) * (a.w - a.y) + (b.z - b.x) * (b.w - b.y) - shared) > threshold;
 }
 
-/// Moves the accepted boxes and their keys to the front, and returns their number. Candidates are taken 32 at a time:
-/// warp w compares candidate w with all that is accepted and with the others of its batch, then every warp settles the
-/// batch from those masks.
+/// Moves the accepted boxes and their keys to the front, and returns their number.
 INLINE int suppress(const DetectionParams& p, float4* boxes, uint64* keys, int count) {
-  __shared__ uint32 rivals[32];
   const int warp = threadIdx.x / 32;
   const int lane = threadIdx.x % 32;
   float threshold = p.nms_threshold;
@@ -46,13 +44,8 @@ INLINE int suppress(const DetectionParams& p, float4* boxes, uint64* keys, int c
     const uint64 key = keys[first + min(warp, batch - 1)];
     bool beaten = false;
     for (int i = lane; i < accepted; i += 32) beaten |= overlaps(box, boxes[i], threshold);
-    const uint32 earlier = __ballot_sync(~0U, lane < min(warp, batch) && overlaps(box, boxes[first + lane], threshold));
-    // A candidate that is out already is marked as its own rival.
-    const bool out = __any_sync(~0U, beaten) || warp >= batch;
-    if (lane == 0) rivals[warp] = out ? 1U << warp : earlier;
-    __syncthreads();
-    uint32 kept = 0;
-    UNROLL for (int i = 0; i < 32; ++i) kept |= uint32((rivals[i] & (kept | 1U << i)) == 0) << i;
+    const uint32 kept =
+        settle_rivals(beaten, lane < min(warp, batch) && overlaps(box, boxes[first + lane], threshold), batch);
     if (lane == 0 && (kept >> warp & 1)) {
       const int place = accepted + __popc(kept & ((1U << warp) - 1));
       boxes[place] = box;

@@ -369,6 +369,21 @@ struct DetectionParams {
   float confidence_threshold = 0, nms_threshold = 0, eta = 1;
 };
 
+struct PartitionParams {
+  const bool* flags = nullptr;
+  int *chunk_counts = nullptr, *places = nullptr;
+  long long* count = nullptr;
+  int length = 0, chunk = 0;
+};
+
+struct SuppressParams {
+  const float *boxes = nullptr, *scores = nullptr, *most_overlap = nullptr, *least_score = nullptr;
+  const long long* most_boxes = nullptr;
+  int* kept = nullptr;
+  void* kept_boxes = nullptr;
+  int count = 0, classes = 0, room = 0, centred = 0;
+};
+
 inline constexpr int kSpanQueries = 64;
 
 /// What a mask leaves of the keys, for some queries. Those outside `begin` to `end` are hidden from them all, and those
