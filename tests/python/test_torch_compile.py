@@ -124,13 +124,15 @@ def random(*shape):
 @pytest.mark.parametrize("name", MODULES)
 def test_a_module_compiles_whole_and_loads_from_a_file(name, tmp_path, capfd):
     make, shape = MODULES[name]
-    module, x = make().eval().to(DEVICE), random(*shape)
-    assert_close(torch.compile(module, backend="ingot", fullgraph=True)(x), module(x))
+    module, x = make().eval(), random(*shape)
+    # On a GPU, PyTorch approximates GELU and convolves in TF32.
+    want = torch.utils._pytree.tree_map(lambda y: y.to(DEVICE), module(x.cpu()))
+    assert_close(torch.compile(module.to(DEVICE), backend="ingot", fullgraph=True)(x), want)
     assert "PyTorch" not in capfd.readouterr().err
     torch.export.save(torch.export.export(module, (x,)), tmp_path / "m.pt2")
     context = ingot.load(tmp_path / "m.pt2", device=DEVICE)
     outputs = context.run({context.inputs[0].name: x})
-    assert_close([torch.as_tensor(outputs[port.name]) for port in context.outputs], module(x))
+    assert_close([torch.as_tensor(outputs[port.name]) for port in context.outputs], want)
 
 
 def test_a_file_with_a_block_that_has_no_gradients(tmp_path):

@@ -111,28 +111,30 @@ Value scale_channels(Call& call, Value x) {
   return call.has("bias") ? per_channel(Op::Add, x, call.tensor("bias")) : x;
 }
 
-Value with_stored_statistics(Call& call) {
+Value with_stored_statistics(Call& call, double epsilon) {
   const Value mean = call.tensor("running_mean");
   const auto or_filled = [&](const char* name, double number) {
     return call.has(name) ? call.tensor(name) : expand_to(scalar_like(mean, number), {shape_of(mean)});
   };
   return batch_norm(call.self(), or_filled("weight", 1), or_filled("bias", 0), mean, call.tensor("running_var"),
-                    call.real("eps"));
+                    epsilon);
 }
 
 Value batch_norm_rule(Call& call) {
-  call.ignore({"momentum"});
-  if (!call.flag("training")) return with_stored_statistics(call);
+  call.ignore({"momentum", "exponential_average_factor"});
+  // That of cuDNN has other names.
+  const double epsilon = call.real(call.has("epsilon") ? "epsilon" : "eps");
+  if (!call.flag("training")) return with_stored_statistics(call, epsilon);
   INGOT_CHECK(!call.has("running_mean"), unsupported, "it is in training mode; call eval() on the model");
   Ints axes = axes_from(call.self(), 2);
   axes.push_back(0);
   const Moments moments(call.self(), axes);
-  return scale_channels(call, moments.centred / sqrt(moments.variance + call.real("eps")));
+  return scale_channels(call, moments.centred / sqrt(moments.variance + epsilon));
 }
 
 Value instance_norm_rule(Call& call) {
   call.ignore({"momentum"});
-  if (!call.flag("use_input_stats")) return with_stored_statistics(call);
+  if (!call.flag("use_input_stats")) return with_stored_statistics(call, call.real("eps"));
   INGOT_CHECK(!call.has("running_mean"), unsupported, "it is in training mode; call eval() on the model");
   return scale_channels(call,
                         add_op(Op::LayerNorm, {call.self()}, {{attr::axis, 2}, {attr::epsilon, call.real("eps")}}));
@@ -364,6 +366,7 @@ Rules network_rules() {
          return gather(c.tensor("weight"), c.tensor("indices"));
        }},
       {"batch_norm", batch_norm_rule},
+      {"cudnn_batch_norm", batch_norm_rule},
       {"_native_batch_norm_legit", batch_norm_rule},
       {"_native_batch_norm_legit_no_training", batch_norm_rule},
       {"instance_norm", instance_norm_rule},
