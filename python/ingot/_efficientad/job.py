@@ -57,6 +57,7 @@ def run(options: argparse.Namespace) -> None:
     good = Pictures([path for number, path in enumerate(paths) if number % 10 != 9], device)
     others = Pictures(other_paths, device) if other_paths else None
 
+    torch.backends.cudnn.benchmark = True
     torch.manual_seed(0)
     model = EfficientAd(options.size)
     if options.teacher:

@@ -42,7 +42,7 @@ class Checkpoint:
 
     def train(self, phase: str, steps: int, parameters: Iterable[Tensor], loss_of_step: Callable[[], Tensor]) -> None:
         """Each step seeds itself, so one that follows a checkpoint is what it would have been."""
-        optimizer = torch.optim.Adam(parameters, weight_decay=1e-5)
+        optimizer = torch.optim.Adam(parameters, weight_decay=1e-5, fused=True)
         if phase in self._optimizers:
             optimizer.load_state_dict(self._optimizers[phase])
         for step in range(self.steps.get(phase, 0), steps):
@@ -68,13 +68,21 @@ def channel_statistics(features: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
     return means.mean(0)[:, None, None], deviation[:, None, None]
 
 
+def _fewer_channels(x: Tensor) -> Tensor:
+    """Means of neighbouring channels, for half of the teacher's."""
+    pixels = functional.adaptive_avg_pool1d(x.permute(0, 2, 3, 1).flatten(0, 1), FEATURES // 2)
+    return pixels.unflatten(0, (len(x), -1)).permute(0, 3, 1, 2)
+
+
 def distil(checkpoint: Checkpoint, backbone: nn.Module, pictures: Pictures, steps: int, batch: int) -> None:
     """The teacher learns the two feature maps that `backbone` gives for pictures of twice the side."""
 
     @torch.no_grad()
     def features(x: Tensor) -> Tensor:
-        maps = [resized(functional.avg_pool2d(each, 3, 1, 1), 64) for each in backbone(resized(x, 2 * SIDE))]
-        return torch.cat([functional.adaptive_avg_pool3d(each, (FEATURES // 2, 64, 64)) for each in maps], 1)
+        with torch.autocast("cuda", enabled=x.is_cuda):
+            maps = backbone(resized(x, 2 * SIDE))
+        maps = [resized(functional.avg_pool2d(each.float(), 3, 1, 1), 64) for each in maps]
+        return torch.cat([_fewer_channels(each) for each in maps], 1)
 
     def loss() -> Tensor:
         x = normalized(pictures.draw(batch))
@@ -92,13 +100,15 @@ def teach(checkpoint: Checkpoint, good: Pictures, others: Pictures | None, steps
 
     def loss() -> Tensor:
         pixels = good.draw()
-        x, changed = normalized(pixels), normalized(jittered(pixels))
-        errors = (model.target(x) - model.student(x)[:, :FEATURES]).square().flatten()
-        rebuilt = model.autoencoder(changed)
-        total = errors.topk(len(errors) // 1000).values.mean() + functional.mse_loss(rebuilt, model.target(changed))
+        # The picture, the same in other colours, and perhaps an unrelated one.
+        x = normalized(torch.cat([pixels, jittered(pixels), *([others.draw()] if others else [])]))
+        target, (copied, guessed) = model.target(x[:2]), model.student(x).chunk(2, 1)
+        errors = (target[0] - copied[0]).square().flatten()
+        rebuilt = model.autoencoder(x[1:2])[0]
+        total = errors.topk(len(errors) // 1000, sorted=False).values.mean() + functional.mse_loss(rebuilt, target[1])
         if others:
-            total = total + model.student(normalized(others.draw()))[:, :FEATURES].square().mean()
-        return total + functional.mse_loss(model.student(changed)[:, FEATURES:], rebuilt)
+            total = total + copied[2].square().mean()
+        return total + functional.mse_loss(guessed[1], rebuilt)
 
     checkpoint.train("student", steps, [*model.student.parameters(), *model.autoencoder.parameters()], loss)
 
