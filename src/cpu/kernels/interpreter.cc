@@ -61,12 +61,13 @@ void load_rows(DType dtype, const void* base, int64_t offset, int64_t pitch, flo
   }
 }
 
-/// Casts as `Tensor::cast` does, to bytes or int32.
-template <class To>
+/// Casts as `Tensor::cast` does, to bytes or int32. With `kFits`, the values are known to be ones that `To` holds.
+template <bool kFits = false, class To>
 void cast_rows(View from, To* to, int64_t pitch, const Chunk& chunk) {
   // The largest float below 2^31.
   constexpr float kHighest = sizeof(To) == 1 ? hwy::LimitsMax<To>() : 2147483520.0F;
   const auto steps = [&](Floats x) HWY_ATTR {
+    if constexpr (kFits) return nearest(x);
     const Floats bounded = clamp(hn::IfThenElseZero(x == x, x), splat(hwy::LimitsMin<To>()), splat(kHighest));
     const Int32s whole = nearest(hn::Trunc(bounded));
     return sizeof(To) == 1 ? whole
@@ -100,10 +101,13 @@ void store_result(const Program& program, View from, void* base, int64_t offset,
   const DType dtype = program.result_type;
   if (dtype == DType::float32)
     return convert_rows(from.data, from.pitch, static_cast<float*>(base) + offset, pitch, chunk.rows, chunk.columns);
+  if (program.result_fits && dtype == DType::int8)
+    return cast_rows<true>(from, static_cast<int8_t*>(base) + offset, pitch, chunk);
+  if (program.result_fits && (dtype == DType::uint8 || dtype == DType::boolean))
+    return cast_rows<true>(from, static_cast<uint8_t*>(base) + offset, pitch, chunk);
   if (dtype == DType::int8) return cast_rows(from, static_cast<int8_t*>(base) + offset, pitch, chunk);
   if (dtype == DType::int32) return cast_rows(from, static_cast<int32_t*>(base) + offset, pitch, chunk);
-  if (dtype == DType::uint8 || (dtype == DType::boolean && program.result_fits))
-    return cast_rows(from, static_cast<uint8_t*>(base) + offset, pitch, chunk);
+  if (dtype == DType::uint8) return cast_rows(from, static_cast<uint8_t*>(base) + offset, pitch, chunk);
   for (int64_t row = 0; row < chunk.rows; ++row, from.data += from.pitch) {
     void* to = static_cast<char*>(base) + (offset + row * pitch) * size_of(dtype);
     int64_t done = 0;
@@ -150,9 +154,9 @@ View view_operand(DType dtype, const OperandAccess& access, const void* base, fl
 HWY_INLINE Floats truth(hn::Mask<hn::ScalableTag<float>> mask) { return hn::IfThenElseZero(mask, splat(1)); }
 HWY_INLINE Floats is_nonzero(Floats x) { return truth(hn::Not(x == splat(0))); }
 
-HWY_INLINE Floats quantize(Floats x, Floats scale, Floats zero_point, DType dtype) {
+HWY_INLINE Floats quantize(Floats exact_steps, Floats zero_point, DType dtype) {
   const float low = dtype == DType::int8 ? -128 : 0;
-  const Floats steps = hn::Round(x / scale);
+  const Floats steps = hn::Round(exact_steps);
   return clamp(hn::IfThenElseZero(steps == steps, steps) + zero_point, splat(low), splat(low + 255));
 }
 
@@ -201,6 +205,9 @@ void compute(const Operation& operation, View x, View y, View z, float* result, 
   if (operation.gates) {
     INGOT_MAP(hn::Mul(a, clamp(a * alpha + beta, zero, splat(1))))
   }
+  if (operation.function == Function::quantize && operation.alpha == 1) {
+    INGOT_MAP(quantize(a, beta, dtype))
+  }
   switch (operation.function) {
     INGOT_CASE(abs, hn::Abs(a))
     INGOT_CASE(neg, hn::Neg(a))
@@ -245,7 +252,7 @@ void compute(const Operation& operation, View x, View y, View z, float* result, 
     INGOT_CASE(bit_or, hn::Or(a, b))
     INGOT_CASE(bit_xor, hn::Xor(a, b))
     INGOT_CASE(where, hn::IfThenElse(a == zero, c, b))
-    INGOT_CASE(quantize, quantize(a, alpha, beta, dtype))
+    INGOT_CASE(quantize, quantize(a / alpha, beta, dtype))
     INGOT_CASE(dequantize, (a - beta) * alpha)
     default:
       for (int64_t row = 0; row < rows; ++row) {
