@@ -80,7 +80,7 @@ TEST_F(CpuBf16, InfinitiesAndNansStayInTheirRows) {
 constexpr double kAttentionTolerance = 1.0 / 128;
 
 TEST_F(CpuBf16, AttentionOfAnyDepthAndLength) {
-  for (const int64_t keys : {1, 16, 17, 32, 67, 150}) {
+  for (const int64_t keys : {1, 16, 17, 32, 67, 545}) {
     for (const int64_t depth : {7, 64, 81}) {
       const Value queries = new_input({2, 53, depth});
       Graph graph = queries.graph();

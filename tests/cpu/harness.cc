@@ -27,8 +27,9 @@ Tensor guarded_tensor(DType dtype, const Shape& shape, bool guard_end) {
 std::vector<cpu::Target> cpu_targets() {
   std::vector<cpu::Target> targets;
   for (const cpu::Isa isa : cpu::supported_isas()) {
-    targets.push_back({isa, {48 << 10, 1 << 20}, 1});
-    targets.push_back({isa, {4 << 10, 32 << 10}, 3});
+    const bool has_spare_adders = isa != cpu::Isa::avx512_vnni;
+    targets.push_back({.isa = isa, .caches = {48 << 10, 1 << 20}, .has_spare_adders = has_spare_adders});
+    targets.push_back({.isa = isa, .caches = {4 << 10, 32 << 10}, .threads = 3, .has_spare_adders = has_spare_adders});
   }
   return targets;
 }

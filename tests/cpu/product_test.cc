@@ -98,6 +98,27 @@ TEST(CpuProducts, Attention) {
   }
 }
 
+TEST(CpuProducts, AttentionFollowsScoresThatGrowFromOneRunOfKeysToTheNext) {
+  constexpr int64_t kKeys = 800;
+  for (const float slope : {-0.3F, 0.015F, 0.3F}) {
+    for (const double gain : {1.0, 1e38}) {
+      // The first query sees only the last keys.
+      Tensor bias(DType::float32, {3, kKeys});
+      for (int64_t i = 0; i < bias.size(); ++i)
+        bias.values<float>()[i] =
+            i < kKeys - 9 ? -INFINITY : slope * static_cast<float>(i % kKeys - (slope > 0 ? kKeys : 0));
+      Graph graph;
+      const Value mask = graph.input("bias", bias.shape());
+      const Value values = graph.input("v", {2, kKeys, 70});
+      const Value scores = matmul(graph.input("q", {2, 3, 8}), graph.input("k", {2, 8, kKeys})) + mask;
+      EXPECT_TRUE(
+          runs_right(matmul(softmax(scores), values),
+                     {"attention", 10 * kSumTolerance, {bias, random_tensor(values.shape(), 3, DType::float32, gain)}}))
+          << slope << ' ' << gain;
+    }
+  }
+}
+
 TEST(CpuProducts, AttentionLeavesOutOnlyKeysThatHaveNoWeight) {
   constexpr int64_t kLength = 150;
   for (const float low : {-INFINITY, std::numeric_limits<float>::lowest(), -1e4F}) {

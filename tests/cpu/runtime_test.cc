@@ -124,7 +124,8 @@ std::pair<std::set<size_t>, std::set<std::string>> plans_for(const Graph& graph,
     const PlanInfo plan = context.prepare({{"x", shape}});
     found.first.insert(plan.weight_bytes >> 20);
     for (const LayerInfo& layer : plan.layers) {
-      if (layer.operators.starts_with("Conv")) found.second.insert(layer.kernel);
+      if (layer.operators.starts_with("Conv"))
+        found.second.insert(layer.kernel == "paired direct" ? "direct" : layer.kernel);
     }
   }
   return found;

@@ -19,7 +19,8 @@ class CpuBackend final : public Backend {
                         options.lean,
                         options.free_axes,
                         in_bf16 ? Precision::bf16 : Precision::fp32,
-                        options.fp32_layers};
+                        options.fp32_layers,
+                        has_spare_adders()};
     return std::make_shared<CpuSegment>(graph, target, cache_);
   }
   bool has_kernel(const Node& node, const PlanOptions& /*options*/) const override { return cpu::has_kernel(node); }

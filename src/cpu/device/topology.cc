@@ -69,6 +69,14 @@ Isa chosen_isa() {
   fail(ErrorCode::invalid_argument, "INGOT_CPU_ISA is '{}'; it must be one of {}", cap, join(names, ", "));
 }
 
+bool has_spare_adders() {
+#if HWY_ARCH_X86
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 const Caches& caches() {
   static const Caches sizes = [] {
     Caches found;

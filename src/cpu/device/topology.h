@@ -23,6 +23,9 @@ std::vector<Isa> supported_isas();
 /// The best that this CPU runs and `INGOT_CPU_ISA` allows.
 Isa chosen_isa();
 
+/// Whether a core can add vectors at full speed beside multiplying them.
+bool has_spare_adders();
+
 /// Bytes of data cache that one core has to itself.
 struct Caches {
   int64_t l1 = 32 << 10;

@@ -1,14 +1,12 @@
 #include "cpu/kernels/bf16.h"
 
-#include <cmath>
-
 #include "cpu/kernels/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/kernels/bf16.cc"
 #include <hwy/foreach_target.h>
 
 #include "cpu/kernels/gemm-inl.h"
-#include "cpu/kernels/math-inl.h"
+#include "cpu/kernels/weights-inl.h"
 
 // Highway has no target for these instructions.
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON
@@ -42,19 +40,13 @@ HWY_INLINE Floats narrowed(Floats first, Floats second) {
   return Floats{result};
 }
 
-/// For any `count`, with `filler` from there on.
-HWY_INLINE Floats load_or(const float* from, int64_t count, Floats filler) {
-  return count <= 0 ? filler : first_or(load(from, count), count, filler);
-}
-
-void narrow(const Narrowing& given) {
-  const Narrowing job = given;
+void narrow(const Runs& given, float* output, int64_t pitch) {
+  const Runs job = given;
   const hn::ScalableTag<uint16_t> halves;
   for (int64_t row = 0; row < job.rows; ++row) {
-    auto* to = reinterpret_cast<uint16_t*>(job.output + row * job.output_pitch);
+    auto* to = reinterpret_cast<uint16_t*>(output + row * pitch);
     for (int64_t segment = 0; segment < job.segments; ++segment, to += job.length) {
-      const float* from = job.offset + (job.table ? static_cast<const float*>(job.table[row * job.segments + segment])
-                                                  : job.input + row * job.input_pitch);
+      const float* from = job.run(row, segment);
       int64_t i = 0;
       for (; i + 2 * kLanes <= job.length; i += 2 * kLanes)
         hn::StoreU(hn::BitCast(halves, narrowed(load(from + i), load(from + i + kLanes))), halves, to + i);
@@ -79,41 +71,21 @@ void pack(const float* from, int64_t pitch, int64_t depth, int64_t columns, floa
   }
 }
 
-/// Within 1.2e-4 of exp(x), for x up to 0.
-HWY_INLINE Floats rough_exp(Floats x) {
-  const Floats magic = splat(12582912.0F + 127);
-  const Floats power = at_least(x * splat(std::numbers::log2e_v<float>), splat(-127));
-  const Floats biased = power + magic;
-  const Floats series = polynomial(power - (biased - magic), 1.0F, 0.69328293F, 0.24221096F, 0.05500893F);
-  // The factor is 0 at -127.
-  return series * hn::BitCast(kF32, hn::ShiftLeft<23>(hn::BitCast(kI32, biased)));
-}
-
-float exponentiate(float* row, int64_t length) {
-  const Floats hidden = splat(-INFINITY);
-  const int64_t whole = length - length % (2 * kLanes);
-  const Floats last[2] = {load_or(row + whole, length - whole, hidden),
-                          load_or(row + whole + kLanes, length - whole - kLanes, hidden)};
-  // A NaN that this loses still spoils the sum.
-  Floats peaks[2] = {last[0], last[1]};
-  for (int64_t i = 0; i < whole; i += 2 * kLanes) {
-    peaks[0] = hn::Max(peaks[0], load(row + i));
-    peaks[1] = hn::Max(peaks[1], load(row + i + kLanes));
+struct Bf16Weights {
+  /// Within 1e-4.
+  static HWY_INLINE Floats power(Floats x, float shrink) {
+    return power_of_two(x, shrink,
+                        [](Floats f) HWY_ATTR { return polynomial(f, 1.0F, 0.69328293F, 0.24221096F, 0.05500893F); });
   }
-  const Floats peak = hn::MaxOfLanes(kF32, hn::Max(peaks[0], peaks[1]));
-  Floats total = splat(0);
-  const auto raise = [&](Floats first, Floats second, int64_t i) HWY_ATTR {
-    // Summing the rounded weights lets the division undo the error that they share.
-    const Floats weights = narrowed(rough_exp(first - peak), rough_exp(second - peak));
-    total = Bf16Product::multiply_add(weights, narrowed(splat(1), splat(1)), total);
+  /// Summing the rounded weights lets the division undo the error that they share.
+  static HWY_INLINE Floats keep(Floats first, Floats second, float* row, int64_t i, int64_t /*count*/) {
+    const Floats weights = narrowed(first, second);
     store(weights, row + i / 2);
-  };
-  for (int64_t i = 0; i < whole; i += 2 * kLanes) raise(load(row + i), load(row + i + kLanes), i);
-  if (whole < length) raise(last[0], last[1], whole);
-  return hn::GetLane(hn::SumOfLanes(kF32, total));
-}
+    return Bf16Product::multiply_add(weights, narrowed(splat(1), splat(1)), splat(0));
+  }
+};
 
-constexpr Bf16Kernels kBf16Kernels = {kGemmKernel<Bf16Product>, narrow, pack, exponentiate};
+constexpr Bf16Kernels kBf16Kernels = {kGemmKernel<Bf16Product>, narrow, pack, weigh_scores<Bf16Weights>};
 
 }  // namespace
 }  // namespace ingot::cpu::HWY_NAMESPACE

@@ -39,6 +39,43 @@ struct Lookahead {
   }
 };
 
+/// Adds the addend, clamps and stores. `place_of` gives the row of c for each of the tile's.
+template <class Word, class Vector, int kRows, int kVectors>
+HWY_INLINE void finish_tile(const Gemm<Word>& gemm, const auto& place_of, Vector (&sums)[kRows][kVectors]) {
+  const int64_t last_lanes = gemm.columns - (kVectors - 1) * kLanes;
+  if (gemm.addend) {
+    INGOT_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      const Word* addend = gemm.addend + place_of(i) * gemm.addend_pitch;
+      INGOT_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        sums[i][v] += load_lanes(addend + v * kLanes, v == kVectors - 1 ? last_lanes : kLanes);
+    }
+  }
+  if constexpr (std::is_same_v<Word, float>) {
+    if (gemm.clamp.low != Clamp().low) {
+      INGOT_UNROLL
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        sums[i / kVectors][i % kVectors] = at_least(sums[i / kVectors][i % kVectors], splat(gemm.clamp.low));
+      }
+    }
+    if (gemm.clamp.high != Clamp().high) {
+      INGOT_UNROLL
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        sums[i / kVectors][i % kVectors] = at_most(sums[i / kVectors][i % kVectors], splat(gemm.clamp.high));
+      }
+    }
+  }
+  const int64_t pitch = gemm.c_pitch;
+  Word* const start = gemm.c;
+  INGOT_UNROLL
+  for (int i = 0; i < kRows; ++i) {
+    Word* c = start + place_of(i) * pitch;
+    INGOT_UNROLL
+    for (int v = 0; v < kVectors; ++v) store_lanes(sums[i][v], c + v * kLanes, v == kVectors - 1 ? last_lanes : kLanes);
+  }
+}
+
 /// `Product` gives the type `Word`, and `multiply_add(a, b, sum)` on vectors of them.
 template <class Product, int kVectors>
 struct GemmPanel {
@@ -87,43 +124,6 @@ struct GemmPanel {
     for (int i = 0; i < (kSets - 1) * kRows * kVectors; ++i)
       sums[i / kVectors % kRows][i % kVectors] += others[i / kVectors / kRows][i / kVectors % kRows][i % kVectors];
     return k;
-  }
-
-  template <int kRows>
-  static HWY_INLINE void finish(const Gemm<Word>& gemm, int64_t row, int64_t last_lanes,
-                                Vector (&sums)[kRows][kVectors]) {
-    if (gemm.addend) {
-      const Word* addend = gemm.addend + row * gemm.addend_pitch;
-      INGOT_UNROLL
-      for (int i = 0; i < kRows; ++i, addend += gemm.addend_pitch) {
-        INGOT_UNROLL
-        for (int v = 0; v < kVectors; ++v) {
-          sums[i][v] += load_lanes(addend + v * kLanes, v == kVectors - 1 ? last_lanes : kLanes);
-        }
-      }
-    }
-    if constexpr (std::is_same_v<Word, float>) {
-      if (gemm.clamp.low != Clamp().low) {
-        INGOT_UNROLL
-        for (int i = 0; i < kRows * kVectors; ++i) {
-          sums[i / kVectors][i % kVectors] = at_least(sums[i / kVectors][i % kVectors], splat(gemm.clamp.low));
-        }
-      }
-      if (gemm.clamp.high != Clamp().high) {
-        INGOT_UNROLL
-        for (int i = 0; i < kRows * kVectors; ++i) {
-          sums[i / kVectors][i % kVectors] = at_most(sums[i / kVectors][i % kVectors], splat(gemm.clamp.high));
-        }
-      }
-    }
-    const int64_t pitch = gemm.c_pitch;
-    Word* c = gemm.c + row * pitch;
-    INGOT_UNROLL
-    for (int i = 0; i < kRows; ++i, c += pitch) {
-      INGOT_UNROLL
-      for (int v = 0; v < kVectors; ++v)
-        store_lanes(sums[i][v], c + v * kLanes, v == kVectors - 1 ? last_lanes : kLanes);
-    }
   }
 
   template <int kRows>
@@ -186,7 +186,8 @@ struct GemmPanel {
             accumulate<kRows>(a, gemm.extra_words[extra] - segment * depth, gemm.extra_b + extra * kWidth, sums);
         }
       } while (++segment < gemm.segments);
-      finish<kRows>(gemm, row, gemm.columns - (kWidth - kLanes), sums);
+      finish_tile(
+          gemm, [row](int i) { return row + i; }, sums);
     }
     lookaheads[0] = next_a;
     lookaheads[1] = next_b;

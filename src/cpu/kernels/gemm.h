@@ -62,6 +62,21 @@ struct Gemm {
   int64_t destination_pitch = 0;
 };
 
+/// Rows of floats that are each `segments` runs of `length`, from `offset` on.
+struct Runs {
+  int64_t rows;
+  const float* input;  ///< Used if there is no table.
+  int64_t input_pitch = 0;
+  const void* const* table = nullptr;
+  int64_t segments = 1;
+  int64_t length;
+  int64_t offset = 0;
+
+  const float* run(int64_t row, int64_t segment) const {
+    return offset + (table ? static_cast<const float*>(table[row * segments + segment]) : input + row * input_pitch);
+  }
+};
+
 template <class Word>
 struct GemmKernel {
   void (*run)(const Gemm<Word>& gemm);

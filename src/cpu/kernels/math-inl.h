@@ -66,6 +66,21 @@ HWY_INLINE Floats exp(Floats x) {
   return hn::IfThenZeroElse(x < splat(kLeastPower), parts.product());
 }
 
+/// 2^(x - `shrink`), or 0 where that would be subnormal. `shrink` is whole, and the result must be finite. `series`
+/// gives 2^f for f from -0.5 to 0.5.
+HWY_INLINE Floats power_of_two(Floats x, float shrink, const auto& series) {
+  const Floats magic = splat(12582912.0F + 127 - shrink);
+  const Floats bounded = at_least(x, splat(shrink - 127));
+  const Floats biased = bounded + magic;
+  return series(bounded - (biased - magic)) * hn::BitCast(kF32, hn::ShiftLeft<23>(hn::BitCast(kI32, biased)));
+}
+/// With the least relative error, 1e-7.
+HWY_INLINE Floats power_of_two(Floats x, float shrink = 0) {
+  return power_of_two(x, shrink, [](Floats f) HWY_ATTR {
+    return polynomial(f, 1.0F, 0.693146978F, 0.24022242F, 0.0555073376F, 0.00967151798F, 0.00132647423F);
+  });
+}
+
 /// 1 + exp(x). It may overflow a little early, where its reciprocal is subnormal.
 HWY_INLINE Floats one_plus_exp(Floats x) { return splat(1) + exp_parts(clamp(x, splat(-30), splat(89.0F))).product(); }
 
@@ -102,8 +117,13 @@ HWY_INLINE Floats erf(Floats x) {
   return hn::IfThenElse(hn::Abs(x) < splat(0.5F), near, hn::CopySign(splat(1) - erf_tail(x), x));
 }
 
+/// The polynomial is fitted to the logarithm of the normal distribution's tail, which it gives within 5e-8, and within
+/// a thousandth of itself up to 5. Its even and odd terms do not wait for each other.
 HWY_INLINE Floats gelu(Floats x) {
-  const Floats tail = splat(0.5F) * erf_tail(x * splat(std::numbers::sqrt2_v<float> / 2));
+  const Floats t = at_most(hn::Abs(x), splat(14));
+  const Floats even = polynomial(t * t, -1.0F, -0.459168255F, 0.00729591632F, -0.000102255923F, -1.27925057e-06F);
+  const Floats odd = polynomial(t * t, -1.15110874F, -0.0526397899F, -0.000329268281F, 2.11021543e-05F);
+  const Floats tail = power_of_two(hn::MulAdd(t, odd, even));
   return x * hn::IfThenElse(x < splat(0), tail, splat(1) - tail);
 }
 

@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/rows.cc"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/math-inl.h"
+#include "cpu/kernels/weights-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
@@ -194,18 +194,25 @@ void softmax(const float* input, float* output, int64_t rows, int64_t length, in
   }
 }
 
-float exponentiate(float* row, int64_t length) {
-  const Floats peak = reduce_row<Combiner::max>(row, length);
-  const auto raise = [&](int64_t i, int64_t count) HWY_ATTR {
-    const Floats power = first_or(exp_of_nonpositive(load(row + i, count) - peak), count, splat(0));
-    store(power, row + i, count);
-    return power;
-  };
-  Floats total = splat(0);
-  int64_t i = 0;
-  for (; i + 2 * kLanes <= length; i += 2 * kLanes) total += raise(i, kLanes) + raise(i + kLanes, kLanes);
-  for (; i < length; i += kLanes) total += raise(i, length - i);
-  return hn::GetLane(hn::SumOfLanes(kF32, total));
+struct FloatWeights {
+  static HWY_INLINE Floats power(Floats x, float shrink) { return power_of_two(x, shrink); }
+  static HWY_INLINE Floats keep(Floats first, Floats second, float* row, int64_t i, int64_t count) {
+    store(first, row + i);
+    if (count > kLanes) store(second, row + i + kLanes);
+    return first + second;
+  }
+};
+
+void divide_sums(const Weighing& given, const float* blank) {
+  const Weighing job = given;
+  for (int64_t query = 0; query < job.queries; ++query) {
+    const Floats total = hn::SumOfLanes(kF32, load(job.totals + query * kLanes));
+    const Floats gain = splat(1) / total;
+    float* sums = job.sums + query * job.sums_pitch;
+    for (int64_t i = 0; i < job.columns; i += kLanes)
+      store(load(sums + i, job.columns - i) * gain, sums + i, job.columns - i);
+    if (blank && !(hn::GetLane(total) > 0)) std::copy_n(blank, job.columns, sums);
+  }
 }
 
 float magnitude(const float* input, int64_t rows, int64_t length, int64_t pitch) {
@@ -426,9 +433,23 @@ void split_bytes(const uint8_t* from, uint8_t* to, int64_t pitch, int64_t pixels
   for (int64_t i = 0; i < 3 * pixels; ++i) to[i % 3 * pitch + i / 3] = from[i];
 }
 
-constexpr RowKernels kRowKernels = {
-    kLanes,     pool_kernel,      reduce,        find,  softmax,  exponentiate, magnitude,        softmax_columns,
-    layer_norm, column_distances, scale_columns, blend, add_rows, transpose,    interleave_bytes, split_bytes};
+constexpr RowKernels kRowKernels = {kLanes,
+                                    pool_kernel,
+                                    reduce,
+                                    find,
+                                    softmax,
+                                    weigh_scores<FloatWeights>,
+                                    divide_sums,
+                                    magnitude,
+                                    softmax_columns,
+                                    layer_norm,
+                                    column_distances,
+                                    scale_columns,
+                                    blend,
+                                    add_rows,
+                                    transpose,
+                                    interleave_bytes,
+                                    split_bytes};
 
 }  // namespace
 }  // namespace ingot::cpu::HWY_NAMESPACE

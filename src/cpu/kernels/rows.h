@@ -24,6 +24,23 @@ struct Pooling {
 };
 using PoolKernel = void (*)(const Pooling& pooling);
 
+/// Turns the scores of a run of keys into weights, in place: exp(score - the query's shift) / 2^`shrink`. The shift is
+/// one of the query's scores so far. When another exceeds it by much, that takes over, and what is summed is scaled
+/// down.
+struct Weighing {
+  static constexpr float kMostExcess = 5.5;  ///< So a weight is below 2^8.
+
+  float* scores;
+  int64_t pitch;  ///< In whole vectors.
+  int64_t queries, keys;
+  bool starts;  ///< These are the first keys.
+  float shrink;
+  float* shifts;
+  float* totals;  ///< A vector for each query, whose lanes add up to the sum of its weights.
+  float* sums;    ///< Of the weighted values.
+  int64_t sums_pitch, columns;
+};
+
 inline bool has_pool_kernel(DType dtype) { return dtype == DType::float32 || is_8bit(dtype); }
 
 struct RowKernels {
@@ -36,8 +53,10 @@ struct RowKernels {
   int64_t (*find)(const float* row, int64_t length, float value);
   /// Over each row. The output may be the input.
   void (*softmax)(const float* input, float* output, int64_t rows, int64_t length, int64_t pitch, bool log);
-  /// A softmax in place, but for its division. Returns the divisor.
-  float (*exponentiate)(float* row, int64_t length);
+  void (*weigh)(const Weighing& weighing);
+  /// After the last keys: divides each query's sums by its total. One with no valid weights gives `blank`, if that is
+  /// not null.
+  void (*divide_sums)(const Weighing& weighing, const float* blank);
   /// The largest magnitude, or NaN.
   float (*magnitude)(const float* input, int64_t rows, int64_t length, int64_t pitch);
   /// Over each of `columns` columns of `length` rows.

@@ -162,6 +162,11 @@ HWY_INLINE Floats first_or(Floats value, int64_t count, Floats filler) {
   return count >= kLanes ? value : hn::IfThenElse(hn::FirstN(kF32, count), value, filler);
 }
 
+/// The same from memory, for any `count`.
+HWY_INLINE Floats load_or(const float* from, int64_t count, Floats filler) {
+  return count <= 0 ? filler : first_or(load(from, count), count, filler);
+}
+
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON
 /// Adds the dot product of each lane's four bytes: unsigned by signed on x86, and both signed on Arm. Highway has no
 /// target for these instructions, so the caller must know that the CPU has them.

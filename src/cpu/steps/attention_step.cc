@@ -1,6 +1,7 @@
 // Products of two activations: batched MatMul and Attention. The right factors are packed as they are needed.
 #include <cmath>
 #include <span>
+#include <utility>
 
 #include "cpu/kernels/bf16.h"
 #include "cpu/steps/epilogue.h"
@@ -34,6 +35,14 @@ struct Matrices {
     int64_t offset = first + row * pitch;
     for (size_t axis = sizes.size(); axis-- > 0; entry /= sizes[axis]) offset += entry % sizes[axis] * strides[axis];
     return frame.at<float>(slot) + offset;
+  }
+
+  /// Rows that lie far apart are not fetched ahead by themselves.
+  void prefetch(const Frame& frame, int64_t entry, int64_t row, int64_t count) const {
+    const float* start = at(frame, entry);
+    for (const int64_t end = std::min(row + count, rows); row < end; ++row) {
+      for (int64_t column = 0; column < columns; column += 16) __builtin_prefetch(start + row * pitch + column, 0, 2);
+    }
   }
 
   int slot = -1;
@@ -117,7 +126,7 @@ class BatchedProductStep final : public Step {
   size_t tile_ = 0;
 };
 
-/// A few queries at a time go through both products and the softmax, so their scores never leave the cache.
+/// A few queries and keys at a time go through both products and the softmax, so their scores never leave the cache.
 class AttentionStep final : public Step {
  public:
   AttentionStep(const StepContext& context, const Layer& layer)
@@ -138,21 +147,27 @@ class AttentionStep final : public Step {
     output_ = matrices(layer.outputs[0], work::Attention::kResult);
     parts_ = row_parts(context.target, element_count(batch), queries_.rows, 1);
     tasks_ = element_count(batch) * parts_;
-    score_pitch_ = round_up(keys_.rows, gemm_.lanes);
-    packed_keys_ = thread_scratch.add<float>(keys_.columns * score_pitch_);
+    key_pitch_ = round_up(keys_.rows, gemm_.lanes);
+    score_pitch_ = std::min(key_pitch_, kKeys + 16);
+    packed_keys_ = thread_scratch.add<float>(keys_.columns * key_pitch_);
     packed_values_ = thread_scratch.add<float>(values_.rows * round_up(values_.columns, gemm_.lanes));
+    blank_ = thread_scratch.add<float>(values_.columns);
+    packed_entry_ = thread_scratch.add<int64_t>(1);
     magnitudes_ = thread_scratch.add<float>(2);
     scores_ = thread_scratch.add<float>(kQueries * score_pitch_);
+    totals_ = thread_scratch.add<float>(kQueries * gemm_.lanes);
     if (!bf16_) return;
     kernel = "bf16 attention";
     narrow_queries_ = thread_scratch.add<float>(kQueries * words(queries_.columns) + gemm_.lanes);
   }
 
   void run(const Frame& frame) const override {
+    for (int thread = 0; thread < frame.pool.size(); ++thread) *frame.scratch<int64_t>(thread, packed_entry_) = -1;
     frame.pool.run_ranges(tasks_, 1, [&](int64_t first, int64_t last, int thread) {
       for (int64_t task = first; task < last; ++task) {
         const int64_t part = task % parts_;
-        if (task == first || part == 0) pack(frame, thread, task / parts_);
+        if (std::exchange(*frame.scratch<int64_t>(thread, packed_entry_), task / parts_) != task / parts_)
+          pack(frame, thread, task / parts_);
         const int64_t end = queries_.rows * (part + 1) / parts_;
         for (int64_t row = queries_.rows * part / parts_; row < end; row += kQueries) {
           check_interrupt();
@@ -164,6 +179,7 @@ class AttentionStep final : public Step {
 
  private:
   static constexpr int64_t kQueries = 48;
+  static constexpr int64_t kKeys = 256;
   /// A bias must be lower than this to be looked at as a mask.
   static constexpr float kMasking = -1000;
 
@@ -179,11 +195,12 @@ class AttentionStep final : public Step {
     auto* keys = frame.scratch<float>(thread, packed_keys_);
     const int64_t depth = keys_.columns;
     for (int64_t key = 0; key < keys_.rows; key += gemm_.panel_columns) {
+      keys_.prefetch(frame, entry, key + gemm_.panel_columns, gemm_.panel_columns);
       pack_panel(kernels_, keys_.at(frame, entry, key), 1, keys_.pitch, depth,
                  std::min(gemm_.panel_columns, keys_.rows - key), keys + key * depth);
     }
     const int32_t itself = 0;
-    kernels_.blend(keys, &itself, &scale_, 1, keys, 1, depth * score_pitch_);
+    kernels_.blend(keys, &itself, &scale_, 1, keys, 1, depth * key_pitch_);
     for (int64_t column = 0; column < values_.columns; column += gemm_.panel_columns) {
       const float* from = values_.at(frame, entry) + column;
       const int64_t columns = std::min(gemm_.panel_columns, values_.columns - column);
@@ -192,10 +209,16 @@ class AttentionStep final : public Step {
             : pack_panel(kernels_, from, values_.pitch, 1, values_.rows, columns, to);
     }
     auto* magnitudes = frame.scratch<float>(thread, magnitudes_);
-    magnitudes[0] = kernels_.magnitude(keys, 1, depth * score_pitch_, 0);
+    magnitudes[0] = kernels_.magnitude(keys, 1, depth * key_pitch_, 0);
     magnitudes[1] = kernels_.magnitude(values_.at(frame, entry), values_.rows, values_.columns, values_.pitch);
+    auto* blank = frame.scratch<float>(thread, blank_);
+    std::fill_n(blank, values_.columns, 0.0F);
+    for (int64_t key = 0; key < values_.rows && !std::isfinite(magnitudes[1]); ++key) {
+      const float* value = values_.at(frame, entry, key);
+      for (int64_t column = 0; column < values_.columns; ++column) blank[column] += 0 * value[column];
+    }
     for (int64_t key = 0; bf16_ && key < keys_.rows; key += gemm_.panel_columns) {
-      const int64_t width = std::min(gemm_.panel_columns, score_pitch_ - key);
+      const int64_t width = std::min(gemm_.panel_columns, key_pitch_ - key);
       bf16_->pack(keys + key * depth, width, depth, width, keys + key * words(depth));
     }
   }
@@ -214,6 +237,11 @@ class AttentionStep final : public Step {
     Keys visible{all.end - 1, 1};
     for (int64_t row = 0; row < (bias_.pitch == 0 ? 1 : rows); ++row, bias += bias_.pitch) {
       float peak = 0;
+      // Rows of padding repeat, and only their hidden end needs a look.
+      if (visible.first == 0 && visible.end < all.end) {
+        kernels_.reduce(Combiner::max, bias + visible.end, 1, all.end - visible.end, 1, &peak);
+        if (peak < bias[visible.end - 1] - margin) continue;
+      }
       kernels_.reduce(Combiner::max, bias, 1, all.end, 1, &peak);
       const auto counts = [least = peak - margin](float value) { return !(value < least); };
       visible.first = std::find_if(bias, bias + visible.first, counts) - bias;
@@ -226,66 +254,76 @@ class AttentionStep final : public Step {
   }
 
   void attend(const Frame& frame, int thread, int64_t entry, int64_t row, int64_t rows) const {
-    auto* scores = frame.scratch<float>(thread, scores_);
     const float* queries = queries_.at(frame, entry, row);
+    queries_.prefetch(frame, entry, row + rows, kQueries);
     const float* bias = bias_.slot < 0 ? nullptr : bias_.at(frame, entry, row);
-    const Keys keys = visible_keys(frame, thread, queries, bias, rows);
-    const int64_t length = keys.end - keys.first;
-    Gemm<float> first{.rows = rows,
-                      .a = queries,
-                      .a_pitch = queries_.pitch,
-                      .depth = words(queries_.columns),
-                      .c_pitch = score_pitch_,
-                      .addend_pitch = bias_.pitch};
+    const Keys visible = visible_keys(frame, thread, queries, bias, rows);
+    Gemm<float> scoring{.rows = rows,
+                        .a = queries,
+                        .a_pitch = queries_.pitch,
+                        .depth = words(queries_.columns),
+                        .c_pitch = score_pitch_,
+                        .addend_pitch = bias_.pitch};
     if (bf16_) {
       auto* narrow = frame.scratch<float>(thread, narrow_queries_);
-      bf16_->narrow({.rows = rows,
-                     .input = queries,
-                     .input_pitch = queries_.pitch,
-                     .length = queries_.columns,
-                     .output = narrow,
-                     .output_pitch = first.depth});
-      first.a = narrow;
-      first.a_pitch = first.depth;
+      bf16_->narrow({.rows = rows, .input = queries, .input_pitch = queries_.pitch, .length = queries_.columns}, narrow,
+                    scoring.depth);
+      scoring.a = narrow;
+      scoring.a_pitch = scoring.depth;
     }
+    // The division is left to the result, so the sums of huge values need smaller weights.
+    const bool may_overflow = !(frame.scratch<float>(thread, magnitudes_)[1] < 1e25F);
+    float shifts[kQueries];
+    Weighing weighing{.scores = frame.scratch<float>(thread, scores_),
+                      .pitch = score_pitch_,
+                      .queries = rows,
+                      .shrink = may_overflow ? 40.0F : 0,
+                      .shifts = shifts,
+                      .totals = frame.scratch<float>(thread, totals_),
+                      .sums = output_.at(frame, entry, row),
+                      .sums_pitch = output_.pitch,
+                      .columns = values_.columns};
+    for (int64_t key = visible.first; key < visible.end; key += kKeys) {
+      weighing.keys = std::min(kKeys, visible.end - key);
+      weighing.starts = key == visible.first;
+      score(frame, thread, scoring, bias, {key, key + weighing.keys});
+      (bf16_ ? bf16_->weigh : kernels_.weigh)(weighing);
+      add_values(frame, thread, weighing, key);
+    }
+    kernels_.divide_sums(weighing, zero_nan_ ? frame.scratch<float>(thread, blank_) : nullptr);
+  }
+
+  void score(const Frame& frame, int thread, Gemm<float>& gemm, const float* bias, Keys keys) const {
+    auto* scores = frame.scratch<float>(thread, scores_);
     for (int64_t key = keys.first; key < keys.end; key += gemm_.panel_columns) {
-      first.columns = std::min(gemm_.panel_columns, keys_.rows - key);
-      first.b = frame.scratch<float>(thread, packed_keys_) + key * first.depth;
-      first.next_b = {first.b + first.depth * first.columns, first.depth * first.columns * 4};
-      first.c = scores + key - keys.first;
-      first.addend = bias && bias_.columns > 1 ? bias + key : nullptr;
-      gemm_.run(first);
+      gemm.columns = std::min(gemm_.panel_columns, keys_.rows - key);
+      gemm.b = frame.scratch<float>(thread, packed_keys_) + key * gemm.depth;
+      gemm.next_b = {gemm.b + gemm.depth * gemm.columns, gemm.depth * gemm.columns * 4};
+      gemm.c = scores + key - keys.first;
+      gemm.addend = bias && bias_.columns > 1 ? bias + key : nullptr;
+      gemm_.run(gemm);
     }
-
-    // The division is left to the shorter rows of the result, unless their sums might overflow first.
-    const bool divides_last = frame.scratch<float>(thread, magnitudes_)[1] * static_cast<float>(length) < 1e38F;
-    const int32_t itself = 0;
-    float gains[kQueries];
-    for (int64_t i = 0; i < rows; ++i) {
-      const std::span weights(scores + i * score_pitch_, length);
-      // A bias that all keys share still counts: a large one rounds the scores away.
-      if (bias && bias_.columns == 1)
-        std::ranges::for_each(weights, [shared = bias[i * bias_.pitch]](float& score) { score += shared; });
-      gains[i] = 1 / (bf16_ && divides_last ? bf16_->exponentiate : kernels_.exponentiate)(weights.data(), length);
-      if (zero_nan_ && std::isnan(gains[i])) std::ranges::fill(weights, gains[i] = 0);
-      if (divides_last) continue;
-      kernels_.blend(weights.data(), &itself, gains + i, 1, weights.data(), 1, length);
-      if (bf16_) bf16_->narrow({.rows = 1, .input = weights.data(), .length = length, .output = weights.data()});
+    // A bias that all keys share still counts: a large one rounds the scores away.
+    for (int64_t i = 0; bias && bias_.columns == 1 && i < gemm.rows; ++i) {
+      for (float& each : std::span(scores + i * score_pitch_, keys.end - keys.first)) each += bias[i * bias_.pitch];
     }
+  }
 
-    float* output = output_.at(frame, entry, row);
-    Gemm<float> second{
-        .rows = rows, .a = scores, .a_pitch = score_pitch_, .depth = words(length), .c_pitch = output_.pitch};
+  void add_values(const Frame& frame, int thread, const Weighing& weights, int64_t key) const {
+    Gemm<float> gemm{.rows = weights.queries,
+                     .a = weights.scores,
+                     .a_pitch = score_pitch_,
+                     .depth = words(weights.keys),
+                     .c_pitch = output_.pitch,
+                     .addend_pitch = output_.pitch};
     for (int64_t column = 0; column < values_.columns; column += gemm_.panel_columns) {
-      second.columns = std::min(gemm_.panel_columns, values_.columns - column);
-      const int64_t width = round_up(second.columns, gemm_.lanes);
-      second.b =
-          frame.scratch<float>(thread, packed_values_) + column * words(values_.rows) + words(keys.first) * width;
-      second.c = output + column;
-      gemm_.run(second);
+      gemm.columns = std::min(gemm_.panel_columns, values_.columns - column);
+      const int64_t width = round_up(gemm.columns, gemm_.lanes);
+      gemm.b = frame.scratch<float>(thread, packed_values_) + column * words(values_.rows) + words(key) * width;
+      gemm.c = weights.sums + column;
+      gemm.addend = weights.starts ? nullptr : gemm.c;
+      gemm_.run(gemm);
     }
-    for (int64_t i = 0; divides_last && i < rows; ++i, output += output_.pitch)
-      kernels_.blend(output, &itself, gains + i, 1, output, 1, values_.columns);
   }
 
   Matrices queries_, keys_, values_, bias_, output_;
@@ -294,8 +332,9 @@ class AttentionStep final : public Step {
   const RowKernels& kernels_;
   float scale_;
   bool zero_nan_;
-  int64_t parts_, tasks_, score_pitch_;
-  size_t packed_keys_, packed_values_, scores_, narrow_queries_ = 0;
+  int64_t parts_, tasks_, key_pitch_, score_pitch_;
+  size_t packed_entry_, packed_keys_, packed_values_, scores_, totals_, narrow_queries_ = 0;
+  size_t blank_;       ///< What weights of 0 make of the values.
   size_t magnitudes_;  ///< Of the packed keys and values.
 };
 

@@ -70,14 +70,19 @@ void pack_filter_panel(const RowKernels& kernels, const float* from, bool is_mat
   }
 }
 
+void pack_constant_panel(const StepContext& context, const Tensor& weights, const Geometry& geometry,
+                         const FilterLayout& layout, const Panel& panel, float* packed) {
+  CountedVector<float> turned(layout.turned_size());
+  pack_filter_panel(row_kernels(context.target.isa), weights.values<float>().data(), weights.shape().size() == 2,
+                    geometry, layout, panel, turned.data(), packed);
+}
+
 const float* pack_float_filters(const StepContext& context, const Tensor& weights, const Geometry& geometry,
                                 const FilterLayout& layout) {
   return context.pack<float>("cpu filters, " + layout.key(), {weights}, [&] {
     Buffer packed(checked_multiply(layout.depth(), layout.total_width) * sizeof(float));
     context.fill(packed, std::ssize(layout.panels), [&](int64_t index) {
-      CountedVector<float> turned(layout.turned_size());
-      pack_filter_panel(row_kernels(context.target.isa), weights.values<float>().data(), weights.shape().size() == 2,
-                        geometry, layout, layout.panels[index], turned.data(), packed.as<float>());
+      pack_constant_panel(context, weights, geometry, layout, layout.panels[index], packed.as<float>());
     });
     return packed;
   });

@@ -47,6 +47,9 @@ void pack_panel(const RowKernels& kernels, const float* from, int64_t depth_step
 /// One panel of what `pack_float_filters` gives. It leaves the zeros between merged groups as they are.
 void pack_filter_panel(const RowKernels& kernels, const float* from, bool is_matrix, const Geometry& geometry,
                        const FilterLayout& layout, const Panel& panel, float* turned, float* packed);
+/// The same for constant weights.
+void pack_constant_panel(const StepContext& context, const Tensor& weights, const Geometry& geometry,
+                         const FilterLayout& layout, const Panel& panel, float* packed);
 /// Panels of [tap, channel, width], from [out, in / groups, height, width] or from a matrix [in, out].
 const float* pack_float_filters(const StepContext& context, const Tensor& weights, const Geometry& geometry,
                                 const FilterLayout& layout);

@@ -5,6 +5,7 @@
 #include "cpu/steps/blocked_product.h"
 #include "cpu/steps/epilogue.h"
 #include "cpu/steps/products.h"
+#include "cpu/steps/staged_factors.h"
 #include "cpu/steps/winograd.h"
 
 namespace ingot::cpu {
@@ -22,7 +23,8 @@ class FloatProductStep final : public BlockedProduct {
         pool_(pool),
         row_kernels_(row_kernels(context.target.isa)) {
     if (const Tensor& constant = context.slot(layer.inputs[1]).constant) {
-      weights_ = pack_float_filters(context, constant, geometry_, layout_);
+      staged_ = staged_factors(context, layer, geometry_, layout_);
+      weights_ = staged_ ? staged_->weights : pack_float_filters(context, constant, geometry_, layout_);
     } else {
       computed_weights_ = layer.inputs[1];
       packed_ = shared_scratch.add<float>(checked_multiply(layout_.depth(), layout_.total_width));
@@ -32,23 +34,27 @@ class FloatProductStep final : public BlockedProduct {
     if (pool_ || !geometry_.is_pointwise()) {
       windows_.emplace(context, geometry_, layout_, input_, 0, pool_ ? std::optional(pool_->geometry) : std::nullopt);
     }
+    if (staged_) kernel += std::string(staged_->name) + " ";
     kernel += std::string(windows_ ? "direct" : "gemm") + (pool_ ? " + pool" : "");
 
     // A panel too deep for the cache is taken in passes, of whole runs if there are windows.
-    const int64_t panel_bytes = layout_.depth() * layout_.panels[0].width * 4;
-    const int64_t steps = windows_ ? windows_->segments() : layout_.depth();
+    const int64_t panel_bytes = words() * layout_.panels[0].width * 4;
+    const int64_t steps = this->steps();
     const bool one_pass = output_.rows <= gemm_.tile_rows || layout_.merged > 1;
     const int64_t passes = one_pass ? 1 : ceil_div(panel_bytes, context.target.caches.l2 / 4);
-    pass_steps_ = ceil_div(steps, passes);
+    pass_steps_ = round_up(ceil_div(steps, passes), staged_ ? staged_->pass_multiple : 1);
     // Neighbouring windows overlap, so a row brings little more than its stride's worth of new pixels.
     const int64_t new_pixels = std::min(geometry_.taps(), geometry_.x.stride * geometry_.y.stride + 1);
-    const int64_t row_bytes = windows_ ? new_pixels * input_.columns * 4 + steps * 8 : input_.columns * 4 / passes;
+    const int64_t row_bytes = staged_    ? layout_.groups * staged_->pitch() * 4 / passes
+                              : windows_ ? new_pixels * input_.columns * 4 + steps * 8
+                                         : input_.columns * 4 / passes;
     divide_work(context.target, {.row_bytes = std::max<int64_t>(row_bytes, 1) * rows_per_result(),
-                                 .weights = {weights_, layout_.depth() * layout_.total_width * 4},
+                                 .weights = {weights_, words() * layout_.total_width * 4},
                                  .rows_per_result = rows_per_result(),
-                                 .least_panels = passes > 1 && !windows_ ? 256 / gemm_.panel_columns : 1});
+                                 .least_panels = passes > 1 && !reads_table() ? 256 / gemm_.panel_columns : 1});
+    if (staged_) staging_ = thread_scratch.add<float>(layout_.groups * staged_->staged_size(capacity()));
     if (pool_ || epilogue_.has_rest()) {
-      tile_size_ = block_rows_ * rows_per_result() * gemm_.panel_columns;
+      tile_size_ = capacity() * gemm_.panel_columns;
       tiles_ = thread_scratch.add<float>(tile_size_ * (pass_steps_ < steps ? task_panels_ : 1));
     }
   }
@@ -67,14 +73,33 @@ class FloatProductStep final : public BlockedProduct {
 
  private:
   int64_t rows_per_result() const { return pool_ ? pool_->geometry.taps() : 1; }
+  /// The most rows of a block's left factor.
+  int64_t capacity() const { return block_rows_ * rows_per_result(); }
+  int64_t words() const { return staged_ ? staged_->words : layout_.depth(); }
+  bool reads_table() const { return windows_ && !staged_; }
+  /// What a pass takes whole: runs of a window, or words.
+  int64_t steps() const { return reads_table() ? windows_->segments() : words(); }
+  float* staging(const Frame& frame, int thread, int64_t group) const {
+    return frame.scratch<float>(thread, staging_) + group * staged_->staged_size(capacity());
+  }
 
   void prepare(const Frame& frame, int thread, int64_t first, int64_t rows) const override {
     windows_ ? windows_->list(frame, thread, first * rows_per_result(), rows * rows_per_result())
              : produce(frame, thread, first, rows);
+    for (int64_t group = 0; staged_ && group < layout_.groups; ++group) {
+      const Runs runs{.rows = rows * rows_per_result(),
+                      .input = windows_ ? nullptr : reinterpret_cast<const float*>(input_rows(frame, thread, first)),
+                      .input_pitch = input_.pitch,
+                      .table = windows_ ? windows_->table(frame, thread) : nullptr,
+                      .segments = windows_ ? windows_->segments() : 1,
+                      .length = windows_ ? windows_->segment_length() : layout_.group_inputs,
+                      .offset = group * layout_.group_inputs};
+      staged_->stage(runs, staging(frame, thread, group), capacity());
+    }
   }
 
   void multiply(const Frame& frame, const Task& task) const override {
-    const int64_t steps = windows_ ? windows_->segments() : layout_.depth();
+    const int64_t steps = this->steps();
     for (int64_t step = 0; step < steps; step += pass_steps_) {
       const int64_t count = std::min(pass_steps_, steps - step);
       for (const Panel& panel : task.panels) {
@@ -98,7 +123,9 @@ class FloatProductStep final : public BlockedProduct {
           gemm.destination = task.output + panel.column * output_.element_bytes;
           gemm.destination_pitch = task.pitch * output_.element_bytes;
         }
-        gemm_.run(gemm);
+        staged_ ? staged_->multiply(gemm, &panel - layout_.panels.data(), step,
+                                    staging(frame, task.thread, panel.group), capacity())
+                : gemm_.run(gemm);
         if (layout_.merged > 1) separate_groups(gemm, panel);
         if (last && tile_size_ > 0) finish(frame, task, panel, gemm.c);
       }
@@ -107,10 +134,9 @@ class FloatProductStep final : public BlockedProduct {
 
   void set_factors(const Frame& frame, const Task& task, const Panel& panel, int64_t step, int64_t count,
                    Gemm<float>& gemm) const {
-    const int64_t step_depth = windows_ ? windows_->segment_length() : 1;
+    const int64_t step_depth = reads_table() ? windows_->segment_length() : 1;
     const auto weights_at = [&](const Panel& of, int64_t at) {
-      return (weights_ ? weights_ : frame.shared<float>(packed_)) + of.start * layout_.depth() +
-             at * step_depth * of.width;
+      return (weights_ ? weights_ : frame.shared<float>(packed_)) + of.start * words() + at * step_depth * of.width;
     };
     gemm.b = weights_at(panel, step);
     const int64_t bytes = count * step_depth * panel.width * 4;
@@ -118,13 +144,15 @@ class FloatProductStep final : public BlockedProduct {
       if (step == 0) gemm.next_b = fetched_during(task, panel);
     } else if (&panel != &task.panels.back()) {
       gemm.next_b = {weights_at((&panel)[1], step), bytes};
-    } else if ((step + count) * step_depth < layout_.depth()) {
+    } else if ((step + count) * step_depth < words()) {
       gemm.next_b = {weights_at(task.panels.front(), step + count), bytes};
     } else {
       gemm.next_b = task.next_weights;
     }
     if (step == 0) gemm.next_a = task.next_inputs.part(&panel - task.panels.data(), std::ssize(task.panels));
 
+    gemm.depth = count;
+    if (staged_) return;
     if (windows_) {
       gemm.table = windows_->table(frame, task.thread) + step;
       gemm.a_pitch = windows_->segments();
@@ -135,7 +163,6 @@ class FloatProductStep final : public BlockedProduct {
     }
     gemm.a = input_rows(frame, task.thread, task.first) + (panel.group * layout_.group_inputs + step) * 4;
     gemm.a_pitch = input_.pitch;
-    gemm.depth = count;
   }
 
   /// The zeros between merged groups make NaN of another group's infinity or NaN, so such a row is summed again.
@@ -172,12 +199,13 @@ class FloatProductStep final : public BlockedProduct {
   }
 
   GemmKernel<float> gemm_;
+  std::unique_ptr<StagedFactors> staged_;  ///< Null if `gemm_` reads the input where it lies.
   FloatEpilogue epilogue_;
   std::optional<FusedPool> pool_;
   const RowKernels& row_kernels_;
   const float* weights_ = nullptr;  ///< Null if they are computed, and so packed in each run.
   int computed_weights_ = -1;
-  size_t packed_ = 0, turned_ = 0;
+  size_t packed_ = 0, turned_ = 0, staging_ = 0;
   int64_t pass_steps_ = 0;
   int64_t tile_size_ = 0;  ///< 0 if the kernel writes straight to the output.
   size_t tiles_ = 0;
@@ -199,7 +227,7 @@ RowStepPtr make_float_product(const StepContext& context, const Layer& layer, Ro
 void add_float_product_kernels(Kernels& table) {
   table.push_back({
       .name = "product",
-      .summary = "FP32 dense layers and convolutions with constant weights",
+      .summary = "FP32 and BF16 dense layers and convolutions with constant weights",
       .takes =
           [](const Schedule& schedule, const Layer& layer) {
             return has_constant_weights(layer) && takes_floats<work::Product>(schedule, layer) &&

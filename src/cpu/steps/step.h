@@ -116,6 +116,7 @@ struct Target {
   FreeAxes free_axes = FreeAxes::none;
   Precision precision = Precision::fp32;  ///< Or BF16, if the instruction set has it.
   std::span<const std::string> fp32_layers = {};
+  bool has_spare_adders = false;
 };
 
 struct PackedWeights {
