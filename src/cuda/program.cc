@@ -27,7 +27,8 @@ Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options,
     return kernels_have(&Kernel::takes_epilogue, alone, alone.layers[0]);
   };
   // One operand is kept free for an integer layer's zero-point correction.
-  Lowered lowered{lower(merged, {takes_epilogue, options.precision, options.fp32_layers, kMostOperands - 1}, cache)};
+  Lowered lowered{
+      lower(merged, {takes_epilogue, options.precision, options.fp32_layers, kMostOperands - 1, !options.lean}, cache)};
   fuse_neighbours(lowered);
   fold_moves_into_attention(lowered.schedule, 8, 5);
   choose_formats(lowered.schedule, options.allow_tf32);

@@ -7,6 +7,7 @@
 #include "ingot/ops.h"
 #include "ops/slice.h"
 #include "ops/window.h"
+#include "ops/work.h"
 #include "passes/match.h"
 #include "plan/stages.h"
 
@@ -143,6 +144,11 @@ Value gather_as_slice(const Node& node, const std::vector<Value>& inputs) {
 bool only_reshapes(const Node& node) {
   const Op op = op_of(node);
   if (op == Op::Identity || op == Op::Squeeze || op == Op::Unsqueeze || op == Op::Reshape) return true;
+  if (op == Op::Resize && node.input(0).shape() == node.output().shape() && element_count(node.output().shape()) > 0) {
+    const std::vector<Value> inputs = node.inputs();
+    const Work resizing = definition(node).work(query_of(node.attributes(), inputs));
+    return std::ranges::all_of(*std::get<work::Resize>(resizing.kind).tables, &ResizeAxis::identity);
+  }
   return op == Op::Expand && element_count(node.input(0).shape()) == element_count(node.output().shape());
 }
 

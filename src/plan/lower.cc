@@ -17,7 +17,8 @@ bool is_pointwise(const Node& node) {
 }
 
 Schedule lower(const Graph& graph, const LoweringRules& rules, ConstantCache& cache) {
-  const Graph forms = to_kernel_forms(to_channels_first(graph), cache);
+  Graph forms = to_kernel_forms(convolve_before_resizing(to_channels_first(graph), cache), cache);
+  if (rules.unfolds_computed_filters) forms = unfold_computed_filters(forms);
   LaidOutGraph laid_out = choose_layouts(forms, cache);
   laid_out.graph = gather_rolls(laid_out.graph);
   return fuse_layers(laid_out, rules);

@@ -15,6 +15,7 @@ struct LoweringRules {
   std::span<const std::string> fp32_layers = {};
   /// The most tensors that one expression may read.
   size_t most_operands = 8;
+  bool unfolds_computed_filters = false;
 };
 
 /// A backend finds in the result:

@@ -10,6 +10,9 @@
 
 namespace ingot {
 
+/// Moves large pointwise convolutions before the Resizes that they read, through a Concat too.
+Graph convolve_before_resizing(const Graph& graph, ConstantCache& cache);
+
 /// Rewrites operators that no backend has a kernel for in terms of those that they do.
 Graph to_kernel_forms(const Graph& graph, ConstantCache& cache);
 
@@ -19,6 +22,9 @@ Value window_form(Op op, const Attributes& attributes, std::vector<Value> inputs
 /// The ConvTranspose of `x` as convolutions that compute the phases of the stride as channels, and a shuffle.
 Value conv_transpose_as_conv(const Value& x, const Value& weights, const Value& bias, const Attributes& attributes,
                              ConstantCache& cache);
+
+/// Has planar convolutions whose filters are computed gather their windows, and multiply those as a matrix.
+Graph unfold_computed_filters(const Graph& graph);
 
 /// How a tensor of the source graph is stored: see `Slot`.
 struct SourceLayout {

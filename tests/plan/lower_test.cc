@@ -64,7 +64,10 @@ class PlannedMemory {
 
 Lowered lower_and_check(const Graph& graph, bool concurrent = false) {
   ConstantCache cache;
-  Lowered plan{lower(graph, {[](const Schedule& alone) { return alone.layers[0].is<work::Product>(); }}, cache)};
+  Lowered plan{lower(graph,
+                     {.takes_epilogue = [](const Schedule& alone) { return alone.layers[0].is<work::Product>(); },
+                      .unfolds_computed_filters = true},
+                     cache)};
   const auto always = [](const Layer&, int) { return true; };
   plan.memory = plan_memory(plan.schedule, {.takes_pitch = always, .overwrites = always, .concurrent = concurrent});
 
@@ -234,6 +237,33 @@ TEST(Lower, UpsamplesStraightIntoAConcatenation) {
   graph.output("y", conv_to(concat({up, skip}, 1), 4));
   EXPECT_EQ(lower_and_check(graph).operators(), (std::vector<std::string>{"Transpose", "Conv+Add", "Pool", "Conv+Add",
                                                                           "Transpose", "Conv+Add", "Transpose"}));
+}
+
+TEST(Lower, MultipliesComputedFiltersAsMatrices) {
+  for (const int64_t groups : {1, 3}) {
+    for (const int64_t size : {1, 3}) {
+      Graph graph;
+      graph.output("y", conv(graph.input("x", {2, 6, 7, 8}), graph.input("w", {24, 6 / groups, size, size}),
+                             random_tensor({24}, 1), {{groups, 1}, {size / 2, 0, 1, size / 2}, {1, 2}, groups}));
+      const Lowered plan = lower_and_check(graph);
+      EXPECT_TRUE(
+          std::ranges::none_of(plan.operators(), [](const std::string& name) { return name.starts_with("Conv"); }));
+    }
+  }
+}
+
+TEST(Lower, MixesChannelsBeforeEnlargingUnlessOthersReadTheLargePicture) {
+  for (const int parts : {1, 2, 3}) {
+    Graph graph;
+    const Value coarse = resize(graph.input("coarse", {1, 400, 9, 7}), {64, 60});
+    const Value fine = graph.input("fine", {1, 3, 64, 60});
+    graph.output("y", relu(conv_to(parts == 1 ? coarse : concat({fine, coarse, -fine}, 1), 384, 1)));
+    if (parts == 3) graph.output("large", coarse);
+    const Lowered plan = lower_and_check(graph);
+    double flops = 0;
+    for (const Layer& layer : plan.schedule.layers) flops += layer.work.flops;
+    EXPECT_EQ(flops < 1e8, parts < 3);
+  }
 }
 
 TEST(Lower, JoinsHeadsWithOneTranspose) {
