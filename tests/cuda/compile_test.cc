@@ -71,7 +71,7 @@ TEST_F(Compile, EachKernelFileForOtherGpus) {
         if (files.insert(kernel.file).second) kernels.insert(kernel);
       }
     }
-    EXPECT_EQ(files.size(), 24) << "all but Hopper's four";
+    EXPECT_EQ(files.size(), 26) << "all but Hopper's four";
     expect_clean_compilation(kernels, target);
   }
 }

@@ -115,6 +115,32 @@ Builds other_operators() {
                                         add_op(Op::CumSum, {tied, constant(x, Tensor::scalar<int64_t>(1))},
                                                {{"exclusive", 1}, {"reverse", 1}})});
                       })},
+      {"long_rankings", on({2, 33001},
+                           [=](const Value& x) {
+                             const Value tied = add_op(Op::Round, {x * 4000});
+                             const TopK few = top_k(tied, 700, 1);
+                             return each(x, {few.values, few.indices, top_k(tied, 33001, 1, false).indices,
+                                             top_k(transpose(slice(tied, 1, 0, 5000), {1, 0}), 4500, 0).indices});
+                           })},
+      {"long_scatters", on({5, 7},
+                           [=](const Value& x) {
+                             const Value updates = x.graph().input("updates", {77, 7});
+                             const Value at = indices(x, {77, 7}, 5);
+                             return each(
+                                 x, {add_op(Op::ScatterElements, {x, at, updates}),
+                                     add_op(Op::ScatterElements, {x, at, updates}, {{"reduction", "add"}}),
+                                     add_op(Op::ScatterND, {x, slice(at, 1, 0, 1), updates}, {{"reduction", "max"}})});
+                           })},
+      {"computed_filters",
+       on({2, 12, 9, 10},
+          [=](const Value& x) {
+            const auto filters = [&](const char* name, const Shape& shape) { return x.graph().input(name, shape); };
+            return each(x, {relu(conv(x, filters("wide", {20, 12, 3, 2}), weights({20}), {{2, 1}, {1}, {1, 2}})),
+                            conv(x, filters("grouped", {24, 4, 3, 3}), {}, {.groups = 3}),
+                            conv(x, filters("pointwise", {9, 12, 1, 1})),
+                            conv(x, filters("depthwise", {12, 1, 3, 4}), {}, {.groups = 12}),
+                            conv_transpose(x, filters("transposed", {12, 8, 3, 3}), {}, {{2}})});
+          })},
       {"detection",
        [](Graph& graph) {
          return detection(graph,

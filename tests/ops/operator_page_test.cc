@@ -128,7 +128,7 @@ std::string support_of(const OpDef& op) {
   }
   if (op.name == "Loop") return "as its body | as its body";
   if (op.id == Op::FreshNoise) return "plain | fp32 fp16";
-  if (op.dynamic) return "plain | on the CPU";
+  if (op.dynamic) return op.decompose ? "plain | as simpler operators" : "plain | on the CPU";
   const std::vector<std::pair<DType, std::string>> types = {
       {DType::float32, "fp32"}, {DType::int8, "int8"}, {DType::int64, "int64"}, {DType::boolean, "bool"}};
   std::vector<std::string> cpu;

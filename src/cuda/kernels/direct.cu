@@ -21,15 +21,17 @@ KERNEL(DirectParams, 256) {
   Accumulator sum = MODE == kMax ? lowest<Accumulator>() : 0;
   int counted = 0;
   int64 best = -1;
+  int in_kernel[kMostDirectAxes] = {};
   for (int tap = 0; tap < taps; ++tap) {
     int offset = item * p.batch_stride + first_input * p.channel_stride;
     bool inside = true;
     bool counts = true;
-    int rest = tap;
+    bool carries = true;
     UNROLL for (int a = kMostDirectAxes - 1; a >= 0; --a) {
       const DirectParams::Axis& axis = p.axes[a];
-      const int reach = rest % axis.kernel * axis.dilation - axis.pad;
-      rest /= axis.kernel;
+      const int reach = in_kernel[a] * axis.dilation - axis.pad;
+      carries = carries && ++in_kernel[a] == axis.kernel;
+      if (carries) in_kernel[a] = 0;
       const int place = MODE == kTransposed ? (at[a] - reach) / axis.stride : at[a] * axis.stride + reach;
       inside = inside && within(place, axis.input) && (MODE != kTransposed || place * axis.stride + reach == at[a]);
       counts = counts && place >= axis.counted_begin && place < axis.counted_end;

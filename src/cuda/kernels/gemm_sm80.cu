@@ -111,7 +111,9 @@ KERNEL(GemmParams, kThreads, 1) {
   const int first_row = warp % WARPS_DOWN * 16 * kRowBlocks;
   const int first_column = warp / WARPS_DOWN * 32 * kGroups;
   Part part;
-  begin_kernel();
+  // Blocks that start early crowd onto whichever multiprocessors are free, and those of multiply-adds cannot share one.
+  if (!EXACT_FP32 || gridDim.x * gridDim.y < 64) let_next_kernel_launch();
+  wait_for_inputs();
   part.begin(p, tile, first_row, first_column);
 
   for (int phase = 0; phase < (POOL ? p.phases : 1); ++phase) {

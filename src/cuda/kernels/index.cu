@@ -21,8 +21,36 @@ INLINE Element* indexed_element(const IndexParams& p, int row_index, int column)
   return static_cast<Element*>(const_cast<void*>(data.data)) + offset;
 }
 
+#if SCATTER
+/// A warp takes 32 updates of a run at a time. The first lane of those that meet applies them all, in order.
+INLINE void scatter_together(const IndexParams& p) {
+  using T = Wide<Element>;
+  const int item = thread_index() / 32;
+  const int lane = threadIdx.x % 32;
+  if (item >= p.items) return;
+  for (int first = 0; first < p.run; first += 32) {
+    const int row = item * p.run + first + lane;
+    Element* element = first + lane < p.run ? indexed_element(p, row, 0) : nullptr;
+    T update[1] = {};
+    if (element) evaluate<Epilogue>(p.io, row, 0, update);
+    const uint32 meeting = __match_any_sync(~0U, reinterpret_cast<uint64>(element));
+    const bool leads = element && __ffs(meeting) - 1 == lane;
+    Element value = leads ? *element : convert<Element>(T(0));
+    for (uint32 left = leads ? meeting : 0; __any_sync(~0U, left != 0); left &= left - 1) {
+      const T next = T(__shfl_sync(~0U, +update[0], left ? __ffs(left) - 1 : lane));
+      if (left) value = convert<Element>(combine(convert<T>(value), next));
+    }
+    if (leads) *element = value;
+    __syncwarp();
+  }
+}
+#endif
+
 KERNEL(IndexParams, 256) {
   begin_kernel();
+#if SCATTER
+  if (p.team > 1) return scatter_together(p);
+#endif
   int item = thread_index();
   if (item >= p.items) return;
   const int column = take(item, p.vectors) * V;

@@ -5,6 +5,9 @@
 #define RANK_EACH 0
 #define SELECT 1
 #define BEST 2
+// A long lane is sorted in chunks, and each key then looks up how many of each chunk rank before it.
+#define SELECT_CHUNK 3
+#define MERGE 4
 
 using T = Wide<Element>;
 
@@ -31,7 +34,7 @@ INLINE void write_entry(const LaneParams& p, int lane, int place, int index) {
   p.indices[at] = index;
 }
 
-KERNEL(LaneParams, KIND == SELECT ? 1024 : 256) {
+KERNEL(LaneParams, KIND == SELECT || KIND == SELECT_CHUNK ? 1024 : 256) {
   begin_kernel();
 #if KIND == RANK_EACH
   const int lane = thread_index() / p.length;
@@ -42,23 +45,44 @@ KERNEL(LaneParams, KIND == SELECT ? 1024 : 256) {
   int place = 0;
   for (int i = 0; i < p.length; ++i) place += ranks_before(read<Element>(p.x, in[i]), i, own, index);
   if (place < p.k) write_entry(p, lane, place, index);
-#elif KIND == SELECT
+#elif KIND == SELECT || KIND == SELECT_CHUNK
   extern __shared__ uint64 keys[];
-  const Lane in(p, blockIdx.x, p.length);
+  const Lane in(p, blockIdx.x / p.chunks, p.length);
+  const int first = blockIdx.x % p.chunks * p.chunk;
   const auto key = [&](int i) {
-    const uint32 bits = ordered_bits(read<Element>(p.x, in[i]));
-    return sort_key(LARGEST ? bits : ~bits, i);
+    const uint32 bits = ordered_bits(read<Element>(p.x, in[first + i]));
+    return sort_key(LARGEST ? bits : ~bits, first + i);
   };
-  select_largest(key, p.length, p.k, keys, keys + CAPACITY, CAPACITY);
-  for (int place = threadIdx.x; place < p.k; place += blockDim.x)
-    write_entry(p, blockIdx.x, place, index_in(keys[place]));
+  const int count = select_largest(key, min(p.chunk, p.length - first), p.chunk_keys, keys, keys + CAPACITY, CAPACITY);
+  for (int place = threadIdx.x; place < p.chunk_keys; place += blockDim.x) {
+    if (KIND == SELECT) write_entry(p, blockIdx.x, place, index_in(keys[place]));
+    if (KIND == SELECT_CHUNK) p.keys[int64(blockIdx.x) * p.chunk_keys + place] = place < count ? keys[place] : 0;
+  }
+#elif KIND == MERGE
+  const int lane = team_index() / (p.chunks * p.chunk_keys);
+  const uint64 own = lane < p.lanes ? p.keys[team_index()] : 0;
+  int place = 0;
+  for (int chunk = threadIdx.x % TEAM; own != 0 && chunk < p.chunks; chunk += TEAM) {
+    const uint64* sorted = p.keys + int64(lane * p.chunks + chunk) * p.chunk_keys;
+    int before = 0;
+    for (int step = 1 << (31 - __clz(p.chunk_keys)); step > 0; step /= 2) {
+      if (before + step <= p.chunk_keys && sorted[before + step - 1] > own) before += step;
+    }
+    place += before;
+  }
+  place = reduce_team(place, [](int a, int b) { return a + b; });
+  if (own != 0 && place < p.k && threadIdx.x % TEAM == 0) write_entry(p, lane, place, index_in(own));
 #elif KIND == BEST
   const Lane in(p, min(team_index(), p.lanes - 1), p.length);
   const auto better = [&](int a, int b) {
     return ranks_before(read<Element>(p.x, in[a]), a, read<Element>(p.x, in[b]), b) ? a : b;
   };
   int best = min(int(threadIdx.x % TEAM), p.length - 1);
-  for (int i = best + TEAM; i < p.length; i += TEAM) best = better(i, best);
+  T best_value = read<Element>(p.x, in[best]);
+  _Pragma("unroll 8") for (int i = best + TEAM; i < p.length; i += TEAM) {
+    const T value = read<Element>(p.x, in[i]);
+    if (ranks_before(value, i, best_value, best)) best = i, best_value = value;
+  }
   best = reduce_team(best, better);
   if (team_index() < p.lanes && threadIdx.x % TEAM == 0) write_entry(p, team_index(), 0, best);
 #endif

@@ -325,7 +325,8 @@ struct IndexParams {
   int* status = nullptr;
   int error = 0;
   int items = 0;
-  int run = 1;  ///< Scatter: consecutive rows that one thread takes in order, since they may meet.
+  int run = 1;   ///< Scatter: consecutive rows that one thread takes in order, since they may meet.
+  int team = 1;  ///< 32 if a warp takes them.
   Divisor vectors;
   int sizes[kMostIndexedAxes] = {}, strides[kMostIndexedAxes] = {};
 };
@@ -352,6 +353,8 @@ struct LaneParams {
   void* values = nullptr;
   long long* indices = nullptr;
   int lanes = 0, length = 0, inner = 0, k = 0;
+  unsigned long long* keys = nullptr;  ///< [lanes, chunks, chunk_keys]
+  int chunks = 1, chunk = 0, chunk_keys = 0;
 };
 
 struct NoiseParams {

@@ -22,7 +22,7 @@ INLINE bool overlaps(const float4& box, const float4& kept, float most) {
   return most < 0 || (width > 0 && inside > 0 && __fdiv_rn(inside, area(box) + area(kept) - inside) > most);
 }
 
-KERNEL(SuppressParams, 1024) {
+KERNEL(SuppressParams, 1024, 1) {
   __shared__ uint64 keys[kCapacity], spare[kCapacity];
   __shared__ float4 boxes[kRound];
   const int warp = threadIdx.x / 32;

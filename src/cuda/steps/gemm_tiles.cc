@@ -124,7 +124,7 @@ double estimate(const GemmTile& tile, const GemmWork& work, const Description& s
   cycles += (rounds - 1) * (overlaps ? speeds.overlapped(multiplying, finishing) : multiplying + finishing);
   // Small blocks pay more for each tile; only with operands to wait for does their number make up for it.
   if (work.hopper && tile.down == 1 && work.row_operand_bytes == 0) cycles += (rounds - 1) * matrix.small_tile_round;
-  if (tile.split > 1) cycles += matrix.split_start + std::max(area / 6, area / 2 - 2730);
+  if (tile.split > 1) cycles += matrix.split_start + std::max(area / 6, work.hopper ? area / 2 - 2730 : 0);
   if (tile.paired) cycles += matrix.pair_start;
 
   const int64_t row_bytes =

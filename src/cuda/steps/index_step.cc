@@ -60,7 +60,7 @@ Launch index_launch(LayerScope& scope, Draft<IndexParams>& draft, const Indexing
     p.sizes[i] = static_cast<int>(scope.input(0).shape[indexing.first_axis + i]);
     p.strides[i] = static_cast<int>(data.strides[indexing.first_axis + i]);
   }
-  return draft.finish_for_items("index.cu", p.items);
+  return draft.finish_for_items("index.cu", int64_t{p.items} * p.team);
 }
 
 Launch gather_launch(LayerScope& scope) {
@@ -145,6 +145,9 @@ std::vector<Launch> scatter_launches(LayerScope& scope) {
                                                              : "min";
   draft.add_code("#define combine(old, update) " + (merge ? "fn::" + function + "(old, update)" : "update") + "\n");
   draft.p.run = static_cast<int>(element_count(shape, begin, end));
+  // With this many runs, a thread for each already fills the device.
+  constexpr int64_t kManyRuns = 32768;
+  if (draft.p.run >= 8 && element_count(shape) / draft.p.run < kManyRuns) draft.p.team = 32;
   launches.push_back(index_launch(scope, draft, indexing, result, updates));
   return launches;
 }
@@ -194,7 +197,7 @@ void add_index_kernels(Kernels& table) {
   });
   table.push_back({
       .name = "scatter",
-      .summary = "Any scatter. Updates that may meet go to one thread",
+      .summary = "Any scatter. Updates that may meet go to one thread or warp",
       .tier = Tier::general,
       .takes = takes_all<work::Scatter>,
       .offers = [](LayerScope& scope) { return only(scatter_launches(scope)); },

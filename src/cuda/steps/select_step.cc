@@ -44,31 +44,56 @@ Launch running_sum_launch(LayerScope& scope) {
   return draft.finish_for_items("running_sum.cu", int64_t{p.lanes} * team);
 }
 
-Launch lanes_launch(LayerScope& scope) {
-  enum Kind { rank_each, select, best };
-  const Layer& layer = scope.layer;
-  const Slot& x = scope.input(0);
-  const auto& wanted = layer.get<work::Select>();
-  const int axis = wanted.axis;
+enum class Ranking : uint8_t { rank_each, select, best, select_chunk, merge };
 
+/// `chunk` is how much of a lane one block selects from.
+Launch lanes_launch(LayerScope& scope, Ranking kind, int64_t k, int64_t chunk, const Address& keys = {}) {
+  const Layer& layer = scope.layer;
+  const auto& wanted = layer.get<work::Select>();
   Draft<LaneParams> draft(scope);
   LaneParams& p = draft.p;
-  describe_lanes(scope, draft, axis);
-  p.k = wanted.gives_values ? static_cast<int>(scope.output().shape[axis]) : 1;
-  const bool selects = p.length > 256 && p.k <= kMostSelected && computed_type(x.dtype) == DType::float32;
-  const Kind kind = !wanted.gives_values || (p.k == 1 && wanted.largest) ? best : selects ? select : rank_each;
-  const int team = kind == best && p.inner == 1 ? team_size(p.length) : 1;
-  const int64_t capacity = kind == select ? selection_capacity(p.k) : 0;
+  describe_lanes(scope, draft, wanted.axis);
+  p.k = static_cast<int>(k);
+  p.chunk = static_cast<int>(chunk);
+  p.chunks = static_cast<int>(ceil_div(p.length, chunk));
+  p.chunk_keys = std::min(p.k, p.chunk);
+  const bool selects = kind == Ranking::select || kind == Ranking::select_chunk;
+  const int team = kind == Ranking::merge ? 8 : kind == Ranking::best && p.inner == 1 ? team_size(p.length) : 1;
+  const int64_t capacity = selects ? selection_capacity(p.chunk_keys) : 0;
 
-  draft.define("KIND", kind);
+  draft.define("KIND", static_cast<int>(kind));
   draft.define("LARGEST", wanted.largest);
   draft.define("LAST", wanted.last);
   draft.define("CAPACITY", capacity);
   draft.define("TEAM", team);
+  if (kind >= Ranking::select_chunk) draft.point(p.keys, keys);
   if (wanted.gives_values) draft.point(p.values, scope.address(layer.outputs[0]));
   draft.point(p.indices, scope.address(layer.outputs.back()));
-  if (kind == select) return draft.finish("lanes.cu", p.lanes, 1024, 2 * capacity * sizeof(uint64_t));
-  return draft.finish_for_items("lanes.cu", int64_t{p.lanes} * (kind == rank_each ? p.length : team));
+  const int64_t chunks = int64_t{p.lanes} * p.chunks;
+  if (selects) return draft.finish("lanes.cu", chunks, 1024, 2 * capacity * sizeof(uint64_t));
+  return draft.finish_for_items("lanes.cu", chunks * team *
+                                                (kind == Ranking::best    ? 1
+                                                 : kind == Ranking::merge ? p.chunk_keys
+                                                                          : p.length));
+}
+
+Offers select_offers(LayerScope& scope) {
+  const Slot& x = scope.input(0);
+  const auto& wanted = scope.layer.get<work::Select>();
+  const int64_t length = x.shape[wanted.axis];
+  const int64_t k = wanted.gives_values ? scope.output().shape[wanted.axis] : 1;
+  const auto whole = [&](Ranking kind) { return only({lanes_launch(scope, kind, k, length)}); };
+  if (!wanted.gives_values || (k == 1 && wanted.largest)) return whole(Ranking::best);
+  if (length <= 256 || computed_type(x.dtype) != DType::float32) return whole(Ranking::rank_each);
+  // A block sorts by comparing all pairs, and takes as long to read a chunk of a long lane as to sort its best.
+  constexpr int64_t kSortedChunk = 1024;
+  constexpr int64_t kFilteredChunk = 8192;
+  if (k <= kMostSelected && length < 4 * kFilteredChunk) return whole(Ranking::select);
+  const int64_t chunk = k <= 2 * kSortedChunk ? kFilteredChunk : kSortedChunk;
+  const int64_t chunks = element_count(x.shape) / length * ceil_div(length, chunk);
+  const Address keys = scope.add_scratch(chunks * std::min(k, chunk) * sizeof(uint64_t));
+  return only({lanes_launch(scope, Ranking::select_chunk, k, chunk, keys),
+               lanes_launch(scope, Ranking::merge, k, chunk, keys)});
 }
 
 std::vector<Launch> detection_launches(LayerScope& scope) {
@@ -117,7 +142,7 @@ void add_select_kernels(Kernels& table) {
       .name = "select",
       .summary = "The best elements along any axis",
       .takes = takes_all<work::Select>,
-      .offers = one_launch<lanes_launch>,
+      .offers = select_offers,
       .example = [](Example& e) { return top_k(e.picture(9), e.size(1, 5), e.size(1, 3)).indices; },
   });
   table.push_back({
