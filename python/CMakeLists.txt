@@ -13,7 +13,7 @@ endif()
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/ingot)
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cc)
-nanobind_add_module(ingot_python NB_DOMAIN ingot NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(ingot_python STABLE_ABI NB_DOMAIN ingot NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(ingot_python PRIVATE ingot)
 # One unit parses nanobind's headers once.
 set_target_properties(ingot_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON)

@@ -11,7 +11,7 @@ std::function<void(const Job&)> callback_of(const nb::callable& function) {
     const Lock lock;
     const nb::object argument = nb::cast(job, nb::rv_policy::copy);
     or_sleep_until_exit([&] {
-      PyObject* result = PyObject_CallOneArg(shared->ptr(), argument.ptr());
+      PyObject* result = PyObject_CallFunctionObjArgs(shared->ptr(), argument.ptr(), nullptr);
       if (!result) PyErr_WriteUnraisable(shared->ptr());
       Py_XDECREF(result);
     });
