@@ -270,9 +270,9 @@ def sequences() -> Iterator[Case]:
         constants = {"hop": scalar(hop), "w": real(length)}
         yield Case(f"STFT {length}", "y = STFT (x, hop, w)", {"x": real(1, 80000, 1)}, constants, 1e-3)
     body = """b (int64 i, bool c, float[1, 64] s) => (bool d, float[1, 64] t) {
-        d = Identity (c) p = MatMul (s, w) q = Add (p, x) t = Tanh (q) }"""
-    # Larger weights would make it chaotic, and no two precisions would agree.
-    constants = {"n": scalar(1000), "go": scalar(True, np.bool_), "w": weights(64, 64) / 2}
+        d = Identity (c) p = MatMul (s, w) q = Add (p, x) t = Sigmoid (q) }"""
+    # Tanh would make it chaotic, and no two precisions would agree.
+    constants = {"n": scalar(1000), "go": scalar(True, np.bool_), "w": weights(64, 64)}
     yield Case("Loop of 1000 steps", f"y = Loop <body = {body}> (n, go, x)", {"x": real(1, 64)}, constants, 1e-2)
 
 

@@ -327,6 +327,9 @@ class LayoutChooser {
       reduce(node);
     } else if (op == Op::Slice) {
       slice(node);
+    } else if (op == Op::Resize && uses_.is_output(result) &&
+               element_count(result.shape()) >= 4 * element_count(node.input(0).shape())) {
+      return false;  // The caller's order is cheaper to reach before the picture is enlarged.
     } else if (op == Op::Pad || op == Op::Resize) {
       per_axis_parameters(node);
     } else if (op == Op::Concat || op == Op::Softmax) {

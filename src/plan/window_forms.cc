@@ -143,6 +143,36 @@ Value volume_form(const Sliding& layer) {
   return layer.leaves_alone(0) ? slices : along_depth(layer, slices);
 }
 
+/// Drops the outer taps of a dilated filter that only ever meet padding, as in a segmenter's pyramid on a small
+/// picture.
+void drop_idle_taps(Sliding& layer) {
+  Window& window = layer.window;
+  const Tensor weights = layer.inputs[1].constant();
+  Ints starts;
+  Ints ends;
+  for (size_t axis = 0; axis < window.input.size(); ++axis) {
+    const int64_t step = window.dilations[axis];
+    const int64_t span = (window.output[axis] - 1) * window.strides[axis];
+    const auto idle = [&](int64_t pad) {
+      return step > 1 && pad >= step && pad > span ? std::min(ceil_div(pad - span, step), pad / step) : 0;
+    };
+    const int64_t before = std::min(idle(window.pad_begin[axis]), window.kernel[axis] - 1);
+    const int64_t reach = span + (window.kernel[axis] - 1) * step + 1 - window.pad_begin[axis] - window.input[axis];
+    const int64_t after = std::min(idle(reach), window.kernel[axis] - 1 - before);
+    starts.push_back(before);
+    ends.push_back(window.kernel[axis] - after);
+    window.kernel[axis] -= before + after;
+    window.pad_begin[axis] -= before * step;
+    window.pad_end[axis] -= after * step;
+  }
+  if (element_count(window.kernel) == element_count(weights.shape(), 2, rank_of(weights.shape()))) return;
+  layer.inputs[1] =
+      layer.inputs[1].graph().constant(layer.cache.tensor("taps" + to_string(starts) + to_string(ends), {weights}, [&] {
+        return evaluate(Op::Slice, {weights, ints_tensor(starts), ints_tensor(ends),
+                                    ints_tensor(axis_range(2, rank_of(weights.shape())))})[0];
+      }));
+}
+
 bool covers_input(const Window& window) {
   const Shape none(window.input.size(), 0);
   return window.kernel == window.input && window.pad_begin == none && window.pad_end == none;
@@ -183,7 +213,9 @@ Value window_form(Op op, const Attributes& attributes, std::vector<Value> inputs
     bias = inputs[2];
     inputs.resize(2);
   }
-  const Value y = planar_form({op, attributes, std::move(inputs), window, cache}, bias);
+  Sliding layer{op, attributes, std::move(inputs), window, cache};
+  if ((op == Op::Conv || op == Op::ConvInteger) && layer.inputs[1].constant()) drop_idle_taps(layer);
+  const Value y = planar_form(layer, bias);
   return reshape_to(bias && !transposed ? y + along_axis(bias, 1, rank_of(y.shape())) : y, shape);
 }
 

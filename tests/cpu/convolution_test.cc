@@ -214,5 +214,16 @@ TEST(CpuWinograd, LeanPlansKeepTheWeightsSmall) {
   EXPECT_LT(cpu::CpuSegment(y.graph(), target, cache).info.weight_bytes, plain * 11 / 10);
 }
 
+TEST(CpuConvolution, DepthwiseWithAMultiplier) {
+  for (const int64_t channels : {2, 7, 19}) {
+    for (const auto& [size, stride, multiplier] : {std::tuple(3, 1, 2), {7, 2, 2}, {3, 1, 4}, {4, 3, 4}}) {
+      const ConvCase test{
+          {2, 9, 23, channels}, channels * multiplier, {size, size}, {stride, stride}, {1, 2, 1, 0}, {1, 1}, channels};
+      EXPECT_TRUE(runs_right(relu(with_residual(channels_last(test.build()))), {"depthwise", kSumTolerance}))
+          << test.text();
+    }
+  }
+}
+
 }  // namespace
 }  // namespace ingot::test

@@ -266,6 +266,31 @@ TEST(Lower, MixesChannelsBeforeEnlargingUnlessOthersReadTheLargePicture) {
   }
 }
 
+TEST(Lower, DropsOnlyTapsThatNeverMeetThePicture) {
+  const auto flops = [](const Shape& picture, int64_t size, const ConvOptions& options) {
+    Graph graph;
+    graph.output("y", conv(graph.input("x", picture), random_tensor({1, 1, size, size}, 1), {}, options));
+    double total = 0;
+    const Lowered plan = lower_and_check(graph);
+    for (const Layer& layer : plan.schedule.layers) total += layer.work.flops;
+    return total;
+  };
+  EXPECT_EQ(flops({1, 1, 6, 7}, 3, {{1}, {6}, {6}}), 2 * 6 * 7 * 3);
+  for (int64_t seed = 0; seed < 400; ++seed) {
+    const int64_t dilation = 2 + seed % 5;
+    const int64_t size = 2 + seed % 4;
+    const int64_t before = seed * 7 % 23;
+    flops({1, 1, 1 + seed % 7, 1 + seed % 3}, size,
+          {{1 + seed % 3, 1 + seed % 2}, {before, seed % 9, dilation * size, dilation * size + seed % 11}, {dilation}});
+  }
+}
+
+TEST(Lower, EnlargesAnOutputInTheCallersOrder) {
+  Graph graph;
+  graph.output("y", resize(conv_to(graph.input("x", {1, 1, 4, 5}), 3), {16, 20}));
+  EXPECT_EQ(lower_and_check(graph).operators(), (Names{"Conv+Add", "Transpose", "Resize"}));
+}
+
 TEST(Lower, JoinsHeadsWithOneTranspose) {
   Graph graph;
   graph.output("y", reshape(transpose(graph.input("x", {2, 3, 5, 4}), {0, 2, 1, 3}), {2, 5, 12}));

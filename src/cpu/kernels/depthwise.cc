@@ -11,7 +11,7 @@ HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
 namespace {
 
-enum class Method : uint8_t { channels, groups, dots };
+enum class Method : uint8_t { channels, groups, repeats, dots };
 
 /// The window is taken in strips of `kTaps` adjacent taps, whose inputs serve several outputs. With strips of one tap
 /// it suits any width, stride and dilation.
@@ -61,7 +61,10 @@ struct DepthwiseRuns {
     for (int member = 0; member < members; ++member) {
       // Every lane of a group takes the same member of it.
       const Int32s group_starts = hn::And(hn::Iota(kI32, 0), hn::Set(kI32, static_cast<int32_t>(-members)));
-      [[maybe_unused]] const auto sources = hn::IndicesFromVec(kF32, group_starts + hn::Set(kI32, member));
+      const int halvings = kMethod == Method::repeats ? job.halvings : 0;
+      [[maybe_unused]] const auto sources =
+          hn::IndicesFromVec(kF32, kMethod == Method::repeats ? hn::ShiftRightSame(hn::Iota(kI32, 0), halvings)
+                                                              : group_starts + hn::Set(kI32, member));
       const void* const* inputs = job.table;
       for (int64_t strip = 0; strip < strips; ++strip, inputs += kSpan, weights += kTaps * kLanes) {
         Floats taps[kTaps];
@@ -69,8 +72,8 @@ struct DepthwiseRuns {
         for (int tap = 0; tap < kTaps; ++tap) taps[tap] = load(weights + tap * kLanes);
         INGOT_UNROLL
         for (int i = 0; i < kSpan; ++i) {
-          Floats value = load(static_cast<const In*>(inputs[i]) + shift + channel, lanes);
-          if constexpr (kMethod == Method::groups) value = hn::TableLookupLanes(value, sources);
+          Floats value = load(static_cast<const In*>(inputs[i]) + shift + (channel >> halvings), lanes >> halvings);
+          if constexpr (kMethod != Method::channels) value = hn::TableLookupLanes(value, sources);
           INGOT_UNROLL
           for (int tap = 0; tap < kTaps; ++tap) {
             if (serves(i, tap)) sums[(i - tap) / kStride] = hn::MulAdd(value, taps[tap], sums[(i - tap) / kStride]);
@@ -132,7 +135,7 @@ struct DepthwiseRuns {
     const Depthwise job = given;
     const Axis x = job.geometry->x;
     const int64_t height = job.geometry->y.output;
-    const int64_t channels = job.geometry->input_channels;
+    const int64_t channels = job.geometry->output_channels;
     const int64_t strips = job.geometry->taps() / kTaps;
     for (int64_t pixel = 0; pixel < job.pixels;) {
       const int64_t row = (job.first_pixel + pixel) / x.output;
@@ -177,6 +180,12 @@ DepthwiseKernel choose_groups(int64_t stride) {
                      : DepthwiseRuns<float, 3, 2, Method::groups>::run;
 }
 
+DepthwiseKernel choose_repeats(const Axis& x) {
+  if (x.dilation == 1 && x.kernel == 3 && x.stride == 1) return DepthwiseRuns<float, 3, 1, Method::repeats>::run;
+  if (x.dilation == 1 && x.kernel == 7 && x.stride == 2) return DepthwiseRuns<float, 7, 2, Method::repeats>::run;
+  return DepthwiseRuns<float, 1, 1, Method::repeats>::run;
+}
+
 DepthwiseKernel choose_dots([[maybe_unused]] int64_t stride, [[maybe_unused]] DType input) {
 #if HWY_TARGET == HWY_AVX3
   if (input == DType::int8)
@@ -204,6 +213,8 @@ namespace ingot::cpu {
 DepthwiseKernel depthwise_kernel(Isa isa, const Axis& x, DType input) { return INGOT_FOR_ISA(isa, choose)(x, input); }
 
 DepthwiseKernel narrow_group_kernel(Isa isa, const Axis& x) { return INGOT_FOR_ISA(isa, choose_groups)(x.stride); }
+
+DepthwiseKernel multiplier_kernel(Isa isa, const Axis& x) { return INGOT_FOR_ISA(isa, choose_repeats)(x); }
 
 DepthwiseKernel depthwise_dot_kernel(Isa isa, const Geometry& geometry, DType input) {
   const Axis& x = geometry.x;

@@ -18,6 +18,7 @@ struct Depthwise {
   const void** table;    ///< Room for `depthwise_table_size` entries.
 
   int64_t group_size;
+  int halvings;  ///< Of an output channel's number, that give its input's.
 
   int64_t first_pixel;
   int64_t pixels;
@@ -38,6 +39,8 @@ DepthwiseKernel depthwise_kernel(Isa isa, const Axis& x, DType input);
 /// For float32 groups of a few channels in and as many out, several to a vector. The window is 3 wide and undilated,
 /// with a stride of 1 or 2. `weights` is [channels / lanes, channels of a group, taps, lanes].
 DepthwiseKernel narrow_group_kernel(Isa isa, const Axis& x);
+/// For float32 inputs whose every channel gives two outputs or four.
+DepthwiseKernel multiplier_kernel(Isa isa, const Axis& x);
 /// Null unless the instruction set can take each column of this 8-bit window as one dot product. `weights` is then
 /// [channels / lanes, 3, lanes] words of three int8, int8 inputs are raised by 128, and `bias` and `output` are int32.
 DepthwiseKernel depthwise_dot_kernel(Isa isa, const Geometry& geometry, DType input);

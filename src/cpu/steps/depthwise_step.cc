@@ -1,6 +1,7 @@
 // Convolutions with one channel per group, or a few. Without a dot product for them, 8-bit ones are summed in float32,
 // which is exact for small windows.
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "base/error.h"
@@ -65,7 +66,7 @@ class DepthwiseStep final : public RowStep {
         output_(context.matrix(layer.outputs[0])),
         convolve_(depthwise_kernel(context.target.isa, geometry_.x, context.slot(input_.slot).dtype)) {
     const int64_t lanes = row_kernels_.lanes;
-    const int64_t channels = geometry_.input_channels;
+    const int64_t channels = geometry_.output_channels;
     const bool integer = layer.get<work::Product>().integer;
     const int32_t zero = input_zero_point(context.schedule, layer);
     const std::vector<Tensor> sources = weight_sources(context.schedule, layer);
@@ -74,7 +75,9 @@ class DepthwiseStep final : public RowStep {
     const DepthwiseKernel dots = integer ? depthwise_dot_kernel(context.target.isa, geometry_, type) : nullptr;
     const bool by_dots = dots && fits_dots(sources[0], zeros);
     if (by_dots) convolve_ = dots;
-    if (!geometry_.is_depthwise()) convolve_ = narrow_group_kernel(context.target.isa, geometry_.x);
+    const bool has_groups = geometry_.groups < geometry_.input_channels;
+    if (!geometry_.is_depthwise())
+      convolve_ = (has_groups ? narrow_group_kernel : multiplier_kernel)(context.target.isa, geometry_.x);
     const int32_t seen_zero = zero + (by_dots && type == DType::int8 ? 128 : 0);
     if (sources[0]) {
       weights_ = context.pack<float>(fmt::format("cpu depthwise, dots {}, zero {}", by_dots, seen_zero), sources, [&] {
@@ -92,7 +95,7 @@ class DepthwiseStep final : public RowStep {
     } else {
       bias_ = float_epilogue_.emplace(context, layer).bias;
     }
-    kernel = integer ? "int8 depthwise" : geometry_.is_depthwise() ? "depthwise" : "narrow groups";
+    kernel = integer ? "int8 depthwise" : has_groups ? "narrow groups" : "depthwise";
     table_ = thread_scratch.add<const void*>(depthwise_table_size(geometry_));
     if (integer || float_epilogue_->has_rest()) {
       tile_rows_ =
@@ -126,7 +129,8 @@ class DepthwiseStep final : public RowStep {
                   weights_ ? weights_ : frame.shared<float>(packed_),
                   bias_,
                   frame.scratch<const void*>(thread, table_),
-                  geometry_.input_channels / geometry_.groups};
+                  geometry_.input_channels / geometry_.groups,
+                  std::countr_zero<uint64_t>(geometry_.output_channels / geometry_.input_channels)};
     for (int64_t done = 0; done < rows; done += job.pixels) {
       void* to = static_cast<std::byte*>(output) + done * pitch * output_.element_bytes;
       job.first_pixel = first + done;
@@ -190,7 +194,9 @@ bool takes_depthwise(const Schedule& schedule, const Layer& layer) {
   const bool narrow = geometry.groups > 1 && geometry.input_channels == geometry.output_channels &&
                       (size == 2 || size == 4 || size == 8) && geometry.x.kernel == 3 && geometry.x.dilation == 1 &&
                       geometry.x.stride <= 2;
-  return (geometry.is_depthwise() || narrow) && schedule.slot(layer.inputs[0]).dtype == DType::float32;
+  const int64_t multiplier = geometry.output_channels / geometry.groups;
+  const bool repeats = geometry.groups > 1 && size == 1 && (multiplier == 2 || multiplier == 4);
+  return (geometry.is_depthwise() || narrow || repeats) && schedule.slot(layer.inputs[0]).dtype == DType::float32;
 }
 
 void add_depthwise_kernels(Kernels& table) {
