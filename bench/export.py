@@ -90,6 +90,7 @@ def export_zoo_cases(cases: list[Case], device: str) -> None:
 
 def quantize_model(case: Case) -> None:
     """ONNX Runtime's static quantisation. Every CPU engine then runs the same 8-bit network."""
+    import onnx
     from onnxruntime import quantization
 
     class Samples(quantization.CalibrationDataReader):
@@ -101,8 +102,16 @@ def quantize_model(case: Case) -> None:
 
     with finished(case.quantized_model) as path:
         quantization.quant_pre_process(case.model, path, skip_symbolic_shape=True)
+        # A text encoder's masks do not survive 8 bits, so only its dense layers are quantised.
+        has_convolutions = any(node.op_type == "Conv" for node in onnx.load(path).graph.node)
         quantization.quantize_static(
-            path, path, Samples(), per_channel=True, activation_type=quantization.QuantType.QUInt8
+            path,
+            path,
+            Samples(),
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            op_types_to_quantize=None if has_convolutions else ["MatMul"],
+            extra_options={"MatMulConstBOnly": not has_convolutions},
         )
 
 
