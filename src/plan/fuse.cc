@@ -243,7 +243,8 @@ Schedule single_layer(const Node& node, const LoweringRules& rules) {
   schedule.slots.reserve(input_indices(node).size() + output_count(node));
   Layer& layer = schedule.layers.emplace_back(layer_of(node, rules));
   const auto slot = [&](const Value& value) {
-    return value ? schedule.add_slot({{}, value.dtype(), value.shape(), value.constant()}) : -1;
+    if (!value) return -1;
+    return schedule.add_slot({{}, value.dtype(), value.shape(), value.constant()});
   };
   for (const Value& input : node.inputs()) layer.inputs.push_back(slot(input));
   for (const Value& output : node.outputs()) layer.outputs.push_back(slot(output));
