@@ -17,10 +17,11 @@ if [ ! -d "$root" ]; then
     $apt update
     $apt download libfmt-dev libfmt9 libhwy-dev libhwy1 libjpeg62-turbo-dev libjpeg62-turbo libpng-dev libpng16-16 \
       zlib1g-dev zlib1g libxxhash-dev libxxhash0 libgtest-dev libgmock-dev libflatbuffers-dev libprotozero-dev \
-      nlohmann-json3-dev libcli11-dev libgif-dev libtiff-dev libwebp-dev
+      nlohmann-json3-dev libcli11-dev libgif-dev libtiff-dev libwebp-dev libexpat1-dev libminizip-dev
     for package in *.deb; do dpkg-deb --extract "$package" root; done
     # This link is absolute, so it would point at the host's library.
     ln -sf ../../../lib/aarch64-linux-gnu/libz.so.1 root/usr/lib/aarch64-linux-gnu/libz.so
+    ln -s /usr/include/boost root/usr/include/boost # Headers alone, the same for every processor.
     mv root "$root"
   )
 fi

@@ -12,6 +12,11 @@ namespace ingot::cpu::HWY_NAMESPACE {
 namespace {
 
 struct Pair {
+  // Written out, since a constructor that the compiler writes is not compiled for the target, which NEON's vectors
+  // need.
+  HWY_INLINE Pair() {}  // NOLINT(modernize-use-equals-default)
+  HWY_INLINE Pair(Floats real_part, Floats imaginary_part) : real(real_part), imaginary(imaginary_part) {}
+
   Floats real, imaginary;
 };
 
