@@ -1,6 +1,7 @@
 #include "cpu/steps/filters.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "base/error.h"
@@ -75,6 +76,10 @@ void pack_constant_panel(const StepContext& context, const Tensor& weights, cons
   CountedVector<float> turned(layout.turned_size());
   pack_filter_panel(row_kernels(context.target.isa), weights.values<float>().data(), weights.shape().size() == 2,
                     geometry, layout, panel, turned.data(), packed);
+}
+
+bool are_whole_numbers(const Tensor& weights) {
+  return std::ranges::all_of(weights.values<float>(), [](float weight) { return weight == std::trunc(weight); });
 }
 
 const float* pack_float_filters(const StepContext& context, const Tensor& weights, const Geometry& geometry,

@@ -50,6 +50,8 @@ void pack_filter_panel(const RowKernels& kernels, const float* from, bool is_mat
 /// The same for constant weights.
 void pack_constant_panel(const StepContext& context, const Tensor& weights, const Geometry& geometry,
                          const FilterLayout& layout, const Panel& panel, float* packed);
+/// For float32 weights. A plain sum over such weights can be exact, where a rearranged one is not.
+bool are_whole_numbers(const Tensor& weights);
 /// Panels of [tap, channel, width], from [out, in / groups, height, width] or from a matrix [in, out].
 const float* pack_float_filters(const StepContext& context, const Tensor& weights, const Geometry& geometry,
                                 const FilterLayout& layout);

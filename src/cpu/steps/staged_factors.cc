@@ -119,7 +119,7 @@ bool can_pair(const StepContext& context, const Tensor& weights) {
   return *context.pack<bool>("cpu can pair", {weights}, [&] {
     const auto values = weights.values<float>();
     Buffer answer(sizeof(bool));
-    *answer.as<bool>() = !std::ranges::all_of(values, [](float x) { return x == std::trunc(x); }) &&
+    *answer.as<bool>() = !are_whole_numbers(weights) &&
                          row_kernels(context.target.isa).magnitude(values.data(), 1, std::ssize(values), 0) < 1e12F;
     return answer;
   });

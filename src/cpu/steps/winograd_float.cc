@@ -55,8 +55,7 @@ const float* pack_winograd_filters(const StepContext& context, const Tensor& wei
 /// Plain sums of whole numbers are exact, and a threshold after them may count on it.
 bool needs_exact_sums(const Layer& layer, const Tensor& weights) {
   const auto jumps = [](const Instruction& step) { return is_threshold(step.function, step.dtype); };
-  return std::ranges::any_of(layer.epilogue, jumps) &&
-         std::ranges::all_of(weights.values<float>(), [](float weight) { return weight == std::trunc(weight); });
+  return std::ranges::any_of(layer.epilogue, jumps) && are_whole_numbers(weights);
 }
 
 class FloatWinogradStep final : public WinogradStep<float> {
