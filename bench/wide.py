@@ -201,7 +201,7 @@ def impressions(batch: int) -> Inputs:
 # As in zoo.py.
 NETWORKS: dict[str, tuple[Callable[[], nn.Module], Callable[[int], Inputs], float | None]] = {
     "yolo_n": (YoloNano, noise(3, 640, 640), 2),
-    "mobilenet_v3": (partial(from_timm, "mobilenetv3_large_100"), noise(3, 224, 224), 2),
+    "mobilenet_v3": (partial(from_timm, "mobilenetv3_large_100"), noise(3, 224, 224), None),
     "convnext_t": (partial(from_timm, "convnext_tiny"), noise(3, 224, 224), None),
     "swin_t": (partial(from_timm, "swin_tiny_patch4_window7_224"), noise(3, 224, 224), None),
     "dinov2_s": (partial(from_timm, "vit_small_patch14_dinov2"), noise(3, 518, 518), None),
