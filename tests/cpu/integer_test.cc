@@ -41,6 +41,9 @@ TEST(CpuInteger, ConvolutionsAreExact) {
       {{1, 5, 23, 37}, 37, {3, 3}, {1, 1}, {1, 1, 1, 1}, {1, 1}, 37},
       {{2, 7, 20, 16}, 16, {3, 3}, {2, 2}, {0, 0, 1, 1}, {1, 1}, 16},
       {{1, 6, 9, 9}, 9, {5, 5}, {1, 1}, {2, 2, 2, 2}, {1, 1}, 9},
+      {{1, 9, 35, 21}, 21, {5, 5}, {2, 2}, {1, 2, 2, 2}, {1, 1}, 21},
+      {{1, 12, 24, 35}, 35, {7, 7}, {1, 1}, {3, 3, 3, 3}, {2, 1}, 35},
+      {{1, 9, 12, 18}, 18, {7, 7}, {2, 2}, {3, 3, 3, 3}, {1, 1}, 18},
   };
   for (const ConvCase& test : cases) {
     for (const DType input : kByteTypes) {
@@ -154,6 +157,22 @@ TEST(CpuInteger, ActivatesAndScalesEachChannel) {
         const Value y = real();
         const Value factors = random_constant(y, {test.outputs}, DType::float32, 90);
         EXPECT_TRUE(runs_right(to_bytes(y * factors, dtype, 1), {"int8", 1.0 / 120}));
+      }
+    }
+  }
+}
+
+TEST(CpuInteger, QuantisesFloatsOfAnySize) {
+  for (const Shape& shape : {Shape{7, 83}, Shape{40, 3}, Shape{2, 1500}}) {
+    Tensor values = random_tensor(shape, 1, DType::float32, 9);
+    const float odd[] = {NAN, INFINITY, -INFINITY, 3e38F, -3e38F, 0.5F, 1.5F, -2.5F};
+    for (int64_t i = 0; i < values.size(); i += 5) values.values<float>()[i] = odd[i / 5 % std::size(odd)];
+    for (const DType dtype : kByteTypes) {
+      for (const float step : {1.0F, 0.0371F}) {
+        const Value x = new_input(shape);
+        const Value scaled = x * random_constant(x, {shape.back()}, DType::float32, 30);
+        EXPECT_TRUE(runs_right(to_bytes(scaled, dtype, step), {"expression", 0, {values}}));
+        EXPECT_TRUE(runs_right(to_bytes(new_input(shape), dtype, step), {"expression", 0, {values}}));
       }
     }
   }

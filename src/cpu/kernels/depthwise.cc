@@ -93,13 +93,14 @@ struct DepthwiseRuns {
   }
 
 #if HWY_TARGET == HWY_AVX3
-  /// Each lane gets its channel's bytes from the three rows of input column `i`.
-  static HWY_INLINE Int32s load_column(const Depthwise& job, int i, int64_t offset, int64_t lanes) {
+  /// Each lane gets its channel's bytes from input column `i`, in `kRows` rows from that of `inputs` on.
+  template <int kRows>
+  static HWY_INLINE Int32s load_column(const void* const* inputs, int i, int64_t offset, int64_t lanes) {
     const __m512i spread = _mm512_mullo_epi32(hn::Iota(kI32, 0).raw, _mm512_set1_epi32(0x01010101));
     __m512i column;
     INGOT_UNROLL
-    for (int row = 0; row < 3; ++row) {
-      const auto bytes = load_lanes(static_cast<const In*>(job.table[row * kSpan + i]) + offset, lanes);
+    for (int row = 0; row < kRows; ++row) {
+      const auto bytes = load_lanes(static_cast<const In*>(inputs[row * kSpan + i]) + offset, lanes);
       const __m512i repeated = _mm512_broadcast_i32x4(bytes.raw);
       column = row == 0 ? _mm512_shuffle_epi8(repeated, spread)
                         : _mm512_mask_shuffle_epi8(column, 0x1111111111111111U << row, repeated, spread);
@@ -107,22 +108,31 @@ struct DepthwiseRuns {
     return Int32s{std::is_signed_v<In> ? _mm512_xor_si512(column, _mm512_set1_epi8(-128)) : column};
   }
 
-  static HWY_INLINE void convolve(const Depthwise& job, int64_t /*strips*/, int64_t shift, int64_t pixel, int64_t count,
-                                  int64_t channel, int64_t lanes, std::true_type /*by dots*/) {
-    Int32s sums[kDepthwiseRun];
-    Int32s taps[3];
+  template <int kRows>
+  static HWY_INLINE void add_band(const void* const* inputs, const float* weights, int64_t offset, int64_t lanes,
+                                  Int32s (&sums)[kDepthwiseRun]) {
+    Int32s taps[kTaps];
     INGOT_UNROLL
-    for (Int32s& sum : sums) sum = hn::BitCast(kI32, load(job.bias + channel));
-    INGOT_UNROLL
-    for (int tap = 0; tap < 3; ++tap) taps[tap] = hn::BitCast(kI32, load(job.weights + channel * 3 + tap * kLanes));
+    for (int tap = 0; tap < kTaps; ++tap) taps[tap] = hn::BitCast(kI32, load(weights + tap * kLanes));
     INGOT_UNROLL
     for (int i = 0; i < kSpan; ++i) {
-      const Int32s column = load_column(job, i, shift + channel, lanes);
+      const Int32s column = load_column<kRows>(inputs, i, offset, lanes);
       INGOT_UNROLL
-      for (int tap = 0; tap < 3; ++tap) {
+      for (int tap = 0; tap < kTaps; ++tap) {
         if (serves(i, tap)) sums[(i - tap) / kStride] = add_byte_dots(column, taps[tap], sums[(i - tap) / kStride]);
       }
     }
+  }
+
+  static HWY_INLINE void convolve(const Depthwise& job, int64_t /*strips*/, int64_t shift, int64_t pixel, int64_t count,
+                                  int64_t channel, int64_t lanes, std::true_type /*by dots*/) {
+    Int32s sums[kDepthwiseRun];
+    INGOT_UNROLL
+    for (Int32s& sum : sums) sum = hn::BitCast(kI32, load(job.bias + channel));
+    const float* weights = job.weights + channel * dot_words(kTaps);
+    add_band<std::min(kTaps, 4)>(job.table, weights, shift + channel, lanes, sums);
+    if constexpr (kTaps > 4)
+      add_band<kTaps - 4>(job.table + 4 * kSpan, weights + kTaps * kLanes, shift + channel, lanes, sums);
     INGOT_UNROLL
     for (int i = 0; i < kDepthwiseRun; ++i) {
       if (i == count) break;
@@ -165,14 +175,21 @@ struct DepthwiseRuns {
   }
 };
 
+/// Null unless a strip can be as wide as the window.
+template <class In, Method kMethod>
+DepthwiseKernel choose_strips(const Axis& x) {
+  if (x.dilation != 1 || x.stride > 2) return nullptr;
+  if (x.kernel == 3)
+    return x.stride == 1 ? DepthwiseRuns<In, 3, 1, kMethod>::run : DepthwiseRuns<In, 3, 2, kMethod>::run;
+  if (x.kernel == 5)
+    return x.stride == 1 ? DepthwiseRuns<In, 5, 1, kMethod>::run : DepthwiseRuns<In, 5, 2, kMethod>::run;
+  return x.kernel == 7 && x.stride == 1 ? DepthwiseRuns<In, 7, 1, kMethod>::run : nullptr;
+}
+
 template <class In>
 DepthwiseKernel choose_for_type(const Axis& x) {
-  if (x.dilation == 1 && x.stride <= 2) {
-    if (x.kernel == 3) return x.stride == 1 ? DepthwiseRuns<In, 3, 1>::run : DepthwiseRuns<In, 3, 2>::run;
-    if (x.kernel == 5) return x.stride == 1 ? DepthwiseRuns<In, 5, 1>::run : DepthwiseRuns<In, 5, 2>::run;
-    if (x.kernel == 7 && x.stride == 1) return DepthwiseRuns<In, 7, 1>::run;
-  }
-  return DepthwiseRuns<In, 1, 1>::run;
+  const DepthwiseKernel wide = choose_strips<In, Method::channels>(x);
+  return wide ? wide : DepthwiseRuns<In, 1, 1>::run;
 }
 
 DepthwiseKernel choose_groups(int64_t stride) {
@@ -186,13 +203,9 @@ DepthwiseKernel choose_repeats(const Axis& x) {
   return DepthwiseRuns<float, 1, 1, Method::repeats>::run;
 }
 
-DepthwiseKernel choose_dots([[maybe_unused]] int64_t stride, [[maybe_unused]] DType input) {
+DepthwiseKernel choose_dots([[maybe_unused]] const Axis& x, [[maybe_unused]] DType input) {
 #if HWY_TARGET == HWY_AVX3
-  if (input == DType::int8)
-    return stride == 1 ? DepthwiseRuns<int8_t, 3, 1, Method::dots>::run
-                       : DepthwiseRuns<int8_t, 3, 2, Method::dots>::run;
-  return stride == 1 ? DepthwiseRuns<uint8_t, 3, 1, Method::dots>::run
-                     : DepthwiseRuns<uint8_t, 3, 2, Method::dots>::run;
+  return input == DType::int8 ? choose_strips<int8_t, Method::dots>(x) : choose_strips<uint8_t, Method::dots>(x);
 #else
   return nullptr;
 #endif
@@ -217,9 +230,8 @@ DepthwiseKernel narrow_group_kernel(Isa isa, const Axis& x) { return INGOT_FOR_I
 DepthwiseKernel multiplier_kernel(Isa isa, const Axis& x) { return INGOT_FOR_ISA(isa, choose_repeats)(x); }
 
 DepthwiseKernel depthwise_dot_kernel(Isa isa, const Geometry& geometry, DType input) {
-  const Axis& x = geometry.x;
-  const bool suits = has_vnni(isa) && geometry.y.kernel == 3 && x.kernel == 3 && x.dilation == 1 && x.stride <= 2;
-  return suits ? INGOT_FOR_ISA(isa, choose_dots)(x.stride, input) : nullptr;
+  const bool suits = has_vnni(isa) && geometry.y.kernel == geometry.x.kernel;
+  return suits ? INGOT_FOR_ISA(isa, choose_dots)(geometry.x, input) : nullptr;
 }
 
 }  // namespace ingot::cpu

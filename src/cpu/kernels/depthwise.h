@@ -41,8 +41,11 @@ DepthwiseKernel depthwise_kernel(Isa isa, const Axis& x, DType input);
 DepthwiseKernel narrow_group_kernel(Isa isa, const Axis& x);
 /// For float32 inputs whose every channel gives two outputs or four.
 DepthwiseKernel multiplier_kernel(Isa isa, const Axis& x);
-/// Null unless the instruction set can take each column of this 8-bit window as one dot product. `weights` is then
-/// [channels / lanes, 3, lanes] words of three int8, int8 inputs are raised by 128, and `bias` and `output` are int32.
+/// Null unless the instruction set can take each column of this square 8-bit window as dot products, one for each band
+/// of four rows. `weights` is then [channels / lanes, bands, columns, lanes] words of four int8, int8 inputs are raised
+/// by 128, and `bias` and `output` are int32.
 DepthwiseKernel depthwise_dot_kernel(Isa isa, const Geometry& geometry, DType input);
+/// The words of one channel's weights.
+constexpr int64_t dot_words(int64_t side) { return (side + 3) / 4 * side; }
 
 }  // namespace ingot::cpu

@@ -264,6 +264,45 @@ void compute(const Operation& operation, View x, View y, View z, float* result, 
 #undef INGOT_MAP
 }
 
+/// Stores `steps(x, y)` as codes, which spares the passes for the steps and for their rounding.
+template <class To>
+HWY_INLINE void quantize_rows(View x, View y, float zero_point, To* to, int64_t pitch, const Chunk& chunk, auto steps) {
+  const Floats lowest = splat(hwy::LimitsMin<To>() - zero_point);
+  const Floats highest = lowest + splat(255);
+  const Int32s zero = nearest(splat(zero_point));
+  const bool is_dense = x.pitch == chunk.columns && y.pitch == chunk.columns && pitch == chunk.columns;
+  const int64_t columns = is_dense ? chunk.rows * chunk.columns : chunk.columns;
+  for (int64_t rows = is_dense ? 1 : chunk.rows; rows > 0; --rows, x.data += x.pitch, y.data += y.pitch, to += pitch) {
+    const auto rounded = [&](int64_t i, int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
+      const Floats exact = steps(load(x.data + i, lanes), load(y.data + i, lanes));
+      return nearest(hn::IfThenElseZero(exact == exact, clamp(exact, lowest, highest)));
+    };
+    int64_t i = 0;
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    for (; i + 4 * kLanes <= columns; i += 4 * kLanes) {
+      Int32s four[4];
+      INGOT_UNROLL
+      for (int v = 0; v < 4; ++v) four[v] = rounded(i + v * kLanes, kLanes);
+      hn::StoreU(pack_four<To>(four, true, zero), hn::ScalableTag<To>(), to + i);
+    }
+#endif
+    for (; i < columns; i += kLanes) store_bytes(rounded(i, columns - i) + zero, to + i, columns - i);
+  }
+}
+
+/// Runs the program's `quantizing_count` last operations.
+template <class To>
+void store_codes(const Program& program, const View* views, To* to, int64_t pitch, const Chunk& chunk) {
+  const Operation& last = program.operations.back();
+  const Operation& first = *(program.operations.end() - program.quantizing_count);
+  const View x = views[first.arguments[0]];
+  const View y = views[first.arguments[1]];
+  if (first.function == Function::mul)
+    return quantize_rows(x, y, last.beta, to, pitch, chunk, [](Floats a, Floats b) HWY_ATTR { return a * b; });
+  const Floats step = splat(last.alpha);
+  quantize_rows(x, x, last.beta, to, pitch, chunk, [&](Floats a, Floats) HWY_ATTR { return a / step; });
+}
+
 void interpret(const Program& program, std::byte* const* addresses, const Block& given) {
   Block block = given;
   if (block.columns == program.flat_columns && block.output_pitch == block.columns &&
@@ -274,7 +313,7 @@ void interpret(const Program& program, std::byte* const* addresses, const Block&
   View views[Program::kMostRegisters];
   const int64_t stride = std::min(kLargestRegister, kRegisterFile / program.registers / kLanes * kLanes);
   // The last operation writes straight to a float output, unless only the first rows run it.
-  const size_t count = program.operations.size();
+  const size_t count = program.operations.size() - program.quantizing_count;
   const bool direct = program.result_type == DType::float32 && program.row_invariant_count < count &&
                       program.operations.back().function < Function::literal;
   for (int64_t column = 0; column < block.columns; column += stride) {
@@ -310,7 +349,13 @@ void interpret(const Program& program, std::byte* const* addresses, const Block&
         }
         views[operation.result] = view;
       }
-      if (!direct) store_result(program, views[program.result], block.output, output, block.output_pitch, chunk);
+      if (program.quantizing_count > 0 && program.result_type == DType::int8) {
+        store_codes(program, views, static_cast<int8_t*>(block.output) + output, block.output_pitch, chunk);
+      } else if (program.quantizing_count > 0) {
+        store_codes(program, views, static_cast<uint8_t*>(block.output) + output, block.output_pitch, chunk);
+      } else if (!direct) {
+        store_result(program, views[program.result], block.output, output, block.output_pitch, chunk);
+      }
     }
   }
 }

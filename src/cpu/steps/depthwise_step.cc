@@ -37,8 +37,9 @@ Buffer pack_depthwise(const Tensor& weights, const CountedVector<int32_t>& zeros
 /// Whether each weight, less its zero point, is an int8.
 bool fits_dots(const Tensor& weights, const CountedVector<int32_t>& zeros) {
   const CountedVector<int64_t> values = to_counted_ints(weights);
+  const size_t taps = values.size() / zeros.size();
   for (size_t i = 0; i < values.size(); ++i) {
-    if (!std::in_range<int8_t>(values[i] - zeros[i / 9])) return false;
+    if (!std::in_range<int8_t>(values[i] - zeros[i / taps])) return false;
   }
   return true;
 }
@@ -47,12 +48,16 @@ bool fits_dots(const Tensor& weights, const CountedVector<int32_t>& zeros) {
 Buffer pack_dots(const Tensor& weights, const CountedVector<int32_t>& zeros, int32_t input_zero, int64_t lanes) {
   const CountedVector<int64_t> values = to_counted_ints(weights);
   const int64_t padded = round_up(std::ssize(zeros), lanes);
-  Buffer packed(padded * 4 * sizeof(int32_t));
+  const int64_t side = weights.shape().back();
+  const int64_t words = dot_words(side);
+  Buffer packed(padded * (words + 1) * sizeof(int32_t));
   for (int64_t i = 0; i < std::ssize(values); ++i) {
-    const int64_t channel = i / 9;
+    const int64_t channel = i / side / side;
+    const int64_t row = i / side % side;
+    const int64_t word = channel / lanes * words + row / 4 * side + i % side;
     const auto weight = static_cast<int8_t>(values[i] - zeros[channel]);
-    packed.as<int8_t>()[((channel / lanes * 3 + i % 3) * lanes + channel % lanes) * 4 + i % 9 / 3] = weight;
-    packed.as<int32_t>()[padded * 3 + channel] -= weight * input_zero;
+    packed.as<int8_t>()[(word * lanes + channel % lanes) * 4 + row % 4] = weight;
+    packed.as<int32_t>()[padded * words + channel] -= weight * input_zero;
   }
   return packed;
 }
@@ -91,7 +96,7 @@ class DepthwiseStep final : public RowStep {
     tile_pitch_ = round_up(channels, lanes);
     if (integer) {
       integer_epilogue_.emplace(context, layer, by_dots ? DType::int32 : DType::float32);
-      bias_ = weights_ + tile_pitch_ * (by_dots ? 3 : geometry_.taps());
+      bias_ = weights_ + tile_pitch_ * (by_dots ? dot_words(geometry_.x.kernel) : geometry_.taps());
     } else {
       bias_ = float_epilogue_.emplace(context, layer).bias;
     }

@@ -119,6 +119,16 @@ void allocate_registers(const Expression& expression, Program& program) {
               program.registers);
 }
 
+int count_quantizing(const Program& program) {
+  const auto varying = std::span(program.operations).subspan(program.row_invariant_count);
+  if (varying.empty() || !program.result_fits || !is_8bit(program.result_type)) return 0;
+  const Operation& last = varying.back();
+  if (last.function != Function::quantize) return 0;
+  if (varying.size() < 2 || last.alpha != 1) return 1;
+  const Operation& before = varying[varying.size() - 2];
+  return before.function == Function::mul && before.result == last.arguments[0] ? 2 : 1;
+}
+
 }  // namespace
 
 Expression without_dead_code(const Expression& expression) {
@@ -157,6 +167,7 @@ Program compile_program(const StepContext& context, const Layer& layer, const Ex
     if (!allows_flattening(access, rows, columns)) program.flat_columns = 0;
   }
   allocate_registers(code, program);
+  program.quantizing_count = count_quantizing(program);
   return program;
 }
 
