@@ -103,7 +103,10 @@ class Search {
       biases_.emplace(quantizer_.graph(), layers_, samples_.batches, samples_.largest_tensor_bytes, samples_.options);
     choices.shifts = biases_->shifts(quantizer_.make(choices));
     Attempt shifted = assess(std::move(choices));
-    return spread(shifted, plain) < 1 ? shifted : plain;
+    // Shifts that suit the background can move the few results that matter.
+    const bool harms =
+        shifted.worst().excess() > plain.worst().excess() && shifted.worst().measure != plain.worst().measure;
+    return spread(shifted, plain) < 1 && !harms ? shifted : plain;
   }
 
   /// The noise of `attempt` over that of `other`, where that is furthest past its bound.

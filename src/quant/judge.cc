@@ -18,6 +18,7 @@ constexpr double kMostRelativeError = 0.1;
 constexpr double kMostRelativeErrorBesideOthers = 0.3;
 constexpr double kMostClassChange = 0.017;
 constexpr double kMostScoreChange = 0.06;
+constexpr double kMostScoreDrift = 0.01;
 
 constexpr float kConfident = 0.5F;
 /// Fewer columns are as likely to be quantities, such as coordinates.
@@ -130,6 +131,7 @@ class Judge::Tally {
     if (table_.kind == Table::Kind::scores) {
       add("change of confident scores", std::max(change_.value(), first_change_.value()), kMostScoreChange,
           noise_.value() + first_noise_.value());
+      add("drift of confident scores", drift(), kMostScoreDrift, noise_.value() + first_noise_.value());
       add("relative error of the other columns", std::sqrt(others_.value()), kMostRelativeError, others_.value());
     }
     const double error = whole_.value();
@@ -138,6 +140,12 @@ class Judge::Tally {
   }
 
  private:
+  /// Noise carries boxes across a threshold both ways, but a change that they share carries them all one way. What may
+  /// be chance does not count.
+  double drift() const {
+    return Ratio{std::fdim(std::abs(signed_change_), 2 * std::sqrt(squared_change_)), change_.below}.value();
+  }
+
   /// Where the two best classes are close, the change of the lead is the chance that they swap. So its mean follows the
   /// share of samples that change class, and is much steadier than a count of them.
   void add_classes(const Tensor& got, const Tensor& want) {
@@ -166,6 +174,8 @@ class Judge::Tally {
         (column == first ? first_noise_ : noise_).add(change * change, exact * exact);
         if (x < kConfident && exact < kConfident) continue;
         change_.add(change, std::max(x, exact));
+        signed_change_ += x - exact;
+        squared_change_ += change * change;
         if (column == first) first_change_.add(change, std::max(x, exact));
       }
     });
@@ -174,6 +184,7 @@ class Judge::Tally {
   const Table& table_;
   ErrorSum whole_;
   Ratio change_, noise_, first_change_, first_noise_, others_;
+  double signed_change_ = 0, squared_change_ = 0;
 };
 
 Judge::Judge(std::vector<TensorMap> exact, std::optional<double> max_error)

@@ -171,6 +171,24 @@ TEST(Judge, SeesLostScoresAmongLargeCoordinates) {
   }
 }
 
+TEST(Judge, TellsScoresThatAllFallFromNoiseOfTheSameSize) {
+  Tensor want = random_tensor({1, 2000, 6}, 1, DType::float32, 400);
+  for (int64_t row = 0; row < 2000; ++row) std::fill_n(&want.values<float>()[6 * row + 4], 2, row < 200 ? 0.8F : 0.01F);
+  Tensor lower = want.clone();
+  Tensor noisy = want.clone();
+  for (int64_t row = 0; row < 200; ++row) {
+    for (const int64_t at : {6 * row + 4, 6 * row + 5}) {
+      lower.values<float>()[at] -= 0.02F;
+      noisy.values<float>()[at] += row % 2 == 0 ? 0.02F : -0.02F;
+    }
+  }
+  const Finding finding = worst_finding(lower, want);
+  EXPECT_EQ(finding.measure, "drift of confident scores");
+  EXPECT_NEAR(finding.error, 0.02 / 0.8 * (1 - 2 / std::sqrt(400)), 1e-6);
+  EXPECT_GT(finding.excess(), 1);
+  EXPECT_LT(worst_finding(noisy, want).excess(), 1);
+}
+
 TEST(Judge, SeesChangedClassesUnderALargeOffset) {
   Tensor want = Tensor::of({10, 20}, std::vector<float>(200, -100));
   for (int64_t row = 0; row < 10; ++row) want.values<float>()[21 * row] = -95;
