@@ -40,16 +40,25 @@ void measure(const std::string& path, const ContextOptions& options, int64_t cou
     const double unseen = time(length);
     extra.push_back(unseen - time(length));
   }
-  double cycling = 0;
-  double repeating = 0;
-  for (const int64_t length : lengths) {
-    cycling += time(length);
-    repeating += time(length);
+  // A cycle on a GPU is so short that one pause of the host would decide it.
+  constexpr int kCycles = 5;
+  std::vector<double> cycles;
+  std::vector<double> ratios;
+  for (int cycle = 0; cycle < kCycles; ++cycle) {
+    double cycling = 0;
+    double repeating = 0;
+    for (const int64_t length : lengths) {
+      cycling += time(length);
+      repeating += time(length);
+    }
+    cycles.push_back(cycling);
+    ratios.push_back(cycling / repeating);
   }
   fmt::print("A length never seen costs {:.2f} ms more (median), {:.2f} ms (p90)\n", bench::quantile(extra, 0.5),
              bench::quantile(extra, 0.9));
-  fmt::print("Cycling through {} lengths takes {:.0f} ms, {:.3f}x the time of each run repeated at once\n", count,
-             cycling, cycling / repeating);
+  fmt::print(
+      "Cycling through {} lengths takes {:.0f} ms, {:.3f}x the time of each run repeated at once (worst {:.3f}x)\n",
+      count, bench::quantile(cycles, 0.5), bench::quantile(ratios, 0.5), std::ranges::max(ratios));
   fmt::print("Resident: {:.0f} MiB with one plan, {:.0f} MiB with all\n", first_mib, bench::resident_mib());
 }
 
