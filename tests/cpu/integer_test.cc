@@ -174,6 +174,10 @@ TEST(CpuInteger, QuantisesFloatsOfAnySize) {
         EXPECT_TRUE(runs_right(to_bytes(scaled, dtype, step), {"expression", 0, {values}}));
         EXPECT_TRUE(runs_right(to_bytes(new_input(shape), dtype, step), {"expression", 0, {values}}));
       }
+      const Value x = new_input(shape);
+      const Value steps = add_op(Op::Round, {x / random_constant(x, {shape.back()})});
+      const Value codes = cast(steps + random_constant(x, {shape.back()}, DType::float32, 30), dtype);
+      EXPECT_TRUE(runs_right(codes, {"expression", 0, {values}}));
     }
   }
 }

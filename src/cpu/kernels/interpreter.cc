@@ -264,17 +264,20 @@ void compute(const Operation& operation, View x, View y, View z, float* result, 
 #undef INGOT_MAP
 }
 
-/// Stores `steps(x, y)` as codes, which spares the passes for the steps and for their rounding.
+/// Stores `steps(x, y, z)` as codes, which spares the passes for the steps and for their rounding.
 template <class To>
-HWY_INLINE void quantize_rows(View x, View y, float zero_point, To* to, int64_t pitch, const Chunk& chunk, auto steps) {
+HWY_INLINE void quantize_rows(View x, View y, View z, float zero_point, To* to, int64_t pitch, const Chunk& chunk,
+                              auto steps) {
   const Floats lowest = splat(hwy::LimitsMin<To>() - zero_point);
   const Floats highest = lowest + splat(255);
   const Int32s zero = nearest(splat(zero_point));
-  const bool is_dense = x.pitch == chunk.columns && y.pitch == chunk.columns && pitch == chunk.columns;
+  const bool is_dense =
+      x.pitch == chunk.columns && y.pitch == chunk.columns && z.pitch == chunk.columns && pitch == chunk.columns;
   const int64_t columns = is_dense ? chunk.rows * chunk.columns : chunk.columns;
-  for (int64_t rows = is_dense ? 1 : chunk.rows; rows > 0; --rows, x.data += x.pitch, y.data += y.pitch, to += pitch) {
+  for (int64_t rows = is_dense ? 1 : chunk.rows; rows > 0;
+       --rows, x.data += x.pitch, y.data += y.pitch, z.data += z.pitch, to += pitch) {
     const auto rounded = [&](int64_t i, int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
-      const Floats exact = steps(load(x.data + i, lanes), load(y.data + i, lanes));
+      const Floats exact = steps(load(x.data + i, lanes), load(y.data + i, lanes), load(z.data + i, lanes));
       return nearest(hn::IfThenElseZero(exact == exact, clamp(exact, lowest, highest)));
     };
     int64_t i = 0;
@@ -297,10 +300,15 @@ void store_codes(const Program& program, const View* views, To* to, int64_t pitc
   const Operation& first = *(program.operations.end() - program.quantizing_count);
   const View x = views[first.arguments[0]];
   const View y = views[first.arguments[1]];
-  if (first.function == Function::mul)
-    return quantize_rows(x, y, last.beta, to, pitch, chunk, [](Floats a, Floats b) HWY_ATTR { return a * b; });
   const Floats step = splat(last.alpha);
-  quantize_rows(x, x, last.beta, to, pitch, chunk, [&](Floats a, Floats) HWY_ATTR { return a / step; });
+  if (first.function == Function::div) {
+    const auto steps = [](Floats a, Floats b, Floats c) HWY_ATTR { return hn::Trunc(hn::Round(a / b) + c); };
+    quantize_rows(x, y, views[last.arguments[1]], 0, to, pitch, chunk, steps);
+  } else if (first.function == Function::mul) {
+    quantize_rows(x, y, y, last.beta, to, pitch, chunk, [](Floats a, Floats b, Floats) HWY_ATTR { return a * b; });
+  } else {
+    quantize_rows(x, x, x, last.beta, to, pitch, chunk, [&](Floats a, Floats, Floats) HWY_ATTR { return a / step; });
+  }
 }
 
 void interpret(const Program& program, std::byte* const* addresses, const Block& given) {

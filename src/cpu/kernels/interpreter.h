@@ -39,7 +39,8 @@ struct Program {
   /// Those that give the same values for every row come first, and keep their registers.
   std::vector<Operation> operations;
   size_t row_invariant_count = 0;
-  /// The last ones, which the store computes: a quantisation to 8 bits, and a product that gives its steps.
+  /// The last ones, which the store computes: a quantisation to 8 bits, and a product that gives its steps; or one
+  /// that is spelled out as round(x / scale) + zero.
   int quantizing_count = 0;
   std::vector<OperandAccess> operands;
   int registers = 0;

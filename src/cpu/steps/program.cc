@@ -121,12 +121,20 @@ void allocate_registers(const Expression& expression, Program& program) {
 
 int count_quantizing(const Program& program) {
   const auto varying = std::span(program.operations).subspan(program.row_invariant_count);
-  if (varying.empty() || !program.result_fits || !is_8bit(program.result_type)) return 0;
+  if (varying.empty() || !is_8bit(program.result_type)) return 0;
+  // Whether the operation that far before the last is this function, and gives the next its first argument.
+  const auto leads_on = [&](size_t distance, Function function) {
+    if (distance >= varying.size()) return false;
+    const Operation* operation = &varying.back() - distance;
+    return operation->function == function && operation->result == operation[1].arguments[0];
+  };
   const Operation& last = varying.back();
-  if (last.function != Function::quantize) return 0;
-  if (varying.size() < 2 || last.alpha != 1) return 1;
-  const Operation& before = varying[varying.size() - 2];
-  return before.function == Function::mul && before.result == last.arguments[0] ? 2 : 1;
+  if (last.function == Function::quantize && program.result_fits)
+    return last.alpha == 1 && leads_on(1, Function::mul) ? 2 : 1;
+  const auto gives_zero = [&](const Operation& operation) { return operation.result == last.arguments[1]; };
+  const bool is_spelled_out = last.function == Function::add && leads_on(1, Function::round) &&
+                              leads_on(2, Function::div) && std::ranges::none_of(varying.last(3).first(2), gives_zero);
+  return is_spelled_out ? 3 : 0;
 }
 
 }  // namespace
