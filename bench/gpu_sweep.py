@@ -1,6 +1,7 @@
 """Times each operator by itself on the GPU in FP16, beside PyTorch under autocast. The results are checked on the CPU.
 
-Both read the same tensors on the device. They are replayed as a CUDA graph, unless a size depends on the data.
+Both read the same tensors on the device. They are replayed as a CUDA graph, unless a size depends on the data;
+both then bring their result to the host.
 """
 
 from __future__ import annotations
@@ -84,7 +85,7 @@ def measure(case: Prepared, device: str) -> bool:
     try:
         peer = in_pytorch(case.model, inputs)
         notes += ["the peer differs"] * (not is_close(peer().cpu().numpy(), case.want))
-        theirs = least_microseconds(peer, captures)
+        theirs = least_microseconds(peer if captures else lambda: peer().cpu(), captures)
     except NotImplementedError:
         theirs = np.nan
     is_cliff = own > CLIFF * theirs

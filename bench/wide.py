@@ -63,9 +63,12 @@ class YoloNano(nn.Module):
 
     def pyramid(self, x: Tensor) -> list[Tensor]:
         x = self.stem(x)
-        _, *levels = (x := stage(x) for stage in self.stages)
-        x = self.before_pools(x)
-        levels[2] = self.after_pools(torch.cat([x, *(x := F.max_pool2d(x, 5, 1, 2) for _ in range(3))], 1))
+        levels = [self.stages[1](self.stages[0](x))]
+        levels.append(self.stages[2](levels[0]))
+        pooled = [self.before_pools(self.stages[3](levels[1]))]
+        for _ in range(3):
+            pooled.append(F.max_pool2d(pooled[-1], 5, 1, 2))
+        levels.append(self.after_pools(torch.cat(pooled, 1)))
         for level, block in zip((1, 0), self.upward, strict=True):
             levels[level] = block(torch.cat([F.interpolate(levels[level + 1], scale_factor=2.0), levels[level]], 1))
         for level, shrink, block in zip((1, 2), self.shrink, self.downward, strict=True):
