@@ -21,8 +21,9 @@ constexpr int64_t kMostElements = (int64_t{1} << 31) - (1 << 16);
 Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options, ConstantCache& cache) {
   const PlanOptions& options = program_options.plan;
   const auto is_pinned = [&](const Node& node) { return std::ranges::count(options.fp32_layers, node.name()) > 0; };
-  const Graph merged =
-      merge_attention_projections(merge_sibling_convolutions(graph, is_pinned, cache), is_pinned, cache);
+  Graph merged = graph;
+  for (const auto merge : {merge_summed_convolutions, merge_sibling_convolutions, merge_attention_projections})
+    merged = merge(merged, is_pinned, cache);
   const auto takes_epilogue = [](const Schedule& alone) {
     return kernels_have(&Kernel::takes_epilogue, alone, alone.layers[0]);
   };
@@ -34,9 +35,11 @@ Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options,
   choose_formats(lowered.schedule, options.allow_tf32);
   fuse_dense_chains(lowered);
   fuse_lookups(lowered);
+  place_rows(lowered);
   fold_norms(lowered, program_options, cache);
   lowered.watch = plan_overflow_watch(lowered);
   prepare_products(lowered, program_options, cache);
+  sum_before_group_norms(lowered, program_options);
   add_key_spans(lowered);
   if (program_options.pairs_layers) pair_pointwise_with_depthwise(lowered, program_options);
   return lowered;
@@ -205,7 +208,7 @@ Program make_program(const Graph& graph, const ProgramOptions& given, ConstantCa
   for (int i = 0; i < std::ssize(program.schedule.layers); ++i) {
     LayerScope scope(program, lowered, options, i);
     program.steps.push_back(step_for(scope));
-    program.sweeps += scope.layer.is<work::GroupNorm>() ? 2 : 1;
+    program.sweeps += scope.layer.is<work::GroupNorm>() && !scope.has_input(1) ? 2 : 1;
   }
   return program;
 }

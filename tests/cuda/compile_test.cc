@@ -71,7 +71,7 @@ TEST_F(Compile, EachKernelFileForOtherGpus) {
         if (files.insert(kernel.file).second) kernels.insert(kernel);
       }
     }
-    EXPECT_EQ(files.size(), 26) << "all but Hopper's four";
+    EXPECT_EQ(files.size(), 27) << "all but Hopper's four";
     expect_clean_compilation(kernels, target);
   }
 }
@@ -186,6 +186,44 @@ TEST(GpuPlan, DenseLayersDoTheNormsBeforeThem) {
   EXPECT_EQ(norms("level_rows_fp16"), 0);
   EXPECT_EQ(norms("narrow_norms_bf16"), 0);
   EXPECT_EQ(norms("two_norms_fp32"), 2);
+}
+
+TEST(GpuPlan, DenseLayersReorderTheirOwnRows) {
+  const std::vector<std::string> operators = planned_operators("windows_fp16");
+  const auto is_alone = [](const std::string& layer) { return layer.find("MatMul") == std::string::npos; };
+  EXPECT_EQ(std::ranges::count_if(operators, is_alone), 3)
+      << "the input's copy, and two of Softmax: " << testing::PrintToString(operators);
+  EXPECT_EQ(std::ranges::count(planned_operators("picked_rows_fp16"), "Gather"), 1) << "one repeats a row";
+}
+
+TEST(GpuPlan, NarrowConvolutionsMeasureForTheGroupNormsAfterThem) {
+  const auto launches = [](const std::string& name) {
+    ConstantCache cache;
+    int64_t count = 0;
+    for (const Step& step : gpu_case(name).program({}, 132, false, cache).steps) {
+      for (const Launch& launch : step.variants[0].launches) count += launch.kernel.file == "group_norm.cu";
+    }
+    return count;
+  };
+  EXPECT_EQ(launches("summed_norms_fp16"), 3 * 2);
+  EXPECT_EQ(launches("summed_norms_fp32"), 3 * 3);
+}
+
+TEST(GpuPlan, TakesTheSumOfTwoWideningConvolutionsAsOne) {
+  const auto convolutions = [](int64_t outputs, const ConvOptions& options) {
+    Graph graph;
+    const auto term = [&](const std::string& name) {
+      return conv(graph.input(name, {2, 32, 9, 9}), test::random_tensor({outputs, 32, 1, 1}, name[0]), {}, options);
+    };
+    graph.output("y", term("a") + term("b"));
+    ConstantCache cache;
+    const Program program = test::gpu_program(graph, {{}, {.precision = Precision::fp16, .units = 132}}, cache);
+    return std::ranges::count_if(program.schedule.layers, is_convolution);
+  };
+  EXPECT_EQ(convolutions(64, {}), 1);
+  EXPECT_EQ(convolutions(64, {.strides = {2}}), 1);
+  EXPECT_EQ(convolutions(56, {}), 2);
+  EXPECT_EQ(convolutions(64, {.pads = {1}}), 2);
 }
 
 TEST(GpuPlan, CopiesNothingThatAKernelCanReadOrWriteInPlace) {

@@ -86,6 +86,34 @@ Value two_norms(const Value& x) {
   return dense(dense(relu(dense(second, 256)), 136) + second, 72);
 }
 
+/// A Swin block's moves, around dense layers and a function that stands for attention within each window.
+Value windowed(const Value& x, int64_t shift) {
+  const auto rolled = [](Value y, int64_t by) {
+    for (int64_t axis = 1; by > 0 && axis < 3; ++axis)
+      y = concat({slice(y, axis, by, 12), slice(y, axis, 0, by)}, axis);
+    return y;
+  };
+  const Ints turn = {0, 1, 3, 2, 4, 5};
+  const Value normal = rolled(scaled_and_shifted(layer_norm(x)), shift);
+  const Value windows = reshape(transpose(reshape(normal, {3, 3, 4, 3, 4, 40}), turn), {27, 16, 40});
+  const Value mixed = dense(softmax(dense(windows, 72), 1) * 8, 40);
+  const Value whole = reshape(transpose(reshape(mixed, {3, 3, 3, 4, 4, 40}), turn), {3, 12, 12, 40});
+  return x + rolled(whole, (12 - shift) % 12);
+}
+
+/// The first gather takes each row once, and the second takes one twice.
+Value picked_rows(const Value& x) {
+  const Value shuffled = gather(dense(x, 24), ints_like(x, {3, -1, 0, 2, 1}), 1);
+  return dense(gather(dense(tanh(shuffled), 80), ints_like(x, {1, 1, 0, 2, 4}), 1), 72);
+}
+
+Value thin_heads(const Value& x) {
+  const Value wide = relu(layer(x, 256, {1, 1}));
+  x.graph().output("deep", sigmoid(layer(wide, 3, {1, 1})));
+  x.graph().output("pitched", layer(slice(wide, 1, 8, 48), 4, {1, 1}) + slice(x, 1, 0, 4));
+  return dense(transpose(layer(x, 8, {1, 1}), {0, 2, 3, 1}), 2);
+}
+
 /// Rows whose elements are all 30 and more, and all alike in every other row. Each is exact in FP16.
 Value level_rows(const Value& x) {
   const Value spread = add_op(Op::Round, {x * 8}) * add_op(Op::Ceil, {x.graph().input("rows", {70, 1})}) / 4;
@@ -165,6 +193,14 @@ Builds float_composites() {
                                    return layer(x, 24, {7, 7}, {.pads = {3}, .groups = 24}) + x;
                                  })},
       {"two_norms", on({3, 50, 24}, two_norms)},
+      {"windows",
+       on({3, 12, 12, 24}, [](const Value& x) { return dense(windowed(windowed(dense(x, 40), 0), 2), 72); })},
+      {"picked_rows", on({30, 5, 16}, picked_rows)},
+      {"thin_heads", on({3, 16, 37, 29}, thin_heads)},
+      {"narrow_residual", inside({2, 16, 70, 53},
+                                 [](const Value& x) {
+                                   return x + relu(layer(x, 16, {3, 3}, {.pads = {1}}));
+                                 })},
       {"level_rows", on({70, 384}, level_rows)},
       {"narrow_norms",
        on({300, 16},
@@ -190,6 +226,12 @@ Builds float_composites() {
        recurrent({"rnn", 64, 17, 1, {{attr::activations, "leakyrelu"}, {attr::alphas, Attributes::Reals{0.3}}}})},
       {"window_attention", on({6, 49, 32}, window_attention)},
       {"instance_norm", inside({2, 24, 61, 47}, [](const Value& x) { return relu(group_norm(x, 24)) + x; })},
+      {"summed_norms", on({3, 2, 51, 45},
+                          [](const Value& x) {
+                            const Value first = relu(group_norm(layer(x, 24, {3, 3}, {.pads = {1}}), 24));
+                            const Value second = group_norm(layer(first, 32, {3, 3}) + 3, 4);
+                            return layer(group_norm(layer(second, 56, {3, 3}, {.strides = {2}}), 7), 8, {1, 1});
+                          })},
       {"wide_group_norm", inside({3, 330, 9, 5}, [](const Value& x) { return group_norm(x, 2); })},
       {"regions", inside({2, 24, 30, 41},
                          [](const Value& x) {

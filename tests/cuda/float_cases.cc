@@ -52,6 +52,14 @@ Builds float_products() {
                           [](const Value& x) {
                             return relu(layer(relu(layer(x, 32, {1, 1})), 128, {3, 3}, {.pads = {1}}) + x);
                           })},
+      {"projected_residuals",
+       inside(
+           {2, 16, 15, 22},
+           [](const Value& x) {
+             const Value y = relu(layer(relu(layer(x, 16, {3, 3}, {.pads = {1}})), 64, {1, 1}) + layer(x, 64, {1, 1}));
+             const Value inner = layer(y, 24, {3, 3}, {.strides = {2, 3}, .pads = {1}});
+             return layer(inner, 96, {1, 1}) + conv(y, weights({96, 64, 1, 1}, 64), {}, {.strides = {2, 3}});
+           })},
       {"deep", inside({1, 256, 7, 7},
                       [](const Value& x) {
                         return layer(x, 192, {3, 3}, {.pads = {1}});

@@ -74,7 +74,8 @@ INSTANTIATE_TEST_SUITE_P(Gpu, StalledKernels,
                          testing::Values("deep_fp16", "many_tiles_fp16", "sliding_fp16", "sliding_strided_fp16",
                                          "sliding_pooled_fp16", "stem_pair_fp16", "separable_fp16",
                                          "inverted_residual_fp16", "offset_pair_int8", "lstm_fp16",
-                                         "sliding_attention_fp16", "long_attention_fp16", "two_norms_fp16"),
+                                         "sliding_attention_fp16", "long_attention_fp16", "two_norms_fp16",
+                                         "narrow_residual_fp16"),
                          [](const auto& info) { return info.param; });
 
 class PairKernels : public testing::TestWithParam<unsigned> {};

@@ -26,11 +26,12 @@ struct Description {
     double stored_bytes;
     double start, large_start;  ///< For blocks of up to 256 threads, and of more.
     double finish_start, small_tile_round, split_start, pair_start;
-    double norm_share;  ///< What measuring the rows adds to a product.
+    double cluster_wait;  ///< For whole multiprocessors to come free together, in a launch too short to hide it.
+    double norm_share;    ///< What measuring the rows adds to a product.
   } matrix;
 
   struct Patch {
-    double start, weight_bytes, loaded_bytes, shared_bytes;
+    double start, tile_start, weight_bytes, loaded_bytes, shared_bytes;
   } patch;
 
   /// Of the kernel for a pointwise and a depthwise convolution.
@@ -79,8 +80,9 @@ inline constexpr Description kH100 = {
                .small_tile_round = 600,
                .split_start = 1300,
                .pair_start = 500,
+               .cluster_wait = 1500,
                .norm_share = 0.6},
-    .patch = {.start = 4000, .weight_bytes = 80, .loaded_bytes = 40, .shared_bytes = 100},
+    .patch = {.start = 4000, .tile_start = 120, .weight_bytes = 80, .loaded_bytes = 40, .shared_bytes = 100},
     .pair = {.start = 1570, .cache_bytes = 59, .shared_bytes = 195, .crowding = 1.48},
     .attention =
         {.start = 2500, .key = 6.6, .shared_key = 3.6, .item_keys = 70, .tile_keys = 36, .doubling_depth = 340},

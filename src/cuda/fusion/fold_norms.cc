@@ -88,17 +88,9 @@ class NormFolder {
  private:
   Tensor constant(int slot) const { return slot < 0 ? Tensor() : schedule_.slot(slot).constant; }
 
-  /// Whether the layer's result is whole rows of its first input.
-  bool moves_rows(const Layer& layer) const {
-    const Slot& from = schedule_.slot(layer.inputs[0]);
-    const Slot& to = schedule_.slot(layer.outputs[0]);
-    if (!layer.epilogue.empty() || to.shape.empty() || to.shape.back() != from.shape.back() || to.dtype != from.dtype)
-      return false;
-    if (const auto* gather = layer.as<work::Gather>())
-      return gather->picks == work::Picks::slices && gather->axis < rank_of(from.shape) - 1;
-    if (const auto* transpose = layer.as<work::Transpose>())
-      return transpose->permutation.back() == rank_of(to.shape) - 1;
-    return layer.is<work::Reshape>();
+  bool copies_rows(const Layer& layer) const {
+    return layer.epilogue.empty() && moves_rows(schedule_, layer) &&
+           schedule_.slot(layer.outputs[0]).dtype == schedule_.slot(layer.inputs[0]).dtype;
   }
 
   /// Scaled weights must stay well inside FP16's range.
@@ -118,7 +110,7 @@ class NormFolder {
              if (!reader.has_input(0) || reader.inputs[0] != slot || std::ranges::count(reader.reads(), slot) != 1)
                return false;
              if (!is_float_matmul(reader))
-               return moves_rows(reader) && find_products(reader.outputs[0], scale, products);
+               return copies_rows(reader) && find_products(reader.outputs[0], scale, products);
              products.push_back(&reader);
              return is_matrix_product(schedule_, reader) && float_type(reader.factors) == schedule_.slot(slot).dtype &&
                     reader.operands.size() < kMostOperands && takes_scale(reader, scale);

@@ -50,6 +50,11 @@ struct GemmForm {
   /// Elements between the packed weights of neighbouring kernel rows and columns.
   Pair tap_offsets;
 
+  /// A first layer counts too, once its windows have been folded into pixels.
+  bool is_pointwise() const {
+    return kernel.y * kernel.x * stride.y * stride.x * groups == 1 && pad.y == 0 && pad.x == 0 && input.y == output.y &&
+           input.x == output.x;
+  }
   int element_bytes() const { return static_cast<int>(size_of(element)); }
   int tap_bytes() const { return (group_channels * element_bytes() + block_bytes - 1) / block_bytes * block_bytes; }
   int depth_bytes() const { return parts * kernel.y * kernel.x * tap_bytes(); }

@@ -35,6 +35,8 @@ struct Note {
   std::optional<GemmForm> gemm;
   /// MatMul: what it does of a norm before it.
   FoldedNorm norm;
+  /// MatMul: none, or for each row of its first factor, the row of the result and operands that goes with it.
+  Tensor row_places;
   /// Conv: may run on the patch kernel, and must if that reads from a source.
   std::optional<PatchForm> patch;
   /// Conv on the patch kernel: computes this layer for input 0. What that reads is in `inputs[kPrologueInputs...]`.
@@ -77,16 +79,24 @@ struct Lowered {
 /// Whether all that a convolution's epilogue reads is constant, and the same for every pixel.
 bool has_only_channel_operands(const Schedule& schedule, const Layer& layer);
 
+/// Whether the layer's work gives whole rows of its first input.
+bool moves_rows(const Schedule& schedule, const Layer& layer);
+
 /// Pools into the convolutions before them, expressions into reductions, and quantisation into attention and norms.
 void fuse_neighbours(Lowered& lowered);
 /// Joins small dense layers, with the embeddings that they start from.
 void fuse_dense_chains(Lowered& lowered);
 /// Makes one layer of the embeddings that lie side by side in a Concat.
 void fuse_lookups(Lowered& lowered);
+/// Has dense layers do the moves around them that only reorder their rows.
+void place_rows(Lowered& lowered);
 /// On Hopper, moves norms over the last axis into the dense layers after them.
 void fold_norms(Lowered& lowered, const ProgramOptions& options, ConstantCache& cache);
 /// Gives each matrix product its form, and inputs that it can read.
 void prepare_products(Lowered& lowered, const ProgramOptions& options, ConstantCache& cache);
+/// Gives narrow convolutions before group norms a second output, and those norms a second input: parts of the sums of
+/// each channel and of its squares, as [samples, channels, parts, 2].
+void sum_before_group_norms(Lowered& lowered, const ProgramOptions& options);
 /// Has one layer find what each mask hides, for all the attention layers that share it.
 void add_key_spans(Lowered& lowered);
 /// Joins prepared pointwise convolutions to the depthwise ones after them, where launches cost more than arithmetic.

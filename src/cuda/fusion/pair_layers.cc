@@ -10,17 +10,11 @@ namespace {
 constexpr int kMostPairedDepthBytes = 2048;
 constexpr int64_t kMostPairedTaps = 49;
 
-/// A first layer counts too, once its windows have been folded into pixels.
-bool is_pointwise(const GemmForm& form) {
-  return form.kernel.y * form.kernel.x * form.stride.y * form.stride.x * form.groups == 1 && form.pad.y == 0 &&
-         form.pad.x == 0 && form.input.y == form.output.y && form.input.x == form.output.x;
-}
-
 std::optional<GemmForm> paired_form(const Lowered& lowered, const Layer& first, const Layer& depthwise) {
   const Schedule& schedule = lowered.schedule;
   const Note& note = lowered.note(first);
   if (!is_convolution(first) || !note.gemm || note.pool || first.inputs[0] < 0) return {};
-  if (note.gemm->element == DType::float32 || !is_pointwise(*note.gemm)) return {};
+  if (note.gemm->element == DType::float32 || !note.gemm->is_pointwise()) return {};
   if (!has_only_channel_operands(schedule, first)) return {};
   const Slot& between = schedule.slot(depthwise.inputs[0]);
   const Window& window = window_of(depthwise);

@@ -21,6 +21,12 @@ struct PatchForm {
 
   static constexpr int kWarpgroups = 4;
 
+  /// Four leave too few registers for loads that wait beside the sums of two blocks.
+  int warpgroups(int blocks) const { return kWarpgroups - (from_source && blocks * columns > 64 ? 1 : 0); }
+  /// For a layer that adds up its results, whose tile decides how many parts those sums have.
+  int summing_blocks(const Target& target) const {
+    return columns == 32 && shared_bytes(2) <= target.shared_bytes ? 2 : 1;
+  }
   int steps() const { return (planes * taps.y * taps.x + 1) / 2; }
   int weight_bytes() const { return passes * steps() * 32 * columns; }
   int plane_bytes(int blocks) const;

@@ -67,7 +67,7 @@ INLINE void odd_pass(const FourierParams::Pass& pass, int lines, const Divisor& 
   }
 }
 
-KERNEL(FourierParams, 256) {
+KERNEL(FourierParams, 1024) {
   extern __shared__ Complex roots[];
   const int length = p.from.count.value;
   const int lines = min(p.block_lines.value, p.lines - int(blockIdx.x) * p.block_lines.value);

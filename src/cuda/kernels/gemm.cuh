@@ -1,5 +1,5 @@
 // What the matrix kernels share: the walk over tiles and depth, and all that follows the products.
-// Set by the host: Accumulator, TILE_ROWS, TILE_COLUMNS, POOL, STACKED, CAN_SPLIT, kSlide, and
+// Set by the host: Accumulator, TILE_ROWS, TILE_COLUMNS, POOL, STACKED, CAN_SPLIT, PLACES_ROWS, kSlide, and
 // for the epilogue's operands: PREFETCH_COLUMNS if there are registers to load those of the columns early,
 // EARLY_FRAGMENTS for how many can have those of their rows, and FRAGMENT_REGISTERS for what each of those takes.
 #pragma once
@@ -98,12 +98,13 @@ struct WarpTile {
   Values early[kRows][kGroups];
   Results<Epilogue> pooled[kRows][kGroups];
   int row, end_row, column, end_column;
+  int places[kRows];
 
   INLINE int row_at(int r) const { return row + r / 2 * kBlockStep + r % 2 * 8; }
   INLINE bool has_group(int g) const { return column + 32 * g < end_column; }
   INLINE int safe_column(int g) const { return has_group(g) ? column + 32 * g : 0; }
   INLINE Row<Epilogue::kRowAxes> locate(const GemmParams& p, int r) const {
-    int index = min(row_at(r), end_row - 1);
+    int index = PLACES_ROWS ? places[r] : min(row_at(r), end_row - 1);
     if (kSlide.taps == 1) return {p.io, index};
     const int x = take(index, p.output_width);
     return {p.io, index * p.real_width + min(x, p.real_width - 1)};
@@ -121,6 +122,8 @@ struct WarpTile {
     end_row = int(blockIdx.y + 1) * p.rows;
     column = tile.column + column_in_tile + lane % 4 * 8;
     end_column = tile.end_column;
+    UNROLL for (int r = 0; r < (PLACES_ROWS ? kRows : 0); ++r) places[r] =
+        __ldg(p.row_places + min(row_at(r), end_row - 1));
     UNROLL for (int g = 0; g < kGroups; ++g) {
       if (PREFETCH_COLUMNS) Epilogue::load_columns(p.io, safe_column(g), early[0][g]);
       UNROLL for (int r = 0; r < kRows; ++r) {

@@ -1,9 +1,11 @@
 // Group and instance norms of tensors whose channels are last, in three launches: each slab's moments, each group's
-// mean and factor, and the result. Set by the host: STAGE, TEAM, and for the last, Epilogue.
+// mean and factor, and the result. The first is left out if the layer before has left sums.
+// Set by the host: STAGE, TEAM, and for the last, Epilogue.
 #include "team.cuh"
 
 #define MEASURE 0
 #define MERGE 1
+#define MERGE_SUMS 3
 
 INLINE int slab_length(const GroupNormParams& p, int slab) {
   return min(p.slab_pixels, p.pixels.value - slab * p.slab_pixels);
@@ -82,7 +84,20 @@ KERNEL(GroupNormParams, 256, 4) {
     p.slab_moments[(sample * p.slabs.value + slab) * p.source.columns + channel] = moments;
 }
 
-#elif STAGE == MERGE
+#elif STAGE == MERGE || STAGE == MERGE_SUMS
+
+/// Of `count` numbers, from the `parts` at `sums`.
+INLINE Moments from_sums(const float2* sums, int parts, float count) {
+  double sum = 0, squares = 0;
+  _Pragma("unroll 8") for (int i = threadIdx.x % TEAM; i < parts; i += TEAM) {
+    const float2 part = sums[i];
+    sum += part.x, squares += part.y;
+  }
+  const auto add = [](double a, double b) { return a + b; };
+  sum = reduce_team(sum, add);
+  squares = reduce_team(squares, add);
+  return {float(sum / count), fn::max(float(squares - sum * sum / count), 0.0F)};
+}
 
 KERNEL(GroupNormParams, 256) {
   const int channels = p.groups.value * p.group_channels.value;
@@ -95,7 +110,10 @@ KERNEL(GroupNormParams, 256) {
   };
   const float count = float(p.pixels.value) * p.group_channels.value;
   begin_kernel();
-  const Moments group = merged(threadIdx.x % TEAM, p.slabs.value * p.group_channels.value, count, of_slab);
+  const int sets = p.slabs.value * p.group_channels.value;
+  const auto* sums = static_cast<const float2*>(p.sums) + (sample * channels + first_channel) * p.slabs.value;
+  const Moments group =
+      STAGE == MERGE ? merged(threadIdx.x % TEAM, sets, count, of_slab) : from_sums(sums, sets, count);
   for (int i = threadIdx.x % TEAM; team_index() < p.items && i < p.group_channels.value; i += TEAM) {
     p.means[sample * channels + first_channel + i] = group.mean;
     p.factors[sample * channels + first_channel + i] = 1 / sqrtf(group.spread / count + p.epsilon);

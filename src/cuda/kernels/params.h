@@ -51,8 +51,9 @@ struct MapParams {
 struct RepackParams {
   Io source;
   void* result = nullptr;
-  int items = 0;
   Divisor vectors, columns, rows;
+  Divisor run;  ///< Neighbouring threads take this many pixels before they move on to the next vector.
+  int pixels = 0;
   int height = 1, width = 1;
   int stride = 1, dilation = 1, top = 0, left = 0;
   float fill = 0;
@@ -105,6 +106,7 @@ struct GemmParams {
   Io io;
   const char* a = nullptr;
   const char* b = nullptr;
+  const int* row_places = nullptr;  ///< The epilogue's row for each of the product's, if they differ.
   long long a_image_bytes = 0, a_row_bytes = 0, b_batch_bytes = 0;
   int a_pixel_bytes = 0, b_row_bytes = 0;
   int channel_bytes = 0;  ///< Of one group, for one tap.
@@ -138,6 +140,16 @@ struct GemmParams {
   float pool_scale = 1;
 };
 
+struct ThinParams {
+  Io io;
+  const void* x = nullptr;
+  const float* weights = nullptr;
+  int rows = 0, depth = 0, pitch = 0;
+  int column_step = 0, depth_step = 0;  ///< Of the weights.
+  int batches = 0;                      ///< Of the rows that a block takes at a time.
+  int backwards = 0;
+};
+
 /// Depthwise convolution and pooling, channels last.
 struct WindowParams {
   Io io;
@@ -165,6 +177,8 @@ struct PatchParams {
   Divisor tiles_x, tiles_y;
   int fill = 0;
   Stack stack;
+  void* sums = nullptr;  ///< See `sum_before_group_norms`.
+  int sum_parts = 0;
 };
 
 struct PointwiseDepthwiseParams {
@@ -225,6 +239,7 @@ struct alignas(8) Moments {
 struct GroupNormParams {
   Io io, source;
   Moments* slab_moments = nullptr;             ///< [samples, slabs, channels]
+  const void* sums = nullptr;                  ///< Or see `sum_before_group_norms`, with a part for each slab.
   float *means = nullptr, *factors = nullptr;  ///< [samples, channels]
   int items = 0;
   int slab_pixels = 0, backwards = 0;

@@ -3,10 +3,10 @@
 //
 // A patch is a grid of cells. A cell holds FOLDED_ROWS rows of STRIDE_X pixels of CHANNELS elements, in chunks of 16
 // bytes, and each chunk has a plane of its own. So 8 neighbouring outputs read 128 consecutive bytes, whatever the tap.
-// Each warpgroup has a patch, and works through tiles of 8 x (8 * BLOCKS) outputs without regard to the others.
+// Each warpgroup has PATCHES of them, and works through tiles of 8 x (8 * BLOCKS) outputs without regard to the others.
 //
 // Set by the host, besides those: Element, Accumulator, WARPGROUPS, COLUMNS (per pass), TAPS_Y and TAPS_X (in cells),
-// STRIDE_Y, PLANES, PLANE_BYTES, STACKED_SLICES, POOL, wgmma(), and INPUT, which is one of these:
+// STRIDE_Y, PLANES, PLANE_BYTES, STACKED_SLICES, POOL, EARLY_ROWS, SUMS, wgmma(), and INPUT, which is one of these:
 #define STORED 0
 #define EXPRESSION 1
 #define DEPTHWISE 2
@@ -20,6 +20,7 @@ constexpr int kPatchWidth = 8 + TAPS_X - 1;
 constexpr int kCells = ((8 * BLOCKS - 1) * STRIDE_Y + (TAPS_Y - 1) * FOLDED_ROWS + 1) * kPatchWidth;
 constexpr int kChunks = PLANES * TAPS_Y * TAPS_X;
 constexpr int kSteps = (kChunks + 1) / 2;
+constexpr int kPatchBytes = PLANES * PLANE_BYTES;
 constexpr int kChunkElements = 16 / sizeof(Element);
 
 /// Where a chunk of the depth starts in a patch. An odd last one is paired with itself, against weights of zero.
@@ -57,7 +58,7 @@ INLINE int thread_in_warpgroup() {
   return thread & 127;
 }
 
-INLINE char* own_patch(char* patches) { return patches + warpgroup_index() * PLANES * PLANE_BYTES; }
+INLINE char* own_patch(char* patches) { return patches + warpgroup_index() * PATCHES * kPatchBytes; }
 
 INLINE void sync_warpgroup() {
   asm volatile("bar.sync %0, 128;" ::"r"(1 + warpgroup_index()) : "memory");
@@ -76,15 +77,38 @@ INLINE void copy_weights(char* to, const char* from, int bytes) {
 #else
 #include "patch_loaders.cuh"
 #endif
+#include "patch_sums.cuh"
 
 /// A thread has one pixel in each of two neighbouring rows of a block, and the thread 4 lanes on has those beside them.
-INLINE void finish_block(const PatchParams& p, const Accumulator (&sums)[COLUMNS / 2], int image, int y, int x,
-                         int first_column) {
-  const auto locate = [&](int row) {
-    return Row<Epilogue::kRowAxes>(p.io, (image * p.output.y + min(row >> !!POOL, p.output.y - 1)) * p.output.x +
-                                             min(x >> !!POOL, p.output.x - 1));
-  };
-  const Row<Epilogue::kRowAxes> rows[2] = {locate(y), locate(y + 1)};
+struct Place {
+  int image, y, x, first_column;
+
+  INLINE Place(const PatchTile& tile, int block, int pass, int thread)
+      : image(tile.image),
+        y(tile.y + 8 * block + thread / 32 * 2),
+        x(tile.x + thread % 32 / 4),
+        first_column(pass * COLUMNS + thread % 4 * 8) {}
+
+  INLINE Row<Epilogue::kRowAxes> row(const PatchParams& p, int r) const {
+    return {p.io, (image * p.output.y + min((y + r) >> !!POOL, p.output.y - 1)) * p.output.x +
+                      min(x >> !!POOL, p.output.x - 1)};
+  }
+  INLINE int safe_column(const PatchParams& p, int g) const {
+    return first_column + 32 * g < p.io.columns ? first_column + 32 * g : 0;
+  }
+};
+
+using BlockOperands = Epilogue::Values[COLUMNS / 32][2];
+
+INLINE void load_rows(const PatchParams& p, const Place& place, BlockOperands& early) {
+  UNROLL for (int i = 0; i < COLUMNS / 16; ++i)
+      Epilogue::load_row(p.io, place.row(p, i % 2), place.safe_column(p, i / 2), early[i / 2][i % 2]);
+}
+
+INLINE void finish_block(const PatchParams& p, const Accumulator (&sums)[COLUMNS / 2], const Place& place,
+                         const BlockOperands& early, ColumnSums& column_sums) {
+  const int y = place.y, x = place.x, first_column = place.first_column;
+  const Row<Epilogue::kRowAxes> rows[2] = {place.row(p, 0), place.row(p, 1)};
   if constexpr (Epilogue::kProbe != 0) {
     const bool has_second = (y + 1) >> !!POOL < p.output.y;
     probe<Epilogue>(p.io, sums[0] + (has_second ? sums[2] : 0),
@@ -94,14 +118,19 @@ INLINE void finish_block(const PatchParams& p, const Accumulator (&sums)[COLUMNS
     const int column = first_column + 32 * g;
     const bool stores = column < p.io.columns && x >> !!POOL < p.output.x;
     Epilogue::Values values;
-    Epilogue::load_columns(p.io, column < p.io.columns ? column : 0, values);
+    if (!EARLY_ROWS) Epilogue::load_columns(p.io, place.safe_column(p, g), values);
     Results<Epilogue> results[2];
     UNROLL for (int r = 0; r < 2; ++r) {
       Accumulator fragment[8];
       UNROLL for (int i = 0; i < 8; ++i) fragment[i] = sums[16 * g + 4 * (i / 2) + 2 * r + i % 2];
-      Epilogue::load_row(p.io, rows[r], column < p.io.columns ? column : 0, values);
+      if (EARLY_ROWS) {
+        Epilogue::load_columns(p.io, place.safe_column(p, g), values = early[g][r]);
+      } else {
+        Epilogue::load_row(p.io, rows[r], place.safe_column(p, g), values);
+      }
       results[r] =
           compute_results<Epilogue>(p.io, fragment, values, [&] { return stores && (y + r) >> !!POOL < p.output.y; });
+      if (SUMS) column_sums.add(g, results[r], stores & y + r < p.output.y);
       if (!POOL)
         store_results_if<Epilogue>(stores & y + r < p.output.y, p.io, rows[r], first_column, 32 * g, results[r]);
     }
@@ -127,7 +156,7 @@ KERNEL(PatchParams, 128 * WARPGROUPS, 1) {
 
   copy_weights(memory, p.weights, p.passes * kPassBytes);
 #if INPUT == STEM
-  PatchLoader loader(p, patches + WARPGROUPS * PLANES * PLANE_BYTES);
+  PatchLoader loader(p, patches + WARPGROUPS * kPatchBytes);
 #else
   PatchLoader loader;
 #endif
@@ -142,37 +171,51 @@ KERNEL(PatchParams, 128 * WARPGROUPS, 1) {
   publish_to_async_units();
   __syncthreads();
 
+  // With two patches, the one that is not being multiplied has its next tile on the way.
+  const int step = gridDim.x * WARPGROUPS;
+  int turn = 0;
+  if (PATCHES == 2 && index + step < p.tiles) loader.complete(p, PatchTile(p, index + step), patch + kPatchBytes);
+
+  ColumnSums column_sums;
   while (index < p.tiles) {
     const PatchTile tile(p, index);
-    index += gridDim.x * WARPGROUPS;
+    index += step;
     if (index < p.tiles) loader.start(p, PatchTile(p, index));
     _Pragma("unroll 1") for (int pass = 0; pass < p.passes; ++pass) {
       Accumulator sums[BLOCKS][COLUMNS / 2];
+      BlockOperands early[BLOCKS];
+      UNROLL for (int block = 0; block < (EARLY_ROWS ? BLOCKS : 0); ++block)
+          load_rows(p, Place(tile, block, pass, thread_in_warpgroup()), early[block]);
       constexpr int kRowStep = STRIDE_Y * kPatchWidth * 16;
-      const uint64 a = plain_descriptor(shared_address(own_patch(patches)), 0, kRowStep);
+      const uint64 a = plain_descriptor(shared_address(own_patch(patches)) + turn, 0, kRowStep);
       const uint64 b = plain_descriptor(shared_address(memory) + pass * kPassBytes, 16 * COLUMNS, 128);
       asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-      UNROLL for (int step = 0; step < kSteps; ++step) {
-        const int offset = chunk_offset(2 * step);
+      UNROLL for (int k = 0; k < kSteps; ++k) {
+        const int offset = chunk_offset(2 * k);
         UNROLL for (int block = 0; block < BLOCKS; ++block) {
-          wgmma(sums[block],
-                a + plain_descriptor(offset + block * 8 * kRowStep, chunk_offset(2 * step + 1) - offset, 0),
-                b + step * 2 * COLUMNS, step);
+          wgmma(sums[block], a + plain_descriptor(offset + block * 8 * kRowStep, chunk_offset(2 * k + 1) - offset, 0),
+                b + k * 2 * COLUMNS, k);
         }
       }
       asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
       UNROLL for (int i = 0; i < BLOCKS * COLUMNS / 2; ++i) pin(sums[i / (COLUMNS / 2)][i % (COLUMNS / 2)]);
       if (pass == p.passes - 1 && index < p.tiles) {
+        if (PATCHES == 2) wait_for_copies<0>(), publish_to_async_units();
         sync_warpgroup();
-        if (!kLoadsLate) loader.complete(p, PatchTile(p, index), patch);
+        const int next = index + (PATCHES - 1) * step;
+        if (!kLoadsLate && next < p.tiles) loader.complete(p, PatchTile(p, next), patch + turn);
         // The fence also waits for stores to global memory, so it is best done before the epilogue's.
         if (INPUT == EXPRESSION) publish_to_async_units();
       }
       const int thread = thread_in_warpgroup();
       UNROLL for (int block = 0; block < BLOCKS; ++block) {
-        finish_block(p, sums[block], tile.image, tile.y + 8 * block + thread / 32 * 2, tile.x + thread % 32 / 4,
-                     pass * COLUMNS + thread % 4 * 8);
+        finish_block(p, sums[block], Place(tile, block, pass, thread), early[block], column_sums);
       }
+    }
+    if (SUMS && (index >= p.tiles || PatchTile(p, index).image != tile.image)) column_sums.flush(p, tile);
+    if (PATCHES == 2) {
+      turn = kPatchBytes - turn;
+      continue;
     }
     if (kLoadsLate && index < p.tiles) loader.complete(p, PatchTile(p, index), patch);
     if (INPUT != EXPRESSION) {

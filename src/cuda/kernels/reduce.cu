@@ -25,6 +25,8 @@ INLINE Accumulator* partial(const ReduceParams& p, int result, int part, int par
 
 KERNEL(ReduceParams, 256) {
   constexpr int kTeams = 256 / TEAM;
+  // A few threads with many rows each wait for memory once for this many.
+  constexpr int kAtOnce = TEAM == 1 || sizeof(Source::Values) > 16 ? 4 : 8;
   const int member = threadIdx.x / kTeams;
   const int team = blockIdx.x * kTeams + threadIdx.x % kTeams;
   const bool active = team < p.results;
@@ -34,10 +36,15 @@ KERNEL(ReduceParams, 256) {
   UNROLL for (int i = 0; i < V; ++i) totals[i] = neutral();
   begin_kernel();
   const int rows = active && p.merged_parts == 0 ? p.run : 0;
-  _Pragma("unroll 4") for (int row = blockIdx.y * TEAM + member; row < rows; row += gridDim.y * TEAM) {
-    Accumulator values[V];
-    evaluate<Source>(p.source, result * p.run + row, column, values);
-    UNROLL for (int i = 0; i < V; ++i) totals[i] = combine(totals[i], values[i]);
+  const int step = gridDim.y * TEAM;
+  _Pragma("unroll 1") for (int first = blockIdx.y * TEAM + member; first < rows; first += kAtOnce * step) {
+    Accumulator values[kAtOnce][V];
+    UNROLL for (int k = 0; k < kAtOnce; ++k)
+        evaluate<Source>(p.source, result * p.run + min(first + k * step, rows - 1), column, values[k]);
+    UNROLL for (int k = 0; k < kAtOnce; ++k) {
+      UNROLL for (int i = 0; i < V; ++i) totals[i] =
+          first + k * step < rows ? combine(totals[i], values[k][i]) : totals[i];
+    }
   }
   _Pragma("unroll 1") for (int part = member; active && part < p.merged_parts; part += TEAM) {
     UNROLL for (int i = 0; i < V; ++i) totals[i] = combine(totals[i], partial(p, team, part, p.merged_parts)[i]);

@@ -2,13 +2,14 @@
 // Set by the host: Element, VECTOR, and FOLDED_CHANNELS with FOLDED_TAPS if a thread takes a whole pixel.
 
 KERNEL(RepackParams, 256) {
-  const int index = thread_index();
-  int item = index;
+  int item = thread_index();
+  const int in_run = take(item, p.run);
   const int first = take(item, p.vectors) * VECTOR;
+  const int pixel = item = item * p.run.value + in_run;
   const int x = take(item, p.columns) - p.left;
   const int top = take(item, p.rows) * p.stride - p.top;
   begin_kernel();
-  if (index >= p.items) return;
+  if (pixel >= p.pixels) return;
 
   Wide<Element> values[VECTOR];
   UNROLL for (int i = 0; i < VECTOR; ++i) {
@@ -29,6 +30,6 @@ KERNEL(RepackParams, 256) {
     Wide<Element> piece[kPiece];
     UNROLL for (int j = 0; j < kPiece; ++j) piece[j] = values[i + j];
     narrowed<Element, Source::kTest>(p.source, piece)
-        .store(static_cast<Element*>(p.result) + (int64(index) * VECTOR + i));
+        .store(static_cast<Element*>(p.result) + (int64(pixel) * p.vectors.value * VECTOR + first + i));
   }
 }

@@ -9,7 +9,8 @@ INLINE void gather_taps(const SampleParams& p, const int (&at)[AXES], int offset
   if constexpr (kAxis == AXES) {
     const auto values = Pack<Element, V>::load(static_cast<const Element*>(p.x) + offset);
     UNROLL for (int i = 0; i < V; ++i) {
-      sums[i] = WEIGHTED ? Accumulator(sums[i] + weight * values[i]) : Accumulator(values[i]);
+      // A tap without weight does not count, since its input may be infinite. A branch would hold up the next load.
+      if (weight != 0) sums[i] = WEIGHTED ? Accumulator(sums[i] + weight * values[i]) : Accumulator(values[i]);
     }
   } else if constexpr (kTaps[kAxis] == 0) {
     gather_taps<kAxis + 1>(p, at, offset + at[kAxis] * p.axes[kAxis].stride, weight, sums);
@@ -19,9 +20,7 @@ INLINE void gather_taps(const SampleParams& p, const int (&at)[AXES], int offset
     for (int tap = 0; tap < kCount; ++tap) {
       const int entry = p.axes[kAxis].table + at[kAxis] * kCount + tap;
       const float share = WEIGHTED ? __ldg(p.weights + entry) : 1;
-      // A tap without weight is skipped, since its input may be infinite.
-      if (share != 0)
-        gather_taps<kAxis + 1>(p, at, offset + __ldg(p.indices + entry) * p.axes[kAxis].stride, weight * share, sums);
+      gather_taps<kAxis + 1>(p, at, offset + __ldg(p.indices + entry) * p.axes[kAxis].stride, weight * share, sums);
     }
   }
 }

@@ -254,6 +254,16 @@ int ExpressionSpec::widest_vector() const {
 
 int64_t ExpressionSpec::rows() const { return element_count(shape, 0, rank_of(shape) - 1); }
 
+int ExpressionSpec::operand_bytes(bool by_row) const {
+  size_t bytes = 0;
+  for (const Strided& operand : operands) {
+    // Elements that are loaded one by one take a register each.
+    const size_t least = operand.is_packed(shape, vector) ? 1 : 4;
+    if (operand.varies_by_row() == by_row) bytes += std::max(least, size_of(operand.dtype));
+  }
+  return static_cast<int>(bytes);
+}
+
 ExpressionSpec reading(const Shape& shape, const Strided& tensor) {
   return {shape, {}, {tensor}, {{Function::operand, computed_type(tensor.dtype), {0, -1, -1}}}};
 }

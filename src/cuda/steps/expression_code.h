@@ -47,6 +47,8 @@ struct ExpressionSpec {
   /// The same for loads of up to 16 bytes, and at least four elements, from its operands.
   int widest_vector() const;
   int64_t rows() const;
+  /// What one element takes in registers, of the operands that vary by row or of the others.
+  int operand_bytes(bool by_row) const;
 };
 
 /// An expression that is just the tensor.

@@ -57,7 +57,8 @@ Launch fourier_launch(LayerScope& scope) {
                                 divisor(job.length / radix), static_cast<int>(job.length / done / radix)};
     done *= radix;
   }
-  return draft.finish("fourier.cu", ceil_div(job.lines(), block_lines), 256,
+  const auto threads = static_cast<int>(std::min<int64_t>(round_up(block_lines * job.length, 64) / 2, 1024));
+  return draft.finish("fourier.cu", ceil_div(job.lines(), block_lines), threads,
                       (1 + 2 * block_lines) * job.length * 2 * sizeof(float));
 }
 

@@ -24,6 +24,7 @@ class GemmLayer {
     describe_work();
     describe_sliding();
     a_ = scope.address(scope.layer.inputs[0]);
+    if (work_.places_rows) row_places_ = scope.add_table(scope.note.row_places);
   }
 
   const GemmWork& work() const { return work_; }
@@ -63,6 +64,8 @@ class GemmLayer {
     draft.define("POOL", scope_.note.pool_kind());
     draft.define("STACKED", form_.stack.has_value());
     draft.define("CAN_SPLIT", tile.can_split);
+    draft.define("PLACES_ROWS", work_.places_rows);
+    if (work_.places_rows) draft.point(p.row_places, row_places_);
     draft.define("EARLY_FRAGMENTS", tile.early_fragments);
     draft.define("FRAGMENT_REGISTERS", 2 * work_.row_operand_bytes);
     draft.define("PREFETCH_COLUMNS", tile.prefetch_columns);
@@ -148,12 +151,8 @@ class GemmLayer {
     work_.depth_bytes = form_.depth_bytes();
     work_.block_bytes = work_.hopper ? form_.block_bytes : std::min(64, form_.block_bytes);
     work_.result_bytes = static_cast<int>(size_of(epilogue_.result->dtype));
-    for (const Strided& operand : epilogue_.operands) {
-      // Elements that are loaded one by one take a register each.
-      const size_t bytes =
-          operand.is_packed(epilogue_.shape, 8) ? size_of(operand.dtype) : std::max<size_t>(4, size_of(operand.dtype));
-      (operand.varies_by_row() ? work_.row_operand_bytes : work_.column_operand_bytes) += static_cast<int>(bytes);
-    }
+    work_.row_operand_bytes = epilogue_.operand_bytes(true);
+    work_.column_operand_bytes = epilogue_.operand_bytes(false);
     p.blocks = work_.depth_bytes / work_.block_bytes;
     p.blocks_per_tap = divisor(form_.tap_bytes() / work_.block_bytes);
     p.blocks_per_slice = divisor(p.stack.slice_bytes / work_.block_bytes);
@@ -162,6 +161,7 @@ class GemmLayer {
                                       : form_.depth_bytes();
     p.b_batch_bytes = form_.batches > 0 ? int64_t{p.b_row_bytes} * form_.group_columns : 0;
     work_.measures_rows = scope_.note.norm.epsilon.has_value();
+    work_.places_rows = bool(scope_.note.row_places);
     p.epsilon = static_cast<float>(scope_.note.norm.epsilon.value_or(0));
     p.depth_share = 1.0F / static_cast<float>(form_.group_channels);
     p.backwards = scope_.runs_backwards();
@@ -244,7 +244,7 @@ class GemmLayer {
   GemmParams params_ = {};
   GemmWork work_;
   Pair output_;
-  Address a_;
+  Address a_, row_places_;
 };
 
 Offers gemm_offers(LayerScope& scope) {
@@ -263,7 +263,8 @@ void add_gemm_kernels(Kernels& table) {
   table.push_back({
       .name = "gemm",
       .summary = "Matrix products, and convolutions of one or two axes with constant weights, on the tensor cores",
-      .takes = [](const Schedule&, const Layer& layer, const Note& note) { return note.gemm && layer.has_input(0); },
+      .takes = [](const Schedule&, const Layer& layer,
+                  const Note& note) { return note.gemm && layer.has_input(0) && layer.outputs.size() == 1; },
       .offers = gemm_offers,
       .example =
           [](Example& e) {

@@ -11,9 +11,9 @@ namespace ingot::cuda {
 namespace {
 
 constexpr GemmTile kHopperTiles[] = {
-    {64, 32, 1},           {64, 64, 1},           {64, 128, 1},          {128, 64, 1},           {128, 128, 2},
-    {128, 160, 2},         {128, 192, 2},         {128, 256, 2},         {256, 128, 2},          {256, 32, 2, 1, true},
-    {128, 64, 2, 1, true}, {256, 64, 2, 1, true}, {128, 96, 2, 1, true}, {128, 128, 2, 1, true},
+    {64, 32, 1},           {64, 64, 1},           {64, 128, 1},          {128, 64, 1},          {128, 128, 2},
+    {128, 96, 2},          {128, 160, 2},         {128, 192, 2},         {128, 256, 2},         {256, 128, 2},
+    {256, 32, 2, 1, true}, {128, 64, 2, 1, true}, {256, 64, 2, 1, true}, {128, 96, 2, 1, true}, {128, 128, 2, 1, true},
 };
 constexpr GemmTile kPortableTiles[] = {
     {32, 32, 2, 1}, {128, 32, 4, 1}, {64, 64, 2, 2}, {128, 64, 2, 2}, {128, 128, 2, 4}};
@@ -29,6 +29,7 @@ bool spend_registers(GemmTile& tile, const GemmWork& work) {
   const int sums = tile.rows * tile.columns / threads;
   int spare = register_budget(tile, work) - sums - (work.phases > 1 ? sums * work.result_bytes / 4 : 0);
   if (work.measures_rows) spare -= tile.rows * 16 / threads;
+  if (work.places_rows) spare -= sums / (tile.columns / tile.across / 4);
   if (spare < 0) return false;
   const auto afford = [&](int registers) { return registers <= spare && (spare -= registers, true); };
   tile.prefetch_rows = afford(sums * work.row_operand_bytes / 4);
@@ -100,9 +101,13 @@ double estimate(const GemmTile& tile, const GemmWork& work, const Description& s
   const double handicap = tile.down == 2 && !tile.take_turns && area == 128 * 128 ? 1.04 : 1;
   const double fetched_rows =
       1.0 * tile.slide.loaded_rows(tile.rows) * tile.slide.loads() / tile.slide.taps / (tile.paired ? 2 : 1);
-  const double loads =
-      (fetched_rows * (work.aligned_rows || !work.hopper ? 1 : matrix.unaligned_factor) + tile.columns) /
-      speeds.cache_bytes * handicap;
+  // The copy engine takes about as long for a short row as for one of 128 bytes.
+  const double row_factor = !work.hopper ? 1 : !work.aligned_rows ? matrix.unaligned_factor : 128.0 / work.block_bytes;
+  // Large blocks that are few have more of the cache each.
+  const auto blocks = static_cast<double>(tile.tiles * tile.split * work.batches);
+  const bool is_large_and_few = work.hopper && tile.down == 2 && blocks <= multiprocessors;
+  const double cache_share = is_large_and_few ? std::clamp(0.75 * multiprocessors / blocks, 1.0, 1.5) : 1;
+  const double loads = (fetched_rows * row_factor + tile.columns) / (speeds.cache_bytes * cache_share) * handicap;
   // Under full load, power sets the clock, so work that takes no time of its own still counts. Blocks that read the
   // same weights at once cost the cache one read, but each pays for its activations; and small tiles read shared
   // memory more often. The weights are fitted to sustained runs of SSD300 at batch 32 on an H100.
@@ -126,6 +131,7 @@ double estimate(const GemmTile& tile, const GemmWork& work, const Description& s
   if (work.hopper && tile.down == 1 && work.row_operand_bytes == 0) cycles += (rounds - 1) * matrix.small_tile_round;
   if (tile.split > 1) cycles += matrix.split_start + std::max(area / 6, work.hopper ? area / 2 - 2730 : 0);
   if (tile.paired) cycles += matrix.pair_start;
+  if (is_large_and_few && (tile.paired || tile.split > 3)) cycles += matrix.cluster_wait;
 
   const int64_t row_bytes =
       work.input_bytes + int64_t{work.columns} * work.groups * (work.result_bytes + work.row_operand_bytes);

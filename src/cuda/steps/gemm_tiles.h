@@ -24,6 +24,7 @@ struct GemmWork {
   bool hopper = false;       ///< Which of the two kernels.
   bool exact_fp32 = false;
   bool measures_rows = false;  ///< For a norm, which needs the whole depth in one block.
+  bool places_rows = false;    ///< By a table, whose entries take registers.
   /// How the taps could slide. Each line of `width` rows then takes `sliding_width`.
   Slide slide;
   int width = 1, sliding_width = 1;

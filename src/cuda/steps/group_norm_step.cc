@@ -11,7 +11,7 @@ namespace {
 
 /// `team` threads merge the slabs of a group.
 std::vector<Launch> group_norm_launches(LayerScope& scope, int team) {
-  enum Stage : uint8_t { kMeasure, kMerge, kApply };
+  enum Stage : uint8_t { kMeasure, kMerge, kApply, kMergeSums };
   constexpr int64_t kBlocksPerMultiprocessor = 4;
   constexpr int64_t kLeastThreadPixels = 8;
   const auto& norm = scope.layer.get<work::GroupNorm>();
@@ -26,26 +26,29 @@ std::vector<Launch> group_norm_launches(LayerScope& scope, int team) {
   const int64_t across = ceil_div(vectors, chunks);
   const int64_t wanted_slabs = ceil_div(kBlocksPerMultiprocessor * scope.options.plan.units, samples * chunks);
   const int64_t slab_pixels = std::max(ceil_div(pixels, wanted_slabs), 256 / across * kLeastThreadPixels);
-  const int64_t slabs = ceil_div(pixels, slab_pixels);
+  const bool has_sums = scope.has_input(1);
+  const int64_t slabs = has_sums ? scope.input(1).shape[2] : ceil_div(pixels, slab_pixels);
   const auto channel_team =
       static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(256 / (across * source.vector), 32)));
-  const Address slab_moments = scope.add_scratch(samples * slabs * channels * sizeof(Moments));
+  const Address slab_moments = scope.add_scratch(has_sums ? 0 : samples * slabs * channels * sizeof(Moments));
   const Address means = scope.add_scratch(samples * channels * sizeof(float));
   const Address factors = scope.add_scratch(samples * channels * sizeof(float));
 
   std::vector<Launch> launches;
   for (const Stage stage : {kMeasure, kMerge, kApply}) {
+    if (has_sums && stage == kMeasure) continue;
     Draft<GroupNormParams> draft(scope);
     GroupNormParams& p = draft.p;
-    draft.define("STAGE", stage);
+    draft.define("STAGE", has_sums && stage == kMerge ? kMergeSums : stage);
     draft.define("TEAM", stage == kMerge ? team : stage == kMeasure ? channel_team : 1);
     if (stage != kMerge) draft.add_expression("Source", p.source, source);
     if (stage == kApply) draft.add_expression("Epilogue", p.io, epilogue, scope.fast_math());
     draft.point(p.slab_moments, slab_moments);
+    if (has_sums) draft.point(p.sums, scope.address(scope.layer.inputs[1]));
     draft.point(p.means, means);
     draft.point(p.factors, factors);
     p.items = static_cast<int>(samples * (stage == kMerge ? norm.groups : pixels * vectors));
-    p.backwards = scope.runs_backwards();
+    p.backwards = scope.runs_backwards() != has_sums;
     p.slab_pixels = static_cast<int>(slab_pixels);
     p.pixels = divisor(pixels);
     p.slabs = divisor(slabs);

@@ -108,7 +108,9 @@ Launch repack_launch(LayerScope& scope) {
   draft.define("FOLDED_TAPS", form.taps);
   draft.add_expression("Source", p.source, source);
   draft.point(p.result, scope.address(scope.layer.outputs[0]));
-  p.items = static_cast<int>(element_count(form.shape) / vector);
+  const bool turns = std::ranges::any_of(source.operands, [](const Strided& x) { return x.strides.back() > 1; });
+  p.run = divisor(turns ? 16 : 1);
+  p.pixels = static_cast<int>(element_count(form.shape, 0, 3));
   p.vectors = divisor(form.shape[3] / vector);
   p.columns = divisor(form.shape[2]);
   p.rows = divisor(form.shape[1]);
@@ -119,7 +121,7 @@ Launch repack_launch(LayerScope& scope) {
   p.top = form.top;
   p.left = form.left;
   p.fill = form.fill;
-  return draft.finish_for_items("repack.cu", p.items);
+  return draft.finish_for_items("repack.cu", round_up(p.pixels, p.run.value) * p.vectors.value);
 }
 
 }  // namespace

@@ -62,13 +62,22 @@ Launch patch_launch(LayerScope& scope, int blocks) {
   PatchParams& p = draft.p;
   draft.define_type("Element", form.element);
   draft.define_type("Accumulator", is_8bit(form.element) ? DType::int32 : DType::float32);
-  // Four warpgroups leave too few registers for loads that wait beside the sums of two blocks, and for a residual
-  // beside a depthwise convolution.
-  const bool has_residual = std::any_of(epilogue.operands.begin(), epilogue.operands.end(),
-                                        [](const Strided& operand) { return operand.varies_by_row(); });
-  const bool crowded = form.from_source ? blocks * form.columns > 64 : scope.note.depthwise && has_residual;
-  const int warpgroups = PatchForm::kWarpgroups - (crowded ? 1 : 0);
+  const int row_bytes = epilogue.operand_bytes(true);
+  // Four warpgroups leave too few registers for a residual beside a depthwise convolution.
+  const int warpgroups = form.warpgroups(blocks) - (scope.note.depthwise && row_bytes > 0 ? 1 : 0);
+  const bool is_stored = !form.from_source && !scope.note.stem && !scope.note.depthwise;
+  const int shared_bytes = patch_shared_bytes(scope, blocks);
+  const int with_second_patches = shared_bytes + warpgroups * form.planes * form.plane_bytes(blocks);
+  const bool has_two = is_stored && with_second_patches <= scope.options.target.shared_bytes;
+  const bool sums = scope.layer.outputs.size() > 1;
   draft.define("WARPGROUPS", warpgroups);
+  draft.define("PATCHES", has_two ? 2 : 1);
+  draft.define("EARLY_ROWS", is_stored && row_bytes > 0 && blocks * form.columns * row_bytes <= 128);
+  draft.define("SUMS", sums);
+  if (sums) {
+    draft.point(p.sums, scope.address(scope.layer.outputs[1]));
+    p.sum_parts = static_cast<int>(scope.schedule.slot(scope.layer.outputs[1]).shape[2]);
+  }
   draft.define("BLOCKS", blocks);
   draft.define("COLUMNS", form.columns);
   draft.define("CHANNELS", form.channels);
@@ -110,7 +119,7 @@ Launch patch_launch(LayerScope& scope, int blocks) {
   p.backwards = scope.runs_backwards();
   p.fill = input_zero_point(scope.schedule, scope.layer);
   return draft.finish("patch.cu", std::min(p.tiles, scope.options.plan.units), 128 * warpgroups,
-                      patch_shared_bytes(scope, blocks));
+                      has_two ? with_second_patches : shared_bytes);
 }
 
 /// In microseconds, on the scale of the matrix kernel's estimates. Shared memory bounds the products.
@@ -120,7 +129,7 @@ double patch_estimate(const LayerScope& scope, int blocks) {
   const int patch_bytes = form.planes * form.plane_bytes(blocks);
   const double finishing = blocks * form.passes * form.columns * 3.0;
   // Loads and stores pass through the same memory.
-  const double products = blocks * form.passes * form.steps() * (64.0 + form.columns) / 3.4 +
+  const double products = speeds.patch.tile_start + blocks * form.passes * form.steps() * (64.0 + form.columns) / 3.4 +
                           patch_bytes / speeds.patch.shared_bytes + (scope.note.pool ? 0 : finishing);
   double loading = patch_bytes / speeds.patch.loaded_bytes;
   // A thread that reads an expression for more than three cells falls far behind.
@@ -141,6 +150,7 @@ double patch_estimate(const LayerScope& scope, int blocks) {
 Offers patch_offers(LayerScope& scope) {
   Offers offers;
   for (const int blocks : {1, 2}) {
+    if (scope.layer.outputs.size() > 1 && blocks != scope.note.patch->summing_blocks(scope.options.target)) continue;
     if (patch_shared_bytes(scope, blocks) > scope.options.target.shared_bytes) break;
     offers.push_back({fmt::format("patch {}x8", 8 * blocks), patch_estimate(scope, blocks),
                       [&scope, blocks] { return std::vector{patch_launch(scope, blocks)}; }});

@@ -11,7 +11,7 @@ namespace {
 
 /// Few blocks that each have much to read would leave the GPU idle, and are worth a second launch.
 int64_t reduction_parts(const LayerScope& scope, int64_t blocks, int64_t thread_loads) {
-  constexpr int64_t kLeastLoadsToSplit = 64;
+  constexpr int64_t kLeastLoadsToSplit = 40;
   constexpr int64_t kLeastLoads = 8;
   const int64_t units = scope.options.plan.units;
   if (thread_loads < kLeastLoadsToSplit || blocks == 0 || 2 * blocks > units) return 1;
@@ -38,7 +38,7 @@ Offers reduce_offers(LayerScope& scope) {
                                     rank_of(axes) - 1);
   const int64_t vectors = source.shape.back() / source.vector;
   // A team across rows is kept small enough for its block to read 128 bytes or more of each.
-  const int team = keeps_columns ? std::min(team_size(run), vectors >= 8 ? 32 : 256) : team_size(run * vectors);
+  const int team = keeps_columns ? std::min(team_size(run / 3), vectors >= 8 ? 32 : 256) : team_size(run * vectors);
 
   const DType values = computed_type(source.expression.back().dtype);
   const DType wide_integer = values == DType::uint64 ? values : DType::int64;

@@ -58,7 +58,9 @@ Launch lanes_launch(LayerScope& scope, Ranking kind, int64_t k, int64_t chunk, c
   p.chunks = static_cast<int>(ceil_div(p.length, chunk));
   p.chunk_keys = std::min(p.k, p.chunk);
   const bool selects = kind == Ranking::select || kind == Ranking::select_chunk;
-  const int team = kind == Ranking::merge ? 8 : kind == Ranking::best && p.inner == 1 ? team_size(p.length) : 1;
+  // Where lanes lie side by side, a warp keeps enough of them to read whole sectors.
+  const int searchers = p.inner == 1 ? team_size(p.length) : std::min(team_size(p.length / 8), 4);
+  const int team = kind == Ranking::merge ? 8 : kind == Ranking::best ? searchers : 1;
   const int64_t capacity = selects ? selection_capacity(p.chunk_keys) : 0;
 
   draft.define("KIND", static_cast<int>(kind));
