@@ -1,6 +1,8 @@
 #include "cpu/kernels/rows.h"
 
 #include <bit>
+
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -172,6 +174,24 @@ HWY_INLINE Floats without_peaks(Floats power, Floats& peaks) {
   const Floats ones = hn::IfThenElseZero(power == splat(1), power);
   peaks += ones;
   return power - ones;
+}
+
+void best_of_columns(const float* input, int64_t columns, int64_t length, int64_t pitch, bool largest, bool last,
+                     int64_t* places) {
+  const Floats sign = splat(largest ? 1 : -1);
+  for (; columns > 0; columns -= kLanes, input += kLanes, places += kLanes) {
+    Floats best = load(input + (last ? length - 1 : 0) * pitch, columns) * sign;
+    Int32s steps = hn::Zero(kI32);
+    for (int32_t step = 1; step < length; ++step) {
+      const Floats value = load(input + (last ? length - 1 - step : step) * pitch, columns) * sign;
+      const auto is_better = hn::AndNot(value <= best, best == best);
+      best = hn::IfThenElse(is_better, value, best);
+      steps = hn::IfThenElse(hn::RebindMask(kI32, is_better), hn::Set(kI32, step), steps);
+    }
+    int32_t lanes[kLanes];
+    store_lanes(steps, lanes);
+    for (int64_t i = 0; i < std::min(columns, kLanes); ++i) places[i] = last ? length - 1 - lanes[i] : lanes[i];
+  }
 }
 
 void softmax(const float* input, float* output, int64_t rows, int64_t length, int64_t pitch, bool log) {
@@ -371,6 +391,26 @@ HWY_INLINE void transpose_4x4(const float* from, int64_t from_pitch, float* to, 
   hn::StoreU(hn::InterleaveUpper(tag, high_ac, high_bd), tag, to + 3 * to_pitch);
 }
 
+/// Each round takes the even elements of all the vectors before the odd ones.
+HWY_INLINE void transpose_vectors(const float* from, int64_t from_pitch, float* to, int64_t to_pitch) {
+  Floats vectors[kLanes];
+  INGOT_UNROLL
+  for (int i = 0; i < kLanes; ++i) vectors[i] = load(from + i * from_pitch);
+  INGOT_UNROLL
+  for (int round = 0; round < std::countr_zero<uint64_t>(kLanes); ++round) {
+    Floats parted[kLanes];
+    INGOT_UNROLL
+    for (int i = 0; i < kLanes / 2; ++i) {
+      parted[i] = hn::ConcatEven(kF32, vectors[2 * i + 1], vectors[2 * i]);
+      parted[kLanes / 2 + i] = hn::ConcatOdd(kF32, vectors[2 * i + 1], vectors[2 * i]);
+    }
+    INGOT_UNROLL
+    for (int i = 0; i < kLanes; ++i) vectors[i] = parted[i];
+  }
+  INGOT_UNROLL
+  for (int i = 0; i < kLanes; ++i) store(vectors[i], to + i * to_pitch);
+}
+
 void transpose(const void* source, int64_t from_pitch, void* target, int64_t to_pitch, int64_t rows, int64_t columns) {
   const auto* from = static_cast<const float*>(source);
   auto* to = static_cast<float*>(target);
@@ -392,10 +432,14 @@ void transpose(const void* source, int64_t from_pitch, void* target, int64_t to_
     }
   }
   // Squares of 16 use whole cache lines on both sides.
-  for (int64_t top = 0; top < rows; top += 16) {
-    const int64_t bottom = std::min(rows, top + 16);
-    for (int64_t left = 0; left < columns; left += 16) {
-      const int64_t right = std::min(columns, left + 16);
+  for (int64_t left = 0; left < columns; left += 16) {
+    const int64_t right = std::min(columns, left + 16);
+    for (int64_t top = 0; top < rows; top += 16) {
+      const int64_t bottom = std::min(rows, top + 16);
+      if (kLanes == 16 && bottom - top == 16 && right - left == 16) {
+        transpose_vectors(from + top * from_pitch + left, from_pitch, to + left * to_pitch + top, to_pitch);
+        continue;
+      }
       for (int64_t row = top; row < bottom; row += 4) {
         int64_t column = left;
         for (; column + 4 <= right && row + 4 <= bottom; column += 4) {
@@ -433,23 +477,10 @@ void split_bytes(const uint8_t* from, uint8_t* to, int64_t pitch, int64_t pixels
   for (int64_t i = 0; i < 3 * pixels; ++i) to[i % 3 * pitch + i / 3] = from[i];
 }
 
-constexpr RowKernels kRowKernels = {kLanes,
-                                    pool_kernel,
-                                    reduce,
-                                    find,
-                                    softmax,
-                                    weigh_scores<FloatWeights>,
-                                    divide_sums,
-                                    magnitude,
-                                    softmax_columns,
-                                    layer_norm,
-                                    column_distances,
-                                    scale_columns,
-                                    blend,
-                                    add_rows,
-                                    transpose,
-                                    interleave_bytes,
-                                    split_bytes};
+constexpr RowKernels kRowKernels = {
+    kLanes,      pool_kernel, reduce,           find,       best_of_columns,  softmax,       weigh_scores<FloatWeights>,
+    divide_sums, magnitude,   softmax_columns,  layer_norm, column_distances, scale_columns, blend,
+    add_rows,    transpose,   interleave_bytes, split_bytes};
 
 }  // namespace
 }  // namespace ingot::cpu::HWY_NAMESPACE

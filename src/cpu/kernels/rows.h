@@ -51,6 +51,9 @@ struct RowKernels {
   void (*reduce)(Combiner combiner, const float* input, int64_t rows, int64_t length, float divisor, float* output);
   /// The first place of `value`, or -1.
   int64_t (*find)(const float* row, int64_t length, float value);
+  /// For each column, the first or last place of its largest or smallest value, or of a NaN. `length` is below 2^31.
+  void (*best_of_columns)(const float* input, int64_t columns, int64_t length, int64_t pitch, bool largest, bool last,
+                          int64_t* places);
   /// Over each row. The output may be the input.
   void (*softmax)(const float* input, float* output, int64_t rows, int64_t length, int64_t pitch, bool log);
   void (*weigh)(const Weighing& weighing);

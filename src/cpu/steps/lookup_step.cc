@@ -86,6 +86,12 @@ class RemapStep final : public Step {
       offsets_.push_back(std::move(positions));
     }
     if (offsets_.empty()) offsets_.push_back({0});
+    // What a Pad leaves of a line is copied at once.
+    const CountedVector<int64_t>& line = offsets_[0];
+    for (size_t first = 0, end = 1; first < line.size(); first = end++) {
+      while (end < line.size() && line[end] == line[end - 1] + run_bytes_) ++end;
+      if (end - first > stretch_.size()) stretch_ = std::span(line).subspan(first, end - first);
+    }
   }
 
   void run(const Frame& frame) const override {
@@ -98,10 +104,12 @@ class RemapStep final : public Step {
         for (size_t axis = 1, rest = line; axis < offsets_.size(); rest /= offsets_[axis++].size()) {
           from += offsets_[axis][rest % offsets_[axis].size()];
         }
-        for (const int64_t offset : offsets_[0]) {
-          copy_run(to, from + offset, bytes);
-          to += bytes;
-        }
+        const auto copy_each = [&](const int64_t* offset, const int64_t* end) {
+          for (; offset != end; ++offset, to += bytes) copy_run(to, from + *offset, bytes);
+        };
+        copy_each(offsets_[0].data(), stretch_.data());
+        to = std::copy_n(from + stretch_[0], std::ssize(stretch_) * bytes, to);
+        copy_each(stretch_.data() + stretch_.size(), offsets_[0].data() + offsets_[0].size());
       }
     });
   }
@@ -110,6 +118,7 @@ class RemapStep final : public Step {
   int input_, output_;
   int64_t run_bytes_;                            ///< Of the trailing axes that stay as they are.
   std::vector<CountedVector<int64_t>> offsets_;  ///< In bytes, for the other axes, innermost first.
+  std::span<const int64_t> stretch_;             ///< The longest run of neighbours in the first of those.
   int64_t lines_ = 1;
 };
 

@@ -25,6 +25,7 @@ class TopKStep final : public Step {
   }
 
   void run(const Frame& frame) const override {
+    if (values_ < 0 && x_.inner >= 4 && x_.length <= INT32_MAX) return run_across(frame);
     frame.pool.run_ranges(
         x_.outer * x_.inner, ceil_div(kGrain / 8, x_.length), [&](int64_t first, int64_t last, int thread) {
           const std::span best(frame.scratch<uint64_t>(thread, heap_), k_);
@@ -43,6 +44,22 @@ class TopKStep final : public Step {
   }
 
  private:
+  /// ArgMax of lanes that lie side by side.
+  void run_across(const Frame& frame) const {
+    constexpr int64_t kLanesAtOnce = 64;
+    const int64_t pieces = ceil_div(x_.inner, kLanesAtOnce);
+    frame.pool.run_ranges(
+        x_.outer * pieces, ceil_div(kGrain / kLanesAtOnce, x_.length), [&](int64_t task, int64_t last, int) {
+          for (; task < last; ++task) {
+            const int64_t outer = task / pieces;
+            const int64_t first = task % pieces * kLanesAtOnce;
+            kernels_.best_of_columns(frame.at<float>(x_.input) + outer * x_.length * x_.inner + first,
+                                     std::min(kLanesAtOnce, x_.inner - first), x_.length, x_.inner, largest_,
+                                     index_flip_ != 0, frame.at<int64_t>(indices_) + outer * x_.inner + first);
+          }
+        });
+  }
+
   /// The wanted elements get the lowest entries, and the index in the low half breaks ties.
   uint64_t entry(float value, int64_t index) const {
     const auto bits = std::bit_cast<uint32_t>(value + 0);  // Adding zero turns -0 into 0.

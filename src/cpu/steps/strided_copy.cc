@@ -39,7 +39,8 @@ StridedCopy::StridedCopy(const StepContext& context, const Shape& shape, const S
   }
   if (!outer_.empty()) {
     const auto dense = std::ranges::find(outer_, 1, &Loop::from);
-    const auto rows = dense != outer_.end() ? dense : outer_.end() - 1;
+    // Every other element is quicker to pick than pairs are to transpose.
+    const auto rows = dense != outer_.end() && columns_.from != 2 ? dense : outer_.end() - 1;
     rows_ = *rows;
     outer_.erase(rows);
   }
