@@ -22,10 +22,17 @@ def say_once(message: str) -> None:
     print(f"ingot: {message}", file=sys.stderr)
 
 
+def _as_input(value: Any) -> torch.Tensor:
+    if not isinstance(value, torch.Tensor):
+        return torch.tensor([value])
+    return value.detach() if value.requires_grad else value
+
+
 @dataclass
 class _Built:
     context: Context
     snapshot: Snapshot
+    output_names: list[str]
 
 
 class Part(torch.nn.Module):
@@ -58,23 +65,21 @@ class Part(torch.nn.Module):
         engine = _core.Engine(_core._import_torch(self._program, copies), self._options.get("precision", usual))
         return Context(engine, str(self._device), threads=self._options.get("threads", torch.get_num_threads()))
 
-    def _context_for(self, weights: Sequence[torch.Tensor]) -> Context:
+    def _built_for(self, weights: Sequence[torch.Tensor]) -> _Built:
         key = places_of(weights)
         built = self._engines.get(key)
         if built is None or not built.snapshot.is_current(weights):
             self._engines.pop(key, None)
-            built = self._engines[key] = _Built(self._build(weights), Snapshot(weights))
+            context = self._build(weights)
+            built = self._engines[key] = _Built(context, Snapshot(weights), [port.name for port in context.outputs])
             for storage in [weight.untyped_storage() for weight in weights]:
                 weakref.finalize(storage, self._engines.pop, key, None)
-        return built.context
+        return built
 
     def _run(self, arguments: Sequence[Any]) -> list[Any]:
-        context = self._context_for([arguments[i] for i in self._weights.values()])
-        given = {name: arguments[i] for name, i in self._inputs.items()}
-        inputs = {
-            name: value.detach() if isinstance(value, torch.Tensor) else torch.tensor([value])
-            for name, value in given.items()
-        }
+        built = self._built_for(list(map(arguments.__getitem__, self._weights.values())))
+        context = built.context
+        inputs = {name: _as_input(arguments[i]) for name, i in self._inputs.items()}
         # A queued run could not be repeated if FP16 overflowed, nor take shapes from the host.
         is_queued = (
             context.device != "cpu"
@@ -83,7 +88,7 @@ class Part(torch.nn.Module):
             and inputs
         )
         outputs = context.enqueue(inputs) if is_queued else context.run(inputs)
-        arrays = [outputs[port.name] for port in context.outputs]
+        arrays = map(outputs.__getitem__, built.output_names)
         return [
             torch.as_tensor(array, dtype=like.dtype, device=like.device)
             if isinstance(like, torch.Tensor)
