@@ -16,7 +16,8 @@ namespace {
 LoweringRules lowering_rules(const Target& target) {
   return {.takes_epilogue = [](const Schedule& alone) { return kernel_for(alone, alone.layers[0]).takes_epilogue; },
           .precision = target.precision,
-          .fp32_layers = target.fp32_layers};
+          .fp32_layers = target.fp32_layers,
+          .multiplies_bytes = true};
 }
 
 void link_weights(const std::vector<StepPtr>& steps, int threads) {

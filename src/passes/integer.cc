@@ -1,5 +1,6 @@
 // Integer layers out of float operators between Dequantize and Quantize. docs/int8.md states the arithmetic.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "base/dtype.h"
@@ -156,6 +157,10 @@ Value scale_the_gate(const Node& node) {
   return {};
 }
 
+Value as_floats(const Value& sums, const Tensor& scale) {
+  return add_op(Op::Mul, {add_op(Op::Cast, {sums}, {{attr::to, "float32"}}), sums.graph().constant(scale)});
+}
+
 Value multiply_integers(const Node& node) {
   const bool is_conv = op_of(node) == Op::Conv;
   if (is_conv ? attr::channels_last(node) != 0 : op_of(node) != Op::MatMul) return {};
@@ -174,10 +179,18 @@ Value multiply_integers(const Node& node) {
   CountedVector<float> scales = w->scales;
   for (float& scale : scales) scale *= x->scales[0];
   const Shape per_channel = channel_shape(channels, rank_of(shape));
-  const Value scale = sums.graph().constant(tensor_of(w->is_per_tensor() ? Shape() : per_channel, scales));
-  const Value result = add_op(Op::Mul, {add_op(Op::Cast, {sums}, {{attr::to, "float32"}}), scale});
+  const Value result = as_floats(sums, tensor_of(w->is_per_tensor() ? Shape() : per_channel, scales));
   if (!node.input(2)) return result;
   return add_op(Op::Add, {result, add_op(Op::Reshape, {node.input(2), ints_like(result, per_channel)})});
+}
+
+bool multiplies_two_activations(const Node& node) {
+  if (op_of(node) != Op::MatMul || node.output().dtype() != DType::float32) return false;
+  const std::optional<Quantized> a = dequantized_per_tensor(node.input(0));
+  const std::optional<Quantized> b = dequantized_per_tensor(node.input(1));
+  if (!a || !b || a->integers.shape().size() < 2 || b->integers.shape().size() < 2) return false;
+  return a->integers.shape().back() <= std::numeric_limits<int32_t>::max() / (reach(*a) * reach(*b)) &&
+         std::isnormal(a->scales[0] * b->scales[0]);
 }
 
 Value fold_dequantized_weights(const Node& node) {
@@ -210,6 +223,19 @@ Graph dequantize_per_reader(const Graph& graph) {
 }
 
 }  // namespace
+
+Graph multiply_activations_as_integers(const Graph& graph) {
+  if (std::ranges::none_of(graph.nodes(), multiplies_two_activations)) return graph;
+  return rewrite_nodes(graph, [](const Node& node, Rewriter& rewriter) {
+    if (!multiplies_two_activations(node)) return false;
+    const Quantized a = dequantized(rewriter[node.input(0)]).value();
+    const Quantized b = dequantized(rewriter[node.input(1)]).value();
+    const Value sums =
+        add_op(Op::MatMulInteger, {a.integers, b.integers, zero_point_operand(a), zero_point_operand(b)});
+    rewriter.replace(node.output(), as_floats(sums, Tensor::scalar(a.scales[0] * b.scales[0])));
+    return true;
+  });
+}
 
 Graph fuse_integer(const Graph& graph) {
   if (!is_quantized(graph)) return graph.clone();

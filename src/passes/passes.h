@@ -26,5 +26,7 @@ Graph skip_dynamic_quantization(const Graph& graph);
 /// Rewrites float operators between Dequantize and Quantize nodes into their integer forms, and folds the Dequantize
 /// nodes of weights that are left. Runs each time an engine is readied for a device, so it is never saved.
 Graph fuse_integer(const Graph& graph);
+/// The same for products of two activations in a graph of known sizes, for a device that has a kernel for them.
+Graph multiply_activations_as_integers(const Graph& graph);
 
 }  // namespace ingot

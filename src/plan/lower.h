@@ -16,6 +16,7 @@ struct LoweringRules {
   /// The most tensors that one expression may read.
   size_t most_operands = 8;
   bool unfolds_computed_filters = false;
+  bool multiplies_bytes = false;  ///< Of two activations.
 };
 
 /// A backend finds in the result:

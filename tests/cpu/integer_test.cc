@@ -182,6 +182,37 @@ TEST(CpuInteger, QuantisesFloatsOfAnySize) {
   }
 }
 
+TEST(CpuInteger, MultipliesTwoActivations) {
+  for (const DType left : kByteTypes) {
+    for (const DType right : kByteTypes) {
+      for (const int64_t depth : {1, 37, 64}) {
+        const auto factors = [&] {
+          const Value a = new_input({2, 1, 53, depth}, left);
+          return std::pair(a, a.graph().input("b", {3, depth, 83}, right));
+        };
+        const auto [a, b] = factors();
+        const Value sums =
+            add_op(Op::MatMulInteger, {a, b, random_constant(a, {}, left), a.graph().input("zero", {}, right)});
+        EXPECT_TRUE(runs_right(sums, {"int8 batched gemm", 0}));
+        const auto [x, y] = factors();
+        const auto real = [](const Value& codes) {
+          return dequantize(codes, Tensor::scalar(0.02F), filled(codes.dtype(), {}, 9));
+        };
+        EXPECT_TRUE(runs_right(matmul(real(x), real(y)), {"int8 batched gemm", 1e-6}));
+      }
+    }
+  }
+}
+
+TEST(CpuInteger, LooksFunctionsOfOneTensorUp) {
+  for (const DType from : kByteTypes) {
+    for (const DType to : kByteTypes) {
+      const Value x = dequantize(new_input({67, 99}, from), Tensor::scalar(0.03F), filled(from, {}, 20));
+      EXPECT_TRUE(runs_right(to_bytes(x * tanh(x) + 0.5, to), {"int8 table", 0}));
+    }
+  }
+}
+
 TEST(CpuInteger, RequantisesShortRowsTogether) {
   for (const int64_t columns : {4, 8, 16, 32, 64}) {
     for (const DType dtype : kByteTypes) {
@@ -217,7 +248,7 @@ TEST(CpuInteger, PoolsAndAddsBytes) {
     EXPECT_TRUE(runs_right(average_pool(picture(), whole), {"reduce"}));
     EXPECT_TRUE(runs_right(reduce(picture(), Reduction::mean, {2, 3}), {"reduce"}));
     const Value real = dequantize(picture(), Tensor::scalar(0.02F), filled(dtype, {}, 3));
-    EXPECT_TRUE(runs_right(to_bytes(real + real * real, dtype), {"[expression"}));
+    EXPECT_TRUE(runs_right(to_bytes(real + real * real, dtype), {"[int8 table"}));
     Graph graph;
     const auto term = [&](const std::string& name, DType type, float scale) {
       return dequantize(graph.input(name, {37, 83}, type), Tensor::scalar(scale), filled(type, {}, 5));

@@ -78,6 +78,24 @@ void outer_product(const int32_t* row_factors, int64_t rows, const int32_t* colu
   }
 }
 
+void look_up(const uint8_t* table, const uint8_t* from, uint8_t* to, int64_t count) {
+  const hn::ScalableTag<uint8_t> bytes;
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    const auto codes = hn::LoadU(bytes, from + i);
+    const auto high = hn::And(codes, hn::Set(bytes, 0xf0));
+    const auto low = hn::Xor(codes, high);
+    auto found = hn::Zero(bytes);
+    INGOT_UNROLL
+    for (int start = 0; start < 256; start += 16) {
+      found = hn::IfThenElse(high == hn::Set(bytes, static_cast<uint8_t>(start)),
+                             hn::TableLookupBytes(hn::LoadDup128(bytes, table + start), low), found);
+    }
+    hn::StoreU(found, bytes, to + i);
+  }
+  for (; i < count; ++i) to[i] = table[from[i]];
+}
+
 /// The correctly rounded quotient. With a fused multiply-add, one correction of the product with the rounded reciprocal
 /// gives it, in a fraction of the divider's time.
 HWY_INLINE Floats divide(Floats x, Floats divisor, [[maybe_unused]] Floats reciprocal) {
@@ -259,8 +277,8 @@ RequantizeKernel activation_kernel(DType sums, Activation activation, DType resu
   return sums == DType::int32 ? for_activation<int32_t>(activation, result) : for_activation<float>(activation, result);
 }
 
-constexpr IntegerKernels kIntegerKernels = {stage<false>,  stage<true>,       sum_rows,
-                                            outer_product, requantize_kernel, activation_kernel};
+constexpr IntegerKernels kIntegerKernels = {stage<false>,      stage<true>,       sum_rows, outer_product,
+                                            requantize_kernel, activation_kernel, look_up};
 
 }  // namespace
 }  // namespace ingot::cpu::HWY_NAMESPACE

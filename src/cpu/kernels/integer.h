@@ -63,6 +63,8 @@ struct IntegerKernels {
   RequantizeKernel (*requantize)(DType sums, std::optional<DType> addend, DType result);
   /// For sums of int32 or float32.
   RequantizeKernel (*activate)(DType sums, Activation activation, DType result);
+  /// `table` has 256 entries, and is aligned to 16 bytes. `to` may be `from`.
+  void (*look_up)(const uint8_t* table, const uint8_t* from, uint8_t* to, int64_t count);
 };
 
 const IntegerKernels& integer_kernels(Isa isa);

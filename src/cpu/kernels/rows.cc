@@ -392,23 +392,39 @@ HWY_INLINE void transpose_4x4(const float* from, int64_t from_pitch, float* to, 
 }
 
 /// Each round takes the even elements of all the vectors before the odd ones.
-HWY_INLINE void transpose_vectors(const float* from, int64_t from_pitch, float* to, int64_t to_pitch) {
-  Floats vectors[kLanes];
+template <class D, class T>
+HWY_INLINE void transpose_vectors(D tag, const T* from, int64_t from_pitch, T* to, int64_t to_pitch) {
+  constexpr int kSide = hn::MaxLanes(D());
+  constexpr int kRounds = std::countr_zero<unsigned>(kSide);
+  hn::Vec<D> vectors[kSide];
   INGOT_UNROLL
-  for (int i = 0; i < kLanes; ++i) vectors[i] = load(from + i * from_pitch);
+  for (int i = 0; i < kSide; ++i) vectors[i] = hn::LoadU(tag, from + i * from_pitch);
   INGOT_UNROLL
-  for (int round = 0; round < std::countr_zero<uint64_t>(kLanes); ++round) {
-    Floats parted[kLanes];
+  for (int round = 0; round < kRounds; ++round) {
+    hn::Vec<D> parted[kSide];
     INGOT_UNROLL
-    for (int i = 0; i < kLanes / 2; ++i) {
-      parted[i] = hn::ConcatEven(kF32, vectors[2 * i + 1], vectors[2 * i]);
-      parted[kLanes / 2 + i] = hn::ConcatOdd(kF32, vectors[2 * i + 1], vectors[2 * i]);
+    for (int i = 0; i < kSide / 2; ++i) {
+      parted[i] = hn::ConcatEven(tag, vectors[2 * i + 1], vectors[2 * i]);
+      parted[kSide / 2 + i] = hn::ConcatOdd(tag, vectors[2 * i + 1], vectors[2 * i]);
     }
     INGOT_UNROLL
-    for (int i = 0; i < kLanes; ++i) vectors[i] = parted[i];
+    for (int i = 0; i < kSide; ++i) vectors[i] = parted[i];
   }
   INGOT_UNROLL
-  for (int i = 0; i < kLanes; ++i) store(vectors[i], to + i * to_pitch);
+  for (int i = 0; i < kSide; ++i) hn::StoreU(vectors[i], tag, to + i * to_pitch);
+}
+
+void transpose_bytes(const uint8_t* from, int64_t from_pitch, uint8_t* to, int64_t to_pitch, int64_t rows,
+                     int64_t columns) {
+  // The last squares overlap those before them.
+  for (int64_t left = 0; left < columns; left += 16) {
+    for (int64_t top = 0; top < rows; top += 16) {
+      const int64_t row = std::min(top, rows - 16);
+      const int64_t column = std::min(left, columns - 16);
+      transpose_vectors(hn::Full128<uint8_t>(), from + row * from_pitch + column, from_pitch,
+                        to + column * to_pitch + row, to_pitch);
+    }
+  }
 }
 
 void transpose(const void* source, int64_t from_pitch, void* target, int64_t to_pitch, int64_t rows, int64_t columns) {
@@ -437,7 +453,7 @@ void transpose(const void* source, int64_t from_pitch, void* target, int64_t to_
     for (int64_t top = 0; top < rows; top += 16) {
       const int64_t bottom = std::min(rows, top + 16);
       if (kLanes == 16 && bottom - top == 16 && right - left == 16) {
-        transpose_vectors(from + top * from_pitch + left, from_pitch, to + left * to_pitch + top, to_pitch);
+        transpose_vectors(kF32, from + top * from_pitch + left, from_pitch, to + left * to_pitch + top, to_pitch);
         continue;
       }
       for (int64_t row = top; row < bottom; row += 4) {
@@ -477,10 +493,25 @@ void split_bytes(const uint8_t* from, uint8_t* to, int64_t pitch, int64_t pixels
   for (int64_t i = 0; i < 3 * pixels; ++i) to[i % 3 * pitch + i / 3] = from[i];
 }
 
-constexpr RowKernels kRowKernels = {
-    kLanes,      pool_kernel, reduce,           find,       best_of_columns,  softmax,       weigh_scores<FloatWeights>,
-    divide_sums, magnitude,   softmax_columns,  layer_norm, column_distances, scale_columns, blend,
-    add_rows,    transpose,   interleave_bytes, split_bytes};
+constexpr RowKernels kRowKernels = {kLanes,
+                                    pool_kernel,
+                                    reduce,
+                                    find,
+                                    best_of_columns,
+                                    softmax,
+                                    weigh_scores<FloatWeights>,
+                                    divide_sums,
+                                    magnitude,
+                                    softmax_columns,
+                                    layer_norm,
+                                    column_distances,
+                                    scale_columns,
+                                    blend,
+                                    add_rows,
+                                    transpose,
+                                    interleave_bytes,
+                                    split_bytes,
+                                    transpose_bytes};
 
 }  // namespace
 }  // namespace ingot::cpu::HWY_NAMESPACE

@@ -82,6 +82,9 @@ struct RowKernels {
   void (*interleave_bytes)(const uint8_t* from, int64_t pitch, int64_t planes, uint8_t* to, int64_t pixels);
   /// Pixels of three bytes to planes.
   void (*split_bytes)(const uint8_t* from, uint8_t* to, int64_t pitch, int64_t pixels);
+  /// As `transpose`, for at least 16 rows and columns.
+  void (*transpose_bytes)(const uint8_t* from, int64_t from_pitch, uint8_t* to, int64_t to_pitch, int64_t rows,
+                          int64_t columns);
 };
 
 const RowKernels& row_kernels(Isa isa);

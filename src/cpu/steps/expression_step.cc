@@ -1,4 +1,7 @@
 // A layer that is only an expression.
+#include <cstring>
+#include <numeric>
+
 #include "base/dtype.h"
 #include "cpu/steps/epilogue.h"
 #include "cpu/table.h"
@@ -107,8 +110,48 @@ class RequantizeStep final : public RowStep {
   IntegerEpilogue epilogue_;
 };
 
+/// Any function from one 8-bit tensor to another, as a table.
+class TableStep final : public RowStep {
+ public:
+  static bool suits(const StepContext& context, const Layer& layer) {
+    constexpr size_t kLeastBytes = 4096;
+    const Slot& result = context.slot(layer.outputs[0]);
+    return layer.operands.size() == 1 && is_8bit(context.slot(layer.operands[0]).dtype) && is_8bit(result.dtype) &&
+           context.slot(layer.operands[0]).shape == result.shape && bytes_of(result) >= kLeastBytes;
+  }
+
+  TableStep(const StepContext& context, const Layer& layer)
+      : input_(context.matrix(layer.operands[0])),
+        output_(context.matrix(layer.outputs[0])),
+        kernels_(integer_kernels(context.target.isa)) {
+    kernel = "int8 table";
+    std::iota(table_.begin(), table_.end(), 0);
+    const Tensor codes = Tensor::wrap(context.slot(input_.slot).dtype, {256}, table_.data());
+    const Tensor results = evaluate(layer.epilogue, Tensor(), std::span(&codes, 1)).clone();
+    std::memcpy(table_.data(), results.data(), table_.size());
+  }
+
+  void run(const Frame& frame) const override { run_rows(frame, output_, ceil_div(kGrain, output_.columns)); }
+
+  void compute_rows(const Frame& frame, int /*thread*/, int64_t first, int64_t rows, void* output,
+                    int64_t pitch) const override {
+    const int64_t joined = pitch == output_.columns && input_.pitch == pitch ? rows : 1;
+    for (int64_t row = 0; row < rows; row += joined) {
+      kernels_.look_up(table_.data(), frame.at<uint8_t>(input_, first + row),
+                       static_cast<uint8_t*>(output) + row * pitch, joined * output_.columns);
+    }
+  }
+
+ private:
+  alignas(16) std::array<uint8_t, 256> table_{};
+  Matrix input_;
+  Matrix output_;
+  const IntegerKernels& kernels_;
+};
+
 RowStepPtr make_expression(const StepContext& context, const Layer& layer, int first_column_axis) {
   if (RowStepPtr step = RequantizeStep::match(context, layer)) return step;
+  if (TableStep::suits(context, layer)) return std::make_unique<TableStep>(context, layer);
   return std::make_unique<ExpressionStep>(context, layer, first_column_axis);
 }
 

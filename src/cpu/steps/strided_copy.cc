@@ -60,6 +60,10 @@ void StridedCopy::copy_plane(const std::byte* from, std::byte* to, int64_t rows,
   if (size == 1 && rows_.from == 1 && columns_.to == 1 && rows == 3 && columns_.from == 3)
     return kernels_->split_bytes(reinterpret_cast<const uint8_t*>(from), reinterpret_cast<uint8_t*>(to), rows_.to,
                                  columns);
+  if (size == 1 && rows_.from == 1 && columns_.to == 1 && std::min(rows, columns) >= 16) {
+    return kernels_->transpose_bytes(reinterpret_cast<const uint8_t*>(from), columns_.from,
+                                     reinterpret_cast<uint8_t*>(to), rows_.to, columns, rows);
+  }
   const auto copy = size == 1   ? copy_words<uint8_t>
                     : size == 2 ? copy_words<uint16_t>
                     : size == 4 ? copy_words<uint32_t>
