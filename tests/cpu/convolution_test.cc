@@ -129,6 +129,19 @@ TEST(CpuConvolution, PoolsInItsEpilogue) {
   }
 }
 
+TEST(CpuConvolution, TurnsALargeResultIntoPlanes) {
+  const ConvCase strided{{2, 131, 205, 3}, 21, {3, 3}, {2, 1}, {1, 1, 1, 1}};
+  EXPECT_TRUE(runs_right(strided.build(), {"direct + planes", kSumTolerance}));
+  const Value signal = conv(new_input({2, 1, 9001}), random_tensor({70, 1, 10}, 3), {}, {.strides = {3}});
+  EXPECT_TRUE(runs_right(signal, {"direct + planes", kSumTolerance}));
+  const ConvCase head{{1, 70, 99, 5}, 43};
+  const Value summed = tanh(with_residual(channels_last(head.build())) * 0.1);
+  EXPECT_TRUE(runs_right(transpose(summed, {0, 3, 1, 2}), {"gemm + planes", kSumTolerance}));
+  const Value chained = conv(relu(head.build()), random_tensor({50, 43, 1, 1}, 3));
+  EXPECT_TRUE(runs_right(chained, {"gemm + gemm + planes", kSumTolerance}));
+  EXPECT_TRUE(runs_right(transpose(channels_last(head.build()), {0, 3, 2, 1}), {"copy", kSumTolerance}));
+}
+
 TEST(CpuConvolution, WritesIntoConcatAndReadsFromSlice) {
   const Value x = ConvCase{{2, 9, 9, 5}, 24}.build();
   const Value part = slice(x, 1, 4, 20);

@@ -121,6 +121,14 @@ TEST(CpuRows, SoftmaxAndLayerNorm) {
   }
 }
 
+TEST(CpuRows, SoftmaxKeepsEachRowToItself) {
+  for (const auto& [log, length] : {std::pair(0, 37), {1, 37}, {0, 2}, {1, 8}}) {
+    const Tensor input = with_special_values(random_tensor({500, length}, 1, DType::float32, 20), 101);
+    const Value y = add_op(Op::Softmax, {new_input(input.shape())}, {{"axis", 1}, {"log", log}});
+    EXPECT_TRUE(runs_right(y, {"softmax", kSumTolerance, {input}}));
+  }
+}
+
 TEST(CpuRows, TopKAndArgMaxOrderTiesAndNans) {
   const Tensor input =
       with_special_values(random_tensor({4, 30, 3}, 1, DType::float32, 4).cast(DType::int8).cast(DType::float32), 11);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "cpu/fusion/fusion.h"
@@ -29,6 +30,37 @@ bool takes_pool(const Schedule& schedule, const Layer& convolution, const Layer&
          pays_to_fuse_pool(target, geometry_of(schedule, convolution), window);
 }
 
+/// Each block of rows visits all the weights, so they must stay in the cache.
+bool weights_stay(const Schedule& schedule, std::span<const Layer> chain, const Layer& next, const Target& target) {
+  const auto weight_bytes = [&](const Layer& layer) {
+    return has_constant_weights(layer) ? static_cast<int64_t>(bytes_of(schedule.slot(layer.inputs[1]))) : 0;
+  };
+  int64_t bytes = weight_bytes(next);
+  for (const Layer& layer : chain) bytes += weight_bytes(layer);
+  return bytes <= target.caches.l2 / 2;
+}
+
+/// Whether `next` only moves the channels of a product to the front, and would find them gone from the cache.
+bool takes_planes(const Schedule& schedule, std::span<const Layer> chain, const Layer& next, const Target& target) {
+  const auto* transpose = next.as<work::Transpose>();
+  const Layer& last = chain.back();
+  if (!transpose || !is_blocked_product(schedule, last) || !takes_floats<work::Product>(schedule, last)) return false;
+  const Slot& rows = schedule.slot(next.inputs[0]);
+  const Shape& order = transpose->permutation;
+  if (order.size() < 3 || order[0] != 0 || order[1] != std::ssize(order) - 1 ||
+      !std::is_sorted(order.begin() + 2, order.end()))
+    return false;
+  // A product by itself fetches its input ahead, which gains more unless the result is much the larger.
+  if (bytes_of(rows) < 3 * bytes_of(schedule.slot(chain.front().inputs[0]))) return false;
+  const Geometry geometry = geometry_of(schedule, last);
+  const auto bytes = static_cast<int64_t>(bytes_of(rows));
+  return rows.dtype == DType::float32 && schedule.slot(next.outputs[0]).dtype == DType::float32 &&
+         rows.shape.back() == geometry.output_channels && !suits_winograd(target, {geometry}) &&
+         bytes > target.caches.l2 * target.threads &&
+         element_count(rows.shape, 1, rank_of(rows.shape) - 1) >= RowStep::kMostRows * target.threads &&
+         weights_stay(schedule, chain, next, target);
+}
+
 bool feeds(const Schedule& schedule, std::span<const Layer> chain, const Layer& dense, const Target& target) {
   // Each member is called by the next, so a chain takes stack.
   constexpr size_t kLongestChain = 32;
@@ -39,13 +71,7 @@ bool feeds(const Schedule& schedule, std::span<const Layer> chain, const Layer& 
   // A depthwise layer that is too large for the cache waits for memory, unless a product fetches its input meanwhile.
   const int64_t rows = geometry_of(schedule, dense).output_pixels();
   if (takes_depthwise(schedule, last) && rows >= 2 * BlockedProduct::kProducedRows * target.threads) return true;
-  // Each block of rows visits all the weights, so they must stay in the cache, and there must be blocks for all.
-  const auto weight_bytes = [&](const Layer& layer) {
-    return has_constant_weights(layer) ? static_cast<int64_t>(bytes_of(schedule.slot(layer.inputs[1]))) : 0;
-  };
-  int64_t bytes = weight_bytes(dense);
-  for (const Layer& layer : chain) bytes += weight_bytes(layer);
-  return bytes <= target.caches.l2 / 2 && rows >= 48 * int64_t{target.threads};
+  return weights_stay(schedule, chain, dense, target) && rows >= 48 * int64_t{target.threads};
 }
 
 }  // namespace
@@ -54,10 +80,15 @@ void merge_chains(Schedule& schedule, const Target& target) {
   const PrivateWriters writers(schedule);
   for (Layer& layer : schedule.layers) {
     const Layer* earlier = layer.has_input(0) ? writers.of(layer.inputs[0], layer) : nullptr;
+    // A one-dimensional convolution loses its second axis on the way to its Transpose.
+    const Layer* view = earlier && earlier->is<work::Reshape>() && layer.is<work::Transpose>() ? earlier : nullptr;
+    if (view) earlier = writers.of(view->inputs[0], layer);
     if (!earlier) continue;
     const std::span<const Layer> before =
         earlier->is<work::Chain>() ? std::span(earlier->parts) : std::span(earlier, 1);
-    if (!feeds(schedule, before, layer, target) && !takes_pool(schedule, *earlier, layer, target)) continue;
+    if (!feeds(schedule, before, layer, target) && !takes_pool(schedule, *earlier, layer, target) &&
+        !takes_planes(schedule, before, layer, target))
+      continue;
 
     std::vector<Layer> parts(before.begin(), before.end());
     parts.push_back(layer);
@@ -69,6 +100,7 @@ void merge_chains(Schedule& schedule, const Target& target) {
     layer.name = earlier->name;
     layer.work.kind = work::Chain();
     layer.operation = {};
+    if (view) Schedule::absorb(layer, *view);
     Schedule::absorb(layer, *earlier);
   }
   schedule.remove_unused_layers();

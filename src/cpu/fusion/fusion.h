@@ -7,7 +7,7 @@ namespace ingot::cpu {
 
 /// Makes a `work::Embedding` of each dense layer over rows that are gathered from constant tables.
 void fold_embeddings(Schedule& schedule, const Target& target);
-/// Makes a `work::Chain` of a convolution and its Pool, and of row steps that each feed the next.
+/// Makes a `work::Chain` of a product and its Pool or Transpose, and of row steps that each feed the next.
 void merge_chains(Schedule& schedule, const Target& target);
 
 }  // namespace ingot::cpu

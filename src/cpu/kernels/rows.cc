@@ -1,8 +1,6 @@
 #include "cpu/kernels/rows.h"
 
 #include <bit>
-
-#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -194,24 +192,83 @@ void best_of_columns(const float* input, int64_t columns, int64_t length, int64_
   }
 }
 
-void softmax(const float* input, float* output, int64_t rows, int64_t length, int64_t pitch, bool log) {
-  for (int64_t row = 0; row < rows; ++row, input += pitch, output += pitch) {
-    const Floats peak = reduce_row<Combiner::max>(input, length);
+/// Calls `body(first, count)` for each whole vector of a row, with a constant count, and then for the rest.
+HWY_INLINE void for_each_vector(int64_t length, const auto& body) {
+  int64_t i = 0;
+  for (; i + kLanes <= length; i += kLanes) body(i, kLanes);
+  if (i < length) body(i, length - i);
+}
+
+/// Each pass over a row waits for the sum of the last, so several rows take each pass in turn.
+template <bool kLog>
+void softmax_of_few(const float* input, float* output, int64_t rows, int64_t length, int64_t pitch) {
+  float peaks[kLanes], sums[kLanes];
+  for (int64_t row = 0; row < rows; ++row)
+    peaks[row] = hn::GetLane(reduce_row<Combiner::max>(input + row * pitch, length));
+  for (int64_t row = 0; row < rows; ++row) {
+    const Floats peak = splat(peaks[row]);
+    Floats total = splat(0);
+    Floats ones = total;
+    for_each_vector(length, [&](int64_t i, int64_t count) HWY_ATTR {
+      const Floats shifted = load(input + row * pitch + i, count) - peak;
+      const Floats power = first_or(exp_of_nonpositive(shifted), count, splat(0));
+      total += kLog ? without_peaks(power, ones) : power;
+      store(kLog ? shifted : power, output + row * pitch + i, count);
+    });
+    sums[row] = hn::GetLane(hn::SumOfLanes(kF32, total));
+    if (kLog) sums[row] += hn::GetLane(hn::SumOfLanes(kF32, ones)) - 1;
+  }
+  for (int64_t row = 0; row < rows; ++row) sums[row] = kLog ? std::log1p(sums[row]) : 1 / sums[row];
+  for (int64_t row = 0; row < rows; ++row, output += pitch) {
+    const Floats sum = splat(sums[row]);
+    for_each_vector(length, [&](int64_t i, int64_t count) HWY_ATTR {
+      const Floats value = load(output + i, count);
+      store(kLog ? value - sum : value * sum, output + i, count);
+    });
+  }
+}
+
+void softmax_columns(const float* input, float* output, int64_t columns, int64_t length, int64_t pitch, bool log) {
+  for (; columns > 0; columns -= kLanes, input += kLanes, output += kLanes) {
+    Floats peak = neutral<Combiner::max>();
+    for (int64_t i = 0; i < length; ++i) peak = larger(peak, load(input + i * pitch, columns));
     Floats total = splat(0);
     Floats peaks = total;
-    for (int64_t i = 0; i < length; i += kLanes) {
-      const Floats shifted = load(input + i, length - i) - peak;
-      const Floats power = first_or(exp_of_nonpositive(shifted), length - i, splat(0));
+    for (int64_t i = 0; i < length; ++i) {
+      const Floats shifted = load(input + i * pitch, columns) - peak;
+      const Floats power = exp_of_nonpositive(shifted);
       total += log ? without_peaks(power, peaks) : power;
-      store(log ? shifted : power, output + i, length - i);
+      store(log ? shifted : power, output + i * pitch, columns);
     }
-    const float sum = hn::GetLane(hn::SumOfLanes(kF32, total));
-    const Floats gain = splat(log ? 1 : 1 / sum);
-    const Floats offset = splat(log ? -std::log1p(sum + (hn::GetLane(hn::SumOfLanes(kF32, peaks)) - 1)) : 0);
-    for (int64_t i = 0; i < length; i += kLanes) {
-      store(hn::MulAdd(load(output + i, length - i), gain, offset), output + i, length - i);
+    float offsets[kLanes] = {};
+    if (log) {
+      store(total + (peaks - splat(1)), offsets);
+      for (float& offset : offsets) offset = -std::log1p(offset);
+    }
+    const Floats gain = log ? splat(1) : splat(1) / total;
+    for (int64_t i = 0; i < length; ++i) {
+      store(hn::MulAdd(load(output + i * pitch, columns), gain, load(offsets)), output + i * pitch, columns);
     }
   }
+}
+
+void softmax(const float* input, float* output, int64_t rows, int64_t length, int64_t pitch, bool log) {
+  // Short rows take a lane each.
+  constexpr int64_t kShort = 8, kAtOnce = 64;
+  for (; length <= kShort && rows > 0; rows -= kAtOnce, input += kAtOnce * pitch, output += kAtOnce * pitch) {
+    const int64_t count = std::min(kAtOnce, rows);
+    float columns[kShort * kAtOnce];
+    for (int64_t i = 0; i < length; ++i) {
+      for (int64_t row = 0; row < count; ++row) columns[i * kAtOnce + row] = input[row * pitch + i];
+    }
+    softmax_columns(columns, columns, count, length, kAtOnce, log);
+    for (int64_t i = 0; i < length; ++i) {
+      for (int64_t row = 0; row < count; ++row) output[row * pitch + i] = columns[i * kAtOnce + row];
+    }
+  }
+  const int64_t few = std::clamp<int64_t>(2048 / length, 1, kLanes);
+  for (; rows > 0; rows -= few, input += few * pitch, output += few * pitch)
+    (log ? softmax_of_few<true> : softmax_of_few<false>)(input, output, std::min(few, rows), length, pitch);
 }
 
 struct FloatWeights {
@@ -243,30 +300,6 @@ float magnitude(const float* input, int64_t rows, int64_t length, int64_t pitch)
       largest = hn::Max(largest, hn::BitCast(kI32, hn::Abs(load(input + i, length - i))));
   }
   return hn::GetLane(hn::BitCast(kF32, hn::MaxOfLanes(kI32, largest)));
-}
-
-void softmax_columns(const float* input, float* output, int64_t columns, int64_t length, int64_t pitch, bool log) {
-  for (; columns > 0; columns -= kLanes, input += kLanes, output += kLanes) {
-    Floats peak = neutral<Combiner::max>();
-    for (int64_t i = 0; i < length; ++i) peak = larger(peak, load(input + i * pitch, columns));
-    Floats total = splat(0);
-    Floats peaks = total;
-    for (int64_t i = 0; i < length; ++i) {
-      const Floats shifted = load(input + i * pitch, columns) - peak;
-      const Floats power = exp_of_nonpositive(shifted);
-      total += log ? without_peaks(power, peaks) : power;
-      store(log ? shifted : power, output + i * pitch, columns);
-    }
-    float offsets[kLanes] = {};
-    if (log) {
-      store(total + (peaks - splat(1)), offsets);
-      for (float& offset : offsets) offset = -std::log1p(offset);
-    }
-    const Floats gain = log ? splat(1) : splat(1) / total;
-    for (int64_t i = 0; i < length; ++i) {
-      store(hn::MulAdd(load(output + i * pitch, columns), gain, load(offsets)), output + i * pitch, columns);
-    }
-  }
 }
 
 /// In every lane, the sums of a row's distances from a number, and of their squares.

@@ -4,8 +4,6 @@
 namespace ingot::cpu {
 namespace {
 
-bool ends_in_pool(const Layer& layer) { return layer.parts.back().is<work::Pool>(); }
-
 bool all_parts_take_pitch(const Schedule& schedule, const Layer& layer, int slot) {
   return std::ranges::all_of(layer.parts, [&](const Layer& part) {
     const Kernel& row = kernel_for(schedule, part);
@@ -14,21 +12,20 @@ bool all_parts_take_pitch(const Schedule& schedule, const Layer& layer, int slot
   });
 }
 
-StepPtr make_chain(const StepContext& context, const Layer& layer) {
+}  // namespace
+
+RowStepPtr make_rows(const StepContext& context, std::span<const Layer> chain) {
   RowStepPtr step;
-  for (const Layer& part : layer.parts)
-    step = kernel_for(context.schedule, part).make_rows(context, part, std::move(step));
+  for (const Layer& part : chain) step = kernel_for(context.schedule, part).make_rows(context, part, std::move(step));
   return step;
 }
-
-}  // namespace
 
 void add_chain_kernels(Kernels& table) {
   table.push_back({
       .name = "chain",
       .summary = "Dense layers, with the layer before them, a few rows at a time",
-      .takes = [](const Schedule&, const Layer& layer) { return layer.is<work::Chain>() && !ends_in_pool(layer); },
-      .make = make_chain,
+      .takes = [](const Schedule&, const Layer& layer) { return ends_in<work::Product>(layer); },
+      .make = [](const StepContext& context, const Layer& layer) -> StepPtr { return make_rows(context, layer.parts); },
       .example =
           [](Example& e) {
             const int64_t width = e.size(1, 24);
@@ -40,7 +37,7 @@ void add_chain_kernels(Kernels& table) {
   table.push_back({
       .name = "pooled convolution",
       .summary = "An FP32 convolution and the pool after it, if its windows do not overlap",
-      .takes = [](const Schedule&, const Layer& layer) { return layer.is<work::Chain>() && ends_in_pool(layer); },
+      .takes = [](const Schedule&, const Layer& layer) { return ends_in<work::Pool>(layer); },
       .make = [](const StepContext& context,
                  const Layer& layer) { return make_convolution(context, layer.parts.front(), &layer.parts.back()); },
       .example =

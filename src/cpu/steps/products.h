@@ -14,6 +14,13 @@ inline bool is_blocked_product(const Schedule& schedule, const Layer& layer) {
          kernel_for(schedule, layer).tier == Tier::tuned;
 }
 
+template <class Work>
+bool ends_in(const Layer& layer) {
+  return layer.is<work::Chain>() && layer.parts.back().is<Work>();
+}
+/// The step of the last layer, to which each of the others in turn hands its rows.
+RowStepPtr make_rows(const StepContext& context, std::span<const Layer> chain);
+
 /// By Winograd's method where that is quicker. `pool`, if not null, is a Pool layer that it applies to its result.
 StepPtr make_convolution(const StepContext& context, const Layer& layer, const Layer* pool);
 RowStepPtr make_depthwise(const StepContext& context, const Layer& layer);
