@@ -137,6 +137,9 @@ TEST(CpuConvolution, TurnsALargeResultIntoPlanes) {
   const ConvCase head{{1, 70, 99, 5}, 43};
   const Value summed = tanh(with_residual(channels_last(head.build())) * 0.1);
   EXPECT_TRUE(runs_right(transpose(summed, {0, 3, 1, 2}), {"gemm + planes", kSumTolerance}));
+  const Value after_expression =
+      conv(transpose(tanh(new_input(head.input)), {0, 3, 1, 2}), random_tensor({43, 5, 1, 1}, 4));
+  EXPECT_TRUE(runs_right(after_expression, {"expression + gemm + planes", kSumTolerance}));
   const Value chained = conv(relu(head.build()), random_tensor({50, 43, 1, 1}, 3));
   EXPECT_TRUE(runs_right(chained, {"gemm + gemm + planes", kSumTolerance}));
   EXPECT_TRUE(runs_right(transpose(channels_last(head.build()), {0, 3, 2, 1}), {"copy", kSumTolerance}));

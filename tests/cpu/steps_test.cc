@@ -141,7 +141,7 @@ TEST(CpuRows, TopKAndArgMaxOrderTiesAndNans) {
     for (const int last : {0, 1}) {
       const Attributes attributes = {{"axis", 1}, {"largest", largest}, {"last", last}};
       EXPECT_TRUE(runs_right(add_op(Op::ArgMax, {new_input(input.shape())}, attributes), {"top k", 0, {input}}));
-      for (const int64_t every : {11, 1000}) {
+      for (const int64_t every : {11, 180}) {
         const Tensor wide = with_special_values(
             random_tensor({2, 9, 83}, 2, DType::float32, 3).cast(DType::int8).cast(DType::float32), every);
         EXPECT_TRUE(runs_right(add_op(Op::ArgMax, {new_input(wide.shape())}, attributes), {"top k", 0, {wide}}));

@@ -51,7 +51,9 @@ bool takes_planes(const Schedule& schedule, std::span<const Layer> chain, const 
       !std::is_sorted(order.begin() + 2, order.end()))
     return false;
   // A product by itself fetches its input ahead, which gains more unless the result is much the larger.
-  if (bytes_of(rows) < 3 * bytes_of(schedule.slot(chain.front().inputs[0]))) return false;
+  const auto is_large = [&](int slot) { return slot >= 0 && 3 * bytes_of(schedule.slot(slot)) > bytes_of(rows); };
+  const Layer& first = chain.front();
+  if (first.has_input(0) ? is_large(first.inputs[0]) : std::ranges::any_of(first.operands, is_large)) return false;
   const Geometry geometry = geometry_of(schedule, last);
   const auto bytes = static_cast<int64_t>(bytes_of(rows));
   return rows.dtype == DType::float32 && schedule.slot(next.outputs[0]).dtype == DType::float32 &&
