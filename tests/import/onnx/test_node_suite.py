@@ -10,6 +10,8 @@ from support.programs import DEVICE, INGOT
 
 LINES = Path(__file__).with_name("known_failures.txt").read_text().splitlines()
 KNOWN = dict(line.split()[::-1] for line in LINES if line and not line.startswith("#"))
+# Each draws ten bits anew, which now and then are the ones that the case expects.
+UNSEEDED = {f"test_bernoulli{kind}{form}" for kind in ("", "_double") for form in ("", "_expanded")}
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +25,8 @@ def test_no_case_fails_but_the_known_ones(outcomes):
 
 
 def test_no_known_failure_passes(outcomes):
-    assert [name for name in KNOWN if name not in outcomes or outcomes[name].kind == "passed"] == []
+    passed = {name for name in KNOWN if outcomes[name].kind == "passed"}
+    assert passed - UNSEEDED == set()
 
 
 def test_most_cases_pass(outcomes):
