@@ -80,7 +80,9 @@ def measure(case: Prepared, device: str) -> bool:
     layers = context.profile(case.inputs, 1)
     captures = not case.name.startswith(UNCAPTURED) and all(layer.kernel != "host" for layer in layers)
     outputs = context.enqueue(inputs) if captures else None
-    own = least_microseconds(lambda: context.enqueue(inputs, outputs) if captures else context.run(inputs), captures)
+    own = least_microseconds(
+        lambda: context.enqueue(inputs, outputs) if captures else context.run(inputs)["y"].cpu(), captures
+    )
     notes = ["WRONG"] * (not case.is_right) + sorted({layer.operators for layer in layers if layer.tier != "tuned"})
     try:
         peer = in_pytorch(case.model, inputs)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -85,6 +86,9 @@ class INGOT_API Context {
   /// Binds an input, or the memory that an output is written to. Nothing is copied until a run.
   void bind(std::string_view name, const Tensor& tensor);
   void bind(std::string_view name, const DeviceBuffer& buffer);
+  /// For an output whose size depends on the data, and is to stay on the GPU. Each run calls `allocate` once it knows
+  /// the shape, and again if it is repeated for an overflow.
+  void bind_allocator(std::string_view output, std::function<DeviceBuffer(const Shape&)> allocate);
   /// Lets go of every tensor and buffer that is bound.
   void clear_bindings();
   /// From now on each run takes `input` from the `output` of the run before, which stays on the device. Give the input

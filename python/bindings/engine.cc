@@ -52,6 +52,22 @@ class SharedContext {
     }));
   }
 
+  /// Each output that is `wanted` goes to the array in GPU memory that `allocate(name, shape)` returns and keeps.
+  void run_allocating(const nb::dict& inputs, const nb::dict& out, const std::vector<std::string>& wanted,
+                      const nb::callable& allocate) {
+    const MemoryMap memory = memory_for(inputs, out);
+    use([&](Context& context) {
+      bind_all(context, memory);
+      for (const std::string& name : wanted) {
+        context.bind_allocator(name, [&](const Shape& shape) {
+          const nb::gil_scoped_acquire lock;
+          return std::get<DeviceBuffer>(memory_of(allocate(name, shape), name, Access::write, options_.device));
+        });
+      }
+      context.run();
+    });
+  }
+
   ShapeMap output_shapes(const nb::dict& inputs) {
     const MemoryMap memory = memory_for(inputs, nb::dict());
     return use([&](Context& context) {
@@ -160,6 +176,7 @@ void bind_context(nb::module_& module) {
       .def(nb::init<const Engine&, const ContextOptions&>(), Unlocked())
       .def("run", &SharedContext::run)
       .def("run_into", &SharedContext::run_into, "inputs"_a, "out"_a, "wanted"_a, "stream"_a = nb::none())
+      .def("run_allocating", &SharedContext::run_allocating)
       .def("output_shapes", &SharedContext::output_shapes)
       .def("profile", &SharedContext::profile)
       .def("feed_back",

@@ -55,9 +55,16 @@ def run(context: _core.Context, ports: list[_core.Port], inputs: dict[str, Any],
         return out
     inputs, out = _complete(context, ports, inputs, out, stream.device)
     stream.synchronize()
-    # Outputs whose shapes depend on the data come back through the host.
-    rest = context.run_into(inputs, out, [port.name for port in ports if port.name not in out])
-    return out | {name: sys.modules["torch"].from_numpy(array).to(stream.device) for name, array in rest.items()}
+    torch = sys.modules["torch"]
+    depending_on_data = {port.name: getattr(torch, port.dtype) for port in ports if port.name not in out}
+    rest = {}
+
+    def allocate(name: str, shape: list[int]) -> Any:
+        rest[name] = torch.empty(shape, dtype=depending_on_data[name], device=stream.device)
+        return rest[name]
+
+    context.run_allocating(inputs, out, list(depending_on_data), allocate)
+    return out | rest
 
 
 def enqueue(

@@ -28,8 +28,14 @@ Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options,
     return kernels_have(&Kernel::takes_epilogue, alone, alone.layers[0]);
   };
   // One operand is kept free for an integer layer's zero-point correction.
-  Lowered lowered{
-      lower(merged, {takes_epilogue, options.precision, options.fp32_layers, kMostOperands - 1, !options.lean}, cache)};
+  const LoweringRules rules{.takes_epilogue = takes_epilogue,
+                            .precision = options.precision,
+                            .fp32_layers = options.fp32_layers,
+                            .most_operands = kMostOperands - 1,
+                            .unfolds_computed_filters = !options.lean,
+                            .slides_over_planes = true,
+                            .fuses_past_codes = true};
+  Lowered lowered{lower(merged, rules, cache)};
   fuse_neighbours(lowered);
   fold_moves_into_attention(lowered.schedule, 8, 5);
   choose_formats(lowered.schedule, options.allow_tf32);
@@ -41,7 +47,10 @@ Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options,
   prepare_products(lowered, program_options, cache);
   sum_before_group_norms(lowered, program_options);
   add_key_spans(lowered);
-  if (program_options.pairs_layers) pair_pointwise_with_depthwise(lowered, program_options);
+  if (program_options.joins != ProgramOptions::Joins::never) {
+    pair_pointwise_with_depthwise(lowered, program_options);
+    join_dense_layers(lowered, program_options);
+  }
   return lowered;
 }
 
@@ -54,7 +63,7 @@ MemoryPlan place_tensors(Lowered& lowered, const ProgramOptions& options) {
        .overwrites =
            [&](const Layer& layer, int) {
              const Note& note = lowered.note(layer);
-             return !options.repeatable && !note.repack && (layer.is<work::Map>() || note.gemm);
+             return !options.repeatable && !note.repack && (layer.is<work::Map>() || note.gemm || note.tandem);
            },
        .own_pitch = [&](int slot) { return lowered.pitches.contains(slot) ? lowered.pitches.at(slot) : 0; },
        .view_alignment = 16,
@@ -138,8 +147,8 @@ Step step_for(LayerScope& scope) {
         fmt::format("'{}' ({}) has no GPU kernel: {}", layer.name, layer.operators(), error.what());
     // The host computes only what the graph itself says, not a layer that the GPU's own rewrites have changed.
     const Note& note = scope.note;
-    INGOT_CHECK((layer.operation.op || layer.is<work::Map>()) && !note.gemm && !note.pair && !note.repack &&
-                    note.prologue.empty(),
+    INGOT_CHECK((layer.operation.op || layer.is<work::Map>()) && !note.gemm && !note.pair && !note.tandem &&
+                    !note.repack && note.prologue.empty(),
                 unsupported, "{}", reason);
     INGOT_CHECK(scope.options.plan.allow_fallback, unsupported, "{}; and fallback to the CPU is off", reason);
     return {Step::Kind::host, {{"host", {}, speeds.reference.microseconds(scope.schedule, layer)}}, reason};

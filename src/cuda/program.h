@@ -114,8 +114,8 @@ struct ProgramOptions {
   bool every_variant = false;
   /// No layer writes over what it reads, so each can be run again.
   bool repeatable = false;
-  /// Whether pointwise convolutions may join the depthwise ones after them.
-  bool pairs_layers = true;
+  /// When pointwise layers join the depthwise or pointwise ones after them. The last two are for compiling ahead.
+  enum class Joins : uint8_t { where_it_pays, also_for_few_rows, never } joins = Joins::where_it_pays;
 };
 
 /// Whether a row of the table takes the node, whose sizes are known.

@@ -98,7 +98,7 @@ struct OpDef {
   /// What kernels need to know of a node whose shapes and parameters are known. Null if only the reference runs it.
   Work (*work)(const OpQuery&) = nullptr;
   /// Adds the same computation in simpler operators, for a device that has no kernel for it. Shapes and parameters are
-  /// known.
+  /// known. It may give no results, for a form that it has no way to do.
   std::vector<Value> (*decompose)(const Attributes&, const std::vector<Value>& inputs, ConstantCache&) = nullptr;
   /// Queues a custom operator on a CUDA stream. The tensors wrap device memory.
   std::function<void(const Attributes&, std::span<const Tensor> inputs, std::span<Tensor> outputs, void* stream)>

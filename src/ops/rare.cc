@@ -1,7 +1,12 @@
 // Operators that few networks use and that no others can stand in for: BitCast, Det and Unique.
+#include <xxhash.h>
+
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
+#include "graph/graph.h"
+#include "ingot/ops.h"
 #include "ops/elements.h"
 #include "ops/families.h"
 #include "ops/rules.h"
@@ -63,27 +68,50 @@ void run_unique(const Attributes& attributes, Inputs inputs, Outputs outputs) {
   const int64_t length = element_count(x.shape(), 1, rank_of(x.shape()));
   CountedVector<uint64_t> keys;
   load_sort_keys(x, {0, x.size()}, false, ~uint64_t{0}, keys);
-  const auto before = [&](int64_t a, int64_t b) {
-    return std::ranges::lexicographical_compare(std::span(keys).subspan(a * length, length),
-                                                std::span(keys).subspan(b * length, length));
-  };
-  CountedVector<int64_t> order(rows);
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, [&](int64_t a, int64_t b) { return before(a, b) || (a < b && !before(b, a)); });
-  CountedVector<std::span<const int64_t>> groups;  // of equal rows, each in rising order
-  for (auto first = order.begin(), last = first; first != order.end(); first = last) {
-    last = std::find_if(first, order.end(), [&](int64_t row) { return before(*first, row); });
-    groups.emplace_back(first, last);
-  }
-  if (attr::sorted(attributes) == 0) std::ranges::sort(groups, {}, [](auto group) { return group[0]; });
-  outputs[0] = Tensor(DType::int64, {std::ssize(groups)});
+  const auto row_at = [&](int64_t row) { return std::span(keys).subspan(row * length, length); };
+  // Only the distinct rows are sorted. They are found in a table with open addressing, which is at most half full.
+  CountedVector<int64_t> table(std::bit_ceil(static_cast<uint64_t>(2 * rows)), -1);
+  CountedVector<int64_t> firsts;
   outputs[1] = Tensor(DType::int64, {rows});
-  outputs[2] = Tensor(DType::int64, {std::ssize(groups)});
-  for (int64_t i = 0; i < std::ssize(groups); ++i) {
-    outputs[0].values<int64_t>()[i] = groups[i][0];
-    for (const int64_t row : groups[i]) outputs[1].values<int64_t>()[row] = i;
-    outputs[2].values<int64_t>()[i] = std::ssize(groups[i]);
+  const auto groups = outputs[1].values<int64_t>();
+  for (int64_t row = 0; row < rows; ++row) {
+    size_t place = XXH3_64bits(row_at(row).data(), row_at(row).size_bytes()) & (table.size() - 1);
+    while (table[place] >= 0 && !std::ranges::equal(row_at(firsts[table[place]]), row_at(row)))
+      place = (place + 1) & (table.size() - 1);
+    if (table[place] < 0) {
+      table[place] = std::ssize(firsts);
+      firsts.push_back(row);
+    }
+    groups[row] = table[place];
   }
+  if (attr::sorted(attributes) != 0) {
+    std::ranges::sort(firsts,
+                      [&](int64_t a, int64_t b) { return std::ranges::lexicographical_compare(row_at(a), row_at(b)); });
+  }
+  CountedVector<int64_t> ranks(firsts.size());
+  for (int64_t rank = 0; const int64_t first : firsts) ranks[groups[first]] = rank++;
+  outputs[0] = tensor_of({std::ssize(firsts)}, firsts);
+  outputs[2] = Tensor(DType::int64, {std::ssize(firsts)});
+  const auto counts = outputs[2].values<int64_t>();
+  for (int64_t& group : groups) ++counts[group = ranks[group]];
+}
+
+/// Of a vector: equal elements are neighbours once it is sorted, and the first of them stands first.
+std::vector<Value> decompose_unique(const Attributes& attributes, const std::vector<Value>& inputs,
+                                    ConstantCache& /*cache*/) {
+  const Value& x = inputs[0];
+  const int64_t length = x.shape()[0];
+  if (x.shape().size() != 1 || length < 2 || attr::sorted(attributes) == 0 || x.dtype() == DType::boolean) return {};
+  const auto [values, order] = top_k(x, length, 0, false);
+  const Value earlier = slice(values, 0, 0, length - 1);
+  Value same = add_op(Op::Equal, {earlier, slice(values, 0, 1, length)});
+  if (is_float(x.dtype())) same = add_op(Op::Or, {same, add_op(Op::IsNaN, {earlier})});  // those come last
+  const Value is_first = concat({x.graph().constant(Tensor::scalar(true).reshaped({1})), add_op(Op::Not, {same})}, 0);
+  const Value ranks = add_op(Op::CumSum, {cast(is_first, DType::int64), ints_like(x, {0})}) - 1;
+  const Value groups = add_op(Op::ScatterND, {ranks, unsqueeze(order, {1}), ranks});
+  const Value starts = reshape(add_op(Op::NonZero, {is_first}), {-1});
+  const Value ends = concat({slice(starts, 0, 1, length), ints_like(x, {length})}, 0);
+  return {gather(order, starts), groups, ends - starts};
 }
 
 }  // namespace
@@ -112,6 +140,7 @@ void add_rare_ops(std::vector<OpDef>& ops) {
       .dtypes = [](const OpQuery&) { return DTypes(3, DType::int64); },
       .shapes = unique_shapes,
       .reference = run_unique,
+      .decompose = decompose_unique,
       .dynamic = true,
   });
 }

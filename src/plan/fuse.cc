@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/dtype.h"
 #include "base/shape.h"
 #include "graph/rewriter.h"
 #include "plan/stages.h"
@@ -77,6 +78,8 @@ class Fuser {
     group_of_.resize(nodes.size());
     takes_epilogue_.resize(nodes.size());
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) assign(*node);
+    for (Group& group : groups_) join_past_codes(group);
+    std::erase_if(groups_, [](const Group& group) { return !group.anchor && group.pointwise.empty(); });
     schedule_.layers.reserve(groups_.size());
     for (auto group = groups_.rbegin(); group != groups_.rend(); ++group) schedule_.layers.push_back(layer(*group));
     for (const Value& output : graph.outputs()) {
@@ -156,6 +159,32 @@ class Fuser {
       }
     }
     group_of_[index_of(node)] = index;
+  }
+
+  /// A model that comes quantised rounds after every operator. If `earlier` ends in codes that only a later group of
+  /// pointwise nodes reads, it moves into that one, and is left empty.
+  void join_past_codes(Group& earlier) {
+    if (earlier.pointwise.empty() || op_of(earlier.pointwise[0]) != Op::Quantize) return;
+    const Value codes = earlier.pointwise[0].output();
+    const int index = is_8bit(codes.dtype()) ? reading_group(codes) : -1;
+    if (index < 0 || groups_[index].anchor) return;
+    Group joined = groups_[index];
+    joined.anchor = earlier.anchor;
+    joined.pointwise.insert(joined.pointwise.end(), earlier.pointwise.begin(), earlier.pointwise.end());
+    joined.operands.erase(index_of(codes));
+    joined.operands.insert(earlier.operands.begin(), earlier.operands.end());
+    if (joined.operands.size() > rules_.most_operands || joined.pointwise.size() > kMostNodesInExpression) return;
+    if (!rules_.fuses_past_codes && !is_table(joined)) return;
+    for (const Node& node : earlier.pointwise) group_of_[index_of(node)] = index;
+    if (earlier.anchor) group_of_[index_of(earlier.anchor)] = index;
+    groups_[index] = std::move(joined);
+    earlier = {};
+  }
+
+  /// Whether it maps one 8-bit tensor to another.
+  static bool is_table(const Group& group) {
+    return !group.anchor && group.operands.size() == 1 && is_8bit(group.pointwise[0].output().dtype()) &&
+           is_8bit(group.pointwise.back().input(0).dtype());
   }
 
   int slot(const Value& value) {

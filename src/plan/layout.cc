@@ -55,8 +55,13 @@ std::vector<AxisGroup> reshape_groups(const Shape& from, const Shape& to) {
 
 class LayoutChooser {
  public:
-  LayoutChooser(const Graph& source, ConstantCache& cache)
-      : source_(source), uses_(source), rewriter_(source), cache_(cache), stored_(value_count(source)) {}
+  LayoutChooser(const Graph& source, bool slides_over_planes, ConstantCache& cache)
+      : source_(source),
+        slides_over_planes_(slides_over_planes),
+        uses_(source),
+        rewriter_(source),
+        cache_(cache),
+        stored_(value_count(source)) {}
 
   LaidOutGraph run() {
     for (const Node& node : source_.nodes()) {
@@ -276,7 +281,8 @@ class LayoutChooser {
 
   /// For Pad and Resize, whose parameters are one or two runs with an entry per axis.
   void per_axis_parameters(const Node& node) {
-    const auto& [x, axes] = stored(node.input(0));
+    const Shape axes = shifts_slices(node) ? Shape{0, 2, 3, 4, 1} : stored(node.input(0)).axes;
+    const Value x = in_order(node.input(0), axes);
     std::vector<Value> inputs = natural_inputs(node, 1);
     inputs[0] = x;
     for (const int position : definition(node).parameters) {
@@ -301,6 +307,26 @@ class LayoutChooser {
     define(node.output(), add_op(op_of(node), inputs, attributes), axes);
   }
 
+  bool stays_in_planes(const Node& node) {
+    constexpr int64_t kMostTaps = 49;
+    const Value x = node.input(0);
+    if (!slides_over_planes_ || x.dtype() != DType::float32 || !std::ranges::is_sorted(stored(x).axes) ||
+        x.shape()[1] == 1)
+      return false;
+    if (op_of(node) == Op::Pool) return element_count(attr::kernel(node)) <= kMostTaps;
+    return op_of(node) == Op::Conv && !node.input(1).constant() && node.input(1).shape()[1] == 1;
+  }
+
+  /// Whether the node pads a volume along its depth alone, as for the taps of a convolution, which wants the channels
+  /// last.
+  bool shifts_slices(const Node& node) const {
+    const Shape& from = node.input(0).shape();
+    Shape to = node.output().shape();
+    if (op_of(node) != Op::Pad || to.size() != 5 || to[1] % 16 != 0 || uses_.is_output(node.output())) return false;
+    to[2] = from[2];
+    return to == from;
+  }
+
   bool follow_layout(const Node& node) {
     const Op op = op_of(node);
     const Value result = node.output();
@@ -311,6 +337,7 @@ class LayoutChooser {
       return false;
     } else if (is_one_of(op, {Op::Conv, Op::ConvInteger, Op::Pool, Op::RoiAlign}) && result.shape().size() == 4 &&
                !attr::channels_last(node)) {
+      if (stays_in_planes(node)) return false;
       std::vector<Value> inputs = natural_inputs(node, 1);
       inputs[0] = in_order(inputs[0], kChannelsLast);
       define(result, add_op(op, inputs, Attributes(node.attributes()).set(attr::channels_last, 1)), kChannelsLast);
@@ -350,6 +377,7 @@ class LayoutChooser {
   }
 
   Graph source_;
+  bool slides_over_planes_;
   Uses uses_;
   Rewriter rewriter_;
   ConstantCache& cache_;
@@ -360,6 +388,8 @@ class LayoutChooser {
 
 }  // namespace
 
-LaidOutGraph choose_layouts(const Graph& graph, ConstantCache& cache) { return LayoutChooser(graph, cache).run(); }
+LaidOutGraph choose_layouts(const Graph& graph, bool slides_over_planes, ConstantCache& cache) {
+  return LayoutChooser(graph, slides_over_planes, cache).run();
+}
 
 }  // namespace ingot

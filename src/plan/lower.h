@@ -17,6 +17,10 @@ struct LoweringRules {
   size_t most_operands = 8;
   bool unfolds_computed_filters = false;
   bool multiplies_bytes = false;  ///< Of two activations.
+  /// Whether a small window on each channel by itself may leave the channels first, if they already are.
+  bool slides_over_planes = false;
+  /// Whether any expression may go on past a Quantize. Otherwise only one that a table of 256 bytes could do.
+  bool fuses_past_codes = false;
 };
 
 /// A backend finds in the result:
@@ -26,7 +30,7 @@ struct LoweringRules {
 /// - No float32 ConvTranspose of up to three spatial axes; no BatchNorm, Squeeze, Unsqueeze or Identity.
 /// - Elementwise nodes fused into expressions, in which every value is float32 or bool, except that the accumulator and
 ///   operands may be of any type that a Cast or Dequantize reads, and the result of any that a Cast or Quantize writes.
-///   Arithmetic on other types is `work::Arithmetic`.
+///   8-bit codes may also pass from a Quantize to a Dequantize. Arithmetic on other types is `work::Arithmetic`.
 /// - Reshape for every plain copy. `plan_memory` makes views of those that it can.
 Schedule lower(const Graph& graph, const LoweringRules& rules, ConstantCache& cache);
 

@@ -151,7 +151,7 @@ class ArenaPlanner {
   void share_overwritten_buffers() {
     for (int i = 0; i < std::ssize(schedule_.layers); ++i) {
       const Layer& layer = schedule_.layers[i];
-      if (layer.outputs.size() != 1 || !fills_buffer(layer.outputs[0])) continue;
+      if (!fills_buffer(layer.outputs[0])) continue;
       const auto operand =
           std::find_if(layer.operands.begin(), layer.operands.end(), [&](int slot) { return may_overwrite(i, slot); });
       if (operand == layer.operands.end()) continue;

@@ -25,6 +25,8 @@ Value conv_transpose_as_conv(const Value& x, const Value& weights, const Value& 
 
 /// Has planar convolutions whose filters are computed gather their windows, and multiply those as a matrix.
 Graph unfold_computed_filters(const Graph& graph);
+/// The same for transposed convolutions, before they are split into phases.
+Graph fold_computed_filters(const Graph& graph);
 
 /// How a tensor of the source graph is stored: see `Slot`.
 struct SourceLayout {
@@ -37,7 +39,7 @@ struct LaidOutGraph {
 };
 
 /// Puts pictures channels last, and leaves as few Transposes as it can.
-LaidOutGraph choose_layouts(const Graph& graph, ConstantCache& cache);
+LaidOutGraph choose_layouts(const Graph& graph, bool slides_over_planes, ConstantCache& cache);
 
 /// Makes one Gather of each roll of whole rows, with the moves around it.
 Graph gather_rolls(const Graph& graph);

@@ -45,6 +45,10 @@ void Context::bind(std::string_view name, const DeviceBuffer& buffer) {
   Call(state_)->bind(name, Held(buffer.dtype, buffer.shape, buffer.data));
 }
 
+void Context::bind_allocator(std::string_view output, std::function<DeviceBuffer(const Shape&)> allocate) {
+  Call(state_)->bind_allocator(output, std::move(allocate));
+}
+
 void Context::feed_back(std::string_view output, std::string_view input) { Call(state_)->feed_back(output, input); }
 void Context::release_scratch() { Call(state_)->release_scratch(); }
 

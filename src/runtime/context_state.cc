@@ -129,7 +129,16 @@ void ContextState::bind(std::string_view name, const Held& given) {
   Bound& bound = (is_input ? inputs_ : outputs_)[position];
   bound.by_caller = true;
   bound.memory = given;
+  bound.allocate = nullptr;
   has_run_ = has_run_ && is_input;
+}
+
+void ContextState::bind_allocator(std::string_view output, std::function<DeviceBuffer(const Shape&)> allocate) {
+  const size_t position = output_position(output);
+  INGOT_CHECK(allocate, invalid_argument, "the allocator of output '{}' is empty", output);
+  INGOT_CHECK(!feed_of(position), invalid_argument, "output '{}' is fed back, so the context keeps it", output);
+  outputs_[position] = {true, {}, std::move(allocate)};
+  has_run_ = false;
 }
 
 void ContextState::clear_bindings() {
@@ -217,7 +226,12 @@ void ContextState::settle_plan() {
   if (warns_ && !plan_->later) planner_.warn_if_untuned(plan_->estimate, *plan_);
 }
 
-void ContextState::check_output_shape(size_t position, const Shape& shape) const {
+void ContextState::settle_callers_output(size_t position, const Shape& shape) {
+  if (const auto allocate = outputs_[position].allocate) {
+    const DeviceBuffer buffer = allocate(shape);
+    bind(engine_.outputs()[position].name, Held(buffer.dtype, buffer.shape, buffer.data));
+    outputs_[position].allocate = allocate;
+  }
   INGOT_CHECK(outputs_[position].memory.shape() == shape, invalid_argument,
               "output '{}' has shape {} for these inputs, but is bound to {}", engine_.outputs()[position].name,
               to_string(shape), to_string(outputs_[position].memory.shape()));
@@ -234,9 +248,9 @@ void ContextState::settle_outputs(bool pinned) {
       const auto other_begin = reinterpret_cast<uintptr_t>(other.memory.binding().data);
       return std::max(begin, other_begin) < std::min(begin + bound.memory.bytes(), other_begin + other.memory.bytes());
     };
+    if (bound.by_caller) settle_callers_output(i, shape);
     const bool is_read = std::ranges::any_of(inputs_, overlaps);
     if (bound.by_caller) {
-      check_output_shape(i, shape);
       INGOT_CHECK(!is_read && std::ranges::none_of(std::span(outputs_).first(i), overlaps), invalid_argument,
                   "output '{}' shares memory with an input or another output", port.name);
     } else if (!bound.memory || bound.memory.shape() != shape || is_read) {
@@ -252,13 +266,14 @@ void ContextState::run_in_stages(const Watch& watch) {
   tensors.reserve(inputs_.size());
   for (const Bound& input : inputs_) tensors.push_back(input.memory);
   std::vector<bool> to_host;
-  for (size_t i = 0; i < outputs_.size(); ++i) to_host.push_back(!feed_of(i) && !outputs_[i].memory.is_on_device());
+  for (size_t i = 0; i < outputs_.size(); ++i)
+    to_host.push_back(!feed_of(i) && !outputs_[i].memory.is_on_device() && !outputs_[i].allocate);
   Tally tally;
   try {
     tensors = Runner{planner_, *worker_, request_, tally, watch}.run(program_, std::move(tensors), to_host);
     for (size_t i = 0; i < outputs_.size(); ++i) {
       if (outputs_[i].by_caller) {
-        check_output_shape(i, tensors[i].shape());
+        settle_callers_output(i, tensors[i].shape());
         worker_->copy(outputs_[i].memory.binding(), tensors[i].binding(), tensors[i].bytes());
       } else {
         outputs_[i].memory = tensors[i];

@@ -32,6 +32,7 @@ class ContextState {
   Tensor pinned_tensor(DType dtype, const Shape& shape);
 
   void bind(std::string_view name, const Held& memory);
+  void bind_allocator(std::string_view output, std::function<DeviceBuffer(const Shape&)> allocate);
   void clear_bindings();
   void feed_back(std::string_view output, std::string_view input);
   void release_scratch();
@@ -52,6 +53,7 @@ class ContextState {
   struct Bound {
     bool by_caller = false;
     Held memory;
+    std::function<DeviceBuffer(const Shape&)> allocate = {};  ///< Gives an output its memory, for each run.
   };
 
   /// An output that is fed back.
@@ -71,7 +73,8 @@ class ContextState {
   void settle_plan();
   /// Fills `output_memory_` for a static plan. Outputs that the caller has not bound get memory of their own.
   void settle_outputs(bool pinned);
-  void check_output_shape(size_t position, const Shape& shape) const;
+  /// Of one that the caller has bound. It asks the allocator first, if there is one.
+  void settle_callers_output(size_t position, const Shape& shape);
   void run_in_stages(const Watch& watch);
   void run_once(const Watch& watch);
   /// If FP16 has overflowed, makes later plans keep the layers at fault in FP32, and says so. Else returns nothing.

@@ -21,14 +21,16 @@ Graph decompose(const Graph& graph, const std::function<bool(const Node&)>& has_
     return definition(node).decompose && is_settled(node) && !has_kernel(node);
   };
   if (std::ranges::none_of(graph.nodes(), must_go)) return graph;
+  bool has_changed = false;
   const Graph simpler = rewrite_nodes(graph, [&](const Node& node, Rewriter& rewriter) {
     if (!must_go(node)) return false;
     const std::vector<Value> results = with_context(
         describe(node), [&] { return definition(node).decompose(node.attributes(), rewriter[node.inputs()], cache); });
     for (size_t i = 0; i < results.size(); ++i) rewriter.replace(node.output(i), results[i]);
-    return true;
+    has_changed |= !results.empty();
+    return !results.empty();
   });
-  return decompose(simpler, has_kernel, cache);
+  return has_changed ? decompose(simpler, has_kernel, cache) : graph;
 }
 
 }  // namespace ingot

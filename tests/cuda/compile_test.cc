@@ -14,11 +14,12 @@ namespace {
 
 using test::gpu_case;
 
-std::set<KernelSource> kernels_of(const std::vector<std::string>& names, const Target& target, bool every_variant) {
+std::set<KernelSource> kernels_of(const std::vector<std::string>& names, const Target& target, bool every_variant,
+                                  int multiprocessors = 132) {
   ConstantCache cache;
   std::set<KernelSource> kernels;
   for (const std::string& name : names)
-    kernels.merge(gpu_case(name).program(target, 132, every_variant, cache).kernels());
+    kernels.merge(gpu_case(name).program(target, multiprocessors, every_variant, cache).kernels());
   return kernels;
 }
 
@@ -55,6 +56,7 @@ TEST_F(Compile, EveryCaseForHopperWithoutSpills) {
                              "masked_attention_bf16", "embeddings_bf16"});
   std::set<KernelSource> kernels = kernels_of(names, {}, false);
   kernels.merge(kernels_of({"residual_fp16", "stem_pooled_fp16", "inverted_residual_fp16"}, {}, true));
+  kernels.merge(kernels_of({"bottlenecks_fp16", "narrow_mlp_fp16", "tandem_int8"}, {}, false, 4));
   expect_clean_compilation(kernels, {});
 }
 
@@ -71,7 +73,7 @@ TEST_F(Compile, EachKernelFileForOtherGpus) {
         if (files.insert(kernel.file).second) kernels.insert(kernel);
       }
     }
-    EXPECT_EQ(files.size(), 27) << "all but Hopper's four";
+    EXPECT_EQ(files.size(), 28) << "all but Hopper's five";
     expect_clean_compilation(kernels, target);
   }
 }
@@ -269,6 +271,25 @@ TEST(GpuPlan, PairsSmallPointwiseLayersWithTheDepthwiseOnesAfterThem) {
   for (const char* name : {"deep_pair_fp16", "wide_padding_pair_fp16", "pair_int8", "offset_pair_int8",
                            "lowest_offset_pair_int8", "stem_pair_int8", "odd_pair_int8"})
     EXPECT_EQ(planned_pairs(name, {}, 132), 1) << name;
+}
+
+TEST(GpuPlan, RunsAWideningLayerInTandemWithTheNextIfRowsAreMany) {
+  const auto tandems = [](const char* name, int multiprocessors) {
+    ConstantCache cache;
+    const Program program = gpu_case(name).program({}, multiprocessors, false, cache);
+    return std::ranges::count(program.describe().layers, "tandem", &LayerInfo::kernel);
+  };
+  EXPECT_EQ(tandems("bottlenecks_fp16", 4), 2);
+  EXPECT_EQ(tandems("narrow_mlp_fp16", 4), 1);
+  EXPECT_EQ(tandems("tandem_int8", 4), 1);
+  EXPECT_EQ(tandems("bottlenecks_fp16", 132), 0);
+  EXPECT_EQ(tandems("bottlenecks_fp32", 4), 0);
+}
+
+TEST(GpuPlan, PadsWithAZeroPointWithoutACopy) {
+  ConstantCache cache;
+  const Program program = gpu_case("sixteen_channels_int8").program({}, 132, false, cache);
+  EXPECT_EQ(std::ranges::count(program.describe().layers, "repack", &LayerInfo::kernel), 0);
 }
 
 TEST(GpuPlan, PairsLayersOfAnyGeometry) {

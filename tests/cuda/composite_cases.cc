@@ -1,4 +1,6 @@
 // Recurrent layers, windows of attention, group norms, transforms and samples.
+#include <fmt/core.h>
+
 #include "cuda/case_parts.h"
 #include "graph/graph.h"
 #include "support/support.h"
@@ -107,6 +109,20 @@ Value picked_rows(const Value& x) {
   return dense(gather(dense(tanh(shuffled), 80), ints_like(x, {1, 1, 0, 2, 4}), 1), 72);
 }
 
+/// The ends of two bottlenecks, each with the start of the next.
+Value bottlenecks(const Value& x) {
+  const Value wide = relu(layer(relu(layer(x, 64, {1, 1})), 256, {1, 1}) + layer(x, 256, {3, 3}, {.pads = {1}}));
+  const Value narrow = relu(layer(relu(layer(wide, 64, {1, 1})), 64, {3, 3}, {.pads = {1}}));
+  const Value sum = relu(layer(narrow, 256, {1, 1}) + wide);
+  x.graph().output("skip", layer(sum, 8, {1, 1}, {.strides = {2}}));
+  return layer(relu(layer(sum, 120, {1, 1})), 8, {3, 3});
+}
+
+Value narrow_mlp(const Value& x) {
+  const Value rows = dense(x, 96) + 1;
+  return dense(softmax(rows + dense(add_op(Op::Gelu, {dense(scaled_and_shifted(layer_norm(rows)), 384)}), 96)) * 30, 8);
+}
+
 Value thin_heads(const Value& x) {
   const Value wide = relu(layer(x, 256, {1, 1}));
   x.graph().output("deep", sigmoid(layer(wide, 3, {1, 1})));
@@ -196,11 +212,22 @@ Builds float_composites() {
       {"windows",
        on({3, 12, 12, 24}, [](const Value& x) { return dense(windowed(windowed(dense(x, 40), 0), 2), 72); })},
       {"picked_rows", on({30, 5, 16}, picked_rows)},
+      {"bottlenecks", on({3, 8, 31, 29}, bottlenecks)},
+      {"narrow_mlp", on({5, 701, 16}, narrow_mlp)},
+      {"eight_channels", inside({2, 8, 21, 19},
+                                [](const Value& x) {
+                                  return layer(x, 24, {3, 3}, {.strides = {2}, .pads = {1}});
+                                })},
       {"thin_heads", on({3, 16, 37, 29}, thin_heads)},
       {"narrow_residual", inside({2, 16, 70, 53},
                                  [](const Value& x) {
                                    return x + relu(layer(x, 16, {3, 3}, {.pads = {1}}));
                                  })},
+      {"scaled_norm", on({71, 24},
+                         [](const Value& x) {
+                           const Value y = dense(x, 600);
+                           return dense(tanh(scaled_and_shifted(layer_norm(y)) + y), 8);
+                         })},
       {"level_rows", on({70, 384}, level_rows)},
       {"narrow_norms",
        on({300, 16},
@@ -259,9 +286,11 @@ Builds other_composites() {
           [](const Value& x) {
             return add_op(Op::GroupNorm, {x * 40 + 3000}, {{attr::groups, 3}, {attr::channels_last, 1}});
           })},
-      {"transforms", on({7, 400, 2}, transforms({2, 3, 8, 30, 251, 400, 512, 2187, 4096}, 1, {}))},
-      {"real_transforms", on({2, 60, 9, 1}, transforms({59, 64, 1000}, 1, {{attr::one_sided, 1}}))},
-      {"transforms_to_real", on({5, 33, 2}, transforms({45, 64}, 1, {{attr::one_sided, 1}, {attr::inverse, 1}}))},
+      {"transforms", on({7, 400, 2}, transforms({2, 3, 8, 30, 251, 400, 512, 2039, 2187, 4096, 4200}, 1, {}))},
+      {"real_transforms", on({2, 60, 9, 1}, transforms({59, 64, 67, 1000}, 1, {{attr::one_sided, 1}}))},
+      {"transforms_to_real",
+       on({5, 33, 2}, transforms({45, 64, 134, 8192}, 1, {{attr::one_sided, 1}, {attr::inverse, 1}}))},
+      {"long_transforms", on({2, 9000, 3, 1}, transforms({8820, 65536}, 1, {{attr::one_sided, 1}}))},
       {"spectrogram", on({2, 3000, 1},
                          [](const Value& x) {
                            return add_op(Op::STFT, {x, ints_like(x, {160}), constant(x, weights({400}))});
@@ -277,6 +306,19 @@ Builds other_composites() {
                                x.graph().output(reduce(cast(x * 99, DType::int64), Reduction::sum, {1, 2}));
                                return reduce(x, Reduction::min, {0, 1, 2});
                              })},
+      {"long_integer_lanes", on({2, 4100},
+                                [](const Value& x) {
+                                  const Value tied = cast(x * 300, DType::int64);
+                                  x.graph().output(top_k(tied, 9).indices);
+                                  return top_k(tied, 4100, 1, false).indices;
+                                })},
+      {"double_products", on(
+                              {3, 1, 13, 70},
+                              [](const Value& x) {
+                                x.graph().output(matmul(x, x.graph().input("vector", {70}, DType::float64)));
+                                return matmul(x, x.graph().input("b", {2, 70, 5}, DType::float64));
+                              },
+                              DType::float64)},
       {"running_sums", on({2500, 3, 70},
                           [](const Value& x) {
                             for (const int64_t axis : {0, 2})

@@ -355,8 +355,33 @@ TEST_F(OnGpu, FindsAndSuppressesWithoutTheHost) {
     graph.output("kept", add_op(Op::NonMaxSuppression, {boxes, scores, ints_like(boxes, {INT64_MAX}),
                                                         scalar_like(boxes, 0.7), scalar_like(boxes, least)}));
     graph.output("found", add_op(Op::NonZero, {relu(graph.input("x", {3, 700, 601}) - least)}));
+    const Value labels = cast(scores * 99, DType::int64);
+    for (const Value& found : add_op(Op::Unique, {reshape(labels, {-1})}).producer().outputs()) graph.output(found);
     EXPECT_TRUE(test::matches_reference(graph, test::random_inputs(graph), {.device = "cuda"}, 0)) << least;
   }
+}
+
+TEST_F(OnGpu, AsksForAnOutputsMemoryOnceItKnowsTheSize) {
+  const Gpu& gpu = Gpu::get(0);
+  const ContextScope scope(gpu.context());
+  const Owned memory = gpu.allocate(1 << 20);
+  Graph graph;
+  graph.output("found", add_op(Op::NonZero, {relu(graph.input("x", {40, 50}))}));
+  Context context(Engine(graph), {.device = "cuda"});
+  Tensor got;
+  context.bind_allocator("found", [&](const Shape& shape) {
+    got = Tensor(DType::int64, shape);
+    return DeviceBuffer{memory.get(), DType::int64, shape};
+  });
+  for (const Tensor& x :
+       {test::random_tensor({40, 50}, 1), Tensor(DType::float32, {40, 50}), test::random_tensor({40, 50}, 2)}) {
+    context.bind("x", x);
+    context.run();
+    check(api().copy(got.data(), memory.get(), got.bytes(), nullptr), "copy");
+    EXPECT_TRUE(is_close(got, test::reference_outputs(graph, {{"x", x}}).at("found"), 0));
+  }
+  context.bind_allocator("found", [&](const Shape&) { return DeviceBuffer{memory.get(), DType::int64, {2, 1}}; });
+  EXPECT_TRUE(fails_with([&] { context.run(); }, "but is bound to"));
 }
 
 TEST_F(OnGpu, FallsBackWithAWarningOrRefuses) {

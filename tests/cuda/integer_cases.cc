@@ -23,8 +23,8 @@ Value requantize(const Value& sums, double scale) {
 }
 
 /// By arithmetic that is exact.
-Value to_bytes(const Value& sums, DType bytes, int zero) {
-  return quantize(cast(sums, DType::float32), Tensor::scalar(2048.0F), Tensor::scalar(zero).cast(bytes));
+Value to_bytes(const Value& sums, DType bytes, int zero, float step = 2048) {
+  return quantize(cast(sums, DType::float32), Tensor::scalar(step), Tensor::scalar(zero).cast(bytes));
 }
 
 Value then_depthwise(const Value& sums, int64_t stride, DType bytes = DType::uint8) {
@@ -66,6 +66,52 @@ Builds integer_pairs() {
   };
 }
 
+/// Padding with a zero point, which the kernels' loads do not give.
+Builds integer_borders() {
+  using enum DType;
+  const auto padded = [](const Shape& shape, const Shape& filters, const Attributes& window, bool pools = false) {
+    return on(
+        shape,
+        [=](const Value& x) {
+          const Value sums = integer_conv(x, filters, int8, 37, 0, window);
+          return pools ? max_pool(to_bytes(sums, uint8, 128, 16384), {2, 2}, {.strides = {2}}) : sums;
+        },
+        uint8);
+  };
+  const Attributes same = {{"pads", Ints{1, 1, 1, 1}}};
+  const auto sixteen_channels = [=](const Value& x) {
+    const Value narrow = to_bytes(integer_conv(x, {16, 32, 1, 1}, int8, 0, 0, {}), uint8, 99);
+    return integer_conv(narrow, {24, 16, 3, 3}, int8, 99, 0, Attributes(same).set("strides", Ints{2, 2}));
+  };
+  return {
+      {"sliding_border", padded({2, 128, 5, 35}, {128, 128, 3, 3}, same)},
+      {"pooled_border", padded({2, 48, 11, 12}, {40, 48, 3, 3}, same, true)},
+      {"uneven_border", padded({2, 32, 17, 14}, {20, 32, 5, 2}, {{"pads", Ints{3, 0, 1, 4}}, {"strides", Ints{2, 3}}})},
+      {"only_border",
+       padded({3, 64, 4, 1}, {32, 32, 3, 3}, {{"pads", Ints{6, 5, 6, 5}}, {"dilations", Ints{6, 5}}, {"groups", 2}})},
+      {"wide_border", on(
+                          {2, 256, 9, 7},
+                          [=](const Value& x) {
+                            return to_bytes(integer_conv(x, {192, 256, 3, 3}, int8, 128, 0, same), int8, 0, 8192);
+                          },
+                          uint8)},
+      {"sixteen_channels", on({2, 32, 21, 20}, sixteen_channels, uint8)},
+  };
+}
+
+/// The end of a bottleneck, and the start of the next.
+Value integer_tandem(const Value& x) {
+  const auto real = [](const Value& codes) {
+    return dequantize(codes, Tensor::scalar(0.5F), Tensor::scalar<int8_t>(3));
+  };
+  const Value residual =
+      to_bytes(integer_conv(x, {192, 64, 3, 1}, DType::int8, 7, 0, {{"pads", Ints{1, 0, 1, 0}}}), DType::int8, 3);
+  const Value branch = to_bytes(integer_conv(x, {192, 64, 1, 1}, DType::int8, 7, 0, {}), DType::int8, 3);
+  const Value wide = quantize(real(residual) + real(branch), Tensor::scalar(1.0F), Tensor::scalar<int8_t>(-5));
+  x.graph().output("skip", integer_conv(wide, {8, 192, 2, 2}, DType::int8, -5, 0, {}));
+  return to_bytes(integer_conv(wide, {128, 192, 1, 1}, DType::int8, -5, 0, {}), DType::uint8, 99);
+}
+
 Builds integer_products() {
   using enum DType;
   const Attributes padded = {{"pads", Ints{1, 1, 1, 1}}};
@@ -75,6 +121,7 @@ Builds integer_products() {
   };
   return {
       {"pooled_and_shuffled", on({2, 32, 6, 10}, pooled_and_shuffled, uint8)},
+      {"tandem", on({3, 64, 31, 29}, integer_tandem, uint8)},
       {"unsigned", on(
                        {3, 160, 15, 14},
                        [=](const Value& x) {
@@ -100,6 +147,13 @@ Builds integer_products() {
              return integer_conv(x, {64, 3, 5, 5}, int8, 7, 0, {{"pads", Ints{2, 2, 2, 2}}, {"strides", Ints{2, 2}}});
            },
            uint8)},
+      {"wide_stem",
+       on(
+           {2, 3, 45, 38},
+           [](const Value& x) {
+             return integer_conv(x, {64, 3, 7, 7}, int8, -9, 0, {{"pads", Ints{3, 3, 3, 3}}, {"strides", Ints{2, 2}}});
+           },
+           int8)},
       {"narrow", on(
                      {2, 48, 19, 9},
                      [=](const Value& x) {
@@ -168,7 +222,7 @@ GpuCase random_pair(unsigned seed) {
 
 std::vector<GpuCase> integer_cases() {
   std::vector<GpuCase> cases;
-  for (const Builds& group : {integer_products(), integer_pairs()}) {
+  for (const Builds& group : {integer_products(), integer_pairs(), integer_borders()}) {
     for (const auto& [name, build] : group) cases.push_back({name + "_int8", build, Precision::int8, 0});
   }
   // Float32 arithmetic in another order may round a value that lies on a tie the other way.

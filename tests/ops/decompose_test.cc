@@ -86,6 +86,14 @@ TEST(Decompose, FramesOfASignal) {
   EXPECT_TRUE(decomposes_right(add_op(Op::STFT, {x, ints_like(x, {4}), {}, ints_like(x, {10})}, {{"one_sided", 0}})));
 }
 
+TEST(Decompose, UniqueOfAVector) {
+  for (const int64_t length : {2, 300}) {
+    const Value steps = add_op(Op::Round, {Graph().input("x", {length}) * 9});
+    EXPECT_TRUE(decomposes_right(add_op(Op::Unique, {add_op(Op::Sqrt, {steps})}), 0)) << "with NaNs and both zeros";
+    EXPECT_TRUE(decomposes_right(add_op(Op::Unique, {cast(Graph().input("x", {length}) * 9, DType::int64)}), 0));
+  }
+}
+
 TEST(Decompose, NonZeroOfAnyRank) {
   for (const Shape& shape : {Shape{}, Shape{37}, Shape{3, 1, 5, 4}, Shape{2, 0}}) {
     for (const double offset : {-2.0, 0.0, 2.0})

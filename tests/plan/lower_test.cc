@@ -62,11 +62,12 @@ class PlannedMemory {
   std::vector<std::vector<std::byte>> inputs_, outputs_;
 };
 
-Lowered lower_and_check(const Graph& graph, bool concurrent = false) {
+Lowered lower_and_check(const Graph& graph, bool concurrent = false, bool fuses_past_codes = false) {
   ConstantCache cache;
   Lowered plan{lower(graph,
                      {.takes_epilogue = [](const Schedule& alone) { return alone.layers[0].is<work::Product>(); },
-                      .unfolds_computed_filters = true},
+                      .unfolds_computed_filters = true,
+                      .fuses_past_codes = fuses_past_codes},
                      cache)};
   const auto always = [](const Layer&, int) { return true; };
   plan.memory = plan_memory(plan.schedule, {.takes_pitch = always, .overwrites = always, .concurrent = concurrent});
@@ -121,6 +122,33 @@ TEST(Lower, FusesAValueThatIsReadTwice) {
   const Lowered plan = lower_and_check(graph);
   ASSERT_EQ(plan.operators(), Names{"MatMul+Sigmoid+Mul+Add"});
   EXPECT_EQ(to_string(plan.schedule.layers[0].epilogue), "add(mul(acc, sigmoid(acc)), 2)");
+}
+
+TEST(Lower, FusesPastCodesWhereTheBackendOrATableCan) {
+  const Tensor scale = Tensor::scalar(0.05F);
+  const Tensor zero = Tensor::scalar<uint8_t>(120);
+  const auto real = [&](const Value& codes) { return dequantize(codes, scale, zero); };
+  const auto codes = [&](const Value& x) { return quantize(x, scale, zero); };
+  Graph graph;
+  const Value x = graph.input("x", {3, 4});
+  const Value other = codes(matmul(x, random_tensor({4, 5}, 2)));
+  const Value y = codes(matmul(x, random_tensor({4, 5}, 1)));
+  graph.output("y", codes(real(codes(real(y) * real(codes(sigmoid(real(y)))))) + real(other)));
+  const auto layers = [&](bool fuses) { return lower_and_check(graph, false, fuses).schedule.layers.size(); };
+  EXPECT_EQ(layers(false), 4) << "two products, the activation's table, and the sum";
+  EXPECT_EQ(layers(true), 2);
+  graph.output("codes", y);
+  EXPECT_EQ(layers(true), 2) << "the other product takes the rest";
+}
+
+TEST(Lower, MultipliesByComputedTransposedFiltersOnce) {
+  for (const int64_t stride : {1, 2, 3}) {
+    Graph graph;
+    const Value filters = graph.input("filters", {6, 8, 3, 2});
+    graph.output("y", add_op(Op::ConvTranspose, {graph.input("x", {2, 6, 4, 5}), filters, graph.input("bias", {16})},
+                             {{attr::strides, Ints{2, stride}}, {attr::pads, Ints{1, 0, 0, 1}}, {attr::groups, 2}}));
+    EXPECT_EQ(std::ranges::count(lower_and_check(graph).operators(), "MatMul"), 1);
+  }
 }
 
 TEST(Lower, CancelsTheTransposesOfAChannelsLastModel) {

@@ -31,6 +31,16 @@ def test_cuda_tensors_go_in_and_out(affine):
 
 
 @needs_gpu
+def test_outputs_whose_size_depends_on_the_data_are_cuda_tensors():
+    graph = ingot.Graph()
+    graph.output("found", graph.add("NonZero", [graph.input("x", [6, 7])])[0])
+    model = ingot.Context(ingot.Engine(graph), "cuda", allow_fallback=False)
+    for least in [0.3, 2, 0.8]:
+        x = (torch.rand(6, 7, device="cuda") - least).relu()
+        torch.testing.assert_close(model.run({"x": x})["found"], x.nonzero().T)
+
+
+@needs_gpu
 @pytest.mark.parametrize("method", ["run", "enqueue"])
 def test_cuda_tensors_are_not_copied_to_the_host(make_classifier, method):
     engine = ingot.Engine(make_classifier())

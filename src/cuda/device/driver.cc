@@ -37,11 +37,14 @@ class GpuBackend : public Backend {
   int64_t most_passes() const override { return 32; }
 
   void warm_up(const Graph& graph, const PlanOptions& options) override {
-    ProgramOptions every_variant{gpu_.target(), options, nullptr, true};
+    ProgramOptions every_variant{gpu_.target(), options, nullptr,
+                                 true,          false,   ProgramOptions::Joins::also_for_few_rows};
     std::set<KernelSource> sources = make_program(graph, every_variant, cache_).kernels();
     // Each pair of layers comes apart at a batch size of its own, which may lie between those that are warmed up.
-    if (std::ranges::count(sources, "pointwise_depthwise.cu", &KernelSource::file) > 0) {
-      every_variant.pairs_layers = false;
+    if (std::ranges::any_of(sources, [](const KernelSource& source) {
+          return source.file == "pointwise_depthwise.cu" || source.file == "tandem.cu";
+        })) {
+      every_variant.joins = ProgramOptions::Joins::never;
       sources.merge(make_program(graph, every_variant, cache_).kernels());
     }
     kernels_.require(sources);

@@ -30,8 +30,10 @@ std::vector<bool> blamed_layers(const Program& program, Flags flags) {
     const bool has_found = is_unexcused && has(Flag::reads_overflow);
     const bool has_written = is_unexcused && !has_found && has(Flag::writes_infinity);
     // What it has written may come from an untested tensor that no probe has met yet.
-    const bool is_suspect = has_written || (suspects.contains(result) &&
-                                            (!program.watch.knows(result) || program.watch.is_untested(result)));
+    const bool is_suspect =
+        has_written || std::ranges::any_of(layer.outputs, [&](int slot) {
+          return suspects.contains(slot) && (!program.watch.knows(slot) || program.watch.is_untested(slot));
+        });
     blamed[i] = has(Flag::overflows) || is_suspect;
     // A layer with a prologue computes its own input.
     if (has_found && layer.inputs[0] < 0) blamed[i] = true;

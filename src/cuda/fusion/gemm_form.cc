@@ -55,25 +55,7 @@ void fold_kernel_rows(GemmForm& form, int channels, float fill) {
   form.pad = {};
 }
 
-/// The copy engine pads with zeros, so any other zero point needs a copy with a border.
-void add_border(GemmForm& form, const Window& window, float fill) {
-  const Pair padded = {static_cast<int>(window.input[0] + window.pad_begin[0] + window.pad_end[0]),
-                       static_cast<int>(window.input[1] + window.pad_begin[1] + window.pad_end[1])};
-  if (padded.y == form.input.y && padded.x == form.input.x) return;
-  form.repack = {{form.images, padded.y, padded.x, round_up(window.input_channels, 16)},
-                 form.input.y,
-                 form.input.x,
-                 0,
-                 1,
-                 1,
-                 form.pad.y,
-                 form.pad.x,
-                 fill};
-  form.input = padded;
-  form.pad = {};
-}
-
-void describe_convolution(GemmForm& form, const Window& window, int zero_point) {
+void describe_convolution(GemmForm& form, const Window& window, int zero_point, bool may_fold) {
   form.images = static_cast<int>(window.batch);
   form.input = pair_of(window.input);
   form.output = pair_of(window.output);
@@ -95,10 +77,11 @@ void describe_convolution(GemmForm& form, const Window& window, int zero_point) 
   form.group_channels = static_cast<int>(merged * channels);
   form.group_columns = static_cast<int>(merged * columns);
 
-  if (window.groups == 1 && bytes <= 16 && form.kernel.x > 1 && form.dilation.x == 1) {
+  if (may_fold && window.groups == 1 && bytes <= 16 && form.kernel.x > 1 && form.dilation.x == 1) {
     return fold_kernel_rows(form, static_cast<int>(channels), static_cast<float>(zero_point));
   }
-  if (zero_point != 0) add_border(form, window, static_cast<float>(zero_point));
+  form.corrects_border =
+      zero_point != 0 && std::max({window.pad_begin[0], window.pad_begin[1], window.pad_end[0], window.pad_end[1]}) > 0;
   form.block_bytes = block_bytes_for(form.group_channels * form.element_bytes());
   const int tap = form.tap_bytes() / form.element_bytes();
   form.tap_offsets = {form.kernel.x * tap, tap};
@@ -150,13 +133,13 @@ int input_zero_point(const Schedule& schedule, const Layer& layer) {
   return has_zero ? static_cast<int>(to_ints(schedule.slot(layer.inputs[2]).constant)[0]) : 0;
 }
 
-GemmForm gemm_form(const Schedule& schedule, const Layer& layer, DType element) {
+GemmForm gemm_form(const Schedule& schedule, const Layer& layer, DType element, bool may_fold) {
   GemmForm form{element};
   const Shape& a = schedule.slot(layer.inputs[0]).shape;
   const Slot& b = schedule.slot(layer.inputs[1]);
   if (b.constant) form.parts = weight_parts(schedule, layer);
   if (is_convolution(layer)) {
-    describe_convolution(form, window_of(layer), input_zero_point(schedule, layer));
+    describe_convolution(form, window_of(layer), input_zero_point(schedule, layer), may_fold);
     return form;
   }
   const Shape& result = schedule.slot(layer.outputs[0]).shape;
@@ -190,6 +173,17 @@ std::optional<GemmForm> with_whole_weights(GemmForm form, const Schedule& schedu
   form.parts = 1;
   form.weight_offset = *offsets.begin();
   return form;
+}
+
+Border border_of(const Window& window, int axis) {
+  const int64_t stride = window.strides[axis];
+  const int64_t last = window.output[axis] - 1;
+  const int64_t first_inner = std::min(ceil_div(window.pad_begin[axis], stride), last);
+  const int64_t room =
+      window.input[axis] + window.pad_begin[axis] - (window.kernel[axis] - 1) * window.dilations[axis] - 1;
+  const int64_t last_inner = std::clamp(room / stride, first_inner, last);
+  return {static_cast<int>(first_inner), static_cast<int>(last_inner),
+          static_cast<int>(first_inner + 1 + last - last_inner)};
 }
 
 ActivationStrides activation_strides(const GemmForm& form, const Slot& stored, int64_t pitch) {

@@ -25,6 +25,9 @@ struct FoldedNorm {
   bool centres = false;  ///< Each column of the weights then adds up to 0, so that a row's mean has no effect.
   /// Set if the layer reads the norm's input, and divides by each row's spread itself.
   std::optional<double> epsilon = {};
+
+  /// For kernels/row_norm.cuh.
+  int kind() const { return !epsilon ? 0 : centres ? 1 : 2; }
 };
 
 struct GemmForm {
@@ -34,12 +37,17 @@ struct GemmForm {
   /// Narrow groups are merged, with zeros between their weights; these count the merged ones.
   int groups = 1, group_channels = 0, group_columns = 0;
   int block_bytes = 128;
+  /// The neighbouring columns that the order of the packed weights gives to one thread: 8 or 16.
+  int lane_columns = 8;
   /// Integer weights less their zero point may not fit int8. They are then split into a sum of this many parts.
   int parts = 1;
   /// Or, for a kernel that can take it out of the sums again, they are stored whole with this added.
   int weight_offset = 0;
   /// With a second factor that is not constant: that many products, each with `input.x / batches` rows.
   int batches = 0;
+
+  /// The kernels pad with zeros, so with another zero point they add `border_corrections` to their sums.
+  bool corrects_border = false;
 
   /// What must be done to the activations first, whatever their storage.
   std::optional<RepackForm> repack;
@@ -80,7 +88,9 @@ bool is_matrix_product(const Schedule& schedule, const Layer& layer);
 /// Whether the layer runs on the window kernel.
 bool is_depthwise(const Schedule& schedule, const Layer& layer);
 
-GemmForm gemm_form(const Schedule& schedule, const Layer& layer, DType element);
+/// `may_fold`: see `folded_pitch`.
+GemmForm gemm_form(const Schedule& schedule, const Layer& layer, DType element, bool may_fold = true);
+Border border_of(const Window& window, int axis);
 
 /// The copy engine's steps are too short for a transformer's patches. As those do not overlap, each line of them can
 /// count as an image. The result is `form` itself for any other layer.
@@ -107,7 +117,7 @@ TensorMapSpec weights_map(const GemmForm& form, const Address& address, int box_
 /// The activations' zero point; 0 for floats.
 int input_zero_point(const Schedule& schedule, const Layer& layer);
 
-/// [groups * group_b_rows, depth_bytes], with each 32 rows in the order of `WarpTile`.
+/// [groups * group_b_rows, depth_bytes], with the rows in the order of `WarpTile`.
 Constant packed_weights(const Schedule& schedule, const Layer& layer, const GemmForm& form, bool round_to_tf32,
                         const FoldedNorm& norm = {});
 /// Float32 [taps, channels]. Integers are less their zero point, in the low half of an int32 for even channels and the
@@ -115,5 +125,8 @@ Constant packed_weights(const Schedule& schedule, const Layer& layer, const Gemm
 Constant depthwise_weights(const Schedule& schedule, const Layer& layer);
 /// Int32 [columns]: what the activations' zero point adds to each sum, negated.
 Tensor zero_point_correction(const Schedule& schedule, const Layer& layer, ConstantCache& cache);
+/// Int32 [kinds of row, kinds of column, columns rounded up to 8], for the kinds of `border_of`: what padding with the
+/// zero point would add to each sum.
+Constant border_corrections(const Schedule& schedule, const Layer& layer);
 
 }  // namespace ingot::cuda

@@ -13,8 +13,7 @@ constexpr int64_t kMostInputChannels = 32;
 
 bool can_sum(const Lowered& lowered, const Layer& layer) {
   const Note& note = lowered.note(layer);
-  if (!note.patch || note.pool || note.depthwise || note.stem || note.gemm->stack || layer.outputs.size() > 1)
-    return false;
+  if (!note.patch || note.pool || note.depthwise || note.stem || note.gemm->stack || note.sums) return false;
   return note.patch->passes == 1 && note.patch->window.input_channels <= kMostInputChannels &&
          is_half(lowered.schedule.slot(layer.outputs[0]).dtype) && has_only_channel_operands(lowered.schedule, layer);
 }
@@ -36,6 +35,7 @@ void sum_before_group_norms(Lowered& lowered, const ProgramOptions& options) {
     const int sums =
         schedule.add_slot({"", DType::float32, {form.window.batch, form.window.output_channels, parts, 2}});
     convolution.outputs.push_back(sums);
+    lowered.notes[convolution.outputs[0]].sums = true;
     norm.inputs.push_back(sums);
     convolution.operation = norm.operation = {};
   }

@@ -21,6 +21,24 @@ struct PointwiseDepthwise {
   GemmForm form;  ///< Of the first.
 };
 
+/// Two dense layers or pointwise convolutions, of which the second reads the first.
+struct Tandem {
+  struct Part {
+    Layer layer;
+    GemmForm form;
+    FoldedNorm norm;
+  } first, second;
+
+  /// The first one's columns are taken this many at a time.
+  static constexpr int kPassColumns = 64;
+  /// For the weights, with the same to spare as a patch has.
+  int64_t shared_bytes() const {
+    return int64_t{first.form.group_columns} * (first.form.group_channels + second.form.group_b_rows()) *
+               first.form.element_bytes() +
+           2048;
+  }
+};
+
 /// What a layer does beyond its operator and epilogue.
 struct Note {
   /// Chain: what its first part reads, side by side.
@@ -43,6 +61,10 @@ struct Note {
   std::optional<Layer> depthwise;
   /// Conv on the patch kernel: computes this first convolution for input 0. The prologue is then that one's input.
   std::optional<Layer> stem;
+  /// Conv on the patch kernel: has the second output of `sum_before_group_norms`.
+  bool sums = false;
+  /// Conv and MatMul: computes both of these. What they read is in `inputs[kPrologueInputs...]` and the operands.
+  std::optional<Tandem> tandem;
   /// Reduce and Conv: takes this expression of `inputs[kPrologueInputs...]`, of shape `source_shape`, for input 0.
   Expression prologue;
   /// Norm: what becomes of its result in a second output.
@@ -101,5 +123,8 @@ void sum_before_group_norms(Lowered& lowered, const ProgramOptions& options);
 void add_key_spans(Lowered& lowered);
 /// Joins prepared pointwise convolutions to the depthwise ones after them, where launches cost more than arithmetic.
 void pair_pointwise_with_depthwise(Lowered& lowered, const ProgramOptions& options);
+/// On Hopper, joins a prepared dense layer that widens many rows to the one that narrows them again, if the weights of
+/// both fit in shared memory. The layer's last output is the second's. The first's comes before it, if others read it.
+void join_dense_layers(Lowered& lowered, const ProgramOptions& options);
 
 }  // namespace ingot::cuda

@@ -8,13 +8,13 @@
 namespace ingot::cuda {
 
 int PatchForm::plane_bytes(int blocks) const {
-  const int64_t rows = (8 * blocks - 1) * window.strides[0] + int64_t{taps.y - 1} * folded_rows + 1;
+  const int64_t rows = ((8 * blocks - 1) * window.strides[0] + int64_t{taps.y - 1} * folded_rows) / row_step() + 1;
   // 16 past a multiple of 128, so that a pixel's chunks go to different banks.
   return static_cast<int>(round_up(rows * (8 + taps.x - 1) * 16, 128) + 16);
 }
 
-std::optional<PatchForm> patch_form(const Schedule& schedule, const Layer& layer, const GemmForm& gemm,
-                                    const Window* pool, const Target& target) {
+std::optional<PatchForm> patch_form(const Layer& layer, const GemmForm& gemm, const Window* pool,
+                                    const Target& target) {
   constexpr int kMostSteps = 80;
   if (!target.hopper || gemm.element == DType::float32 || gemm.parts > 1 || !is_convolution(layer)) return {};
   if (pool && (pool->kernel != Shape{2, 2} || pool->strides != Shape{2, 2})) return {};
@@ -24,12 +24,14 @@ std::optional<PatchForm> patch_form(const Schedule& schedule, const Layer& layer
   if (std::max(window.strides[0], window.strides[1]) > 4 || std::max(window.kernel[0], window.kernel[1]) > 16)
     return {};
   if (window.input_channels > 256 || window.output_channels > 1024) return {};
-  if (!form.from_source && input_zero_point(schedule, layer) != 0) return {};
 
   const int64_t chunk = 16 / gemm.element_bytes();
   form.channels = static_cast<int>(form.from_source ? window.input_channels : round_up(window.input_channels, chunk));
   const int64_t row_elements = window.strides[1] * form.channels;
-  form.taps = {static_cast<int>(ceil_div(window.kernel[0], std::clamp<int64_t>(8 / row_elements, 1, window.kernel[0]))),
+  // Rows in a cell are read again for the next one, unless the stride passes them all.
+  const bool folds_stride = row_elements * window.strides[0] <= chunk && window.kernel[0] > 2 * window.strides[0];
+  const int64_t most_rows = std::max(8 / row_elements, folds_stride ? window.strides[0] : 1);
+  form.taps = {static_cast<int>(ceil_div(window.kernel[0], most_rows)),
                static_cast<int>(ceil_div(window.kernel[1], window.strides[1]))};
   form.folded_rows = static_cast<int>(ceil_div(window.kernel[0], form.taps.y));
   form.planes = static_cast<int>(ceil_div(row_elements * form.folded_rows, chunk));

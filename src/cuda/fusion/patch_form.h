@@ -1,6 +1,7 @@
 // A convolution as the patch kernel sees it. kernels/patch.cu explains the terms.
 #pragma once
 
+#include <numeric>
 #include <optional>
 
 #include "cuda/fusion/gemm_form.h"
@@ -21,6 +22,8 @@ struct PatchForm {
 
   static constexpr int kWarpgroups = 4;
 
+  /// From one row of cells to the next. Those between would never be read.
+  int row_step() const { return std::gcd(folded_rows, static_cast<int>(window.strides[0])); }
   /// Four leave too few registers for loads that wait beside the sums of two blocks.
   int warpgroups(int blocks) const { return kWarpgroups - (from_source && blocks * columns > 64 ? 1 : 0); }
   /// For a layer that adds up its results, whose tile decides how many parts those sums have.
@@ -35,8 +38,7 @@ struct PatchForm {
 };
 
 /// Nothing if the patch kernel cannot run the layer. `pool` is null, or the window that pools its results.
-std::optional<PatchForm> patch_form(const Schedule& schedule, const Layer& layer, const GemmForm& gemm,
-                                    const Window* pool, const Target& target);
+std::optional<PatchForm> patch_form(const Layer& layer, const GemmForm& gemm, const Window* pool, const Target& target);
 
 /// Whether a convolution with this form had better compute the depthwise one before it too.
 bool pays_to_absorb_depthwise(const PatchForm& form, int multiprocessors);

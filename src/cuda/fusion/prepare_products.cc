@@ -99,11 +99,12 @@ class ProductPreparer {
   }
 
   /// Whether the slot's rows are aligned to 16 bytes, or the layer that writes them can align them. It then goes for
-  /// 32, since the copy engine is several times slower on rows that start inside a sector.
+  /// 32, since the copy engine is several times slower on rows that start inside a sector. Rows of 16 bytes are
+  /// left as they are, since that would double them.
   bool align_rows(int slot) {
     const Slot& stored = schedule_.slot(slot);
     const int64_t pitch = round_up(stored.shape.back(), 32 / static_cast<int64_t>(size_of(stored.dtype)));
-    if (pitch == stored.shape.back()) return true;
+    if (pitch == stored.shape.back() || stored.shape.back() * size_of(stored.dtype) == 16) return true;
     if (!writer_of(slot) || dense_slots_.contains(slot)) return stored.shape.back() * size_of(stored.dtype) % 16 == 0;
     lowered_.pitches[slot] = pitch;
     return true;
@@ -170,7 +171,8 @@ class ProductPreparer {
 
   bool read_volume(Layer& layer, Note& note) {
     const GemmForm& form = *note.gemm;
-    if (!is_convolution(layer) || form.repack || window_of(layer).groups > 1 || form.parts > 1) return false;
+    if (!is_convolution(layer) || form.repack || form.corrects_border || window_of(layer).groups > 1 || form.parts > 1)
+      return false;
     const std::optional<StackedVolume> volume = stacked_volume(schedule_, writers_, layer.inputs[0]);
     if (!volume || schedule_.slot(volume->slot).dtype != form.element || volume->stack.slice_bytes % 32 != 0)
       return false;
@@ -185,13 +187,25 @@ class ProductPreparer {
     return std::ranges::find_first_of(a.operands, b.operands) != a.operands.end();
   }
 
+  /// Whether a patch could copy the slot's pixels as they are, with no layer before it that it might have spared.
+  bool is_stored_in_chunks(int slot, DType element) const {
+    const Slot& x = schedule_.slot(slot);
+    const Layer* writer = writer_of(slot);
+    return x.dtype == element && x.shape.back() * size_of(element) % 16 == 0 && writer &&
+           !writer->is<work::Transpose>() && !writer->is<work::Map>();
+  }
+
   void prepare(Layer& layer) {
     const Slot x = schedule_.slot(layer.inputs[0]);
     const DType element = is_8bit(x.dtype) ? x.dtype : float_type(layer.factors);
-    const GemmForm form = gemm_form(schedule_, layer, element);
     Note& note = lowered_.notes[layer.outputs[0]];
+    const auto patch_for = [&](const GemmForm& form) {
+      return patch_form(layer, form, note.pool ? &note.pool->window : nullptr, options_.target);
+    };
+    GemmForm form = gemm_form(schedule_, layer, element, false);
+    if (!is_stored_in_chunks(layer.inputs[0], element) || !patch_for(form)) form = gemm_form(schedule_, layer, element);
     note.gemm = note.pool ? form : with_lines_as_images(form);
-    note.patch = patch_form(schedule_, layer, form, note.pool ? &note.pool->window : nullptr, options_.target);
+    note.patch = patch_for(form);
     if (input_zero_point(schedule_, layer) != 0) correct_for_zero_point(layer);
     if (form.batches > 0) return prepare_two_activations(layer, element);
     if (read_volume(layer, note)) return;

@@ -146,6 +146,11 @@ INLINE uint64 swizzled_descriptor(uint32 address, int slab_bytes = 16) {
   return (address & 0x3ffff) >> 4 | uint64(slab_bytes / 16) << 16 | uint64(8 * kRowBytes / 16) << 32 | kSwizzle << 62;
 }
 
+/// An operand without swizzle: its second chunk lies `chunk_step` bytes on, and each further 8 rows `row_step`.
+INLINE uint64 plain_descriptor(uint32 address, int chunk_step, int row_step) {
+  return uint64(row_step / 16) << 32 | (chunk_step / 16 << 16) + (address & 0x3ffff) / 16;
+}
+
 /// A position in a ring of stages, with the parity of the lap.
 struct RingCursor {
   int stage = 0;

@@ -277,6 +277,11 @@ struct Pack {
   }
 };
 
+/// Into the cache that all multiprocessors share.
+INLINE void prefetch(const void* data) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(data)));
+}
+
 INLINE int quotient(int n, const Divisor& by) { return int((__umulhi(n, by.multiplier) + uint32(n)) >> by.shift); }
 
 /// Returns `n` modulo the divisor, and leaves the quotient in `n`.

@@ -1,7 +1,8 @@
 // What the matrix kernels share: the walk over tiles and depth, and all that follows the products.
-// Set by the host: Accumulator, TILE_ROWS, TILE_COLUMNS, POOL, STACKED, CAN_SPLIT, PLACES_ROWS, kSlide, and
-// for the epilogue's operands: PREFETCH_COLUMNS if there are registers to load those of the columns early,
-// EARLY_FRAGMENTS for how many can have those of their rows, and FRAGMENT_REGISTERS for what each of those takes.
+// Set by the host: Accumulator, TILE_ROWS, TILE_COLUMNS, POOL, STACKED, CAN_SPLIT, PLACES_ROWS, CORRECTS_BORDER,
+// kSlide, LANE_COLUMNS, and for the epilogue's operands: PREFETCH_COLUMNS if there are registers to load those of the
+// columns early, EARLY_FRAGMENTS for how many can have those of their rows, and FRAGMENT_REGISTERS for what each of
+// those takes.
 #pragma once
 
 #include "barrier.cuh"
@@ -86,23 +87,25 @@ struct DepthCursor {
   }
 };
 
-/// One warp's part of a tile: `kBlocks` blocks of 16 rows, `kBlockStep` apart, by `kGroups` groups of 32 columns.
-/// The weights' rows are packed in an order that gives each thread 8 neighbouring columns of a group, for two rows of
-/// each block. Those 8 are a fragment.
-template <int kBlocks, int kBlockStep, int kGroups, int kWarps>
+/// One warp's part of a tile: `kBlocks` blocks of 16 rows, `kBlockStep` apart, by `kColumns` columns. The weights'
+/// rows are packed in an order that gives each of four threads LANE_COLUMNS neighbouring columns of a group, for two
+/// rows of each block. Those are a fragment; or half of them are, if the tile is only half a group wide.
+template <int kBlocks, int kBlockStep, int kColumns, int kWarps>
 struct WarpTile {
   using Values = Epilogue::Values;
-  static constexpr int kRows = 2 * kBlocks;
+  static constexpr int V = Epilogue::kVector;
+  static constexpr int kRows = 2 * kBlocks, kGroups = kColumns / (4 * V);
+  static constexpr int kFragmentBytes = 32 * V * sizeof(Accumulator);  ///< Of a whole warp.
 
-  Accumulator sums[kBlocks][16 * kGroups];
+  Accumulator sums[kBlocks][kColumns / 2];
   Values early[kRows][kGroups];
   Results<Epilogue> pooled[kRows][kGroups];
   int row, end_row, column, end_column;
   int places[kRows];
 
   INLINE int row_at(int r) const { return row + r / 2 * kBlockStep + r % 2 * 8; }
-  INLINE bool has_group(int g) const { return column + 32 * g < end_column; }
-  INLINE int safe_column(int g) const { return has_group(g) ? column + 32 * g : 0; }
+  INLINE bool has_group(int g) const { return column + 4 * V * g < end_column; }
+  INLINE int safe_column(int g) const { return has_group(g) ? column + 4 * V * g : 0; }
   INLINE Row<Epilogue::kRowAxes> locate(const GemmParams& p, int r) const {
     int index = PLACES_ROWS ? places[r] : min(row_at(r), end_row - 1);
     if (kSlide.taps == 1) return {p.io, index};
@@ -113,14 +116,15 @@ struct WarpTile {
     int index = row_at(r);
     return index < end_row && (kSlide.taps == 1 || take(index, p.output_width) < p.real_width);
   }
-  INLINE Accumulator& sum(int r, int g, int i) { return sums[r / 2][16 * g + 4 * (i / 2) + 2 * (r % 2) + i % 2]; }
+  INLINE Accumulator& sum(int r, int g, int i) { return sums[r / 2][2 * V * g + 4 * (i / 2) + 2 * (r % 2) + i % 2]; }
 
   /// Starts the loads that the products will hide.
   INLINE void begin(const GemmParams& p, const Tile& tile, int row_in_tile, int column_in_tile) {
     const int lane = threadIdx.x % 32;
     row = int(blockIdx.y) * p.rows + tile.row + row_in_tile + lane / 4;
     end_row = int(blockIdx.y + 1) * p.rows;
-    column = tile.column + column_in_tile + lane % 4 * 8;
+    column = tile.column + column_in_tile + lane % 4 * LANE_COLUMNS;
+    if (V < LANE_COLUMNS && tile.column % 64 != 0) column += V - 32;
     end_column = tile.end_column;
     UNROLL for (int r = 0; r < (PLACES_ROWS ? kRows : 0); ++r) places[r] =
         __ldg(p.row_places + min(row_at(r), end_row - 1));
@@ -145,23 +149,23 @@ struct WarpTile {
   /// registers for more.
   static constexpr int started_by(int f) {
     constexpr int kFirst = EARLY_FRAGMENTS > 2 ? EARLY_FRAGMENTS : 2;
-    return f < 0 ? EARLY_FRAGMENTS : kFirst + f * (1 + 8 / (FRAGMENT_REGISTERS > 0 ? FRAGMENT_REGISTERS : 1));
+    return f < 0 ? EARLY_FRAGMENTS : kFirst + f * (1 + V / (FRAGMENT_REGISTERS > 0 ? FRAGMENT_REGISTERS : 1));
   }
 
   INLINE Results<Epilogue> results(const GemmParams& p, int r, int g) {
-    Accumulator fragment[8];
-    UNROLL for (int i = 0; i < 8; ++i) fragment[i] = sum(r, g, i);
+    Accumulator fragment[V];
+    UNROLL for (int i = 0; i < V; ++i) fragment[i] = sum(r, g, i);
     return results(p, r, g, fragment);
   }
 
-  INLINE Results<Epilogue> results(const GemmParams& p, int r, int g, const Accumulator (&fragment)[8]) const {
+  INLINE Results<Epilogue> results(const GemmParams& p, int r, int g, const Accumulator (&fragment)[V]) const {
     Values values = early[r][g];
     if (!PREFETCH_COLUMNS) Epilogue::load_columns(p.io, safe_column(g), values);
     return compute_results<Epilogue>(p.io, fragment, values, [&] { return has_row(p, r) && has_group(g); });
   }
 
   INLINE void store(const GemmParams& p, int r, int g, const Results<Epilogue>& fragment) const {
-    store_results_if<Epilogue>(has_row(p, r) & has_group(g), p.io, locate(p, r), column, 32 * g, fragment);
+    store_results_if<Epilogue>(has_row(p, r) & has_group(g), p.io, locate(p, r), column, 4 * V * g, fragment);
   }
 
   /// One sum of each of the thread's rows, added up. See cuda/fusion/overflow_watch.h.
@@ -171,17 +175,38 @@ struct WarpTile {
     return total;
   }
 
+  /// The pixel of the convolution's own result that a row is in this phase.
+  INLINE Pair unpooled_pixel(const GemmParams& p, int r, int phase) const {
+    int index = row_at(r);
+    const int x = take(index, p.output_width);
+    const int y = take(index, p.output_height);
+    if (!POOL) return {y, x};
+    const int phase_x = take(phase, p.pool_width);
+    return {y * p.pool_stride.y + phase, x * p.pool_stride.x + phase_x};
+  }
+
+  /// See `border_corrections`. Of blocks that share the depth, one does it.
+  INLINE void correct_border(const GemmParams& p, int phase, int rank) {
+    UNROLL for (int r = 0; r < (CORRECTS_BORDER ? kRows : 0); ++r) {
+      const Pair at = unpooled_pixel(p, r, phase);
+      if (rank != 0 || (p.border_y.is_inner(at.y) && p.border_x.is_inner(at.x))) continue;
+      const int kind = p.border_y.kind_of(at.y) * p.border_x.kinds + p.border_x.kind_of(at.x);
+      const int* corrections = p.border_corrections + kind * ((p.io.columns + 7) & ~7);
+      UNROLL for (int g = 0; g < kGroups; ++g) {
+        const auto fragment = Pack<int, V>::template load<true>(corrections + safe_column(g));
+        UNROLL for (int i = 0; i < V; ++i) sum(r, g, i) += fragment[i];
+      }
+    }
+  }
+
   /// After the products of one phase.
   INLINE void finish(const GemmParams& p, int phase) {
     const float sample = sample_of_sums(p);
     bool counts[kRows];
     UNROLL for (int r = 0; r < kRows; ++r) {
       // Only a maximum's window can hang over the edge.
-      int pixel = row_at(r);
-      int phase_y = phase;
-      const int x = take(pixel, p.output_width) * p.pool_stride.x + take(phase_y, p.pool_width);
-      counts[r] =
-          POOL != 1 || (x < p.unpooled.x && take(pixel, p.output_height) * p.pool_stride.y + phase_y < p.unpooled.y);
+      const Pair at = unpooled_pixel(p, r, phase);
+      counts[r] = POOL != 1 || (at.x < p.unpooled.x && at.y < p.unpooled.y);
     }
     // Hidden from the compiler, which would otherwise keep every column's address in registers through all the phases.
     if (POOL) asm volatile("" : "+r"(column));
@@ -209,7 +234,7 @@ struct WarpTile {
   static INLINE void prepare_split(const GemmParams& p, int rank, uint32 arrivals) {
     const int owned = quotient(kRows * kGroups * kWarps - rank + p.split.value - 1, p.split);
     init_barrier(arrivals, 1);
-    arrive_and_expect(arrivals, owned * p.split.value * 1024);
+    arrive_and_expect(arrivals, owned * p.split.value * kFragmentBytes);
     publish_barriers();
   }
 
@@ -220,9 +245,9 @@ struct WarpTile {
     UNROLL for (int f = 0; f < kRows * kGroups; ++f) {
       int round = f * kWarps + warp;
       const int owner = take(round, p.split);
-      const uint32 remote = in_block(shared_address(buffer) + (round * p.split.value + rank) * 1024, owner);
+      const uint32 remote = in_block(shared_address(buffer) + (round * p.split.value + rank) * kFragmentBytes, owner);
       // In pairs, which is how they lie in the tensor cores' registers.
-      UNROLL for (int i = 0; i < 8; i += 2) {
+      UNROLL for (int i = 0; i < V; i += 2) {
         const auto bits = [&](int j) { return bits_as<uint32>(sum(f % kRows, f / kRows, i + j)); };
         asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%1, %2}, [%3];" ::"r"(
                          remote + i * 128),
@@ -237,11 +262,11 @@ struct WarpTile {
       const int r = f % kRows;
       const int g = f / kRows;
       if (f >= EARLY_FRAGMENTS) load_rows(p, f, f + 1);
-      Accumulator fragment[8] = {};
+      Accumulator fragment[V] = {};
       _Pragma("unroll 2") for (int part = 0; part < p.split.value; ++part) {
-        UNROLL for (int i = 0; i < 8; i += 2) {
+        UNROLL for (int i = 0; i < V; i += 2) {
           const auto pair = Pack<Accumulator, 2>::load(
-              reinterpret_cast<const Accumulator*>(buffer + (round * p.split.value + part) * 1024 + i * 128));
+              reinterpret_cast<const Accumulator*>(buffer + (round * p.split.value + part) * kFragmentBytes + i * 128));
           fragment[i] += pair[0], fragment[i + 1] += pair[1];
         }
       }

@@ -1,7 +1,7 @@
 // Convolution and matrix product on any GPU from sm_80, and wherever Hopper's kernel does not apply: exact FP32, and
 // products of two activations. One tile per block.
 // Set by the host, besides what gemm.cuh lists: Element, BLOCK_BYTES, STAGES, WARPS_DOWN, WARPS_ACROSS, EXACT_FP32,
-// and PACKED_B unless b is a plain [columns, depth] matrix.
+// and LOADER: RowLoader if b is a plain [columns, depth] matrix, and else WindowLoader.
 #include "gemm.cuh"
 #include "mma.cuh"
 
@@ -14,17 +14,18 @@ constexpr int kRowsPerPass = kThreads / (BLOCK_BYTES / 16);
 constexpr int kAPasses = (TILE_ROWS + kRowsPerPass - 1) / kRowsPerPass;
 constexpr int kBPasses = (TILE_COLUMNS + kRowsPerPass - 1) / kRowsPerPass;
 
-using Part = WarpTile<kRowBlocks, 16, kGroups, WARPS_DOWN * WARPS_ACROSS>;
+using Part = WarpTile<kRowBlocks, 16, 32 * kGroups, WARPS_DOWN * WARPS_ACROSS>;
 
-/// Each thread copies 16 bytes from each of a few rows.
-struct Loader {
+/// Each thread copies 16 bytes from each of a few rows. Those past the end are not read: every block would ask one
+/// slice of the cache for the same bytes, many times over.
+struct WindowLoader {
   const int row = threadIdx.x / (BLOCK_BYTES / 16);
   const int byte = threadIdx.x % (BLOCK_BYTES / 16) * 16;
   Origin origins[kAPasses];
 
-  INLINE Loader(const GemmParams& p, const Tile& tile) {
+  INLINE WindowLoader(const GemmParams& p, const Tile& tile) {
     UNROLL for (int i = 0; i < kAPasses; ++i) {
-      origins[i] = Origin(p, int(blockIdx.y) * p.rows + min(tile.row + row + i * kRowsPerPass, p.rows - 1));
+      origins[i] = Origin(p, min(tile.row + row + i * kRowsPerPass, p.rows - 1));
     }
   }
 
@@ -37,25 +38,54 @@ struct Loader {
       const int x = origins[i].x + depth.dx(p);
       const int z = origins[i].z + depth.dz(p);
       const int image = STACKED ? origins[i].image * p.stack.inputs + z : origins[i].image;
-      const bool inside =
-          bytes > 0 && within(y, p.input.y) && within(x, p.input.x) && (!STACKED || within(z, p.stack.inputs));
+      const bool inside = bytes > 0 && tile.row + r < p.rows && within(y, p.input.y) && within(x, p.input.x) &&
+                          (!STACKED || within(z, p.stack.inputs));
       const int64 offset =
           image * p.a_image_bytes + y * p.a_row_bytes + int64(x) * p.a_pixel_bytes + (tile.a_byte + channel);
       if (r < TILE_ROWS) copy_16(stage + r * kPitch + byte, p.a + (inside ? offset : 0), inside ? bytes : 0);
     }
     UNROLL for (int i = 0; i < kBPasses; ++i) {
       const int r = row + i * kRowsPerPass;
-      const int source = PACKED_B ? r : (r & ~31) + r % 8 / 2 * 8 + r % 32 / 8 * 2 + r % 2;
-      const bool inside =
-          PACKED_B ? tile.column + (r & ~31) < tile.end_column : bytes > 0 && tile.column + source < tile.end_column;
-      const int64 offset =
-          blockIdx.y * p.b_batch_bytes + int64(tile.b_row + source) * p.b_row_bytes + (block * BLOCK_BYTES + byte);
-      if (r < TILE_COLUMNS) {
-        copy_16(stage + (TILE_ROWS + r) * kPitch + byte, p.b + (inside ? offset : 0),
-                !inside    ? 0
-                : PACKED_B ? 16
-                           : bytes);
-      }
+      const bool inside = tile.column + (r & ~31) < tile.end_column;
+      const int64 offset = int64(tile.b_row + r) * p.b_row_bytes + (block * BLOCK_BYTES + byte);
+      if (r < TILE_COLUMNS)
+        copy_16(stage + (TILE_ROWS + r) * kPitch + byte, p.b + (inside ? offset : 0), inside ? 16 : 0);
+    }
+  }
+};
+
+/// The same for two activations, whose rows are plain, and are found once.
+struct RowLoader {
+  const int row = threadIdx.x / (BLOCK_BYTES / 16);
+  const int byte = threadIdx.x % (BLOCK_BYTES / 16) * 16;
+  const char* starts[kAPasses + kBPasses];
+
+  static INLINE int column_at(const Tile& tile, int r) {
+    return tile.column + (r & ~31) + r % 8 / 2 * 8 + r % 32 / 8 * 2 + r % 2;
+  }
+
+  INLINE RowLoader(const GemmParams& p, const Tile& tile) {
+    UNROLL for (int i = 0; i < kAPasses; ++i) {
+      const int r = int(blockIdx.y) * p.rows + min(tile.row + row + i * kRowsPerPass, p.rows - 1);
+      starts[i] = p.a + int64(r) * p.a_pixel_bytes;
+    }
+    UNROLL for (int i = 0; i < kBPasses; ++i) {
+      const int column = column_at(tile, row + i * kRowsPerPass);
+      starts[kAPasses + i] =
+          p.b + blockIdx.y * p.b_batch_bytes + int64(min(column, tile.end_column - 1)) * p.b_row_bytes;
+    }
+  }
+
+  INLINE void load(const GemmParams& p, const Tile& tile, const DepthCursor&, int block, uint32 stage) const {
+    const int first = block * BLOCK_BYTES + byte;
+    const int bytes = max(0, min(16, p.channel_bytes - first));
+    UNROLL for (int i = 0; i < kAPasses + kBPasses; ++i) {
+      const bool is_a = i < kAPasses;
+      const int r = row + (is_a ? i : i - kAPasses) * kRowsPerPass;
+      const bool inside = is_a ? tile.row + r < p.rows : column_at(tile, r) < tile.end_column;
+      if (r < (is_a ? TILE_ROWS : TILE_COLUMNS))
+        copy_16(stage + (is_a ? r : TILE_ROWS + r) * kPitch + byte, starts[i] + (bytes > 0 ? first : 0),
+                inside ? bytes : 0);
     }
   }
 };
@@ -106,7 +136,7 @@ KERNEL(GemmParams, kThreads, 1) {
   const Share share(p);
   if (is_split(p) && threadIdx.x == 0) Part::prepare_split(p, share.rank, arrivals);
   const Tile tile(p, share.tile);
-  const Loader loader(p, tile);
+  const LOADER loader(p, tile);
   const int warp = threadIdx.x / 32;
   const int first_row = warp % WARPS_DOWN * 16 * kRowBlocks;
   const int first_column = warp / WARPS_DOWN * 32 * kGroups;
@@ -138,6 +168,7 @@ KERNEL(GemmParams, kThreads, 1) {
         multiply_on_tensor_cores(part, shared_address(a), shared_address(b));
       }
     }
+    part.correct_border(p, phase, share.rank);
     if (is_split(p)) {
       part.finish_split(p, share.rank, warp, memory, arrivals);
     } else {

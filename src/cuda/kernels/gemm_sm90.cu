@@ -118,7 +118,7 @@ INLINE void load_activations(const GemmParams& p, const Ring& ring, const Share&
   }
 }
 
-using Part = WarpTile<kRowBlocks, 64, TILE_COLUMNS / 32, 4 * kSharers>;
+using Part = WarpTile<kRowBlocks, 64, TILE_COLUMNS, 4 * kSharers>;
 
 INLINE void wait_for_products(Part& part) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
@@ -162,7 +162,7 @@ INLINE void multiply(const GemmParams& p, const Ring& ring, Cursor& at, int coun
 #endif
       release(previous, k > 0 || step > 0);
 #if NORM
-      UNROLL for (int block = 0; block < kRowBlocks; ++block) meters[block].take_in(
+      UNROLL for (int block = 0; block < kRowBlocks; ++block) meters[block].take_in<BLOCK_BYTES>(
           ring.a(at.slot()) + (first_row + 64 * block + threadIdx.x / 32 % 4 * 16) * BLOCK_BYTES);
 #endif
     }
@@ -172,8 +172,8 @@ INLINE void multiply(const GemmParams& p, const Ring& ring, Cursor& at, int coun
   release(previous, true);
 #if NORM
   UNROLL for (int r = 0; r < 2 * kRowBlocks; ++r) {
-    const float factor = meters[r / 2].factor(p, r % 2);
-    UNROLL for (int i = 0; i < TILE_COLUMNS / 4; ++i) part.sum(r, i / 8, i % 8) *= factor;
+    const float factor = meters[r / 2].factor(r % 2, p.depth_share, p.epsilon);
+    UNROLL for (int i = 0; i < TILE_COLUMNS / 4; ++i) part.sum(r, i / Part::V, i % Part::V) *= factor;
   }
 #endif
 }
@@ -200,6 +200,7 @@ INLINE void consume(const GemmParams& p, const Ring& ring, const Share& share, i
           asm volatile("bar.arrive %0, 256;" ::"r"(2 - warpgroup) : "memory");
         }
       });
+      part.correct_border(p, phase, share.rank);
       if (is_split(p)) {
         part.finish_split(p, share.rank, warp, buffer, ring.arrivals());
       } else {

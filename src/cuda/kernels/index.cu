@@ -1,5 +1,6 @@
 // Gather and scatter. An index out of range is reported through `status`, and nothing is read or written for it.
-// Set by the host: Element, Index, AXES (indices per element), and for a scatter, SCATTER and `combine`.
+// Set by the host: Element, Index, AXES (indices per element), and for a scatter, `combine` and SCATTER, which is 2 if
+// it may add with atomics.
 
 constexpr int V = Epilogue::kVector;
 
@@ -9,46 +10,82 @@ INLINE Element* indexed_element(const IndexParams& p, int row_index, int column)
   const Access& data = p.source.operands[0];
   const Access& indices = p.source.operands[1];
   int offset = row.offset(data) + column * data.column_stride;
+  bool is_valid = true;
   UNROLL for (int axis = 0; axis < AXES; ++axis) {
     int64 index = read<Index>(indices.data, row.offset(indices) + column * indices.column_stride + axis);
     if (index < 0) index += p.sizes[axis];
-    if (uint64(index) >= uint64(p.sizes[axis])) {
-      *p.status = p.error;
-      return nullptr;
-    }
+    is_valid &= uint64(index) < uint64(p.sizes[axis]);
     offset += int(index) * p.strides[axis];
   }
-  return static_cast<Element*>(const_cast<void*>(data.data)) + offset;
+  return is_valid ? static_cast<Element*>(const_cast<void*>(data.data)) + offset : nullptr;
 }
 
 #if SCATTER
-/// A warp takes 32 updates of a run at a time. The first lane of those that meet applies them all, in order.
-INLINE void scatter_together(const IndexParams& p) {
+/// For a whole warp. The first lane of those that meet applies their updates, in order.
+INLINE void apply_together(Element* element, Wide<Element> update) {
   using T = Wide<Element>;
-  const int item = thread_index() / 32;
   const int lane = threadIdx.x % 32;
+  Element value = element ? *element : convert<Element>(T(0));
+  const uint32 meeting =
+      __match_any_sync(~0U, uint32(reinterpret_cast<uint64>(element) / sizeof(Element)) << 1 | !element);
+  const bool leads = element && __ffs(meeting) - 1 == lane;
+  for (uint32 left = leads ? meeting : 0; __any_sync(~0U, left != 0); left &= left - 1) {
+    const T next = T(__shfl_sync(~0U, +update, left ? __ffs(left) - 1 : lane));
+    if (left) value = convert<Element>(combine(convert<T>(value), next));
+  }
+  if (leads) *element = value;
+  __syncwarp();
+}
+
+/// A warp takes a run, and waits for the indices and updates of several rounds at once.
+INLINE void scatter_together(const IndexParams& p) {
+  constexpr int kRounds = 4;
+  const int item = thread_index() / 32;
   if (item >= p.items) return;
-  for (int first = 0; first < p.run; first += 32) {
-    const int row = item * p.run + first + lane;
-    Element* element = first + lane < p.run ? indexed_element(p, row, 0) : nullptr;
-    T update[1] = {};
-    if (element) evaluate<Epilogue>(p.io, row, 0, update);
-    const uint32 meeting = __match_any_sync(~0U, reinterpret_cast<uint64>(element));
-    const bool leads = element && __ffs(meeting) - 1 == lane;
-    Element value = leads ? *element : convert<Element>(T(0));
-    for (uint32 left = leads ? meeting : 0; __any_sync(~0U, left != 0); left &= left - 1) {
-      const T next = T(__shfl_sync(~0U, +update[0], left ? __ffs(left) - 1 : lane));
-      if (left) value = convert<Element>(combine(convert<T>(value), next));
+  for (int first = 0; first < p.run; first += 32 * kRounds) {
+    Element* elements[kRounds];
+    Wide<Element> updates[kRounds][1];
+    bool all_valid = true;
+    UNROLL for (int i = 0; i < kRounds; ++i) {
+      const int place = first + 32 * i + threadIdx.x % 32;
+      const int row = item * p.run + min(place, p.run - 1);
+      evaluate<Epilogue>(p.io, row, 0, updates[i]);
+      elements[i] = indexed_element(p, row, 0);
+      all_valid &= elements[i] != nullptr;
+      if (place >= p.run) elements[i] = nullptr;
     }
-    if (leads) *element = value;
-    __syncwarp();
+    if (!all_valid) *p.status = p.error;
+    UNROLL for (int i = 0; i < kRounds; ++i) apply_together(elements[i], updates[i][0]);
+  }
+}
+#endif
+
+#if SCATTER == 2
+/// A thread takes a run. Its additions to one element are done in order, and it need wait for none of them.
+INLINE void add_without_waiting(const IndexParams& p) {
+  constexpr int kAtOnce = 16;
+  if (thread_index() >= p.items) return;
+  for (int first = 0; first < p.run; first += kAtOnce) {
+    float* elements[kAtOnce];
+    float updates[kAtOnce][1];
+    UNROLL for (int i = 0; i < kAtOnce; ++i) {
+      const int row = thread_index() * p.run + min(first + i, p.run - 1);
+      evaluate<Epilogue>(p.io, row, 0, updates[i]);
+      elements[i] = indexed_element(p, row, 0);
+    }
+    UNROLL for (int i = 0; i < kAtOnce; ++i) {
+      if (!elements[i]) *p.status = p.error;
+      if (elements[i] && first + i < p.run) atomicAdd(elements[i], updates[i][0]);
+    }
   }
 }
 #endif
 
 KERNEL(IndexParams, 256) {
   begin_kernel();
-#if SCATTER
+#if SCATTER == 2
+  return add_without_waiting(p);
+#elif SCATTER
   if (p.team > 1) return scatter_together(p);
 #endif
   int item = thread_index();
@@ -56,6 +93,7 @@ KERNEL(IndexParams, 256) {
   const int column = take(item, p.vectors) * V;
   for (int row = item * p.run; row < (item + 1) * p.run; ++row) {
     Element* element = indexed_element(p, row, column);
+    if (!element) *p.status = p.error;
     Wide<Element> values[V] = {};
 #if SCATTER
     evaluate<Epilogue>(p.io, row, column, values);

@@ -5,6 +5,7 @@
 //   Values                           one Pack per operand
 //   load_columns(io, column, values) the constants that are the same in every row; <false> avoids the read-only path
 //   load_row(io, row, column, values) the others
+//   prefetch_row(io, row, column)    brings the activations among those into the cache
 //   compute(io, accumulator, values, i)
 #pragma once
 
@@ -45,6 +46,11 @@ INLINE Pack<T, V> load_operand(const Io& io, const Access& access, int row_offse
     }
     return Pack<T, V>::of(values);
   }
+}
+
+template <class T, int kAxes>
+INLINE void prefetch_operand(const Access& access, const Row<kAxes>& row, int column) {
+  prefetch(static_cast<const T*>(access.data) + (row.offset(access) + column));
 }
 
 template <class E>
@@ -130,7 +136,7 @@ INLINE void store_results(const Io& io, const Row<E::kRowAxes>& row, int column,
   }
 }
 
-/// The same for 8 columns, which start `further` columns after `column`.
+/// The same for 8 columns or more, which start `further` columns after `column`.
 template <class E>
 INLINE void store_results_if(bool condition, const Io& io, const Row<E::kRowAxes>& row, int column, int further,
                              const Results<E>& results) {

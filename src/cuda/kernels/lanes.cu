@@ -8,6 +8,9 @@
 // A long lane is sorted in chunks, and each key then looks up how many of each chunk rank before it.
 #define SELECT_CHUNK 3
 #define MERGE 4
+// The same for types that fit no key, which then holds only an index.
+#define RANK_CHUNK 5
+#define MERGE_RANKED 6
 
 using T = Wide<Element>;
 
@@ -36,15 +39,23 @@ INLINE void write_entry(const LaneParams& p, int lane, int place, int index) {
 
 KERNEL(LaneParams, KIND == SELECT || KIND == SELECT_CHUNK ? 1024 : 256) {
   begin_kernel();
-#if KIND == RANK_EACH
+#if KIND == RANK_EACH || KIND == RANK_CHUNK
   const int lane = thread_index() / p.length;
   const int index = thread_index() % p.length;
   if (lane >= p.lanes) return;
   const Lane in(p, lane, p.length);
   const T own = read<Element>(p.x, in[index]);
   int place = 0;
-  for (int i = 0; i < p.length; ++i) place += ranks_before(read<Element>(p.x, in[i]), i, own, index);
-  if (place < p.k) write_entry(p, lane, place, index);
+  const int chunk = index / p.chunk, end = min(p.length, (chunk + 1) * p.chunk);
+  _Pragma("unroll 8") for (int i = chunk * p.chunk; i < end; ++i) place +=
+      ranks_before(read<Element>(p.x, in[i]), i, own, index);
+  if (KIND == RANK_EACH && place < p.k) write_entry(p, lane, place, index);
+  if (KIND == RANK_CHUNK) {
+    uint64* sorted = p.keys + int64(lane * p.chunks + chunk) * p.chunk_keys;
+    if (place < p.chunk_keys) sorted[place] = sort_key(1, index);
+    const int count = end - chunk * p.chunk;
+    for (int unused = count + place; unused < p.chunk_keys; unused += count) sorted[unused] = 0;
+  }
 #elif KIND == SELECT || KIND == SELECT_CHUNK
   extern __shared__ uint64 keys[];
   const Lane in(p, blockIdx.x / p.chunks, p.length);
@@ -58,15 +69,20 @@ KERNEL(LaneParams, KIND == SELECT || KIND == SELECT_CHUNK ? 1024 : 256) {
     if (KIND == SELECT) write_entry(p, blockIdx.x, place, index_in(keys[place]));
     if (KIND == SELECT_CHUNK) p.keys[int64(blockIdx.x) * p.chunk_keys + place] = place < count ? keys[place] : 0;
   }
-#elif KIND == MERGE
+#elif KIND == MERGE || KIND == MERGE_RANKED
   const int lane = team_index() / (p.chunks * p.chunk_keys);
   const uint64 own = lane < p.lanes ? p.keys[team_index()] : 0;
+  const auto value_of = [&, in = Lane(p, lane, p.length)](uint64 key) { return read<Element>(p.x, in[index_in(key)]); };
+  const T own_value = KIND == MERGE_RANKED && own != 0 ? value_of(own) : T(0);
+  const auto beats_own = [&](uint64 key) {
+    return KIND == MERGE ? key > own : key != 0 && ranks_before(value_of(key), index_in(key), own_value, index_in(own));
+  };
   int place = 0;
   for (int chunk = threadIdx.x % TEAM; own != 0 && chunk < p.chunks; chunk += TEAM) {
     const uint64* sorted = p.keys + int64(lane * p.chunks + chunk) * p.chunk_keys;
     int before = 0;
     for (int step = 1 << (31 - __clz(p.chunk_keys)); step > 0; step /= 2) {
-      if (before + step <= p.chunk_keys && sorted[before + step - 1] > own) before += step;
+      if (before + step <= p.chunk_keys && beats_own(sorted[before + step - 1])) before += step;
     }
     place += before;
   }

@@ -24,13 +24,13 @@ struct Access {
 
 /// The tensors and numbers of one expression. The generated struct that goes with it knows their types.
 struct Io {
-  /// The layer's flags in `RunStatus`. Beside `result`, they cost a kernel no further miss of its constant cache.
-  unsigned char* overflow = nullptr;
+  // Beside `result`, these three cost a kernel no further miss of its constant cache.
+  unsigned char* overflow = nullptr;  ///< The layer's flags in `RunStatus`.
   int probe_flag = 0;
+  int columns = 0;
   Access result;
   Access operands[kMostOperands];
   Divisor row_sizes[kMostRowAxes - 1];
-  int columns = 0;
   float numbers[kMostNumbers] = {};
   /// The result's columns move on by `by` more after each `every` of them.
   struct Jump {
@@ -100,6 +100,21 @@ struct Stack {
   int slice_bytes = 0;  ///< Of one pixel.
 };
 
+/// The outputs along one axis of a picture, in kinds by the taps that lie in the padding. Those from `first_inner` to
+/// `last_inner` are of one kind, and have none if they are several. Each other output is a kind of its own.
+struct Border {
+  int first_inner = 0, last_inner = 0, kinds = 1;
+
+  constexpr int kind_of(int output) const {
+    const int kind = output < first_inner ? output : first_inner + (output > last_inner ? output - last_inner : 0);
+    return kind < kinds ? kind : kinds - 1;
+  }
+  constexpr int output_of(int kind) const { return kind <= first_inner ? kind : kind - first_inner + last_inner; }
+  constexpr bool is_inner(int output) const {
+    return output >= first_inner && output <= last_inner && first_inner < last_inner;
+  }
+};
+
 /// A convolution as a matrix product: a row is an output pixel, and the depth runs over taps, then channels, in blocks.
 struct GemmParams {
   TensorMap a_map, b_map;
@@ -138,6 +153,27 @@ struct GemmParams {
   Divisor pool_width;
   Pair phase_step, pool_stride, unpooled;
   float pool_scale = 1;
+
+  const int* border_corrections = nullptr;
+  Border border_y, border_x;
+};
+
+/// Two products in a row. The weights are those of `packed_weights`.
+struct TandemParams {
+  Io io, second;
+  const char *x = nullptr, *first_weights = nullptr, *second_weights = nullptr;
+  int rows = 0, row_bytes = 0;
+  int first_pitch = 0, second_pitch = 0;  ///< Of the weights' rows, in bytes.
+  int tiles = 0, backwards = 0;
+  float epsilon = 0;
+};
+
+struct PackedParams {
+  Io io, source;
+  const unsigned* codes = nullptr;
+  const float *scales = nullptr, *zeros = nullptr;
+  int words = 0, blocks = 0;  ///< Of a column. Its last block may have more words.
+  Divisor block_words;
 };
 
 struct ThinParams {
@@ -198,21 +234,23 @@ inline constexpr int kMostDirectAxes = 3;
 /// Convolution, transposed convolution and pooling with up to three spatial axes, in either layout.
 struct DirectParams {
   struct Axis {
-    int input = 1, output = 1, kernel = 1, stride = 1, dilation = 1, pad = 0, counted_begin = 0, counted_end = 1;
+    Divisor output;
+    int input = 1, pad = 0, counted_begin = 0, counted_end = 1;
     int x_stride = 0;
   };
   Io io;
   const void *x = nullptr, *weights = nullptr, *x_zero = nullptr, *weights_zero = nullptr;
   int items = 0;
   int batch_stride = 0, channel_stride = 0, zero_stride = 0;
-  int channels = 0, group_inputs = 1, group_outputs = 1;
+  Divisor channels, group_outputs;
   Axis axes[kMostDirectAxes];
 };
 
-/// A matrix product of any type. The operands of `factors` are a, b and their zero points, over [..., m, n, depth].
+/// A matrix product of any type.
 struct DotParams {
-  Io io, factors;
-  int items = 0;
+  Io io, left, right;
+  int rows = 0, columns = 0;
+  Divisor down, across;  ///< Blocks on one matrix.
 };
 
 /// Each result takes in `run` consecutive rows of `source`: their columns too, or each column on its own.
@@ -280,7 +318,7 @@ inline constexpr int kMostFourierPasses = 12;
 struct FourierParams {
   struct Side {
     int outer = 0, inner = 0, sample = 0;
-    Divisor count;  ///< Of the samples that a block walks through.
+    int count = 0;  ///< Of the samples that are read or written.
   };
   struct Pass {
     int radix = 0;
@@ -289,13 +327,20 @@ struct FourierParams {
     int root_step = 0;
   };
   const float *x = nullptr, *window = nullptr;
-  const void* roots = nullptr;
+  const void *roots = nullptr, *chirp = nullptr, *spectrum = nullptr;
+  void* between = nullptr;  ///< What the first stage of a long line leaves for the second.
   float* y = nullptr;
   Side from, to;
+  int whole_length = 0;   ///< Of the operator's lines.
+  Divisor length, parts;  ///< Each of those takes `parts` of the kernel's lines, which have `length`.
   Divisor inner, block_lines;
-  int lines = 0, samples = 0;
+  int lines = 0;
   int pass_count = 0;
   Pass passes[kMostFourierPasses];
+
+  /// Where a root lies in shared memory. A pass reads those that are a power of two apart, and would find them in one
+  /// bank.
+  static constexpr int spaced(int root) { return root + (root >> 4) + (root >> 8); }
 };
 
 inline constexpr int kMostPointAxes = 4;

@@ -6,7 +6,8 @@
 // Each warpgroup has PATCHES of them, and works through tiles of 8 x (8 * BLOCKS) outputs without regard to the others.
 //
 // Set by the host, besides those: Element, Accumulator, WARPGROUPS, COLUMNS (per pass), TAPS_Y and TAPS_X (in cells),
-// STRIDE_Y, PLANES, PLANE_BYTES, STACKED_SLICES, POOL, EARLY_ROWS, SUMS, wgmma(), and INPUT, which is one of these:
+// STRIDE_Y, ROW_STEP, PLANES, PLANE_BYTES, STACKED_SLICES, POOL, EARLY_ROWS, SUMS, wgmma(), and INPUT, which is one of
+// these:
 #define STORED 0
 #define EXPRESSION 1
 #define DEPTHWISE 2
@@ -17,7 +18,7 @@
 #include "pool.cuh"
 
 constexpr int kPatchWidth = 8 + TAPS_X - 1;
-constexpr int kCells = ((8 * BLOCKS - 1) * STRIDE_Y + (TAPS_Y - 1) * FOLDED_ROWS + 1) * kPatchWidth;
+constexpr int kCells = ((8 * BLOCKS - 1) * STRIDE_Y + (TAPS_Y - 1) * FOLDED_ROWS + ROW_STEP) / ROW_STEP * kPatchWidth;
 constexpr int kChunks = PLANES * TAPS_Y * TAPS_X;
 constexpr int kSteps = (kChunks + 1) / 2;
 constexpr int kPatchBytes = PLANES * PLANE_BYTES;
@@ -27,12 +28,7 @@ constexpr int kChunkElements = 16 / sizeof(Element);
 __device__ constexpr int chunk_offset(int chunk) {
   if (chunk == kChunks) --chunk;
   return chunk / (TAPS_Y * TAPS_X) * PLANE_BYTES +
-         (chunk / TAPS_X % TAPS_Y * FOLDED_ROWS * kPatchWidth + chunk % TAPS_X) * 16;
-}
-
-/// An operand without swizzle: its second chunk lies `chunk_step` bytes on, and each further 8 rows `row_step`.
-INLINE uint64 plain_descriptor(uint32 address, int chunk_step, int row_step) {
-  return uint64(row_step / 16) << 32 | (chunk_step / 16 << 16) + (address & 0x3ffff) / 16;
+         (chunk / TAPS_X % TAPS_Y * FOLDED_ROWS / ROW_STEP * kPatchWidth + chunk % TAPS_X) * 16;
 }
 
 struct PatchTile {
@@ -176,17 +172,18 @@ KERNEL(PatchParams, 128 * WARPGROUPS, 1) {
   int turn = 0;
   if (PATCHES == 2 && index + step < p.tiles) loader.complete(p, PatchTile(p, index + step), patch + kPatchBytes);
 
+  if (index + step < p.tiles) loader.start(p, PatchTile(p, index + step));
+
   ColumnSums column_sums;
   while (index < p.tiles) {
     const PatchTile tile(p, index);
     index += step;
-    if (index < p.tiles) loader.start(p, PatchTile(p, index));
     _Pragma("unroll 1") for (int pass = 0; pass < p.passes; ++pass) {
       Accumulator sums[BLOCKS][COLUMNS / 2];
       BlockOperands early[BLOCKS];
       UNROLL for (int block = 0; block < (EARLY_ROWS ? BLOCKS : 0); ++block)
           load_rows(p, Place(tile, block, pass, thread_in_warpgroup()), early[block]);
-      constexpr int kRowStep = STRIDE_Y * kPatchWidth * 16;
+      constexpr int kRowStep = STRIDE_Y / ROW_STEP * kPatchWidth * 16;
       const uint64 a = plain_descriptor(shared_address(own_patch(patches)) + turn, 0, kRowStep);
       const uint64 b = plain_descriptor(shared_address(memory) + pass * kPassBytes, 16 * COLUMNS, 128);
       asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -206,6 +203,7 @@ KERNEL(PatchParams, 128 * WARPGROUPS, 1) {
         if (!kLoadsLate && next < p.tiles) loader.complete(p, PatchTile(p, next), patch + turn);
         // The fence also waits for stores to global memory, so it is best done before the epilogue's.
         if (INPUT == EXPRESSION) publish_to_async_units();
+        if (index + step < p.tiles) loader.start(p, PatchTile(p, index + step));
       }
       const int thread = thread_in_warpgroup();
       UNROLL for (int block = 0; block < BLOCKS; ++block) {

@@ -1,4 +1,4 @@
-// How patch.cu fills a patch. `start` comes before the products of the tile before, and `complete` after them.
+// How patch.cu fills a patch. `start` comes a whole tile before `complete`, which follows the products of the last.
 #pragma once
 
 #if INPUT == EXPRESSION
@@ -15,7 +15,7 @@ struct PatchLoader {
   template <class Visit>
   static INLINE void for_each_element(const PatchParams& p, const PatchTile& tile, int round, Visit visit) {
     const int cell = min(round * 128 + thread_in_warpgroup(), kCells - 1);
-    const int top = tile.y * STRIDE_Y - p.pad.y + cell / kPatchWidth;
+    const int top = tile.y * STRIDE_Y - p.pad.y + cell / kPatchWidth * ROW_STEP;
     const int left = (tile.x + cell % kPatchWidth) * STRIDE_X - p.pad.x;
     UNROLL for (int e = 0; e < kElements; ++e)
         visit(e, top + e / (STRIDE_X * CHANNELS), left + e / CHANNELS % STRIDE_X);
@@ -103,6 +103,11 @@ struct PatchLoader {
       const int byte = plane % kSliceChunks * 16;
       const bool inside =
           within(y, p.input.y) && within(x, p.input.x) && (STACKED_SLICES == 1 || within(z, p.stack.inputs));
+      if (sizeof(Element) == 1 && !inside) {
+        const uint32 zeros = uint8(p.fill) * 0x01010101U;
+        *reinterpret_cast<uint4*>(patch + plane * PLANE_BYTES + cell * 16) = {zeros, zeros, zeros, zeros};
+        continue;
+      }
       copy_16(shared_address(patch) + plane * PLANE_BYTES + cell * 16,
               image + (inside ? uint32((z * p.input.y + y) * p.input.x + x) * p.pixel_bytes + byte : 0),
               inside ? min(16, p.channel_bytes - byte) : 0);

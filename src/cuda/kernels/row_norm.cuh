@@ -1,4 +1,4 @@
-// Measures the rows of a product's first factor as they pass through shared memory, for a norm that the weights have
+// Measures the rows of a product's first factor on their way to the tensor cores, for a norm that the weights have
 // taken in but for its divisor. NORM is 1 if the norm centres, and 2 if not.
 #pragma once
 
@@ -9,17 +9,23 @@
 struct RowMeter {
   float sums[2][2] = {}, squares[2][2] = {};
 
+  /// Two words of the first row and two of the second, by turns, as an operand of the tensor cores has them.
+  INLINE void take_in(const Pack<Element, 8>& x) {
+    UNROLL for (int i = 0; i < 8; ++i) {
+      sums[i / 2 % 2][i % 2] += x[i];
+      squares[i / 2 % 2][i % 2] += x[i] * x[i];
+    }
+  }
+
   /// `rows` is where the 16 start, with the copy engine's swizzle.
+  template <int kRowBytes>
   INLINE void take_in(uint32 rows) {
-    const uint32 row = threadIdx.x % 16 * BLOCK_BYTES;
-    const uint32 start = (row + threadIdx.x % 32 / 16 * 16) ^ row / 128 % (BLOCK_BYTES / 16) * 16;
-    UNROLL for (int byte = 0; byte < BLOCK_BYTES; byte += 32) {
+    const uint32 row = threadIdx.x % 16 * kRowBytes;
+    const uint32 start = (row + threadIdx.x % 32 / 16 * 16) ^ row / 128 % (kRowBytes / 16) * 16;
+    UNROLL for (int byte = 0; byte < kRowBytes; byte += 32) {
       Pack<Element, 8> x;
       load_matrices(x.words, rows + (start ^ byte));
-      UNROLL for (int i = 0; i < 8; ++i) {
-        sums[i / 2 % 2][i % 2] += x[i];
-        squares[i / 2 % 2][i % 2] += x[i] * x[i];
-      }
+      take_in(x);
     }
   }
 
@@ -30,11 +36,11 @@ struct RowMeter {
   }
 
   /// For the thread's row among the first 8 or the second.
-  INLINE float factor(const GemmParams& p, int r) const {
-    const float square = total(squares[r]) * p.depth_share;
-    const float mean = NORM == 1 ? total(sums[r]) * p.depth_share : 0;
+  INLINE float factor(int r, float depth_share, float epsilon) const {
+    const float square = total(squares[r]) * depth_share;
+    const float mean = NORM == 1 ? total(sums[r]) * depth_share : 0;
     // A smaller spread is lost in the rounding of the elements, and dividing by it would only magnify that.
     const float variance = fmaxf(square - mean * mean, 0x1p-20F * square);
-    return rsqrtf(variance + p.epsilon);
+    return rsqrtf(variance + epsilon);
   }
 };

@@ -1,4 +1,6 @@
-// The plain kernels, for the convolutions, pools and matrix products that no tuned one takes.
+// The plain kernels, for the convolutions and pools that no tuned one takes.
+#include <fmt/ranges.h>
+
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/shape.h"
@@ -58,17 +60,19 @@ Launch direct_launch(LayerScope& scope) {
   p.items = static_cast<int>(element_count(scope.output().shape));
   p.batch_stride = static_cast<int>(input.strides[0]);
   p.channel_stride = static_cast<int>(channels_last ? 1 : input.strides[1]);
-  p.channels = static_cast<int>(window.output_channels);
-  p.group_inputs = static_cast<int>(window.input_channels / window.groups);
-  p.group_outputs = static_cast<int>(window.output_channels / window.groups);
+  p.channels = divisor(window.output_channels);
+  p.group_outputs = divisor(window.output_channels / window.groups);
+  draft.define("GROUP_INPUTS", bytes_of(scope.input(0)) > 0 ? window.input_channels / window.groups : 0);
+  draft.define("TAPS", element_count(window.kernel));
+  draft.add_code(fmt::format(
+      "constexpr int kAxes = {};\n__device__ constexpr int kKernel[] = {{{}}}, kStride[] = {{{}}}, kDilation[] = "
+      "{{{}}};\n",
+      spatial, fmt::join(window.kernel, ", "), fmt::join(window.strides, ", "), fmt::join(window.dilations, ", ")));
   const bool counts_padding = pools && pool->counts_padding;
   for (int axis = 0; axis < spatial; ++axis) {
     const auto at = [&](const Shape& values) { return static_cast<int>(values[axis]); };
-    p.axes[axis] = {at(window.input),
-                    at(window.output),
-                    at(window.kernel),
-                    at(window.strides),
-                    at(window.dilations),
+    p.axes[axis] = {divisor(window.output[axis]),
+                    at(window.input),
                     at(window.pad_begin),
                     counts_padding ? -at(window.pad_begin) : 0,
                     at(window.input) + (counts_padding ? at(window.pad_end) : 0),
@@ -77,61 +81,23 @@ Launch direct_launch(LayerScope& scope) {
   return draft.finish_for_items("direct.cu", p.items);
 }
 
-Launch dot_launch(LayerScope& scope) {
-  const Layer& layer = scope.layer;
-  const bool integer = layer.get<work::Product>().integer;
-  const DType accumulator = integer ? DType::int32 : computed_type(scope.input(0).dtype);
-  // A vector is a matrix of one row on the left, and of one column on the right.
-  Shape shapes[2] = {scope.input(0).shape, scope.input(1).shape};
-  if (shapes[0].size() == 1) shapes[0].insert(shapes[0].begin(), 1);
-  if (shapes[1].size() == 1) shapes[1].push_back(1);
-  ExpressionSpec terms{broadcast({shapes[0].begin(), shapes[0].end() - 2}, {shapes[1].begin(), shapes[1].end() - 2})};
-  const size_t rank = terms.shape.size() + 2;
-  terms.shape.insert(terms.shape.end(), {shapes[0].end()[-2], shapes[1].back(), shapes[0].back()});
-
-  const auto append = [&](Function function, int a, int b = -1) {
-    terms.expression.push_back({function, accumulator, {a, b, -1}});
-    return static_cast<int>(terms.expression.size()) - 1;
-  };
-  // Inputs 0 and 2 run over [..., m, depth], and 1 and 3 over [..., depth, n].
-  const auto load = [&](size_t position) {
-    Strided tensor = scope.strided(layer.inputs[position], Shape(rank));
-    Shape& strides = tensor.strides;
-    const bool is_vector = scope.input(position).shape.size() == 1;
-    if (is_vector && (position == 1 || position == 2)) std::swap(strides[rank - 2], strides[rank - 1]);
-    if (position % 2 == 1) std::swap(strides[rank - 2], strides[rank - 1]);
-    strides.insert(strides.end() - (position % 2 == 0 ? 1 : 2), 0);
-    terms.operands.push_back(tensor);
-    return append(Function::operand, static_cast<int>(terms.operands.size()) - 1);
-  };
-  int factors[2];
-  for (const size_t side : {0, 1}) {
-    factors[side] = load(side);
-    if (scope.has_input(side + 2)) factors[side] = append(Function::sub, factors[side], load(side + 2));
-  }
-  append(Function::mul, factors[0], factors[1]);
-
-  Draft<DotParams> draft(scope);
-  draft.define_type("Accumulator", accumulator);
-  draft.add_expression("Source", draft.p.factors, terms);
-  draft.add_expression("Epilogue", draft.p.io, scope.epilogue());
-  draft.p.items = static_cast<int>(element_count(scope.output().shape));
-  return draft.finish_for_items("dot.cu", draft.p.items);
-}
-
 }  // namespace
 
 void add_direct_kernels(Kernels& table) {
   table.push_back({
-      .name = "dot",
-      .summary = "Any matrix product",
-      .tier = Tier::general,
-      .takes = [](const Schedule&, const Layer& layer,
-                  const Note&) { return layer.is<work::Product>() && layer.get<work::Product>().is_matrices(); },
-      .offers = one_launch<dot_launch>,
+      .name = "planes",
+      .summary = "Pools, and depthwise convolutions by computed filters, whose channels are first",
+      .takes =
+          [](const Schedule&, const Layer& layer, const Note&) {
+            if (const auto* pool = layer.as<work::Pool>())
+              return !pool->channels_last && pool->window.input.size() == 2;
+            return is_convolution(layer) && !layer.get<work::Product>().channels_last &&
+                   window_of(layer).input.size() == 2 && window_of(layer).groups == window_of(layer).input_channels;
+          },
+      .offers = one_launch<direct_launch>,
       .example =
           [](Example& e) {
-            return add_op(Op::MatMulInteger, {e.input({e.size(1, 30), 9}, DType::uint8), e.input({9, 5}, DType::int8)});
+            return average_pool(e.picture(e.size(2, 9)), {3, 2}, {.strides = {2}, .pads = {1}});
           },
       .takes_epilogue = true,
       .takes_pitch = true,

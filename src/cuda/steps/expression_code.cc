@@ -293,6 +293,7 @@ ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& 
   }
   std::string values;
   std::string loads[2];
+  std::string prefetches;
   for (size_t i = 0; i < spec.operands.size(); ++i) {
     const Strided& operand = spec.operands[i];
     code.io.operands[i] = access_of(operand);
@@ -303,6 +304,9 @@ ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& 
         "    values.operand{0} = load_operand<{1}, kVector, {2}, {3}>(io, io.operands[{0}], {4}, column);\n", i,
         type_name(operand.dtype), columns_of(operand, spec), varies ? fmt::format("{}", constant) : "kReadOnly",
         varies ? fmt::format("row.offset(io.operands[{}])", i) : "0");
+    if (varies && !constant && operand.is_packed(spec.shape, spec.vector))
+      prefetches +=
+          fmt::format("    prefetch_operand<{}>(io.operands[{}], row, column);\n", type_name(operand.dtype), i);
   }
   code.text = fmt::format(R"(struct {} {{
   static constexpr int kVector = {}, kRowAxes = {};
@@ -315,6 +319,8 @@ ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& 
 {}  }}
   static INLINE void load_row(const Io& io, const Row<kRowAxes>& row, int column, Values& values) {{
 {}  }}
+  static INLINE void prefetch_row(const Io& io, const Row<kRowAxes>& row, int column) {{
+{}  }}
   template <class T>
   static INLINE auto compute(const Io& io, T accumulator, const Values& values, int i) {{
 {}  }}
@@ -323,7 +329,7 @@ ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& 
                           name, spec.vector, row_axes, type_name(spec.result ? spec.result->dtype : DType::float32),
                           spec.result ? columns_of(*spec.result, spec) : "Columns::same", columns.size() - 1,
                           static_cast<int>(may_overflow(spec) ? spec.test : ResultTest::none), spec.probe.has_value(),
-                          values, loads[0], loads[1], ExpressionWriter(spec, fast, code.io).body());
+                          values, loads[0], loads[1], prefetches, ExpressionWriter(spec, fast, code.io).body());
   return code;
 }
 

@@ -1,5 +1,6 @@
-// DFT and STFT of lines that fit shared memory. Others become matrix products.
+// DFT and STFT. Long lines with a large prime factor are left to become matrix products.
 #include <algorithm>
+#include <cmath>
 
 #include "base/memory.h"
 #include "base/shape.h"
@@ -10,56 +11,98 @@
 namespace ingot::cuda {
 namespace {
 
-constexpr int64_t kMostRadix = 256;
+/// That fit shared memory.
+constexpr int64_t kMostSamples = 4096;
+/// A pass takes this many products for each sample.
+constexpr int64_t kMostRadix = 64;
 
-bool takes_fourier(const Schedule& schedule, const Layer& layer, const Note& note) {
-  constexpr int64_t kMostLength = 4096;
-  if (!takes_floats<Fourier>(schedule, layer, note) || schedule.slot(layer.inputs[0]).dtype != DType::float32)
-    return false;
-  const int64_t length = layer.get<Fourier>().length;
-  return length > 1 && length <= kMostLength && !radices_of(length, kMostRadix).empty();
+/// kernels/fourier.cu knows these numbers.
+enum class Stage : uint8_t { whole, chirped, first, second };
+
+/// For a line that is transformed as a matrix, first down and then across: its height, or 0 if none serves.
+int64_t matrix_height(int64_t length) {
+  if (radices_of(length, kMostRadix).empty()) return 0;
+  for (auto height = static_cast<int64_t>(std::sqrt(length)); height * kMostSamples >= length; --height) {
+    if (length % height == 0) return height;
+  }
+  return 0;
 }
 
-Launch fourier_launch(LayerScope& scope) {
+bool takes_fourier(const Schedule& schedule, const Layer& layer, const Note& note) {
+  if (!takes_floats<Fourier>(schedule, layer, note) || schedule.slot(layer.inputs[0]).dtype != DType::float32)
+    return false;
+  const Fourier& job = layer.get<Fourier>();
+  return job.length > 1 &&
+         (2 * job.length <= kMostSamples || (job.lines() * job.length < (1 << 30) && matrix_height(job.length) > 0));
+}
+
+Address add_complex_table(LayerScope& scope, std::span<const Complex> values) {
+  CountedVector<float> parts;
+  for (const Complex& value : values)
+    parts.insert(parts.end(), {static_cast<float>(value.real()), static_cast<float>(value.imag())});
+  return scope.add_table(tensor_of({std::ssize(values), 2}, parts));
+}
+
+/// Takes `parts` transforms of `length` for each line.
+Launch fourier_launch(LayerScope& scope, Stage stage, int64_t length, int64_t parts = 1, const Address& between = {}) {
   constexpr int64_t kBlockSamples = 1024;
   const auto& job = scope.layer.get<Fourier>();
-  const bool across_lines = job.from.sample > 2;
-  const int64_t block_lines = std::max<int64_t>((across_lines ? 4 : 1) * kBlockSamples / job.length, 1);
+  const bool across_lines = parts > 1 || job.from.sample > 2;
+  const int64_t block_lines = std::max<int64_t>((across_lines && parts == 1 ? 4 : 1) * kBlockSamples / length, 1);
   Draft<FourierParams> draft(scope);
   FourierParams& p = draft.p;
+  draft.define("STAGE", static_cast<int>(stage));
   draft.define("FROM_REAL", job.from_real);
   draft.define("TO_REAL", job.to_real);
   draft.define("INVERSE", job.inverse);
   draft.define("ACROSS_LINES", across_lines);
 
-  CountedVector<float> roots;
-  for (int64_t i = 0; i < job.length; ++i) {
-    const Complex root = root_of_unity(i, job.length);
-    roots.insert(roots.end(), {static_cast<float>(root.real()), static_cast<float>(root.imag())});
+  CountedVector<Complex> roots;
+  for (int64_t i = 0; i < length; ++i) roots.push_back(root_of_unity(i, length));
+  draft.point(p.roots, add_complex_table(scope, roots));
+  if (stage == Stage::chirped) {
+    const Chirp tables(job.length);
+    draft.point(p.chirp, add_complex_table(scope, tables.chirp));
+    draft.point(p.spectrum, add_complex_table(scope, tables.spectrum));
   }
-  draft.point(p.roots, scope.add_table(tensor_of({job.length, 2}, roots)));
+  if (parts > 1) draft.point(p.between, between);
   draft.point(p.x, scope.address(scope.layer.inputs[0]));
   draft.point(p.y, scope.address(scope.layer.outputs[0]));
   if (job.window >= 0) draft.point(p.window, scope.address(scope.layer.inputs[job.window]));
   const auto side = [](const Fourier::Strides& strides, int64_t count) {
     return FourierParams::Side{static_cast<int>(strides.outer), static_cast<int>(strides.inner),
-                               static_cast<int>(strides.sample), divisor(count)};
+                               static_cast<int>(strides.sample), static_cast<int>(count)};
   };
-  p.from = side(job.from, job.length);
+  p.from = side(job.from, job.samples);
   p.to = side(job.to, job.bins);
+  p.whole_length = static_cast<int>(job.length);
+  p.length = divisor(length);
+  p.parts = divisor(parts);
   p.inner = divisor(job.inner);
   p.block_lines = divisor(block_lines);
-  p.lines = static_cast<int>(job.lines());
-  p.samples = static_cast<int>(job.samples);
+  p.lines = static_cast<int>(job.lines() * parts);
   int64_t done = 1;
-  for (const int64_t radix : radices_of(job.length, kMostRadix)) {
-    p.passes[p.pass_count++] = {static_cast<int>(radix), divisor(done), divisor(done * radix),
-                                divisor(job.length / radix), static_cast<int>(job.length / done / radix)};
+  for (const int64_t radix : radices_of(length, kMostRadix)) {
+    p.passes[p.pass_count++] = {static_cast<int>(radix), divisor(done), divisor(done * radix), divisor(length / radix),
+                                static_cast<int>(length / done / radix)};
     done *= radix;
   }
-  const auto threads = static_cast<int>(std::min<int64_t>(round_up(block_lines * job.length, 64) / 2, 1024));
-  return draft.finish("fourier.cu", ceil_div(job.lines(), block_lines), threads,
-                      (1 + 2 * block_lines) * job.length * 2 * sizeof(float));
+  const auto threads = static_cast<int>(std::min<int64_t>(round_up(block_lines * length, 64) / 2, 512));
+  return draft.finish("fourier.cu", ceil_div(p.lines, block_lines), threads,
+                      (FourierParams::spaced(static_cast<int>(length)) + 2 * block_lines * length) * 2 * sizeof(float));
+}
+
+Offers fourier_offers(LayerScope& scope) {
+  const auto& job = scope.layer.get<Fourier>();
+  if (job.length <= kMostSamples && !radices_of(job.length, kMostRadix).empty())
+    return only({fourier_launch(scope, Stage::whole, job.length)});
+  if (2 * job.length <= kMostSamples)
+    return only({fourier_launch(scope, Stage::chirped, Chirp::padded_length(job.length))});
+  const int64_t height = matrix_height(job.length);
+  const int64_t width = job.length / height;
+  const Address between = scope.add_scratch(job.lines() * job.length * 2 * sizeof(float));
+  return only({fourier_launch(scope, Stage::first, height, width, between),
+               fourier_launch(scope, Stage::second, width, height, between)});
 }
 
 }  // namespace
@@ -67,9 +110,9 @@ Launch fourier_launch(LayerScope& scope) {
 void add_fourier_kernels(Kernels& table) {
   table.push_back({
       .name = "fft",
-      .summary = "FP32 DFT and STFT of up to 4,096 samples, whose number has no prime factor over 256",
+      .summary = "FP32 DFT and STFT of up to 2,048 samples, or of millions if their number has no prime factor over 64",
       .takes = takes_fourier,
-      .offers = one_launch<fourier_launch>,
+      .offers = fourier_offers,
       .example = fourier_example,
   });
 }

@@ -21,10 +21,15 @@ class GemmLayer {
     const bool tf32 = scope.layer.factors == Format::tf32;
     work_.exact_fp32 = form_.element == DType::float32 && !tf32;
     work_.hopper = scope.options.target.hopper && !work_.exact_fp32 && form_.batches == 0 && suits_copy_engine();
+    if (work_.hopper && !scope.note.pool) form_.lane_columns = lane_columns_for(form_, epilogue_);
     describe_work();
     describe_sliding();
     a_ = scope.address(scope.layer.inputs[0]);
     if (work_.places_rows) row_places_ = scope.add_table(scope.note.row_places);
+    if (!form_.corrects_border) return;
+    border_corrections_ = scope.add_constant(border_corrections(scope.schedule, scope.layer));
+    params_.border_y = border_of(window_of(scope.layer), 0);
+    params_.border_x = border_of(window_of(scope.layer), 1);
   }
 
   const GemmWork& work() const { return work_; }
@@ -66,14 +71,19 @@ class GemmLayer {
     draft.define("CAN_SPLIT", tile.can_split);
     draft.define("PLACES_ROWS", work_.places_rows);
     if (work_.places_rows) draft.point(p.row_places, row_places_);
+    draft.define("CORRECTS_BORDER", form_.corrects_border);
+    if (form_.corrects_border) draft.point(p.border_corrections, border_corrections_);
     draft.define("EARLY_FRAGMENTS", tile.early_fragments);
-    draft.define("FRAGMENT_REGISTERS", 2 * work_.row_operand_bytes);
+    ExpressionSpec epilogue = epilogue_;
+    epilogue.vector = tile.vector(work_);
+    draft.define("LANE_COLUMNS", form_.lane_columns);
+    draft.define("FRAGMENT_REGISTERS", epilogue.vector / 4 * work_.row_operand_bytes);
     draft.define("PREFETCH_COLUMNS", tile.prefetch_columns);
-    draft.add_expression("Epilogue", p.io, epilogue_, true);
+    draft.add_expression("Epilogue", p.io, epilogue, true);
     if (work_.hopper) {
       draft.define("WARPGROUPS", tile.down);
       draft.define("TAKE_TURNS", tile.take_turns);
-      draft.define("NORM", !work_.measures_rows ? 0 : scope_.note.norm.centres ? 1 : 2);
+      draft.define("NORM", scope_.note.norm.kind());
       if (work_.measures_rows) draft.define_type("Element", form_.element);
       draft.define("IM2COL", !is_plain_matrix());
       draft.define("ELEMENT_BYTES", form_.element_bytes());
@@ -87,7 +97,7 @@ class GemmLayer {
       draft.define("WARPS_DOWN", tile.down);
       draft.define("WARPS_ACROSS", tile.across);
       draft.define("EXACT_FP32", work_.exact_fp32);
-      draft.define("PACKED_B", form_.batches == 0);
+      draft.add_code(fmt::format("#define LOADER {}\n", form_.batches > 0 ? "RowLoader" : "WindowLoader"));
       draft.point(p.a, a_);
       draft.point(p.b, b);
     }
@@ -144,6 +154,8 @@ class GemmLayer {
     work_.rows = p.rows = form_.images * output_.y * output_.x / work_.batches;
     work_.columns = p.group_columns = form_.group_columns;
     work_.groups = form_.groups;
+    work_.integer = is_8bit(form_.element);
+    work_.lane_columns = form_.lane_columns;
     work_.phases = p.phases;
     work_.aligned_rows = p.a_pixel_bytes % 32 == 0;
     work_.input_bytes = std::min<int64_t>(p.a_image_bytes * form_.images / work_.rows,
@@ -239,12 +251,12 @@ class GemmLayer {
   }
 
   LayerScope& scope_;
-  const GemmForm& form_;
+  GemmForm form_;
   ExpressionSpec epilogue_;
   GemmParams params_ = {};
   GemmWork work_;
   Pair output_;
-  Address a_, row_places_;
+  Address a_, row_places_, border_corrections_;
 };
 
 Offers gemm_offers(LayerScope& scope) {
@@ -264,7 +276,7 @@ void add_gemm_kernels(Kernels& table) {
       .name = "gemm",
       .summary = "Matrix products, and convolutions of one or two axes with constant weights, on the tensor cores",
       .takes = [](const Schedule&, const Layer& layer,
-                  const Note& note) { return note.gemm && layer.has_input(0) && layer.outputs.size() == 1; },
+                  const Note& note) { return note.gemm && layer.has_input(0) && !note.sums; },
       .offers = gemm_offers,
       .example =
           [](Example& e) {

@@ -34,7 +34,8 @@ bool spend_registers(GemmTile& tile, const GemmWork& work) {
   const auto afford = [&](int registers) { return registers <= spare && (spare -= registers, true); };
   tile.prefetch_rows = afford(sums * work.row_operand_bytes / 4);
   tile.prefetch_columns = afford(tile.columns / tile.across / 4 * work.column_operand_bytes / 4);
-  tile.early_fragments = tile.prefetch_rows ? sums / 8 : spare / (2 * work.row_operand_bytes);
+  tile.early_fragments =
+      tile.prefetch_rows ? sums / tile.vector(work) : 4 * spare / (tile.vector(work) * work.row_operand_bytes);
   return true;
 }
 
@@ -56,9 +57,10 @@ bool lay_out(GemmTile& tile, int64_t rows, const GemmWork& work, const Target& t
   constexpr int kSplitBarrierBytes = 16;
   const int64_t share = ceil_div(work.depth_bytes / work.block_bytes, tile.split);
   const int resident = resident_blocks(tile, work);
-  // Each warp's fragment takes 1 KiB, and every block has room for as many as the one with the most.
+  // Every block has room for as many warps' fragments as the one with the most.
+  const int fragment = 32 * tile.vector(work);
   const int split_bytes =
-      tile.split > 1 ? static_cast<int>(round_up(tile.rows * tile.columns / 256, tile.split)) * 1024 : 0;
+      tile.split > 1 ? static_cast<int>(round_up(tile.rows * tile.columns / fragment, tile.split)) * fragment * 4 : 0;
   tile.launch_rows = rows;
   tile.tiles = ceil_div(rows, tile.rows) * ceil_div(work.columns, tile.columns) * work.groups;
   tile.blocks = tile.tiles * tile.split;
@@ -110,8 +112,10 @@ double estimate(const GemmTile& tile, const GemmWork& work, const Description& s
   const double loads = (fetched_rows * row_factor + tile.columns) / (speeds.cache_bytes * cache_share) * handicap;
   // Under full load, power sets the clock, so work that takes no time of its own still counts. Blocks that read the
   // same weights at once cost the cache one read, but each pays for its activations; and small tiles read shared
-  // memory more often. The weights are fitted to sustained runs of SSD300 at batch 32 on an H100.
-  const double power = work.hopper ? fetched_rows / 400 + (area <= 128 * 128 ? 0.14 * products : 0) : 0;
+  // memory more often. The weights are fitted to sustained runs of SSD300 at batch 32 on an H100, and of
+  // ResNet-50 at batch 256 for integers.
+  const double power =
+      work.hopper ? fetched_rows / 400 + (area <= 128 * 128 && !work.integer ? 0.14 * products : 0) : 0;
   const double multiplying = work.phases * depth * (std::max(products, loads) + power);
   // Operands' loads hide behind the products only if they start early, and others are at work meanwhile.
   const double exposed = !tile.prefetch_rows ? 2.5 : tile.take_turns ? 2 : 1;
@@ -127,8 +131,8 @@ double estimate(const GemmTile& tile, const GemmWork& work, const Description& s
 
   double cycles = multiplying + finishing * (tile.take_turns ? 1.2 : 1) / tile.split;
   cycles += (rounds - 1) * (overlaps ? speeds.overlapped(multiplying, finishing) : multiplying + finishing);
-  // Small blocks pay more for each tile; only with operands to wait for does their number make up for it.
-  if (work.hopper && tile.down == 1 && work.row_operand_bytes == 0) cycles += (rounds - 1) * matrix.small_tile_round;
+  // Small blocks pay more for each tile; only with wide operands to wait for does their number make up for it.
+  if (work.hopper && tile.down == 1 && work.row_operand_bytes < 2) cycles += (rounds - 1) * matrix.small_tile_round;
   if (tile.split > 1) cycles += matrix.split_start + std::max(area / 6, work.hopper ? area / 2 - 2730 : 0);
   if (tile.paired) cycles += matrix.pair_start;
   if (is_large_and_few && (tile.paired || tile.split > 3)) cycles += matrix.cluster_wait;
@@ -153,7 +157,8 @@ std::vector<GemmTile> gemm_tiles(const GemmWork& work, const Target& target, int
     const bool needlessly_narrow = tile.rows > 64 && tile.columns < 128 && work.columns % 128 == 0 && tile.take_turns;
     const bool odd_fit =
         (tile.columns == 96 || tile.columns == 160) && work.columns % 64 == 0 && work.columns % tile.columns != 0;
-    if (wasteful || needlessly_narrow || odd_fit || !spend_registers(tile, work)) continue;
+    const bool cuts_a_group = tile.columns % (4 * tile.vector(work)) != 0;
+    if (wasteful || needlessly_narrow || odd_fit || cuts_a_group || !spend_registers(tile, work)) continue;
     const int blocks = work.depth_bytes / work.block_bytes;
     tile.can_split = target.hopper && !tile.take_turns && !work.measures_rows && work.phases == 1 && blocks >= 4 &&
                      tile.rows * tile.columns <= 128 * 128;

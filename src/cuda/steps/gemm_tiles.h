@@ -22,9 +22,10 @@ struct GemmWork {
   int64_t input_bytes = 0;   ///< Read from memory, per row.
   bool aligned_rows = true;  ///< To 32 bytes.
   bool hopper = false;       ///< Which of the two kernels.
-  bool exact_fp32 = false;
+  bool exact_fp32 = false, integer = false;
   bool measures_rows = false;  ///< For a norm, which needs the whole depth in one block.
   bool places_rows = false;    ///< By a table, whose entries take registers.
+  int lane_columns = 8;        ///< See `GemmForm`.
   /// How the taps could slide. Each line of `width` rows then takes `sliding_width`.
   Slide slide;
   int width = 1, sliding_width = 1;
@@ -54,6 +55,9 @@ struct GemmTile {
   int64_t tiles = 0, blocks = 0;
   int threads = 0, shared_bytes = 0;
   double estimate = 0;  ///< Microseconds.
+
+  /// Of the columns that a thread finishes at a time.
+  int vector(const GemmWork& work) const { return std::min(work.lane_columns, columns / 4); }
 };
 
 /// Large tiles can leave most multiprocessors idle for a last round. Those rows may go to a launch with smaller tiles.

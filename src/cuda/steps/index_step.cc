@@ -60,7 +60,7 @@ Launch index_launch(LayerScope& scope, Draft<IndexParams>& draft, const Indexing
     p.sizes[i] = static_cast<int>(scope.input(0).shape[indexing.first_axis + i]);
     p.strides[i] = static_cast<int>(data.strides[indexing.first_axis + i]);
   }
-  return draft.finish_for_items("index.cu", int64_t{p.items} * p.team);
+  return draft.finish_for_items("index.cu", int64_t{p.items} * p.team, p.run > 1 && p.team == 1 ? 32 : 256);
 }
 
 Launch gather_launch(LayerScope& scope) {
@@ -138,7 +138,10 @@ std::vector<Launch> scatter_launches(LayerScope& scope) {
   }
 
   Draft<IndexParams> draft(scope);
-  draft.define("SCATTER", 1);
+  // Atomics flush subnormal numbers. They suit runs that lie side by side, which threads then read together.
+  const bool adds_atomically = merge == Reduction::sum && !by_tuples && end < rank_of(shape) && shape.back() >= 32 &&
+                               result.dtype == DType::float32 && scope.fast_math();
+  draft.define("SCATTER", adds_atomically ? 2 : 1);
   const std::string function = merge == Reduction::sum       ? "add"
                                : merge == Reduction::product ? "mul"
                                : merge == Reduction::max     ? "max"
@@ -147,7 +150,7 @@ std::vector<Launch> scatter_launches(LayerScope& scope) {
   draft.p.run = static_cast<int>(element_count(shape, begin, end));
   // With this many runs, a thread for each already fills the device.
   constexpr int64_t kManyRuns = 32768;
-  if (draft.p.run >= 8 && element_count(shape) / draft.p.run < kManyRuns) draft.p.team = 32;
+  if (!adds_atomically && draft.p.run >= 8 && element_count(shape) / draft.p.run < kManyRuns) draft.p.team = 32;
   launches.push_back(index_launch(scope, draft, indexing, result, updates));
   return launches;
 }
@@ -203,9 +206,12 @@ void add_index_kernels(Kernels& table) {
       .offers = [](LayerScope& scope) { return only(scatter_launches(scope)); },
       .example =
           [](Example& e) {
-            const Shape updates = {e.size(1, 20), 7};
-            return add_op(Op::ScatterElements, {e.input({9, 7}), e.indices(updates, 9), e.input(updates)},
-                          {{attr::reduction, "max"}});
+            const Shape updates = {e.size(1, 40), 37};
+            const Value highest =
+                add_op(Op::ScatterElements, {e.input({9, 37}), e.indices(updates, 9), e.input(updates)},
+                       {{attr::reduction, "max"}});
+            return add_op(Op::ScatterElements, {highest, e.indices(updates, 9), e.input(updates)},
+                          {{attr::reduction, "add"}});
           },
   });
 }

@@ -69,12 +69,11 @@ Launch patch_launch(LayerScope& scope, int blocks) {
   const int shared_bytes = patch_shared_bytes(scope, blocks);
   const int with_second_patches = shared_bytes + warpgroups * form.planes * form.plane_bytes(blocks);
   const bool has_two = is_stored && with_second_patches <= scope.options.target.shared_bytes;
-  const bool sums = scope.layer.outputs.size() > 1;
   draft.define("WARPGROUPS", warpgroups);
   draft.define("PATCHES", has_two ? 2 : 1);
   draft.define("EARLY_ROWS", is_stored && row_bytes > 0 && blocks * form.columns * row_bytes <= 128);
-  draft.define("SUMS", sums);
-  if (sums) {
+  draft.define("SUMS", scope.note.sums);
+  if (scope.note.sums) {
     draft.point(p.sums, scope.address(scope.layer.outputs[1]));
     p.sum_parts = static_cast<int>(scope.schedule.slot(scope.layer.outputs[1]).shape[2]);
   }
@@ -82,6 +81,7 @@ Launch patch_launch(LayerScope& scope, int blocks) {
   draft.define("COLUMNS", form.columns);
   draft.define("CHANNELS", form.channels);
   draft.define("FOLDED_ROWS", form.folded_rows);
+  draft.define("ROW_STEP", form.row_step());
   draft.define("TAPS_Y", form.taps.y);
   draft.define("TAPS_X", form.taps.x);
   draft.define("STRIDE_Y", window.strides[0]);
@@ -150,7 +150,7 @@ double patch_estimate(const LayerScope& scope, int blocks) {
 Offers patch_offers(LayerScope& scope) {
   Offers offers;
   for (const int blocks : {1, 2}) {
-    if (scope.layer.outputs.size() > 1 && blocks != scope.note.patch->summing_blocks(scope.options.target)) continue;
+    if (scope.note.sums && blocks != scope.note.patch->summing_blocks(scope.options.target)) continue;
     if (patch_shared_bytes(scope, blocks) > scope.options.target.shared_bytes) break;
     offers.push_back({fmt::format("patch {}x8", 8 * blocks), patch_estimate(scope, blocks),
                       [&scope, blocks] { return std::vector{patch_launch(scope, blocks)}; }});

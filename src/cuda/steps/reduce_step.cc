@@ -1,5 +1,8 @@
 // Reduce, Softmax and the norms.
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <utility>
 
 #include "base/dtype.h"
 #include "base/shape.h"
@@ -18,7 +21,8 @@ int64_t reduction_parts(const LayerScope& scope, int64_t blocks, int64_t thread_
   return std::min(thread_loads / kLeastLoads, 4 * units / blocks);
 }
 
-Offers reduce_offers(LayerScope& scope) {
+/// A team across rows has `rows_each` times fewer threads than it could.
+std::vector<Launch> reduce_launches(LayerScope& scope, int64_t rows_each) {
   ExpressionSpec source = scope.prologue();
   ExpressionSpec epilogue = scope.epilogue();
   const Reduction kind = scope.layer.get<work::Reduce>().kind;
@@ -38,7 +42,8 @@ Offers reduce_offers(LayerScope& scope) {
                                     rank_of(axes) - 1);
   const int64_t vectors = source.shape.back() / source.vector;
   // A team across rows is kept small enough for its block to read 128 bytes or more of each.
-  const int team = keeps_columns ? std::min(team_size(run / 3), vectors >= 8 ? 32 : 256) : team_size(run * vectors);
+  const int team =
+      keeps_columns ? std::min(team_size(run / rows_each), vectors >= 8 ? 32 : 256) : team_size(run * vectors);
 
   const DType values = computed_type(source.expression.back().dtype);
   const DType wide_integer = values == DType::uint64 ? values : DType::int64;
@@ -57,15 +62,26 @@ Offers reduce_offers(LayerScope& scope) {
   p.vectors = divisor(vectors);
   const int64_t blocks = ceil_div(p.results, 256 / team);
   const int64_t parts = reduction_parts(scope, blocks, run * (keeps_columns ? 1 : vectors) / team);
-  if (parts == 1) return only({draft.finish("reduce.cu", blocks)});
+  if (parts == 1) return {draft.finish("reduce.cu", blocks)};
   draft.point(p.partials, scope.add_scratch(p.results * parts * epilogue.vector * sizeof(int64_t)));
   Launch first = draft.finish("reduce.cu", blocks);
   first.grid[1] = parts;
   p.merged_parts = static_cast<int>(parts);
-  return only({first, draft.finish("reduce.cu", blocks)});
+  return {first, draft.finish("reduce.cu", blocks)};
 }
 
-Launch normalize_launch(LayerScope& scope) {
+/// Larger teams end sooner, as long as each of their blocks has a multiprocessor to itself.
+Offers reduce_offers(LayerScope& scope) {
+  const std::vector<Launch> wide = reduce_launches(scope, 1);
+  const std::vector<Launch> narrow = reduce_launches(scope, 3);
+  if (wide[0].kernel == narrow[0].kernel) return only(wide);
+  const double estimate = scope.speeds().tuned.microseconds(scope.schedule, scope.layer);
+  const bool fits = std::cmp_less_equal(wide[0].grid[0], scope.options.plan.units);
+  return {{"reduce", estimate, [narrow] { return narrow; }},
+          {"reduce wide", estimate * (fits ? 0.8 : 1.2), [wide] { return wide; }}};
+}
+
+Offers normalize_offers(LayerScope& scope) {
   const Layer& layer = scope.layer;
   ExpressionSpec source = reading(scope.input(0).shape, scope.strided(layer.inputs[0]));
   ExpressionSpec epilogue = scope.epilogue();
@@ -106,7 +122,19 @@ Launch normalize_launch(LayerScope& scope) {
   draft.p.results = static_cast<int>(source.rows());
   draft.p.backwards = scope.runs_backwards();
   if (norm) draft.p.epsilon = static_cast<float>(norm->epsilon);
-  return draft.finish("normalize.cu", ceil_div(draft.p.results, 256 / team));
+  const double estimate = scope.speeds().tuned.microseconds(scope.schedule, layer);
+  Offers offers;
+  for (const int rows : {1, 2}) {
+    Launch launch = draft.finish("normalize.cu", ceil_div(draft.p.results, 256 / team * rows));
+    launch.kernel.definitions += fmt::format("#define ROWS {}\n", rows);
+    // Scales and shifts take longer to load than a row does. Two rows share them, once there are blocks to spare.
+    const bool has_spare_blocks =
+        std::cmp_greater_equal(launch.grid[0], 4 * scope.options.plan.units) && !getenv("X_ONE");
+    offers.push_back({rows == 1 ? "" : "norm by twos", rows == 1 ? estimate : estimate * (has_spare_blocks ? 0.8 : 1.2),
+                      [launch] { return std::vector{launch}; }});
+    if (!norm || epilogue.operand_bytes(false) == 0 || held > 4) break;
+  }
+  return offers;
 }
 
 template <bool kLastAxisOnly>
@@ -131,7 +159,7 @@ void add_reduce_kernels(Kernels& table) {
       .name = "softmax",
       .summary = "Softmax along any axis",
       .takes = takes_all<work::Softmax>,
-      .offers = one_launch<normalize_launch>,
+      .offers = normalize_offers,
       .example = [](Example& e) { return softmax(e.picture(e.size(1, 70)), e.size(1, 3)); },
       .takes_epilogue = true,
       .takes_pitch = true,
@@ -141,7 +169,7 @@ void add_reduce_kernels(Kernels& table) {
       .name = "layer norm",
       .summary = "Norms over the last axis",
       .takes = takes_norm<true>,
-      .offers = one_launch<normalize_launch>,
+      .offers = normalize_offers,
       .example =
           [](Example& e) {
             return layer_norm(e.input({e.size(1, 9), e.size(4, 70)}));
@@ -154,7 +182,7 @@ void add_reduce_kernels(Kernels& table) {
       .summary = "Norms over several of the last axes, each by one block",
       .tier = Tier::general,
       .takes = takes_norm<false>,
-      .offers = one_launch<normalize_launch>,
+      .offers = normalize_offers,
       .example =
           [](Example& e) {
             return add_op(Op::LayerNorm, {e.picture(3)}, {{attr::axis, 2}});

@@ -44,7 +44,7 @@ Launch running_sum_launch(LayerScope& scope) {
   return draft.finish_for_items("running_sum.cu", int64_t{p.lanes} * team);
 }
 
-enum class Ranking : uint8_t { rank_each, select, best, select_chunk, merge };
+enum class Ranking : uint8_t { rank_each, select, best, select_chunk, merge, rank_chunk, merge_ranked };
 
 /// `chunk` is how much of a lane one block selects from.
 Launch lanes_launch(LayerScope& scope, Ranking kind, int64_t k, int64_t chunk, const Address& keys = {}) {
@@ -58,9 +58,10 @@ Launch lanes_launch(LayerScope& scope, Ranking kind, int64_t k, int64_t chunk, c
   p.chunks = static_cast<int>(ceil_div(p.length, chunk));
   p.chunk_keys = std::min(p.k, p.chunk);
   const bool selects = kind == Ranking::select || kind == Ranking::select_chunk;
+  const bool merges = kind == Ranking::merge || kind == Ranking::merge_ranked;
   // Where lanes lie side by side, a warp keeps enough of them to read whole sectors.
   const int searchers = p.inner == 1 ? team_size(p.length) : std::min(team_size(p.length / 8), 4);
-  const int team = kind == Ranking::merge ? 8 : kind == Ranking::best ? searchers : 1;
+  const int team = merges ? 8 : kind == Ranking::best ? searchers : 1;
   const int64_t capacity = selects ? selection_capacity(p.chunk_keys) : 0;
 
   draft.define("KIND", static_cast<int>(kind));
@@ -73,10 +74,8 @@ Launch lanes_launch(LayerScope& scope, Ranking kind, int64_t k, int64_t chunk, c
   draft.point(p.indices, scope.address(layer.outputs.back()));
   const int64_t chunks = int64_t{p.lanes} * p.chunks;
   if (selects) return draft.finish("lanes.cu", chunks, 1024, 2 * capacity * sizeof(uint64_t));
-  return draft.finish_for_items("lanes.cu", chunks * team *
-                                                (kind == Ranking::best    ? 1
-                                                 : kind == Ranking::merge ? p.chunk_keys
-                                                                          : p.length));
+  const int64_t items = merges ? chunks * p.chunk_keys : int64_t{p.lanes} * (kind == Ranking::best ? 1 : p.length);
+  return draft.finish_for_items("lanes.cu", items * team);
 }
 
 Offers select_offers(LayerScope& scope) {
@@ -86,16 +85,17 @@ Offers select_offers(LayerScope& scope) {
   const int64_t k = wanted.gives_values ? scope.output().shape[wanted.axis] : 1;
   const auto whole = [&](Ranking kind) { return only({lanes_launch(scope, kind, k, length)}); };
   if (!wanted.gives_values || (k == 1 && wanted.largest)) return whole(Ranking::best);
-  if (length <= 256 || computed_type(x.dtype) != DType::float32) return whole(Ranking::rank_each);
+  const bool has_keys = computed_type(x.dtype) == DType::float32;
+  if (length <= (has_keys ? 256 : 2048)) return whole(Ranking::rank_each);
   // A block sorts by comparing all pairs, and takes as long to read a chunk of a long lane as to sort its best.
   constexpr int64_t kSortedChunk = 1024;
   constexpr int64_t kFilteredChunk = 8192;
-  if (k <= kMostSelected && length < 4 * kFilteredChunk) return whole(Ranking::select);
-  const int64_t chunk = k <= 2 * kSortedChunk ? kFilteredChunk : kSortedChunk;
+  if (has_keys && k <= kMostSelected && length < 4 * kFilteredChunk) return whole(Ranking::select);
+  const int64_t chunk = has_keys && k <= 2 * kSortedChunk ? kFilteredChunk : kSortedChunk;
   const int64_t chunks = element_count(x.shape) / length * ceil_div(length, chunk);
   const Address keys = scope.add_scratch(chunks * std::min(k, chunk) * sizeof(uint64_t));
-  return only({lanes_launch(scope, Ranking::select_chunk, k, chunk, keys),
-               lanes_launch(scope, Ranking::merge, k, chunk, keys)});
+  return only({lanes_launch(scope, has_keys ? Ranking::select_chunk : Ranking::rank_chunk, k, chunk, keys),
+               lanes_launch(scope, has_keys ? Ranking::merge : Ranking::merge_ranked, k, chunk, keys)});
 }
 
 std::vector<Launch> detection_launches(LayerScope& scope) {

@@ -55,8 +55,11 @@ class Filters {
   bool dense_ = false;
 };
 
-/// Where a column's weights go among 32 rows. See `WarpTile`.
-int64_t fragment_row(int64_t column) { return (column & ~31) + column % 8 / 2 * 8 + column % 32 / 8 * 2 + column % 2; }
+/// The row that a column's weights go to. See `WarpTile`.
+int64_t fragment_row(int64_t column, int64_t lane_columns = 8) {
+  const int64_t in_group = column % (4 * lane_columns);
+  return column - in_group + in_group % lane_columns / 2 * 8 + in_group / lane_columns * 2 + column % 2;
+}
 
 DType weight_type(DType element) { return is_8bit(element) ? DType::int8 : element; }
 
@@ -73,7 +76,7 @@ Tensor pack_rows(const Filters& filters, const GemmForm& form, Store store) {
   CountedVector<T*> starts(filters.outputs);
   for (int64_t output = 0; output < filters.outputs; ++output) {
     const int64_t column = output % form.group_columns;
-    const int64_t row = output / form.group_columns * form.group_b_rows() + fragment_row(column);
+    const int64_t row = output / form.group_columns * form.group_b_rows() + fragment_row(column, form.lane_columns);
     starts[output] =
         static_cast<T*>(packed.data()) + row * depth + column / (filters.outputs / filters.groups) * filters.channels;
   }
@@ -118,7 +121,8 @@ Tensor pack_after_norm(const Tensor& weights, const GemmForm& form, const Folded
     }
     for (int64_t i = 0; i < count; ++i) {
       const std::span<float> column(&turned[i * depth], depth);
-      T* const row = static_cast<T*>(packed.data()) + fragment_row(first + i) * (form.depth_bytes() / sizeof(T));
+      T* const row = static_cast<T*>(packed.data()) +
+                     fragment_row(first + i, form.lane_columns) * (form.depth_bytes() / sizeof(T));
       if (norm.centres) {
         const double mean = std::accumulate(column.begin(), column.end(), 0.0) / static_cast<double>(depth);
         for (float& weight : column) weight = static_cast<float>(weight - mean);
@@ -156,9 +160,9 @@ Constant packed_weights(const Schedule& schedule, const Layer& layer, const Gemm
       }
     });
   };
-  return {fmt::format("gemm {} {} {} {} {} {} {} {} {}", to_string(weight_type(form.element)), round_to_tf32,
-                      norm.centres, form.weight_offset, form.groups, form.depth_bytes(), form.tap_offsets.y,
-                      form.tap_offsets.x, filters.recipe()),
+  return {fmt::format("gemm {} {} {} {} {} {} {} {} {} {}", to_string(weight_type(form.element)), form.lane_columns,
+                      round_to_tf32, norm.centres, form.weight_offset, form.groups, form.depth_bytes(),
+                      form.tap_offsets.y, form.tap_offsets.x, filters.recipe()),
           sources, make, static_cast<size_t>(form.groups) * form.group_b_rows() * form.depth_bytes()};
 }
 
@@ -178,9 +182,9 @@ Constant patch_weights(const Schedule& schedule, const Layer& layer, const Patch
     });
     return packed.cast(weight_type(form.element));
   };
-  return {
-      fmt::format("patch {} {} {} {}", to_string(weight_type(form.element)), stride, form.channels, filters.recipe()),
-      filters.sources(), make, static_cast<size_t>(form.weight_bytes())};
+  return {fmt::format("patch {} {} {} {} {}", to_string(weight_type(form.element)), stride, form.folded_rows,
+                      form.channels, filters.recipe()),
+          filters.sources(), make, static_cast<size_t>(form.weight_bytes())};
 }
 
 Constant depthwise_weights(const Schedule& schedule, const Layer& layer) {
@@ -217,6 +221,46 @@ Tensor zero_point_correction(const Schedule& schedule, const Layer& layer, Const
     });
     return sums.cast(DType::int32);
   });
+}
+
+Constant border_corrections(const Schedule& schedule, const Layer& layer) {
+  const Filters filters(schedule, layer);
+  const Window& window = window_of(layer);
+  const int zero = input_zero_point(schedule, layer);
+  // For each axis, the first tap of each kind that lies in the picture, and the end of those.
+  std::vector<std::pair<int64_t, int64_t>> inside[2];
+  for (int axis = 0; axis < 2; ++axis) {
+    const Border border = border_of(window, axis);
+    for (int kind = 0; kind < border.kinds; ++kind) {
+      const int64_t start = border.output_of(kind) * window.strides[axis] - window.pad_begin[axis];
+      const auto taps_before = [&](int64_t place) {
+        return std::min(ceil_div(std::max<int64_t>(place - start, 0), window.dilations[axis]), window.kernel[axis]);
+      };
+      inside[axis].emplace_back(taps_before(0), taps_before(window.input[axis]));
+    }
+  }
+  const Shape shape = {std::ssize(inside[0]), std::ssize(inside[1]), round_up(filters.outputs, 8)};
+  const auto make = [=, rows = inside[0], columns = inside[1]] {
+    CountedVector<int64_t> taps(int64_t{filters.kernel.y} * filters.kernel.x * shape[2]);
+    filters.for_each([&](int64_t output, int64_t, int64_t y, int64_t x, float weight) {
+      taps[(y * filters.kernel.x + x) * shape[2] + output] += zero * static_cast<int64_t>(weight);
+    });
+    Tensor table(DType::int64, shape);
+    int64_t* sums = table.values<int64_t>().data();
+    for (const auto& [top, bottom] : rows) {
+      for (const auto& [left, right] : columns) {
+        for (int64_t tap = 0; tap < int64_t{filters.kernel.y} * filters.kernel.x; ++tap) {
+          const auto [y, x] = std::div(tap, int64_t{filters.kernel.x});
+          if (y < top || y >= bottom || x < left || x >= right)
+            std::transform(sums, sums + shape[2], &taps[tap * shape[2]], sums, std::plus());
+        }
+        sums += shape[2];
+      }
+    }
+    return table.cast(DType::int32);
+  };
+  return {fmt::format("border {} {} {} {}", zero, inside[0], inside[1], filters.recipe()), filters.sources(), make,
+          element_count(shape) * sizeof(int32_t)};
 }
 
 }  // namespace ingot::cuda

@@ -33,4 +33,11 @@ std::string wgmma_code(int columns, DType element, bool a_in_registers, bool tra
       a_in_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))");
 }
 
+int lane_columns_for(const GemmForm& form, const ExpressionSpec& epilogue) {
+  const Strided& result = *epilogue.result;
+  const bool is_wide = is_8bit(result.dtype) && form.group_columns >= 128 && form.group_columns % 64 == 0;
+  return is_wide && result.is_packed(epilogue.shape, 16) && (result.runs.empty() || result.runs.back().size() == 1) ? 16
+                                                                                                                    : 8;
+}
+
 }  // namespace ingot::cuda

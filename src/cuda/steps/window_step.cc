@@ -186,7 +186,8 @@ void add_window_kernels(Kernels& table) {
       .offers = window_offers,
       .example =
           [](Example& e) {
-            return average_pool(e.picture(e.size(1, 40)), {3, 2}, {.strides = {2}, .pads = {1}});
+            return average_pool(conv(e.picture(3), e.weights({e.size(1, 40), 3, 1, 1})), {3, 2},
+                                {.strides = {2}, .pads = {1}});
           },
       .takes_epilogue = true,
       .takes_pitch = true,
