@@ -42,9 +42,11 @@ struct Part {
     };
     const auto itself = [](T x) { return x; };
     const auto add = [](T a, T b) { return a + b; };
+    const auto mean_of = [&](T total) { return total / p.source.columns; };
+    const auto one_over_root = [](T x) { return FAST_MATH ? rsqrt(x) : 1 / sqrt(x); };
 
     centre = KIND == kRmsNorm     ? 0
-             : KIND == kLayerNorm ? reduce(0, itself, add) / p.source.columns
+             : KIND == kLayerNorm ? mean_of(reduce(0, itself, add))
                                   : reduce(lowest<T>(), itself, [](T a, T b) { return fn::max(a, b); });
     const auto term = [&](T x) { return kIsNorm ? (x - centre) * (x - centre) : fn::exp(x - centre); };
     if (KIND == kLogSoftmax) {
@@ -56,7 +58,7 @@ struct Part {
                      (peaks - 1));
     } else {
       const T total = reduce(0, term, add);
-      factor = kIsNorm ? 1 / sqrt(total / p.source.columns + p.epsilon) : 1 / total;
+      factor = kIsNorm ? one_over_root(mean_of(total) + p.epsilon) : fn::reciprocal(total);
     }
   }
 

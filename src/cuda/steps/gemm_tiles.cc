@@ -31,6 +31,8 @@ bool spend_registers(GemmTile& tile, const GemmWork& work) {
   if (work.measures_rows) spare -= tile.rows * 16 / threads;
   if (work.places_rows) spare -= sums / (tile.columns / tile.across / 4);
   if (spare < 0) return false;
+  // The budget has room for a fragment's scales and biases, but not for its zero point's corrections too.
+  if (work.column_operand_bytes > 8) spare = std::max(0, spare - 3 * tile.vector(work));
   const auto afford = [&](int registers) { return registers <= spare && (spare -= registers, true); };
   tile.prefetch_rows = afford(sums * work.row_operand_bytes / 4);
   tile.prefetch_columns = afford(tile.columns / tile.across / 4 * work.column_operand_bytes / 4);

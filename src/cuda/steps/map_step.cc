@@ -106,7 +106,7 @@ Launch repack_launch(LayerScope& scope) {
   draft.define("VECTOR", vector);
   draft.define("FOLDED_CHANNELS", form.taps > 0 ? source.shape.back() : 0);
   draft.define("FOLDED_TAPS", form.taps);
-  draft.add_expression("Source", p.source, source);
+  draft.add_expression("Source", p.source, source, scope.fast_math());
   draft.point(p.result, scope.address(scope.layer.outputs[0]));
   const bool turns = std::ranges::any_of(source.operands, [](const Strided& x) { return x.strides.back() > 1; });
   p.run = divisor(turns ? 16 : 1);

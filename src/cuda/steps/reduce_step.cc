@@ -110,7 +110,7 @@ Offers normalize_offers(LayerScope& scope) {
   draft.define("TEAM", team);
   draft.define("HELD", held <= 2 ? 2 : held <= 4 ? 4 : held <= 8 ? 8 : 0);
   draft.add_expression("Source", draft.p.source, source);
-  draft.add_expression("Epilogue", draft.p.io, epilogue);
+  draft.add_expression("Epilogue", draft.p.io, epilogue, scope.fast_math());
   draft.define("WRITES_CODES", !scope.note.codes.empty());
   if (!scope.note.codes.empty()) {
     const Instruction& quantize = scope.note.codes.back();
