@@ -49,6 +49,7 @@ CpuSegment::CpuSegment(const Graph& graph, const Target& target, ConstantCache& 
     : schedule(lower(graph, lowering_rules(target), cache)), threads(target.threads) {
   fold_embeddings(schedule, target);
   fold_moves_into_attention(schedule, 1, std::numeric_limits<int>::max());
+  read_volumes_in_place(schedule);
   merge_chains(schedule, target);
   memory = plan_memory(schedule, memory_rules(schedule));
   const StepContext context{schedule, memory, target, cache, weights};

@@ -28,6 +28,11 @@ struct Arithmetic {
   double alpha = 0, beta = 0;
 };
 
+/// The window along the depth of a volume. See plan/stacks.h.
+struct Slices {
+  int64_t inputs = 1, outputs = 1, taps = 1, stride = 1, dilation = 1, pad = 0;
+};
+
 /// (x, weights, bias?), or if `integer`, (x, weights, x_zero?, weights_zero?).
 struct Product {
   enum class Kind : uint8_t { matrices, convolution, transposed_convolution };
@@ -37,6 +42,7 @@ struct Product {
   bool constant_weights = false;
   bool channels_last = false;
   Window window = {};  ///< Unless it multiplies matrices.
+  Slices slices = {};  ///< If a backend has given it the volume that its images are made of.
 
   bool is_matrices() const { return kind == Kind::matrices; }
   bool is_convolution() const { return kind == Kind::convolution; }

@@ -195,6 +195,41 @@ TEST(CpuWinograd, KeepsAnOutlierInItsWindows) {
                          {",3) + pool", 2 * kWinogradTolerance, {with_outlier(pooled.input, 5000, 1e9)}}));
 }
 
+/// On an input whose channels are last.
+Value volume_conv(const Shape& input, int64_t outputs, const ConvOptions& options) {
+  const Value x = transpose(new_input(input), {0, 4, 1, 2, 3});
+  return transpose(conv(x, random_tensor({outputs, input.back(), 3, 3, 3}, 2), {}, options), {0, 2, 3, 4, 1});
+}
+
+TEST(CpuConvolution, ReadsVolumesInPlace) {
+  const auto is_one_layer = [](cpu::CpuSegment& segment, const cpu::Target&) { EXPECT_EQ(segment.steps.size(), 1); };
+  for (const ConvOptions& options : {ConvOptions{.strides = {2}, .pads = {1}},
+                                     {.strides = {1, 2, 1}, .pads = {2, 0, 1, 1, 3, 0}, .dilations = {2, 1, 2}}}) {
+    for (const int64_t channels : {16, 48})
+      EXPECT_TRUE(runs_right(relu(volume_conv({2, 6, 7, 9, channels}, 130, options)),
+                             {"direct", kSumTolerance, {}, is_one_layer}));
+  }
+}
+
+TEST(CpuWinograd, SharesAVolumesSlicesBetweenWindows) {
+  const Shape input = {2, 7, 9, 10, 32};
+  int64_t index = 0;
+  for (const ConvOptions& options : {ConvOptions{.pads = {1}},
+                                     {.pads = {0, 1, 1, 2, 1, 0}},
+                                     {.strides = {2, 1, 1}, .pads = {1}},
+                                     {.pads = {2}, .dilations = {2}}}) {
+    for (const float value : {0.5F, -1e5F, NAN}) {
+      const int side = 4 + 2 * static_cast<int>(++index / 2 % 3);
+      EXPECT_TRUE(runs_right(clip(volume_conv(input, 70, options), -40, 40),
+                             {"winograd",
+                              2 * kWinogradTolerance,
+                              {with_outlier(input, index * 3001, value)},
+                              forced_winograd({side, side - 2, index % 5 + 1, index % 2 == 0})}))
+          << index;
+    }
+  }
+}
+
 TEST(CpuWinograd, SeesAnOutlierBesideAChannelOfLargerUnits) {
   const Value x = new_input({1, 12, 12, 4});
   Tensor weights = random_tensor({8, 4, 3, 3}, 2);

@@ -16,7 +16,8 @@ bool is_dense(const Schedule& schedule, const Layer& layer) {
 
 bool takes_pool(const Schedule& schedule, const Layer& convolution, const Layer& pool, const Target& target) {
   const auto* product = convolution.as<work::Product>();
-  if (!pool.is<work::Pool>() || !product || !product->is_convolution() || product->integer) return false;
+  if (!pool.is<work::Pool>() || !product || !product->is_convolution() || product->integer || product->slices.taps > 1)
+    return false;
   if (!is_blocked_product(schedule, convolution) || kernel_for(schedule, pool).tier != Tier::tuned ||
       !has_planar_window(pool))
     return false;

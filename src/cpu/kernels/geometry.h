@@ -21,10 +21,20 @@ struct Geometry {
   int64_t input_channels = 0;
   int64_t output_channels = 0;
   int64_t groups = 1;
+  /// Along a volume's depth. The batch then counts the slices of the result, and the input channels are those of all
+  /// the slices under the window.
+  Axis z = {};
+
+  bool is_volume() const { return z.kernel > 1; }
+  /// The slice of the input under a tap of this image of the result, or -1 for padding.
+  int64_t slice_under(int64_t image, int64_t tap) const {
+    const int64_t slice = z.origin(image % z.output) + tap * z.dilation;
+    return z.contains(slice) ? image / z.output * z.input + slice : -1;
+  }
 
   int64_t taps() const { return y.kernel * x.kernel; }
   int64_t output_pixels() const { return batch * y.output * x.output; }
-  bool is_pointwise() const { return y.is_identity() && x.is_identity(); }
+  bool is_pointwise() const { return y.is_identity() && x.is_identity() && !is_volume(); }
   bool is_depthwise() const { return groups > 1 && groups == input_channels && groups == output_channels; }
 };
 

@@ -76,6 +76,11 @@ HWY_INLINE void input_vector(const Source& source, const InputTile& tile, int64_
     INGOT_UNROLL
     for (int y = 0; y < kSide; ++y) d[y] = source.load(tile.rows[y], offset, lanes);
     if constexpr (std::is_same_v<Vector, Floats>) {
+      if (tile.upcoming != 0) {
+        INGOT_UNROLL
+        for (int y = 0; y < kSide; ++y)
+          prefetch_to_l2(reinterpret_cast<uintptr_t>(tile.rows[y]) + offset * 4 + tile.upcoming);
+      }
       Floats squares = d[0] * d[0];
       INGOT_UNROLL
       for (int y = 1; y < kSide; ++y) squares = hn::MulAdd(d[y], d[y], squares);

@@ -26,6 +26,7 @@ struct InputTile {
   int16_t zero_point;
   /// For floats: what each channel's square counts for in an energy. Readable for whole vectors.
   const float* importance;
+  int64_t upcoming;  ///< If not 0, the pixels this many bytes further on are fetched meanwhile.
 };
 
 /// One tile's positions to its pixels: clamp(result + bias + addend) for floats, and plain sums for integers.

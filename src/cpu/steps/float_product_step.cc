@@ -46,7 +46,7 @@ class FloatProductStep final : public BlockedProduct {
     // Neighbouring windows overlap, so a row brings little more than its stride's worth of new pixels.
     const int64_t new_pixels = std::min(geometry_.taps(), geometry_.x.stride * geometry_.y.stride + 1);
     const int64_t row_bytes = staged_    ? layout_.groups * staged_->pitch() * 4 / passes
-                              : windows_ ? new_pixels * input_.columns * 4 + steps * 8
+                              : windows_ ? new_pixels * geometry_.input_channels * 4 + steps * 8
                                          : input_.columns * 4 / passes;
     divide_work(context.target, {.row_bytes = std::max<int64_t>(row_bytes, 1) * rows_per_result(),
                                  .weights = {weights_, words() * layout_.total_width * 4},

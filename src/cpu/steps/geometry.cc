@@ -29,8 +29,14 @@ Geometry geometry_of(const Schedule& schedule, const Layer& layer) {
             .output_channels = schedule.slot(layer.inputs[1]).shape.back()};
   }
   const Window& window = product ? product->window : layer.get<work::Pool>().window;
-  return {window.batch,          axis_of(window, 0),     axis_of(window, 1),
-          window.input_channels, window.output_channels, window.groups};
+  const work::Slices z = product ? product->slices : work::Slices();
+  return {window.batch,
+          axis_of(window, 0),
+          axis_of(window, 1),
+          window.input_channels,
+          window.output_channels,
+          window.groups,
+          {z.inputs, z.outputs, z.taps, z.stride, z.dilation, z.pad}};
 }
 
 }  // namespace ingot::cpu

@@ -40,7 +40,10 @@ StridedCopy::StridedCopy(const StepContext& context, const Shape& shape, const S
   if (!outer_.empty()) {
     const auto dense = std::ranges::find(outer_, 1, &Loop::from);
     // Every other element is quicker to pick than pairs are to transpose.
-    const auto rows = dense != outer_.end() && columns_.from != 2 ? dense : outer_.end() - 1;
+    auto rows = dense != outer_.end() && columns_.from != 2 ? dense : outer_.end() - 1;
+    // Finding a plane takes longer than copying a few short runs, such as those of a pixel shuffle.
+    if (columns_.from == 1 && rows != outer_.begin() && rows->size <= 4 && columns_.size <= 256 && rows[-1].size > 8)
+      --rows;
     rows_ = *rows;
     outer_.erase(rows);
   }

@@ -21,9 +21,9 @@ Windows::Windows(const StepContext& context, const Geometry& geometry, const Fil
       pool_(pool.value_or(Geometry{.y = {.output = geometry.y.output}, .x = {.output = geometry.x.output}})),
       input_(input),
       // Long runs gain nothing from being joined, and would be copied at the borders.
-      joined_(geometry.x.dilation == 1 && input.pitch == layout.group_inputs &&
+      joined_(!geometry.is_volume() && geometry.x.dilation == 1 && input.pitch == layout.group_inputs &&
               (input.pitch * input.element_bytes < 256 || (geometry.x.pad_begin == 0 && geometry.x.pad_end == 0))),
-      length_(layout.group_inputs * (joined_ ? geometry.x.kernel : 1)),
+      length_(layout.group_inputs / geometry.z.kernel * (joined_ ? geometry.x.kernel : 1)),
       padding_value_(padding),
       padding_(constant_bytes(context, std::max(length_, input.columns) * input.element_bytes, padding)) {
   for (int64_t y = 0; y < geometry.y.kernel; ++y) {
@@ -66,7 +66,33 @@ void Windows::list_border_window(const std::byte* image, int64_t top, int64_t le
   }
 }
 
+void Windows::list_volume_windows(const Frame& frame, const void** entry, int64_t first, int64_t rows) const {
+  const Axis y = geometry_.y;
+  const Axis x = geometry_.x;
+  const int64_t slices = geometry_.z.kernel;
+  for (int64_t pixel = first; pixel < first + rows; ++pixel, entry += segments()) {
+    const int64_t line = pixel / x.output;
+    const int64_t top = y.origin(line % y.output);
+    const int64_t left = x.origin(pixel % x.output);
+    for (int64_t tap_z = 0; tap_z < slices; ++tap_z) {
+      const int64_t slice = geometry_.slice_under(line / y.output, tap_z);
+      const void** next = entry + tap_z;
+      for (int64_t row = top; row < top + y.extent(); row += y.dilation) {
+        for (int64_t column = left; column < left + x.extent(); column += x.dilation, next += slices) {
+          const bool inside = slice >= 0 && y.contains(row) && x.contains(column);
+          *next = inside ? frame.at<std::byte>(input_, (slice * y.input + row) * x.input + column) : padding_;
+          // The hardware does not follow so many streams.
+          const bool is_new = column >= left + x.extent() - x.stride && row >= top + y.extent() - y.stride;
+          for (int64_t byte = 0; is_new && byte < length_ * input_.element_bytes; byte += kCacheLine)
+            __builtin_prefetch(static_cast<const std::byte*>(*next) + byte, 0, 2);
+        }
+      }
+    }
+  }
+}
+
 void Windows::list(const Frame& frame, int thread, int64_t first, int64_t rows) const {
+  if (geometry_.is_volume()) return list_volume_windows(frame, table(frame, thread), first, rows);
   const Axis y = geometry_.y;
   const Axis x = geometry_.x;
   const int64_t pixel_bytes = input_.pitch * input_.element_bytes;
@@ -109,7 +135,7 @@ void Windows::list(const Frame& frame, int thread, int64_t first, int64_t rows) 
 Upcoming new_inputs(const Frame& frame, const Geometry& geometry, const Matrix& input, int64_t first, int64_t count) {
   const Axis& y = geometry.y;
   const Axis& x = geometry.x;
-  if (y.stride > y.kernel || input.pitch != input.columns) return {};
+  if (y.stride > y.kernel || input.pitch != input.columns || geometry.is_volume()) return {};
   const auto reached_at = [&](int64_t pixel) {
     const int64_t line = pixel / x.output;
     const int64_t row = line / y.output * y.input + y.origin(line % y.output) + y.extent() - y.stride;

@@ -21,7 +21,7 @@ class Windows {
   Windows(const StepContext& context, const Geometry& geometry, const FilterLayout& layout, const Matrix& input,
           uint8_t padding, const std::optional<Geometry>& pool = {});
 
-  int64_t segments() const { return geometry_.y.kernel * (joined_ ? 1 : geometry_.x.kernel); }
+  int64_t segments() const { return geometry_.y.kernel * (joined_ ? 1 : geometry_.x.kernel) * geometry_.z.kernel; }
   int64_t segment_length() const { return length_; }
   /// Takes the scratch memory for `rows` at a time.
   void reserve(ScratchLayout& scratch, int64_t rows);
@@ -36,6 +36,7 @@ class Windows {
     std::byte* patch;
   };
   void list_border_window(const std::byte* image, int64_t top, int64_t left, Cursor& cursor) const;
+  void list_volume_windows(const Frame& frame, const void** entry, int64_t first, int64_t rows) const;
 
   Geometry geometry_;
   Geometry pool_;

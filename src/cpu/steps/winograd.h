@@ -27,6 +27,11 @@ struct WinogradLayer {
   bool direct_in_bf16 = false;  ///< The transforms would magnify BF16's errors, so the method itself stays FP32.
 };
 
+/// Whether neighbouring windows along a volume's depth differ by one slice.
+inline bool shares_slices(const Geometry& geometry) {
+  return geometry.is_volume() && geometry.z.stride == 1 && geometry.z.dilation == 1;
+}
+
 /// Whether the method applies, at whatever cost.
 bool suits_winograd(const Target& target, const WinogradLayer& layer);
 /// The quickest plan, or nothing if a direct convolution is expected to do as well.

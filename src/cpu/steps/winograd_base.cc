@@ -32,18 +32,22 @@ WinogradStep<Word>::WinogradStep(const StepContext& context, const Layer& layer,
       column_spans_(tile_spans(geometry_.x, pool ? &pool->x : nullptr, plan.outputs)),
       tiles_(geometry_.batch * std::ssize(row_spans_) * std::ssize(column_spans_)),
       positions_(int64_t{plan.side} * plan.side),
-      depth_(ceil_div(input_.columns, arithmetic.channels_per_word)),
-      input_width_(round_up(depth_, arithmetic.gemm.lanes)),
+      depth_(ceil_div(geometry_.input_channels, arithmetic.channels_per_word)),
+      input_width_(round_up(depth_ / geometry_.z.kernel, arithmetic.gemm.lanes)),
+      shares_slices_(shares_slices(geometry_)),
       padding_(constant_bytes(context, plan.side * geometry_.x.dilation * input_.pitch * input_.element_bytes,
                               static_cast<uint8_t>(arithmetic.zero_point))) {
   kernel = fmt::format("winograd F({},{})", plan.outputs, geometry_.x.kernel);
+  const Axis& z = geometry_.z;
+  const int64_t tiles = ceil_div(tiles_, plan.blocks);
+  const int64_t rows = shares_slices_ ? tiles + (z.kernel - 1) * (ceil_div(tiles, z.output) + 1) : tiles * z.kernel;
   // An odd number of cache lines spreads the positions over all sets of the cache.
-  const int64_t slab_lines = ceil_div(ceil_div(tiles_, plan.blocks) * std::max(input_width_, layout_.total_width), 16);
+  const int64_t slab_lines = ceil_div(std::max(rows * input_width_, tiles * layout_.total_width), 16);
   slab_size_ = (slab_lines | 1) * 16;
   spares_ = plan.cooperative ? context.target.threads : 1;
   ScratchLayout& scratch = plan.cooperative ? shared_scratch : thread_scratch;
   slabs_ = scratch.add<Word>(slab_size_ * (positions_ + spares_));
-  drowned_ = scratch.add<OutputSet>(ceil_div(tiles_, plan.blocks));
+  drowned_ = scratch.add<OutputSet>(rows);
   if (plan.cooperative) spare_ = thread_scratch.add<int64_t>(1);
 }
 
@@ -93,11 +97,24 @@ auto WinogradStep<Word>::block_at(int64_t index, std::byte* scratch) const -> Ti
 
 template <class Word>
 auto WinogradStep<Word>::tile_at(int64_t index) const -> Tile {
-  const int64_t line = index / std::ssize(column_spans_);
-  const int64_t image = line / std::ssize(row_spans_);
+  const auto [column, slice] = std::div(index, geometry_.z.output);
+  const int64_t line = column / std::ssize(column_spans_);
+  const int64_t image = line / std::ssize(row_spans_) * geometry_.z.output + slice;
   const TileSpan y = row_spans_[line % row_spans_.size()];
-  const TileSpan x = column_spans_[index % column_spans_.size()];
+  const TileSpan x = column_spans_[column % column_spans_.size()];
   return {image, y, x, (image * geometry_.y.output + y.first) * geometry_.x.output + x.first};
+}
+
+template <class Word>
+int64_t WinogradStep<Word>::input_row(const TileBlock& block, int64_t index) const {
+  const Axis& z = geometry_.z;
+  return shares_slices_ ? index + (z.kernel - 1) * ((block.first % z.output + index) / z.output) : index * z.kernel;
+}
+
+template <class Word>
+int64_t WinogradStep<Word>::run_length(const TileBlock& block, int64_t index) const {
+  const int64_t slices = geometry_.z.output;
+  return shares_slices_ ? std::min(block.count - index, slices - (block.first + index) % slices) : block.count - index;
 }
 
 template <class Word>
@@ -117,7 +134,8 @@ void WinogradStep<Word>::run_together(const Frame& frame, int64_t index) const {
 }
 
 template <class Word>
-InputTile WinogradStep<Word>::input_of(const Frame& frame, const Tile& tile) const {
+InputTile WinogradStep<Word>::input_of(const Frame& frame, const Tile& tile, int64_t tap) const {
+  const int64_t image = geometry_.is_volume() ? geometry_.slice_under(tile.image, tap) : tile.image;
   const Axis& y = geometry_.y;
   const Axis& x = geometry_.x;
   const int64_t left = x.origin(tile.x.first);
@@ -134,8 +152,8 @@ InputTile WinogradStep<Word>::input_of(const Frame& frame, const Tile& tile) con
                 .importance = guard_ ? guard_->importance() : nullptr};
   for (int i = 0; i < plan_.side && job.first_column < job.end_column; ++i) {
     const int64_t row = y.origin(tile.y.first) + i * y.dilation;
-    const int64_t pixel = (tile.image * y.input + row) * x.input + left + job.first_column * x.dilation;
-    job.rows[i] = y.contains(row) ? frame.at<std::byte>(input_, pixel) : padding_;
+    const int64_t pixel = (image * y.input + row) * x.input + left + job.first_column * x.dilation;
+    job.rows[i] = image >= 0 && y.contains(row) ? frame.at<std::byte>(input_, pixel) : padding_;
   }
   return job;
 }
@@ -143,10 +161,16 @@ InputTile WinogradStep<Word>::input_of(const Frame& frame, const Tile& tile) con
 template <class Word>
 void WinogradStep<Word>::transform_input(const Frame& frame, const TileBlock& block, int64_t index) const {
   const Tile tile = tile_at(block.first + index);
-  InputTile job = input_of(frame, tile);
-  job.positions = block.slabs + spares_ * slab_size_ + index * input_width_;
-  const float energy = arithmetic_.transforms.input(job);
-  block.drowned[index] = guard_ ? guard_->drowned_outputs(job, energy, tile.y.count, tile.x.count) : 0;
+  const Axis& z = geometry_.z;
+  const bool follows_another = shares_slices_ && index > 0 && tile.image % z.output > 0;
+  for (int64_t tap = follows_another ? z.kernel - 1 : 0; tap < z.kernel; ++tap) {
+    const int64_t row = input_row(block, index) + tap;
+    InputTile job = input_of(frame, tile, tap);
+    job.positions = block.slabs + spares_ * slab_size_ + row * input_width_;
+    job.upcoming = shares_slices_ ? 2 * geometry_.y.input * geometry_.x.input * input_.pitch * input_.element_bytes : 0;
+    const float energy = arithmetic_.transforms.input(job);
+    block.drowned[row] = guard_ ? guard_->drowned_outputs(job, energy, tile.y.count, tile.x.count) : 0;
+  }
 }
 
 template <class Word>
@@ -155,27 +179,32 @@ void WinogradStep<Word>::multiply(TileBlock& block, int64_t position, int64_t& s
   block.products[position] = std::exchange(spare, source);
   const bool last = position + 1 == positions_;
   const int64_t part = block.count * input_width_ / std::ssize(layout_.panels);
-  Gemm<Word> gemm{.rows = block.count,
-                  .a = block.slabs + source,
-                  .a_pitch = input_width_,
+  Gemm<Word> gemm{.a_pitch = input_width_ * (shares_slices_ ? 1 : geometry_.z.kernel),
                   .depth = depth_,
                   .c_pitch = layout_.total_width};
   for (const Panel& panel : layout_.panels) {
     gemm.columns = panel.width;
     gemm.b = static_cast<const Word*>(weights_of(position, panel).data);
-    gemm.c = block.slabs + block.products[position] + panel.start;
-    gemm.next_b = &panel == &layout_.panels.back() ? next_weights : weights_of(position, (&panel)[1]);
+    const Upcoming next_b = &panel == &layout_.panels.back() ? next_weights : weights_of(position, (&panel)[1]);
     if (plan_.cooperative && !last) {
       gemm.next_a = {block.slabs + source + slab_size_ + (&panel - layout_.panels.data()) * part, part * 4};
     }
-    arithmetic_.gemm.run(gemm);
+    for (int64_t index = 0; index < block.count; index += gemm.rows) {
+      gemm.rows = run_length(block, index);
+      gemm.a = block.slabs + source + input_row(block, index) * input_width_;
+      gemm.c = block.slabs + block.products[position] + index * layout_.total_width + panel.start;
+      gemm.next_b = {static_cast<const char*>(next_b.data) + next_b.bytes * index / block.count,
+                     next_b.bytes * gemm.rows / block.count};
+      arithmetic_.gemm.run(gemm);
+    }
   }
 }
 
 template <class Word>
 void WinogradStep<Word>::transform_output(const Frame& frame, int thread, const TileBlock& block, int64_t index) const {
   Tile tile = tile_at(block.first + index);
-  tile.drowned = block.drowned[index];
+  for (const OutputSet drowned : std::span(block.drowned + input_row(block, index), geometry_.z.kernel))
+    tile.drowned |= drowned;
   finish(frame, thread, tile,
          {.positions = block.slabs + index * layout_.total_width,
           .position_offsets = block.products.data(),

@@ -19,6 +19,9 @@ double filter_coefficient(int side, int64_t taps, int point, int64_t tap);
 /// A block's transformed tiles are one matrix [tile, channel] per position, each in a slab of its own. A product is
 /// written to a spare slab, and the slab that it read becomes the spare: that halves the memory, and the writes find
 /// their lines in the cache.
+///
+/// In a volume, tiles are counted along the depth first. Each slice of a tile is a row of that matrix, and a product
+/// reads the rows under its window as one. So a slice is transformed once, although several windows take it.
 template <class Word>
 class WinogradStep : public Step {
  public:
@@ -42,8 +45,8 @@ class WinogradStep : public Step {
     int64_t pixel;  ///< The row of the output that its first result belongs in.
     OutputSet drowned = 0;
   };
-  /// The tile's pixels, without a place for its positions.
-  InputTile input_of(const Frame& frame, const Tile& tile) const;
+  /// The tile's pixels under one tap along the depth, without a place for its positions.
+  InputTile input_of(const Frame& frame, const Tile& tile, int64_t tap) const;
   /// Transforms a tile's products, and stores the results. `job` has them go straight to the output.
   virtual void finish(const Frame& frame, int thread, const Tile& tile, OutputTile job) const = 0;
 
@@ -81,7 +84,7 @@ class WinogradStep : public Step {
   struct TileBlock {
     int64_t first, count;
     Word* slabs;
-    OutputSet* drowned;                                                 ///< For each tile.
+    OutputSet* drowned;                                                 ///< For each row of the input.
     std::array<int64_t, size_t{kLargestTile} * kLargestTile> products;  ///< Where each position's lies in the slabs.
   };
 
@@ -90,6 +93,10 @@ class WinogradStep : public Step {
   Upcoming weights_after(int64_t block, int64_t position, int thread, int threads) const;
   TileBlock block_at(int64_t index, std::byte* scratch) const;
   Tile tile_at(int64_t index) const;
+  /// The first of its rows in a slab of inputs.
+  int64_t input_row(const TileBlock& block, int64_t index) const;
+  /// How many tiles from this one on have their first rows evenly apart.
+  int64_t run_length(const TileBlock& block, int64_t index) const;
   void run_together(const Frame& frame, int64_t index) const;
   void transform_input(const Frame& frame, const TileBlock& block, int64_t index) const;
   void multiply(TileBlock& block, int64_t position, int64_t& spare, Upcoming next_weights) const;
@@ -105,6 +112,7 @@ class WinogradStep : public Step {
   int64_t positions_;
   int64_t depth_;  ///< In words.
   int64_t input_width_;
+  bool shares_slices_;
   const std::byte* padding_;
   int64_t slab_size_;
   int64_t spares_;  ///< The first slabs.

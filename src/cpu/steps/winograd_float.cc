@@ -69,7 +69,7 @@ class FloatWinogradStep final : public WinogradStep<float> {
     if (pool_) kernel += " + pool";
     const Tensor& weights = context.slot(layer.inputs[1]).constant;
     weights_ = pack_winograd_filters(context, weights, layout_, plan.side);
-    guard_.emplace(context, weights, arithmetic_.transforms, plan.outputs, thread_scratch);
+    guard_.emplace(context, weights, geometry_.z.kernel, arithmetic_.transforms, plan.outputs, thread_scratch);
     if (pool_ || epilogue_.has_rest()) reserve_tile();
   }
 
@@ -81,7 +81,8 @@ class FloatWinogradStep final : public WinogradStep<float> {
     job.addend_row_step = row_pixels() * epilogue_.addend.pitch;
     job.addend_column_step = geometry_.x.dilation * epilogue_.addend.pitch;
     if (pool_ || epilogue_.has_rest()) divert(frame, thread, job);
-    tile.drowned ? guard_->transform_output(frame, thread, input_of(frame, tile), job, tile.drowned)
+    const auto slice = [&](int64_t tap) { return input_of(frame, tile, tap); };
+    tile.drowned ? guard_->transform_output(frame, thread, std::ref(slice), job, tile.drowned)
                  : arithmetic_.transforms.output(job);
     if (pool_) return pool_tile(frame, tile, job);
     if (epilogue_.has_rest()) apply(epilogue_, frame, tile, job);

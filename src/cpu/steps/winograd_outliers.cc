@@ -21,12 +21,11 @@ constexpr int64_t kChannelsPerPass = 16;
 OutputSet all_outputs(int rows, int columns) { return (OutputSet{1} << rows * columns) - 1; }
 
 /// For each input channel the sum of its squared weights, as a share of the largest such sum.
-Buffer weigh_channels(const Tensor& weights) {
-  const int64_t channels = weights.shape()[1];
+Buffer weigh_channels(const Tensor& weights, int64_t channels) {
   const int64_t taps = weights.shape()[2] * weights.shape()[3];
   CountedVector<double> squares(channels * taps);
   const float* from = weights.values<float>().data();
-  for (int64_t filter = 0; filter < weights.shape()[0]; ++filter, from += squares.size()) {
+  for (const float* end = from + weights.size(); from < end; from += squares.size()) {
     for (size_t i = 0; i < squares.size(); ++i) squares[i] += double{from[i]} * from[i];
   }
   CountedVector<double> sums(channels);
@@ -41,13 +40,15 @@ Buffer weigh_channels(const Tensor& weights) {
 
 }  // namespace
 
-OutlierGuard::OutlierGuard(const StepContext& context, const Tensor& weights, const WinogradKernels& transforms,
-                           int outputs, ScratchLayout& thread_scratch)
+OutlierGuard::OutlierGuard(const StepContext& context, const Tensor& weights, int64_t slices,
+                           const WinogradKernels& transforms, int outputs, ScratchLayout& thread_scratch)
     : weights_(weights),
       size_(static_cast<int>(weights.shape().back())),
+      channels_(weights.shape()[1] / slices),
       gemm_(float_gemm(context.target.isa)),
       transforms_(transforms),
-      importance_(context.pack<float>("cpu channel importance", {weights}, [&] { return weigh_channels(weights); })),
+      importance_(context.pack<float>(fmt::format("cpu channel importance {}", slices), {weights},
+                                      [&] { return weigh_channels(weights, channels_); })),
       zeros_(reinterpret_cast<const float*>(constant_bytes(context, weights.shape()[1] * int64_t{sizeof(float)}))) {
   pitch_ = round_up(int64_t{outputs} * outputs, gemm_.lanes);
   windows_ = thread_scratch.add<float>(kChannelsPerPass * size_ * size_ * std::min(pitch_, gemm_.panel_columns));
@@ -95,23 +96,24 @@ OutputSet OutlierGuard::search_windows(const InputTile& tile, float energy, int 
 }
 
 // The filters are the rows of the left factor just as the model has them, so no second form of them takes memory.
-void OutlierGuard::sum_windows(const InputTile& input, std::span<const Point> points, float* windows,
-                               float* sums) const {
+void OutlierGuard::sum_windows(const Input& slices, std::span<const Point> points, float* windows, float* sums) const {
   const int taps = size_ * size_;
   const int64_t width = round_up(std::ssize(points), gemm_.lanes);
   std::fill_n(windows, kChannelsPerPass * taps * width, 0.0F);
-  for (int64_t channel = 0; channel < input.channels; channel += kChannelsPerPass) {
-    const int64_t channels = std::min(kChannelsPerPass, input.channels - channel);
+  const int64_t all_channels = weights_.shape()[1];
+  for (int64_t channel = 0, channels = 0; channel < all_channels; channel += channels) {
+    const InputTile input = slices(channel / channels_);
+    channels = std::min(kChannelsPerPass, channels_ - channel % channels_);
     for (int64_t i = 0; i < std::ssize(points); ++i) {
       for (int tap = 0; tap < taps; ++tap) {
-        const float* from = pixel(input, points[i].y + tap / size_, points[i].x + tap % size_) + channel;
+        const float* from = pixel(input, points[i].y + tap / size_, points[i].x + tap % size_) + channel % channels_;
         for (int64_t c = 0; c < channels; ++c) windows[(c * taps + tap) * width + i] = from[c];
       }
     }
     gemm_.run({.rows = weights_.shape()[0],
                .columns = width,
                .a = weights_.values<float>().data() + channel * taps,
-               .a_pitch = input.channels * taps,
+               .a_pitch = all_channels * taps,
                .depth = channels * taps,
                .b = windows,
                .c = sums,
@@ -121,7 +123,7 @@ void OutlierGuard::sum_windows(const InputTile& input, std::span<const Point> po
   }
 }
 
-void OutlierGuard::transform_output(const Frame& frame, int thread, const InputTile& input, const OutputTile& output,
+void OutlierGuard::transform_output(const Frame& frame, int thread, const Input& input, const OutputTile& output,
                                     OutputSet drowned) const {
   Point points[kLargestTile * kLargestTile];
   int64_t count = 0;

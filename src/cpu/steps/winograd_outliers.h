@@ -2,6 +2,7 @@
 // and NaN from one that is not finite. An output where that would show is convolved directly instead.
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "cpu/kernels/winograd.h"
@@ -14,16 +15,20 @@ using OutputSet = uint64_t;
 
 class OutlierGuard {
  public:
-  /// Takes its memory from `thread_scratch`. `outputs` is the side of a tile of the output.
-  OutlierGuard(const StepContext& context, const Tensor& weights, const WinogradKernels& transforms, int outputs,
-               ScratchLayout& thread_scratch);
+  /// A tile's pixels under each tap along the depth, of which a picture has one.
+  using Input = std::function<InputTile(int64_t tap)>;
+
+  /// Takes its memory from `thread_scratch`. `slices` counts those taps, and `outputs` is the side of a tile of the
+  /// output.
+  OutlierGuard(const StepContext& context, const Tensor& weights, int64_t slices, const WinogradKernels& transforms,
+               int outputs, ScratchLayout& thread_scratch);
 
   /// For `InputTile::importance`.
   const float* importance() const { return importance_; }
   /// Those of the `rows` by `columns` outputs whose windows the tile's `energy` dwarfs. All, if it is not finite.
   OutputSet drowned_outputs(const InputTile& tile, float energy, int rows, int columns) const;
   /// The output transform, with plain sums for the `drowned` outputs.
-  void transform_output(const Frame& frame, int thread, const InputTile& input, const OutputTile& output,
+  void transform_output(const Frame& frame, int thread, const Input& input, const OutputTile& output,
                         OutputSet drowned) const;
 
  private:
@@ -33,10 +38,11 @@ class OutlierGuard {
   const float* pixel(const InputTile& tile, int y, int x) const;
   OutputSet search_windows(const InputTile& tile, float energy, int rows, int columns) const;
   /// For at most a panel of outputs. `sums` is [filter, point], with rows `pitch_` apart.
-  void sum_windows(const InputTile& input, std::span<const Point> points, float* windows, float* sums) const;
+  void sum_windows(const Input& slices, std::span<const Point> points, float* windows, float* sums) const;
 
   Tensor weights_;
-  int size_;  ///< Of a filter.
+  int size_;          ///< Of a filter.
+  int64_t channels_;  ///< Of a slice.
   GemmKernel<float> gemm_;
   WinogradKernels transforms_;
   const float* importance_;

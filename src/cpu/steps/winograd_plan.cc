@@ -33,7 +33,7 @@ class CostModel {
         layer_(layer),
         lanes_(float_gemm(target.isa).lanes),
         depth_(ceil_div(layer.geometry.input_channels, layer.integer ? 2 : 1)),
-        inputs_(round_up(depth_, lanes_)),
+        inputs_(round_up(depth_ / (shares_slices(layer.geometry) ? layer.geometry.z.kernel : 1), lanes_)),
         outputs_(round_up(layer.geometry.output_channels, lanes_)),
         rate_(!layer.integer || has_vnni(target.isa) ? kVectorProductsPerCycle
               : target.isa >= Isa::neon              ? kNeonPairProductsPerCycle
@@ -125,7 +125,7 @@ class CostModel {
   const Target& target_;
   const WinogradLayer& layer_;
   int64_t lanes_;
-  int64_t depth_;  ///< The input channels, in the words of a product. So is `inputs_`, in whole vectors.
+  int64_t depth_;  ///< The input channels, in the words of a product. So are `inputs_`, those that a tile transforms.
   int64_t inputs_, outputs_;
   double rate_;  ///< Vector products per cycle.
 };
@@ -133,7 +133,7 @@ class CostModel {
 /// The side that plans for all the sizes of a layer's input agree on, or 0 for none. Nothing if there is one size.
 std::optional<int> settled_side(const Target& target, WinogradLayer layer) {
   if (target.free_axes == FreeAxes::none) return std::nullopt;
-  layer.geometry.batch = 1;
+  layer.geometry.batch = layer.geometry.z.output;
   layer.pool = nullptr;
   const CostModel model(target, layer);
   if (target.free_axes == FreeAxes::any) return model.side_for_any_size();

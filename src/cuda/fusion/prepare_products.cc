@@ -4,7 +4,8 @@
 #include "base/dtype.h"
 #include "base/shape.h"
 #include "cuda/fusion/lowered.h"
-#include "cuda/fusion/stacks.h"
+#include "cuda/steps/expression_code.h"
+#include "plan/stacks.h"
 
 namespace ingot::cuda {
 namespace {
@@ -174,9 +175,13 @@ class ProductPreparer {
     if (!is_convolution(layer) || form.repack || form.corrects_border || window_of(layer).groups > 1 || form.parts > 1)
       return false;
     const std::optional<StackedVolume> volume = stacked_volume(schedule_, writers_, layer.inputs[0]);
-    if (!volume || schedule_.slot(volume->slot).dtype != form.element || volume->stack.slice_bytes % 32 != 0)
-      return false;
-    note.gemm = with_stack(form, volume->stack);
+    if (!volume || schedule_.slot(volume->slot).dtype != form.element) return false;
+    const auto slice_bytes = static_cast<int>(schedule_.slot(volume->slot).shape.back()) * form.element_bytes();
+    if (slice_bytes % 32 != 0) return false;
+    const work::Slices& slices = volume->slices;
+    note.gemm =
+        with_stack(form, {divisor(slices.outputs), static_cast<int>(slices.inputs), static_cast<int>(slices.stride),
+                          static_cast<int>(slices.dilation), static_cast<int>(slices.pad), slice_bytes});
     layer.inputs[0] = volume->slot;
     layer.operation = {};
     return true;

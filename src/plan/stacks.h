@@ -1,20 +1,19 @@
-// Lowering writes a convolution of volumes as one of images, whose channels are shifted copies of the volume. The
-// matrix kernels can read those from the volume itself.
+// Lowering writes a convolution of volumes as one of images, whose channels are shifted copies of the volume. A backend
+// can read those from the volume itself.
 #pragma once
 
 #include <optional>
 
-#include "cuda/kernels/params.h"
 #include "plan/schedule.h"
 
-namespace ingot::cuda {
+namespace ingot {
 
 struct StackedVolume {
   int slot = -1;  ///< [samples, slices, height, width, channels]
-  Stack stack;
+  work::Slices slices;
 };
 
 /// Nothing unless `slot` is made of such copies. `writers` is the schedule's.
 std::optional<StackedVolume> stacked_volume(const Schedule& schedule, const std::vector<int>& writers, int slot);
 
-}  // namespace ingot::cuda
+}  // namespace ingot

@@ -1,15 +1,14 @@
-#include "cuda/fusion/stacks.h"
+#include "plan/stacks.h"
 
 #include <algorithm>
 
 #include "base/shape.h"
-#include "cuda/steps/expression_code.h"
 
-namespace ingot::cuda {
+namespace ingot {
 namespace {
 
 /// For each slice of some tensor, the one of `slot` that it holds, or -1 for zeros.
-struct Slices {
+struct Tap {
   int slot;
   Shape sources;
 };
@@ -25,8 +24,8 @@ class StackFinder {
   }
 
   /// Looks through a Pad, and a Slice before it, where they work on the slices alone.
-  Slices slices_of(int slot) const {
-    Slices slices{slot, axis_range(0, schedule_.slot(slot).shape[1])};
+  Tap slices_of(int slot) const {
+    Tap slices{slot, axis_range(0, schedule_.slot(slot).shape[1])};
     if (const Layer* layer = writer<work::Pad>(slot); layer && !layer->has_input(2)) {
       const auto& pad = layer->get<work::Pad>();
       Ints others = pad.pads;
@@ -51,11 +50,11 @@ class StackFinder {
   const std::vector<int>& writers_;
 };
 
-/// The window whose taps read `taps`, among those that the copy engine can follow.
-std::optional<Stack> window_through(const std::vector<Slices>& taps, int64_t inputs) {
+/// The window whose taps read `taps`, among those that a GPU's copy engine can follow.
+std::optional<work::Slices> window_through(const std::vector<Tap>& taps, int64_t inputs) {
   constexpr int kMostStep = 8;
   constexpr int kMostPad = 15;
-  const auto fits = [&](const Stack& stack) {
+  const auto fits = [&](const work::Slices& stack) {
     for (int64_t tap = 0; tap < std::ssize(taps); ++tap) {
       for (int64_t z = 0; z < std::ssize(taps[tap].sources); ++z) {
         const int64_t source = z * stack.stride + tap * stack.dilation - stack.pad;
@@ -64,7 +63,7 @@ std::optional<Stack> window_through(const std::vector<Slices>& taps, int64_t inp
     }
     return true;
   };
-  Stack stack{divisor(std::ssize(taps[0].sources)), static_cast<int>(inputs)};
+  work::Slices stack{inputs, std::ssize(taps[0].sources), std::ssize(taps)};
   for (stack.stride = 1; stack.stride <= kMostStep; ++stack.stride) {
     for (stack.dilation = 1; stack.dilation <= kMostStep; ++stack.dilation) {
       for (stack.pad = 0; stack.pad <= kMostPad; ++stack.pad) {
@@ -86,15 +85,14 @@ std::optional<StackedVolume> stacked_volume(const Schedule& schedule, const std:
   if (stacked.size() != 5 ||
       schedule.slot(slot).shape != Shape{stacked[0] * stacked[1], stacked[2], stacked[3], stacked[4]})
     return std::nullopt;
-  std::vector<Slices> taps;
+  std::vector<Tap> taps;
   for (const int part : concat->inputs) taps.push_back(finder.slices_of(part));
   const Slot& volume = schedule.slot(taps[0].slot);
-  if (std::ranges::count(taps, taps[0].slot, &Slices::slot) != std::ssize(taps) || bytes_of(volume) == 0)
+  if (std::ranges::count(taps, taps[0].slot, &Tap::slot) != std::ssize(taps) || bytes_of(volume) == 0)
     return std::nullopt;
-  std::optional<Stack> stack = window_through(taps, volume.shape[1]);
+  std::optional<work::Slices> stack = window_through(taps, volume.shape[1]);
   if (!stack) return std::nullopt;
-  stack->slice_bytes = static_cast<int>(volume.shape[4] * size_of(volume.dtype));
   return StackedVolume{taps[0].slot, *stack};
 }
 
-}  // namespace ingot::cuda
+}  // namespace ingot
