@@ -33,7 +33,7 @@ Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options,
                             .fp32_layers = options.fp32_layers,
                             .most_operands = kMostOperands - 1,
                             .unfolds_computed_filters = !options.lean,
-                            .slides_over_planes = true,
+                            .convolves_planes = true,
                             .fuses_past_codes = true};
   Lowered lowered{lower(merged, rules, cache)};
   fuse_neighbours(lowered);

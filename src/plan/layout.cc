@@ -6,6 +6,7 @@
 #include "graph/rewriter.h"
 #include "ops/reduce.h"
 #include "ops/slice.h"
+#include "ops/window.h"
 #include "passes/match.h"
 #include "plan/stages.h"
 
@@ -55,9 +56,9 @@ std::vector<AxisGroup> reshape_groups(const Shape& from, const Shape& to) {
 
 class LayoutChooser {
  public:
-  LayoutChooser(const Graph& source, bool slides_over_planes, ConstantCache& cache)
+  LayoutChooser(const Graph& source, bool convolves_planes, ConstantCache& cache)
       : source_(source),
-        slides_over_planes_(slides_over_planes),
+        convolves_planes_(convolves_planes),
         uses_(source),
         rewriter_(source),
         cache_(cache),
@@ -310,11 +311,13 @@ class LayoutChooser {
   bool stays_in_planes(const Node& node) {
     constexpr int64_t kMostTaps = 49;
     const Value x = node.input(0);
-    if (!slides_over_planes_ || x.dtype() != DType::float32 || !std::ranges::is_sorted(stored(x).axes) ||
-        x.shape()[1] == 1)
-      return false;
-    if (op_of(node) == Op::Pool) return element_count(attr::kernel(node)) <= kMostTaps;
-    return op_of(node) == Op::Conv && !node.input(1).constant() && node.input(1).shape()[1] == 1;
+    if (x.dtype() != DType::float32 || !std::ranges::is_sorted(stored(x).axes) || x.shape()[1] == 1) return false;
+    if (op_of(node) == Op::Pool) {
+      const Window window = pool_window(node.attributes(), x.shape());
+      return element_count(window.kernel) <= kMostTaps && window.dilations == Shape{1, 1} &&
+             window.strides[1] <= window.input[1];
+    }
+    return convolves_planes_ && op_of(node) == Op::Conv && !node.input(1).constant() && node.input(1).shape()[1] == 1;
   }
 
   /// Whether the node pads a volume along its depth alone, as for the taps of a convolution, which wants the channels
@@ -377,7 +380,7 @@ class LayoutChooser {
   }
 
   Graph source_;
-  bool slides_over_planes_;
+  bool convolves_planes_;
   Uses uses_;
   Rewriter rewriter_;
   ConstantCache& cache_;
@@ -388,8 +391,8 @@ class LayoutChooser {
 
 }  // namespace
 
-LaidOutGraph choose_layouts(const Graph& graph, bool slides_over_planes, ConstantCache& cache) {
-  return LayoutChooser(graph, slides_over_planes, cache).run();
+LaidOutGraph choose_layouts(const Graph& graph, bool convolves_planes, ConstantCache& cache) {
+  return LayoutChooser(graph, convolves_planes, cache).run();
 }
 
 }  // namespace ingot

@@ -21,7 +21,7 @@ Schedule lower(const Graph& graph, const LoweringRules& rules, ConstantCache& ca
   if (rules.unfolds_computed_filters) forms = fold_computed_filters(forms);
   forms = to_kernel_forms(convolve_before_resizing(forms, cache), cache);
   if (rules.unfolds_computed_filters) forms = unfold_computed_filters(forms);
-  LaidOutGraph laid_out = choose_layouts(forms, rules.slides_over_planes, cache);
+  LaidOutGraph laid_out = choose_layouts(forms, rules.convolves_planes, cache);
   laid_out.graph = gather_rolls(laid_out.graph);
   return fuse_layers(laid_out, rules);
 }

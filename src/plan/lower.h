@@ -17,8 +17,8 @@ struct LoweringRules {
   size_t most_operands = 8;
   bool unfolds_computed_filters = false;
   bool multiplies_bytes = false;  ///< Of two activations.
-  /// Whether a small window on each channel by itself may leave the channels first, if they already are.
-  bool slides_over_planes = false;
+  /// Whether a depthwise convolution by computed filters may leave the channels first, if they already are.
+  bool convolves_planes = false;
   /// Whether any expression may go on past a Quantize. Otherwise only one that a table of 256 bytes could do.
   bool fuses_past_codes = false;
 };
@@ -26,7 +26,7 @@ struct LoweringRules {
 /// A backend finds in the result:
 /// - Conv, ConvInteger and Pool of up to three spatial axes as two-dimensional and `channels_last`, with numeric pads.
 ///   Weights stay [out, in / groups, height, width], and the bias has moved into the epilogue. A Pool whose window is
-///   the whole picture has become a Reduce.
+///   the whole picture has become a Reduce, and a small one of float32 leaves the channels first if they are.
 /// - No float32 ConvTranspose of up to three spatial axes; no BatchNorm, Squeeze, Unsqueeze or Identity.
 /// - Elementwise nodes fused into expressions, in which every value is float32 or bool, except that the accumulator and
 ///   operands may be of any type that a Cast or Dequantize reads, and the result of any that a Cast or Quantize writes.

@@ -39,7 +39,7 @@ struct LaidOutGraph {
 };
 
 /// Puts pictures channels last, and leaves as few Transposes as it can.
-LaidOutGraph choose_layouts(const Graph& graph, bool slides_over_planes, ConstantCache& cache);
+LaidOutGraph choose_layouts(const Graph& graph, bool convolves_planes, ConstantCache& cache);
 
 /// Makes one Gather of each roll of whole rows, with the moves around it.
 Graph gather_rolls(const Graph& graph);

@@ -28,6 +28,19 @@ TEST(CpuConvolution, WindowsStridesAndGroups) {
   }
 }
 
+TEST(CpuConvolution, OfOneOutputRunsAlongTheDepth) {
+  for (const ConvCase& test : std::vector<ConvCase>{{{2, 9, 7, 37}, 1, {3, 3}, {1, 1}, {1, 1, 1, 1}},
+                                                    {{1, 1, 50, 70}, 1, {1, 7}, {1, 2}, {0, 3, 0, 3}},
+                                                    {{1, 5, 7, 64}, 1, {1, 1}}}) {
+    EXPECT_TRUE(runs_right(relu(with_residual(channels_last(test.build()))), {"thin", kSumTolerance})) << test.text();
+    for (const int64_t outputs : {2, 3, 4}) {
+      ConvCase wider = test;
+      wider.outputs = outputs;
+      EXPECT_TRUE(runs_right(tanh(wider.build()), {"", kWinogradTolerance})) << wider.text();
+    }
+  }
+}
+
 /// Random values, but for one.
 Tensor with_outlier(const Shape& shape, int64_t index, float value) {
   Tensor input = random_tensor(shape, 1);

@@ -84,8 +84,22 @@ TEST(CpuPool, WindowsAtEveryEdge) {
       const Tensor input = with_special_values(random_tensor(x.graph().inputs()[0].shape(), 1), 17);
       EXPECT_TRUE(runs_right(channels_last(add_op(Op::Pool, {x}, attributes)), {"pool", kSumTolerance, {input}}))
           << to_string(attributes);
+      const Value planes = new_input({2, 3, 40, 5 + 19 * variant});
+      EXPECT_TRUE(runs_right(add_op(Op::Pool, {planes}, attributes),
+                             {variant < 4 ? "plane pool" : "pool",
+                              kSumTolerance,
+                              {with_special_values(random_tensor(planes.shape(), 1), 17)}}))
+          << to_string(attributes);
     }
   }
+}
+
+TEST(CpuIntegers, DivideAtTheEndsOfTheirRange) {
+  const std::vector<int32_t> edges = {INT32_MIN, INT32_MIN + 1, -7,       -2, -1, 0, 1, 2, 3,
+                                      46341,     INT32_MAX - 1, INT32_MAX};
+  const Value a = new_input({12, 1}, DType::int32);
+  const Value b = a.graph().input("b", {12}, DType::int32);
+  EXPECT_TRUE(runs_right(a / b, {"", 0, {Tensor::of({12, 1}, edges), Tensor::of({12}, edges)}}));
 }
 
 TEST(CpuRows, Reductions) {

@@ -86,6 +86,9 @@ struct GemmKernel {
 };
 
 GemmKernel<float> float_gemm(Isa isa);
+/// For a few columns, which would leave most lanes of a panel empty. Its vectors run along the depth, so b is
+/// [columns, segments * depth]. It takes up to `panel_columns`.
+GemmKernel<float> thin_gemm(Isa isa);
 
 /// What a word holds for an instruction set's exact integer product.
 enum class IntegerFactors : uint8_t {

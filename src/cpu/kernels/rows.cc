@@ -97,6 +97,17 @@ void pool_bytes(const Pooling& given) {
   }
 }
 
+void pick(const float* from, int64_t step, const float* divisors, float divisor, float* to, int64_t count) {
+  for (int64_t i = 0; i < count && step <= 2; i += kLanes) {
+    const int64_t rest = count - i;
+    const Floats first = load(from + i * step, rest * step);
+    const Floats picked =
+        step == 1 ? first : hn::ConcatEven(kF32, load_or(from + 2 * i + kLanes, 2 * rest - kLanes, first), first);
+    store(divisors ? picked / (load(divisors + i, rest) * splat(divisor)) : picked, to + i, rest);
+  }
+  for (int64_t i = 0; i < count && step > 2; ++i) to[i] = from[i * step] / (divisors ? divisors[i] * divisor : 1);
+}
+
 template <class Byte>
 PoolKernel byte_pool_kernel(Combiner combiner) {
   if (combiner == Combiner::sum) return pool<Combiner::sum, Byte>;
@@ -411,6 +422,7 @@ void add_rows(const float* const* sources, int64_t terms, int64_t rows, int64_t 
 
 constexpr RowKernels kRowKernels = {kLanes,
                                     pool_kernel,
+                                    pick,
                                     reduce,
                                     find,
                                     best_of_columns,

@@ -47,6 +47,9 @@ struct RowKernels {
   int64_t lanes;
   /// For float32, int8 or uint8. A sum is float32; the others keep the type. A product takes only float32.
   PoolKernel (*pool)(Combiner combiner, DType dtype);
+  /// `to[i] = from[i * step] / (divisors[i] * divisor)`, or undivided without `divisors`. It may read up to `step` - 1
+  /// elements past the last.
+  void (*pick)(const float* from, int64_t step, const float* divisors, float divisor, float* to, int64_t count);
   /// Each row of `length` to one number. A sum is divided by `divisor`.
   void (*reduce)(Combiner combiner, const float* input, int64_t rows, int64_t length, float divisor, float* output);
   /// The first place of `value`, or -1.

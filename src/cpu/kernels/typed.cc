@@ -44,7 +44,12 @@ struct Formulas {
       const T remainder = rest(a, b);
       return remainder != 0 && (remainder < 0) != (b < 0) ? remainder + b : remainder;
     }
-    if constexpr (kFunction == div && std::is_integral_v<T>)
+    // In doubles, which have vector instructions, and are exact enough to keep the whole part.
+    if constexpr (kFunction == div && std::is_same_v<T, int32_t>) {
+      const T quotient = static_cast<T>(static_cast<double>(a) / (b + 2 * T{b == 0 || b == -1}));
+      return static_cast<T>((b == -1 ? -Ring(a) : Ring(quotient)) & -Ring(b != 0));
+    }
+    if constexpr (kFunction == div && std::is_same_v<T, int64_t>)
       return b == 0 ? 0 : b == -1 ? static_cast<T>(-Ring(a)) : a / b;
     if constexpr (kFunction == div && !std::is_integral_v<T>) return a / b;
   }

@@ -11,6 +11,27 @@
 namespace ingot::cpu {
 namespace {
 
+/// See `thin_gemm`. With less depth, adding up its lanes would take back what it saves.
+bool is_thin(const Target& target, const Layer& layer, const Geometry& geometry) {
+  const GemmKernel<float> thin = thin_gemm(target.isa);
+  return layer.precision != Precision::bf16 && geometry.groups == 1 && geometry.output_channels <= thin.panel_columns &&
+         geometry.input_channels >= thin.lanes &&
+         geometry.taps() * geometry.input_channels >= geometry.output_channels * thin.lanes;
+}
+
+const float* pack_thin_filters(const StepContext& context, const Tensor& weights, const Geometry& geometry,
+                               const FilterLayout& layout) {
+  return context.pack<float>("cpu thin filters, " + layout.key(), {weights}, [&] {
+    const Panel& panel = layout.panels[0];
+    CountedVector<float> rows(layout.depth() * panel.width);
+    pack_constant_panel(context, weights, geometry, layout, panel, rows.data());
+    Buffer packed(layout.depth() * panel.columns * sizeof(float));
+    row_kernels(context.target.isa)
+        .transpose(rows.data(), panel.width, packed.as<float>(), layout.depth(), layout.depth(), panel.columns);
+    return packed;
+  });
+}
+
 class FloatProductStep final : public BlockedProduct {
  public:
   FloatProductStep(const StepContext& context, const Layer& layer, RowStepPtr producer,
@@ -22,7 +43,13 @@ class FloatProductStep final : public BlockedProduct {
         epilogue_(context, layer, layout_.merged > 1 ? Stages::bias_and_clamp : Stages::with_addend),
         pool_(pool),
         row_kernels_(row_kernels(context.target.isa)) {
-    if (const Tensor& constant = context.slot(layer.inputs[1]).constant) {
+    const Tensor& constant = context.slot(layer.inputs[1]).constant;
+    const bool thin = constant && is_thin(context.target, layer, geometry_);
+    if (thin) {
+      gemm_.run = thin_gemm(context.target.isa).run;
+      weights_ = pack_thin_filters(context, constant, geometry_, layout_);
+      kernel += "thin ";
+    } else if (constant) {
       staged_ = staged_factors(context, layer, geometry_, layout_);
       weights_ = staged_ ? staged_->weights : pack_float_filters(context, constant, geometry_, layout_);
     } else {
@@ -40,7 +67,7 @@ class FloatProductStep final : public BlockedProduct {
     // A panel too deep for the cache is taken in passes, of whole runs if there are windows.
     const int64_t panel_bytes = words() * layout_.panels[0].width * 4;
     const int64_t steps = this->steps();
-    const bool one_pass = output_.rows <= gemm_.tile_rows || layout_.merged > 1;
+    const bool one_pass = thin || output_.rows <= gemm_.tile_rows || layout_.merged > 1;
     const int64_t passes = one_pass ? 1 : ceil_div(panel_bytes, context.target.caches.l2 / 4);
     pass_steps_ = round_up(ceil_div(steps, passes), staged_ ? staged_->pass_multiple : 1);
     // Neighbouring windows overlap, so a row brings little more than its stride's worth of new pixels.
@@ -216,7 +243,9 @@ class FloatProductStep final : public BlockedProduct {
 StepPtr make_convolution(const StepContext& context, const Layer& layer, const Layer* pool_layer) {
   std::optional<FusedPool> pool;
   if (pool_layer) pool.emplace(context, *pool_layer);
-  if (StepPtr step = try_float_winograd(context, layer, pool)) return step;
+  if (!is_thin(context.target, layer, geometry_of(context.schedule, layer))) {
+    if (StepPtr step = try_float_winograd(context, layer, pool)) return step;
+  }
   return std::make_unique<FloatProductStep>(context, layer, nullptr, pool);
 }
 

@@ -1,8 +1,9 @@
-// Pool over channels-last pictures.
+// Pools of pictures.
 #include <cmath>
 
 #include "cpu/steps/fused_pool.h"
 #include "cpu/table.h"
+#include "graph/graph.h"
 #include "plan/examples.h"
 
 namespace ingot::cpu {
@@ -76,6 +77,88 @@ class PoolStep final : public Step {
   CountedVector<WindowRun> columns_;
 };
 
+/// With the channels first, vectors run along a line. A few lines at a time are pooled down into scratch memory, and
+/// then across at every place, of which the stride picks some.
+class PlanePoolStep final : public Step {
+ public:
+  PlanePoolStep(const StepContext& context, const Layer& layer)
+      : geometry_(geometry_of(context.schedule, layer)),
+        input_(layer.inputs[0]),
+        output_(layer.outputs[0]),
+        is_max_(layer.get<work::Pool>().is_max),
+        pool_(row_kernels(context.target.isa).pool(pool_combiner(layer), DType::float32)),
+        pick_(row_kernels(context.target.isa).pick),
+        rows_(window_runs(geometry_.y, layer.get<work::Pool>().counts_padding, true)) {
+    const Axis& x = geometry_.x;
+    pitch_ = round_up(std::max(x.pad_begin + x.input, (x.output - 1) * x.stride + x.extent()), 16);
+    lines_ = std::max<int64_t>(2048 / pitch_, 1);
+    down_ = thread_scratch.add<float>(lines_ * pitch_);
+    across_ = thread_scratch.add<float>(lines_ * pitch_ + 1);
+    for (const WindowRun& run : window_runs(x, layer.get<work::Pool>().counts_padding, false))
+      divisors_.push_back(std::max(static_cast<float>(run.divisor), 1.0F));
+  }
+
+  void run(const Frame& frame) const override {
+    const int64_t pixels = geometry_.y.input * geometry_.x.input;
+    frame.pool.run_ranges(geometry_.batch * geometry_.input_channels, ceil_div(kGrain, pixels),
+                          [&](int64_t plane, int64_t last, int thread) {
+                            // Pooling nothing gives what the padding must hold.
+                            pool_({.input = frame.at<float>(input_),
+                                   .pixels = 1,
+                                   .channels = lines_ * pitch_,
+                                   .divisor = 1,
+                                   .output = frame.scratch<float>(thread, down_)});
+                            for (; plane < last; ++plane) {
+                              for (const WindowRun& run : rows_) {
+                                for (int64_t done = 0; done < run.outputs; done += lines_)
+                                  pool_lines(frame, thread, plane, run, done);
+                              }
+                            }
+                          });
+  }
+
+ private:
+  void pool_lines(const Frame& frame, int thread, int64_t plane, const WindowRun& run, int64_t done) const {
+    const Axis y = geometry_.y;
+    const Axis x = geometry_.x;
+    const int64_t lines = std::min(lines_, run.outputs - done);
+    auto* down = frame.scratch<float>(thread, down_);
+    auto* across = frame.scratch<float>(thread, across_);
+    pool_({.input = frame.at<float>(input_) + (plane * y.input + run.input + done * y.stride) * x.input,
+           .height = run.taps,
+           .row_step = y.dilation * x.input,
+           .width = 1,
+           .pixels = lines,
+           .pixel_step = y.stride * x.input,
+           .channels = x.input,
+           .divisor = 1,
+           .output = down + x.pad_begin,
+           .output_pitch = pitch_});
+    pool_({.input = down,
+           .height = 1,
+           .width = x.kernel,
+           .column_step = x.dilation,
+           .pixels = 1,
+           .channels = lines * pitch_ - x.extent() + 1,
+           .divisor = 1,
+           .output = across});
+    float* to = frame.at<float>(output_) + (plane * y.output + run.output + done) * x.output;
+    const float taps = std::max(static_cast<float>(run.divisor), 1.0F);
+    for (int64_t line = 0; line < lines; ++line, across += pitch_, to += x.output)
+      pick_(across, x.stride, is_max_ ? nullptr : divisors_.data(), taps, to, x.output);
+  }
+
+  Geometry geometry_;
+  int input_, output_;
+  bool is_max_;
+  PoolKernel pool_;
+  decltype(RowKernels::pick) pick_;
+  CountedVector<WindowRun> rows_;
+  CountedVector<float> divisors_;  ///< For each column of the result.
+  int64_t pitch_, lines_;
+  size_t down_, across_;
+};
+
 class PoolIndicesStep final : public Step {
  public:
   PoolIndicesStep(const StepContext& /*context*/, const Layer& layer)
@@ -139,9 +222,28 @@ void add_pool_kernels(Kernels& table) {
       .make = make_step<PoolStep>,
       .example =
           [](Example& e) {
-            return average_pool(e.picture(e.size(1, 40)), {3, 2}, {.strides = {2}, .pads = {1}});
+            return average_pool(transpose(e.picture(9), {0, 3, 1, 2}), {3, 2}, {.strides = {2}, .pads = {1}});
           },
       .takes_pitch = takes_any_pitch,
+  });
+  table.push_back({
+      .name = "plane pool",
+      .summary = "FP32 pools whose channels are first",
+      .takes =
+          [](const Schedule& schedule, const Layer& layer) {
+            if (!takes_floats<work::Pool>(schedule, layer)) return false;
+            const auto& pool = layer.get<work::Pool>();
+            return !pool.channels_last && pool.window.input.size() == 2;
+          },
+      .make = make_step<PlanePoolStep>,
+      .example =
+          [](Example& e) {
+            const Attributes window = {{attr::kernel, Ints{e.size(2, 3), 3}},
+                                       {attr::strides, Ints{2, e.size(1, 3)}},
+                                       {attr::pads, Ints(4, e.size(0, 1))},
+                                       {attr::mode, e.size(0, 1) ? "max" : "average"}};
+            return add_op(Op::Pool, {e.input({2, e.size(2, 5), e.size(3, 90), e.size(3, 70)})}, window);
+          },
   });
   table.push_back({
       .name = "pool indices",
