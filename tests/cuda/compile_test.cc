@@ -1,6 +1,7 @@
 // Plans and compiles the kernels, which needs NVRTC but no GPU.
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
 
 #include "cuda/cases.h"
 #include "cuda/device/parallel.h"
@@ -73,7 +74,9 @@ TEST_F(Compile, EachKernelFileForOtherGpus) {
         if (files.insert(kernel.file).second) kernels.insert(kernel);
       }
     }
-    EXPECT_EQ(files.size(), 28) << "all but Hopper's five";
+    files.insert({"attention_sm90.cu", "gemm_sm90.cu", "patch.cu", "pointwise_depthwise.cu", "tandem.cu"});
+    for (const auto& entry : std::filesystem::directory_iterator("src/cuda/kernels"))
+      EXPECT_TRUE(entry.path().extension() != ".cu" || files.contains(entry.path().filename())) << entry.path();
     expect_clean_compilation(kernels, target);
   }
 }

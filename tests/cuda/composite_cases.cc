@@ -214,6 +214,11 @@ Builds float_composites() {
       {"picked_rows", on({30, 5, 16}, picked_rows)},
       {"bottlenecks", on({3, 8, 31, 29}, bottlenecks)},
       {"narrow_mlp", on({5, 701, 16}, narrow_mlp)},
+      {"decoder_step", on({3, 1, 40},
+                          [](const Value& x) {
+                            const Value y = dense(x, 300);
+                            return y + dense(relu(dense(layer_norm(y), 4403)), 300);
+                          })},
       {"eight_channels", inside({2, 8, 21, 19},
                                 [](const Value& x) {
                                   return layer(x, 24, {3, 3}, {.strides = {2}, .pads = {1}});

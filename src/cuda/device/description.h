@@ -28,10 +28,18 @@ struct Description {
     double finish_start, small_tile_round, split_start, pair_start;
     double cluster_wait;  ///< For whole multiprocessors to come free together, in a launch too short to hide it.
     double norm_share;    ///< What measuring the rows adds to a product.
+    /// In a layer of up to so many products, blocks of one warpgroup have the costs that follow.
+    double short_products;
+    double early_share;                           ///< Of the weights' loads.
+    double short_split_start, short_split_block;  ///< Once, and for each block.
   } matrix;
 
+  struct FewRows {
+    double start, round, cache_bytes;
+  } few_rows;
+
   struct Patch {
-    double start, tile_start, weight_bytes, loaded_bytes, shared_bytes;
+    double start, tile_start, integer_tile_start, weight_bytes, loaded_bytes, shared_bytes;
   } patch;
 
   /// Of the kernel for a pointwise and a depthwise convolution.
@@ -81,8 +89,18 @@ inline constexpr Description kH100 = {
                .split_start = 1300,
                .pair_start = 500,
                .cluster_wait = 1500,
-               .norm_share = 0.6},
-    .patch = {.start = 4000, .tile_start = 120, .weight_bytes = 80, .loaded_bytes = 40, .shared_bytes = 100},
+               .norm_share = 0.6,
+               .short_products = 1.3e9,
+               .early_share = 0.5,
+               .short_split_start = 300,
+               .short_split_block = 8},
+    .few_rows = {.start = 1750, .round = 660, .cache_bytes = 46},
+    .patch = {.start = 4000,
+              .tile_start = 120,
+              .integer_tile_start = 400,
+              .weight_bytes = 80,
+              .loaded_bytes = 40,
+              .shared_bytes = 100},
     .pair = {.start = 1570, .cache_bytes = 59, .shared_bytes = 195, .crowding = 1.48},
     .attention =
         {.start = 2500, .key = 6.6, .shared_key = 3.6, .item_keys = 70, .tile_keys = 36, .doubling_depth = 340},

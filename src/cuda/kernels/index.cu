@@ -1,6 +1,6 @@
 // Gather and scatter. An index out of range is reported through `status`, and nothing is read or written for it.
-// Set by the host: Element, Index, AXES (indices per element), and for a scatter, `combine` and SCATTER, which is 2 if
-// it may add with atomics.
+// Set by the host: Element, Index, AXES (indices per element); for a gather, ITEMS; and for a scatter, `combine` and
+// SCATTER, which is 2 if it may add with atomics.
 
 constexpr int V = Epilogue::kVector;
 
@@ -81,29 +81,51 @@ INLINE void add_without_waiting(const IndexParams& p) {
 }
 #endif
 
+#if SCATTER
+/// A thread takes a run.
+INLINE void scatter(const IndexParams& p) {
+  const int item = thread_index();
+  if (item >= p.items) return;
+  for (int row = item * p.run; row < (item + 1) * p.run; ++row) {
+    Element* element = indexed_element(p, row, 0);
+    if (!element) *p.status = p.error;
+    Wide<Element> update[1];
+    evaluate<Epilogue>(p.io, row, 0, update);
+    if (element) *element = convert<Element>(combine(convert<Wide<Element>>(*element), update[0]));
+  }
+}
+#else
+/// A thread takes ITEMS vectors, and waits for all their indices at once.
+INLINE void gather(const IndexParams& p) {
+  const auto item = [](int i) { return int((blockIdx.x * ITEMS + i) * 256 + threadIdx.x); };
+  if (item(0) >= p.items) return;
+  int rows[ITEMS], columns[ITEMS];
+  const Element* elements[ITEMS];
+  UNROLL for (int i = 0; i < ITEMS; ++i) {
+    rows[i] = min(item(i), p.items - 1);
+    columns[i] = take(rows[i], p.vectors) * V;
+    elements[i] = indexed_element(p, rows[i], columns[i]);
+  }
+  Pack<Element, V> packs[ITEMS] = {};
+  UNROLL for (int i = 0; i < ITEMS; ++i) {
+    if (elements[i]) packs[i] = Pack<Element, V>::load(elements[i]);
+  }
+  UNROLL for (int i = 0; i < ITEMS; ++i) {
+    if (!elements[i]) *p.status = p.error;
+    Wide<Element> values[V];
+    UNROLL for (int e = 0; e < V; ++e) values[e] = packs[i][e];
+    if (item(i) < p.items) finish<Epilogue>(p.io, rows[i], columns[i], values);
+  }
+}
+#endif
+
 KERNEL(IndexParams, 256) {
   begin_kernel();
 #if SCATTER == 2
-  return add_without_waiting(p);
+  add_without_waiting(p);
 #elif SCATTER
-  if (p.team > 1) return scatter_together(p);
-#endif
-  int item = thread_index();
-  if (item >= p.items) return;
-  const int column = take(item, p.vectors) * V;
-  for (int row = item * p.run; row < (item + 1) * p.run; ++row) {
-    Element* element = indexed_element(p, row, column);
-    if (!element) *p.status = p.error;
-    Wide<Element> values[V] = {};
-#if SCATTER
-    evaluate<Epilogue>(p.io, row, column, values);
-    if (element) *element = convert<Element>(combine(convert<Wide<Element>>(*element), values[0]));
+  p.team > 1 ? scatter_together(p) : scatter(p);
 #else
-    if (element) {
-      const auto pack = Pack<Element, V>::load(element);
-      UNROLL for (int i = 0; i < V; ++i) values[i] = pack[i];
-    }
-    finish<Epilogue>(p.io, row, column, values);
+  gather(p);
 #endif
-  }
 }

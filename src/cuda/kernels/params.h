@@ -118,23 +118,8 @@ struct Border {
 /// A convolution as a matrix product: a row is an output pixel, and the depth runs over taps, then channels, in blocks.
 struct GemmParams {
   TensorMap a_map, b_map;
-  Io io;
-  const char* a = nullptr;
-  const char* b = nullptr;
-  const int* row_places = nullptr;  ///< The epilogue's row for each of the product's, if they differ.
-  long long a_image_bytes = 0, a_row_bytes = 0, b_batch_bytes = 0;
-  int a_pixel_bytes = 0, b_row_bytes = 0;
-  int channel_bytes = 0;  ///< Of one group, for one tap.
 
-  int first_row = 0, rows = 0;  ///< The launch takes those from `first_row` up to `rows`, in each batch of its grid.
-  Divisor output_width, output_height;
-  Pair input, stride, pad, dilation;
-  Divisor blocks_per_tap, kernel_width, kernel_height;
-  int blocks = 0;  ///< Past the last tap they start again at the first, for integer weights that come in parts.
-
-  Stack stack;
-  Divisor blocks_per_slice;
-
+  // What every launch reads comes first, in as few lines of the constant cache as it can.
   Divisor column_tiles, tiles_per_group;
   int group_columns = 0, group_b_rows = 0, group_a_bytes = 0;
   int tiles = 0;
@@ -142,11 +127,29 @@ struct GemmParams {
   int stages = 0;
   Divisor split;   ///< Blocks of a cluster that share a tile, each with a part of the depth.
   int paired = 0;  ///< Clusters of two blocks take tiles side by side, and each loads half of their activations.
+  int first_row = 0, rows = 0;  ///< The launch takes those from `first_row` up to `rows`, in each batch of its grid.
+  int blocks = 0;  ///< Past the last tap they start again at the first, for integer weights that come in parts.
+  int pace = 0;    ///< The least cycles from one load of weights to the next.
+  Divisor blocks_per_tap, kernel_width, kernel_height;
+  Divisor output_width, output_height;
+  Pair stride, pad, dilation;
   /// Where taps slide over one load, rows count `output_width` to a line of the picture, of which this many are real.
   int real_width = 0;
   int activation_slots = 0;
-  int pace = 0;                        ///< The least cycles from one load of weights to the next.
   float epsilon = 0, depth_share = 1;  ///< For a norm of the rows; the second is one over their length.
+  Io io;
+
+  // Without the copy engine.
+  const char* a = nullptr;
+  const char* b = nullptr;
+  long long a_image_bytes = 0, a_row_bytes = 0, b_batch_bytes = 0;
+  int a_pixel_bytes = 0, b_row_bytes = 0;
+  int channel_bytes = 0;  ///< Of one group, for one tap.
+  Pair input;
+
+  const int* row_places = nullptr;  ///< The epilogue's row for each of the product's, if they differ.
+  Stack stack;
+  Divisor blocks_per_slice;
 
   // With pooling, a row is a pooled pixel, and each place in the window is a phase with a product of its own.
   int phases = 1;
@@ -186,6 +189,14 @@ struct ThinParams {
   int backwards = 0;
 };
 
+struct FewRowsParams {
+  const void *x = nullptr, *weights = nullptr;
+  int rows = 0, depth = 0, pitch = 0, weight_pitch = 0;
+  Divisor across;                      ///< Blocks to a row.
+  float epsilon = 0, depth_share = 1;  ///< As in `GemmParams`.
+  Io io;
+};
+
 /// Depthwise convolution and pooling, channels last.
 struct WindowParams {
   Io io;
@@ -200,12 +211,6 @@ struct WindowParams {
 };
 
 struct PatchParams {
-  Io io;
-  /// The input, if it is not `x`: an expression in `source.io`, or a depthwise convolution.
-  WindowParams source;
-  /// Or a first convolution of that expression, with this epilogue, these weights, and the sizes in `source`.
-  Io stem;
-  const char* stem_weights = nullptr;
   const char *x = nullptr, *weights = nullptr;
   int pixel_bytes = 0, channel_bytes = 0;
   Pair input, pad, unpooled, output;
@@ -213,6 +218,12 @@ struct PatchParams {
   Divisor tiles_x, tiles_y;
   int fill = 0;
   Stack stack;
+  Io io;
+  /// The input, if it is not `x`: an expression in `source.io`, or a depthwise convolution.
+  WindowParams source;
+  /// Or a first convolution of that expression, with this epilogue, these weights, and the sizes in `source`.
+  Io stem;
+  const char* stem_weights = nullptr;
   void* sums = nullptr;  ///< See `sum_before_group_norms`.
   int sum_parts = 0;
 };

@@ -4,6 +4,15 @@
 
 #include "mma.cuh"
 
+/// From the sums of a row's elements and of their squares.
+INLINE float norm_factor(float sum, float squares, float depth_share, float epsilon) {
+  const float square = squares * depth_share;
+  const float mean = NORM == 1 ? sum * depth_share : 0;
+  // A smaller spread is lost in the rounding of the elements, and dividing by it would only magnify that.
+  const float variance = fmaxf(square - mean * mean, 0x1p-20F * square);
+  return rsqrtf(variance + epsilon);
+}
+
 /// For 16 rows, of which a thread takes a quarter of the two that it has sums of. `mma` would take fewer instructions,
 /// but holds up the wgmma around it.
 struct RowMeter {
@@ -37,10 +46,6 @@ struct RowMeter {
 
   /// For the thread's row among the first 8 or the second.
   INLINE float factor(int r, float depth_share, float epsilon) const {
-    const float square = total(squares[r]) * depth_share;
-    const float mean = NORM == 1 ? total(sums[r]) * depth_share : 0;
-    // A smaller spread is lost in the rounding of the elements, and dividing by it would only magnify that.
-    const float variance = fmaxf(square - mean * mean, 0x1p-20F * square);
-    return rsqrtf(variance + epsilon);
+    return norm_factor(NORM == 1 ? total(sums[r]) : 0, total(squares[r]), depth_share, epsilon);
   }
 };

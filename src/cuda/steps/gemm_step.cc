@@ -161,6 +161,8 @@ class GemmLayer {
     work_.input_bytes = std::min<int64_t>(p.a_image_bytes * form_.images / work_.rows,
                                           int64_t{form_.depth_bytes()} * form_.groups * p.phases);
     work_.depth_bytes = form_.depth_bytes();
+    const auto sums = static_cast<double>(work_.rows * work_.columns * work_.groups * p.phases);
+    work_.is_short = sums * work_.depth_bytes <= scope_.speeds().matrix.short_products;
     work_.block_bytes = work_.hopper ? form_.block_bytes : std::min(64, form_.block_bytes);
     work_.result_bytes = static_cast<int>(size_of(epilogue_.result->dtype));
     work_.row_operand_bytes = epilogue_.operand_bytes(true);

@@ -111,7 +111,11 @@ double estimate(const GemmTile& tile, const GemmWork& work, const Description& s
   const auto blocks = static_cast<double>(tile.tiles * tile.split * work.batches);
   const bool is_large_and_few = work.hopper && tile.down == 2 && blocks <= multiprocessors;
   const double cache_share = is_large_and_few ? std::clamp(0.75 * multiprocessors / blocks, 1.0, 1.5) : 1;
-  const double loads = (fetched_rows * row_factor + tile.columns) / (speeds.cache_bytes * cache_share) * handicap;
+  // Small ones fetch weights before their inputs are ready, which counts in a short layer.
+  const bool is_small = work.hopper && tile.down == 1;
+  const bool stays_ahead = is_small && work.is_short && blocks <= multiprocessors;
+  const double weight_rows = tile.columns * (stays_ahead ? matrix.early_share : 1);
+  const double loads = (fetched_rows * row_factor + weight_rows) / (speeds.cache_bytes * cache_share) * handicap;
   // Under full load, power sets the clock, so work that takes no time of its own still counts. Blocks that read the
   // same weights at once cost the cache one read, but each pays for its activations; and small tiles read shared
   // memory more often. The weights are fitted to sustained runs of SSD300 at batch 32 on an H100, and of
@@ -134,8 +138,11 @@ double estimate(const GemmTile& tile, const GemmWork& work, const Description& s
   double cycles = multiplying + finishing * (tile.take_turns ? 1.2 : 1) / tile.split;
   cycles += (rounds - 1) * (overlaps ? speeds.overlapped(multiplying, finishing) : multiplying + finishing);
   // Small blocks pay more for each tile; only with wide operands to wait for does their number make up for it.
-  if (work.hopper && tile.down == 1 && work.row_operand_bytes < 2) cycles += (rounds - 1) * matrix.small_tile_round;
-  if (tile.split > 1) cycles += matrix.split_start + std::max(area / 6, work.hopper ? area / 2 - 2730 : 0);
+  if (is_small && work.row_operand_bytes < 2) cycles += (rounds - 1) * matrix.small_tile_round;
+  if (tile.split > 1) {
+    cycles += is_small && work.is_short ? matrix.short_split_start + 0.38 * area + matrix.short_split_block * blocks
+                                        : matrix.split_start + std::max(area / 6, work.hopper ? area / 2 - 2730 : 0);
+  }
   if (tile.paired) cycles += matrix.pair_start;
   if (is_large_and_few && (tile.paired || tile.split > 3)) cycles += matrix.cluster_wait;
 

@@ -45,7 +45,7 @@ Indexing indexing_of(LayerScope& scope, const Shape& shape, Strided data) {
 }
 
 Launch index_launch(LayerScope& scope, Draft<IndexParams>& draft, const Indexing& indexing, const Strided& data,
-                    const ExpressionSpec& moved) {
+                    const ExpressionSpec& moved, int items_each = 1) {
   IndexParams& p = draft.p;
   draft.define_type("Element", data.dtype);
   draft.define_type("Index", scope.input(1).dtype);
@@ -60,7 +60,8 @@ Launch index_launch(LayerScope& scope, Draft<IndexParams>& draft, const Indexing
     p.sizes[i] = static_cast<int>(scope.input(0).shape[indexing.first_axis + i]);
     p.strides[i] = static_cast<int>(data.strides[indexing.first_axis + i]);
   }
-  return draft.finish_for_items("index.cu", int64_t{p.items} * p.team, p.run > 1 && p.team == 1 ? 32 : 256);
+  return draft.finish_for_items("index.cu", ceil_div(int64_t{p.items} * p.team, items_each),
+                                p.run > 1 && p.team == 1 ? 32 : 256);
 }
 
 Launch gather_launch(LayerScope& scope) {
@@ -75,7 +76,9 @@ Launch gather_launch(LayerScope& scope) {
   }
   Draft<IndexParams> draft(scope);
   draft.define("SCATTER", 0);
-  return index_launch(scope, draft, indexing, data, epilogue);
+  const int items_each = epilogue.vector == 1 ? 4 : 1;
+  draft.define("ITEMS", items_each);
+  return index_launch(scope, draft, indexing, data, epilogue, items_each);
 }
 
 Launch lookups_launch(LayerScope& scope) {

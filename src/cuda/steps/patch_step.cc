@@ -129,7 +129,8 @@ double patch_estimate(const LayerScope& scope, int blocks) {
   const int patch_bytes = form.planes * form.plane_bytes(blocks);
   const double finishing = blocks * form.passes * form.columns * 3.0;
   // Loads and stores pass through the same memory.
-  const double products = speeds.patch.tile_start + blocks * form.passes * form.steps() * (64.0 + form.columns) / 3.4 +
+  const double tile_start = is_8bit(form.element) ? speeds.patch.integer_tile_start : speeds.patch.tile_start;
+  const double products = tile_start + blocks * form.passes * form.steps() * (64.0 + form.columns) / 3.4 +
                           patch_bytes / speeds.patch.shared_bytes + (scope.note.pool ? 0 : finishing);
   double loading = patch_bytes / speeds.patch.loaded_bytes;
   // A thread that reads an expression for more than three cells falls far behind.

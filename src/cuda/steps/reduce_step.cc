@@ -1,6 +1,4 @@
 // Reduce, Softmax and the norms.
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -81,7 +79,7 @@ Offers reduce_offers(LayerScope& scope) {
           {"reduce wide", estimate * (fits ? 0.8 : 1.2), [wide] { return wide; }}};
 }
 
-Offers normalize_offers(LayerScope& scope) {
+Launch normalize_launch(LayerScope& scope) {
   const Layer& layer = scope.layer;
   ExpressionSpec source = reading(scope.input(0).shape, scope.strided(layer.inputs[0]));
   ExpressionSpec epilogue = scope.epilogue();
@@ -122,19 +120,7 @@ Offers normalize_offers(LayerScope& scope) {
   draft.p.results = static_cast<int>(source.rows());
   draft.p.backwards = scope.runs_backwards();
   if (norm) draft.p.epsilon = static_cast<float>(norm->epsilon);
-  const double estimate = scope.speeds().tuned.microseconds(scope.schedule, layer);
-  Offers offers;
-  for (const int rows : {1, 2}) {
-    Launch launch = draft.finish("normalize.cu", ceil_div(draft.p.results, 256 / team * rows));
-    launch.kernel.definitions += fmt::format("#define ROWS {}\n", rows);
-    // Scales and shifts take longer to load than a row does. Two rows share them, once there are blocks to spare.
-    const bool has_spare_blocks =
-        std::cmp_greater_equal(launch.grid[0], 4 * scope.options.plan.units) && !getenv("X_ONE");
-    offers.push_back({rows == 1 ? "" : "norm by twos", rows == 1 ? estimate : estimate * (has_spare_blocks ? 0.8 : 1.2),
-                      [launch] { return std::vector{launch}; }});
-    if (!norm || epilogue.operand_bytes(false) == 0 || held > 4) break;
-  }
-  return offers;
+  return draft.finish("normalize.cu", ceil_div(draft.p.results, 256 / team));
 }
 
 template <bool kLastAxisOnly>
@@ -159,7 +145,7 @@ void add_reduce_kernels(Kernels& table) {
       .name = "softmax",
       .summary = "Softmax along any axis",
       .takes = takes_all<work::Softmax>,
-      .offers = normalize_offers,
+      .offers = one_launch<normalize_launch>,
       .example = [](Example& e) { return softmax(e.picture(e.size(1, 70)), e.size(1, 3)); },
       .takes_epilogue = true,
       .takes_pitch = true,
@@ -169,7 +155,7 @@ void add_reduce_kernels(Kernels& table) {
       .name = "layer norm",
       .summary = "Norms over the last axis",
       .takes = takes_norm<true>,
-      .offers = normalize_offers,
+      .offers = one_launch<normalize_launch>,
       .example =
           [](Example& e) {
             return layer_norm(e.input({e.size(1, 9), e.size(4, 70)}));
@@ -182,7 +168,7 @@ void add_reduce_kernels(Kernels& table) {
       .summary = "Norms over several of the last axes, each by one block",
       .tier = Tier::general,
       .takes = takes_norm<false>,
-      .offers = normalize_offers,
+      .offers = one_launch<normalize_launch>,
       .example =
           [](Example& e) {
             return add_op(Op::LayerNorm, {e.picture(3)}, {{attr::axis, 2}});
