@@ -70,7 +70,7 @@ TEST_F(Compile, EachKernelFileForOtherGpus) {
     std::erase_if(kernels, [](const KernelSource& kernel) { return kernel.file != "gemm_sm80.cu"; });
     std::set<std::string> files;
     for (const test::GpuCase& test : test::gpu_cases()) {
-      for (const KernelSource& kernel : kernels_of({test.name}, target, false)) {
+      for (const KernelSource& kernel : kernels_of({test.name}, target, true)) {
         if (files.insert(kernel.file).second) kernels.insert(kernel);
       }
     }
