@@ -32,6 +32,17 @@ TEST_F(CpuBf16, DenseLayersOfEveryShape) {
   }
 }
 
+TEST_F(CpuBf16, ProductsLargeEnoughForAMatrixUnit) {
+  for (const auto& [rows, depth, columns] : kMatrixUnitShapes) {
+    const Value x = new_input({rows, depth});
+    const Value y = matmul(x, random_bf16({depth, columns}, 9)) + random_constant(x, {columns});
+    EXPECT_TRUE(runs_in_bf16(relu(with_residual(y)), "bf16 gemm", kSumTolerance)) << rows;
+    Tensor weights = random_bf16({depth, columns}, 3);
+    weights.values<float>()[(depth - 5) * columns] = INFINITY;
+    EXPECT_TRUE(runs_in_bf16(matmul(new_input({rows, depth}), weights), "bf16 gemm", kSumTolerance)) << rows;
+  }
+}
+
 TEST_F(CpuBf16, Convolutions) {
   for (const ConvCase& test : std::vector<ConvCase>{{{2, 13, 11, 3}, 24, {7, 7}, {2, 2}, {3, 3, 3, 3}},
                                                     {{1, 9, 10, 70}, 33, {3, 3}, {2, 1}, {1, 0, 1, 2}, {1, 2}},

@@ -33,6 +33,10 @@ std::function<void(cpu::CpuSegment&, const cpu::Target&)> forced_winograd(const 
 /// Sums of a few hundred products in float32.
 inline constexpr double kSumTolerance = 2e-6;
 
+/// Rows, depths and columns that leave each kind of remainder of AMX's tiles of 16 by 32 by 16, taken two by two.
+inline constexpr int64_t kMatrixUnitShapes[][3] = {{4, 530, 64},  {16, 96, 41}, {17, 161, 32},
+                                                   {32, 26, 100}, {45, 290, 9}, {83, 64, 80}};
+
 /// A constant of random values in the graph of `beside`.
 Value random_constant(const Value& beside, const Shape& shape, DType dtype = DType::float32, double scale = 1);
 /// The input of a new graph.

@@ -53,6 +53,17 @@ TEST(CpuInteger, ConvolutionsAreExact) {
   }
 }
 
+TEST(CpuInteger, ProductsLargeEnoughForAMatrixUnit) {
+  std::vector<ConvCase> cases = {{{1, 7, 8, 72}, 90, {3, 3}, {2, 1}, {1, 1, 1, 1}},
+                                 {{1, 9, 9, 272}, 96, {2, 2}, {2, 2}, {0, 0, 1, 1}, {2, 2}, 2}};
+  for (const auto& [rows, depth, columns] : kMatrixUnitShapes) cases.push_back({{1, 1, rows, 2 * depth}, columns});
+  for (const ConvCase& test : cases) {
+    for (const DType input : kByteTypes)
+      EXPECT_TRUE(runs_right(integer_conv(test, input, DType::int8, ZeroPoints::input), {"int8"})) << test.text();
+    EXPECT_TRUE(runs_right(integer_conv(test, DType::uint8, DType::uint8, ZeroPoints::both), {"int8"})) << test.text();
+  }
+}
+
 TEST(CpuInteger, ExtremesDoNotSaturate) {
   for (const DType input : kByteTypes) {
     for (const DType weights : kByteTypes) {

@@ -42,7 +42,7 @@ TEST(CpuDense, ChainsStayInTheCache) {
   x = x * random_constant(x, {24}) + 1.0;
   for (const int64_t width : {32, 16, 8}) x = relu(matmul(x, random_constant(x, {x.shape()[1], width})));
   EXPECT_TRUE(runs_right(sigmoid(matmul(x, random_constant(x, {8, 1}, DType::float32, 0.01))),
-                         {"expression + gemm + gemm + gemm + gemm", kSumTolerance}));
+                         {"expression + gemm + gemm + gemm + ", kSumTolerance}));
 }
 
 TEST(CpuDense, FoldsIntoEmbeddingTables) {

@@ -2,6 +2,11 @@
 
 #include <hwy/targets.h>
 #include <sys/auxv.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#if HWY_ARCH_X86
+#include <cpuid.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -18,20 +23,38 @@ namespace {
 struct IsaNames {
   std::string_view key, display;
 };
-constexpr std::array<IsaNames, 8> kIsaNames = {{{"ssse3", "SSSE3"},
-                                                {"avx2", "AVX2"},
-                                                {"avx512", "AVX-512"},
-                                                {"avx512vnni", "AVX-512 VNNI"},
-                                                {"avx512bf16", "AVX-512 VNNI BF16"},
-                                                {"neon", "NEON"},
-                                                {"neondot", "NEON dot product"},
-                                                {"neonbf16", "NEON dot product BF16"}}};
+constexpr std::array<IsaNames, 10> kIsaNames = {{{"ssse3", "SSSE3"},
+                                                 {"avx2", "AVX2"},
+                                                 {"avx512", "AVX-512"},
+                                                 {"avx512vnni", "AVX-512 VNNI"},
+                                                 {"avx512bf16", "AVX-512 VNNI BF16"},
+                                                 {"amx", "AVX-512 VNNI BF16 AMX"},
+                                                 {"neon", "NEON"},
+                                                 {"neondot", "NEON dot product"},
+                                                 {"neonbf16", "NEON dot product BF16"},
+                                                 {"neoni8mm", "NEON dot product BF16 I8MM"}}};
 
 std::string first_word(const std::string& path) {
   std::string word;
   std::ifstream(path) >> word;
   return word;
 }
+
+#if HWY_ARCH_X86
+// Of arch_prctl, since Linux 5.16.
+constexpr int kGetSupportedState = 0x1021;
+constexpr int kRequestState = 0x1023;
+constexpr int kTileState = 18;
+
+bool has_tiles() {
+  uint64_t state = 0;
+  constexpr unsigned kBf16AndInt8 = 1U << 22 | 1U << 25;
+  std::array<unsigned, 4> leaf = {};
+  __get_cpuid_count(7, 0, leaf.data(), &leaf[1], &leaf[2], &leaf[3]);
+  return (leaf[3] & kBf16AndInt8) == kBf16AndInt8 && syscall(SYS_arch_prctl, kGetSupportedState, &state) == 0 &&
+         (state >> kTileState & 1) != 0;
+}
+#endif
 
 }  // namespace
 
@@ -47,10 +70,12 @@ std::vector<Isa> supported_isas() {
   if (targets & HWY_AVX3) isas.push_back(Isa::avx512);
   if ((targets & HWY_AVX3) && __builtin_cpu_supports("avx512vnni")) isas.push_back(Isa::avx512_vnni);
   if (!isas.empty() && has_vnni(isas.back()) && __builtin_cpu_supports("avx512bf16")) isas.push_back(Isa::avx512_bf16);
+  if (!isas.empty() && has_bf16(isas.back()) && has_tiles()) isas.push_back(Isa::amx);
 #else
   isas.push_back(Isa::neon);
   if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) isas.push_back(Isa::neon_dot);
   if (isas.back() == Isa::neon_dot && (getauxval(AT_HWCAP2) & HWCAP2_BF16)) isas.push_back(Isa::neon_bf16);
+  if (isas.back() == Isa::neon_bf16 && (getauxval(AT_HWCAP2) & HWCAP2_I8MM)) isas.push_back(Isa::neon_i8mm);
 #endif
   return isas;
 }
@@ -59,14 +84,25 @@ Isa chosen_isa() {
   const std::vector<Isa> isas = supported_isas();
   INGOT_CHECK(!isas.empty(), device, "this CPU lacks SSSE3, the least that Ingot's kernels need");
   const char* cap = std::getenv("INGOT_CPU_ISA");
-  if (!cap || !*cap) return isas.back();
-  const int last = static_cast<int>(isas.front() == Isa::neon ? Isa::neon_bf16 : Isa::avx512_bf16);
+  // AMX has to be asked for, until it has run on hardware.
+  if (!cap || !*cap) return isas.back() == Isa::amx ? Isa::avx512_bf16 : isas.back();
+  const int last = static_cast<int>(isas.front() == Isa::neon ? Isa::neon_i8mm : Isa::amx);
   std::vector<std::string> names;
   for (int i = static_cast<int>(isas.front()); i <= last; ++i) {
     if (kIsaNames[i].key == lower_case(cap)) return std::min(static_cast<Isa>(i), isas.back());
     names.emplace_back(kIsaNames[i].key);
   }
   fail(ErrorCode::invalid_argument, "INGOT_CPU_ISA is '{}'; it must be one of {}", cap, join(names, ", "));
+}
+
+bool claim_tiles([[maybe_unused]] Isa isa) {
+#if HWY_ARCH_X86
+  if (isa != Isa::amx) return false;
+  static const bool is_granted = syscall(SYS_arch_prctl, kRequestState, kTileState) == 0;
+  return is_granted;
+#else
+  return false;
+#endif
 }
 
 bool has_spare_adders() {

@@ -1,5 +1,6 @@
 #include "cpu/kernels/bf16.h"
 
+#include "cpu/kernels/matrix_units.h"
 #include "cpu/kernels/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/kernels/bf16.cc"
@@ -95,9 +96,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ingot::cpu {
 
-const Bf16Kernels& bf16_kernels() {
+const Bf16Kernels& bf16_kernels([[maybe_unused]] Isa isa) {
 #if HWY_ARCH_X86
-  return N_AVX3::kBf16Kernels;
+  static constexpr Bf16Kernels kTiled = [] {
+    Bf16Kernels kernels = N_AVX3::kBf16Kernels;
+    kernels.gemm.run = multiply_bf16_in_tiles;
+    return kernels;
+  }();
+  return claim_tiles(isa) ? kTiled : N_AVX3::kBf16Kernels;
 #else
   return N_NEON::kBf16Kernels;
 #endif

@@ -18,6 +18,6 @@ struct Bf16Kernels {
 };
 
 /// For an instruction set that `has_bf16`.
-const Bf16Kernels& bf16_kernels();
+const Bf16Kernels& bf16_kernels(Isa isa);
 
 }  // namespace ingot::cpu

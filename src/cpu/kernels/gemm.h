@@ -98,7 +98,12 @@ enum class IntegerFactors : uint8_t {
   /// most, or that would saturate.
   bounded_quads,
   signed_quads,  ///< Four int8 of a, and four of b.
+  /// The same in pairs of words: depths are even, and b is [depth / 2, columns, 2].
+  signed_octets,
 };
+constexpr bool are_signed_bytes(IntegerFactors factors) { return factors >= IntegerFactors::signed_quads; }
+/// The words that a depth must be a multiple of.
+constexpr int64_t words_at_once(IntegerFactors factors) { return factors == IntegerFactors::signed_octets ? 2 : 1; }
 IntegerFactors integer_factors(Isa isa);
 /// `factors` are the instruction set's, or `int16_pairs`.
 GemmKernel<int32_t> integer_gemm(Isa isa, IntegerFactors factors);

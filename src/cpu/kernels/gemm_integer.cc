@@ -1,3 +1,4 @@
+#include "cpu/kernels/matrix_units.h"
 #include "cpu/kernels/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/kernels/gemm_integer.cc"
@@ -90,14 +91,22 @@ namespace ingot::cpu {
 
 IntegerFactors integer_factors(Isa isa) {
   if (has_vnni(isa)) return IntegerFactors::unsigned_quads;
+  if (isa == Isa::neon_i8mm) return IntegerFactors::signed_octets;
   if (isa >= Isa::neon_dot) return IntegerFactors::signed_quads;
   return isa == Isa::neon ? IntegerFactors::int16_pairs : IntegerFactors::bounded_quads;
 }
 
 GemmKernel<int32_t> integer_gemm(Isa isa, IntegerFactors factors) {
   if (factors == IntegerFactors::bounded_quads) return INGOT_FOR_ISA(isa, kBoundedGemm);
-  if (factors != IntegerFactors::int16_pairs) return INGOT_FOR_ISA(isa, kQuadGemm);
-  return has_vnni(isa) ? INGOT_FOR_ISA(isa, kFusedPairGemm) : INGOT_FOR_ISA(isa, kPairGemm);
+  if (factors == IntegerFactors::int16_pairs)
+    return has_vnni(isa) ? INGOT_FOR_ISA(isa, kFusedPairGemm) : INGOT_FOR_ISA(isa, kPairGemm);
+  GemmKernel<int32_t> kernel = INGOT_FOR_ISA(isa, kQuadGemm);
+#if HWY_ARCH_X86
+  if (claim_tiles(isa)) kernel.run = multiply_bytes_in_tiles;
+#else
+  if (factors == IntegerFactors::signed_octets) kernel.run = multiply_octets;
+#endif
+  return kernel;
 }
 
 }  // namespace ingot::cpu

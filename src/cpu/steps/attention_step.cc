@@ -88,7 +88,7 @@ class BatchedProductStep final : public Step {
 class AttentionStep final : public Step {
  public:
   AttentionStep(const StepContext& context, const Layer& layer)
-      : bf16_(layer.precision == Precision::bf16 ? &bf16_kernels() : nullptr),
+      : bf16_(layer.precision == Precision::bf16 ? &bf16_kernels(context.target.isa) : nullptr),
         gemm_(bf16_ ? bf16_->gemm : float_gemm(context.target.isa)),
         kernels_(row_kernels(context.target.isa)),
         scale_(static_cast<float>(layer.get<work::Attention>().scale)),

@@ -121,7 +121,8 @@ IntegerFilters pack_integer_filters(const StepContext& context, const Layer& lay
                           weight_zero_points(context.schedule, layer, geometry.output_channels),
                           weights.dtype() == DType::int8 ? 0 : -128};
   const int64_t panels = std::ssize(layout.panels);
-  IntegerFilters filters{.factors = integer_factors(context.target.isa), .words = ceil_div(layout.depth(), 4)};
+  IntegerFilters filters{.factors = integer_factors(context.target.isa)};
+  filters.words = round_up(ceil_div(layout.depth(), 4), words_at_once(filters.factors));
   if (filters.factors == IntegerFactors::bounded_quads) {
     const int32_t* starts = list_extras(context, layer, bytes);
     if (starts[panels] <= kMostExtras * static_cast<double>(panels * filters.words)) {
@@ -133,8 +134,8 @@ IntegerFilters pack_integer_filters(const StepContext& context, const Layer& lay
   }
   const bool widened = filters.factors == IntegerFactors::int16_pairs;
   if (widened) filters.words = ceil_div(layout.depth(), 2);
-  const int input_shift = (filters.factors == IntegerFactors::signed_quads ? 0 : 128) -
-                          (context.slot(layer.inputs[0]).dtype == DType::int8 ? 0 : 128);
+  const int input_shift =
+      (are_signed_bytes(filters.factors) ? 0 : 128) - (context.slot(layer.inputs[0]).dtype == DType::int8 ? 0 : 128);
   filters.input_flip = static_cast<uint8_t>(input_shift);
   filters.input_zero = static_cast<int16_t>(input_zero_point(context.schedule, layer) + input_shift);
 
@@ -165,7 +166,12 @@ IntegerFilters pack_integer_filters(const StepContext& context, const Layer& lay
         }
       }
       int32_t* rows = all + panel.start * words;
-      row_kernels(context.target.isa).transpose(columns.data(), words, rows, panel.width, panel.columns, words);
+      if (words_at_once(filters.factors) == 2) {
+        for (int64_t i = 0; i < panel.columns * words; i += 2)
+          std::copy_n(&columns[i], 2, rows + i % words * panel.width + i / words * 2);
+      } else {
+        row_kernels(context.target.isa).transpose(columns.data(), words, rows, panel.width, panel.columns, words);
+      }
       int32_t* extra = all + extras_of(index);
       for (const int64_t word : filters.extra_words_of(index)) {
         for (int32_t& weight : std::span(rows + word * panel.width, panel.width))

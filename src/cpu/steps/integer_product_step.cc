@@ -26,7 +26,7 @@ class IntegerProductStep final : public BlockedProduct {
       windows_.emplace(context, geometry_, layout_, input_, padding);
     }
     kernel += windows_ ? "int8 direct" : "int8 gemm";
-    const bool whole_words = layout_.group_inputs % 4 == 0 && input_.pitch % 4 == 0;
+    const bool whole_words = layout_.group_inputs % (4 * words_at_once(filters_.factors)) == 0 && input_.pitch % 4 == 0;
     staged_ = filters_.factors == IntegerFactors::int16_pairs || filters_.input_flip != 0 || !whole_words ||
               (windows_ && (filters_.row_sum_factors || windows_->segment_length() < kCacheLine));
     staged_pitch_ = filters_.words * 4;
@@ -59,7 +59,7 @@ class IntegerProductStep final : public BlockedProduct {
       if (staged_) stage(frame, thread, first, rows, group);
       if (!filters_.row_sum_factors) continue;
       const Left left = left_factor(frame, thread, first, group);
-      kernels_.sum_rows(left.rows, left.pitch, rows, layout_.depth(), filters_.factors == IntegerFactors::signed_quads,
+      kernels_.sum_rows(left.rows, left.pitch, rows, layout_.depth(), are_signed_bytes(filters_.factors),
                         frame.scratch<int32_t>(thread, row_sums_) + group * block_rows_);
     }
   }

@@ -12,8 +12,8 @@ namespace {
 
 class Bf16Factors final : public StagedFactors {
  public:
-  Bf16Factors(const StepContext& context, const Tensor& constant, const Geometry& geometry,
-              const FilterLayout& layout) {
+  Bf16Factors(const StepContext& context, const Tensor& constant, const Geometry& geometry, const FilterLayout& layout)
+      : kernels_(bf16_kernels(context.target.isa)) {
     name = "bf16";
     words = ceil_div(layout.depth(), 2);
     weights = context.pack<float>("cpu bf16 filters, " + layout.key(), {constant}, [&] {
@@ -41,7 +41,7 @@ class Bf16Factors final : public StagedFactors {
   }
 
  private:
-  const Bf16Kernels& kernels_ = bf16_kernels();
+  const Bf16Kernels& kernels_;
 };
 
 /// Turns the rows' sizes into powers of two of up to 1. Their signs are arbitrary, so that the products of pairs do not

@@ -11,6 +11,8 @@ constexpr double kVectorProductsPerCycle = 1.75;
 /// Without VNNI, a product of 16-bit pairs takes two instructions on x86, and four on Arm.
 constexpr double kPairProductsPerCycle = 1.3;
 constexpr double kNeonPairProductsPerCycle = 0.65;
+/// Not fitted: half of AMX's peak.
+constexpr double kTileProductsPerCycle = 8;
 constexpr double kMemoryBytesPerCycle = 3.5;
 constexpr double kSharedCacheBytesPerCycle = 5;
 constexpr double kTransformCyclesPerVector = 7;
@@ -44,9 +46,11 @@ class CostModel {
     const bool quads = factors != IntegerFactors::int16_pairs;
     const int64_t depth = ceil_div(layer_.geometry.taps() * depth_, quads || layer_.direct_in_bf16 ? 2 : 1);
     // Three instructions, where a pair takes two.
-    const double rate = factors == IntegerFactors::bounded_quads ? rate_ * 2 / 3
-                        : quads                                  ? kVectorProductsPerCycle
-                                                                 : rate_;
+    const double rate = factors == IntegerFactors::bounded_quads                      ? rate_ * 2 / 3
+                        : target_.isa == Isa::amx && (quads || layer_.direct_in_bf16) ? kTileProductsPerCycle
+                        : factors == IntegerFactors::signed_octets                    ? 2 * kVectorProductsPerCycle
+                        : quads                                                       ? kVectorProductsPerCycle
+                                                                                      : rate_;
     return overlapped(products(layer_.geometry.output_pixels(), depth) / rate,
                       static_cast<double>(depth * outputs_ * 4) / kMemoryBytesPerCycle);
   }
