@@ -20,6 +20,14 @@ def run(model: Path, source: Path) -> tuple[float, int]:
     return time.perf_counter() - start, int(done.stderr.split()[-1]) >> 10
 
 
+def rate_alone(model: Path) -> float:
+    """Long enough to meet the same neighbours on a shared machine as the stream does."""
+    command = [PROGRAMS / "ingot", "bench", model, "--seconds", "15", "--json"]
+    return json.loads(subprocess.run(list(map(str, command)), capture_output=True, check=True).stdout)[
+        "runs_per_second"
+    ]
+
+
 def sources(pictures: list[str], count: int, folder: Path) -> dict[str, Path]:
     many, video = folder / str(count), folder / f"{count}.mp4"
     many.mkdir()
@@ -43,14 +51,13 @@ def main() -> None:
         ingot.Engine(graph).save(trivial := Path(name, "trivial.ingot"))
         few, many = (sources(ingot.list_pictures(options.pictures), n, Path(name)) for n in (100, options.count))
         for kind in many:
-            bench = subprocess.run(
-                [PROGRAMS / "ingot", "bench", options.model, "--json"], capture_output=True, check=True
-            )
+            before = rate_alone(options.model)
             seconds, memory = run(options.model, many[kind])
+            alone = (before + rate_alone(options.model)) / 2
             print(
                 f"{kind}: {options.count / seconds:.1f} a second; decoding alone"
                 f" {options.count / run(trivial, many[kind])[0]:.1f}, running alone"
-                f" {json.loads(bench.stdout)['runs_per_second']:.1f};"
+                f" {alone:.1f};"
                 f" {memory} MiB, and {run(options.model, few[kind])[1]} for 100"
             )
 
