@@ -1,5 +1,6 @@
 // The steps other than products.
 #include <cmath>
+#include <numeric>
 
 #include "cpu/harness.h"
 
@@ -159,6 +160,22 @@ TEST(CpuRows, TopKAndArgMaxOrderTiesAndNans) {
         const Tensor wide = with_special_values(
             random_tensor({2, 9, 83}, 2, DType::float32, 3).cast(DType::int8).cast(DType::float32), every);
         EXPECT_TRUE(runs_right(add_op(Op::ArgMax, {new_input(wide.shape())}, attributes), {"top k", 0, {wide}}));
+      }
+    }
+  }
+}
+
+TEST(CpuRows, TopKOfLongRows) {
+  Tensor rising(DType::float32, {1, 1003});
+  std::iota(rising.values<float>().begin(), rising.values<float>().end(), -500.0F);
+  const Tensor ties = random_tensor({3, 1003}, 2, DType::float32, 3).cast(DType::int8).cast(DType::float32);
+  for (const Tensor& input : {random_tensor({3, 1003}, 1), with_special_values(ties, 97), rising,
+                              Tensor(DType::float32, {1, 1003}), random_tensor({2, 1003, 2}, 3)}) {
+    for (const bool largest : {false, true}) {
+      for (const int64_t k : {2, 9, 100, 400, 1003}) {
+        const TopK top = top_k(new_input(input.shape()), k, 1, largest);
+        top.values.graph().output(top.values);
+        EXPECT_TRUE(runs_right(top.indices, {"top k", 0, {input}})) << k;
       }
     }
   }

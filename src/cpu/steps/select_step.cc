@@ -1,4 +1,5 @@
 // TopK and ArgMax.
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -18,20 +19,25 @@ class TopKStep final : public Step {
         indices_(layer.outputs.back()),
         k_(element_count(context.slot(indices_).shape) / (x_.outer * x_.inner)),
         largest_(select.largest),
-        nan_key_(largest_ || !select.gives_values ? 0 : ~uint32_t{0}),
+        order_{largest_ ? -1 : 0, largest_ || !select.gives_values ? INT32_MIN : INT32_MAX},
         index_flip_(select.last ? ~uint32_t{0} : 0),
         kernels_(row_kernels(context.target.isa)) {
-    heap_ = thread_scratch.add<uint64_t>(k_);
+    entries_ = thread_scratch.add<uint64_t>(room());
+    if (bounds_keys()) bounds_ = thread_scratch.add<int32_t>(groups());
   }
 
   void run(const Frame& frame) const override {
     if (values_ < 0 && x_.inner >= 4 && x_.length <= INT32_MAX) return run_across(frame);
     frame.pool.run_ranges(
         x_.outer * x_.inner, ceil_div(kGrain / 8, x_.length), [&](int64_t first, int64_t last, int thread) {
-          const std::span best(frame.scratch<uint64_t>(thread, heap_), k_);
+          const std::span best(frame.scratch<uint64_t>(thread, entries_), k_);
           for (int64_t lane = first; lane < last; ++lane) {
             const float* input = frame.at<float>(x_.input) + lane / x_.inner * x_.length * x_.inner + lane % x_.inner;
-            select(input, best);
+            if (k_ == 1) {
+              best[0] = best_entry(input);
+            } else {
+              select(input, best.data(), frame.scratch<int32_t>(thread, bounds_));
+            }
             int64_t to = lane / x_.inner * k_ * x_.inner + lane % x_.inner;
             for (const uint64_t entry : best) {
               const int64_t index = static_cast<uint32_t>(entry) ^ index_flip_;
@@ -60,38 +66,81 @@ class TopKStep final : public Step {
         });
   }
 
-  /// The wanted elements get the lowest entries, and the index in the low half breaks ties.
-  uint64_t entry(float value, int64_t index) const {
-    const auto bits = std::bit_cast<uint32_t>(value + 0);  // Adding zero turns -0 into 0.
-    const uint32_t rising = bits ^ (static_cast<uint32_t>(static_cast<int32_t>(bits) >> 31) | 0x80000000U);
-    const uint32_t key = std::isnan(value) ? nan_key_ : largest_ ? ~rising : rising;
-    return uint64_t{key} << 32 | (static_cast<uint32_t>(index) ^ index_flip_);
+  /// The wanted elements get the lowest keys. It has no branches, so that loops over it are vectorised.
+  struct Order {
+    int32_t flip, of_nan;
+
+    int32_t key(float value) const {
+      const auto bits = std::bit_cast<int32_t>(value + 0);  // Adding zero turns -0 into 0.
+      const int32_t is_nan = -static_cast<int32_t>((bits & INT32_MAX) > 0x7f800000);
+      return ((bits ^ (bits >> 31 & INT32_MAX) ^ flip) & ~is_nan) | (of_nan & is_nan);
+    }
+  };
+
+  /// The index in the low half breaks ties.
+  uint64_t entry(int32_t key, int64_t index) const {
+    return uint64_t{static_cast<uint32_t>(key) ^ 0x80000000U} << 32 | (static_cast<uint32_t>(index) ^ index_flip_);
   }
 
-  void select(const float* input, std::span<uint64_t> best) const {
+  uint64_t best_entry(const float* input) const {
+    if (x_.inner == 1 && index_flip_ == 0 && x_.length >= 16) {
+      float extreme = 0;
+      kernels_.reduce(largest_ ? Combiner::max : Combiner::min, input, 1, x_.length, 1, &extreme);
+      if (!std::isnan(extreme)) return kernels_.find(input, x_.length, extreme);
+    }
+    uint64_t lowest = UINT64_MAX;
+    for (int64_t i = 0; i < x_.length; ++i) lowest = std::min(lowest, entry(order_.key(input[i * x_.inner]), i));
+    return lowest;
+  }
+
+  /// Elements that are passed over together, if none is within the bound.
+  static constexpr int64_t kRun = 32;
+
+  int64_t room() const { return std::min(4 * k_ + 64, x_.length + 1) + kRun; }
+  int64_t groups() const { return round_up(2 * k_, 16); }
+  bool bounds_keys() const { return k_ > 1 && x_.inner == 1 && x_.length >= 2 * groups(); }
+
+  /// A key that k elements or more do not exceed: the k-th lowest among the lowest of each group.
+  int32_t bound(const float* input, int32_t* lowest) const {
+    const int64_t count = groups();
+    const Order order = order_;
+    std::fill_n(lowest, count, INT32_MAX);
+    for (int64_t first = 0; first + count <= x_.length; first += count) {
+      for (int64_t i = 0; i < count; ++i) lowest[i] = std::min(lowest[i], order.key(input[first + i]));
+    }
+    std::nth_element(lowest, lowest + k_ - 1, lowest + count);
+    return lowest[k_ - 1];
+  }
+
+  /// Leaves the k lowest entries first, in order.
+  void select(const float* input, uint64_t* entries, int32_t* bounds) const {
+    const Order order = order_;
     const int64_t length = x_.length;
     const int64_t step = x_.inner;
-    if (k_ == 1 && step == 1 && index_flip_ == 0 && length >= 16) {
-      float extreme = 0;
-      kernels_.reduce(largest_ ? Combiner::max : Combiner::min, input, 1, length, 1, &extreme);
-      if (!std::isnan(extreme)) return void(best[0] = kernels_.find(input, length, extreme));
+    const uint64_t* const full = entries + room() - kRun;
+    uint64_t* end = entries;
+    const auto keep_best = [&] {
+      std::nth_element(entries, entries + k_ - 1, end);
+      end = entries + k_;
+    };
+    const int32_t highest = bounds_keys() ? bound(input, bounds) : INT32_MAX;
+    uint64_t worst = entry(highest, 0) | UINT32_MAX;
+    for (int64_t first = 0; first < length; first += kRun) {
+      if (step == 1 && first + kRun <= length) {
+        int wanted = 0;
+        for (int64_t i = 0; i < kRun; ++i) wanted += order.key(input[first + i]) <= highest;
+        if (wanted == 0) continue;
+      }
+      for (int64_t i = first; i < std::min(first + kRun, length); ++i) {
+        *end = entry(order.key(input[i * step]), i);
+        end += *end <= worst;
+      }
+      if (end < full) continue;
+      keep_best();
+      worst = end[-1];
     }
-    if (k_ == 1) {
-      uint64_t lowest = entry(input[0], 0);
-      for (int64_t i = 1; i < length; ++i) lowest = std::min(lowest, entry(input[i * step], i));
-      best[0] = lowest;
-      return;
-    }
-    for (int64_t i = 0; i < k_; ++i) best[i] = entry(input[i * step], i);
-    std::ranges::make_heap(best);
-    for (int64_t i = k_; i < length; ++i) {
-      const uint64_t candidate = entry(input[i * step], i);
-      if (candidate > best.front()) continue;
-      std::ranges::pop_heap(best);
-      best.back() = candidate;
-      std::ranges::push_heap(best);
-    }
-    std::ranges::sort_heap(best);
+    if (end - entries > 2 * k_) keep_best();
+    std::sort(entries, end);
   }
 
   AroundAxis x_;
@@ -99,10 +148,11 @@ class TopKStep final : public Step {
   int indices_;
   int64_t k_;
   bool largest_;
-  uint32_t nan_key_;
+  Order order_;
   uint32_t index_flip_;
   const RowKernels& kernels_;
-  size_t heap_;
+  size_t entries_;
+  size_t bounds_ = 0;
 };
 
 }  // namespace
