@@ -22,6 +22,7 @@ import ingot
 from sweep_cases import Array, Case, all_cases
 
 CLIFF = 1.5
+TURNS = 3
 
 
 def least_milliseconds(run: Callable[[], Any], seconds: float) -> float:
@@ -68,6 +69,9 @@ def measure(case: Case, path: Path, arguments: argparse.Namespace) -> bool:
         print(f"| {case.name} | {error} |")
         return False
     own = least_milliseconds(lambda: context.run(inputs, got), arguments.seconds)
+    for _ in range(TURNS - 1):
+        peer = min(peer, time_peer(path, inputs, arguments)[0])
+        own = min(own, least_milliseconds(lambda: context.run(inputs, got), arguments.seconds))
     is_right = all(is_close(got[name], want[name], case.tolerance) for name in want)
     untuned = {layer.operators for layer in context.profile(inputs, 1) if layer.tier != "tuned"}
     notes = ["WRONG"] * (not is_right) + ["cliff"] * (own > CLIFF * peer) + sorted(untuned)

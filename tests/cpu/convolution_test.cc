@@ -146,7 +146,9 @@ TEST(CpuConvolution, TurnsALargeResultIntoPlanes) {
   const ConvCase strided{{2, 131, 205, 3}, 21, {3, 3}, {2, 1}, {1, 1, 1, 1}};
   EXPECT_TRUE(runs_right(strided.build(), {"direct + planes", kSumTolerance}));
   const Value signal = conv(new_input({2, 1, 9001}), random_tensor({70, 1, 10}, 3), {}, {.strides = {3}});
-  EXPECT_TRUE(runs_right(signal, {"direct + planes", kSumTolerance}));
+  EXPECT_TRUE(runs_right(signal, {"turned direct + planes", kSumTolerance}));
+  const ConvCase shallow{{2, 61, 75, 2}, 67, {3, 2}, {1, 1}, {1, 1, 2, 0}, {2, 1}};
+  EXPECT_TRUE(runs_right(relu(shallow.build()), {"turned direct + planes", kSumTolerance}));
   const ConvCase head{{1, 70, 99, 5}, 43};
   const Value summed = tanh(with_residual(channels_last(head.build())) * 0.1);
   EXPECT_TRUE(runs_right(transpose(summed, {0, 3, 1, 2}), {"gemm + planes", kSumTolerance}));

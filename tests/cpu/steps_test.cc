@@ -40,6 +40,18 @@ TEST(CpuExpression, EveryFloatFunction) {
   }
 }
 
+TEST(CpuExpression, RemaindersAreExactNearWholeQuotients) {
+  const Tensor divisors = random_tensor({4000}, 1);
+  Tensor dividends = random_tensor({4000}, 2, DType::float32, 3e4);
+  for (int64_t i = 0; i < dividends.size(); ++i) {
+    float& x = dividends.values<float>()[i];
+    x = std::round(x) * divisors.values<float>()[i] * (i < 3000 ? 1.0F : 300.0F);
+    if (i % 3 != 0) x = std::nextafter(x, i % 3 == 1 ? 0 : 2 * x);
+  }
+  const Value x = new_input(dividends.shape());
+  EXPECT_TRUE(runs_right(add_op(Op::FMod, {x, x.graph().constant(divisors)}), {"expression", 0, {dividends}}));
+}
+
 TEST(CpuExpression, ExpCoversItsRange) {
   for (const float x : {-87.0F, -30.3F, 40.7F, 88.7F, 88.8F, -1e30F}) {
     EXPECT_TRUE(runs_right(exp(new_input({})), {"expression", 3e-7, {Tensor::scalar(x)}})) << x;

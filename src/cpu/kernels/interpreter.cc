@@ -173,6 +173,23 @@ HWY_INLINE Floats within(float low, float high, Function function, Floats x, Flo
   return HWY_LIKELY(hn::AllTrue(kF32, is_inside)) ? value : hn::IfThenElse(is_inside, value, one_by_one(function, x));
 }
 
+#if HWY_NATIVE_FMA
+/// Exact: a quotient that was rounded up to a whole number leaves a rest of the wrong sign, one divisor short.
+HWY_INLINE Floats truncated_rest(Floats x, Floats y) {
+  const Floats size = hn::Abs(y);
+  const Floats quotient = hn::Floor(hn::Abs(x) / size);
+  if (HWY_LIKELY(hn::AllTrue(kF32, hn::And(quotient < splat(0x1p22F), size <= splat(FLT_MAX))))) {
+    const Floats rest = hn::NegMulAdd(quotient, size, hn::Abs(x));
+    return hn::CopySign(hn::IfThenElse(rest < splat(0), rest + size, rest), x);
+  }
+  float lanes[2][kLanes];
+  store(x, lanes[0]);
+  store(y, lanes[1]);
+  apply_one_by_one(Function::fmod, lanes[0], lanes[1], lanes[0], kLanes);
+  return load(lanes[0]);
+}
+#endif
+
 void compute(const Operation& operation, View x, View y, View z, float* result, int64_t pitch, int64_t rows,
              int64_t columns) {
   if (x.pitch == columns && y.pitch == columns && z.pitch == columns && pitch == columns)
@@ -242,6 +259,9 @@ void compute(const Operation& operation, View x, View y, View z, float* result, 
     INGOT_CASE(sub, a - b)
     INGOT_CASE(mul, hn::Mul(a, b))
     INGOT_CASE(div, a / b)
+#if HWY_NATIVE_FMA
+    INGOT_CASE(fmod, truncated_rest(a, b))
+#endif
     INGOT_CASE(min, smaller(a, b))
     INGOT_CASE(max, larger(a, b))
     INGOT_CASE(prelu, hn::IfThenElse(a < zero, a * b, a))

@@ -1,10 +1,13 @@
-// A product whose rows are turned into planes while they are in the cache.
+// Products whose results have their channels first.
 #include "cpu/kernels/rows.h"
+#include "cpu/steps/epilogue.h"
 #include "cpu/steps/products.h"
+#include "cpu/steps/windows.h"
 
 namespace ingot::cpu {
 namespace {
 
+/// Turns the rows into planes while they are in the cache.
 class PlanesStep final : public Step {
  public:
   PlanesStep(const StepContext& context, const Layer& layer)
@@ -41,6 +44,104 @@ class PlanesStep final : public Step {
   size_t tile_;
 };
 
+/// With so few terms, turning the windows is less work than turning the results. The filters, with the bias as a last
+/// term, are then the left factor.
+class ShallowPlanesStep final : public Step {
+ public:
+  static bool suits(const Schedule& schedule, const Layer& layer) {
+    constexpr int64_t kMostDepth = 32;
+    if (layer.parts.size() != 2) return false;
+    const Layer& product = layer.parts[0];
+    const Geometry geometry = geometry_of(schedule, product);
+    return product.precision != Precision::bf16 && !geometry.is_pointwise() && geometry.groups == 1 &&
+           geometry.taps() * geometry.input_channels <= std::min(kMostDepth, geometry.output_channels / 2) &&
+           ExpressionPrefix(schedule, product, Stages::bias_and_clamp).rest.empty();
+  }
+
+  ShallowPlanesStep(const StepContext& context, const Layer& layer)
+      : gemm_(float_gemm(context.target.isa)),
+        geometry_(geometry_of(context.schedule, layer.parts[0])),
+        layout_(geometry_, gemm_.lanes, gemm_.panel_columns),
+        windows_(context, geometry_, layout_, context.matrix(layer.parts[0].inputs[0]), 0),
+        output_(layer.outputs[0]),
+        samples_(context.slot(output_).shape[0]),
+        depth_(layout_.depth() + 1),
+        filters_(geometry_.output_channels * depth_) {
+    kernel = "turned direct + planes";
+    const Layer& product = layer.parts[0];
+    const FloatEpilogue epilogue(context, product, Stages::bias_and_clamp);
+    clamp_ = epilogue.clamp;
+    const float* packed = pack_float_filters(context, context.slot(product.inputs[1]).constant, geometry_, layout_);
+    for (const Panel& panel : layout_.panels) {
+      row_kernels(context.target.isa)
+          .transpose(packed + panel.start * layout_.depth(), panel.width, &filters_[panel.column * depth_], depth_,
+                     layout_.depth(), panel.columns);
+    }
+    for (int64_t i = 0; i < geometry_.output_channels; ++i) filters_[(i + 1) * depth_ - 1] = epilogue.bias[i];
+    windows_.reserve(thread_scratch, kPixels);
+    panels_ = thread_scratch.add<float>(kPixels * depth_);
+  }
+
+  void run(const Frame& frame) const override {
+    const int64_t channels = geometry_.output_channels;
+    const int64_t pixels = geometry_.output_pixels() / samples_;
+    const int64_t blocks = ceil_div(pixels, kPixels);
+    frame.pool.run(samples_ * blocks, [&](int64_t task, int thread) {
+      const int64_t first = task % blocks * kPixels;
+      const int64_t count = std::min(kPixels, pixels - first);
+      const float* panels = turn_windows(frame, thread, task / blocks * pixels + first, count);
+      float* planes = frame.at<float>(output_) + task / blocks * channels * pixels + first;
+      for (int64_t channel = 0; channel < channels; channel += kChannels) {
+        for (int64_t pixel = 0; pixel < count; pixel += gemm_.panel_columns) {
+          gemm_.run({.rows = std::min(kChannels, channels - channel),
+                     .columns = std::min(gemm_.panel_columns, count - pixel),
+                     .a = &filters_[channel * depth_],
+                     .a_pitch = depth_,
+                     .depth = depth_,
+                     .b = panels + pixel * depth_,
+                     .c = planes + channel * pixels + pixel,
+                     .c_pitch = pixels,
+                     .clamp = clamp_});
+        }
+      }
+    });
+  }
+
+ private:
+  /// A few planes at a time are written in long runs.
+  static constexpr int64_t kChannels = 12;
+  static constexpr int64_t kPixels = 1024;
+
+  const float* turn_windows(const Frame& frame, int thread, int64_t first, int64_t count) const {
+    windows_.list(frame, thread, first, count);
+    const void* const* runs = windows_.table(frame, thread);
+    auto* panels = frame.scratch<float>(thread, panels_);
+    std::fill_n(panels, kPixels * depth_, 1.0F);
+    for (int64_t pixel = 0; pixel < count; pixel += gemm_.panel_columns) {
+      const int64_t columns = std::min(gemm_.panel_columns, count - pixel);
+      const int64_t width = round_up(columns, gemm_.lanes);
+      for (int64_t column = 0; column < columns; ++column) {
+        float* to = panels + pixel * depth_ + column;
+        for (int64_t segment = 0; segment < windows_.segments(); ++segment, ++runs) {
+          for (int64_t i = 0; i < windows_.segment_length(); ++i, to += width)
+            *to = static_cast<const float*>(*runs)[i];
+        }
+      }
+    }
+    return panels;
+  }
+
+  GemmKernel<float> gemm_;
+  Geometry geometry_;
+  FilterLayout layout_;
+  Windows windows_;
+  int output_;
+  int64_t samples_, depth_;
+  CountedVector<float> filters_;
+  Clamp clamp_;
+  size_t panels_;
+};
+
 }  // namespace
 
 void add_planes_kernels(Kernels& table) {
@@ -48,7 +149,11 @@ void add_planes_kernels(Kernels& table) {
       .name = "planes",
       .summary = "An FP32 product with a large result, and the transposition of that to channels first",
       .takes = [](const Schedule&, const Layer& layer) { return ends_in<work::Transpose>(layer); },
-      .make = make_step<PlanesStep>,
+      .make =
+          [](const StepContext& context, const Layer& layer) {
+            return ShallowPlanesStep::suits(context.schedule, layer) ? make_step<ShallowPlanesStep>(context, layer)
+                                                                     : make_step<PlanesStep>(context, layer);
+          },
       .example =
           [](Example& e) {
             return conv(e.input({1, 2, e.size(12000, 12200)}), e.weights({e.size(70, 80), 2, 3}));

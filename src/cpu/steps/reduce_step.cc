@@ -1,5 +1,6 @@
 // Reduce, in a pass for each run of neighbouring axes.
 #include <cmath>
+#include <numeric>
 #include <optional>
 
 #include "cpu/kernels/rows.h"
@@ -15,7 +16,7 @@ struct ReducePass {
 };
 
 /// The innermost run goes first, since it reads its elements in order.
-std::vector<ReducePass> reduce_passes(const Shape& shape, const std::vector<bool>& reduced, bool is_float) {
+std::vector<ReducePass> reduced_runs(const Shape& shape, const std::vector<bool>& reduced) {
   std::vector<ReducePass> passes;
   int64_t inner = 1;
   for (int axis = rank_of(shape); axis-- > 0;) {
@@ -29,7 +30,12 @@ std::vector<ReducePass> reduce_passes(const Shape& shape, const std::vector<bool
     passes.back().outer = element_count(shape, 0, axis);
   }
   if (passes.empty()) passes.push_back({.inner = inner});
-  // Long runs are taken in parts, which bounds the rounding error of a sum and gives every thread work.
+  return passes;
+}
+
+/// Long runs are taken in parts, which bounds the rounding error of a sum and gives every thread work.
+std::vector<ReducePass> reduce_passes(const Shape& shape, const std::vector<bool>& reduced, bool is_float) {
+  std::vector<ReducePass> passes = reduced_runs(shape, reduced);
   for (auto pass = passes.begin(); pass != passes.end(); ++pass) {
     const bool are_rows = pass->inner == 1 && is_float;
     if (pass->length < (are_rows ? 4 * kGrain : 512)) continue;
@@ -126,6 +132,45 @@ class ReduceStep final : public Step {
   float divisor_;
 };
 
+/// Sums of int32 and int64 over one run of axes, such as a mask's counts. They wrap around.
+template <class Unsigned>
+class IntegerSumStep final : public Step {
+ public:
+  IntegerSumStep(const StepContext& context, const Layer& layer)
+      : input_(layer.inputs[0]),
+        output_(layer.outputs[0]),
+        pass_(reduced_runs(context.slot(input_).shape, layer.get<work::Reduce>().reduced)[0]) {}
+
+  void run(const Frame& frame) const override {
+    const int64_t length = pass_.length;
+    const int64_t inner = pass_.inner;
+    frame.pool.run_ranges(pass_.outer, ceil_div(kGrain, length * inner), [&](int64_t outer, int64_t last, int) {
+      for (; outer < last; ++outer) {
+        const Unsigned* from = frame.at<Unsigned>(input_) + outer * length * inner;
+        Unsigned* to = frame.at<Unsigned>(output_) + outer * inner;
+        if (inner == 1) {
+          *to = std::reduce(from, from + length, Unsigned{0});
+          continue;
+        }
+        std::fill_n(to, inner, 0);
+        for (int64_t i = 0; i < length; ++i) std::transform(to, to + inner, from + i * inner, to, std::plus());
+      }
+    });
+  }
+
+ private:
+  int input_, output_;
+  ReducePass pass_;
+};
+
+bool takes_integer_sum(const Schedule& schedule, const Layer& layer) {
+  const auto* work = layer.as<work::Reduce>();
+  if (!work || work->kind != Reduction::sum) return false;
+  const Slot& x = schedule.slot(layer.inputs[0]);
+  return (x.dtype == DType::int32 || x.dtype == DType::int64) && bytes_of(x) > 0 &&
+         reduced_runs(x.shape, work->reduced).size() == 1;
+}
+
 bool takes_reduce(const Schedule& schedule, const Layer& layer) {
   if (!layer.is<work::Reduce>()) return false;
   const DType dtype = schedule.slot(layer.inputs[0]).dtype;
@@ -144,6 +189,22 @@ void add_reduce_kernels(Kernels& table) {
       .example =
           [](Example& e) {
             return reduce(e.picture(e.size(1, 40)), static_cast<Reduction>(e.size(0, 4)), {e.size(0, 1), e.size(2, 3)});
+          },
+  });
+  table.push_back({
+      .name = "integer sum",
+      .summary = "Sums of int32 and int64 over neighbouring axes",
+      .takes = takes_integer_sum,
+      .make =
+          [](const StepContext& context, const Layer& layer) {
+            return context.slot(layer.inputs[0]).dtype == DType::int32
+                       ? make_step<IntegerSumStep<uint32_t>>(context, layer)
+                       : make_step<IntegerSumStep<uint64_t>>(context, layer);
+          },
+      .example =
+          [](Example& e) {
+            const Value x = e.input({3, e.size(1, 9), e.size(1, 40)}, e.size(0, 1) ? DType::int32 : DType::int64);
+            return reduce(x, Reduction::sum, {e.size(0, 2)});
           },
   });
 }
