@@ -158,13 +158,13 @@ Step step_for(LayerScope& scope) {
 }  // namespace
 
 Address Program::address_of(int slot) const {
-  const Placement& placement = memory.placements[slot];
+  const SlotPlacement& placement = memory.placements[slot];
   switch (placement.space) {
-    case Placement::Space::constant:
+    case SlotPlacement::Space::constant:
       return constant_slots.at(slot);
-    case Placement::Space::input:
+    case SlotPlacement::Space::input:
       return {Address::Space::input, placement.index, placement.offset};
-    case Placement::Space::output:
+    case SlotPlacement::Space::output:
       return {Address::Space::output, placement.index, placement.offset};
     default:
       return {Address::Space::arena, 0, placement.offset};

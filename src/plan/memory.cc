@@ -50,7 +50,7 @@ class ArenaPlanner {
     }
     for (int slot = 0; slot < std::ssize(schedule_.slots); ++slot) {
       const View& view = views_.of_slot[slot];
-      Placement placement = plan_.placements[view.root];
+      SlotPlacement placement = plan_.placements[view.root];
       const Buffer& buffer = buffers_[buffer_of_[view.root]];
       if (schedule_.slot(slot).constant) placement.space = Space::constant;
       if (!buffer.users.empty()) placement.space = Space::arena;
@@ -63,7 +63,7 @@ class ArenaPlanner {
   }
 
  private:
-  using Space = Placement::Space;
+  using Space = SlotPlacement::Space;
 
   /// Also works out who waits for whom, which runs through the layers that are dropped.
   void drop_free_layers() {
@@ -233,8 +233,8 @@ MemoryPlan plan_memory(Schedule& schedule, const MemoryRules& rules) { return Ar
 
 bool is_in_place(const Schedule& schedule, const MemoryPlan& memory, const Layer& concat, size_t part) {
   if (bytes_of(schedule.slot(concat.inputs[part])) == 0) return true;
-  const Placement& whole = memory.placements[concat.outputs[0]];
-  const Placement& piece = memory.placements[concat.inputs[part]];
+  const SlotPlacement& whole = memory.placements[concat.outputs[0]];
+  const SlotPlacement& piece = memory.placements[concat.inputs[part]];
   if (!piece.spread.empty() || !whole.spread.empty()) return !piece.spread.empty();
   // The two are live together, so only a view can lie at this address.
   return piece.space == whole.space && piece.index == whole.index &&

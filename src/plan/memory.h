@@ -10,7 +10,7 @@
 
 namespace ingot {
 
-struct Placement {
+struct SlotPlacement {
   enum class Space : uint8_t { unused, constant, input, output, arena };
   Space space = Space::unused;
   int index = 0;      ///< Which input or output of the schedule.
@@ -41,7 +41,7 @@ struct MemoryRules {
 };
 
 struct MemoryPlan {
-  std::vector<Placement> placements;  ///< One per slot.
+  std::vector<SlotPlacement> placements;  ///< One per slot.
   /// For each layer that remains, the earlier ones that must finish first. Only if `concurrent`.
   std::vector<std::vector<int>> dependencies;
   /// For each Concat that remains, by its output: the `concat_offsets` of its parts.

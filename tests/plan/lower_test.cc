@@ -42,10 +42,10 @@ class PlannedMemory {
   }
 
   void move(int index, Tensor tensor, bool write) {
-    const Placement& place = plan_.memory.placements[index];
-    std::vector<std::byte>& space = place.space == Placement::Space::input    ? inputs_[place.index]
-                                    : place.space == Placement::Space::output ? outputs_[place.index]
-                                                                              : arena_;
+    const SlotPlacement& place = plan_.memory.placements[index];
+    std::vector<std::byte>& space = place.space == SlotPlacement::Space::input    ? inputs_[place.index]
+                                    : place.space == SlotPlacement::Space::output ? outputs_[place.index]
+                                                                                  : arena_;
     const Shape& shape = plan_.schedule.slot(index).shape;
     const size_t row = (shape.empty() ? 1 : shape.back()) * size_of(tensor.dtype());
     for (size_t done = 0; done < tensor.bytes(); done += row) {

@@ -52,21 +52,21 @@ class CpuWorker final : public Worker {
 
   void locate_slots(const CpuSegment& segment, Bindings inputs, Bindings outputs) {
     for (size_t slot = 0; slot < segment.schedule.slots.size(); ++slot) {
-      const Placement& placement = segment.memory.placements[slot];
+      const SlotPlacement& placement = segment.memory.placements[slot];
       void* base = nullptr;
       switch (placement.space) {
-        case Placement::Space::unused:
+        case SlotPlacement::Space::unused:
           break;
-        case Placement::Space::constant:
+        case SlotPlacement::Space::constant:
           base = const_cast<void*>(segment.schedule.slots[slot].constant.data());
           break;
-        case Placement::Space::input:
+        case SlotPlacement::Space::input:
           base = inputs[placement.index].data;
           break;
-        case Placement::Space::output:
+        case SlotPlacement::Space::output:
           base = outputs[placement.index].data;
           break;
-        case Placement::Space::arena:
+        case SlotPlacement::Space::arena:
           base = memory_.as<void>();
           break;
       }

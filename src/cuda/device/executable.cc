@@ -58,7 +58,7 @@ void move_elements(Tensor& dense, Tensor& span, const Spread& spread, bool to_de
 }
 
 Spread spread_of(const Program& program, int slot) {
-  const Placement& placement = program.memory.placements[slot];
+  const SlotPlacement& placement = program.memory.placements[slot];
   return placement.spread.empty() ? spread_of_rows(program.schedule.slot(slot).shape, placement.pitch)
                                   : placement.spread;
 }
@@ -81,8 +81,8 @@ GpuSegment::GpuSegment(Program made, const Gpu& gpu, KernelStore& kernels, Const
   for (size_t i = 0; i < program.steps.size(); ++i) {
     only_kernels = only_kernels && program.steps[i].kind == Step::Kind::kernels;
     for (const int slot : program.schedule.layers[i].reads()) {
-      const Placement& placement = program.memory.placements[slot];
-      if (placement.space == Placement::Space::input) reads_input[placement.index] = true;
+      const SlotPlacement& placement = program.memory.placements[slot];
+      if (placement.space == SlotPlacement::Space::input) reads_input[placement.index] = true;
     }
   }
 }
