@@ -56,7 +56,7 @@ Tensor scaled(const Shape& shape, unsigned seed, const std::function<double(int6
 }
 
 TEST_F(CpuPaired, EveryTileShapeAndEpilogue) {
-  for (const auto& [depth, columns] : {std::pair(144, 300), {191, 209}, {401, 161}, {770, 128}}) {
+  for (const auto& [depth, columns] : {std::pair(144, 428), {191, 273}, {401, 225}, {770, 192}}) {
     for (const int64_t rows : {1, 2, 3, 4, 5, 6, 7, 38}) {
       const Value x = new_input({rows, depth});
       const Value y =
@@ -68,12 +68,28 @@ TEST_F(CpuPaired, EveryTileShapeAndEpilogue) {
 }
 
 TEST_F(CpuPaired, Convolutions) {
-  for (const ConvCase& test : std::vector<ConvCase>{{{2, 9, 8, 19}, 230, {3, 3}, {2, 2}, {1, 1, 1, 1}},
-                                                    {{1, 8, 9, 200}, 200, {1, 1}, {2, 1}}}) {
+  for (const ConvCase& test : std::vector<ConvCase>{{{2, 17, 16, 43}, 438, {3, 3}, {2, 2}, {1, 1, 1, 1}},
+                                                    {{1, 24, 13, 200}, 264, {1, 1}, {2, 1}}}) {
     EXPECT_TRUE(runs_right(channels_last(test.build()), {"paired direct", kSumTolerance})) << test.text();
     EXPECT_TRUE(runs_right(channels_last(max_pool(test.build(), {2, 2})), {"paired direct", kSumTolerance}))
         << test.text();
   }
+}
+
+TEST_F(CpuPaired, AFreeBatchKeepsTheFormThatSuitsOnePicture) {
+  const auto kernel_of = [](int64_t batch, int64_t side, FreeAxes free_axes) {
+    Graph graph;
+    graph.output("y", conv(graph.input("x", {batch, 400, side, side}), random_tensor({200, 400, 1, 1}, 1)));
+    ConstantCache cache;
+    const cpu::CpuSegment segment(graph, {.isa = cpu::chosen_isa(), .free_axes = free_axes, .has_spare_adders = true},
+                                  cache);
+    return segment.steps.at(1)->kernel;
+  };
+  EXPECT_EQ(kernel_of(8, 7, FreeAxes::none), "paired gemm");
+  EXPECT_EQ(kernel_of(8, 7, FreeAxes::first), "gemm");
+  EXPECT_EQ(kernel_of(1, 7, FreeAxes::first), "gemm");
+  EXPECT_EQ(kernel_of(1, 14, FreeAxes::first), "paired gemm");
+  EXPECT_EQ(kernel_of(1, 7, FreeAxes::any), "paired gemm");
 }
 
 TEST_F(CpuPaired, RowsColumnsAndChannelsOfAnySize) {

@@ -125,11 +125,23 @@ bool can_pair(const StepContext& context, const Tensor& weights) {
   });
 }
 
-/// Each row is staged once, and each result scaled once. On Zen 5 a product of this size gains a tenth, and breaks even
-/// where another program has the core's second thread.
-bool pays_to_pair(const Target& target, int64_t depth, int64_t columns) {
-  return target.has_spare_adders && paired_kernels(target.isa) && depth >= 3 * kPairedGroup &&
-         depth * columns >= 96 * (depth + columns);
+/// Threads share the rows of a small picture, and each would stage them all. Sizes that may differ in another plan do
+/// not count, so that one form of the weights serves all.
+bool has_few_pixels(const Target& target, const Layer& layer, const Geometry& geometry) {
+  constexpr int64_t kFewestPixels = 144;
+  if (layer.get<work::Product>().is_matrices() || target.free_axes == FreeAxes::any) return false;
+  const int64_t images = target.free_axes == FreeAxes::first ? geometry.z.output : geometry.batch;
+  return images * geometry.y.output * geometry.x.output < kFewestPixels;
+}
+
+/// Whether the saving outweighs staging each row and scaling each result. The costs are in multiplications, measured on
+/// Zen 5 so that a product about breaks even where another program has the core's second thread.
+bool pays_to_pair(const Target& target, const Geometry& geometry, int64_t depth) {
+  constexpr int64_t kScaling = 96;
+  const int64_t staging = geometry.taps() > 1 ? 320 : 128;
+  const int64_t columns = geometry.output_channels;
+  return target.has_spare_adders && paired_kernels(target.isa) && geometry.groups == 1 && depth >= 3 * kPairedGroup &&
+         depth * columns >= staging * depth + kScaling * columns;
 }
 
 }  // namespace
@@ -139,7 +151,7 @@ std::unique_ptr<StagedFactors> staged_factors(const StepContext& context, const 
   const Tensor& weights = context.slot(layer.inputs[1]).constant;
   if (layer.precision == Precision::bf16 && layout.merged == 1)
     return std::make_unique<Bf16Factors>(context, weights, geometry, layout);
-  if (geometry.groups == 1 && pays_to_pair(context.target, layout.depth(), geometry.output_channels) &&
+  if (pays_to_pair(context.target, geometry, layout.depth()) && !has_few_pixels(context.target, layer, geometry) &&
       can_pair(context, weights))
     return std::make_unique<PairedFactors>(context, weights, geometry, layout);
   return nullptr;
