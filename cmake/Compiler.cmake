@@ -25,6 +25,8 @@ endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 and 13 raise these wrongly inside std::string, std::vector and std::optional.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized -Wno-stringop-overflow -Wno-array-bounds)
+  # In KiB. Collecting its garbage less often saves GCC up to a tenth of its time.
+  add_compile_options(--param=ggc-min-heapsize=524288)
   if(CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
     # What a temporary Value or Node returns by reference lives in its graph.
     add_compile_options(-Wno-dangling-reference)
