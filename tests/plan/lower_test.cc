@@ -232,6 +232,23 @@ TEST(Lower, FollowsTheLayoutThroughOperatorsWithAxes) {
   lower_and_check(graph);
 }
 
+TEST(Lower, PoolsAVolumeInTheOrderThatItHas) {
+  const Shape shape = {2, 3, 7, 6, 9};
+  for (const bool counts_padding : {false, true}) {
+    const PoolOptions options{{2}, {1}, true, counts_padding};
+    Graph given;
+    given.output("y", average_pool(given.input("x", shape), {3}, options));
+    EXPECT_EQ(lower_and_check(given).operators(), (Names{"Pool", "Pool"}));
+
+    Graph inner;
+    inner.output("y", average_pool(conv(inner.input("x", shape), random_tensor({4, 3, 1, 1, 1}, 1)), {3}, options));
+    EXPECT_EQ(lower_and_check(inner).operators(), (Names{"Transpose", "Conv", "Pool", "Pool", "Transpose"}));
+  }
+  Graph slices;
+  slices.output("y", max_pool(slices.input("x", shape), {1, 2, 3}));
+  EXPECT_EQ(lower_and_check(slices).operators(), Names{"Pool"});
+}
+
 TEST(Lower, FusesThroughTheReshapesOfAOneDimensionalConvolution) {
   Graph graph;
   const Value x = relu(conv(graph.input("x", {2, 1, 9}), random_tensor({4, 1, 3}, 1), random_tensor({4}, 2)));
