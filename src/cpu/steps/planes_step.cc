@@ -91,26 +91,22 @@ class ShallowPlanesStep final : public Step {
       const int64_t count = std::min(kPixels, pixels - first);
       const float* panels = turn_windows(frame, thread, task / blocks * pixels + first, count);
       float* planes = frame.at<float>(output_) + task / blocks * channels * pixels + first;
-      for (int64_t channel = 0; channel < channels; channel += kChannels) {
-        for (int64_t pixel = 0; pixel < count; pixel += gemm_.panel_columns) {
-          gemm_.run({.rows = std::min(kChannels, channels - channel),
-                     .columns = std::min(gemm_.panel_columns, count - pixel),
-                     .a = &filters_[channel * depth_],
-                     .a_pitch = depth_,
-                     .depth = depth_,
-                     .b = panels + pixel * depth_,
-                     .c = planes + channel * pixels + pixel,
-                     .c_pitch = pixels,
-                     .clamp = clamp_});
-        }
+      for (int64_t pixel = 0; pixel < count; pixel += gemm_.panel_columns) {
+        gemm_.run({.rows = channels,
+                   .columns = std::min(gemm_.panel_columns, count - pixel),
+                   .a = filters_.data(),
+                   .a_pitch = depth_,
+                   .depth = depth_,
+                   .b = panels + pixel * depth_,
+                   .c = planes + pixel,
+                   .c_pitch = pixels,
+                   .clamp = clamp_});
       }
     });
   }
 
  private:
-  /// A few planes at a time are written in long runs.
-  static constexpr int64_t kChannels = 12;
-  static constexpr int64_t kPixels = 1024;
+  static constexpr int64_t kPixels = 256;
 
   const float* turn_windows(const Frame& frame, int thread, int64_t first, int64_t count) const {
     windows_.list(frame, thread, first, count);
