@@ -135,10 +135,11 @@ Value convolve_slices(const Sliding& layer) {
   return sum;
 }
 
-/// Pools each slice. A graph's input has its channels first, and its slices are planes as they lie.
-Value pool_slices(const Sliding& layer, const Value& x, bool in_planes) {
-  if (!in_planes) return depth_from_batch(layer.planar(depth_into_batch(x), {}, {1, 2}), layer.window.batch);
-  const Shape& shape = x.shape();
+/// For a volume whose channels are first, so that its slices are planes as they lie. The depth goes first, which takes
+/// the longest lines.
+Value pool_planes(const Sliding& layer) {
+  const Value x = layer.leaves_alone(0) ? layer.inputs[0] : along_depth(layer, layer.inputs[0]);
+  const Shape shape = x.shape();
   const Value y = layer.planar(reshape_to(x, {shape[0], shape[1] * shape[2], shape[3], shape[4]}), {}, {1, 2});
   return reshape_to(y, {shape[0], shape[1], shape[2], y.shape()[2], y.shape()[3]});
 }
@@ -147,10 +148,9 @@ Value volume_form(const Sliding& layer) {
   const Value& x = layer.inputs[0];
   if (layer.leaves_alone(1) && layer.leaves_alone(2)) return along_depth(layer, x);
   if (!layer.is_pool()) return depth_from_batch(convolve_slices(layer), layer.window.batch);
-  if (layer.leaves_alone(0)) return pool_slices(layer, x, !x.producer());
-  // Planes are pooled along the depth first, which takes the longest lines.
-  if (!x.producer()) return pool_slices(layer, along_depth(layer, x), true);
-  return along_depth(layer, pool_slices(layer, x, false));
+  if (!x.producer()) return pool_planes(layer);  // A graph's input has its channels first.
+  const Value slices = depth_from_batch(layer.planar(depth_into_batch(x), {}, {1, 2}), layer.window.batch);
+  return layer.leaves_alone(0) ? slices : along_depth(layer, slices);
 }
 
 /// Drops the outer taps of a dilated filter that only ever meet padding, as in a segmenter's pyramid on a small
