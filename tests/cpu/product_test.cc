@@ -41,8 +41,9 @@ TEST(CpuDense, ChainsStayInTheCache) {
   Value x = new_input({333, 24});
   x = x * random_constant(x, {24}) + 1.0;
   for (const int64_t width : {32, 16, 8}) x = relu(matmul(x, random_constant(x, {x.shape()[1], width})));
+  const std::string last = cpu::float_gemm(cpu::chosen_isa()).lanes > 8 ? "gemm" : "thin gemm";
   EXPECT_TRUE(runs_right(sigmoid(matmul(x, random_constant(x, {8, 1}, DType::float32, 0.01))),
-                         {"expression + gemm + gemm + gemm + ", kSumTolerance}));
+                         {"expression + gemm + gemm + gemm + " + last, kSumTolerance}));
 }
 
 TEST(CpuDense, FoldsIntoEmbeddingTables) {
