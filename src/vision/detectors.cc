@@ -32,6 +32,17 @@ Value picture_input(const Graph& graph) {
   fail(ErrorCode::invalid_argument, "a detector needs an input with four axes");
 }
 
+/// Whether integers were joined into the table, as class numbers are and scores are not.
+bool holds_indices(Value table) {
+  while (table.producer() && is_one_of(op_of(table.producer()), {Op::Cast, Op::Identity, Op::Reshape, Op::Unsqueeze,
+                                                                 Op::Quantize, Op::Dequantize})) {
+    table = table.producer().input(0);
+    if (table.dtype() == DType::int32 || table.dtype() == DType::int64) return true;
+  }
+  return table.producer() && op_of(table.producer()) == Op::Concat &&
+         std::ranges::any_of(table.producer().inputs(), holds_indices);
+}
+
 /// DETR's mask of the pixels that are no padding becomes a constant.
 Graph without_pixel_mask(const Graph& graph) {
   if (graph.inputs().size() != 2 || !graph.contains("pixel_mask")) return graph.clone();
@@ -64,6 +75,7 @@ class Decoder {
   }
 
   Value rows(Detector family) {
+    INGOT_CHECK(task() != "obb", unsupported, "the model's boxes are rotated, and only upright ones are decoded");
     switch (family) {
       case Detector::yolox:
         return yolox();
@@ -85,6 +97,9 @@ class Decoder {
     INGOT_CHECK(condition, invalid_argument, "this family gives {}, but the model gives {}", form, join(shapes_, ", "));
   }
 
+  /// As Ultralytics names it.
+  std::string task() const { return graph_.metadata().contains("task") ? graph_.metadata().at("task") : "detect"; }
+
   Value table(std::string_view form) const {
     expect(!outputs_.empty() && outputs_[0].shape().size() == 3, form);
     return as_floats(outputs_[0]);
@@ -99,9 +114,7 @@ class Decoder {
   /// Without the coefficients of masks or the key points that may follow them.
   Value class_columns(const Value& table, int64_t first) const {
     const auto named = std::ssize(stored_labels(graph_.metadata()));
-    const auto task = graph_.metadata().find("task");
-    if (named > 0 && task != graph_.metadata().end() && task->second != "detect")
-      return columns(table, first, first + named);
+    if (named > 0 && task() != "detect") return columns(table, first, first + named);
     const bool has_masks = outputs_.size() == 2 && outputs_[1].shape().size() == 4;
     return has_masks ? columns(table, first, -outputs_[1].shape()[has_channels_last(input_) ? 3 : 1])
                      : columns(table, first);
@@ -169,7 +182,10 @@ class Decoder {
   Value yolov8() {
     constexpr std::string_view kForm = "[batch, 4 + classes, candidates] or [batch, boxes, 6]";
     const Value raw = table(kForm);
-    if (raw.shape()[2] == 6) return listed(as_fractions(columns(raw, 0, 4)), columns(raw, 4, 5), columns(raw, 5));
+    const int64_t width = raw.shape()[2];
+    const bool has_more_rows = raw.shape()[1] == kFree || raw.shape()[1] > width;
+    if (width == 6 || (width > 6 && (holds_indices(raw) || (task() != "detect" && has_more_rows))))
+      return listed(as_fractions(columns(raw, 0, 4)), columns(raw, 4, 5), columns(raw, 5, 6));
     expect(raw.shape()[1] > 4 && (raw.shape()[2] == kFree || raw.shape()[2] > raw.shape()[1]), kForm);
     const Value turned = transpose(raw, {0, 2, 1});
     return suppressed(as_fractions(corners(turned)), best_only(class_columns(turned, 4)), 0.7);
@@ -178,14 +194,22 @@ class Decoder {
   Value detr(bool by_sigmoid) {
     constexpr std::string_view kForm = "logits [batch, queries, classes] and boxes [batch, queries, 4]";
     Value logits = table(kForm);
-    // Ultralytics joins the boxes to the scores.
-    if (by_sigmoid && outputs_.size() == 1) return suppressed(corners(logits), best_only(columns(logits, 4)), 1);
+    if (by_sigmoid && outputs_.size() == 1) return joined_rtdetr(logits);
     expect(outputs_.size() > 1 && outputs_[1].shape().size() == 3, kForm);
     Value boxes = as_floats(outputs_[1]);
     if (boxes.shape()[2] != 4 || (logits.shape()[2] == 4 && outputs_[0].name().find("box") != std::string::npos))
       std::swap(logits, boxes);
     expect(boxes.shape()[2] == 4, kForm);
     return suppressed(corners(boxes), by_sigmoid ? sigmoid(logits) : best_only(columns(softmax(logits), 0, -1)), 1);
+  }
+
+  /// Ultralytics follows each box with its scores, or with one score and its class. With two classes both are as wide.
+  Value joined_rtdetr(const Value& raw) {
+    expect(raw.shape()[2] > 4, "[batch, queries, 4 + classes] or [batch, boxes, 6]");
+    const size_t named = stored_labels(graph_.metadata()).size();
+    if (raw.shape()[2] == 6 && (holds_indices(raw) || (named > 0 && named != 2)))
+      return listed(corners(raw), columns(raw, 4, 5), columns(raw, 5));
+    return suppressed(corners(raw), best_only(columns(raw, 4)), 1);
   }
 
   /// TensorFlow's detectors give boxes with y before x, and their classes and scores in an order that varies.

@@ -55,6 +55,16 @@ def yolov8_without_suppression(draw):
     return {"y": table[None]}, from_letterbox(suppress(boxes, scores, THRESHOLD, 1), 16)
 
 
+def best_of(scores):
+    return [scores.max(1)[None, :, None], scores.argmax(1)[None, :, None]]
+
+
+def yolov8_with_key_points(draw):
+    boxes, scores = corners(candidates(draw)), draw.random((90, 3))
+    table = [boxes[None], *best_of(scores), draw.random((1, 90, 51))]
+    return {"y": table}, from_letterbox(suppress(boxes, scores, THRESHOLD, 1), 16)
+
+
 def detr(draw):
     boxes, logits = candidates(draw) / 64, draw.normal(0, 2, (90, 6))
     scores = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
@@ -67,6 +77,16 @@ def rtdetr(draw):
     scores = 1 / (1 + np.exp(-logits))
     found = [(label, scores[row, label], corners(boxes)[row]) for row, label in np.argwhere(scores > THRESHOLD)]
     return {"logits": logits[None], "pred_boxes": boxes[None]}, from_fractions(sorted(found, key=lambda each: -each[1]))
+
+
+def rtdetr_with_two_scores(draw):
+    boxes, scores = candidates(draw) / 64, draw.random((90, 2))
+    return {"y": [boxes[None], scores[None]]}, from_fractions(suppress(corners(boxes), scores, THRESHOLD, 1))
+
+
+def rtdetr_with_classes(draw):
+    boxes, scores = candidates(draw) / 64, draw.random((90, 2))
+    return {"y": [boxes[None], *best_of(scores)]}, from_fractions(suppress(corners(boxes), scores, THRESHOLD, 1))
 
 
 def ssd(draw):
@@ -86,7 +106,10 @@ def boxes_of(model, picture, *flags):
     return json.loads(done.stdout)["boxes"]
 
 
-@pytest.mark.parametrize("family", [yolox, yolov5, yolov8, yolov8_without_suppression, detr, rtdetr, ssd])
+YOLOS = [yolox, yolov5, yolov8, yolov8_without_suppression, yolov8_with_key_points]
+
+
+@pytest.mark.parametrize("family", [*YOLOS, detr, rtdetr, rtdetr_with_two_scores, rtdetr_with_classes, ssd])
 def test_boxes_come_in_the_pictures_pixels(tmp_path, picture, family):
     outputs, wanted = family(np.random.default_rng(0))
     wanted = [(label, score, np.clip(box, 0, SIDES)) for label, score, box in wanted]
@@ -100,11 +123,32 @@ def test_boxes_come_in_the_pictures_pixels(tmp_path, picture, family):
     assert boxes_of(tmp_path / "m.ingot", picture) == got
 
 
+def with_metadata(path, **metadata):
+    model = onnx.load(path)
+    onnx.helper.set_model_props(model, metadata)
+    onnx.save(model, path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("family", "metadata"),
+    [(rtdetr_with_classes, {"names": "{0: 'a', 1: 'b', 2: 'c'}"}), (yolov8_with_key_points, {"task": "pose"})],
+)
+def test_metadata_tells_a_list_of_boxes_where_the_graph_does_not(tmp_path, picture, family, metadata):
+    outputs, wanted = family(np.random.default_rng(0))
+    model = with_metadata(write_detector(tmp_path / "m.onnx", y=np.concatenate(outputs["y"], 2)), **metadata)
+    got = boxes_of(model, picture, "--detector", family.__name__.split("_")[0])
+    assert [box["class"] for box in got] == [label for label, _, _ in wanted]
+
+
+def test_rotated_boxes_are_refused(tmp_path, picture):
+    model = with_metadata(write_detector(tmp_path / "m.onnx", **yolov8(np.random.default_rng(0))[0]), task="obb")
+    assert "rotated" in execute("ingot", "run", model, "-i", picture, "--detector", "yolov8", status=1).stderr
+
+
 def test_names_in_the_metadata_are_labels(tmp_path, picture):
     path = write_detector(tmp_path / "m.onnx", **yolov8(np.random.default_rng(0))[0])
-    model = onnx.load(path)
-    onnx.helper.set_model_props(model, {"names": """{0: 'cat', 1: "dog's bed", 2: 'a, b'}"""})
-    onnx.save(model, path)
+    with_metadata(path, names="""{0: 'cat', 1: "dog's bed", 2: 'a, b'}""")
     execute("ingot", "build", path, "-o", tmp_path / "m.ingot", "--detector", "yolov8", "--overlap", 0.2)
     got = boxes_of(tmp_path / "m.ingot", picture, "--draw", tmp_path / "o.png")
     assert {(box["class"], box["name"]) for box in got} == {(0, "cat"), (1, "dog's bed"), (2, "a, b")}

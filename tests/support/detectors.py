@@ -1,14 +1,32 @@
 """Detectors that give a fixed table, whatever the picture."""
 
 import numpy as np
+from onnx import TensorProto, helper
 
 from support.small_models import node, write_model
 
 
 def write_detector(path, size=64, **outputs):
+    """An output that is a list has its columns joined, and those of integers cast, as in an export."""
     nodes = [node("ReduceMin", ["x"], ["least"], keepdims=0), node("Sub", ["least", "least"], ["zero"])]
-    nodes += [node("Add", [f"{name}.table", "zero"], [name]) for name in outputs]
-    tables = {f"{name}.table": np.float32(table) for name, table in outputs.items()}
+    tables = {}
+
+    def give(name, table, dtype=np.float32):
+        tables[f"{name}.table"] = dtype(table)
+        nodes.append(node("Cast", ["zero"], [f"{name}.zero"], to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype))))
+        nodes.append(node("Add", [f"{name}.table", f"{name}.zero"], [f"{name}.sum"]))
+        nodes.append(node("Cast", [f"{name}.sum"], [name], to=TensorProto.FLOAT))
+        return name
+
+    for name, table in outputs.items():
+        if isinstance(table, list):
+            parts = [
+                give(f"{name}.{i}", part, np.int64 if part.dtype.kind == "i" else np.float32)
+                for i, part in enumerate(table)
+            ]
+            nodes.append(node("Concat", parts, [name], axis=2))
+        else:
+            give(name, table)
     return write_model(path, nodes, {"x": [1, 3, size, size]}, list(outputs), tables)
 
 
