@@ -12,14 +12,9 @@
 namespace ingot {
 namespace {
 
-constexpr int64_t kDetectionColumns = 7;
-
-using DetectionBox = std::array<float, 4>;
-
 struct DetectionCandidate {
   float score;
-  int32_t label;
-  int64_t prior;
+  int64_t label, prior;
 
   /// The better one is the lesser.
   bool operator<(const DetectionCandidate& other) const {
@@ -27,133 +22,35 @@ struct DetectionCandidate {
   }
 };
 
-/// Accepted boxes of one class, in columns so that the overlap test vectorises.
-class AcceptedBoxes {
- public:
-  void add(const DetectionBox& box) {
-    if (count_ % kLanes == 0) groups_.emplace_back();
-    for (int i = 0; i < 4; ++i) groups_.back()[i][count_ % kLanes] = box[i];
-    ++count_;
+/// Whether a box is accepted depends only on better boxes of its class, so all classes are walked together.
+int32_t detect_in_image(const Detection& detection, const float* offsets, const float* scores, const float* priors,
+                        float* rows) {
+  CountedVector<DetectionCandidate> candidates;
+  for (int64_t i = 0; i < detection.priors * detection.classes; ++i) {
+    if (scores[i] > detection.confidence_threshold && i % detection.classes != detection.background)
+      candidates.push_back({scores[i], i % detection.classes, i / detection.classes});
   }
-
-  bool overlap(const DetectionBox& box, float threshold) const {
-    const float area = (box[2] - box[0]) * (box[3] - box[1]);
-    for (const auto& [left, top, right, bottom] : groups_) {
-      int hits = 0;
-      for (int i = 0; i < kLanes; ++i) {
-        const float width = std::min(box[2], right[i]) - std::max(box[0], left[i]);
-        const float height = std::min(box[3], bottom[i]) - std::max(box[1], top[i]);
-        const float common = width * height;
-        const float iou = common / (area + (right[i] - left[i]) * (bottom[i] - top[i]) - common);
-        hits += static_cast<int>(width > 0) & static_cast<int>(height > 0) & static_cast<int>(iou > threshold);
-      }
-      if (hits > 0) return true;
-    }
-    return false;
-  }
-
- private:
-  static constexpr int kLanes = 8;
-  CountedVector<std::array<std::array<float, kLanes>, 4>> groups_;  ///< Unused lanes are empty boxes.
-  int64_t count_ = 0;
-};
-
-/// Decodes and suppresses the boxes of one image.
-///
-/// Whether a box is accepted depends only on better boxes of its class. So all classes are walked together, best
-/// candidate first, and the walk ends at `keep_top_k` rows: most candidates are never sorted, decoded or compared.
-class Detector {
- public:
-  Detector(const Detection& detection, const float* offsets, const float* priors)
-      : detection_(detection), offsets_(offsets), priors_(priors) {}
-
-  /// Writes all but the first column of the real rows, and returns their number.
-  int32_t detect(const float* scores, float* rows) {
-    collect(scores);
-    CountedVector<ClassState> classes(candidates_.empty() ? 0 : detection_.classes,
-                                      {.threshold = detection_.nms_threshold});
-    int32_t count = 0;
-    for (size_t i = 0; i < candidates_.size() && count < detection_.keep_top_k; ++i) {
-      if (i == sorted_) sort_more();
-      const DetectionCandidate& candidate = candidates_[i];
-      ClassState& state = classes[candidate.label];
-      if (state.seen++ >= detection_.top_k) continue;
-      const DetectionBox box = decode(candidate);
-      if (state.accepted.overlap(box, state.threshold)) continue;
-      state.accepted.add(box);
-      if (state.threshold > 0.5F) state.threshold *= detection_.eta;
-
-      float* row = rows + kDetectionColumns * count++;
-      row[1] = static_cast<float>(candidate.label);
-      row[2] = candidate.score;
-      for (int k = 0; k < 4; ++k) row[3 + k] = detection_.clip ? std::clamp(box[k], 0.0F, 1.0F) : box[k];
-    }
-    return count;
-  }
-
- private:
-  struct ClassState {
-    float threshold = 0;
+  std::sort(candidates.begin(), candidates.end());
+  struct OfClass {
+    float threshold;
     int64_t seen = 0;
-    AcceptedBoxes accepted = {};
+    CountedVector<DetectionBox> accepted = {};
   };
-
-  void collect(const float* scores) {
-    const float threshold = detection_.confidence_threshold;
-    const int64_t classes = detection_.classes;
-    for (int64_t prior = 0; prior < detection_.priors; ++prior, scores += classes) {
-      for (int32_t label = 0; label < classes; ++label) {
-        if (scores[label] > threshold && label != detection_.background) {
-          candidates_.push_back({scores[label], label, prior});
-        }
-      }
-    }
+  CountedVector<OfClass> classes(candidates.empty() ? 0 : detection.classes, {detection.nms_threshold});
+  int32_t count = 0;
+  for (const auto& [score, label, prior] : candidates) {
+    if (count == detection.keep_top_k) break;
+    OfClass& own = classes[label];
+    if (own.seen++ >= detection.top_k) continue;
+    const DetectionBox box = detection.decode(offsets, priors, prior, label);
+    if (std::ranges::any_of(own.accepted, [&](const auto& other) { return overlaps(box, other, own.threshold); }))
+      continue;
+    own.accepted.push_back(box);
+    if (own.threshold > 0.5F) own.threshold *= detection.eta;
+    detection.fill_row(rows + Detection::kColumns * count++, label, score, box);
   }
-
-  void sort_more() {
-    const size_t end = std::min(candidates_.size(), std::max<size_t>(sorted_ * 4, 512));
-    const auto first = candidates_.begin() + static_cast<ptrdiff_t>(sorted_);
-    const auto last = candidates_.begin() + static_cast<ptrdiff_t>(end);
-    // A heap rejects most elements with one comparison while the share that is wanted is small.
-    if (end * 32 < candidates_.size()) {
-      std::partial_sort(first, last, candidates_.end());
-    } else {
-      std::nth_element(first, last, candidates_.end());
-      std::sort(first, last);
-    }
-    sorted_ = end;
-  }
-
-  DetectionBox decode(const DetectionCandidate& candidate) const {
-    const int64_t slot =
-        detection_.share_location ? candidate.prior : candidate.prior * detection_.classes + candidate.label;
-    const float* prior = priors_ + 4 * candidate.prior;
-    const float* variances = prior + 4 * detection_.priors;
-    DetectionBox moves{};
-    for (int i = 0; i < 4; ++i) moves[i] = offsets_[4 * slot + i] * (detection_.variance_in_offsets ? 1 : variances[i]);
-
-    DetectionBox box{};
-    for (const int axis : {0, 1}) {
-      const float size = prior[axis + 2] - prior[axis];
-      if (detection_.code == BoxCode::center_size) {
-        const float centre = (prior[axis] + prior[axis + 2]) / 2 + moves[axis] * size;
-        const float half = std::exp(moves[axis + 2]) * size / 2;
-        box[axis] = centre - half;
-        box[axis + 2] = centre + half;
-      } else {
-        const float unit = detection_.code == BoxCode::corner_size ? size : 1;
-        for (const int edge : {axis, axis + 2}) box[edge] = prior[edge] + moves[edge] * unit;
-      }
-    }
-    return box;
-  }
-
-  const Detection& detection_;
-  const float* offsets_;
-  const float* priors_;
-  CountedVector<DetectionCandidate> candidates_;
-  size_t sorted_ = 0;  ///< The best this many candidates are in order at the front.
-};
+  return count;
+}
 
 void detect_boxes(const Attributes& attributes, std::span<const Tensor> inputs, std::span<Tensor> outputs) {
   const Detection detection = resolve_detection(attributes, inputs[0].shape(), inputs[1].shape(), inputs[2].shape());
@@ -163,14 +60,10 @@ void detect_boxes(const Attributes& attributes, std::span<const Tensor> inputs, 
   };
   for (int64_t image = 0; image < detection.batch; ++image) {
     const std::span<float> rows = of_image(outputs[0].values<float>(), image);
-    std::fill(rows.begin(), rows.end(), 0.0F);
-    for (size_t i = 0; i < rows.size(); i += kDetectionColumns) {
-      rows[i] = static_cast<float>(image);
-      rows[i + 1] = -1;
-    }
-    Detector detector(detection, of_image(inputs[0].values<float>(), image).data(), inputs[2].values<float>().data());
-    outputs[1].values<int32_t>()[image] =
-        detector.detect(of_image(inputs[1].values<float>(), image).data(), rows.data());
+    detection.clear_rows(rows.data(), image);
+    outputs[1].values<int32_t>()[image] = detect_in_image(detection, of_image(inputs[0].values<float>(), image).data(),
+                                                          of_image(inputs[1].values<float>(), image).data(),
+                                                          inputs[2].values<float>().data(), rows.data());
   }
 }
 
@@ -179,6 +72,40 @@ Work detection_work(const OpQuery& query) {
 }
 
 }  // namespace
+
+DetectionBox Detection::decode(const float* offsets, const float* all_priors, int64_t index, int64_t label) const {
+  const int64_t slot = share_location ? index : index * classes + label;
+  const float* prior = all_priors + 4 * index;
+  const float* variances = prior + 4 * priors;
+  DetectionBox moves{};
+  for (int i = 0; i < 4; ++i) moves[i] = offsets[4 * slot + i] * (variance_in_offsets ? 1 : variances[i]);
+
+  DetectionBox box{};
+  for (const int axis : {0, 1}) {
+    const float size = prior[axis + 2] - prior[axis];
+    if (code == BoxCode::center_size) {
+      const float centre = (prior[axis] + prior[axis + 2]) / 2 + moves[axis] * size;
+      const float half = std::exp(moves[axis + 2]) * size / 2;
+      box[axis] = centre - half;
+      box[axis + 2] = centre + half;
+    } else {
+      const float unit = code == BoxCode::corner_size ? size : 1;
+      for (const int edge : {axis, axis + 2}) box[edge] = prior[edge] + moves[edge] * unit;
+    }
+  }
+  return box;
+}
+
+void Detection::clear_rows(float* rows, int64_t image) const {
+  const std::array<float, kColumns> blank = {static_cast<float>(image), -1};
+  for (int64_t row = 0; row < keep_top_k; ++row) std::ranges::copy(blank, rows + row * kColumns);
+}
+
+void Detection::fill_row(float* row, int64_t label, float score, const DetectionBox& box) const {
+  row[1] = static_cast<float>(label);
+  row[2] = score;
+  for (int i = 0; i < 4; ++i) row[3 + i] = clip ? std::clamp(box[i], 0.0F, 1.0F) : box[i];
+}
 
 Detection resolve_detection(const Attributes& attributes, const Shape& offsets, const Shape& scores,
                             const Shape& priors) {
@@ -255,7 +182,7 @@ void add_detection_ops(std::vector<OpDef>& ops) {
           },
       .shapes = [](const OpQuery& query) -> Shapes {
         const Detection detection = resolve_detection(query.attributes, query.shape(0), query.shape(1), query.shape(2));
-        return {Shape{detection.batch, 1, detection.keep_top_k, kDetectionColumns}, Shape{detection.batch}};
+        return {Shape{detection.batch, 1, detection.keep_top_k, Detection::kColumns}, Shape{detection.batch}};
       },
       .reference = detect_boxes,
       .work = detection_work,

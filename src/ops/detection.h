@@ -1,8 +1,9 @@
 // DetectionOutput, the last layer of single-shot detectors (SSD).
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
-#include <vector>
 
 #include "graph/op.h"
 
@@ -15,6 +16,18 @@ enum class BoxCode : uint8_t {
                 ///< l3)).
   corner_size,  ///< Coordinate i moves by v[i] * l[i], times w for x and h for y.
 };
+
+/// xmin, ymin, xmax and ymax.
+using DetectionBox = std::array<float, 4>;
+
+/// Whether the IoU is above `threshold`. It has no branches, so that loops over it are vectorised.
+inline bool overlaps(const DetectionBox& a, const DetectionBox& b, float threshold) {
+  const float width = std::min(a[2], b[2]) - std::max(a[0], b[0]);
+  const float height = std::min(a[3], b[3]) - std::max(a[1], b[1]);
+  const float common = width * height;
+  const float iou = common / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - common);
+  return static_cast<int>(width > 0) & static_cast<int>(height > 0) & static_cast<int>(iou > threshold);
+}
 
 /// DetectionOutput(offsets, scores, priors), resolved to numbers. The inputs are float32, of any shape that holds
 ///
@@ -32,6 +45,8 @@ enum class BoxCode : uint8_t {
 /// the best accepted boxes by falling score, then rising class, then rising prior: (image, class, score, xmin, ymin,
 /// xmax, ymax), with the coordinates clamped to [0, 1] if `clip`. The other rows are (image, -1, 0, 0, 0, 0, 0).
 struct Detection {
+  static constexpr int64_t kColumns = 7;
+
   int64_t batch = 0;
   int64_t priors = 0;
   int64_t classes = 0;
@@ -45,6 +60,12 @@ struct Detection {
   bool share_location = true;
   bool variance_in_offsets = false;  ///< Every variance counts as 1.
   bool clip = true;
+
+  /// The box of prior `index` for a class. `offsets` are those of one image.
+  DetectionBox decode(const float* offsets, const float* all_priors, int64_t index, int64_t label) const;
+  /// Makes all of an image's rows empty ones.
+  void clear_rows(float* rows, int64_t image) const;
+  void fill_row(float* row, int64_t label, float score, const DetectionBox& box) const;
 };
 
 /// Throws if the shapes and attributes do not agree. What follows from a free size is `kFree`.
