@@ -56,6 +56,15 @@ bool has_tiles() {
 }
 #endif
 
+/// On Emerald Rapids, networks take twice as long with them as in FP32. Its tiles are what is quick.
+bool has_slow_bf16_vectors() {
+#if HWY_ARCH_X86
+  return __builtin_cpu_is("intel");
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 std::string_view to_string(Isa isa) { return kIsaNames[static_cast<int>(isa)].key; }
@@ -84,8 +93,7 @@ Isa chosen_isa() {
   const std::vector<Isa> isas = supported_isas();
   INGOT_CHECK(!isas.empty(), device, "this CPU lacks SSSE3, the least that Ingot's kernels need");
   const char* cap = std::getenv("INGOT_CPU_ISA");
-  // AMX has to be asked for, until it has run on hardware.
-  if (!cap || !*cap) return isas.back() == Isa::amx ? Isa::avx512_bf16 : isas.back();
+  if (!cap || !*cap) return isas.back() == Isa::avx512_bf16 && has_slow_bf16_vectors() ? Isa::avx512_vnni : isas.back();
   const int last = static_cast<int>(isas.front() == Isa::neon ? Isa::neon_i8mm : Isa::amx);
   std::vector<std::string> names;
   for (int i = static_cast<int>(isas.front()); i <= last; ++i) {

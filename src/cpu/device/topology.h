@@ -20,7 +20,7 @@ std::string_view to_string(Isa isa);
 std::string_view display_name(Isa isa);
 /// All that this CPU runs, the best last.
 std::vector<Isa> supported_isas();
-/// The best that this CPU runs and `INGOT_CPU_ISA` allows. AMX only if that names it.
+/// The best that this CPU runs and `INGOT_CPU_ISA` allows.
 Isa chosen_isa();
 
 /// Whether `isa` is AMX, and Linux lets this process use it. Asking enlarges the frames of all its signal handlers, so

@@ -56,35 +56,44 @@ HWY_INLINE void multiply_tiles() {
   }
 }
 
-/// Takes one panel in strips of 32 rows. A tile's rows lie at even steps and are whole, so rows that a table lists, and
-/// the last words of any, are copied first.
+/// Takes one panel in strips of 32 rows. A tile's rows are whole, so the last words of each are copied first.
 template <class Word>
 class TiledPanel {
  public:
   explicit TiledPanel(const Gemm<Word>& gemm)
       : gemm_(gemm),
         width_((gemm.columns + kSide - 1) / kSide * kSide),
-        depth_(gemm.segments * gemm.depth),
-        whole_(depth_ / kSide * kSide),
+        whole_(gemm.depth / kSide * kSide),
         next_a_(gemm.next_a, gemm.b, steps() * kFetchesOfA),
         next_b_(gemm.next_b, gemm.b, steps() * kFetchesOfB) {
-    if (whole_ == depth_) return;
-    std::fill(std::copy(gemm.b + whole_ * width_, gemm.b + depth_ * width_, last_of_b_), last_of_b_ + kSide * width_,
-              0);
+    if (whole_ == gemm.depth) return;
+    std::fill(std::copy(gemm.b + whole_ * width_, gemm.b + gemm.depth * width_, last_of_b_),
+              last_of_b_ + kSide * width_, 0);
   }
 
   void run() {
-    for (int64_t top = 0; top < gemm_.rows; top += 2 * kSide) {
-      const int64_t rows = std::min(2 * kSide, gemm_.rows - top);
-      if (top == 0 || rows < 2 * kSide) shape_tiles(rows);
-      int64_t done = gemm_.table ? 0 : whole_;
-      if (done > 0) add(rows, static_cast<const Word*>(gemm_.a) + top * gemm_.a_pitch, gemm_.a_pitch, 0, done);
-      for (; done < depth_; done += kCopiedWords) {
-        const int64_t end = std::min(done + kCopiedWords, depth_);
-        for (int64_t row = 0; row < rows; ++row) copy_row(top + row, done, end, copied_[row]);
-        add(rows, copied_[0], kCopiedPitch, done, end);
+    // Tiles can start from the bias or the addend, and go straight to the result.
+    const bool needs_finishing = gemm_.columns != width_ || (gemm_.bias && gemm_.addend) ||
+                                 gemm_.clamp.low != Clamp().low || gemm_.clamp.high != Clamp().high;
+    for (int64_t top = 0; top < gemm_.rows; top += kTileStripRows) {
+      const int64_t rows = std::min(kTileStripRows, gemm_.rows - top);
+      if (top == 0 || rows < kTileStripRows) shape_tiles(rows);
+      Strip strip{rows,
+                  static_cast<const Word*>(gemm_.a) + top * gemm_.a_pitch,
+                  gemm_.bias ? gemm_.bias : kZeros,
+                  0,
+                  sums_[0],
+                  kWidest};
+      for (int64_t row = 0; whole_ < gemm_.depth && row < rows; ++row)
+        store_lanes(load_lanes(strip.a + row * gemm_.a_pitch + whole_, gemm_.depth - whole_), last_of_a_[row]);
+      if (!needs_finishing) {
+        strip.to = gemm_.c + top * gemm_.c_pitch;
+        strip.to_pitch = gemm_.c_pitch;
+        if (gemm_.addend) strip.from = gemm_.addend + top * gemm_.addend_pitch;
+        if (gemm_.addend) strip.from_pitch = gemm_.addend_pitch;
       }
-      for (int64_t row = 0; row < rows; ++row) finish_row(top + row, sums_[row]);
+      multiply(strip);
+      for (int64_t row = 0; needs_finishing && row < rows; ++row) finish_row(top + row, sums_[row]);
     }
     // Other code on this thread may shape the tiles its own way, and a switch of threads need not save them.
     asm volatile("tilerelease");
@@ -92,54 +101,47 @@ class TiledPanel {
 
  private:
   static constexpr int64_t kWidest = kPanelVectors * kLanes;
-  static constexpr int64_t kCopiedWords = 128;
-  static constexpr int64_t kCopiedPitch = kCopiedWords + kSide;
+  alignas(64) static constexpr Word kZeros[kWidest] = {};
   /// Cache lines, in each step of two tiles by two.
   static constexpr int kFetchesOfA = 4;
   static constexpr int kFetchesOfB = 16;
 
-  int64_t steps() const { return (gemm_.rows + 31) / 32 * ((width_ + 31) / 32) * ((depth_ + kSide - 1) / kSide); }
+  struct Strip {
+    int64_t rows;
+    const Word* a;
+    const Word* from;  ///< What its sums start as.
+    int64_t from_pitch;
+    Word* to;
+    int64_t to_pitch;
+  };
 
-  /// The words from `first` to `end`, and zeros up to a whole tile.
-  void copy_row(int64_t row, int64_t first, int64_t end, Word* to) const {
-    for (int64_t segment = first / gemm_.depth; first < end; ++segment) {
-      const Word* from = gemm_.table
-                             ? static_cast<const Word*>(gemm_.table[row * gemm_.a_pitch + segment]) + gemm_.a_offset
-                             : static_cast<const Word*>(gemm_.a) + row * gemm_.a_pitch;
-      from += first - segment * gemm_.depth;
-      const int64_t count = std::min(end, (segment + 1) * gemm_.depth) - first;
-      for (int64_t i = 0; i < count; i += kLanes) store_lanes(load_lanes(from + i, count - i), to + i);
-      first += count;
-      to += count;
-    }
-    store_lanes(hn::Zero(hn::ScalableTag<Word>()), to);
-  }
+  int64_t steps() const { return (gemm_.rows + 31) / 32 * ((width_ + 31) / 32) * ((gemm_.depth + kSide - 1) / kSide); }
 
-  /// Adds the words from `first` to `end` to a strip's sums. `a` starts at the first of them.
-  void add(int64_t rows, const Word* a, int64_t pitch, int64_t first, int64_t end) {
+  void multiply(const Strip& strip) {
     for (int64_t left = 0; left < width_; left += 2 * kSide) {
       const bool is_wide = left + kSide < width_;
-      const auto part = rows > kSide
-                            ? (is_wide ? &TiledPanel::add_part<true, true> : &TiledPanel::add_part<true, false>)
-                            : (is_wide ? &TiledPanel::add_part<false, true> : &TiledPanel::add_part<false, false>);
-      (this->*part)(left, a, pitch, first, end);
+      const auto part =
+          strip.rows > kSide
+              ? (is_wide ? &TiledPanel::multiply_part<true, true> : &TiledPanel::multiply_part<true, false>)
+              : (is_wide ? &TiledPanel::multiply_part<false, true> : &TiledPanel::multiply_part<false, false>);
+      (this->*part)(strip, left);
     }
   }
 
   template <bool kTall, bool kWide>
-  void add_part(int64_t left, const Word* a, int64_t pitch, int64_t first, int64_t end) {
-    alignas(64) static constexpr Word kZeros[kWidest] = {};
-    const Word* start = (first > 0 ? sums_[0] : gemm_.bias ? gemm_.bias : kZeros) + left;
-    const int64_t start_pitch = first > 0 ? kWidest : 0;
-    load_tile<0>(start, start_pitch);
-    if (kWide) load_tile<1>(start + kSide, start_pitch);
-    if (kTall) load_tile<2>(start + kSide * start_pitch, start_pitch);
-    if (kTall && kWide) load_tile<3>(start + kSide * start_pitch + kSide, start_pitch);
+  void multiply_part(const Strip& strip, int64_t left) {
+    const Word* from = strip.from + left;
+    load_tile<0>(from, strip.from_pitch);
+    if (kWide) load_tile<1>(from + kSide, strip.from_pitch);
+    if (kTall) load_tile<2>(from + kSide * strip.from_pitch, strip.from_pitch);
+    if (kTall && kWide) load_tile<3>(from + kSide * strip.from_pitch + kSide, strip.from_pitch);
 
     const int64_t width = width_;
     Lookahead next_a = next_a_;
     Lookahead next_b = next_b_;
-    for (int64_t k = first; k < end; k += kSide, a += kSide) {
+    for (int64_t k = 0; k < gemm_.depth; k += kSide) {
+      const Word* a = k < whole_ ? strip.a + k : last_of_a_[0];
+      const int64_t pitch = k < whole_ ? gemm_.a_pitch : kSide;
       const Word* b = (k < whole_ ? gemm_.b + k * width : last_of_b_) + left;
       load_tile<kFirstOfA>(a, pitch);
       load_tile<kFirstOfB>(b, width);
@@ -155,10 +157,11 @@ class TiledPanel {
     next_a_ = next_a;
     next_b_ = next_b;
 
-    store_tile<0>(&sums_[0][left], kWidest);
-    if (kWide) store_tile<1>(&sums_[0][left + kSide], kWidest);
-    if (kTall) store_tile<2>(&sums_[kSide][left], kWidest);
-    if (kTall && kWide) store_tile<3>(&sums_[kSide][left + kSide], kWidest);
+    Word* to = strip.to + left;
+    store_tile<0>(to, strip.to_pitch);
+    if (kWide) store_tile<1>(to + kSide, strip.to_pitch);
+    if (kTall) store_tile<2>(to + kSide * strip.to_pitch, strip.to_pitch);
+    if (kTall && kWide) store_tile<3>(to + kSide * strip.to_pitch + kSide, strip.to_pitch);
   }
 
   template <int kVectors = kPanelVectors>
@@ -174,10 +177,10 @@ class TiledPanel {
   }
 
   alignas(64) Word sums_[2 * kSide][kWidest];
-  alignas(64) Word copied_[2 * kSide][kCopiedPitch];
+  alignas(64) Word last_of_a_[2 * kSide][kSide];
   alignas(64) Word last_of_b_[kSide * kWidest];
   const Gemm<Word>& gemm_;
-  int64_t width_, depth_, whole_;
+  int64_t width_, whole_;
   Lookahead next_a_, next_b_;
 };
 
@@ -185,8 +188,8 @@ template <class Word>
 void multiply_in_tiles(const Gemm<Word>& gemm, void (*in_vectors)(const Gemm<Word>&)) {
   // Shaping and releasing the tiles takes as long as a few hundred products of vectors.
   constexpr int64_t kLeastProducts = 1024;
-  const int64_t depth = gemm.segments * gemm.depth;
-  if (gemm.rows < 4 || depth < kSide / 2 || gemm.rows * depth * gemm.columns < kLeastProducts * kLanes)
+  if (gemm.table || gemm.rows < 4 || gemm.depth < kSide / 2 ||
+      gemm.rows * gemm.depth * gemm.columns < kLeastProducts * kLanes)
     return in_vectors(gemm);
   TiledPanel<Word>(gemm).run();
 }

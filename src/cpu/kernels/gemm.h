@@ -83,6 +83,8 @@ struct GemmKernel {
   int64_t lanes;
   int64_t panel_columns;
   int64_t tile_rows;  ///< Of a full panel.
+  /// Set for a matrix unit, which takes as long for fewer rows than this, and wants them at even steps.
+  int64_t strip_rows = 0;
 };
 
 GemmKernel<float> float_gemm(Isa isa);

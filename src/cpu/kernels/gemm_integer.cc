@@ -102,7 +102,10 @@ GemmKernel<int32_t> integer_gemm(Isa isa, IntegerFactors factors) {
     return has_vnni(isa) ? INGOT_FOR_ISA(isa, kFusedPairGemm) : INGOT_FOR_ISA(isa, kPairGemm);
   GemmKernel<int32_t> kernel = INGOT_FOR_ISA(isa, kQuadGemm);
 #if HWY_ARCH_X86
-  if (claim_tiles(isa)) kernel.run = multiply_bytes_in_tiles;
+  if (claim_tiles(isa)) {
+    kernel.run = multiply_bytes_in_tiles;
+    kernel.strip_rows = kTileStripRows;
+  }
 #else
   if (factors == IntegerFactors::signed_octets) kernel.run = multiply_octets;
 #endif

@@ -27,20 +27,21 @@ class IntegerProductStep final : public BlockedProduct {
     }
     kernel += windows_ ? "int8 direct" : "int8 gemm";
     const bool whole_words = layout_.group_inputs % (4 * words_at_once(filters_.factors)) == 0 && input_.pitch % 4 == 0;
-    staged_ = filters_.factors == IntegerFactors::int16_pairs || filters_.input_flip != 0 || !whole_words ||
-              (windows_ && (filters_.row_sum_factors || windows_->segment_length() < kCacheLine));
+    staged_ =
+        filters_.factors == IntegerFactors::int16_pairs || filters_.input_flip != 0 || !whole_words ||
+        (windows_ && (filters_.row_sum_factors || gemm_.strip_rows > 0 || windows_->segment_length() < kCacheLine));
     staged_pitch_ = filters_.words * 4;
     const int64_t row_bytes = staged_ ? layout_.groups * staged_pitch_ : input_.columns * (windows_ ? 3 : 1);
     divide_work(context.target,
                 {.row_bytes = row_bytes, .weights = {filters_.panels, filters_.words * layout_.total_width * 4}});
     if (staged_) staging_ = thread_scratch.add<std::byte>(block_rows_ * row_bytes + kCacheLine);
     if (filters_.row_sum_factors) row_sums_ = thread_scratch.add<int32_t>(block_rows_ * layout_.groups);
-    tile_ = thread_scratch.add<int32_t>(kTileRows * gemm_.panel_columns);
+    tile_ = thread_scratch.add<int32_t>(tile_rows() * gemm_.panel_columns);
   }
 
  private:
   /// The sums of this many rows wait for the epilogue in the first-level cache.
-  static constexpr int64_t kTileRows = 48;
+  int64_t tile_rows() const { return gemm_.strip_rows > 0 ? 2 * gemm_.strip_rows : 48; }
 
   /// The left factor of one group, unless it is read through the table.
   struct Left {
@@ -85,13 +86,15 @@ class IntegerProductStep final : public BlockedProduct {
   }
 
   void multiply(const Frame& frame, const Task& task) const override {
-    const int64_t parts = ceil_div(task.rows, kTileRows);
+    const int64_t parts = ceil_div(task.rows, tile_rows());
+    const auto start = [&](int64_t part) {
+      return gemm_.strip_rows > 0 ? std::min(part * tile_rows(), task.rows) : task.rows * part / parts;
+    };
     for (const Panel& panel : task.panels) {
       const Upcoming next = fetched_during(task, panel);
       for (int64_t part = 0; part < parts; ++part) {
-        const int64_t row = task.rows * part / parts;
         multiply_rows(
-            frame, task, panel, row, task.rows * (part + 1) / parts - row,
+            frame, task, panel, start(part), start(part + 1) - start(part),
             task.next_inputs.part((&panel - task.panels.data()) * parts + part, std::ssize(task.panels) * parts),
             next.part(part, parts));
       }
