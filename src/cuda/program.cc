@@ -34,7 +34,8 @@ Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options,
                             .most_operands = kMostOperands - 1,
                             .unfolds_computed_filters = !options.lean,
                             .convolves_planes = true,
-                            .fuses_past_codes = true};
+                            .fuses_past_codes = true,
+                            .attention_depth_multiple = 8};
   Lowered lowered{lower(merged, rules, cache)};
   fuse_neighbours(lowered);
   fold_moves_into_attention(lowered.schedule, 8, 5);
@@ -51,22 +52,25 @@ Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options,
     pair_pointwise_with_depthwise(lowered, program_options);
     join_dense_layers(lowered, program_options);
   }
+  read_through_moves(lowered);
   return lowered;
 }
 
 MemoryPlan place_tensors(Lowered& lowered, const ProgramOptions& options) {
   return plan_memory(
       lowered.schedule,
-      {.takes_pitch = [&](const Layer& layer, int) { return lowered.takes_pitch(layer); },
+      {.takes_pitch = [&](const Layer& layer,
+                          int slot) { return lowered.takes_pitch(layer) && !lowered.reads_view_of(layer, slot); },
        .takes_spread = [&](const Layer& layer,
                            const std::vector<Spread>& axes) { return lowered.takes_spread(layer, axes); },
        .overwrites =
-           [&](const Layer& layer, int) {
+           [&](const Layer& layer, int slot) {
              const Note& note = lowered.note(layer);
-             return !options.repeatable && !note.repack && (layer.is<work::Map>() || note.gemm || note.tandem);
+             return !options.repeatable && !note.repack && !lowered.reads_view_of(layer, slot) &&
+                    (layer.is<work::Map>() || note.gemm || note.tandem);
            },
        .own_pitch = [&](int slot) { return lowered.pitches.contains(slot) ? lowered.pitches.at(slot) : 0; },
-       .view_alignment = 16,
+       .view_alignment = kViewAlignment,
        .alignment = 256,
        .concurrent = !options.plan.lean});
 }
@@ -148,7 +152,7 @@ Step step_for(LayerScope& scope) {
     // The host computes only what the graph itself says, not a layer that the GPU's own rewrites have changed.
     const Note& note = scope.note;
     INGOT_CHECK((layer.operation.op || layer.is<work::Map>()) && !note.gemm && !note.pair && !note.tandem &&
-                    !note.repack && note.prologue.empty(),
+                    !note.repack && note.prologue.empty() && note.views.empty(),
                 unsupported, "{}", reason);
     INGOT_CHECK(scope.options.plan.allow_fallback, unsupported, "{}; and fallback to the CPU is off", reason);
     return {Step::Kind::host, {{"host", {}, speeds.reference.microseconds(scope.schedule, layer)}}, reason};

@@ -93,6 +93,7 @@ inline constexpr AttributeKey<int64_t> exclusive{"exclusive"};
 inline constexpr AttributeKey<double> extrapolation{"extrapolation"};
 inline constexpr AttributeKey<int64_t> flip{"flip"};
 inline constexpr AttributeKey<int64_t> groups{"groups"};
+inline constexpr AttributeKey<double> hides_from{"hides_from"};
 inline constexpr AttributeKey<Ints> image_size{"image_size"};
 inline constexpr AttributeKey<int64_t> inverse{"inverse"};
 inline constexpr AttributeKey<int64_t> keep_axes{"keep_axes"};

@@ -111,7 +111,13 @@ std::vector<Value> decompose_attention(const Attributes& attributes, const std::
                                        ConstantCache& /*cache*/) {
   Value scores = matmul(inputs[0], transpose(inputs[1], last_two_swapped(inputs[1].shape())));
   if (attr::scale(attributes) != 1) scores = scores * attr::scale(attributes);
-  Value weights = softmax(inputs.size() > 3 ? scores + inputs[3] : scores);
+  if (inputs.size() > 3 && inputs[3]) {
+    const Value& bias = inputs[3];
+    scores = scores + bias;
+    if (const double bound = attr::hides_from(attributes); bound < 0)
+      scores = add_op(Op::Where, {add_op(Op::LessOrEqual, {bias, scalar_like(bias, bound)}), bias, scores});
+  }
+  Value weights = softmax(scores);
   if (attr::zero_nan(attributes))
     weights = add_op(Op::Where, {add_op(Op::IsNaN, {weights}), scalar_like(weights, 0), weights});
   return {matmul(weights, inputs[2])};
@@ -127,6 +133,9 @@ void run_attention(const Attributes& attributes, Inputs inputs, Outputs outputs)
     // The sum has the tensors' precision, so that a bias of -1e9 swallows a score as it does in an Add.
     const DType dtype = inputs[0].dtype();
     scores = evaluate(Op::Add, {scores.cast(dtype), inputs[3]})[0].cast(DType::float64);
+    if (const double bound = attr::hides_from(attributes); bound < 0)
+      scores =
+          evaluate(Op::Where, {evaluate(Op::LessOrEqual, {wide(3), Tensor::scalar(bound)})[0], wide(3), scores})[0];
   }
   Tensor weights = evaluate(Op::Softmax, {scores})[0];
   if (attr::zero_nan(attributes))
@@ -142,7 +151,8 @@ Work matmul_work(const OpQuery& query) {
 }
 
 Work attention_work(const OpQuery& query) {
-  return {work::Attention{attr::scale(query.attributes), attr::zero_nan(query.attributes) != 0},
+  return {work::Attention{attr::scale(query.attributes), attr::zero_nan(query.attributes) != 0,
+                          attr::hides_from(query.attributes)},
           2 * static_cast<double>(element_count(score_shape(query))) *
               static_cast<double>(query.shape(0).back() + query.shape(2).back())};
 }
@@ -172,10 +182,11 @@ void add_matmul_ops(std::vector<OpDef>& ops) {
   });
   ops.push_back({
       .id = Op::Attention,
-      .summary = "(q, k, v, bias?): softmax(q kᵀ * scale + bias) v; `zero_nan` gives a fully masked row weights of 0",
+      .summary = "(q, k, v, bias?): softmax(q kᵀ * scale + bias) v; `zero_nan` gives a fully masked row weights of 0, "
+                 "and a bias of up to a negative `hides_from` replaces its score",
       .min_inputs = 3,
       .max_inputs = 4,
-      .attributes = {{attr::scale, 1.0}, {attr::zero_nan, 0}},
+      .attributes = {{attr::scale, 1.0}, {attr::zero_nan, 0}, {attr::hides_from, 0.0}},
       .dtypes = same_float_type,
       .shapes = attention_shapes,
       .reference = run_attention,

@@ -109,18 +109,20 @@ struct GroupNorm {
   double epsilon = 0;
 };
 
+/// Some elements of a dense tensor.
+struct Part {
+  Shape shape, strides;
+  int64_t offset = 0;
+};
+
 /// (queries, keys, values, bias?), to which a backend may add the bias's `KeySpans`.
 struct Attention {
-  /// Some elements of a dense tensor.
-  struct Part {
-    Shape shape, strides;
-    int64_t offset = 0;
-  };
   static constexpr int kResult = 3;
   static constexpr int kBias = 3, kSpans = 4;
 
   double scale = 1;
   bool zero_nan = false;
+  double hides_from = 0;
   /// For the first three inputs and the result, unless it is the whole tensor as that is stored.
   std::array<std::optional<Part>, 4> parts = {};
 };

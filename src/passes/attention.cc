@@ -12,6 +12,10 @@ namespace {
 
 /// Kernels apply the scale at another point than the graph does. Within this factor of 1, that overflows nothing.
 constexpr double kFurthestScale = 65536;
+/// What a mask may put in the place of scores, alone or where something is added too. A bias as low as the second
+/// swallows a score anyway.
+constexpr double kHighestFill = -1000;
+constexpr double kHighestFillBesideSums = -1e9;
 
 /// The node that computes `value`, if it is an `op` and nothing else reads the value.
 Node private_producer(const Value& value, Op op, const Uses& uses) {
@@ -66,83 +70,189 @@ Value with_last_two_swapped(Value x) {
   return add_op(Op::Transpose, {x}, {{attr::permutation, order}});
 }
 
-Value sum_of(const Value& a, const Value& b) {
-  return a.constant() && b.constant() ? a.graph().constant(evaluate(Op::Add, {a.constant(), b.constant()})[0]) : a + b;
+/// The input of a Transpose that only swaps the last two axes, if nothing else reads its result.
+Value before_swap(const Value& value, const Uses& uses) {
+  const Node transpose = is_matrices(value) ? private_producer(value, Op::Transpose, uses) : Node();
+  if (!transpose) return {};
+  Ints order = permutation_of(transpose);
+  std::iter_swap(order.end() - 2, order.end() - 1);
+  return std::ranges::is_sorted(order) ? transpose.input(0) : Value();
 }
 
-/// Shifted windows get their mask while the first axis of the scores is split into samples and windows.
-struct WindowMask {
-  Value scores, mask;
-  Shape split;
+/// The input of a Reshape that only regroups whole matrices, as for heads or windows, if nothing else reads its result.
+Value before_regrouping(const Value& value, const Uses& uses) {
+  const Node reshape = private_producer(value, Op::Reshape, uses);
+  const auto is_known = [](const Value& x) { return is_matrices(x) && has_static_shape(x); };
+  if (!reshape || !is_known(value) || !is_known(reshape.input(0))) return {};
+  const bool keeps_matrices =
+      std::equal(value.shape().end() - 2, value.shape().end(), reshape.input(0).shape().end() - 2);
+  return keeps_matrices ? reshape.input(0) : Value();
+}
 
-  Value in_windows(const Value& x) const {
-    Shape shape = x.shape();
-    shape[0] = split[1];
-    shape.insert(shape.begin(), split[0]);
-    return reshape_to(x, shape);
+Shape batch_of(const Shape& matrices) {
+  return {matrices.begin(), matrices.end() - std::min<int>(rank_of(matrices), 2)};
+}
+
+/// Something that is added to the scores, or a mask that puts a low number in the place of some.
+struct ScoreTerm {
+  Value operand;
+  Value scores;  ///< With it.
+  std::optional<double> fill = {};
+  bool fills_where_true = true;
+};
+
+struct Scores {
+  Node product;
+  Value queries, keys;
+  double scale = 1;
+  std::vector<ScoreTerm> terms = {};
+  /// Empty unless the matrices are regrouped on the way. Then it is the batch with the most axes.
+  std::optional<Shape> batch = {};
+
+  void regroup(const Value& from, const Value& to) {
+    for (const Shape& each : {batch_of(from.shape()), batch_of(to.shape())}) {
+      if (!batch || each.size() > batch->size()) batch = each;
+    }
   }
 };
 
-std::optional<WindowMask> window_mask(const Value& masked, const Uses& uses) {
-  const Node joining = has_static_shape(masked) ? private_producer(masked, Op::Reshape, uses) : Node();
-  const Node sum = joining ? private_producer(joining.input(0), Op::Add, uses) : Node();
-  const Node splitting = sum ? private_producer(sum.input(0), Op::Reshape, uses) : Node();
-  if (!splitting || type_of(splitting.input(0)) != type_of(masked) || type_of(sum.input(0)) != type_of(sum.output()))
-    return std::nullopt;
-  const Shape& split = sum.output().shape();
-  const Shape& shape = masked.shape();
-  if (shape.size() < 3 || split.size() != shape.size() + 1 || !is_static(split) ||
-      !std::equal(shape.begin() + 1, shape.end(), split.begin() + 2))
-    return std::nullopt;
-  return WindowMask{splitting.input(0), sum.input(1), split};
+std::optional<Scores> trace_scores(const Value& value, const Uses& uses, int steps_left = 6) {
+  double scale = 1;
+  if (const Node product = private_producer(without_scale(value, scale, uses), Op::MatMul, uses)) {
+    const Value queries = without_scale(product.input(0), scale, uses);
+    const Value keys = without_scale(product.input(1), scale, uses);
+    if (!is_matrices(queries) || !is_matrices(keys) || has_unsettled_scale(queries) || has_unsettled_scale(keys))
+      return std::nullopt;
+    return Scores{product, queries, keys, scale};
+  }
+  if (steps_left == 0) return std::nullopt;
+  if (const Value source = before_regrouping(value, uses)) {
+    std::optional<Scores> scores = trace_scores(source, uses, steps_left - 1);
+    if (scores) scores->regroup(source, value);
+    return scores;
+  }
+  const Node sum = private_producer(value, Op::Add, uses);
+  const Node where = private_producer(value, Op::Where, uses);
+  for (int side = 0; side < 2 && (sum || where); ++side) {
+    const std::optional<double> fill = where ? scalar_value(where.input(1 + side)) : std::nullopt;
+    if (where && !(fill && *fill <= kHighestFill && absorbs(where.input(2 - side), where.input(1 + side).shape())))
+      continue;
+    std::optional<Scores> scores = trace_scores(sum ? sum.input(side) : where.input(2 - side), uses, steps_left - 1);
+    if (!scores) continue;
+    scores->terms.push_back({sum ? sum.input(1 - side) : where.input(0), value, fill, side == 0});
+    return scores;
+  }
+  return std::nullopt;
 }
 
-/// Whether the inputs have a matrix for each window, and the bias is the same for all.
-bool suits_windows(const Value& scores, std::initializer_list<Value> inputs, const Value& bias) {
-  const Shape& shape = scores.shape();
-  const bool is_shared = !bias || (bias.has_shape() && (bias.shape().size() < shape.size() || bias.shape()[0] == 1));
-  return is_shared && std::ranges::all_of(inputs, [&](const Value& x) {
-           return has_static_shape(x) && x.shape().size() == shape.size() && x.shape()[0] == shape[0];
-         });
+/// The shape in which an operand of `scores` broadcasts in the same way once those have the axes `batch`.
+std::optional<Shape> regrouped_shape(const Value& operand, const Value& scores, const Shape& batch) {
+  if (!has_static_shape(operand) || !has_static_shape(scores)) return std::nullopt;
+  const Shape& shape = operand.shape();
+  const Shape whole = batch_of(scores.shape());
+  const Shape own = batch_of(shape);
+  if (element_count(whole) != element_count(batch) || broadcast(own, whole) != whole) return std::nullopt;
+  if (whole == batch || own.empty()) return shape;
+  // It must have a matrix for each entry of the last axes, and be shared along the others.
+  const auto first = std::ranges::find_if(own, [](int64_t size) { return size != 1; });
+  if (!std::equal(first, own.end(), whole.end() - (own.end() - first))) return std::nullopt;
+  for (int axis = rank_of(batch); axis >= 0; --axis) {
+    Shape result(batch.begin() + axis, batch.end());
+    if (element_count(result) != element_count(own)) continue;
+    result.insert(result.end(), shape.end() - 2, shape.end());
+    return result;
+  }
+  return std::nullopt;
+}
+
+/// What the inputs of an Attention and the operands of its terms are reshaped to, in that order.
+std::optional<std::vector<Shape>> regrouped_shapes(const Scores& scores, const Value& weights, const Value& values,
+                                                   bool values_first) {
+  std::vector<ScoreTerm> all = {
+      {scores.queries, scores.product.output()}, {scores.keys, scores.product.output()}, {values, weights}};
+  all.insert(all.end(), scores.terms.begin(), scores.terms.end());
+  std::vector<Shape> shapes;
+  for (const ScoreTerm& term : all) {
+    const std::optional<Shape> shape = regrouped_shape(term.operand, term.scores, *scores.batch);
+    if (!shape) return std::nullopt;
+    shapes.push_back(*shape);
+  }
+  std::iter_swap(shapes[1].end() - 2, shapes[1].end() - 1);
+  if (values_first) std::iter_swap(shapes[2].end() - 2, shapes[2].end() - 1);
+  return shapes;
+}
+
+Value folded(Op op, const std::vector<Value>& inputs) {
+  std::vector<Tensor> constants;
+  for (const Value& input : inputs) {
+    if (!input.constant()) return add_op(op, inputs);
+    constants.push_back(input.constant());
+  }
+  return inputs[0].graph().constant(evaluate(op, constants)[0]);
+}
+
+/// `operands` stand for those of the terms.
+Value bias_of(std::span<const ScoreTerm> terms, std::span<const Value> operands, const Value& queries) {
+  Value bias;
+  for (size_t i = 0; i < terms.size(); ++i) {
+    if (!terms[i].fill) {
+      bias = bias ? folded(Op::Add, {bias, operands[i]}) : operands[i];
+      continue;
+    }
+    std::vector<Value> inputs = {operands[i], scalar_like(queries, *terms[i].fill),
+                                 bias ? bias : scalar_like(queries, 0)};
+    if (!terms[i].fills_where_true) std::swap(inputs[1], inputs[2]);
+    bias = folded(Op::Where, inputs);
+  }
+  return bias;
+}
+
+/// For the attribute: a little above the highest fill, which may be rounded to 16 bits. 0 if there is none, and nothing
+/// if a fill could be taken for something that is added.
+std::optional<double> hiding_bound(std::span<const ScoreTerm> terms) {
+  std::optional<double> highest;
+  for (const ScoreTerm& term : terms) highest = std::max(highest, term.fill);
+  const bool adds = std::ranges::any_of(terms, [](const ScoreTerm& term) { return !term.fill; });
+  if (highest && adds && *highest > kHighestFillBesideSums) return std::nullopt;
+  return highest.value_or(0) * 63 / 64;
 }
 
 }  // namespace
 
 std::optional<Composite> match_attention(const Node& last, const Uses& uses) {
   if (op_of(last) != Op::MatMul) return std::nullopt;
-  const Node guarded = guarded_softmax(last.input(0), uses);
-  const Node softmax = guarded ? guarded : private_producer(last.input(0), Op::Softmax, uses);
-  if (!softmax || attr::log(softmax) || !is_matrices(softmax.input(0))) return std::nullopt;
-  const std::optional<WindowMask> windows = window_mask(softmax.input(0), uses);
-  const Value scores = windows ? windows->scores : softmax.input(0);
-  const int rank = rank_of(scores.shape());
+  // Where channels come first, the result is computed transposed.
+  const Value swapped = before_swap(last.input(1), uses);
+  const bool values_first = swapped && (made_by(swapped, Op::Softmax) || guarded_softmax(swapped, uses));
+  const Value values = last.input(values_first ? 0 : 1);
+  const Value weights = values_first ? swapped : last.input(0);
+  const Value ungrouped = before_regrouping(weights, uses);
+  const Node guarded = guarded_softmax(ungrouped ? ungrouped : weights, uses);
+  const Node softmax = guarded ? guarded : private_producer(ungrouped ? ungrouped : weights, Op::Softmax, uses);
+  if (!softmax || attr::log(softmax) || !is_matrices(softmax.input(0)) || !is_matrices(values)) return std::nullopt;
+  const int rank = rank_of(softmax.input(0).shape());
   if (normalize_axis(attr::axis(softmax), rank) != rank - 1) return std::nullopt;
 
-  const Node sum = private_producer(scores, Op::Add, uses);
-  for (int side = 0; side < (sum ? 2 : 1); ++side) {
-    double scale = 1;
-    const Node first = private_producer(without_scale(sum ? sum.input(side) : scores, scale, uses), Op::MatMul, uses);
-    if (!first) continue;
-    const Value queries = without_scale(first.input(0), scale, uses);
-    const Value keys = without_scale(first.input(1), scale, uses);
-    const Value values = last.input(1);
-    if (!is_matrices(queries) || !is_matrices(keys) || !is_matrices(values)) continue;
-    if (has_unsettled_scale(queries) || has_unsettled_scale(keys)) continue;
-    const Value bias = sum ? sum.input(1 - side) : Value();
-    if (windows && !suits_windows(scores, {queries, keys, values}, bias)) continue;
-    const auto build = [=](Rewriter& rewriter) {
-      std::vector<Value> inputs = {rewriter[queries], with_last_two_swapped(rewriter[keys]), rewriter[values],
-                                   bias ? rewriter[bias] : Value()};
-      if (windows) {
-        for (Value& input : std::span(inputs).first(3)) input = windows->in_windows(input);
-        inputs[3] = bias ? sum_of(inputs[3], rewriter[windows->mask]) : rewriter[windows->mask];
-      }
-      const Value result = add_op(Op::Attention, inputs, {{attr::scale, scale}, {attr::zero_nan, bool(guarded)}});
-      rewriter.replace(last.output(), windows ? reshape_to(result, last.output().shape()) : result);
-    };
-    return Composite{{first, softmax, last}, build};
-  }
-  return std::nullopt;
+  std::optional<Scores> scores = trace_scores(softmax.input(0), uses);
+  const std::optional<double> hides_from = scores ? hiding_bound(scores->terms) : std::nullopt;
+  if (!hides_from) return std::nullopt;
+  if (ungrouped) scores->regroup(ungrouped, weights);
+  const auto shapes = scores->batch ? regrouped_shapes(*scores, weights, values, values_first) : std::vector<Shape>();
+  if (!shapes) return std::nullopt;
+
+  const auto build = [=](Rewriter& rewriter) {
+    std::vector<Value> inputs = {rewriter[scores->queries], with_last_two_swapped(rewriter[scores->keys]),
+                                 values_first ? with_last_two_swapped(rewriter[values]) : rewriter[values]};
+    for (const ScoreTerm& term : scores->terms) inputs.push_back(rewriter[term.operand]);
+    for (size_t i = 0; i < shapes->size(); ++i) inputs[i] = reshape_to(inputs[i], (*shapes)[i]);
+    const Value bias = bias_of(scores->terms, std::span(inputs).subspan(3), inputs[0]);
+    Value result =
+        add_op(Op::Attention, {inputs[0], inputs[1], inputs[2], bias},
+               {{attr::scale, scores->scale}, {attr::zero_nan, bool(guarded)}, {attr::hides_from, *hides_from}});
+    if (values_first) result = with_last_two_swapped(result);
+    rewriter.replace(last.output(), scores->batch ? reshape_to(result, last.output().shape()) : result);
+  };
+  return Composite{{scores->product, softmax, last}, build};
 }
 
 }  // namespace ingot

@@ -3,51 +3,12 @@
 #include <algorithm>
 
 #include "base/shape.h"
+#include "plan/parts.h"
 
 namespace ingot {
 namespace {
 
-using Part = work::Attention::Part;
-
-Part whole(const Slot& slot) { return {slot.shape, dense_strides(slot.shape)}; }
-
-/// Nothing if an axis of `shape` would span a gap.
-std::optional<Part> reshaped(const Part& part, const Shape& shape) {
-  Part result{shape, Shape(shape.size(), 1), part.offset};
-  size_t from = part.shape.size();
-  // What is left of the evenly spaced run that is being divided.
-  int64_t left = 1;
-  int64_t stride = 1;
-  for (size_t axis = shape.size(); axis-- > 0;) {
-    while (left % shape[axis] != 0) {
-      if (part.shape[--from] == 1) continue;
-      if (left == 1) stride = part.strides[from];
-      if (part.strides[from] != left * stride) return std::nullopt;
-      left *= part.shape[from];
-    }
-    result.strides[axis] = stride;
-    stride *= shape[axis];
-    left /= shape[axis];
-  }
-  return result;
-}
-
-Part transposed(const Part& part, const Shape& order) {
-  return {permuted(part.shape, order), permuted(part.strides, order), part.offset};
-}
-
-/// The result of `move`, whose input is `part`.
-std::optional<Part> moved(const Schedule& schedule, const Layer& move, Part part) {
-  if (const auto* transpose = move.as<work::Transpose>()) return transposed(part, transpose->permutation);
-  if (move.is<work::Reshape>()) return reshaped(part, schedule.slot(move.outputs[0]).shape);
-  const SliceRanges& ranges = move.get<work::Slice>().ranges;
-  for (size_t axis = 0; axis < part.shape.size(); ++axis) {
-    part.offset += ranges.starts[axis] * part.strides[axis];
-    if (ranges.counts[axis] > 1) part.strides[axis] *= ranges.steps[axis];
-  }
-  part.shape = ranges.counts;
-  return part;
-}
+using work::Part;
 
 class MoveFolder {
  public:
@@ -61,7 +22,7 @@ class MoveFolder {
       moves.insert(moves.begin(), move);
     }
     for (; !moves.empty(); moves.erase(moves.begin())) {
-      std::optional<Part> part = whole(schedule_.slot(moves[0]->inputs[0]));
+      std::optional<Part> part = whole_part(schedule_.slot(moves[0]->inputs[0]));
       for (const Layer* move : moves) part = part ? moved(schedule_, *move, *part) : part;
       if (!suits(part)) continue;
       std::get<work::Attention>(attention.work.kind).parts.at(port) = part;
@@ -81,7 +42,7 @@ class MoveFolder {
         writers_.of<work::Attention>((is_move(reshape) ? *reshape : transpose).inputs[0], transpose);
     if (!attention || attention->get<work::Attention>().parts.back()) return;
     const Shape order = inverse_permutation(transpose.get<work::Transpose>().permutation);
-    const std::optional<Part> part = reshaped(transposed(whole(schedule_.slot(transpose.outputs[0])), order),
+    const std::optional<Part> part = reshaped(transposed(whole_part(schedule_.slot(transpose.outputs[0])), order),
                                               schedule_.slot(attention->outputs[0]).shape);
     if (!suits(part)) return;
     Schedule::take_over(transpose, *attention);
@@ -90,17 +51,14 @@ class MoveFolder {
   }
 
  private:
-  bool is_move(const Layer* layer) const {
-    return layer && layer->epilogue.empty() && bytes_of(schedule_.slot(layer->outputs[0])) > 0 &&
-           (layer->is<work::Transpose>() || layer->is<work::Reshape>() || layer->is<work::Slice>());
-  }
+  bool is_move(const Layer* layer) const { return is_plain_move(schedule_, layer); }
 
   bool suits(const std::optional<Part>& part) const {
     if (!part || rank_of(part->shape) > most_rank_ || part->offset % alignment_ != 0) return false;
     for (size_t axis = 0; axis + 1 < part->shape.size(); ++axis) {
       if (part->shape[axis] > 1 && (part->strides[axis] < 0 || part->strides[axis] % alignment_ != 0)) return false;
     }
-    return part->strides.back() == 1;
+    return part->strides.back() == 1 && (part->shape.end()[-2] == 1 || part->strides.end()[-2] > 0);
   }
 
   Schedule& schedule_;
@@ -123,7 +81,7 @@ void fold_moves_into_attention(Schedule& schedule, int64_t alignment, int most_r
 
 Part attention_part(const Schedule& schedule, const Layer& attention, int port) {
   const int slot = port == work::Attention::kResult ? attention.outputs[0] : attention.inputs[port];
-  return attention.get<work::Attention>().parts.at(port).value_or(whole(schedule.slot(slot)));
+  return attention.get<work::Attention>().parts.at(port).value_or(whole_part(schedule.slot(slot)));
 }
 
 bool has_matching_heads(const Schedule& schedule, const Layer& attention) {

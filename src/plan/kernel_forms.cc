@@ -106,13 +106,6 @@ Value without_expands(const Node& node, std::vector<Value> inputs) {
   return changed ? add_op(op_of(node), inputs, node.attributes()) : Value();
 }
 
-/// Exporters write a mask even for a model that has none, and it folds to zeros.
-Value without_zero_bias(const Node& attention, const std::vector<Value>& inputs) {
-  if (inputs.size() < 4 || !is_filled_with(inputs[3], 0)) return {};
-  const Value plain = add_op(Op::Attention, {inputs.begin(), inputs.end() - 1}, attention.attributes());
-  return plain.shape() == attention.output().shape() ? plain : Value();
-}
-
 /// Whether a function of the value could be part of the epilogue that computes it.
 bool ends_an_epilogue(Value value, const Uses& uses) {
   while (uses.sole_reader(value) && made_by(value, Op::Reshape)) value = value.producer().input(0);
@@ -160,7 +153,7 @@ Value along_axis(const Value& vector, int axis, int rank) {
   return reshape_to(vector, shape);
 }
 
-Graph to_kernel_forms(const Graph& graph, ConstantCache& cache) {
+Graph to_kernel_forms(const Graph& graph, const LoweringRules& rules, ConstantCache& cache) {
   ConcatPrefixes prefixes;
   const Uses uses(graph);
   return rewrite_nodes(graph, [&](const Node& node, Rewriter& rewriter) {
@@ -177,7 +170,7 @@ Graph to_kernel_forms(const Graph& graph, ConstantCache& cache) {
     } else if (op == Op::MatMul && inputs[1].shape().size() == 1) {
       result = reshape_to(matmul(inputs[0], reshape_to(inputs[1], {inputs[1].shape()[0], 1})), node.output().shape());
     } else if (op == Op::Attention) {
-      result = without_zero_bias(node, inputs);
+      result = attention_form(node, inputs, rules.attention_depth_multiple);
     } else if (op == Op::BatchNorm) {
       result = batch_norm_form(node, inputs);
     } else if (op == Op::Quantize || op == Op::Dequantize) {
@@ -187,6 +180,10 @@ Graph to_kernel_forms(const Graph& graph, ConstantCache& cache) {
       if (!result) result = without_expands(node, inputs);
     } else if (op == Op::Gather) {
       result = gather_as_slice(node, inputs);
+    } else if (op == Op::GatherElements) {
+      result = gather_with_shared_indices(node, inputs);
+    } else if (op == Op::Transpose && uses.sole_reader(node.input(0))) {
+      result = transposed_gather(node, inputs[0]);
     } else if (op == Op::Concat) {
       const int axis = normalize_axis(attr::axis(node), rank_of(inputs[0].shape()));
       result = prefixes.concat(with_splits_rejoined(inputs, axis), axis);

@@ -152,6 +152,22 @@ class LayoutChooser {
     return natural_order(rank);
   }
 
+  /// Whether all of `values` that have this shape are there in the natural order, and one in no other. A residual that
+  /// a norm has already turned then stays so.
+  bool all_are_there_in_natural_order(const std::vector<Value>& values, const Shape& shape) {
+    bool one_is_natural = false;
+    for (const Value& value : values) {
+      if (value.shape() != shape || value.constant()) continue;
+      const auto& [x, axes] = stored(value);
+      if (std::ranges::is_sorted(axes)) {
+        one_is_natural = true;
+      } else if (!transposes_.contains({index_of(x), inverse_permutation(axes)})) {
+        return false;
+      }
+    }
+    return one_is_natural;
+  }
+
   /// If the input that is computed last is a Reshape, and all can take the shape before it, they do: so the node joins
   /// that one's producer.
   static void hoist_above_reshape(std::vector<Value>& inputs, const Shape& shape) {
@@ -180,7 +196,8 @@ class LayoutChooser {
     const auto function = elementwise_function(op_of(node));
     std::vector<Value> inputs = node.inputs();
     inputs.resize(function ? inputs.size() : 1);
-    const Shape axes = leading_order(inputs, shape.size(), element_count(shape));
+    Shape axes = leading_order(inputs, shape.size(), element_count(shape));
+    if (!std::ranges::is_sorted(axes) && all_are_there_in_natural_order(inputs, shape)) std::ranges::sort(axes);
     for (Value& input : inputs) input = in_order(input, axes);
     const Shape stored_shape = permuted(shape, axes);
     hoist_above_reshape(inputs, stored_shape);

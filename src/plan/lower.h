@@ -21,6 +21,7 @@ struct LoweringRules {
   bool convolves_planes = false;
   /// Whether any expression may go on past a Quantize. Otherwise only one that a table of 256 bytes could do.
   bool fuses_past_codes = false;
+  int64_t attention_depth_multiple = 1;
 };
 
 /// A backend finds in the result:

@@ -14,7 +14,16 @@ namespace ingot {
 Graph convolve_before_resizing(const Graph& graph, ConstantCache& cache);
 
 /// Rewrites operators that no backend has a kernel for in terms of those that they do.
-Graph to_kernel_forms(const Graph& graph, ConstantCache& cache);
+Graph to_kernel_forms(const Graph& graph, const LoweringRules& rules, ConstantCache& cache);
+
+/// Attention without a bias of zeros, with shared heads on an axis of their own, and with its depths padded by zeros.
+/// No value if that changes nothing.
+Value attention_form(const Node& node, const std::vector<Value>& inputs, int64_t depth_multiple);
+
+/// A GatherElements whose constant indices are the same for each matrix, as a Gather by one set of them; or no value.
+Value gather_with_shared_indices(const Node& node, const std::vector<Value>& inputs);
+/// For a Transpose of the matrices that such a Gather gives: one by transposed indices; or no value.
+Value transposed_gather(const Node& transpose, const Value& input);
 
 /// A convolution or Pool in terms of those with two spatial axes, numeric pads and no bias. No value if it has no such
 /// form.

@@ -181,6 +181,7 @@ void Planner::warm_up(const Program& program, const std::vector<KnownInput>& inp
     if (std::ranges::count(warmed_, job) > 0) continue;
     try {
       PlanOptions own = options;
+      own.free_axes = program.free_axes;
       const Graph graph = stages_for(program, sized, own).now;
       backend_->warm_up(graph, own);
     } catch (const Error& error) {

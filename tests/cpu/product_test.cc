@@ -87,6 +87,20 @@ TEST(CpuProducts, AttentionTakesItsHeadsWhereTheyAre) {
   EXPECT_TRUE(runs_right(y, {"attention", kSumTolerance, {}, one_step}));
 }
 
+TEST(CpuProducts, AttentionReadsSharedHeadsWithoutACopy) {
+  for (const Shape& bias : {Shape{18}, Shape{2, 1, 29, 18}, Shape{6, 1, 18}}) {
+    Graph graph;
+    const auto repeated = [&](const std::string& name) {
+      const Value heads = graph.input(name, {2, 2, 1, 18, 12});
+      return reshape(add_op(Op::Expand, {heads, ints_like(heads, {2, 2, 3, 18, 12})}), {2, 6, 18, 12});
+    };
+    const Value y = add_op(Op::Attention,
+                           {graph.input("q", {2, 6, 29, 12}), repeated("k"), repeated("v"), graph.input("bias", bias)});
+    const auto one_step = [](cpu::CpuSegment& segment, const cpu::Target&) { EXPECT_EQ(segment.steps.size(), 1); };
+    EXPECT_TRUE(runs_right(y, {"attention", kSumTolerance, {}, one_step})) << to_string(bias);
+  }
+}
+
 TEST(CpuProducts, Attention) {
   for (const Shape& bias : {Shape{}, Shape{2, 1, 1, 67}, Shape{3, 53, 67}}) {
     const Value queries = new_input({2, 3, 53, 10});

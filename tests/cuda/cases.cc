@@ -28,8 +28,11 @@ std::vector<GpuCase> all_cases() {
       cases.push_back({name + "_tf32", build, Precision::fp32, 5e-3, true});
   }
   for (const GpuCase& test : integer_cases()) cases.push_back(test);
-  for (const auto& [name, build] : joined(other_operators(), other_composites()))
+  for (const auto& [name, build] : joined(other_operators(), other_composites())) {
     cases.push_back({name, build, Precision::fp32, 2e-5});
+    if (name.ends_with("transforms"))
+      cases.push_back({name + "_of_any_length", build, Precision::fp32, 2e-5, false, FreeAxes::any});
+  }
   for (const cuda::Kernel& row : cuda::kernel_table()) {
     for (unsigned seed = 0; seed < 2; ++seed) cases.push_back(example_case(row, seed));
   }
@@ -84,8 +87,11 @@ Graph GpuCase::graph() const {
 
 cuda::Program GpuCase::program(const cuda::Target& target, int multiprocessors, bool every_variant,
                                ConstantCache& cache) const {
-  const PlanOptions options{
-      .precision = precision, .allow_tf32 = allow_tf32, .allow_fallback = false, .units = multiprocessors};
+  const PlanOptions options{.precision = precision,
+                            .allow_tf32 = allow_tf32,
+                            .allow_fallback = false,
+                            .units = multiprocessors,
+                            .free_axes = free_axes};
   return gpu_program(graph(), {target, options, nullptr, every_variant}, cache);
 }
 

@@ -20,6 +20,7 @@ struct GpuCase {
   /// summing in another order.
   double tolerance = 0;
   bool allow_tf32 = false;
+  FreeAxes free_axes = FreeAxes::none;
 
   /// As the backend gets it.
   Graph graph() const;

@@ -57,7 +57,8 @@ TEST_F(Compile, EveryCaseForHopperWithoutSpills) {
                              "masked_attention_bf16", "embeddings_bf16"});
   std::set<KernelSource> kernels = kernels_of(names, {}, false);
   kernels.merge(kernels_of({"residual_fp16", "stem_pooled_fp16", "inverted_residual_fp16"}, {}, true));
-  kernels.merge(kernels_of({"bottlenecks_fp16", "narrow_mlp_fp16", "tandem_int8"}, {}, false, 4));
+  kernels.merge(
+      kernels_of({"bottlenecks_fp16", "narrow_mlp_fp16", "tandem_int8", "projecting_tandem_int8"}, {}, false, 4));
   expect_clean_compilation(kernels, {});
 }
 
@@ -181,6 +182,27 @@ TEST(GpuPlan, AttentionReadsOneProductsResultWhereItLies) {
   }
 }
 
+int64_t layers_that_start(const std::string& name, const char* op) {
+  return std::ranges::count_if(planned_operators(name),
+                               [&](const std::string& layer) { return layer.starts_with(op); });
+}
+
+TEST(GpuPlan, RotatesAndSharesHeadsWithoutCopies) {
+  for (const char* op : {"Neg", "Slice", "Concat", "Softmax", "Expand"}) {
+    EXPECT_EQ(layers_that_start("shared_rotary_heads_fp16", op), 0) << op;
+  }
+  EXPECT_EQ(layers_that_start("interleaved_rotary_fp16", "Neg"), 0);
+  EXPECT_EQ(layers_that_start("interleaved_rotary_fp16", "Slice"), 2) << "those of the first token";
+  EXPECT_EQ(layers_that_start("odd_turns_fp16", "Neg"), 3) << "only the near misses";
+  EXPECT_EQ(layers_that_start("odd_heads_fp16", "Softmax"), 0);
+}
+
+TEST(GpuPlan, PicksRelativePositionsByOneSetOfIndices) {
+  EXPECT_EQ(layers_that_start("relative_positions_fp16", "Repack"), 1) << "the input's, and none of constants";
+  for (const char* op : {"Softmax", "GatherElements", "KeySpans"})
+    EXPECT_EQ(layers_that_start("relative_positions_fp16", op), 0) << op;
+}
+
 TEST(GpuPlan, DenseLayersDoTheNormsBeforeThem) {
   const auto norms = [](const std::string& name) {
     return std::ranges::count_if(planned_operators(name), [](const std::string& layer) {
@@ -285,6 +307,12 @@ TEST(GpuPlan, RunsAWideningLayerInTandemWithTheNextIfRowsAreMany) {
   EXPECT_EQ(tandems("bottlenecks_fp16", 4), 2);
   EXPECT_EQ(tandems("narrow_mlp_fp16", 4), 1);
   EXPECT_EQ(tandems("tandem_int8", 4), 1);
+  ConstantCache cache;
+  const Program projecting = gpu_case("projecting_tandem_int8").program({}, 4, false, cache);
+  EXPECT_EQ(std::ranges::count_if(
+                projecting.schedule.layers,
+                [](const Layer& layer) { return std::ranges::count(layer.members, "ConvInteger", &Member::op) == 3; }),
+            1);
   EXPECT_EQ(tandems("bottlenecks_fp16", 132), 0);
   EXPECT_EQ(tandems("bottlenecks_fp32", 4), 0);
 }

@@ -174,6 +174,93 @@ Value upsampled_beside(const Value& x) {
   return layer(concat({fine, skip}, 1), 3, {1, 1, 1});
 }
 
+/// Turns pairs that lie `run` columns apart, as rotary embeddings do.
+Value rotated(const Value& x, int64_t run) {
+  const Shape& shape = x.shape();
+  const auto columns = [&](int64_t first, int64_t end, int64_t step) {
+    return add_op(Op::Slice, {x, ints_like(x, {first}), ints_like(x, {end}), ints_like(x, {3}), ints_like(x, {step})});
+  };
+  const auto negated = [](const Value& y) { return add_op(Op::Neg, {y}); };
+  const Value turned =
+      run > 1
+          ? concat({negated(columns(run, 2 * run, 1)), columns(0, run, 1)}, 3)
+          : reshape(
+                concat({unsqueeze(negated(columns(1, shape[3], 2)), {4}), unsqueeze(columns(0, shape[3], 2), {4})}, 4),
+                shape);
+  return x * weights({shape[2], shape[3]}) + turned * weights({1, shape[2], shape[3]}, 2);
+}
+
+Value heads_of(const Value& x, int64_t heads, int64_t depth) {
+  return transpose(reshape(dense(x, heads * depth), {x.shape()[0], x.shape()[1], heads, depth}), {0, 2, 1, 3});
+}
+
+Value joined_heads(const Value& heads) {
+  return dense(reshape(transpose(heads, {0, 2, 1, 3}), {heads.shape()[0], heads.shape()[2], -1}), 8);
+}
+
+/// As in a decoder: three heads of queries share each one of keys, and a mask replaces scores.
+Value shared_rotary_heads(const Value& x) {
+  const auto repeated = [&](const Value& heads) {
+    return reshape(add_op(Op::Expand, {unsqueeze(heads, {2}), ints_like(x, {3, 2, 3, 77, 48})}), {3, 6, 77, 48});
+  };
+  const Value keys = repeated(rotated(heads_of(x, 2, 48), 24));
+  const Value scores = matmul(rotated(heads_of(x, 6, 48), 24), transpose(keys, {0, 1, 3, 2})) * 0.1;
+  const Value hidden = add_op(Op::Or, {x.graph().input("keys", {3, 1, 1, 77}, DType::boolean),
+                                       x.graph().input("queries", {77, 1}, DType::boolean)});
+  const Value masked = add_op(Op::Where, {hidden, scalar_like(x, -1e4), scores});
+  return joined_heads(matmul(softmax(masked), repeated(heads_of(tanh(x), 2, 48))));
+}
+
+/// As in a vision transformer: the first token is not turned, and neighbours are pairs.
+Value interleaved_rotary(const Value& x) {
+  const Value packed = heads_of(x, 6, 32);
+  const auto part = [&](int64_t i) {
+    const Value heads = slice(packed, 1, 2 * i, 2 * i + 2);
+    return i == 2 ? heads : concat({slice(heads, 2, 0, 1), rotated(slice(heads, 2, 1, 50), 1)}, 2);
+  };
+  return joined_heads(matmul(softmax(matmul(part(0), transpose(part(1), {0, 1, 3, 2})) * 0.2), part(2)));
+}
+
+/// Halves that no vector divides, and near misses: a half of another tensor, halves that overlap, and the other sign.
+Value odd_turns(const Value& x) {
+  const Value heads = heads_of(x, 3, 10);
+  const auto low = [](const Value& y) { return slice(y, 3, 0, 5); };
+  const auto turned = [](const Value& b, const Value& a) { return tanh(concat({add_op(Op::Neg, {b}), a}, 3)); };
+  return joined_heads(rotated(heads, 5) * turned(slice(heads, 3, 5, 10), low(sigmoid(heads))) +
+                      turned(slice(heads, 3, 4, 9), low(heads)) * turned(low(heads), slice(heads, 3, 5, 10)));
+}
+
+Value sliced_operands(const Value& x) {
+  const Value y = dense(x, 24);
+  const Value backwards =
+      add_op(Op::Slice, {y, ints_like(x, {-1}), ints_like(x, {-99}), ints_like(x, {1}), ints_like(x, {-2})});
+  const Value first = add_op(Op::Expand, {slice(y, 1, 0, 1), ints_like(x, {3, 7, 24})});
+  return dense(tanh(slice(y, 1, 2, 9) * backwards), 8) + dense(slice(concat({first, backwards}, 2), 2, 3, 40), 8) +
+         dense(relu(slice(slice(y, 1, 1, 8), 2, 3, 14)), 8);
+}
+
+/// As in DeBERTa: a bias is picked from the products of queries and keys with each distance's embedding.
+Value relative_positions(const Value& x) {
+  Tensor distances(DType::int64, {6, 70, 70});
+  for (int64_t i = 0; int64_t & distance : distances.values<int64_t>()) {
+    distance = (i / 70 % 70 - i % 70) / 4;
+    ++i;
+  }
+  const auto heads = [&](const Value& y) { return reshape(heads_of(y, 3, 16), {6, 70, 16}); };
+  const auto picked = [&](const Value& y) {
+    return add_op(Op::GatherElements, {matmul(y, weights({6, 16, 40}, 64)), constant(x, distances)},
+                  {{attr::axis, -1}});
+  };
+  const Value queries = heads(x);
+  const Value keys = heads(tanh(x));
+  const Value scores =
+      matmul(queries, transpose(keys, {0, 2, 1})) * 0.25 + (picked(queries) + transpose(picked(keys), {0, 2, 1}));
+  const Value masked =
+      add_op(Op::Where, {x.graph().input("hidden", {2, 1, 70, 70}, DType::boolean),
+                         scalar_like(x, std::numeric_limits<float>::lowest()), reshape(scores, {2, 3, 70, 70})});
+  return joined_heads(reshape(matmul(reshape(softmax(masked), {6, 70, 70}), heads(relu(x))), {2, 3, 70, 16}));
+}
+
 float padding(int64_t sample, int64_t /*query*/, int64_t key) {
   constexpr int64_t kSpans[][2] = {{0, 131}, {141, 300}, {0, 0}, {3, 5}};
   return key >= kSpans[sample][0] && key < kSpans[sample][1] ? 0 : std::numeric_limits<float>::lowest();
@@ -208,6 +295,23 @@ Builds float_composites() {
                                  [](const Value& x) {
                                    return layer(x, 24, {7, 7}, {.pads = {3}, .groups = 24}) + x;
                                  })},
+      {"shared_rotary_heads", on({3, 77, 24}, shared_rotary_heads)},
+      {"interleaved_rotary", on({3, 50, 24}, interleaved_rotary)},
+      {"relative_positions", on({2, 70, 24}, relative_positions)},
+      {"odd_turns", on({2, 9, 16}, odd_turns)},
+      {"sliced_operands", on({3, 13, 16}, sliced_operands)},
+      {"odd_heads",
+       on({2, 70, 24},
+          [](const Value& x) {
+            const Value scores = matmul(heads_of(x, 3, 26), transpose(heads_of(tanh(x), 3, 26), {0, 1, 3, 2}));
+            return joined_heads(matmul(softmax(scores * 0.2), heads_of(relu(x), 3, 12)));
+          })},
+      {"prime_groups",
+       inside({2, 56, 9, 11},
+              [](const Value& x) {
+                const Value wide = layer(relu(layer(x, 264, {1, 1})), 264, {3, 3}, {.pads = {1}, .groups = 11});
+                return layer(layer(wide, 152, {1, 1}), 304, {3, 3}, {.strides = {2}, .groups = 19});
+              })},
       {"two_norms", on({3, 50, 24}, two_norms)},
       {"windows",
        on({3, 12, 12, 24}, [](const Value& x) { return dense(windowed(windowed(dense(x, 40), 0), 2), 72); })},
@@ -228,6 +332,10 @@ Builds float_composites() {
                                  [](const Value& x) {
                                    return x + relu(layer(x, 16, {3, 3}, {.pads = {1}}));
                                  })},
+      {"narrow_stem", on({2, 3, 41, 37},
+                         [](const Value& x) {
+                           return layer(relu(layer(x, 12, {3, 3}, {{2}, {1}})), 8, {3, 3});
+                         })},
       {"scaled_norm", on({71, 24},
                          [](const Value& x) {
                            const Value y = dense(x, 600);
@@ -291,7 +399,8 @@ Builds other_composites() {
           [](const Value& x) {
             return add_op(Op::GroupNorm, {x * 40 + 3000}, {{attr::groups, 3}, {attr::channels_last, 1}});
           })},
-      {"transforms", on({7, 400, 2}, transforms({2, 3, 8, 30, 251, 400, 512, 2039, 2187, 4096, 4200}, 1, {}))},
+      {"transforms",
+       on({7, 400, 2}, transforms({2, 3, 7, 8, 16, 30, 154, 251, 400, 512, 2039, 2187, 4096, 4200}, 1, {}))},
       {"real_transforms", on({2, 60, 9, 1}, transforms({59, 64, 67, 1000}, 1, {{attr::one_sided, 1}}))},
       {"transforms_to_real",
        on({5, 33, 2}, transforms({45, 64, 134, 8192}, 1, {{attr::one_sided, 1}, {attr::inverse, 1}}))},

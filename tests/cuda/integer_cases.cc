@@ -100,12 +100,11 @@ Builds integer_borders() {
 }
 
 /// The end of a bottleneck, and the start of the next.
-Value integer_tandem(const Value& x) {
+Value integer_tandem(const Value& x, const Value& residual_sums) {
   const auto real = [](const Value& codes) {
     return dequantize(codes, Tensor::scalar(0.5F), Tensor::scalar<int8_t>(3));
   };
-  const Value residual =
-      to_bytes(integer_conv(x, {192, 64, 3, 1}, DType::int8, 7, 0, {{"pads", Ints{1, 0, 1, 0}}}), DType::int8, 3);
+  const Value residual = to_bytes(residual_sums, DType::int8, 3);
   const Value branch = to_bytes(integer_conv(x, {192, 64, 1, 1}, DType::int8, 7, 0, {}), DType::int8, 3);
   const Value wide = quantize(real(residual) + real(branch), Tensor::scalar(1.0F), Tensor::scalar<int8_t>(-5));
   x.graph().output("skip", integer_conv(wide, {8, 192, 2, 2}, DType::int8, -5, 0, {}));
@@ -121,7 +120,22 @@ Builds integer_products() {
   };
   return {
       {"pooled_and_shuffled", on({2, 32, 6, 10}, pooled_and_shuffled, uint8)},
-      {"tandem", on({3, 64, 31, 29}, integer_tandem, uint8)},
+      {"tandem",
+       on(
+           {3, 64, 31, 29},
+           [](const Value& x) {
+             return integer_tandem(x, integer_conv(x, {192, 64, 3, 1}, int8, 7, 0, {{"pads", Ints{1, 0, 1, 0}}}));
+           },
+           uint8)},
+      {"projecting_tandem",
+       on(
+           {3, 64, 31, 29},
+           [](const Value& x) {
+             const Value other = to_bytes(integer_conv(x, {128, 64, 1, 1}, int8, 7, 0, {}), int8, -9);
+             x.graph().output("other", integer_conv(other, {8, 128, 2, 2}, int8, 0, 0, {}));
+             return integer_tandem(x, integer_conv(other, {192, 128, 1, 1}, int8, -9, 0, {}));
+           },
+           uint8)},
       {"unsigned", on(
                        {3, 160, 15, 14},
                        [=](const Value& x) {
@@ -147,6 +161,18 @@ Builds integer_products() {
              return integer_conv(x, {64, 3, 5, 5}, int8, 7, 0, {{"pads", Ints{2, 2, 2, 2}}, {"strides", Ints{2, 2}}});
            },
            uint8)},
+      {"prime_groups", on(
+                           {2, 528, 9, 7},
+                           [=](const Value& x) {
+                             return integer_conv(x, {264, 48, 3, 3}, int8, 7, 0, Attributes(padded).set("groups", 11));
+                           },
+                           uint8)},
+      {"narrow_stem", on(
+                          {2, 3, 19, 21},
+                          [=](const Value& x) {
+                            return integer_conv(x, {16, 3, 3, 3}, int8, 7, 0, padded);
+                          },
+                          uint8)},
       {"wide_stem",
        on(
            {2, 3, 45, 38},

@@ -115,6 +115,13 @@ Builds other_operators() {
                                         add_op(Op::CumSum, {tied, constant(x, Tensor::scalar<int64_t>(1))},
                                                {{"exclusive", 1}, {"reverse", 1}})});
                       })},
+      {"short_rankings", on({19, 300, 3},
+                            [=](const Value& x) {
+                              const Value tied = log(add_op(Op::Round, {x * 9}) + 7);  // with NaN and infinities
+                              const TopK most = top_k(tied, 32, 1);
+                              return each(x, {most.indices, top_k(tied, 5, 1, false).indices,
+                                              top_k(flatten(x), 8).values, top_k(x, 2, 0).indices});
+                            })},
       {"long_rankings", on({2, 33001},
                            [=](const Value& x) {
                              const Value tied = add_op(Op::Round, {x * 4000});

@@ -31,6 +31,9 @@ TEST(Decompose, Attention) {
   EXPECT_TRUE(decomposes_right(
       add_op(Op::Attention, {graph.input("q", {2, 5, 4}), graph.input("k", {6, 4}), graph.input("v", {1, 6, 7}), mask},
              {{"scale", 0.3}, {"zero_nan", 1}})));
+  Graph hiding;
+  const Value x = hiding.input("x", {5, 4});
+  EXPECT_TRUE(decomposes_right(add_op(Op::Attention, {x, x, x, hiding.input("bias", {5, 5})}, {{"hides_from", -0.5}})));
 }
 
 TEST(Decompose, GroupNorm) {

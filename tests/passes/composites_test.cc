@@ -43,8 +43,62 @@ TEST(Composites, AttentionInShiftedWindowsOfOnePackedTensor) {
         matmul(part(0), transpose(part(1), {0, 1, 3, 2})) + random_tensor({biased_windows, 2, 5, 5}, 1);
     const Value masked = reshape(scores, {2, 3, 2, 5, 5}) + random_tensor({1, 3, 1, 5, 5}, 2);
     const Value y = transpose(matmul(softmax(reshape(masked, {6, 2, 5, 5})), part(2)), {0, 2, 1, 3});
-    EXPECT_EQ(recognized(y).find("Attention") != std::string::npos, biased_windows == 1);
+    EXPECT_THAT(recognized(y), HasSubstr("Attention"));
     EXPECT_TRUE(matches_reference(graph, random_inputs(graph), {}, 1e-5));
+  }
+}
+
+TEST(Composites, AttentionWhoseHeadsAreRegroupedAroundItsMask) {
+  const auto regrouped = [](const Shape& scores, const Shape& mask, const Shape& weights) {
+    Graph graph;
+    const Value product = matmul(graph.input("q", {2, 3, 4, 5}), graph.input("k", {2, 3, 5, 4}));
+    const Value masked = reshape(product + graph.input("bias", {3, 4, 4}), scores) + graph.input("mask", mask);
+    return recognized(matmul(reshape(softmax(masked), weights), graph.input("v", {weights[0], 4, 7})));
+  };
+  EXPECT_THAT(regrouped({6, 4, 4}, {6, 1, 4}, {6, 4, 4}), HasSubstr("Attention"));
+  EXPECT_THAT(regrouped({2, 1, 3, 4, 4}, {2, 1, 1, 1, 4}, {6, 4, 4}), HasSubstr("Attention"));
+  // Groups that cut across the bias's, rows of several heads, and a mask that makes more matrices.
+  EXPECT_THAT(regrouped({3, 1, 2, 4, 4}, {4}, {6, 4, 4}), Not(HasSubstr("Attention")));
+  EXPECT_THAT(regrouped({2, 12, 4}, {4}, {6, 4, 4}), Not(HasSubstr("Attention")));
+  EXPECT_THAT(regrouped({1, 6, 4, 4}, {2, 1, 1, 4}, {12, 4, 4}), Not(HasSubstr("Attention")));
+}
+
+TEST(Composites, AttentionWithItsChannelsFirst) {
+  for (const Ints& order : {Ints{0, 2, 1}, Ints{1, 0, 2}}) {
+    Graph graph;
+    const Value scores = matmul(transpose(graph.input("q", {6, 4, 6}), {0, 2, 1}), graph.input("k", {6, 4, 6}));
+    const Value y = matmul(graph.input("v", {6, 5, 6}), transpose(softmax(scores), order));
+    EXPECT_EQ(recognized(y).find("Attention") != std::string::npos, order[0] == 0);
+  }
+}
+
+TEST(Composites, AttentionWhoseMaskReplacesScores) {
+  struct Form {
+    double fill;
+    bool adds, is_whole;
+  };
+  for (const auto& [fill, adds, is_whole] : {Form{-1e4, false, true},
+                                             {-1e9, true, true},
+                                             {-INFINITY, true, true},
+                                             {-1e4, true, false},
+                                             {-1, false, false}}) {
+    for (const Shape& shape : {Shape{9, 70}, Shape{9, 1}}) {
+      Graph graph;
+      Value scores = matmul(graph.input("q", {9, 4}), graph.input("k", {4, 70}));
+      if (adds) scores = scores + graph.input("bias", {70});
+      const Value mask = graph.input("mask", shape, DType::boolean);
+      const Value low = scalar_like(scores, fill);
+      scores = add_op(Op::Where, {mask, adds ? low : scores, adds ? scores : low});
+      EXPECT_EQ(recognized(matmul(softmax(scores), graph.input("v", {70, 3}))).ends_with("Attention"), is_whole)
+          << fill;
+
+      // The first query sees no key, and none sees the NaN of a key or a query.
+      TensorMap inputs = random_inputs(graph);
+      const auto flags = inputs.at("mask").values<bool>();
+      for (size_t i = 0; i < flags.size(); ++i) flags[i] = (i < flags.size() / 9 || i % 70 == 5) == adds;
+      inputs.at(shape[1] > 1 ? "k" : "q").values<float>()[shape[1] > 1 ? 5 : 0] = NAN;
+      EXPECT_TRUE(matches_reference(graph, inputs, {}, 1e-5)) << fill;
+    }
   }
 }
 

@@ -108,6 +108,29 @@ TEST(Lower, FusesAResidualBlockAndWritesOverTheResidual) {
   EXPECT_EQ(plan.memory.arena_bytes, 2 * sizeof(float) * 2 * 16 * 6 * 5);
 }
 
+TEST(Lower, LeavesAResidualAsANormHasTurnedIt) {
+  Graph graph;
+  Value x = transpose(relu(graph.input("x", {2, 8, 5})), {0, 2, 1});
+  for (const unsigned seed : {1, 2}) x = x + matmul(layer_norm(x), random_tensor({8, 8}, seed));
+  graph.output("y", x);
+  EXPECT_EQ(lower_and_check(graph).operators(),
+            (Names{"Relu", "Transpose", "LayerNorm", "MatMul+Add", "LayerNorm", "MatMul+Add"}));
+}
+
+TEST(Lower, KeepsOneSetOfIndicesThatEachMatrixRepeats) {
+  for (const bool repeats : {true, false}) {
+    Tensor indices(DType::int64, {3, 4, 6});
+    for (int64_t i = 0; i < indices.size(); ++i) indices.values<int64_t>()[i] = i % 24 * 7 % 9 - 4;
+    if (!repeats) indices.values<int64_t>().back() = 0;
+    Graph graph;
+    const Value picked =
+        add_op(Op::GatherElements, {graph.input("x", {3, 5, 5}), graph.constant(indices)}, {{attr::axis, -1}});
+    graph.output("y", transpose(picked, {0, 2, 1}));
+    const Names wanted = repeats ? Names{"Gather"} : Names{"GatherElements", "Transpose"};
+    EXPECT_EQ(lower_and_check(graph).operators(), wanted);
+  }
+}
+
 TEST(Lower, KeepsAnIntermediateThatIsAnOutput) {
   Graph graph;
   const Value before = graph.output("before", conv_to(graph.input("x", {1, 2, 4, 4}), 3));

@@ -92,6 +92,7 @@ class AttentionStep final : public Step {
         gemm_(bf16_ ? bf16_->gemm : float_gemm(context.target.isa)),
         kernels_(row_kernels(context.target.isa)),
         scale_(static_cast<float>(layer.get<work::Attention>().scale)),
+        hides_from_(static_cast<float>(layer.get<work::Attention>().hides_from)),
         zero_nan_(layer.get<work::Attention>().zero_nan) {
     const Shape shape = attention_part(context.schedule, layer, 0).shape;
     const Shape batch(shape.begin(), shape.end() - 2);
@@ -265,6 +266,22 @@ class AttentionStep final : public Step {
     for (int64_t i = 0; bias && bias_.columns == 1 && i < gemm.rows; ++i) {
       for (float& each : std::span(scores + i * score_pitch_, keys.end - keys.first)) each += bias[i * bias_.pitch];
     }
+    for (int64_t i = 0; bias && hides_from_ < 0 && i < gemm.rows; ++i)
+      hide(scores + i * score_pitch_, bias + i * bias_.pitch, keys);
+  }
+
+  void hide(float* scores, const float* bias, Keys keys) const {
+    const float bound = hides_from_;
+    if (bias_.columns == 1) {
+      if (*bias <= bound) std::fill_n(scores, keys.end - keys.first, *bias);
+      return;
+    }
+    bias += keys.first;
+#pragma omp simd
+    for (int64_t i = 0; i < keys.end - keys.first; ++i) {
+      const float score = scores[i];
+      scores[i] = bias[i] <= bound ? bias[i] : score;
+    }
   }
 
   void add_values(const Frame& frame, int thread, const Weighing& weights, int64_t key) const {
@@ -288,7 +305,7 @@ class AttentionStep final : public Step {
   const Bf16Kernels* bf16_;  ///< Null in FP32.
   GemmKernel<float> gemm_;
   const RowKernels& kernels_;
-  float scale_;
+  float scale_, hides_from_;
   bool zero_nan_;
   int64_t parts_, tasks_, key_pitch_, score_pitch_;
   size_t packed_entry_, packed_keys_, packed_values_, scores_, totals_, narrow_queries_ = 0;

@@ -12,8 +12,8 @@ struct Matrices {
   Matrices() = default;
   /// `stored` is the slot's shape.
   Matrices(int slot, const Shape& stored, const Shape& batch)
-      : Matrices(slot, work::Attention::Part{stored, dense_strides(stored), 0}, batch) {}
-  Matrices(int slot, const work::Attention::Part& part, const Shape& batch)
+      : Matrices(slot, work::Part{stored, dense_strides(stored), 0}, batch) {}
+  Matrices(int slot, const work::Part& part, const Shape& batch)
       : slot(slot), first(part.offset), sizes(batch), strides(part.strides) {
     Shape shape = part.shape;
     strides.insert(strides.begin(), batch.size() + 2 - shape.size(), 0);

@@ -55,6 +55,18 @@ void fold_kernel_rows(GemmForm& form, int channels, float fill) {
   form.pad = {};
 }
 
+/// A merged group starts at an aligned channel, and has whole fragments. It fills a block too, unless the next number
+/// that divides the groups would multiply far more zeros.
+int64_t groups_to_merge(int64_t groups, int64_t bytes, int64_t columns) {
+  int64_t fewer = 0;
+  for (int64_t merged = 1;; ++merged) {
+    if (merged < groups && (groups % merged != 0 || merged * bytes % 16 != 0 || merged * columns % 8 != 0)) continue;
+    if (merged * bytes > 256 && fewer > 0) return fewer;
+    if (merged * bytes >= 128 || merged == groups) return merged;
+    fewer = merged;
+  }
+}
+
 void describe_convolution(GemmForm& form, const Window& window, int zero_point, bool may_fold) {
   form.images = static_cast<int>(window.batch);
   form.input = pair_of(window.input);
@@ -64,15 +76,10 @@ void describe_convolution(GemmForm& form, const Window& window, int zero_point, 
   form.pad = pair_of(window.pad_begin);
   form.dilation = pair_of(window.dilations);
 
-  // A merged group starts at an aligned channel, and fills a block and whole fragments.
   const int64_t channels = window.input_channels / window.groups;
   const int64_t columns = window.output_channels / window.groups;
   const int64_t bytes = channels * form.element_bytes();
-  int64_t merged = 1;
-  while (merged < window.groups && (window.groups % merged != 0 || merged * bytes < 128 || merged * bytes % 16 != 0 ||
-                                    merged * columns % 8 != 0)) {
-    ++merged;
-  }
+  const int64_t merged = groups_to_merge(window.groups, bytes, columns);
   form.groups = static_cast<int>(window.groups / merged);
   form.group_channels = static_cast<int>(merged * channels);
   form.group_columns = static_cast<int>(merged * columns);

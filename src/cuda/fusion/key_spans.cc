@@ -2,6 +2,7 @@
 
 #include "base/shape.h"
 #include "cuda/fusion/lowered.h"
+#include "plan/attention_views.h"
 
 namespace ingot::cuda {
 namespace {
@@ -14,15 +15,24 @@ bool may_hide_keys(const Slot& bias) {
   return std::ranges::count(first_row, 0.0F) > 0;
 }
 
+/// Finding the spans reads the whole bias, as much as one layer does whose every head has its own.
+bool is_read_once(const Schedule& schedule, const Layer& attention, size_t readers) {
+  const Shape queries = attention_part(schedule, attention, 0).shape;
+  const Shape& bias = schedule.slot(attention.inputs.back()).shape;
+  return readers == 1 && rank_of(queries) > 3 && queries.end()[-3] > 1 &&
+         element_count(bias) / bias.back() == element_count(queries) / queries.back();
+}
+
 }  // namespace
 
 void add_key_spans(Lowered& lowered) {
   Schedule& schedule = lowered.schedule;
+  const std::vector<std::vector<int>> readers = schedule.readers();
   std::map<int, int> spans_of;
   std::vector<Layer> layers;
   for (Layer& layer : schedule.layers) {
     const int bias = layer.is<work::Attention>() && layer.has_input(work::Attention::kBias) ? layer.inputs.back() : -1;
-    if (bias >= 0 && may_hide_keys(schedule.slot(bias))) {
+    if (bias >= 0 && may_hide_keys(schedule.slot(bias)) && !is_read_once(schedule, layer, readers[bias].size())) {
       if (!spans_of.contains(bias)) {
         Shape shape = schedule.slot(bias).shape;
         shape.back() = sizeof(KeySpan) / sizeof(int);

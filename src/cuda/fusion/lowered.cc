@@ -17,12 +17,18 @@ bool Lowered::takes_pitch(const Layer& layer) const {
   return kernels_have(&Kernel::takes_pitch, schedule, layer, note(layer));
 }
 
+bool Lowered::reads_view_of(const Layer& layer, int slot) const {
+  return std::ranges::any_of(note(layer).views, [&](const auto& view) { return layer.operands[view.first] == slot; });
+}
+
 bool Lowered::takes_spread(const Layer& layer, const std::vector<Spread>& axes) const {
   constexpr int64_t kVector = 8;
   size_t runs = 0;
   for (const Spread& axis : axes) runs += axis.size();
   if (axes.empty() || runs > kMostRowAxes + 1 || !kernels_have(&Kernel::takes_spread, schedule, layer, note(layer)))
     return false;
+  const bool turns = std::ranges::any_of(note(layer).views, [](const auto& view) { return view.second.turn > 0; });
+  if (turns && (axes.back().size() > 1 || axes.back()[0].stride != 1)) return false;
   const bool only_maps = layer.is<work::Map>() || layer.is<work::Concat>() || layer.is<work::Transpose>() ||
                          layer.is<work::Slice>() || layer.is<work::Expand>();
   if (only_maps) return true;

@@ -28,15 +28,24 @@ struct Tandem {
     GemmForm form;
     FoldedNorm norm;
   } first, second;
+  /// A third whose result is one of the first's operands, as the projection of a residual is.
+  std::optional<Part> side = {};
+  int side_operand = -1;
 
   /// The first one's columns are taken this many at a time.
   static constexpr int kPassColumns = 64;
   /// For the weights, with the same to spare as a patch has.
   int64_t shared_bytes() const {
-    return int64_t{first.form.group_columns} * (first.form.group_channels + second.form.group_b_rows()) *
-               first.form.element_bytes() +
-           2048;
+    const int depths = first.form.group_channels + second.form.group_b_rows() + (side ? side->form.group_channels : 0);
+    return int64_t{first.form.group_columns} * depths * first.form.element_bytes() + 2048;
   }
+};
+
+/// An operand as the moves before it would give it.
+struct OperandView {
+  work::Part part;
+  /// If not 0, each two runs of this many columns, a and b, are read as -b and a, as for rotary embeddings.
+  int64_t turn = 0;
 };
 
 /// What a layer does beyond its operator and epilogue.
@@ -74,11 +83,16 @@ struct Note {
   std::optional<RepackForm> repack;
   /// The kernel sees stored axis `axes[i]` of these slots as its axis i.
   std::map<int, Shape> axes;
+  /// Map: by their position, the operands that it does not read as they are.
+  std::map<int, OperandView> views;
 
   static constexpr size_t kPrologueInputs = 4;
   /// For kernels/pool.cuh.
   int pool_kind() const { return !pool ? 0 : pool->is_max ? 1 : 2; }
 };
+
+/// In bytes, as `MemoryRules` has it.
+inline constexpr size_t kViewAlignment = 16;
 
 struct Lowered {
   Schedule schedule;
@@ -90,6 +104,7 @@ struct Lowered {
   const Note& note(const Layer& layer) const;
   /// Whether its kernel takes rows with gaps between them.
   bool takes_pitch(const Layer& layer) const;
+  bool reads_view_of(const Layer& layer, int slot) const;
   /// Whether it can write its result with these runs, at no great cost.
   bool takes_spread(const Layer& layer, const std::vector<Spread>& axes) const;
   /// Makes `layer` compute its first input itself, as the expression of `map`, whose result has `shape`.
@@ -126,5 +141,7 @@ void pair_pointwise_with_depthwise(Lowered& lowered, const ProgramOptions& optio
 /// On Hopper, joins a prepared dense layer that widens many rows to the one that narrows them again, if the weights of
 /// both fit in shared memory. The layer's last output is the second's. The first's comes before it, if others read it.
 void join_dense_layers(Lowered& lowered, const ProgramOptions& options);
+/// Has expressions and slices read their rows through moves that would be copies.
+void read_through_moves(Lowered& lowered);
 
 }  // namespace ingot::cuda

@@ -30,6 +30,8 @@ struct PatchForm {
   int summing_blocks(const Target& target) const {
     return columns == 32 && shared_bytes(2) <= target.shared_bytes ? 2 : 1;
   }
+  /// The packed weights then have each column twice, 16 apart.
+  bool has_spare_columns() const { return window.output_channels <= 16; }
   int steps() const { return (planes * taps.y * taps.x + 1) / 2; }
   int weight_bytes() const { return passes * steps() * 32 * columns; }
   int plane_bytes(int blocks) const;

@@ -125,6 +125,14 @@ class ProductPreparer {
     shape[shape.size() - 2] = columns;
     Shape axes = axis_range(0, rank_of(schedule_.slot(layer.inputs[1]).shape));
     std::swap(axes[axes.size() - 2], axes.back());
+    if (const Tensor weights = schedule_.slot(layer.inputs[1]).constant;
+        weights && weights.size() == element_count(shape) && shape.back() * size_of(element) % 16 == 0) {
+      const Tensor turned = cache_.tensor("turned to " + type_name(element), {weights}, [&] {
+        return evaluate(Op::Transpose, {weights.cast(element)}, {{attr::permutation, axes}})[0];
+      });
+      layer.inputs[1] = schedule_.add_slot({"", element, shape, turned.reshaped(shape)});
+      return;
+    }
     const Layer* turn = writer_of(layer.inputs[1]);
     const bool is_stored_so = turn && turn->is<work::Transpose>() && turn->get<work::Transpose>().permutation == axes &&
                               schedule_.slot(turn->inputs[0]).shape == shape;

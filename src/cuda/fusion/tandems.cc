@@ -39,6 +39,33 @@ bool fits(const Tandem& tandem, const ProgramOptions& options) {
           options.joins == ProgramOptions::Joins::also_for_few_rows);
 }
 
+/// Has the tandem compute an operand of `first` too, if an 8-bit layer of little depth gives that to it alone. Floats
+/// have had such sums merged into one product.
+void absorb_side(Lowered& lowered, Layer& first, Tandem& tandem, const ProgramOptions& options,
+                 const std::function<const Layer*(int slot)>& private_writer) {
+  constexpr int kMostSideDepth = 128;
+  Schedule& schedule = lowered.schedule;
+  for (int i = 0; i < std::ssize(first.operands) && is_8bit(tandem.first.form.element); ++i) {
+    const Slot result = schedule.slot(first.operands[i]);
+    const Layer* writer = private_writer(first.operands[i]);
+    Tandem wider = tandem;
+    wider.side = writer ? as_part(lowered, *writer) : std::nullopt;
+    if (!wider.side || !is_8bit(wider.side->form.element) || !is_8bit(result.dtype) || result.shape.size() != 4 ||
+        result.shape != schedule.slot(first.outputs[0]).shape || !has_only_channel_operands(schedule, *writer) ||
+        writer->precision != first.precision || wider.side->form.group_channels % 64 != 0 ||
+        wider.side->form.group_channels > kMostSideDepth || !fits(wider, options))
+      continue;
+    // The first layer's epilogue keeps a place for it, which the kernel fills.
+    const Shape one(4, 1);
+    wider.side_operand = i;
+    wider.first.layer.operands[i] = first.operands[i] =
+        schedule.add_slot({"", result.dtype, one, Tensor::scalar(0).cast(result.dtype).reshaped(one)});
+    Schedule::absorb(first, *writer);
+    tandem = std::move(wider);
+    return;
+  }
+}
+
 }  // namespace
 
 void join_dense_layers(Lowered& lowered, const ProgramOptions& options) {
@@ -56,6 +83,9 @@ void join_dense_layers(Lowered& lowered, const ProgramOptions& options) {
 
     Layer& first = schedule.layers[at];
     const bool is_private = private_writers[first.outputs[0]] >= 0;
+    Tandem tandem{*earlier, *later};
+    absorb_side(lowered, first, tandem, options,
+                [&](int slot) { return private_writers[slot] >= 0 ? &schedule.layers[writers[slot]] : nullptr; });
     Schedule::absorb(second, first);
     first.members = second.members;
     first.work.flops = second.work.flops;
@@ -65,11 +95,12 @@ void join_dense_layers(Lowered& lowered, const ProgramOptions& options) {
     const int x = std::exchange(first.inputs[0], -1);
     first.inputs.resize(Note::kPrologueInputs, -1);
     first.inputs.push_back(x);
+    if (tandem.side) first.inputs.push_back(tandem.side->layer.inputs[0]);
     first.inputs.insert(first.inputs.end(), others.begin(), others.end());
     if (is_private) first.outputs.clear();
     first.outputs.push_back(std::exchange(second.outputs, {})[0]);
     writers[first.outputs.back()] = at;
-    lowered.notes[first.outputs[0]] = {.tandem = Tandem{*earlier, *later}};
+    lowered.notes[first.outputs[0]] = {.tandem = std::move(tandem)};
   }
   schedule.remove_unused_layers();
 }

@@ -1,7 +1,7 @@
 // What the attention kernels share: softmax(q kT * scale + bias) v without storing the scores. A warp takes 16 queries
 // through the keys, KEYS at a time, and rescales its sums whenever a row's maximum grows.
-// Set by the host: Factor, DEPTH and VALUE_DEPTH (multiples of 8), KEYS, GROUPED, ZERO_NAN, HAS_BIAS, BIAS_KEY_STRIDE,
-// BIAS_PAIRS, Bias, Result, and PROBE (see cuda/fusion/overflow_watch.h).
+// Set by the host: Factor, DEPTH and VALUE_DEPTH (multiples of 8), KEYS, GROUPED, ZERO_NAN, HAS_BIAS, BIAS_HIDES,
+// BIAS_KEY_STRIDE, BIAS_PAIRS, Bias, Result, and PROBE (see cuda/fusion/overflow_watch.h).
 #pragma once
 
 constexpr int kDepth = (DEPTH + 15) / 16 * 16;
@@ -73,7 +73,8 @@ struct Attender {
         const int i = j / 2 * 4 + 2 * r + j % 2;
         Pack<Bias, kWidth> bias = {};
         if (column_of(i) < p.keys - key) bias = Pack<Bias, kWidth>::load(row + column_of(i) * BIAS_KEY_STRIDE);
-        UNROLL for (int k = 0; k < kWidth; ++k) scores[i + k] = fmaf(scores[i + k], p.scale, bias[k]);
+        UNROLL for (int k = 0; k < kWidth; ++k) scores[i + k] =
+            BIAS_HIDES && bias[k] <= p.hides_from ? bias[k] : fmaf(scores[i + k], p.scale, bias[k]);
       }
     }
   }

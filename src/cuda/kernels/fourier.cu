@@ -1,33 +1,21 @@
 // Stockham's FFT on a few lines in shared memory: each pass reads one buffer and fills the other, in natural order.
-// Set by the host: STAGE, FROM_REAL, TO_REAL, INVERSE, and ACROSS_LINES if neighbouring lines lie closer than their
-// samples.
+// Set by the host: STAGE, FROM_REAL, TO_REAL, INVERSE, HAS_WINDOW, FIXED_PLAN if the length cannot change, and
+// ACROSS_LINES if neighbouring lines lie closer than their samples.
+#include "butterflies.cuh"
 
 /// A line is transformed whole; or by Bluestein's method (see `Chirp`); or as a matrix, whose columns one launch takes
 /// and whose rows the next.
 enum { kWhole, kChirped, kFirst, kSecond };
+constexpr int kRounds = STAGE == kChirped ? 2 : 1;
 
-struct alignas(8) Complex {
-  float re, im;
-
-  INLINE Complex operator+(Complex b) const { return {re + b.re, im + b.im}; }
-  INLINE Complex operator-(Complex b) const { return {re - b.re, im - b.im}; }
-  INLINE Complex operator*(Complex b) const { return {re * b.re - im * b.im, re * b.im + im * b.re}; }
-  INLINE Complex conjugate() const { return {re, -im}; }
-};
-
-/// Calls `visit(place in the buffer, the operator's line, the part of that, the sample of that part)` for the block's.
-template <class Visit>
-INLINE void for_each_sample(const FourierParams& p, bool across_lines, Visit visit) {
-  _Pragma("unroll 4") for (int item = threadIdx.x; item < p.block_lines.value * p.length.value; item += blockDim.x) {
-    int slow = item;
-    const int quick = take(slow, across_lines ? p.block_lines : p.length);
-    const int own = across_lines ? quick : slow, sample = across_lines ? slow : quick;
-    int line = blockIdx.x * p.block_lines.value + own;
-    if (line >= p.lines) continue;
-    const int part = STAGE >= kFirst ? take(line, p.parts) : 0;
-    visit(own * p.length.value + sample, line, part, sample);
-  }
-}
+#ifdef FIXED_PLAN
+__device__ constexpr FourierPlan kPlan = FIXED_PLAN;
+INLINE const FourierPlan& plan_of(const FourierParams&) { return kPlan; }
+#define EACH_PASS UNROLL
+#else
+INLINE const FourierPlan& plan_of(const FourierParams& p) { return p.plan; }
+#define EACH_PASS _Pragma("unroll 1")
+#endif
 
 INLINE int offset_in(const FourierParams& p, const FourierParams::Side& side, int line, int sample) {
   const int inner = take(line, p.inner);
@@ -37,116 +25,153 @@ INLINE int offset_in(const FourierParams& p, const FourierParams::Side& side, in
 // The inverse is the conjugate of the conjugate's transform.
 
 INLINE Complex read_sample(const FourierParams& p, int line, int i) {
-  const bool is_mirrored = TO_REAL && 2 * i > p.whole_length;
-  const int sample = is_mirrored ? p.whole_length - i : i;
-  if (sample >= p.from.count) return {};
-  const float* parts = p.x + offset_in(p, p.from, line, sample);
-  const float weight = p.window ? p.window[sample] : 1;
-  return {weight * parts[0], FROM_REAL ? 0 : (INVERSE != is_mirrored ? -weight : weight) * parts[1]};
+  const bool is_mirrored = TO_REAL && 2 * i > plan_of(p).whole_length;
+  const int sample = i >= plan_of(p).whole_length ? -1 : is_mirrored ? plan_of(p).whole_length - i : i;
+  // Every load is made, so that a butterfly's are all in flight together.
+  const int inside = within(sample, p.from.count) ? sample : 0;
+  const float* parts = p.x + offset_in(p, p.from, line, inside);
+  const float weight = HAS_WINDOW ? __ldg(p.window + inside) : 1;
+  const Complex x = {weight * parts[0], FROM_REAL ? 0 : (INVERSE != is_mirrored ? -weight : weight) * parts[1]};
+  return {inside == sample ? x.re : 0, inside == sample ? x.im : 0};
 }
 
 INLINE void write_bin(const FourierParams& p, int line, int bin, Complex y) {
-  const int length = p.whole_length;
+  const int length = plan_of(p).whole_length;
   float* parts = p.y + offset_in(p, p.to, line, bin);
-  parts[0] = INVERSE ? y.re / length : y.re;
-  if (!TO_REAL) parts[1] = FROM_REAL && (bin == 0 || 2 * bin == length) ? 0 : INVERSE ? -y.im / length : y.im;
+  if (INVERSE) y = y.conjugate() * (1.0F / length);
+  parts[0] = y.re;
+  if (!TO_REAL) parts[1] = FROM_REAL && (bin == 0 || 2 * bin == length) ? 0 : y.im;
 }
 
-/// For a radix of 2 or 4, a thread takes a whole butterfly.
-template <int kRadix>
-INLINE void even_pass(const FourierParams::Pass& pass, int lines, const Complex* roots, const Complex* from,
-                      Complex* to) {
-  const int count = pass.butterflies.value;
-  for (int item = threadIdx.x; item < lines * count; item += blockDim.x) {
-    int line = item;
-    const int first = take(line, pass.butterflies);
-    int whole = first;
-    const int k = take(whole, pass.done);
-    Complex x[4];
-    UNROLL for (int m = 0; m < kRadix; ++m) {
-      x[m] = from[(line * kRadix + m) * count + first];
-      if (m > 0 && k > 0) x[m] = x[m] * roots[FourierParams::spaced(m * k * pass.root_step)];
-    }
-    Complex y[4] = {x[0] + x[1], x[0] - x[1]};
-    if constexpr (kRadix == 4) {
-      const Complex turned = {x[1].im - x[3].im, x[3].re - x[1].re};
-      y[0] = (x[0] + x[2]) + (x[1] + x[3]), y[1] = (x[0] - x[2]) + turned;
-      y[2] = (x[0] + x[2]) - (x[1] + x[3]), y[3] = (x[0] - x[2]) - turned;
-    }
-    UNROLL for (int m = 0; m < kRadix; ++m) to[line * kRadix * count + (whole * kRadix + m) * pass.done.value + k] =
-        y[m];
+/// A pass's view of one of the block's lines. The first pass reads the tensor itself, and the last writes the result.
+struct Line {
+  const FourierParams& p;
+  int number;      ///< Of the pass. Bluestein's method goes through them all twice.
+  int line, part;  ///< The operator's, and which part of that.
+  Complex *from, *to;
+
+  INLINE Line(const FourierParams& p, int number, int own, Complex* buffers) : p(p), number(number) {
+    line = blockIdx.x * plan_of(p).block_lines.value + own;
+    part = STAGE >= kFirst ? take(line, plan_of(p).parts) : 0;
+    from = buffers + ((number + 1) % 2 * plan_of(p).block_lines.value + own) * plan_of(p).pitch;
+    to = buffers + (number % 2 * plan_of(p).block_lines.value + own) * plan_of(p).pitch;
   }
+
+  INLINE static Complex entry(const void* table, int i) { return static_cast<const Complex*>(table)[i]; }
+
+  INLINE Complex input(int i) const {
+    if (STAGE == kChirped) return read_sample(p, line, i) * entry(p.chirp, min(i, plan_of(p).whole_length - 1));
+    if (STAGE == kSecond) return entry(p.between, line * plan_of(p).whole_length + part * plan_of(p).length.value + i);
+    return read_sample(p, line, i * plan_of(p).parts.value + part);
+  }
+
+  INLINE void output(int i, Complex y) const {
+    const int bin = i * plan_of(p).parts.value + part;
+    if (STAGE == kFirst) {
+      static_cast<Complex*>(p.between)[line * plan_of(p).whole_length + bin] =
+          y * root_of_unity(i * part, plan_of(p).whole_length);
+    } else if (bin < p.to.count) {
+      write_bin(p, line, bin, y);
+    }
+  }
+
+  template <int kCount>
+  INLINE void load(Complex (&x)[kCount], int first, int step) const {
+    if (number == 0) {
+      UNROLL for (int m = 0; m < kCount; ++m) x[m] = input(first + m * step);
+      return;
+    }
+    UNROLL for (int m = 0; m < kCount; ++m) x[m] = from[FourierPlan::spaced(first + m * step)];
+    if (STAGE != kChirped || number != plan_of(p).pass_count) return;
+    UNROLL for (int m = 0; m < kCount; ++m) x[m] = (x[m] * entry(p.spectrum, first + m * step)).conjugate();
+  }
+
+  template <int kCount>
+  INLINE void store(Complex (&x)[kCount], int first, int step) const {
+    if (number == kRounds * plan_of(p).pass_count - 1) {
+      UNROLL for (int m = 0; m < (STAGE == kChirped ? kCount : 0); ++m) x[m] =
+          x[m].conjugate() * entry(p.chirp, min(first + m * step, plan_of(p).whole_length - 1)) *
+          (1.0F / plan_of(p).length.value);
+      UNROLL for (int m = 0; m < kCount; ++m) output(first + m * step, x[m]);
+    } else {
+      UNROLL for (int m = 0; m < kCount; ++m) to[FourierPlan::spaced(first + m * step)] = x[m];
+    }
+  }
+};
+
+/// Calls `visit(line, i)` for each of the block's lines and each i below `count`.
+template <class Visit>
+INLINE void for_each_item(const FourierParams& p, int number, const Divisor& count, Complex* buffers, Visit visit) {
+  const bool across_lines = ACROSS_LINES && (STAGE != kSecond || number > 0);
+  _Pragma("unroll 1") for (int item = threadIdx.x; item < plan_of(p).block_lines.value * count.value;
+                           item += plan_of(p).threads) {
+    int slow = item;
+    const int quick = take(slow, across_lines ? plan_of(p).block_lines : count);
+    const int own = across_lines ? quick : slow;
+    if (blockIdx.x * plan_of(p).block_lines.value + own < p.lines)
+      visit(Line(p, number, own, buffers), across_lines ? slow : quick);
+  }
+}
+
+/// For a small radix, a thread takes a whole butterfly.
+template <int kRadix>
+INLINE void whole_butterflies(const FourierParams& p, const FourierPlan::Pass& pass, int number, Complex* buffers) {
+  for_each_item(p, number, pass.butterflies, buffers, [&](const Line& line, int whole) {
+    Complex x[kRadix];
+    line.load(x, whole, pass.butterflies.value);
+    const int k = take(whole, pass.done);
+    if (pass.done.value > 1) twiddle(x, k, pass.span.value);
+    butterfly(x);
+    line.store(x, whole * pass.span.value + k, pass.done.value);
+  });
 }
 
 /// For the others it takes one result.
-INLINE void odd_pass(const FourierParams::Pass& pass, int lines, const Divisor& length, const Complex* roots,
-                     const Complex* from, Complex* to) {
-  for (int item = threadIdx.x; item < lines * length.value; item += blockDim.x) {
-    int line = item;
-    int whole = take(line, length);
+INLINE void single_results(const FourierParams& p, const FourierPlan::Pass& pass, int number, Complex* buffers) {
+  for_each_item(p, number, plan_of(p).length, buffers, [&](const Line& line, int i) {
+    int whole = i;
     int k = take(whole, pass.span);
     const int turn = k * pass.root_step;
-    const Complex* x = from + line * length.value + whole * pass.done.value + take(k, pass.done);
-    Complex sum = *x;
+    const int first = whole * pass.done.value + take(k, pass.done);
+    Complex sum[1], x[1];
+    line.load(sum, first, 0);
     for (int m = 1, root = turn; m < pass.radix;
-         ++m, root += root + turn >= length.value ? turn - length.value : turn) {
-      sum = sum + x[m * pass.butterflies.value] * roots[FourierParams::spaced(root)];
+         ++m, root += root + turn >= plan_of(p).length.value ? turn - plan_of(p).length.value : turn) {
+      line.load(x, first + m * pass.butterflies.value, 0);
+      sum[0] = sum[0] + x[0] * Line::entry(p.roots, root);
     }
-    to[item] = sum;
-  }
+    line.store(sum, i, 0);
+  });
 }
 
-/// Leaves the result in `from`.
-INLINE void transform(const FourierParams& p, int lines, const Complex* roots, Complex*& from, Complex*& to) {
-  for (int i = 0; i < p.pass_count; ++i) {
-    const FourierParams::Pass& pass = p.passes[i];
-    __syncthreads();
-    if (pass.radix == 4) {
-      even_pass<4>(pass, lines, roots, from, to);
-    } else if (pass.radix == 2) {
-      even_pass<2>(pass, lines, roots, from, to);
-    } else {
-      odd_pass(pass, lines, p.length, roots, from, to);
-    }
-    Complex* const emptied = from;
-    from = to, to = emptied;
-  }
-  __syncthreads();
-}
-
-KERNEL(FourierParams, 512, 2) {
-  extern __shared__ Complex roots[];
-  const int length = p.length.value;
-  const int lines = min(p.block_lines.value, p.lines - int(blockIdx.x) * p.block_lines.value);
-  const auto* chirp = static_cast<const Complex*>(p.chirp);
-  auto* between = static_cast<Complex*>(p.between);
-  Complex* from = roots + p.spaced(length);
-  Complex* to = from + p.block_lines.value * length;
-  _Pragma("unroll 4") for (int i = threadIdx.x; i < length; i += blockDim.x) roots[p.spaced(i)] =
-      static_cast<const Complex*>(p.roots)[i];
+KERNEL(FourierParams, 256, 2) {
+  extern __shared__ Complex buffers[];
   begin_kernel();
-
-  for_each_sample(p, ACROSS_LINES && STAGE != kSecond, [&](int place, int line, int part, int i) {
-    if (STAGE == kChirped) from[place] = i < p.whole_length ? read_sample(p, line, i) * chirp[i] : Complex();
-    if (STAGE == kWhole || STAGE == kFirst) from[place] = read_sample(p, line, i * p.parts.value + part);
-    if (STAGE == kSecond) from[place] = between[line * p.whole_length + part * length + i];
-  });
-  transform(p, lines, roots, from, to);
-  if (STAGE == kChirped) {
-    for_each_sample(p, false, [&](int place, int, int, int i) {
-      from[place] = (from[place] * static_cast<const Complex*>(p.spectrum)[i]).conjugate();
-    });
-    transform(p, lines, roots, from, to);
-  }
-  for_each_sample(p, ACROSS_LINES, [&](int place, int line, int part, int i) {
-    const int bin = i * p.parts.value + part;
-    if (STAGE == kFirst) {
-      Complex root;
-      sincospif(-2.0F * (i * part) / p.whole_length, &root.im, &root.re);
-      between[line * p.whole_length + bin] = from[place] * root;
-    } else if (bin < p.to.count) {
-      write_bin(p, line, bin,
-                STAGE == kChirped ? from[place].conjugate() * chirp[i] * Complex{1.0F / length} : from[place]);
+  EACH_PASS for (int number = 0; number < kRounds * plan_of(p).pass_count; ++number) {
+    const FourierPlan::Pass& pass =
+        plan_of(p).passes[number < plan_of(p).pass_count ? number : number - plan_of(p).pass_count];
+    if (number > 0) __syncthreads();
+    switch (pass.radix) {
+      case 2:
+        whole_butterflies<2>(p, pass, number, buffers);
+        break;
+      case 3:
+        whole_butterflies<3>(p, pass, number, buffers);
+        break;
+      case 4:
+        whole_butterflies<4>(p, pass, number, buffers);
+        break;
+      case 5:
+        whole_butterflies<5>(p, pass, number, buffers);
+        break;
+      case 8:
+        whole_butterflies<8>(p, pass, number, buffers);
+        break;
+      case 16:
+        whole_butterflies<16>(p, pass, number, buffers);
+        break;
+      default:
+        single_results(p, pass, number, buffers);
     }
-  });
+  }
 }

@@ -48,6 +48,21 @@ INLINE Pack<T, V> load_operand(const Io& io, const Access& access, int row_offse
   }
 }
 
+/// Reads each two runs of `kTurn` columns, a and b, as -b and a. A vector lies inside a run, or holds whole pairs.
+template <class T, int V, Columns kColumns, bool kConstant, int kTurn>
+INLINE Pack<T, V> load_turned(const Io& io, const Access& access, int row_offset, int column) {
+  constexpr bool kHoldsPairs = V > kTurn;
+  const bool is_first = uint32(column) / kTurn % 2 == 0;
+  const int from = kHoldsPairs ? column : is_first ? column + kTurn : column - kTurn;
+  const Pack<T, V> pack = load_operand<T, V, kColumns, kConstant>(io, access, row_offset, from);
+  Wide<T> values[V];
+  UNROLL for (int i = 0; i < V; ++i) {
+    const Wide<T> other = pack[kHoldsPairs ? i ^ kTurn : i];
+    values[i] = (kHoldsPairs ? (i & kTurn) == 0 : is_first) ? -other : other;
+  }
+  return Pack<T, V>::of(values);
+}
+
 template <class T, int kAxes>
 INLINE void prefetch_operand(const Access& access, const Row<kAxes>& row, int column) {
   prefetch(static_cast<const T*>(access.data) + (row.offset(access) + column));

@@ -5,12 +5,14 @@
 #define RANK_EACH 0
 #define SELECT 1
 #define BEST 2
+// A warp finds the few best of a short lane, one after another.
+#define FEW 3
 // A long lane is sorted in chunks, and each key then looks up how many of each chunk rank before it.
-#define SELECT_CHUNK 3
-#define MERGE 4
+#define SELECT_CHUNK 4
+#define MERGE 5
 // The same for types that fit no key, which then holds only an index.
-#define RANK_CHUNK 5
-#define MERGE_RANKED 6
+#define RANK_CHUNK 6
+#define MERGE_RANKED 7
 
 using T = Wide<Element>;
 
@@ -88,6 +90,21 @@ KERNEL(LaneParams, KIND == SELECT || KIND == SELECT_CHUNK ? 1024 : 256) {
   }
   place = reduce_team(place, [](int a, int b) { return a + b; });
   if (own != 0 && place < p.k && threadIdx.x % TEAM == 0) write_entry(p, lane, place, index_in(own));
+#elif KIND == FEW
+  if (team_index() >= p.lanes) return;
+  const Lane in(p, team_index(), p.length);
+  uint64 last = ~0ULL, own = 0;
+  for (int place = 0; place < p.k; ++place) {
+    uint64 best = 0;
+    _Pragma("unroll 8") for (int i = threadIdx.x % TEAM; i < p.length; i += TEAM) {
+      const uint32 bits = ordered_bits(read<Element>(p.x, in[i]));
+      const uint64 key = sort_key(LARGEST ? bits : ~bits, i);
+      if (place == 0 || key < last) best = max(best, key);
+    }
+    last = reduce_team(best, [](uint64 a, uint64 b) { return max(a, b); });
+    if (place == threadIdx.x % TEAM) own = last;
+  }
+  if (own != 0) write_entry(p, team_index(), threadIdx.x % TEAM, index_in(own));
 #elif KIND == BEST
   const Lane in(p, min(team_index(), p.lanes - 1), p.length);
   const auto better = [&](int a, int b) {

@@ -163,10 +163,13 @@ struct GemmParams {
 
 /// Two products in a row. The weights are those of `packed_weights`.
 struct TandemParams {
-  Io io, second;
-  const char *x = nullptr, *first_weights = nullptr, *second_weights = nullptr;
-  int rows = 0, row_bytes = 0;
-  int first_pitch = 0, second_pitch = 0;  ///< Of the weights' rows, in bytes.
+  struct Matrix {
+    const char* data = nullptr;
+    int pitch = 0;  ///< In bytes.
+  };
+  Io io, second, side;
+  Matrix x, side_x, first_weights, second_weights, side_weights;
+  int rows = 0;
   int tiles = 0, backwards = 0;
   float epsilon = 0;
 };
@@ -325,33 +328,41 @@ struct RecurrentParams {
 
 inline constexpr int kMostFourierPasses = 12;
 
-/// See ops/fourier.h.
-struct FourierParams {
-  struct Side {
-    int outer = 0, inner = 0, sample = 0;
-    int count = 0;  ///< Of the samples that are read or written.
-  };
+/// What follows from the length of a transform.
+struct FourierPlan {
   struct Pass {
     int radix = 0;
     Divisor done, span;  ///< The length of the transforms before it, and after.
     Divisor butterflies;
     int root_step = 0;
   };
+  int whole_length = 0;   ///< Of the operator's lines.
+  Divisor length, parts;  ///< Each of those takes `parts` of the kernel's lines, which have `length`.
+  Divisor block_lines;
+  int pitch = 0;  ///< Between lines in shared memory.
+  int threads = 0;
+  int pass_count = 0;
+  Pass passes[kMostFourierPasses];
+
+  /// Where a sample lies in shared memory. Threads write those that are a power of two apart, which would be in one
+  /// bank.
+  static constexpr int spaced(int sample) { return sample + (sample >> 4); }
+};
+
+/// See ops/fourier.h.
+struct FourierParams {
+  struct Side {
+    int outer = 0, inner = 0, sample = 0;
+    int count = 0;  ///< Of the samples that are read or written.
+  };
   const float *x = nullptr, *window = nullptr;
   const void *roots = nullptr, *chirp = nullptr, *spectrum = nullptr;
   void* between = nullptr;  ///< What the first stage of a long line leaves for the second.
   float* y = nullptr;
   Side from, to;
-  int whole_length = 0;   ///< Of the operator's lines.
-  Divisor length, parts;  ///< Each of those takes `parts` of the kernel's lines, which have `length`.
-  Divisor inner, block_lines;
+  Divisor inner;
   int lines = 0;
-  int pass_count = 0;
-  Pass passes[kMostFourierPasses];
-
-  /// Where a root lies in shared memory. A pass reads those that are a power of two apart, and would find them in one
-  /// bank.
-  static constexpr int spaced(int root) { return root + (root >> 4) + (root >> 8); }
+  FourierPlan plan;
 };
 
 inline constexpr int kMostPointAxes = 4;
@@ -492,7 +503,8 @@ struct AttentionParams {
 
   int queries = 0, keys = 0, items = 0, backwards = 0;
   Divisor query_blocks, heads, groups;
-  float scale = 1;                     ///< Positive.
+  float scale = 1;  ///< Positive.
+  float hides_from = 0;
   float codes_per_unit = 1, zero = 0;  ///< Of an 8-bit result.
   unsigned char* overflow = nullptr;   ///< As in `Io`.
 };

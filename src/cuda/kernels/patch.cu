@@ -6,8 +6,8 @@
 // Each warpgroup has PATCHES of them, and works through tiles of 8 x (8 * BLOCKS) outputs without regard to the others.
 //
 // Set by the host, besides those: Element, Accumulator, WARPGROUPS, COLUMNS (per pass), TAPS_Y and TAPS_X (in cells),
-// STRIDE_Y, ROW_STEP, PLANES, PLANE_BYTES, STACKED_SLICES, POOL, EARLY_ROWS, SUMS, wgmma(), and INPUT, which is one of
-// these:
+// STRIDE_Y, ROW_STEP, PLANES, PLANE_BYTES, STACKED_SLICES, POOL, EARLY_ROWS, SUMS, TWINS, wgmma(), and INPUT, which is
+// one of these:
 #define STORED 0
 #define EXPRESSION 1
 #define DEPTHWISE 2
@@ -76,14 +76,17 @@ INLINE void copy_weights(char* to, const char* from, int bytes) {
 #include "patch_sums.cuh"
 
 /// A thread has one pixel in each of two neighbouring rows of a block, and the thread 4 lanes on has those beside them.
+/// With TWINS, 16 columns are there twice, so the thread 2 lanes on has the same sums, and finishes the second row.
+constexpr int kOwnRows = TWINS ? 1 : 2;
+
 struct Place {
   int image, y, x, first_column;
 
   INLINE Place(const PatchTile& tile, int block, int pass, int thread)
       : image(tile.image),
-        y(tile.y + 8 * block + thread / 32 * 2),
+        y(tile.y + 8 * block + thread / 32 * 2 + (TWINS ? thread % 4 / 2 : 0)),
         x(tile.x + thread % 32 / 4),
-        first_column(pass * COLUMNS + thread % 4 * 8) {}
+        first_column(pass * COLUMNS + thread % (2 * kOwnRows) * 8) {}
 
   INLINE Row<Epilogue::kRowAxes> row(const PatchParams& p, int r) const {
     return {p.io, (image * p.output.y + min((y + r) >> !!POOL, p.output.y - 1)) * p.output.x +
@@ -94,20 +97,26 @@ struct Place {
   }
 };
 
-using BlockOperands = Epilogue::Values[COLUMNS / 32][2];
+using BlockOperands = Epilogue::Values[COLUMNS / 32][kOwnRows];
 
 INLINE void load_rows(const PatchParams& p, const Place& place, BlockOperands& early) {
-  UNROLL for (int i = 0; i < COLUMNS / 16; ++i)
-      Epilogue::load_row(p.io, place.row(p, i % 2), place.safe_column(p, i / 2), early[i / 2][i % 2]);
+  UNROLL for (int g = 0; g < COLUMNS / 32; ++g) {
+    UNROLL for (int r = 0; r < kOwnRows; ++r)
+        Epilogue::load_row(p.io, place.row(p, r), place.safe_column(p, g), early[g][r]);
+  }
 }
 
 INLINE void finish_block(const PatchParams& p, const Accumulator (&sums)[COLUMNS / 2], const Place& place,
                          const BlockOperands& early, ColumnSums& column_sums) {
   const int y = place.y, x = place.x, first_column = place.first_column;
   const Row<Epilogue::kRowAxes> rows[2] = {place.row(p, 0), place.row(p, 1)};
+  const auto sum = [&](int r, int i) {
+    const Accumulator upper = sums[i], lower = sums[i + 2];
+    return (TWINS ? y & 1 : r) ? lower : upper;
+  };
   if constexpr (Epilogue::kProbe != 0) {
-    const bool has_second = (y + 1) >> !!POOL < p.output.y;
-    probe<Epilogue>(p.io, sums[0] + (has_second ? sums[2] : 0),
+    const bool has_second = !TWINS && (y + 1) >> !!POOL < p.output.y;
+    probe<Epilogue>(p.io, sum(0, 0) + (has_second ? sum(1, 0) : 0),
                     [&] { return x >> !!POOL < p.output.x && y >> !!POOL < p.output.y; });
   }
   UNROLL for (int g = 0; g < COLUMNS / 32; ++g) {
@@ -116,9 +125,9 @@ INLINE void finish_block(const PatchParams& p, const Accumulator (&sums)[COLUMNS
     Epilogue::Values values;
     if (!EARLY_ROWS) Epilogue::load_columns(p.io, place.safe_column(p, g), values);
     Results<Epilogue> results[2];
-    UNROLL for (int r = 0; r < 2; ++r) {
+    UNROLL for (int r = 0; r < kOwnRows; ++r) {
       Accumulator fragment[8];
-      UNROLL for (int i = 0; i < 8; ++i) fragment[i] = sums[16 * g + 4 * (i / 2) + 2 * r + i % 2];
+      UNROLL for (int i = 0; i < 8; ++i) fragment[i] = sum(r, 16 * g + 4 * (i / 2) + i % 2);
       if (EARLY_ROWS) {
         Epilogue::load_columns(p.io, place.safe_column(p, g), values = early[g][r]);
       } else {

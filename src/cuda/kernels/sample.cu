@@ -1,7 +1,8 @@
-// Resize and Pad. Set by the host: Element, Fill, Accumulator, AXES, and kTaps with one entry per axis; 0 means that
-// the axis has no table. A vector of more than one element lies along a last axis that has none.
+// Resize and Pad. Set by the host: Element, Fill, Accumulator, AXES, HAS_OUTSIDE, and kTaps with one entry per axis; 0
+// means that the axis has no table.
 
-constexpr int V = Epilogue::kVector;
+/// The elements that share their taps. Where the last axis has a table, a thread's only share those of the other axes.
+constexpr int V = kTaps[AXES - 1] > 0 ? 1 : Epilogue::kVector;
 
 template <int kAxis>
 INLINE void gather_taps(const SampleParams& p, const int (&at)[AXES], int offset, float weight,
@@ -41,15 +42,20 @@ KERNEL(SampleParams, 256) {
   int item = thread_index();
   if (item >= p.items) return;
   int at[AXES];
-  at[AXES - 1] = take(item, p.axes[AXES - 1].size) * V;
+  const int column = take(item, p.axes[AXES - 1].size) * Epilogue::kVector;
   const int row = item;
   UNROLL for (int axis = AXES - 2; axis >= 0; --axis) at[axis] = take(item, p.axes[axis].size);
 
-  Accumulator sums[V] = {};
-  if (is_outside<0>(p, at)) {
-    UNROLL for (int i = 0; i < V; ++i) sums[i] = convert<Accumulator>(read<Fill>(p.fill, 0));
-  } else {
-    gather_taps<0>(p, at, 0, 1, sums);
+  Accumulator results[Epilogue::kVector];
+  UNROLL for (int first = 0; first < Epilogue::kVector; first += V) {
+    at[AXES - 1] = column + first;
+    Accumulator sums[V] = {};
+    if (HAS_OUTSIDE && is_outside<0>(p, at)) {
+      UNROLL for (int i = 0; i < V; ++i) sums[i] = convert<Accumulator>(read<Fill>(p.fill, 0));
+    } else {
+      gather_taps<0>(p, at, 0, 1, sums);
+    }
+    UNROLL for (int i = 0; i < V; ++i) results[first + i] = sums[i];
   }
-  finish<Epilogue>(p.io, row, at[AXES - 1], sums);
+  finish<Epilogue>(p.io, row, column, results);
 }

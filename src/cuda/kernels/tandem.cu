@@ -6,7 +6,7 @@
 //
 // Set by the host: Element (of the input), Accumulator, First and Second (their epilogues),
 // DEPTH, WIDTH and COLUMNS (in whole groups), PASS_COLUMNS, STORES_FIRST, WARPGROUPS, NORM, and a wgmma() for each
-// layer.
+// layer. With a SIDE_DEPTH, a third layer, whose epilogue is Side, computes the first one's SIDE_OPERAND.
 #include "barrier.cuh"
 #if NORM
 #include "row_norm.cuh"
@@ -16,13 +16,15 @@
 constexpr int kOwn = 16 / sizeof(Element), kGroup = 4 * kOwn;
 constexpr int kPassGroups = PASS_COLUMNS / kGroup;
 constexpr int kFirstBytes = WIDTH * DEPTH * sizeof(Element);
+constexpr int kSideStart = kFirstBytes + COLUMNS * WIDTH * sizeof(Element);
 
-/// From rows that are `pitch` bytes apart to [chunks of 16 bytes, rows]. For the whole block.
+/// To [chunks of 16 bytes, rows]. For the whole block.
 template <int kRows, int kDepth>
-INLINE void place_weights(char* to, const char* from, int pitch) {
+INLINE void place_weights(char* to, const TandemParams::Matrix& from) {
   _Pragma("unroll 2") for (uint32 i = threadIdx.x; i < kRows * kDepth / kGroup; i += 128 * WARPGROUPS) {
     const uint32 row = i % kRows, group = i / kRows;
-    const auto words = Pack<uint32, 16>::load<true>(reinterpret_cast<const uint32*>(from + row * pitch) + group * 16);
+    const auto words =
+        Pack<uint32, 16>::load<true>(reinterpret_cast<const uint32*>(from.data + row * from.pitch) + group * 16);
     UNROLL for (int chunk = 0; chunk < 4; ++chunk) {
       reinterpret_cast<uint4*>(to)[(group * 4 + chunk) * kRows + row] = {words[chunk], words[4 + chunk],
                                                                          words[8 + chunk], words[12 + chunk]};
@@ -49,10 +51,21 @@ struct Rows {
   }
   INLINE bool has(const TandemParams& p, int r) const { return first + 8 * r < p.rows; }
   INLINE int safe(const TandemParams& p, int r) const { return min(first + 8 * r, p.rows - 1); }
-  INLINE const Element* input(const TandemParams& p, int r) const {
-    return reinterpret_cast<const Element*>(p.x + int64(safe(p, r)) * p.row_bytes) + threadIdx.x % 4 * kOwn;
+  INLINE const Element* input(const TandemParams& p, const TandemParams::Matrix& x, int r) const {
+    return reinterpret_cast<const Element*>(x.data + int64(safe(p, r)) * x.pitch) + threadIdx.x % 4 * kOwn;
   }
 };
+
+template <int kDepth>
+INLINE Operand<kDepth / kGroup> load_input(const TandemParams& p, const TandemParams::Matrix& from, const Rows& rows,
+                                           const Rows& next) {
+  Operand<kDepth / kGroup> x;
+  UNROLL for (int i = 0; i < 2 * kDepth / kGroup; ++i) {
+    x.set(i % 2, i / 2, Pack<Element, kOwn>::load(rows.input(p, from, i % 2) + i / 2 * kGroup).words);
+    prefetch(next.input(p, from, i % 2) + i / 2 * kGroup);
+  }
+  return x;
+}
 
 template <int kCount>
 INLINE void wait_for_products(Accumulator (&sums)[kCount]) {
@@ -60,16 +73,17 @@ INLINE void wait_for_products(Accumulator (&sums)[kCount]) {
   UNROLL for (Accumulator& sum : sums) pin(sum);
 }
 
-/// Of group `g` in row `r`, which start at `column`. The operands of that row are already in `values`.
-template <class E, int kCount>
+/// Of group `g` in row `r`, which start at `column`. The operands of that row are already in `values`, but for `side`.
+template <class E, int kCount, class... Given>
 INLINE Results<E> results_of(const Io& io, const Accumulator (&sums)[kCount], int r, int g, int column,
-                             typename E::Values values, bool is_real, float factor = 1) {
+                             typename E::Values values, bool is_real, float factor = 1, const Given&... side) {
   constexpr int V = E::kVector;
   Accumulator fragment[V];
   UNROLL for (int i = 0; i < V; ++i) fragment[i] = sums[2 * V * g + 4 * (i / 2) + 2 * r + i % 2];
   UNROLL for (int i = 0; i < (NORM ? V : 0); ++i) fragment[i] *= factor;
   if (g == 0) probe<E>(io, fragment[0], [&] { return is_real; });
   E::load_columns(io, column, values);
+  ((values.SIDE_OPERAND = side), ...);
   return compute_results<E>(io, fragment, values, [&] { return is_real; });
 }
 
@@ -91,11 +105,10 @@ INLINE void finish_second(const TandemParams& p, const Accumulator (&totals)[COL
 
 INLINE void run_tile(const TandemParams& p, uint32 weights, const Rows& rows, const Rows& next) {
   const int own_column = threadIdx.x % 4 * kOwn;
-  Operand<DEPTH / kGroup> x;
-  UNROLL for (int i = 0; i < 2 * DEPTH / kGroup; ++i) {
-    x.set(i % 2, i / 2, Pack<Element, kOwn>::load(rows.input(p, i % 2) + i / 2 * kGroup).words);
-    prefetch(next.input(p, i % 2) + i / 2 * kGroup);
-  }
+  const auto x = load_input<DEPTH>(p, p.x, rows, next);
+#if SIDE_DEPTH
+  const auto side_x = load_input<SIDE_DEPTH>(p, p.side_x, rows, next);
+#endif
   float factors[2] = {1, 1};
 #if NORM
   RowMeter meter;
@@ -115,6 +128,17 @@ INLINE void run_tile(const TandemParams& p, uint32 weights, const Rows& rows, co
                             uint32(ahead) % WIDTH + own_column + i / 2 * kGroup);
 
     Accumulator sums[PASS_COLUMNS / 2];
+#if SIDE_DEPTH
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+    UNROLL for (int k = 0; k < side_x.kSteps; ++k) side_layer::wgmma(
+        sums, side_x.steps[k], plain_descriptor(weights + kSideStart + 16 * first, 16 * WIDTH, 128) + 2 * k * WIDTH, k);
+    wait_for_products(sums);
+    Results<Side> sides[2][kPassGroups];
+    UNROLL for (int i = 0; i < 2 * kPassGroups; ++i) {
+      const int r = i % 2, g = i / 2;
+      sides[r][g] = results_of<Side>(p.side, sums, r, g, first + own_column + kGroup * g, {}, rows.has(p, r));
+    }
+#endif
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
     UNROLL for (int k = 0; k < x.kSteps; ++k) first_layer::wgmma(
         sums, x.steps[k], plain_descriptor(weights + 16 * first, 16 * WIDTH, 128) + 2 * k * WIDTH, k);
@@ -123,8 +147,15 @@ INLINE void run_tile(const TandemParams& p, uint32 weights, const Rows& rows, co
     Operand<kPassGroups> middle;
     UNROLL for (int i = 0; i < 2 * kPassGroups; ++i) {
       const int r = i % 2, g = i / 2;
-      const auto results = results_of<First>(p.io, sums, r, g, first + own_column + kGroup * g, values[r][g],
-                                             rows.has(p, r), factors[r]);
+      const auto finish = [&](const auto&... side) {
+        return results_of<First>(p.io, sums, r, g, first + own_column + kGroup * g, values[r][g], rows.has(p, r),
+                                 factors[r], side...);
+      };
+#if SIDE_DEPTH
+      const auto results = finish(sides[r][g]);
+#else
+      const auto results = finish();
+#endif
       if (STORES_FIRST)
         store_results_if<First>(rows.has(p, r), p.io, {p.io, rows.safe(p, r)}, first + own_column, kGroup * g, results);
       middle.set(r, g, results.words);
@@ -142,8 +173,9 @@ INLINE void run_tile(const TandemParams& p, uint32 weights, const Rows& rows, co
 
 KERNEL(TandemParams, 128 * WARPGROUPS, 1) {
   extern __shared__ __align__(128) char memory[];
-  place_weights<WIDTH, DEPTH>(memory, p.first_weights, p.first_pitch);
-  place_weights<COLUMNS, WIDTH>(memory + kFirstBytes, p.second_weights, p.second_pitch);
+  place_weights<WIDTH, DEPTH>(memory, p.first_weights);
+  place_weights<COLUMNS, WIDTH>(memory + kFirstBytes, p.second_weights);
+  place_weights<WIDTH, SIDE_DEPTH>(memory + kSideStart, p.side_weights);
   publish_to_async_units();
   __syncthreads();
   begin_kernel();

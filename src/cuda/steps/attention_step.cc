@@ -25,7 +25,8 @@ bool takes_attention(const Schedule& schedule, const Layer& layer, const Note& /
   if (computed_type(schedule.slot(layer.inputs[0]).dtype) != DType::float32) return false;
   const Shape queries = attention_part(schedule, layer, 0).shape;
   const Shape values = attention_part(schedule, layer, 2).shape;
-  return queries.back() % 8 == 0 && values.back() % 8 == 0 && std::max(queries.back(), values.back()) <= kMostDepth &&
+  // Lowering pads the depths to multiples of 8.
+  return std::min(queries.back(), values.back()) > 0 && std::max(queries.back(), values.back()) <= kMostDepth &&
          element_count(schedule.slot(layer.inputs[1]).shape) > 0 &&
          (!layer.has_input(3) || has_evenly_spread_bias(queries, schedule.slot(layer.inputs[3]).shape));
 }
@@ -96,7 +97,7 @@ class AttentionLayer {
 
   Strided part(int port) const {
     const int slot = port == work::Attention::kResult ? scope_.layer.outputs[0] : scope_.layer.inputs[port];
-    const work::Attention::Part part = attention_part(scope_.schedule, scope_.layer, port);
+    const work::Part part = attention_part(scope_.schedule, scope_.layer, port);
     Strided tensor{scope_.address(slot), scope_.schedule.slot(slot).dtype, part.strides};
     tensor.address.offset += part.offset * size_of(tensor.dtype);
     return tensor;
@@ -143,6 +144,8 @@ class AttentionLayer {
     if (layer.has_input(work::Attention::kSpans))
       describe(draft, p.spans, scope_.strided(layer.inputs[work::Attention::kSpans], queries_));
     draft.define("HAS_BIAS", has_bias);
+    draft.define("BIAS_HIDES", attention.hides_from < 0);
+    p.hides_from = static_cast<float>(attention.hides_from);
     draft.define("BIAS_KEY_STRIDE", bias.strides.back());
     draft.define("BIAS_PAIRS", bias.strides.back() == 1 && p.keys % 2 == 0);
     draft.define_type("Bias", bias.dtype);
@@ -234,7 +237,7 @@ Value biased_attention(Example& e) {
 void add_attention_kernels(Kernels& table) {
   table.push_back({
       .name = "attention",
-      .summary = "FP16 and BF16 attention with depths of 8 to 256, in eights",
+      .summary = "FP16 and BF16 attention with depths of up to 256",
       .takes = takes_attention,
       .offers = attention_offers,
       .example = biased_attention,

@@ -243,6 +243,9 @@ void ExpressionSpec::merge_columns() {
 
 int ExpressionSpec::dividing_vector(int most) const {
   while (shape.back() % most != 0) most /= 2;
+  for (const Strided& operand : operands) {
+    while (operand.turn % most != 0 && most % (2 * operand.turn) != 0) most /= 2;
+  }
   return most;
 }
 
@@ -301,9 +304,10 @@ ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& 
     const bool varies = operand.varies_by_row();
     values += fmt::format(" Pack<{}, kVector> operand{};", type_name(operand.dtype), i);
     loads[varies] += fmt::format(
-        "    values.operand{0} = load_operand<{1}, kVector, {2}, {3}>(io, io.operands[{0}], {4}, column);\n", i,
+        "    values.operand{0} = load_{5}<{1}, kVector, {2}, {3}{6}>(io, io.operands[{0}], {4}, column);\n", i,
         type_name(operand.dtype), columns_of(operand, spec), varies ? fmt::format("{}", constant) : "kReadOnly",
-        varies ? fmt::format("row.offset(io.operands[{}])", i) : "0");
+        varies ? fmt::format("row.offset(io.operands[{}])", i) : "0", operand.turn ? "turned" : "operand",
+        operand.turn ? fmt::format(", {}", operand.turn) : "");
     if (varies && !constant && operand.is_packed(spec.shape, spec.vector))
       prefetches +=
           fmt::format("    prefetch_operand<{}>(io.operands[{}], row, column);\n", type_name(operand.dtype), i);

@@ -17,6 +17,7 @@ struct Strided {
   Shape strides;
   /// For a result that is spread, the runs of each axis. Its strides are those of the innermost ones.
   std::vector<Spread> runs = {};
+  int64_t turn = 0;  ///< See `OperandView`.
 
   /// False for a constant that is the same in every row.
   bool varies_by_row() const;
@@ -42,7 +43,7 @@ struct ExpressionSpec {
   void add_unit_column();
   /// Makes the rows as long as the strides allow. The first axis stays, so that the kernel is the same at every batch.
   void merge_columns();
-  /// The largest power of two up to `most` that divides the columns.
+  /// The largest power of two up to `most` that divides the columns, and the runs that an operand turns.
   int dividing_vector(int most) const;
   /// The same for loads of up to 16 bytes, and at least four elements, from its operands.
   int widest_vector() const;

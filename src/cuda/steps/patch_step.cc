@@ -25,6 +25,11 @@ int64_t patch_tiles(const LayerScope& scope, int blocks) {
   return scope.note.patch->window.batch * ceil_div(outputs.y, int64_t{8} * blocks) * ceil_div(outputs.x, 8);
 }
 
+/// Whether threads that would have no columns take half of the rows instead.
+bool has_twins(const LayerScope& scope) {
+  return scope.note.patch->has_spare_columns() && !scope.note.pool && !scope.note.sums;
+}
+
 StemForm stem_form(const LayerScope& scope) { return {window_of(*scope.note.stem)}; }
 
 int patch_shared_bytes(const LayerScope& scope, int blocks) {
@@ -77,6 +82,7 @@ Launch patch_launch(LayerScope& scope, int blocks) {
     draft.point(p.sums, scope.address(scope.layer.outputs[1]));
     p.sum_parts = static_cast<int>(scope.schedule.slot(scope.layer.outputs[1]).shape[2]);
   }
+  draft.define("TWINS", has_twins(scope));
   draft.define("BLOCKS", blocks);
   draft.define("COLUMNS", form.columns);
   draft.define("CHANNELS", form.channels);

@@ -34,8 +34,9 @@ Launch sample_launch(LayerScope& scope) {
 
   const Strided input = scope.strided(layer.inputs[0]);
   ExpressionSpec epilogue = scope.epilogue();
-  epilogue.vector = tables.back().identity ? static_cast<int>(std::min<size_t>(8, 16 / size_of(x.dtype))) : 1;
-  while (!input.is_packed(x.shape, epilogue.vector)) epilogue.vector /= 2;
+  epilogue.vector = tables.back().identity ? static_cast<int>(std::min<size_t>(8, 16 / size_of(x.dtype)))
+                                           : epilogue.dividing_vector(resize && tables.back().taps <= 2 ? 4 : 1);
+  while (tables.back().identity && !input.is_packed(x.shape, epilogue.vector)) epilogue.vector /= 2;
 
   Draft<SampleParams> draft(scope);
   SampleParams& p = draft.p;
@@ -57,6 +58,8 @@ Launch sample_launch(LayerScope& scope) {
   }
   const bool has_fill = !resize && scope.has_input(2);
   const Tensor fill = Tensor::scalar(resize ? resize->extrapolation.value_or(0) : 0.0);
+  draft.define("HAS_OUTSIDE",
+               !resize || std::ranges::any_of(tables, [](const ResizeAxis& table) { return !table.outside.empty(); }));
   draft.define_type("Element", x.dtype);
   draft.define_type("Fill", has_fill ? scope.input(2).dtype : fill.dtype());
   draft.define_type("Accumulator", computed_type(x.dtype));

@@ -13,6 +13,8 @@ namespace {
 
 /// The most keys that a block sorts.
 constexpr int64_t kMostSelected = 4096;
+/// One for each thread of a warp.
+constexpr int kMostFew = 32;
 
 /// Room for k keys and some more, which spares the search for an exact bound.
 int64_t selection_capacity(int64_t k) {
@@ -44,7 +46,7 @@ Launch running_sum_launch(LayerScope& scope) {
   return draft.finish_for_items("running_sum.cu", int64_t{p.lanes} * team);
 }
 
-enum class Ranking : uint8_t { rank_each, select, best, select_chunk, merge, rank_chunk, merge_ranked };
+enum class Ranking : uint8_t { rank_each, select, best, few, select_chunk, merge, rank_chunk, merge_ranked };
 
 /// `chunk` is how much of a lane one block selects from.
 Launch lanes_launch(LayerScope& scope, Ranking kind, int64_t k, int64_t chunk, const Address& keys = {}) {
@@ -61,7 +63,7 @@ Launch lanes_launch(LayerScope& scope, Ranking kind, int64_t k, int64_t chunk, c
   const bool merges = kind == Ranking::merge || kind == Ranking::merge_ranked;
   // Where lanes lie side by side, a warp keeps enough of them to read whole sectors.
   const int searchers = p.inner == 1 ? team_size(p.length) : std::min(team_size(p.length / 8), 4);
-  const int team = merges ? 8 : kind == Ranking::best ? searchers : 1;
+  const int team = merges ? 8 : kind == Ranking::best ? searchers : kind == Ranking::few ? kMostFew : 1;
   const int64_t capacity = selects ? selection_capacity(p.chunk_keys) : 0;
 
   draft.define("KIND", static_cast<int>(kind));
@@ -74,7 +76,8 @@ Launch lanes_launch(LayerScope& scope, Ranking kind, int64_t k, int64_t chunk, c
   draft.point(p.indices, scope.address(layer.outputs.back()));
   const int64_t chunks = int64_t{p.lanes} * p.chunks;
   if (selects) return draft.finish("lanes.cu", chunks, 1024, 2 * capacity * sizeof(uint64_t));
-  const int64_t items = merges ? chunks * p.chunk_keys : int64_t{p.lanes} * (kind == Ranking::best ? 1 : p.length);
+  const int64_t items = merges ? chunks * p.chunk_keys
+                               : int64_t{p.lanes} * (kind == Ranking::best || kind == Ranking::few ? 1 : p.length);
   return draft.finish_for_items("lanes.cu", items * team);
 }
 
@@ -86,12 +89,15 @@ Offers select_offers(LayerScope& scope) {
   const auto whole = [&](Ranking kind) { return only({lanes_launch(scope, kind, k, length)}); };
   if (!wanted.gives_values || (k == 1 && wanted.largest)) return whole(Ranking::best);
   const bool has_keys = computed_type(x.dtype) == DType::float32;
+  if (has_keys && k <= kMostFew && 8 * k <= length && length <= 1024) return whole(Ranking::few);
   if (length <= (has_keys ? 256 : 2048)) return whole(Ranking::rank_each);
   // A block sorts by comparing all pairs, and takes as long to read a chunk of a long lane as to sort its best.
   constexpr int64_t kSortedChunk = 1024;
   constexpr int64_t kFilteredChunk = 8192;
   if (has_keys && k <= kMostSelected && length < 4 * kFilteredChunk) return whole(Ranking::select);
-  const int64_t chunk = has_keys && k <= 2 * kSortedChunk ? kFilteredChunk : kSortedChunk;
+  const int64_t chunk = has_keys && k <= 2 * kSortedChunk         ? kFilteredChunk
+                        : has_keys || length < 4 * kFilteredChunk ? kSortedChunk
+                                                                  : 2 * kSortedChunk;
   const int64_t chunks = element_count(x.shape) / length * ceil_div(length, chunk);
   const Address keys = scope.add_scratch(chunks * std::min(k, chunk) * sizeof(uint64_t));
   return only({lanes_launch(scope, has_keys ? Ranking::select_chunk : Ranking::rank_chunk, k, chunk, keys),

@@ -82,9 +82,22 @@ Strided LayerScope::strided(int slot, const Shape& shape) {
   return tensor;
 }
 
+Strided LayerScope::strided(int slot, const OperandView& view) {
+  Strided tensor{address(slot), schedule.slot(slot).dtype, view.part.strides, {}, view.turn};
+  tensor.address.offset += view.part.offset * size_of(tensor.dtype);
+  for (size_t axis = 0; axis < tensor.strides.size(); ++axis) {
+    if (view.part.shape[axis] == 1) tensor.strides[axis] = 0;
+  }
+  return tensor;
+}
+
 ExpressionSpec LayerScope::epilogue_of(const Layer& part) {
   ExpressionSpec spec{schedule.slot(part.outputs[0]).shape, strided(part.outputs[0]), {}, part.epilogue};
-  for (const int operand : part.operands) spec.operands.push_back(strided(operand, spec.shape));
+  for (int i = 0; i < std::ssize(part.operands); ++i) {
+    const auto view = note.views.find(i);
+    spec.operands.push_back(view == note.views.end() ? strided(part.operands[i], spec.shape)
+                                                     : strided(part.operands[i], view->second));
+  }
   if (spec.shape.empty()) spec.add_unit_column();
   const OverflowWatch& watch = program_.watch;
   const int result = part.outputs[0];

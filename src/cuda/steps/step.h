@@ -43,6 +43,7 @@ class LayerScope {
   /// The slot's own shape and strides, after any permutation in the note.
   Shape shape_of(int slot) const;
   Strided strided(int slot);
+  Strided strided(int slot, const OperandView& view);
   /// The same, broadcast to `shape`.
   Strided strided(int slot, const Shape& shape);
   /// The layer's epilogue, over its output. A scalar counts as one column.

@@ -13,16 +13,17 @@ namespace {
 
 /// As many as leave each thread the registers for its sums, its row of the input and its operands.
 int warpgroups_for(LayerScope& scope) {
-  const auto& [first, second] = *scope.note.tandem;
+  const auto& [first, second, side, side_operand] = *scope.note.tandem;
   ExpressionSpec epilogue = scope.epilogue_of(first.layer);
   epilogue.vector = 8;
   const int registers = second.form.group_b_rows() / 2 + first.form.group_channels * first.form.element_bytes() / 8 +
-                        Tandem::kPassColumns / 8 * epilogue.operand_bytes(true);
+                        Tandem::kPassColumns / 8 * epilogue.operand_bytes(true) +
+                        (side ? side->form.group_channels / 8 + 8 : 0);
   return registers <= 64 ? 4 : registers <= 90 ? 3 : 2;
 }
 
 Launch tandem_launch(LayerScope& scope) {
-  const auto& [first, second] = *scope.note.tandem;
+  const auto& [first, second, side, side_operand] = *scope.note.tandem;
   const bool stores_first = scope.layer.outputs.size() > 1;
   const int warpgroups = warpgroups_for(scope);
   Draft<TandemParams> draft(scope);
@@ -39,20 +40,30 @@ Launch tandem_launch(LayerScope& scope) {
   draft.add_code(fmt::format("namespace first_layer {{\n{}}}\nnamespace second_layer {{\n{}}}\n",
                              wgmma_code(Tandem::kPassColumns, first.form.element, true),
                              wgmma_code(second.form.group_b_rows(), second.form.element, true)));
-  const auto describe = [&](std::string_view name, Tandem::Part part, Io& io, const char*& weights) {
+  const auto describe = [&](std::string_view name, Tandem::Part part, Io& io, TandemParams::Matrix& weights) {
     ExpressionSpec epilogue = scope.epilogue_of(part.layer);
     epilogue.vector = part.form.lane_columns =
-        &io == &p.io ? 16 / part.form.element_bytes() : lane_columns_for(part.form, epilogue);
+        &io != &p.second ? 16 / part.form.element_bytes() : lane_columns_for(part.form, epilogue);
     draft.add_expression(name, io, epilogue, true);
-    draft.point(weights, scope.add_constant(packed_weights(scope.schedule, part.layer, part.form, false, part.norm)));
+    draft.point(weights.data,
+                scope.add_constant(packed_weights(scope.schedule, part.layer, part.form, false, part.norm)));
+    weights.pitch = part.form.depth_bytes();
+  };
+  const auto describe_input = [&](const Tandem::Part& part, TandemParams::Matrix& x) {
+    draft.point(x.data, scope.address(part.layer.inputs[0]));
+    x.pitch = static_cast<int>(scope.pitch(part.layer.inputs[0])) * part.form.element_bytes();
   };
   describe("First", first, p.io, p.first_weights);
   describe("Second", second, p.second, p.second_weights);
-  draft.point(p.x, scope.address(first.layer.inputs[0]));
+  describe_input(first, p.x);
+  draft.define("SIDE_DEPTH", side ? side->form.group_channels : 0);
+  if (side) {
+    draft.add_code(fmt::format("#define SIDE_OPERAND operand{}\nnamespace side_layer {{\n{}}}\n", side_operand,
+                               wgmma_code(Tandem::kPassColumns, side->form.element, true)));
+    describe("Side", *side, p.side, p.side_weights);
+    describe_input(*side, p.side_x);
+  }
   p.rows = first.form.images * first.form.output.y * first.form.output.x;
-  p.row_bytes = static_cast<int>(scope.pitch(first.layer.inputs[0])) * first.form.element_bytes();
-  p.first_pitch = first.form.depth_bytes();
-  p.second_pitch = second.form.depth_bytes();
   p.tiles = static_cast<int>(ceil_div(p.rows, 64));
   p.backwards = scope.runs_backwards();
   p.epsilon = static_cast<float>(first.norm.epsilon.value_or(0));

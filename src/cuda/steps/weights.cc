@@ -176,9 +176,10 @@ Constant patch_weights(const Schedule& schedule, const Layer& layer, const Patch
     filters.for_each([&](int64_t output, int64_t channel, int64_t y, int64_t x, float weight) {
       const int64_t in_cell = (y % form.folded_rows * stride + x % stride) * form.channels + channel;
       const int64_t chunk = (in_cell / chunk_elements * form.taps.y + y / form.folded_rows) * form.taps.x + x / stride;
-      const int64_t row =
-          (output / form.columns * 2 * form.steps() + chunk) * form.columns + fragment_row(output % form.columns);
-      values[row * chunk_elements + in_cell % chunk_elements] = weight;
+      const int64_t first_row = (output / form.columns * 2 * form.steps() + chunk) * form.columns;
+      for (const int64_t twin : {0, form.has_spare_columns() ? 16 : 0})
+        values[(first_row + fragment_row(output % form.columns + twin)) * chunk_elements + in_cell % chunk_elements] =
+            weight;
     });
     return packed.cast(weight_type(form.element));
   };
