@@ -120,10 +120,16 @@ class Decoder {
                      : columns(table, first);
   }
 
+  static int64_t classes_of(const Value& scores) {
+    constexpr int64_t kMostClasses = 1 << 24;  // that a float tells apart
+    INGOT_CHECK(scores.shape()[2] > 0 && scores.shape()[2] <= kMostClasses, invalid_argument,
+                "the number of classes must be fixed, and from 1 to {}", kMostClasses);
+    return scores.shape()[2];
+  }
+
   /// `boxes` is [batch, candidates, 4] and `scores` [batch, candidates, classes].
   Value suppressed(const Value& boxes, const Value& scores, double usual_overlap) {
-    classes_ = scores.shape()[2];
-    INGOT_CHECK(classes_ > 0, invalid_argument, "the number of classes must be fixed and positive");
+    classes_ = classes_of(scores);
     const Value priors =
         add_op(Op::Expand, {scalar_like(boxes, 0), concat({ints_like(boxes, {1, 2}), size_along(boxes, 1) * 4}, 0)});
     return add_op(Op::DetectionOutput, {boxes, scores, priors},
@@ -136,9 +142,10 @@ class Decoder {
                    {attr::clip, 0}});
   }
 
-  /// Each candidate stands for its best class alone.
+  /// Each candidate stands for its best class alone: the first, where rounding has made several equal.
   static Value best_only(const Value& scores, const Value& confidence = {}) {
-    const Value is_best = add_op(Op::LessOrEqual, {reduce(scores, Reduction::max, {2}, true), scores});
+    const Value best = as_floats(add_op(Op::ArgMax, {scores}, {{attr::axis, 2}, {attr::keep_axes, 1}}));
+    const Value is_best = add_op(Op::Equal, {best, as_floats(ints_like(scores, axis_range(0, classes_of(scores))))});
     return add_op(Op::Where, {is_best, confidence ? scores * confidence : scores, scalar_like(scores, 0)});
   }
 

@@ -49,6 +49,12 @@ def yolov8(draw):
     )
 
 
+def yolov8_with_tied_classes(draw):
+    boxes, scores = candidates(draw), draw.random((90, 2))[:, [0, 1, 0]]
+    found = suppress(corners(boxes), scores, THRESHOLD, 0.7)
+    return {"y": np.hstack([boxes, scores]).T[None]}, from_letterbox(found, 16)
+
+
 def yolov8_without_suppression(draw):
     boxes, scores = corners(candidates(draw)), draw.random((90, 3))
     table = np.column_stack([boxes, scores.max(1), scores.argmax(1)])
@@ -106,7 +112,7 @@ def boxes_of(model, picture, *flags):
     return json.loads(done.stdout)["boxes"]
 
 
-YOLOS = [yolox, yolov5, yolov8, yolov8_without_suppression, yolov8_with_key_points]
+YOLOS = [yolox, yolov5, yolov8, yolov8_with_tied_classes, yolov8_without_suppression, yolov8_with_key_points]
 
 
 @pytest.mark.parametrize("family", [*YOLOS, detr, rtdetr, rtdetr_with_two_scores, rtdetr_with_classes, ssd])
