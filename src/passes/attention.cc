@@ -156,7 +156,7 @@ std::optional<Shape> regrouped_shape(const Value& operand, const Value& scores, 
   // It must have a matrix for each entry of the last axes, and be shared along the others.
   const auto first = std::ranges::find_if(own, [](int64_t size) { return size != 1; });
   if (!std::equal(first, own.end(), whole.end() - (own.end() - first))) return std::nullopt;
-  for (int axis = rank_of(batch); axis >= 0; --axis) {
+  for (int axis = 0; axis <= rank_of(batch); ++axis) {
     Shape result(batch.begin() + axis, batch.end());
     if (element_count(result) != element_count(own)) continue;
     result.insert(result.end(), shape.end() - 2, shape.end());

@@ -101,6 +101,13 @@ TEST(CpuProducts, AttentionReadsSharedHeadsWithoutACopy) {
   }
 }
 
+TEST(CpuProducts, AttentionInTheWindowsOfOneSample) {
+  Graph graph;
+  const Value scores = matmul(graph.input("q", {4, 2, 9, 8}), graph.input("k", {4, 2, 8, 9}));
+  const Value masked = reshape(reshape(scores, {1, 4, 2, 9, 9}) + random_tensor({1, 4, 1, 9, 9}, 1), {4, 2, 9, 9});
+  EXPECT_TRUE(runs_right(matmul(softmax(masked), graph.input("v", {4, 2, 9, 8})), {"attention", kSumTolerance}));
+}
+
 TEST(CpuProducts, Attention) {
   for (const Shape& bias : {Shape{}, Shape{2, 1, 1, 67}, Shape{3, 53, 67}}) {
     const Value queries = new_input({2, 3, 53, 10});
