@@ -29,10 +29,10 @@ Value gather_with_shared_indices(const Node& node, const std::vector<Value>& inp
   const auto first =
       to_counted_ints(Tensor::wrap(indices.dtype(), {picked[1], picked[2]}, const_cast<void*>(indices.data())));
   Tensor places(DType::int32, {picked[1], picked[2]});
-  for (int64_t i = 0; int32_t & place : places.values<int32_t>()) {
+  for (int64_t i = 0; i < places.size(); ++i) {
     const int64_t index = first[i] < 0 ? first[i] + shape[2] : first[i];
     if (index < 0 || index >= shape[2]) return {};
-    place = static_cast<int32_t>(i++ / picked[2] * shape[2] + index);
+    places.values<int32_t>()[i] = static_cast<int32_t>(i / picked[2] * shape[2] + index);
   }
   return gather(reshape_to(inputs[0], {shape[0], shape[1] * shape[2]}), inputs[0].graph().constant(places), 1);
 }

@@ -242,10 +242,7 @@ Value sliced_operands(const Value& x) {
 /// As in DeBERTa: a bias is picked from the products of queries and keys with each distance's embedding.
 Value relative_positions(const Value& x) {
   Tensor distances(DType::int64, {6, 70, 70});
-  for (int64_t i = 0; int64_t & distance : distances.values<int64_t>()) {
-    distance = (i / 70 % 70 - i % 70) / 4;
-    ++i;
-  }
+  for (int64_t i = 0; i < distances.size(); ++i) distances.values<int64_t>()[i] = (i / 70 % 70 - i % 70) / 4;
   const auto heads = [&](const Value& y) { return reshape(heads_of(y, 3, 16), {6, 70, 16}); };
   const auto picked = [&](const Value& y) {
     return add_op(Op::GatherElements, {matmul(y, weights({6, 16, 40}, 64)), constant(x, distances)},

@@ -38,7 +38,7 @@ class ViewTracer {
     const Slot& from = schedule_.slot(move.inputs[0]);
     const Shape& to = schedule_.slot(move.outputs[0]).shape;
     const auto* slice = move.as<work::Slice>();
-    if (!slice) return move.is<work::Expand>();
+    if (!slice || to.empty()) return move.is<work::Expand>();
     const SliceRanges& ranges = slice->ranges;
     if (std::ranges::any_of(ranges.steps, [](int64_t step) { return step != 1; })) return true;
     const auto cut = static_cast<int>(std::ranges::mismatch(from.shape, to).in1 - from.shape.begin());
@@ -80,13 +80,13 @@ class ViewTracer {
     return source;
   }
 
-  /// One part of a Concat, without the Neg that it must have come through if `negated`.
-  std::optional<Source> half_of(int slot, bool negated, int steps_left) const {
+  /// What the slot is the negative of, if a Neg alone computes it.
+  std::optional<Source> before_negation(int slot, int steps_left) const {
     const Layer* writer = writer_of(slot);
-    if (!negated) return trace(slot, steps_left);
     while (is_plain_move(schedule_, writer) && writer->is<work::Reshape>()) writer = writer_of(writer->inputs[0]);
     if (!writer || !writer->is<work::Map>() || writer->epilogue.size() != 2 ||
-        writer->epilogue[1].function != Function::neg || !can_read(writer->operands[0], slot))
+        writer->epilogue[1].function != Function::neg || !can_read(writer->operands[0], slot) ||
+        bytes_of(schedule_.slot(writer->operands[0])) != bytes_of(schedule_.slot(slot)))
       return std::nullopt;
     Source source = trace(writer->operands[0], steps_left);
     const std::optional<work::Part> part = reshaped(source.view.part, schedule_.slot(slot).shape);
@@ -102,8 +102,8 @@ class ViewTracer {
     if (concat.inputs.size() != 2 || concat.get<work::Concat>().axis != last || !concat.epilogue.empty() ||
         !is_float(result.dtype) || bytes_of(result) == 0)
       return std::nullopt;
-    const std::optional<Source> b = half_of(concat.inputs[0], true, steps_left);
-    const std::optional<Source> a = b ? half_of(concat.inputs[1], false, steps_left) : std::nullopt;
+    const std::optional<Source> b = before_negation(concat.inputs[0], steps_left);
+    const std::optional<Source> a = b ? std::optional(trace(concat.inputs[1], steps_left)) : std::nullopt;
     if (!a || a->slot != b->slot || a->view.turn + b->view.turn > 0 || schedule_.slot(a->slot).dtype != result.dtype)
       return std::nullopt;
     work::Part part = a->view.part;
