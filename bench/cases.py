@@ -29,6 +29,9 @@ WIDE = {
     "dlrm": 2048,
 }
 
+# The same for others.py.
+OTHERS = {"regnety_016": 32, "eva02_s": 32, "coatnet_0": 32, "mobilevit_s": 32, "xcit_t": 32, "llama": 8, "deberta": 8}
+
 # Named lists of NETWORK:BATCH, for the CPU and for the GPU.
 SUITES = {
     "cpu": {
@@ -37,6 +40,7 @@ SUITES = {
         "real": "onnx_yunet_dynamic onnx_ppocr_cls",
         "transformers": "minilm vit",
         "wide": " ".join(WIDE),
+        "others": " ".join(OTHERS),
         "int8": "mobilenet_v1:1:int8 resnet50:1:int8 mobilenet_v3:1:int8 yolo_n:1:int8 bert_base:1:int8",
         "bf16": "resnet50:1:bf16 bert_base:1:bf16 dinov2_s:1:bf16 whisper_encoder:1:bf16",
     },
@@ -45,6 +49,7 @@ SUITES = {
         "further": "mobilenet_v2:1,32 efficientnet_b0:1,32 resnext50_32x4d:1,32 densenet121:1,32",
         "transformers": "minilm:1,32 vit:1,32",
         "wide": " ".join(f"{network}:1,{batch}" for network, batch in WIDE.items()),
+        "others": " ".join(f"{network}:{batch}" for network, batch in OTHERS.items()),
         "int8": "resnet50:256:int8 ssd300:32:int8 efficientad_m:16:int8",
         "fp32": "resnet50:1,64:fp32,tf32",
     },
@@ -71,7 +76,8 @@ class Case:
     @property
     def folder(self) -> Path:
         """Its name changes with the code that gives its contents, so a stale export is never used."""
-        source = BENCH / ("export.py" if self.real_folder else "wide.py" if self.network in WIDE else "zoo.py")
+        module = "wide.py" if self.network in WIDE else "others.py" if self.network in OTHERS else "zoo.py"
+        source = BENCH / ("export.py" if self.real_folder else module)
         return self.cache / f"{self.network}-{hashlib.sha256(source.read_bytes()).hexdigest()[:8]}"
 
     @property

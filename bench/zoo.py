@@ -11,6 +11,7 @@ import torchvision
 from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 
+import others
 import wide
 
 
@@ -222,6 +223,7 @@ NETWORKS: dict[str, tuple[Callable[[], nn.Module], Callable[[int], Inputs], floa
     "minilm": (MiniLm, sentences, None),
     "vit": (Vit, pictures(3, 224), None),
     **wide.NETWORKS,
+    **others.NETWORKS,
 }
 
 
