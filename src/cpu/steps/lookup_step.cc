@@ -28,13 +28,15 @@ class GatherStep final : public Step {
 
   void run(const Frame& frame) const override {
     frame.pool.run_ranges(outer_ * count_, ceil_div(2 * kGrain, run_bytes_), [&](int64_t first, int64_t last, int) {
-      for (int64_t i = first, block = first / count_, position = first % count_; i < last; ++i) {
-        const int64_t source = block * length_ + indices_.at(frame, position);
-        copy_run(frame.at<std::byte>(output_) + i * run_bytes_, frame.at<std::byte>(input_) + source * run_bytes_,
-                 run_bytes_);
-        if (++position < count_) continue;
-        position = 0;
-        ++block;
+      for (int64_t count = 0; first < last; first += count) {
+        count = std::min(count_ - first % count_, last - first);
+        const std::byte* from = frame.at<std::byte>(input_) + first / count_ * length_ * run_bytes_;
+        std::byte* to = frame.at<std::byte>(output_) + first * run_bytes_;
+        const auto copy_each = [&](auto bytes) {
+          indices_.for_each(frame, first % count_, 1, count,
+                            [=](int64_t i, int64_t index) { copy_run(to + i * bytes, from + index * bytes, bytes); });
+        };
+        run_bytes_ == 4 ? copy_each(std::integral_constant<int64_t, 4>()) : copy_each(run_bytes_);
       }
     });
   }
