@@ -24,16 +24,24 @@ class MemoryCharge {
   explicit MemoryCharge(size_t bytes) { add(bytes); }
   MemoryCharge(const MemoryCharge& other) : MemoryCharge(other.bytes_) {}
   MemoryCharge& operator=(const MemoryCharge&) = delete;
-  ~MemoryCharge() { release_memory(bytes_); }
+  ~MemoryCharge() { release_memory(bytes_ + spare_); }
 
   void add(size_t bytes) {
-    charge_memory(bytes);
+    if (bytes > spare_) {
+      charge_memory(bytes + kAhead);
+      spare_ += bytes + kAhead;
+    }
+    spare_ -= bytes;
     bytes_ += bytes;
   }
   size_t bytes() const { return bytes_; }
 
  private:
+  /// Counted before it is needed, since a graph adds a little for each tensor.
+  static constexpr size_t kAhead = 8192;
+
   size_t bytes_ = 0;
+  size_t spare_ = 0;
 };
 
 template <class T>

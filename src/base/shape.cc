@@ -1,6 +1,7 @@
 #include "base/shape.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 #include "ingot/library.h"
@@ -95,8 +96,8 @@ Shape broadcast_strides(const Shape& from, const Shape& to) {
 }
 
 Shape axis_range(int64_t first, int64_t end) {
-  Shape axes;
-  for (int64_t axis = first; axis < end; ++axis) axes.push_back(axis);
+  Shape axes(std::max<int64_t>(end - first, 0));
+  std::iota(axes.begin(), axes.end(), first);
   return axes;
 }
 

@@ -82,6 +82,50 @@ const NodeData& GraphData::add_node(NodeData node, std::span<const int> given, c
   return nodes.emplace_back(std::move(node));
 }
 
+void GraphData::prune() {
+  std::vector<bool> needed(nodes.size());
+  const auto need = [&](std::span<const int> wanted) {
+    for (const int value : wanted) {
+      if (value >= 0 && values[value].producer >= 0 && !values[value].facts->constant)
+        needed[values[value].producer] = true;
+    }
+  };
+  need(outputs);
+  for (size_t i = nodes.size(); i-- > 0;) {
+    if (needed[i]) need(inputs_of(nodes[i]));
+  }
+
+  std::vector<ValueData> kept;
+  kept.reserve(values.size());
+  std::vector<int> places(values.size(), -1);
+  const auto keep = [&](int value, int producer = -1) {
+    if (value < 0) return value;
+    if (places[value] >= 0) return places[value];
+    kept.push_back(std::move(values[value]));
+    kept.back().producer = producer;
+    kept.back().name_given = true;
+    return places[value] = static_cast<int>(kept.size()) - 1;
+  };
+  for (int& input : inputs) input = keep(input);
+  int node_count = 0;
+  int link_count = 0;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (!needed[i]) continue;
+    NodeData node = std::move(nodes[i]);
+    for (const int input : inputs_of(node)) links[link_count++] = keep(input);
+    node.first_input = link_count - node.input_count;
+    for (int output = 0; output < node.output_count; ++output) keep(node.first_output + output, node_count);
+    node.first_output = places[node.first_output];
+    nodes[node_count++] = std::move(node);
+  }
+  for (int& output : outputs) output = keep(output);
+  nodes.resize(node_count);
+  links.resize(link_count);
+  values = std::move(kept);
+  names.renumber(places);
+  layer = nullptr;
+}
+
 void GraphData::invent_name(int index, const std::string& stem) {
   const fmt::format_int number(index);
   std::string text;

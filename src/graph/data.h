@@ -58,6 +58,10 @@ struct GraphData {
   /// Throws if `name` cannot be given to value `index`.
   void check_name(int index, const std::string& name) const;
 
+  /// Drops what no output needs, and numbers the rest in the order of use. Known values become plain constants, and
+  /// made-up names count as given. No handle may outlive this.
+  void prune();
+
   /// An estimate of all that is below but the tensors' elements. It starts with what the empty containers take.
   MemoryCharge charge{2048};
   std::vector<ValueData> values;

@@ -32,6 +32,10 @@ bool has_static_shape(const Value& value);
 bool has_given_name(const Value& value);
 /// Renames `value` even if another tensor has the name; that one gets a made-up name.
 void take_name(const Value& value, const std::string& name);
+/// The same with the name of a value in another graph.
+void take_name(const Value& value, const Value& model);
+/// The value of `graph` that has the name of `model`, or none.
+Value namesake(const Graph& graph, const Value& model);
 
 /// Nodes that are added to `graph` from now on take the name of `node`.
 void begin_layer_of(const Graph& graph, const Node& node);

@@ -85,6 +85,15 @@ void take_name(const Value& value, const std::string& name) {
   GraphAccess::owner(value)->give_name(index_of(value), std::make_shared<detail::Name>(name));
 }
 
+void take_name(const Value& value, const Value& model) {
+  GraphAccess::owner(value)->give_name(index_of(value), GraphAccess::data(model).name);
+}
+
+Value namesake(const Graph& graph, const Value& model) {
+  const auto& data = GraphAccess::owner(graph);
+  return GraphAccess::handle<Value>(data, data->names.find(*GraphAccess::data(model).name));
+}
+
 OpQuery query_of(const Attributes& attributes, const std::vector<Value>& inputs) {
   std::vector<OpQuery::Input> known(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {

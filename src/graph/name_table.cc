@@ -9,7 +9,7 @@ size_t NameTable::place_of(std::string_view text, size_t hash) const {
   for (size_t place = hash;; ++place) {
     place &= entries_.size() - 1;
     const Name* name = entries_[place].name.get();
-    if (!name || (name->hash == hash && name->text == text)) return place;
+    if (!name || (name->hash == hash && (name->text.data() == text.data() || name->text == text))) return place;
   }
 }
 
@@ -19,6 +19,12 @@ void NameTable::reserve(size_t names) {
     if (!entry.name) continue;
     const size_t place = place_of(entry.name->text, entry.name->hash);
     entries_[place] = std::move(entry);
+  }
+}
+
+void NameTable::renumber(std::span<const int> places) {
+  for (Entry& entry : entries_) {
+    if (entry.value >= 0) entry.value = places[entry.value];
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,6 +27,8 @@ class NameTable {
   /// With -1, the name is free again. Returns the table's own copy.
   const NamePtr& set(const NamePtr& name, int value);
   void reserve(size_t names);
+  /// Value i becomes `places[i]`.
+  void renumber(std::span<const int> places);
 
  private:
   struct Entry {

@@ -133,29 +133,13 @@ void Rewriter::replace(const Value& source, const Value& value) {
 
 Graph Rewriter::finish() {
   mark_outputs(source_, *this);
-  return remove_dead_nodes(target_);
+  return remove_dead_nodes(std::move(target_));
 }
 
-Graph remove_dead_nodes(const Graph& graph) {
-  const std::vector<Node> nodes = graph.nodes();
-  std::vector<bool> needed(nodes.size());
-  const GraphData& data = *GraphAccess::owner(graph);
-  const auto need = [&](std::span<const int> values) {
-    for (const int value : values) {
-      if (value >= 0 && data.values[value].producer >= 0 && !data.values[value].facts->constant)
-        needed[data.values[value].producer] = true;
-    }
-  };
-  need(data.outputs);
-  for (size_t i = nodes.size(); i-- > 0;) {
-    if (needed[i]) need(input_indices(nodes[i]));
-  }
-  Rewriter rewriter(graph);
-  for (const Node& node : nodes) {
-    if (needed[index_of(node)]) rewriter.copy(node);
-  }
-  mark_outputs(graph, rewriter);
-  return rewriter.target();
+Graph remove_dead_nodes(Graph graph) {
+  if (GraphAccess::owner(graph).use_count() > 1) graph = graph.clone();
+  GraphAccess::owner(graph)->prune();
+  return graph;
 }
 
 }  // namespace ingot

@@ -48,7 +48,7 @@ class Rewriter {
   void copy(const Node& node, const std::vector<Value>& inputs, const Attributes& attributes);
   /// Makes `value` stand for `source`, and gives it that name if it has none of its own.
   void replace(const Value& source, const Value& value);
-  /// Marks the outputs and returns the target, without the nodes that no output needs.
+  /// Marks the outputs and returns the target, without the nodes that no output needs. Nothing may follow.
   Graph finish();
 
  private:
@@ -73,7 +73,7 @@ Graph rewrite_nodes(const Graph& graph, Rewrite&& rewrite) {
   return rewriter.finish();
 }
 
-/// `graph` without the nodes that no output needs. Unused inputs stay.
-Graph remove_dead_nodes(const Graph& graph);
+/// `graph` without the nodes that no output needs. Unused inputs stay. It is copied only if others hold it.
+Graph remove_dead_nodes(Graph graph);
 
 }  // namespace ingot

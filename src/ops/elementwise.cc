@@ -230,9 +230,10 @@ Attributes function_defaults(Function function) {
 }
 
 Shapes broadcast_shapes(const OpQuery& query) {
-  Shape shape;
-  for (size_t i = 0; i < query.count(); ++i) shape = broadcast(shape, query.shape(i));
-  return {shape};
+  Shapes shapes(1);
+  shapes[0] = query.count() == 1 ? query.shape(0) : broadcast(query.shape(0), query.shape(1));
+  for (size_t i = 2; i < query.count(); ++i) shapes[0] = broadcast(*shapes[0], query.shape(i));
+  return shapes;
 }
 
 }  // namespace

@@ -105,11 +105,14 @@ inline constexpr FunctionInfo kFunctions[] = {
 constexpr const FunctionInfo& info(Function function) { return kFunctions[static_cast<int>(function)]; }
 
 /// The function that an operator in the table above computes.
-constexpr std::optional<Function> elementwise_function(Op op) {
-  for (int i = 0; i < static_cast<int>(Function::quantize); ++i) {
-    if (kFunctions[i].op == op) return static_cast<Function>(i);
-  }
-  return std::nullopt;
+inline std::optional<Function> elementwise_function(Op op) {
+  static constexpr auto kByOperator = [] {
+    std::array<std::optional<Function>, static_cast<size_t>(Op::Custom) + 1> functions;
+    for (int i = 0; i < static_cast<int>(Function::quantize); ++i)
+      functions[static_cast<size_t>(kFunctions[i].op)] = static_cast<Function>(i);
+    return functions;
+  }();
+  return kByOperator[static_cast<size_t>(op)];
 }
 
 }  // namespace ingot

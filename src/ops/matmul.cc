@@ -14,23 +14,24 @@ struct ProductShape {
   ProductShape(const Shape& a, const Shape& b) {
     INGOT_CHECK(!a.empty() && !b.empty(), invalid_argument, "a scalar cannot be a factor; the shapes are {} and {}",
                 to_string(a), to_string(b));
-    if (a.size() > 1) {
-      a_batch.assign(a.begin(), a.end() - 2);
-      rows = a[a.size() - 2];
-    }
-    if (b.size() > 1) {
-      b_batch.assign(b.begin(), b.end() - 2);
-      columns = b.back();
-    }
-    depth = b[b_batch.size()];
+    if (a.size() > 1) rows = a.end()[-2];
+    if (b.size() > 1) columns = b.back();
+    depth = b.size() > 1 ? b.end()[-2] : b[0];
     INGOT_CHECK(sizes_agree(a.back(), depth), invalid_argument, "cannot multiply {} by {}: {} columns meet {} rows",
                 to_string(a), to_string(b), a.back(), depth);
-    result = batch = broadcast(a_batch, b_batch);
+    if (b.size() == 2) {
+      result = a;
+      result.back() = columns;
+      return;
+    }
+    result = broadcast(batch_of(a), batch_of(b));
     if (a.size() > 1) result.push_back(rows);
     if (b.size() > 1) result.push_back(columns);
   }
 
-  Shape a_batch, b_batch, batch, result;
+  static Shape batch_of(const Shape& factor) { return {factor.begin(), factor.end() - std::min(rank_of(factor), 2)}; }
+
+  Shape result;
   int64_t rows = 1, depth = 1, columns = 1;
 };
 
@@ -47,8 +48,10 @@ void multiply_matrices(Inputs inputs, Tensor& y) {
 
   CountedVector<Wide> a(shape.rows * depth);
   CountedVector<PanelRow<Wide>> panel(depth);
-  Walk walk(shape.batch,
-            {broadcast_strides(shape.a_batch, shape.batch), broadcast_strides(shape.b_batch, shape.batch)});
+  const Shape a_batch = ProductShape::batch_of(inputs[0].shape());
+  const Shape b_batch = ProductShape::batch_of(inputs[1].shape());
+  const Shape batch = broadcast(a_batch, b_batch);
+  Walk walk(batch, {broadcast_strides(a_batch, batch), broadcast_strides(b_batch, batch)});
   for (int64_t matrix = 0; !walk.done(); walk.next(), ++matrix) {
     load_lane(inputs[0], {walk.offset(0) * std::ssize(a), std::ssize(a)}, a.data());
     for (Wide& value : a) value -= a_zero;

@@ -1,6 +1,7 @@
 // Groups grow backwards from their last node. A node joins the group that holds all of its readers, so nothing outside
 // a group ever needs one of its inner values.
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/dtype.h"
@@ -23,11 +24,10 @@ bool is_literal(const Value& value) {
 
 bool fits_expression(const Node& node) {
   if (!is_pointwise(node)) return false;
-  const std::vector<Value> inputs = node.inputs();
   if (op_of(node) == Op::Cast || !elementwise_function(op_of(node))) {
-    return is_expression_type(inputs[0]) || is_expression_type(node.output());
+    return is_expression_type(node.input(0)) || is_expression_type(node.output());
   }
-  return std::all_of(inputs.begin(), inputs.end(), is_expression_type);
+  return std::ranges::all_of(node.inputs(), is_expression_type);
 }
 
 /// The inputs that become arguments: not the scale and zero point of a Quantize or Dequantize.
@@ -192,9 +192,10 @@ class Fuser {
     int& index = slots_[index_of(value)];
     if (index >= 0) return index;
     Slot made{value.name(), value.dtype(), value.shape(), value.constant()};
-    if (const auto source = laid_out_.sources.find(value.name()); source != laid_out_.sources.end()) {
-      made.source_shape = source->second.shape;
-      made.axes = source->second.axes;
+    const Value source = namesake(laid_out_.source, value);
+    if (source && laid_out_.source_axes[index_of(source)]) {
+      made.source_shape = source.shape();
+      made.axes = laid_out_.source_axes[index_of(source)].value();
       made.in_source = true;
     }
     return index = schedule_.add_slot(std::move(made));

@@ -1,6 +1,7 @@
 // Every tensor is stored with its axes in some order. A Transpose of the source graph only changes that order on paper.
 // Operators that do not care follow their input, and real Transposes appear only where one insists on another order.
 #include <algorithm>
+#include <map>
 
 #include "base/shape.h"
 #include "graph/rewriter.h"
@@ -62,7 +63,8 @@ class LayoutChooser {
         uses_(source),
         rewriter_(source),
         cache_(cache),
-        stored_(value_count(source)) {}
+        stored_(value_count(source)),
+        source_axes_(value_count(source)) {}
 
   LaidOutGraph run() {
     for (const Node& node : source_.nodes()) {
@@ -72,9 +74,11 @@ class LayoutChooser {
     for (const Value& output : source_.outputs()) {
       rewriter_.target().begin_layer(output.producer() ? output.producer().name() : output.name());
       rewriter_.replace(output, natural(output));
-      sources_[output.name()] = {output.shape(), {}};
+      source_axes_[index_of(output)].emplace();
     }
-    return {rewriter_.finish(), std::move(sources_)};
+    stored_.clear();
+    transposes_.clear();
+    return {rewriter_.finish(), source_, std::move(source_axes_)};
   }
 
  private:
@@ -103,12 +107,12 @@ class LayoutChooser {
 
   /// `source` with its axes in the order `axes`, after leading axes of size 1 have been added to reach that rank.
   Value in_order(const Value& source, const Shape& axes) {
-    if (const Stored& same = stored(source); same.axes == axes) return same.value;
-    if (source.constant() && std::ranges::is_sorted(axes)) {
+    if (source.constant() && source.shape().size() < axes.size() && std::ranges::is_sorted(axes)) {
       Shape shape(axes.size(), 1);
       std::ranges::copy_backward(source.shape(), shape.end());
-      return reshape_to(stored(source).value, shape);
+      return rewriter_.target().constant(source.constant().reshaped(std::move(shape)));
     }
+    if (const Stored& same = stored(source); same.axes == axes) return same.value;
     Stored from = stored(source);
     const auto missing = static_cast<int64_t>(axes.size() - from.axes.size());
     if (missing > 0) {
@@ -122,7 +126,7 @@ class LayoutChooser {
   }
 
   Value natural(const Value& source) {
-    if (!source) return source;
+    if (!source || source.constant()) return rewriter_[source];
     const Stored& own = stored(source);
     return std::ranges::is_sorted(own.axes) ? own.value : in_order(source, natural_order(own.axes.size()));
   }
@@ -133,13 +137,30 @@ class LayoutChooser {
     return inputs;
   }
 
-  void define(const Value& source, const Value& value, const Shape& axes) {
-    stored_[index_of(source)] = {value, axes};
+  void define(const Value& source, const Value& value, Shape axes) {
     const Node producer = value.producer();
     const Value written = producer && op_of(producer) == Op::Reshape ? producer.input(0) : value;
-    if (has_given_name(written) || uses_.is_output(source)) return;
-    take_name(written, source.name());
-    sources_[source.name()] = {source.shape(), axes};
+    if (!has_given_name(written) && !uses_.is_output(source)) {
+      take_name(written, source);
+      note_axes(source, axes);
+    }
+    stored_[index_of(source)] = {value, std::move(axes)};
+  }
+
+  void note_axes(const Value& source, const Shape& axes) {
+    source_axes_[index_of(source)] = std::ranges::is_sorted(axes) ? Shape() : axes;
+  }
+
+  /// Whether `copy` serves: the node's one result then keeps its name, and what is known of it.
+  bool can_copy(const Node& node) const {
+    return output_count(node) == 1 && op_of(node) != Op::Reshape && !uses_.is_output(node.output());
+  }
+
+  void copy(const Node& node, const std::vector<Value>& inputs, Shape axes) {
+    const Value result = node.output();
+    rewriter_.copy(node, inputs);
+    note_axes(result, axes);
+    stored_[index_of(result)] = {rewriter_[result], std::move(axes)};
   }
 
   /// The order of the first of `values` that is not in the natural one and has that rank and at least that size.
@@ -170,12 +191,12 @@ class LayoutChooser {
 
   /// If the input that is computed last is a Reshape, and all can take the shape before it, they do: so the node joins
   /// that one's producer.
-  static void hoist_above_reshape(std::vector<Value>& inputs, const Shape& shape) {
+  static bool hoist_above_reshape(std::vector<Value>& inputs, const Shape& shape) {
     const auto lead = std::ranges::max_element(inputs, {}, [&](const Value& input) {
       const Node reshape = made_by(input, Op::Reshape);
       return input.shape() != shape || input.constant() ? -1 : index_of(reshape ? reshape.input(0) : input);
     });
-    if (lead->shape() != shape || !made_by(*lead, Op::Reshape)) return;
+    if (lead->shape() != shape || !made_by(*lead, Op::Reshape)) return false;
     const Shape before = lead->producer().input(0).shape();
     std::vector<Shape> shapes;
     for (const Value& input : inputs) {
@@ -184,11 +205,12 @@ class LayoutChooser {
       if (input.shape() == shape) {
         wanted = before;
       } else if (count != 1) {
-        if (before.empty() || count != input.shape().back() || count != before.back()) return;
+        if (before.empty() || count != input.shape().back() || count != before.back()) return false;
         wanted.back() = count;
       }
     }
     for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = reshape_to(inputs[i], shapes[i]);
+    return true;
   }
 
   void pointwise(const Node& node) {
@@ -200,7 +222,8 @@ class LayoutChooser {
     if (!std::ranges::is_sorted(axes) && all_are_there_in_natural_order(inputs, shape)) std::ranges::sort(axes);
     for (Value& input : inputs) input = in_order(input, axes);
     const Shape stored_shape = permuted(shape, axes);
-    hoist_above_reshape(inputs, stored_shape);
+    const bool is_hoisted = hoist_above_reshape(inputs, stored_shape);
+    if (function && !is_hoisted && can_copy(node)) return copy(node, inputs, std::move(axes));
     for (size_t i = inputs.size(); i < input_indices(node).size(); ++i) inputs.push_back(natural(node.input(i)));
     Attributes attributes = node.attributes();
     if (!function) attributes.set(attr::axis, 0);
@@ -233,6 +256,8 @@ class LayoutChooser {
 
   void reshape(const Node& node) {
     const Shape& to = node.output().shape();
+    if (const Stored& from = stored(node.input(0)); std::ranges::is_sorted(from.axes))
+      return define(node.output(), reshape_to(from.value, to), natural_order(to.size()));
     const Shape position = inverse_permutation(stored(node.input(0)).axes);
     // Each group goes where its largest axis is stored, and a new axis of size 1 stays behind its neighbour.
     const Shape& sizes = node.input(0).shape();
@@ -352,7 +377,7 @@ class LayoutChooser {
     const Value result = node.output();
     if (is_pointwise(node)) {
       pointwise(node);
-    } else if (element_count(result.shape()) == 0 || node.inputs().empty() ||
+    } else if (element_count(result.shape()) == 0 || input_indices(node).empty() ||
                (op != Op::Concat && element_count(node.input(0).shape()) == 0)) {
       return false;
     } else if (is_one_of(op, {Op::Conv, Op::ConvInteger, Op::Pool, Op::RoiAlign}) && result.shape().size() == 4 &&
@@ -389,6 +414,7 @@ class LayoutChooser {
 
   void visit(const Node& node) {
     if (follow_layout(node)) return;
+    if (can_copy(node)) return copy(node, natural_inputs(node), natural_order(node.output().shape().size()));
     const std::vector<Value> results =
         add_node(rewriter_.target(), definition(node), natural_inputs(node), node.attributes());
     for (size_t i = 0; i < results.size(); ++i) {
@@ -403,7 +429,7 @@ class LayoutChooser {
   ConstantCache& cache_;
   std::vector<Stored> stored_;
   std::map<std::pair<int, Shape>, Value> transposes_;
-  std::unordered_map<std::string, SourceLayout> sources_;
+  std::vector<std::optional<Shape>> source_axes_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "plan/schedule.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/shape.h"
@@ -10,8 +11,7 @@ namespace ingot {
 std::vector<int> Layer::reads() const {
   std::vector<int> slots;
   slots.reserve(inputs.size() + operands.size());
-  std::ranges::remove_copy(inputs, std::back_inserter(slots), -1);
-  slots.insert(slots.end(), operands.begin(), operands.end());
+  for_each_read([&](int slot) { slots.push_back(slot); });
   return slots;
 }
 
@@ -28,14 +28,6 @@ std::vector<Tensor> Schedule::constants(const std::vector<int>& indices) const {
   return tensors;
 }
 
-std::vector<std::vector<int>> Schedule::readers() const {
-  std::vector<std::vector<int>> result(slots.size());
-  for (int i = 0; i < std::ssize(layers); ++i) {
-    for (const int index : layers[i].reads()) result[index].push_back(i);
-  }
-  return result;
-}
-
 std::vector<int> Schedule::writers() const {
   std::vector<int> result(slots.size(), -1);
   for (int i = 0; i < std::ssize(layers); ++i) {
@@ -46,12 +38,7 @@ std::vector<int> Schedule::writers() const {
 
 std::vector<int> Schedule::private_writers() const {
   std::vector<int> reads(slots.size());
-  for (const Layer& layer : layers) {
-    for (const int slot : layer.operands) ++reads[slot];
-    for (const int slot : layer.inputs) {
-      if (slot >= 0) ++reads[slot];
-    }
-  }
+  for (const Layer& layer : layers) layer.for_each_read([&](int slot) { ++reads[slot]; });
   std::vector<int> result = writers();
   for (size_t index = 0; index < result.size(); ++index) {
     if (result[index] >= 0 && (layers[result[index]].outputs.size() > 1 || reads[index] != 1)) result[index] = -1;
@@ -89,9 +76,17 @@ void Schedule::remove_unused_layers() {
       layer->outputs.clear();
       continue;
     }
-    for (const int slot : layer->reads()) needed[slot] = true;
+    layer->for_each_read([&](int slot) { needed[slot] = true; });
   }
   std::erase_if(layers, [](const Layer& layer) { return layer.outputs.empty(); });
+}
+
+Readers::Readers(const Schedule& schedule) : starts_(schedule.slots.size() + 2) {
+  for (const Layer& layer : schedule.layers) layer.for_each_read([&](int slot) { ++starts_[slot + 2]; });
+  std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+  layers_.resize(starts_.back());
+  for (int i = 0; i < std::ssize(schedule.layers); ++i)
+    schedule.layers[i].for_each_read([&](int slot) { layers_[starts_[slot + 1]++] = i; });
 }
 
 const Layer* PrivateWriters::of(int slot, const Layer& reader) const {

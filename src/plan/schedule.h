@@ -17,7 +17,8 @@ struct Slot {
   DType dtype = DType::float32;
   Shape shape;
   Tensor constant;  ///< Only for constants.
-  /// The engine's tensor of this name has `source_shape`, and is stored with its axes in the order `axes`.
+  /// The engine's tensor of this name has `source_shape`, and is stored with its axes in the order `axes`,
+  /// which is empty if that is the same.
   Shape source_shape, axes;
   /// Whether the engine's graph has a tensor of this name with these values.
   bool in_source = false;
@@ -76,6 +77,12 @@ struct Layer {
   bool has_input(size_t position) const { return position < inputs.size() && inputs[position] >= 0; }
   /// The inputs that are present, and the operands.
   std::vector<int> reads() const;
+  void for_each_read(auto&& visit) const {
+    for (const int slot : inputs) {
+      if (slot >= 0) visit(slot);
+    }
+    for (const int slot : operands) visit(slot);
+  }
   /// "Conv+Add+Relu".
   std::string operators() const;
 };
@@ -89,8 +96,6 @@ struct Schedule {
   const Slot& slot(int index) const { return slots[index]; }
   /// The constants among `indices`; other entries are empty tensors.
   std::vector<Tensor> constants(const std::vector<int>& indices) const;
-  /// For each slot, the layers that read it.
-  std::vector<std::vector<int>> readers() const;
   /// For each slot, the layer that writes it, or -1.
   std::vector<int> writers() const;
   /// The same where another layer could absorb the writer: the slot is its only result, is read once, and is no output.
@@ -103,6 +108,20 @@ struct Schedule {
   static void take_over(Layer& layer, const Layer& earlier);
   /// Drops the layers whose results nothing needs, such as those that were absorbed.
   void remove_unused_layers();
+};
+
+/// For each slot, the layers that read it.
+class Readers {
+ public:
+  explicit Readers(const Schedule& schedule);
+
+  std::span<const int> operator[](int slot) const {
+    return std::span(layers_).subspan(starts_[slot], starts_[slot + 1] - starts_[slot]);
+  }
+
+ private:
+  std::vector<int> layers_;
+  std::vector<int> starts_;
 };
 
 /// Finds the layers that another could absorb, in a schedule whose slots keep their readers and writers.

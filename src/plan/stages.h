@@ -1,9 +1,8 @@
 // The stages of `lower`, in order.
 #pragma once
 
-#include <map>
-#include <string>
-#include <unordered_map>
+#include <optional>
+#include <vector>
 
 #include "graph/graph.h"
 #include "plan/lower.h"
@@ -37,14 +36,11 @@ Graph unfold_computed_filters(const Graph& graph);
 /// The same for transposed convolutions, before they are split into phases.
 Graph fold_computed_filters(const Graph& graph);
 
-/// How a tensor of the source graph is stored: see `Slot`.
-struct SourceLayout {
-  Shape shape, axes;
-};
-
 struct LaidOutGraph {
   Graph graph;
-  std::unordered_map<std::string, SourceLayout> sources;
+  Graph source;
+  /// By value of `source`, if `graph` has a tensor of that name for it: see `Slot::axes`.
+  std::vector<std::optional<Shape>> source_axes;
 };
 
 /// Puts pictures channels last, and leaves as few Transposes as it can.

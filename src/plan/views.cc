@@ -16,17 +16,15 @@ class ViewFinder {
       : schedule_(schedule),
         rules_(rules),
         fixed_(schedule.slots.size()),
-        touchers_(schedule.readers()),
+        readers_(schedule),
         writers_(schedule.writers()) {
+    views_.of_slot.reserve(schedule.slots.size());
     for (int i = 0; i < std::ssize(schedule.slots); ++i) {
       views_.of_slot.push_back({i, 0, std::max(row_length(schedule.slot(i)), padded(i))});
       fixed_[i] = schedule.slot(i).constant || padded(i) > 0;
     }
     for (const int slot : schedule.inputs) fixed_[slot] = true;
     for (const int slot : schedule.outputs) fixed_[slot] = true;
-    for (int i = 0; i < std::ssize(schedule.layers); ++i) {
-      for (const int slot : schedule.layers[i].outputs) touchers_[slot].push_back(i);
-    }
     views_.layer_is_free.resize(schedule.layers.size());
   }
 
@@ -72,7 +70,7 @@ class ViewFinder {
   /// Whether the slot has one reader, and what writes it can write it so. A Reshape passes the question on.
   bool can_spread(int slot, DType dtype, const Spread& spread) const {
     const Slot& stored = schedule_.slot(slot);
-    if (!rules_.takes_spread || fixed_[slot] || is_empty(slot) || stored.dtype != dtype || touchers_[slot].size() != 2)
+    if (!rules_.takes_spread || fixed_[slot] || is_empty(slot) || stored.dtype != dtype || readers_[slot].size() != 1)
       return false;
     const Layer& writer = schedule_.layers[writers_[slot]];
     const std::optional<std::vector<Spread>> axes = split_by_axis(spread, stored.shape);
@@ -156,11 +154,12 @@ class ViewFinder {
 
   /// Of the layers that read or write `slot`, but for two that are to be spared.
   bool all_take_pitch(int slot, int spared, int also_spared) const {
-    return std::ranges::all_of(touchers_[slot], [&](int toucher) {
+    const auto takes_it = [&](int toucher) {
       const Layer& other = schedule_.layers[toucher];
       return toucher == spared || toucher == also_spared ||
              (!is_plain<work::Reshape>(other) && rules_.takes_pitch(other, slot));
-    });
+    };
+    return std::ranges::all_of(readers_[slot], takes_it) && (writers_[slot] < 0 || takes_it(writers_[slot]));
   }
 
   bool place_parts(int index) {
@@ -201,7 +200,7 @@ class ViewFinder {
   const Schedule& schedule_;
   const MemoryRules& rules_;
   std::vector<bool> fixed_;  ///< The slot's place is settled.
-  std::vector<std::vector<int>> touchers_;
+  Readers readers_;
   std::vector<int> writers_;
   Views views_;
 };

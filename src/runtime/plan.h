@@ -18,8 +18,8 @@ struct Program {
   Graph graph;
   std::vector<bool> is_parameter;  ///< By input.
   FreeAxes free_axes;
-  std::vector<const void*> weights;  ///< The elements of its constants, sorted.
-  uint64_t id;                       ///< Never reused.
+  std::vector<std::pair<const void*, size_t>> weights;  ///< The address and size of each constant, sorted.
+  uint64_t id;                                          ///< Never reused.
 };
 
 /// The time that some layers are expected to take.

@@ -1,5 +1,7 @@
 #include "runtime/plan_cache.h"
 
+#include <algorithm>
+
 #include "base/machine.h"
 #include "base/shape.h"
 #include "ingot/library.h"
@@ -35,7 +37,8 @@ PlanCache::Key::Key(const Program& program, std::span<const KnownInput> inputs) 
 
 std::shared_ptr<const Plan> PlanCache::find(const Key& key, const PlanRequest& request) {
   const std::lock_guard lock(mutex_);
-  for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
+  for (auto [match, end] = by_hash_.equal_range(key.hash); match != end; ++match) {
+    const auto entry = match->second;
     if (entry->key != key || entry->request != request) continue;
     entries_.splice(entries_.begin(), entries_, entry);
     return entry->plan;
@@ -45,13 +48,18 @@ std::shared_ptr<const Plan> PlanCache::find(const Key& key, const PlanRequest& r
 
 void PlanCache::add(const Key& key, const PlanRequest& request, const std::shared_ptr<const Plan>& plan) {
   const size_t most_bytes = most_plan_bytes();
+  std::list<Entry> added = {{key, request, plan}};
   std::list<Entry> oldest;  // freed after the lock
   const std::lock_guard lock(mutex_);
-  entries_.push_front({key, request, plan});
+  by_hash_.emplace(key.hash, added.begin());
+  entries_.splice(entries_.begin(), added);
   bytes_ += plan->own_bytes;
   while (entries_.size() > (bytes_ > most_bytes ? kLeastPlans : kMostPlans)) {
-    bytes_ -= entries_.back().plan->own_bytes;
-    oldest.splice(oldest.end(), entries_, std::prev(entries_.end()));
+    const auto last = std::prev(entries_.end());
+    bytes_ -= last->plan->own_bytes;
+    const auto [match, end] = by_hash_.equal_range(last->key.hash);
+    by_hash_.erase(std::find_if(match, end, [&](const auto& listed) { return listed.second == last; }));
+    oldest.splice(oldest.end(), entries_, last);
   }
 }
 

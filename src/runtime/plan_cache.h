@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <unordered_map>
 
 #include "base/fork.h"
 #include "runtime/plan.h"
@@ -30,6 +31,7 @@ class PlanCache {
 
   BriefMutex mutex_;
   std::list<Entry> entries_;  ///< Most recently used first.
+  std::unordered_multimap<size_t, std::list<Entry>::iterator> by_hash_;
   size_t bytes_ = 0;
 };
 

@@ -1,7 +1,6 @@
 #include "runtime/planner.h"
 
 #include <algorithm>
-#include <map>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -59,11 +58,12 @@ std::vector<bool> host_reads_of(const Plan& plan, size_t input_count) {
 
 /// Those that were folded for these sizes, with room for their packed forms.
 size_t own_constant_bytes(const Graph& graph, const Program& program) {
-  std::map<const void*, size_t> own;
+  std::set<std::pair<const void*, size_t>> own;
   for (const Node& node : graph.nodes()) {
     for (const Value& input : node.inputs()) {
-      if (input && input.constant() && !std::ranges::binary_search(program.weights, input.constant().data()))
-        own[input.constant().data()] = input.constant().bytes();
+      if (!input || !input.constant()) continue;
+      const std::pair block(input.constant().data(), input.constant().bytes());
+      if (!std::ranges::binary_search(program.weights, block)) own.insert(block);
     }
   }
   size_t bytes = 0;

@@ -9,6 +9,17 @@
 namespace ingot {
 namespace {
 
+/// A table's first rows, such as those of the positions in a text, without a copy. Empty for any other node.
+Tensor first_rows(const Node& node, const std::vector<Tensor>& inputs) {
+  if (op_of(node) != Op::Gather || attr::axis(node) != 0 || inputs[1].size() > inputs[0].shape().at(0)) return {};
+  int64_t next = 0;
+  if (!std::ranges::all_of(to_counted_ints(inputs[1]), [&](int64_t row) { return row == next++; })) return {};
+  const auto table = std::make_shared<Tensor>(inputs[0]);
+  Shape shape = inputs[1].shape();
+  shape.insert(shape.end(), table->shape().begin() + 1, table->shape().end());
+  return Tensor::wrap(table->dtype(), std::move(shape), table->data(), table);
+}
+
 /// Copies the nodes of `source`, whose inputs the rewriter has already replaced.
 void inline_nodes(const Graph& source, Rewriter& rewriter) {
   for (const Node& node : source.nodes()) {
@@ -30,8 +41,11 @@ void inline_nodes(const Graph& source, Rewriter& rewriter) {
       std::vector<Tensor> tensors;
       tensors.reserve(inputs.size());
       for (const Value& input : inputs) tensors.push_back(input ? input.constant() : Tensor());
-      for (const Tensor& result :
-           with_context(describe(node), [&] { return evaluate(op, node.attributes(), tensors); })) {
+      const auto fold = [&] {
+        const Tensor rows = first_rows(node, tensors);
+        return rows ? std::vector{rows} : evaluate(op, node.attributes(), tensors);
+      };
+      for (const Tensor& result : with_context(describe(node), fold)) {
         results.push_back(rewriter.target().constant(result));
       }
     } else {
@@ -43,16 +57,23 @@ void inline_nodes(const Graph& source, Rewriter& rewriter) {
 
 enum class Stage { now, between, later };
 
-Stage stage_of(const Node& node, const std::vector<Stage>& stages) {
-  for (const Value& input : node.inputs()) {
-    if (input && input.producer() && stages[index_of(input.producer())] != Stage::now) return Stage::later;
-  }
+/// For a node whose inputs are all there now.
+Stage own_stage(const Node& node) {
   if (definition(node).dynamic) return Stage::between;
   for (const int position : definition(node).parameters) {
     if (node.input(position) && !node.input(position).constant()) return Stage::later;
   }
-  const std::vector<Value> outputs = node.outputs();
-  return std::all_of(outputs.begin(), outputs.end(), has_static_shape) ? Stage::now : Stage::between;
+  for (size_t i = 0; i < output_count(node); ++i) {
+    if (!has_static_shape(node.output(i))) return Stage::between;
+  }
+  return Stage::now;
+}
+
+Stage stage_of(const Node& node, const std::vector<Stage>& stages) {
+  for (const Value& input : node.inputs()) {
+    if (input && input.producer() && stages[index_of(input.producer())] != Stage::now) return Stage::later;
+  }
+  return own_stage(node);
 }
 
 }  // namespace
@@ -87,9 +108,7 @@ Graph specialize(const Graph& graph, std::span<const KnownInput> inputs) {
 }
 
 bool is_one_stage(const Graph& graph) {
-  const std::vector<Node> nodes = graph.nodes();
-  const std::vector<Stage> stages(nodes.size(), Stage::now);
-  return std::ranges::all_of(nodes, [&](const Node& node) { return stage_of(node, stages) == Stage::now; });
+  return std::ranges::all_of(graph.nodes(), [](const Node& node) { return own_stage(node) == Stage::now; });
 }
 
 Stages split_into_stages(const Graph& graph) {

@@ -94,6 +94,21 @@ TEST(Rewriter, KeepsOutputNamesWhenTheirValuesMerge) {
     EXPECT_TRUE(test::is_close(got.at(name), want));
 }
 
+TEST(Rewriter, PruningLeavesAGraphThatOthersHoldAsItIs) {
+  Graph graph;
+  const Value x = graph.input("x", {2});
+  const Value dead = exp(x + 1).rename("dead");
+  graph.output("y", (x * 2).rename("twice") + x);
+  const std::string before = graph.to_string();
+  const Graph pruned = remove_dead_nodes(graph);
+  EXPECT_EQ(graph.to_string(), before);
+  EXPECT_EQ(dead.producer().op(), "Exp");
+  EXPECT_EQ(pruned.nodes().size(), 2);
+  EXPECT_FALSE(pruned.contains("dead"));
+  EXPECT_EQ(pruned.value("y").producer().input(0), pruned.value("twice"));
+  EXPECT_EQ(pruned.value("twice").producer().input(1).constant().values<float>()[0], 2);
+}
+
 TEST(Half, RoundsToNearestEvenAndRoundTrips) {
   for (uint32_t bits = 0; bits < 0x10000; ++bits) {
     Half half{};

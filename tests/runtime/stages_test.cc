@@ -96,6 +96,25 @@ Values scan_rows(int64_t trips, std::optional<int64_t> last = {}) {
   });
 }
 
+TEST(Specialize, SharesTheFirstRowsOfATableAndCopiesOthers) {
+  const Tensor table = random_tensor({9, 2000}, 1);
+  for (const int64_t first : {0, 1}) {
+    Graph graph;
+    const Value x = graph.input("x", {kFree, 2000});
+    const Value count = gather(add_op(Op::Shape, {x}), graph.constant(Tensor::scalar(int64_t{0})));
+    const Value start = scalar_like(count, static_cast<double>(first));
+    graph.output("y",
+                 x + gather(graph.constant(table), add_op(Op::Range, {start, count + start, scalar_like(count, 1)})));
+    const auto sized = [&](int64_t length) {
+      return specialize(graph, std::vector<KnownInput>{{{DType::float32, Shape{length, 2000}}}});
+    };
+    const Tensor rows = sized(5).outputs()[0].producer().input(1).constant();
+    EXPECT_EQ(rows.data() == table.data(), first == 0);
+    EXPECT_TRUE(std::ranges::equal(rows.values<float>(), table.values<float>().subspan(first * 2000, 5 * 2000)));
+    EXPECT_THROW(sized(10), Error);
+  }
+}
+
 TEST(Stages, ACountedLoopCopiesNothingBetweenItsPasses) {
   const Traffic few = traffic_of(scan_rows(3));
   const Traffic many = traffic_of(scan_rows(1000));

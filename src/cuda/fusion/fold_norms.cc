@@ -50,11 +50,7 @@ float largest_magnitude(const Tensor& tensor) {
 class NormFolder {
  public:
   NormFolder(Lowered& lowered, const ProgramOptions& options, ConstantCache& cache)
-      : lowered_(lowered),
-        schedule_(lowered.schedule),
-        options_(options),
-        cache_(cache),
-        readers_(schedule_.readers()) {}
+      : lowered_(lowered), schedule_(lowered.schedule), options_(options), cache_(cache), readers_(schedule_) {}
 
   void fold(Layer& norm) {
     const auto* work = norm.as<work::Norm>();
@@ -175,7 +171,7 @@ class NormFolder {
   Schedule& schedule_;
   const ProgramOptions& options_;
   ConstantCache& cache_;
-  std::vector<std::vector<int>> readers_;
+  Readers readers_;
 };
 
 }  // namespace

@@ -27,7 +27,7 @@ bool is_read_once(const Schedule& schedule, const Layer& attention, size_t reade
 
 void add_key_spans(Lowered& lowered) {
   Schedule& schedule = lowered.schedule;
-  const std::vector<std::vector<int>> readers = schedule.readers();
+  const Readers readers(schedule);
   std::map<int, int> spans_of;
   std::vector<Layer> layers;
   for (Layer& layer : schedule.layers) {

@@ -124,7 +124,7 @@ OverflowWatch plan_overflow_watch(const Lowered& lowered) {
   const auto are_finite = [&](const std::vector<int>& slots) {
     return std::ranges::all_of(slots, [&](int slot) { return bool(finite[slot]); });
   };
-  const std::vector<std::vector<int>> readers = schedule.readers();
+  const Readers readers(schedule);
   OverflowWatch watch{std::vector(schedule.slots.size(), ResultTest::for_overflow)};
   // For an infinity in each slot, the first layer that is sure to blame it, and the first that might excuse it.
   std::vector<int> blamed_at(schedule.slots.size(), kNever);
