@@ -82,6 +82,13 @@ Bytes read_file(const std::string& path) {
   return file.read(0, file.size());
 }
 
+void discard(std::string_view part) {
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  void* start = const_cast<char*>(part.data());
+  size_t bytes = part.size();
+  if (std::align(page, page, start, bytes)) madvise(start, bytes / page * page, MADV_DONTNEED);
+}
+
 Bytes copy_bytes(std::span<const std::byte> bytes) {
   const auto copy = std::make_shared<Tensor>(Tensor::copy_of(DType::uint8, {std::ssize(bytes)}, bytes));
   return {{static_cast<const std::byte*>(copy->data()), bytes.size()}, copy};

@@ -40,6 +40,8 @@ class InputFile {
 
 /// All of a regular file, as `InputFile` reads it.
 Bytes read_file(const std::string& path);
+/// Gives the system back the whole pages in a part of what `read_file` returned, which nothing may read again.
+void discard(std::string_view part);
 /// A copy of `bytes`, aligned to 64.
 Bytes copy_bytes(std::span<const std::byte> bytes);
 

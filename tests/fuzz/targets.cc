@@ -13,7 +13,6 @@
 #include "graph/graph.h"
 #include "import/caffe/caffe.h"
 #include "import/caffe/caffemodel.h"
-#include "import/onnx/onnx.h"
 #include "import/openvino/openvino.h"
 #include "import/tflite/tflite.h"
 #include "import/torch/archive.h"
@@ -145,7 +144,7 @@ constexpr std::pair<std::string_view, FuzzTarget> kTargets[] = {
     {"calibration", fuzz_calibration},
     {"engine", [](std::string_view data) { exercise(Engine::deserialize(bytes_of(data)).graph()); }},
     {"gpu_cache", fuzz_gpu_cache},
-    {"onnx", [](std::string_view data) { exercise(parse_onnx(data, {})); }},
+    {"onnx", [](std::string_view data) { exercise(import_onnx_bytes(std::as_bytes(std::span(data)), {})); }},
     {"openvino", fuzz_two_files<parse_openvino>},
     {"picture", [](std::string_view data) { decode_picture(bytes_of(data)); }},
     {"request", fuzz_request},

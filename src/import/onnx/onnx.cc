@@ -85,6 +85,9 @@ void add_output(const Scope& scope, const PortProto& port) {
 }  // namespace
 }  // namespace onnx
 
+namespace {
+
+/// With a `path`, which locates external data, the bytes are from `read_file` and are used up.
 Graph parse_onnx(std::string_view bytes, const ImportOptions& options, const std::string& path) {
   const onnx::ModelProto model = onnx::parse_model(bytes);
   if (const auto standard = model.opsets.find("");
@@ -112,8 +115,10 @@ Graph parse_onnx(std::string_view bytes, const ImportOptions& options, const std
   return graph;
 }
 
+}  // namespace
+
 Graph import_onnx_bytes(std::span<const std::byte> bytes, const ImportOptions& options) {
-  return parse_onnx(Bytes{bytes, nullptr}.text(), options);
+  return parse_onnx(Bytes{bytes, nullptr}.text(), options, "");
 }
 
 Graph import_onnx(const std::string& path, const ImportOptions& options) {

@@ -72,8 +72,9 @@ void Scope::add_initializers(const GraphProto& proto, const std::set<std::string
   for (const StoredTensor& stored : proto.initializers) {
     const std::string_view name = name_of(stored);
     if (replaced.contains(name)) continue;
-    const TypedTensor read =
-        with_context(fmt::format("initializer '{}'", name), [&] { return state_->tensors.read(stored); });
+    const TypedTensor read = with_context(fmt::format("initializer '{}'", name), [&] {
+      return &proto == &state_->model.graph ? state_->tensors.take(stored) : state_->tensors.read(stored);
+    });
     define(name, {graph_.constant(read.tensor), read.type});
   }
 }

@@ -48,6 +48,8 @@ constexpr std::array<ElementType, 29> kElementTypes = {{
     {"float6e3m2"},
 }};
 
+constexpr int kRawData = 9;
+
 struct TensorFields {
   explicit TensorFields(std::string_view message) {
     for_each_field(message, [&](const WireField& field) {
@@ -57,7 +59,7 @@ struct TensorFields {
       INGOT_CHECK(number != 3, unsupported, "a tensor that is stored in segments is unsupported");
       if (number == 4) field.append_to(floats);
       if (number == 5 || number == 7 || number == 11) field.append_to(integers);
-      if (number == 9) raw = field.bytes();
+      if (number == kRawData) raw = field.bytes();
       if (number == 10) field.append_to(doubles);
       if (number == 14) external = field.integer() == 1;
     });
@@ -123,6 +125,15 @@ const ElementType& element_type(DType dtype) {
 
 TypedTensor TensorReader::read(const StoredTensor& stored) {
   return stored.sparse ? read_sparse(stored.message) : read_dense(stored.message);
+}
+
+TypedTensor TensorReader::take(const StoredTensor& stored) {
+  TypedTensor tensor = read(stored);
+  if (model_path_.empty() || stored.sparse) return tensor;
+  for_each_field(stored.message, [](const WireField& field) {
+    if (field.number() == kRawData) discard(field.bytes());
+  });
+  return tensor;
 }
 
 TypedTensor TensorReader::read_dense(std::string_view message) {

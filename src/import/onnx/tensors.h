@@ -38,6 +38,9 @@ class TensorReader {
   /// With no path, external data is an error.
   explicit TensorReader(std::string model_path) : model_path_(std::move(model_path)) {}
   TypedTensor read(const StoredTensor& stored);
+  /// The same for a tensor that is read only once. If the model is from a path, its elements there are then discarded,
+  /// so that the weights are not in memory twice.
+  TypedTensor take(const StoredTensor& stored);
 
  private:
   TypedTensor read_dense(std::string_view message);
