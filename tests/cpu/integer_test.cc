@@ -148,6 +148,42 @@ TEST(CpuInteger, RequantisesAsTheReferenceDoes) {
   }
 }
 
+/// As a model that comes quantised has it: the product's result is rounded before the sum.
+Value with_rounded_residual(const Value& real, DType inner, DType other, float undoing_scale = 0.0123F) {
+  const Tensor zero = filled(inner, {}, inner == DType::int8 ? -7 : 101);
+  const Value codes = real.graph().input("other", real.shape(), other);
+  return dequantize(to_bytes(real, inner, 0.0123F), Tensor::scalar(undoing_scale), zero) +
+         dequantize(codes, Tensor::scalar(0.013F), filled(other, {}, 9));
+}
+
+TEST(CpuInteger, AddsAResidualAfterARounding) {
+  const auto has_layers = [](size_t count) {
+    return [count](cpu::CpuSegment& segment, const cpu::Target&) {
+      const auto is_sum = [](const Layer& layer) { return layer.is<work::Map>(); };
+      EXPECT_EQ(std::ranges::count_if(segment.schedule.layers, is_sum), count);
+    };
+  };
+  const std::vector<ConvCase> cases = {{{1, 5, 7, 24}, 147},
+                                       {{1, 1, 1, 8}, 64},
+                                       {{1, 13, 12, 64}, 64, {3, 3}, {1, 1}, {1, 1, 1, 1}},
+                                       {{1, 5, 9, 70}, 70, {3, 3}, {1, 1}, {1, 1, 1, 1}, {1, 1}, 70}};
+  for (const ConvCase& test : cases) {
+    const auto real = [&] { return to_real(integer_conv(test, DType::uint8, DType::int8, ZeroPoints::input)); };
+    for (const DType first : kByteTypes) {
+      for (const DType second : kByteTypes) {
+        const Expected joined{"int8", 0, {}, has_layers(0)};
+        EXPECT_TRUE(runs_right(to_bytes(relu(with_rounded_residual(real(), first, second)), second), joined));
+        const Value sum = with_rounded_residual(clip(real(), -0.5, 1), first, second);
+        EXPECT_TRUE(runs_right(quantize(sum, Tensor::scalar(0.007F), filled(first, {}, 0)), joined)) << test.text();
+      }
+    }
+    const Expected apart{"int8", 0, {}, has_layers(1)};
+    const DType type = DType::uint8;
+    EXPECT_TRUE(runs_right(to_bytes(with_rounded_residual(real(), type, type, 0.02F), type), apart));
+    EXPECT_TRUE(runs_right(with_rounded_residual(real(), type, type), apart));
+  }
+}
+
 TEST(CpuInteger, ActivatesAndScalesEachChannel) {
   const ConvCase dense{{1, 5, 7, 24}, 83};
   const ConvCase narrow{{1, 5, 7, 24}, 16};

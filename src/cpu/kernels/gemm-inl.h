@@ -76,13 +76,15 @@ HWY_INLINE void finish_tile(const Gemm<Word>& gemm, const auto& place_of, Vector
   }
 }
 
-/// `Product` gives the type `Word`, and `multiply_add(a, b, sum)` on vectors of them.
+/// `Product` gives the type `Word`, and `multiply_add(a, b, sum)` on vectors of them. One whose results do not go to c
+/// also has `fetch` and `finish`, for the start and the end of a tile.
 template <class Product, int kVectors>
 struct GemmPanel {
   using Word = typename Product::Word;
   using Tag = hn::ScalableTag<Word>;
   using Vector = hn::Vec<Tag>;
   static constexpr int64_t kWidth = kVectors * kLanes;
+  static constexpr bool kStoresSums = !requires { Product::template fetch<1>; };
   /// Words of depth per turn: narrow tiles need several to hide the loop's own instructions.
   static constexpr int kUnroll = kLanes == 16 && kVectors > 2 ? 1 : 2;
 
@@ -135,6 +137,19 @@ struct GemmPanel {
     }
   }
 
+  template <int kRows>
+  static HWY_INLINE void fetch_results(const Gemm<Word>& gemm, int64_t row) {
+    if constexpr (kStoresSums) {
+      prefetch_tile<kRows>(gemm.c + row * gemm.c_pitch, gemm.c_pitch);
+      if (gemm.addend && gemm.addend != gemm.c)
+        prefetch_tile<kRows>(gemm.addend + row * gemm.addend_pitch, gemm.addend_pitch);
+      if (gemm.destination)
+        prefetch_tile<kRows>(gemm.destination + row * gemm.destination_pitch, gemm.destination_pitch);
+    } else {
+      Product::template fetch<kRows>(gemm, row);
+    }
+  }
+
   /// `count` tiles of `kRows` rows, from `row` on.
   template <int kRows>
   static HWY_NOINLINE void tiles(const Gemm<Word>& gemm, int64_t row, int64_t count, Lookahead (&lookaheads)[2]) {
@@ -149,12 +164,7 @@ struct GemmPanel {
         INGOT_UNROLL
         for (int i = 0; i < kRows; ++i) sums[i][v] = bias;
       }
-      prefetch_tile<kRows>(gemm.c + row * gemm.c_pitch, gemm.c_pitch);
-      if (gemm.addend && gemm.addend != gemm.c) {
-        prefetch_tile<kRows>(gemm.addend + row * gemm.addend_pitch, gemm.addend_pitch);
-      }
-      if (gemm.destination)
-        prefetch_tile<kRows>(gemm.destination + row * gemm.destination_pitch, gemm.destination_pitch);
+      fetch_results<kRows>(gemm, row);
       const Word* b = gemm.b;
       [[maybe_unused]] size_t extra = 0;
       int64_t segment = 0;
@@ -186,8 +196,12 @@ struct GemmPanel {
             accumulate<kRows>(a, gemm.extra_words[extra] - segment * depth, gemm.extra_b + extra * kWidth, sums);
         }
       } while (++segment < gemm.segments);
-      finish_tile(
-          gemm, [row](int i) { return row + i; }, sums);
+      if constexpr (kStoresSums) {
+        finish_tile(
+            gemm, [row](int i) { return row + i; }, sums);
+      } else {
+        Product::finish(gemm, row, sums);
+      }
     }
     lookaheads[0] = next_a;
     lookaheads[1] = next_b;

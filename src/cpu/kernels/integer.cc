@@ -9,6 +9,7 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/kernels/math-inl.h"
+#include "cpu/kernels/requantize-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
@@ -96,17 +97,6 @@ void look_up(const uint8_t* table, const uint8_t* from, uint8_t* to, int64_t cou
   for (; i < count; ++i) to[i] = table[from[i]];
 }
 
-/// The correctly rounded quotient. With a fused multiply-add, one correction of the product with the rounded reciprocal
-/// gives it, in a fraction of the divider's time.
-HWY_INLINE Floats divide(Floats x, Floats divisor, [[maybe_unused]] Floats reciprocal) {
-#if HWY_NATIVE_FMA
-  const Floats guess = x * reciprocal;
-  return hn::MulAdd(hn::NegMulAdd(guess, divisor, x), reciprocal, guess);
-#else
-  return x / divisor;
-#endif
-}
-
 /// Takes a block's rows as one if they are short, since those would never fill the four vectors that are packed
 /// together. Returns the mask that takes a position in a row to its column.
 HWY_INLINE int64_t join_rows(Block& block, bool is_allowed) {
@@ -130,11 +120,15 @@ struct Requantizer {
   bool shifts;          ///< Whether the zero point is not 0.
   bool clamps;          ///< Whether the clamp is tighter than the result's type.
   int64_t column_mask;  ///< Takes a position in a row to its column, where several rows are taken as one.
+  std::optional<Rounding> rounding;
 
   HWY_INLINE Floats real_value(const Sum* sums, const Addend* addend, int64_t i, int64_t lanes) const {
     Floats value = sizeof(Sum) == 1 ? (load(sums + i, lanes) - byte_zero) * byte_scale
                                     : load(sums + i) * load(scale + (i & column_mask)) + load(bias + (i & column_mask));
-    if constexpr (!std::is_void_v<Addend>) value += (load(addend + i, lanes) - addend_zero) * addend_scale;
+    if constexpr (!std::is_void_v<Addend>) {
+      if (sizeof(Sum) > 1 && rounding) value = rounded(value, *rounding);
+      value += (load(addend + i, lanes) - addend_zero) * addend_scale;
+    }
     return value;
   }
 
@@ -177,13 +171,14 @@ struct Requantizer {
                            splat(how.clamp.low),
                            splat(how.clamp.high),
                            splat(how.result.scale),
-                           splat(1 / how.result.scale),
+                           splat(how.reciprocal),
                            nearest(splat(how.result.zero_point)),
                            hn::Set(bytes, static_cast<Result>(how.lowest)),
                            hn::Set(bytes, static_cast<Result>(how.highest)),
                            how.result.zero_point != 0,
                            how.highest - how.lowest < 255,
-                           column_mask};
+                           column_mask,
+                           how.rounding};
     for (int64_t row = 0; row < block.rows; ++row) {
       const void* addend = static_cast<const char*>(addends) + row * addend_pitch;
       self.row(static_cast<const Sum*>(block.accumulator) + row * block.accumulator_pitch,

@@ -16,15 +16,25 @@ struct Affine {
 /// The function of a sum that a layer has in place of a clamp.
 enum class Activation : uint8_t { clamp, silu, hard_swish, gelu };
 
-/// quantize(clamp(sum * scale + bias + dequantize(addend))), each operation rounded to float32 as the reference does.
+/// A Quantize and the Dequantize that undoes it.
+struct Rounding {
+  Clamp clamp;  ///< Tight enough that quantisation cannot saturate.
+  float step, reciprocal;
+};
+
+/// quantize(clamp(round(sum * scale + bias) + dequantize(addend))), each operation rounded to float32 as the reference
+/// does.
 struct Requantization {
   const float* scale;  ///< Per column, readable for whole vectors.
   const float* bias;
-  Affine bytes;  ///< Dequantises a "sum" of 8 bits, which then takes no other scale or bias.
+  Affine bytes;                      ///< Dequantises a "sum" of 8 bits, which then takes no other scale or bias.
+  std::optional<Rounding> rounding;  ///< Only with an addend.
   Affine addend;
   Clamp clamp;  ///< Tight enough that quantisation cannot saturate. Even without it, the steps fit an int32.
   Affine result;
+  float reciprocal;         ///< Of the result's scale.
   int32_t lowest, highest;  ///< The ends of the clamp, quantised.
+  bool signed_addend, signed_result;
 
   // Only for `IntegerKernels::activate`, whose clamp is the layer's own, and which has no addend.
   Affine gate;  ///< The slope and offset inside a hard swish.
@@ -35,6 +45,19 @@ struct Requantization {
 /// `addend` is at the block's first element.
 using RequantizeKernel = void (*)(const Requantization& requantization, const Block& block, const void* addend,
                                   int64_t addend_pitch);
+
+/// A product of `unsigned_quads` over a whole panel, whose sums become 8-bit codes. It has no `c` and no `addend`.
+struct CodesGemm : Gemm<int32_t> {
+  const Requantization* how = nullptr;
+  int64_t column = 0;
+  uint8_t* codes = nullptr;
+  int64_t codes_pitch = 0;
+  const uint8_t* residual = nullptr;  ///< The requantisation's addend. It may be null, or `codes`.
+  int64_t residual_pitch = 0;
+};
+using CodesKernel = void (*)(const CodesGemm& gemm);
+/// Null without VNNI.
+CodesKernel codes_gemm(Isa isa);
 
 /// Gathers each row's runs of bytes into one, with `flip` XORed into each byte. To widen, each then becomes an int16
 /// with `zero_point` subtracted. Pitches count bytes. Up to 64 bytes after a row may be overwritten.

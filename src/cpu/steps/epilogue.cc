@@ -13,6 +13,19 @@ Affine affine_of(const Instruction& instruction) {
   return {static_cast<float>(instruction.alpha), static_cast<float>(instruction.beta)};
 }
 
+/// The clamp that equals `first` and then `second`.
+Clamp compose(Clamp first, Clamp second) {
+  return {std::clamp(first.low, second.low, second.high), std::clamp(first.high, second.low, second.high)};
+}
+
+/// The values that 8-bit codes stand for.
+Clamp range_of(DType codes, Affine affine) {
+  const float lowest = (codes == DType::int8 ? -128.0F : 0.0F) - affine.zero_point;
+  return {lowest * affine.scale, (lowest + 255) * affine.scale};
+}
+
+bool is_usable_step(float step) { return step > 1e-18F && step < 1e18F; }
+
 /// Follows the accumulator through an expression for as long as each value has one reader.
 class Chain {
  public:
@@ -55,6 +68,39 @@ class Chain {
     prefix.addend = layer_.operands[source.arguments[0]];
     prefix.addend_affine = affine_of(other());
     advance();
+  }
+
+  /// Takes any Clips and Relus.
+  std::optional<Clamp> take_clamp() {
+    std::optional<Clamp> clamp;
+    for (;; advance()) {
+      const Instruction* clip = next(Function::clip);
+      if (clip && clip->alpha <= clip->beta) {
+        clamp = compose(clamp.value_or(Clamp()), {static_cast<float>(clip->alpha), static_cast<float>(clip->beta)});
+      } else if (next(Function::relu)) {
+        clamp = compose(clamp.value_or(Clamp()), {.low = 0});
+      } else {
+        return clamp;
+      }
+    }
+  }
+
+  /// Takes a clamp, a Quantize, the Dequantize that undoes it and a dequantised addend; or none of them.
+  void take_rounding_and_addend(ExpressionPrefix& prefix) {
+    const int start = current_;
+    const Clamp clamp = take_clamp().value_or(Clamp());
+    if (const Instruction* there = next(Function::quantize); there && is_8bit(there->dtype)) {
+      advance();
+      const Instruction* back = next(Function::dequantize);
+      const Affine affine = affine_of(*there);
+      if (back && back->alpha == there->alpha && back->beta == there->beta && is_usable_step(affine.scale)) {
+        advance();
+        take_addend(true, prefix);
+      }
+      if (prefix.addend >= 0)
+        prefix.rounding = {compose(clamp, range_of(there->dtype, affine)), affine.scale, 1 / affine.scale};
+    }
+    if (!prefix.rounding) move_to(start);
   }
 
   /// Takes a Gelu, or the product of the current value with its own sigmoid or hard sigmoid.
@@ -116,11 +162,6 @@ class Chain {
   int next_ = -1;
 };
 
-/// The clamp that equals `first` and then `second`.
-Clamp compose(Clamp first, Clamp second) {
-  return {std::clamp(first.low, second.low, second.high), std::clamp(first.high, second.low, second.high)};
-}
-
 /// `values`, or else `absent`, for each of `columns` and a vector more.
 const float* per_column(const StepContext& context, const Tensor& values, float absent, int64_t columns) {
   const bool uniform = !values || values.size() == 1;
@@ -136,7 +177,7 @@ const float* per_column(const StepContext& context, const Tensor& values, float 
 /// Whether the fused kernel, which does not expect NaNs, overflow or underflow, can stand for the expression.
 bool suits_requantization(const ExpressionPrefix& prefix, DType result) {
   if (!prefix.rest.empty()) return false;
-  if (!prefix.quantization) return result == DType::float32 && !prefix.factors;
+  if (!prefix.quantization) return result == DType::float32 && !prefix.factors && !prefix.rounding;
   const float step = prefix.quantization->scale;
   const auto all_below = [&](const Tensor& values, float absent, float steps) {
     const auto is_below = [&](float value) { return std::abs(value) <= steps * step; };
@@ -152,7 +193,7 @@ bool suits_requantization(const ExpressionPrefix& prefix, DType result) {
            std::isfinite(prefix.gate.zero_point) && prefix.clamp.low < 1e12F && prefix.clamp.high > -1e12F;
   }
   // Any int32 sum, with the bias and the addend, then comes to fewer than 2^31 steps.
-  return step > 1e-18F && step < 1e18F &&
+  return is_usable_step(step) && all_below({}, prefix.rounding.value_or(Rounding()).step, 1 << 20) &&
          (prefix.dequantization ? all_below({}, prefix.dequantization->scale, 1 << 20)
                                 : all_below(prefix.scale, 1, 0.5F)) &&
          all_below(prefix.bias, 0, 1 << 28) &&
@@ -183,24 +224,20 @@ ExpressionPrefix::ExpressionPrefix(const Schedule& schedule, const Layer& layer,
     bias = chain.take_constant(Function::add);
   }
   if (stages != Stages::bias_and_clamp) chain.take_addend(integer, *this);
-  bool prefix_is_plain = addend < 0;
-  for (;; chain.advance(), prefix_is_plain = false) {
-    const Instruction* clip = chain.next(Function::clip);
-    if (clip && clip->alpha <= clip->beta) {
-      clamp = compose(clamp, {static_cast<float>(clip->alpha), static_cast<float>(clip->beta)});
-    } else if (chain.next(Function::relu)) {
-      clamp = compose(clamp, {.low = 0});
-    } else {
-      break;
-    }
-  }
-  if (integer && !dequantize && prefix_is_plain) chain.take_activation(*this);
+  if (integer && !dequantize && addend < 0) chain.take_rounding_and_addend(*this);
+  const std::optional<Clamp> bounds = chain.take_clamp();
+  clamp = bounds.value_or(Clamp());
+  if (integer && !dequantize && addend < 0 && !bounds) chain.take_activation(*this);
   if (integer && !dequantize && addend < 0) factors = chain.take_constant(Function::mul);
   if (const Instruction* quantize = chain.next(Function::quantize); quantize && integer) {
     quantization = affine_of(*quantize);
     chain.advance();
   }
   rest = chain.rest();
+}
+
+bool requantizes_in_one_pass(const Schedule& schedule, const Layer& layer) {
+  return suits_requantization({schedule, layer, Stages::requantization}, schedule.slot(layer.outputs[0]).dtype);
 }
 
 FloatEpilogue::FloatEpilogue(const StepContext& context, const Layer& layer, Stages stages)
@@ -228,6 +265,7 @@ IntegerEpilogue::IntegerEpilogue(const StepContext& context, const Layer& layer,
   requantization_ = {.scale = per_column(context, prefix.scale, 1, columns),
                      .bias = per_column(context, prefix.bias, 0, columns),
                      .bytes = prefix.dequantization.value_or(Affine()),
+                     .rounding = prefix.rounding,
                      .addend = prefix.addend_affine,
                      .clamp = prefix.clamp};
   if (prefix.factors || prefix.activation != Activation::clamp) {
@@ -239,8 +277,10 @@ IntegerEpilogue::IntegerEpilogue(const StepContext& context, const Layer& layer,
   }
   if (prefix.quantization) {
     const auto [scale, zero_point] = requantization_.result = *prefix.quantization;
-    const float lowest = (result == DType::int8 ? -128.0F : 0.0F) - zero_point;
-    requantization_.clamp = compose(prefix.clamp, {lowest * scale, (lowest + 255) * scale});
+    requantization_.reciprocal = 1 / scale;
+    requantization_.signed_result = result == DType::int8;
+    gives_plain_codes_ = true;
+    requantization_.clamp = compose(prefix.clamp, range_of(result, *prefix.quantization));
     requantization_.lowest = static_cast<int32_t>(std::nearbyint(requantization_.clamp.low / scale) + zero_point);
     requantization_.highest = static_cast<int32_t>(std::nearbyint(requantization_.clamp.high / scale) + zero_point);
   }
@@ -248,8 +288,16 @@ IntegerEpilogue::IntegerEpilogue(const StepContext& context, const Layer& layer,
   if (prefix.addend >= 0) {
     addend_ = context.matrix(prefix.addend);
     addend_type = context.slot(prefix.addend).dtype;
+    requantization_.signed_addend = addend_type == DType::int8;
   }
   requantize_ = integer_kernels(context.target.isa).requantize(sums, addend_type, result);
+}
+
+void IntegerEpilogue::hand_to(CodesGemm& gemm, const Frame& frame, int64_t row, int64_t column) const {
+  gemm.how = &requantization_;
+  gemm.column = column;
+  gemm.residual = frame.at<uint8_t>(addend_, row, column);
+  gemm.residual_pitch = addend_.pitch;
 }
 
 void IntegerEpilogue::finish(const Frame& frame, const Block& block) const {

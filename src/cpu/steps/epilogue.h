@@ -14,7 +14,8 @@ enum class Stages : uint8_t {
   none,  ///< Not even those.
   bias_and_clamp,
   with_addend,    ///< A float32 tensor of the result's shape, added before the clamp.
-  requantization  ///< Cast, scale, bias, a dequantised addend, clamp or activation, factors and quantisation.
+  requantization  ///< Cast, scale, bias, a rounding and a dequantised addend, clamp or activation, factors and
+                  ///< quantisation.
 };
 
 /// The longest start of a layer's expression that has those stages, in that order. Any may be missing.
@@ -23,6 +24,7 @@ struct ExpressionPrefix {
 
   Tensor scale, bias;                    ///< One value, or one per column.
   std::optional<Affine> dequantization;  ///< Of an 8-bit accumulator, in place of a scale and a bias.
+  std::optional<Rounding> rounding;
   int addend = -1;
   Affine addend_affine;
   Clamp clamp;
@@ -33,6 +35,9 @@ struct ExpressionPrefix {
   /// Empty, or the expression that remains; its accumulator is the prefix's result.
   Expression rest;
 };
+
+/// Whether an `IntegerEpilogue` would need no interpreter.
+bool requantizes_in_one_pass(const Schedule& schedule, const Layer& layer);
 
 /// For kernels that sum in float32.
 class FloatEpilogue {
@@ -59,12 +64,17 @@ class IntegerEpilogue {
   IntegerEpilogue(const StepContext& context, const Layer& layer, DType sums);
   /// Whether it takes one pass, without the interpreter.
   bool is_fused() const { return !program_; }
+  /// Whether it only requantises to 8 bits, which a `CodesGemm` can do in its place.
+  bool gives_plain_codes() const { return gives_plain_codes_; }
+  /// Has `gemm` do so, for the tile that starts at this row and column.
+  void hand_to(CodesGemm& gemm, const Frame& frame, int64_t row, int64_t column) const;
   /// An accumulator of four-byte elements is readable for whole vectors.
   void finish(const Frame& frame, const Block& block) const;
 
  private:
   Requantization requantization_{};
   RequantizeKernel requantize_ = nullptr;
+  bool gives_plain_codes_ = false;
   Matrix addend_;
   std::optional<Program> program_;
   Interpreter interpret_;

@@ -31,6 +31,9 @@ class IntegerProductStep final : public BlockedProduct {
         filters_.factors == IntegerFactors::int16_pairs || filters_.input_flip != 0 || !whole_words ||
         (windows_ && (filters_.row_sum_factors || gemm_.strip_rows > 0 || windows_->segment_length() < kCacheLine));
     staged_pitch_ = filters_.words * 4;
+    if (epilogue_.gives_plain_codes() && filters_.factors == IntegerFactors::unsigned_quads &&
+        !filters_.row_sum_factors && gemm_.strip_rows == 0)
+      to_codes_ = codes_gemm(context.target.isa);
     const int64_t row_bytes = staged_ ? layout_.groups * staged_pitch_ : input_.columns * (windows_ ? 3 : 1);
     divide_work(context.target,
                 {.row_bytes = row_bytes, .weights = {filters_.panels, filters_.words * layout_.total_width * 4}});
@@ -42,6 +45,8 @@ class IntegerProductStep final : public BlockedProduct {
  private:
   /// The sums of this many rows wait for the epilogue in the first-level cache.
   int64_t tile_rows() const { return gemm_.strip_rows > 0 ? 2 * gemm_.strip_rows : 48; }
+
+  bool goes_to_codes(const Panel& panel) const { return to_codes_ && panel.columns == gemm_.panel_columns; }
 
   /// The left factor of one group, unless it is read through the table.
   struct Left {
@@ -86,11 +91,11 @@ class IntegerProductStep final : public BlockedProduct {
   }
 
   void multiply(const Frame& frame, const Task& task) const override {
-    const int64_t parts = ceil_div(task.rows, tile_rows());
-    const auto start = [&](int64_t part) {
-      return gemm_.strip_rows > 0 ? std::min(part * tile_rows(), task.rows) : task.rows * part / parts;
-    };
     for (const Panel& panel : task.panels) {
+      const int64_t parts = goes_to_codes(panel) ? 1 : ceil_div(task.rows, tile_rows());
+      const auto start = [&](int64_t part) {
+        return gemm_.strip_rows > 0 ? std::min(part * tile_rows(), task.rows) : task.rows * part / parts;
+      };
       const Upcoming next = fetched_during(task, panel);
       for (int64_t part = 0; part < parts; ++part) {
         multiply_rows(
@@ -138,6 +143,13 @@ class IntegerProductStep final : public BlockedProduct {
       gemm.addend = tile;
       gemm.addend_pitch = panel.width;
     }
+    if (goes_to_codes(panel)) {
+      CodesGemm whole{gemm};
+      whole.codes = reinterpret_cast<uint8_t*>(output);
+      whole.codes_pitch = task.pitch;
+      epilogue_.hand_to(whole, frame, task.first + row, panel.column);
+      return to_codes_(whole);
+    }
     gemm_.run(gemm);
     if (raw_) return;
     epilogue_.finish(frame,
@@ -148,8 +160,9 @@ class IntegerProductStep final : public BlockedProduct {
   GemmKernel<int32_t> gemm_;
   const IntegerKernels& kernels_;
   IntegerEpilogue epilogue_;
-  bool raw_;             ///< The sums are the result.
-  bool staged_ = false;  ///< The kernel cannot read the input as it is.
+  CodesKernel to_codes_ = nullptr;  ///< Null unless whole panels need no separate epilogue.
+  bool raw_;                        ///< The sums are the result.
+  bool staged_ = false;             ///< The kernel cannot read the input as it is.
   int64_t staged_pitch_ = 0;
   size_t staging_ = 0;
   size_t row_sums_ = 0;
