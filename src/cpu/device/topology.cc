@@ -23,8 +23,9 @@ namespace {
 struct IsaNames {
   std::string_view key, display;
 };
-constexpr std::array<IsaNames, 10> kIsaNames = {{{"ssse3", "SSSE3"},
+constexpr std::array<IsaNames, 11> kIsaNames = {{{"ssse3", "SSSE3"},
                                                  {"avx2", "AVX2"},
+                                                 {"avx2vnni", "AVX2 VNNI"},
                                                  {"avx512", "AVX-512"},
                                                  {"avx512vnni", "AVX-512 VNNI"},
                                                  {"avx512bf16", "AVX-512 VNNI BF16"},
@@ -45,6 +46,12 @@ std::string first_word(const std::string& path) {
 constexpr int kGetSupportedState = 0x1021;
 constexpr int kRequestState = 0x1023;
 constexpr int kTileState = 18;
+
+bool has_short_vnni() {
+  std::array<unsigned, 4> leaf = {};
+  __get_cpuid_count(7, 1, leaf.data(), &leaf[1], &leaf[2], &leaf[3]);
+  return (leaf[0] & bit_AVXVNNI) != 0;
+}
 
 bool has_tiles() {
   uint64_t state = 0;
@@ -76,9 +83,11 @@ std::vector<Isa> supported_isas() {
   static const int64_t targets = hwy::SupportedTargets();
   if (__builtin_cpu_supports("ssse3")) isas.push_back(Isa::ssse3);
   if (targets & HWY_AVX2) isas.push_back(Isa::avx2);
+  if ((targets & HWY_AVX2) && has_short_vnni()) isas.push_back(Isa::avx2_vnni);
   if (targets & HWY_AVX3) isas.push_back(Isa::avx512);
   if ((targets & HWY_AVX3) && __builtin_cpu_supports("avx512vnni")) isas.push_back(Isa::avx512_vnni);
-  if (!isas.empty() && has_vnni(isas.back()) && __builtin_cpu_supports("avx512bf16")) isas.push_back(Isa::avx512_bf16);
+  if (!isas.empty() && isas.back() == Isa::avx512_vnni && __builtin_cpu_supports("avx512bf16"))
+    isas.push_back(Isa::avx512_bf16);
   if (!isas.empty() && has_bf16(isas.back()) && has_tiles()) isas.push_back(Isa::amx);
 #else
   isas.push_back(Isa::neon);
@@ -97,7 +106,7 @@ Isa chosen_isa() {
   const int last = static_cast<int>(isas.front() == Isa::neon ? Isa::neon_i8mm : Isa::amx);
   std::vector<std::string> names;
   for (int i = static_cast<int>(isas.front()); i <= last; ++i) {
-    if (kIsaNames[i].key == lower_case(cap)) return std::min(static_cast<Isa>(i), isas.back());
+    if (kIsaNames[i].key == lower_case(cap)) return *std::prev(std::ranges::upper_bound(isas, static_cast<Isa>(i)));
     names.emplace_back(kIsaNames[i].key);
   }
   fail(ErrorCode::invalid_argument, "INGOT_CPU_ISA is '{}'; it must be one of {}", cap, join(names, ", "));

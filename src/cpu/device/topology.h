@@ -8,10 +8,22 @@
 
 namespace ingot::cpu {
 
-/// Within one architecture, each includes those before it.
-enum class Isa : uint8_t { ssse3, avx2, avx512, avx512_vnni, avx512_bf16, amx, neon, neon_dot, neon_bf16, neon_i8mm };
+/// Within one architecture, each includes those before it, except that AVX-512 does not include `avx2_vnni`.
+enum class Isa : uint8_t {
+  ssse3,
+  avx2,
+  avx2_vnni,
+  avx512,
+  avx512_vnni,
+  avx512_bf16,
+  amx,
+  neon,
+  neon_dot,
+  neon_bf16,
+  neon_i8mm
+};
 
-constexpr bool has_vnni(Isa isa) { return isa >= Isa::avx512_vnni && isa <= Isa::amx; }
+constexpr bool has_vnni(Isa isa) { return isa == Isa::avx2_vnni || (isa >= Isa::avx512_vnni && isa <= Isa::amx); }
 constexpr bool has_bf16(Isa isa) { return isa == Isa::avx512_bf16 || isa == Isa::amx || isa >= Isa::neon_bf16; }
 
 /// As `INGOT_CPU_ISA` spells it.

@@ -127,7 +127,7 @@ namespace ingot::cpu {
 
 CodesKernel codes_gemm([[maybe_unused]] Isa isa) {
 #if HWY_ARCH_X86
-  if (has_vnni(isa)) return N_AVX3::multiply_to_codes;
+  if (has_vnni(isa) && isa >= Isa::avx512) return N_AVX3::multiply_to_codes;
 #endif
   return nullptr;
 }

@@ -30,7 +30,7 @@ struct PairProduct {
   }
 };
 
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON
+#if HWY_TARGET != HWY_SSSE3
 struct QuadProduct {
   using Word = int32_t;
   static HWY_INLINE Int32s multiply_add(Int32s a, Int32s b, Int32s sum) { return add_byte_dots(a, b, sum); }
@@ -63,13 +63,17 @@ struct BoundedProduct {
 };
 #endif
 
-#if HWY_TARGET == HWY_AVX3
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
 /// Needs VNNI.
 struct FusedPairProduct {
   using Word = int32_t;
   static HWY_INLINE Int32s multiply_add(Int32s a, Int32s b, Int32s sum) {
     auto result = sum.raw;
+#if HWY_TARGET == HWY_AVX3
     asm("vpdpwssd %2, %1, %0" : "+v"(result) : "v"(a.raw), "v"(b.raw));
+#else
+    asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(result) : "x"(a.raw), "x"(b.raw));
+#endif
     return Int32s{result};
   }
 };

@@ -132,18 +132,42 @@ struct Requantizer {
     return value;
   }
 
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  /// The codes of `value(0)` to `value(3)`.
+  HWY_INLINE Bytes four_codes(const auto& value) const {
+    Int32s steps[4];
+    INGOT_UNROLL
+    for (int v = 0; v < 4; ++v) steps[v] = nearest(divide(value(v), divisor, reciprocal));
+    const Bytes bytes = pack_four<Result>(steps, shifts, zero_point);
+    return clamps ? hn::Min(hn::Max(bytes, low_bytes), high_bytes) : bytes;
+  }
+
+  /// Rows of two vectors, which is a whole panel with AVX2, two at a time. Returns how many it did.
+  HWY_INLINE int64_t pairs_of_rows(const Block& block, const void* addends, int64_t addend_pitch) const {
+    const hn::Half<hn::ScalableTag<Result>> half;
+    int64_t row = 0;
+    for (; row + 2 <= block.rows; row += 2) {
+      const Bytes bytes = four_codes([&](int v) HWY_ATTR __attribute__((always_inline)) {
+        const void* addend = static_cast<const char*>(addends) + (row + v / 2) * addend_pitch;
+        return real_value(static_cast<const Sum*>(block.accumulator) + (row + v / 2) * block.accumulator_pitch,
+                          static_cast<const Addend*>(addend), v % 2 * kLanes, kLanes);
+      });
+      Result* output = static_cast<Result*>(block.output) + row * block.output_pitch;
+      hn::StoreU(hn::LowerHalf(half, bytes), half, output);
+      hn::StoreU(hn::UpperHalf(half, bytes), half, output + block.output_pitch);
+    }
+    return row;
+  }
+#endif
+
   HWY_INLINE void row(const Sum* sums, const Addend* addend, Result* output, int64_t columns) const {
     int64_t i = 0;
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
     if constexpr (sizeof(Result) == 1) {
       for (; i + 4 * kLanes <= columns; i += 4 * kLanes) {
-        Int32s steps[4];
-        INGOT_UNROLL
-        for (int v = 0; v < 4; ++v) {
-          steps[v] = nearest(divide(real_value(sums, addend, i + v * kLanes, kLanes), divisor, reciprocal));
-        }
-        Bytes bytes = pack_four<Result>(steps, shifts, zero_point);
-        if (clamps) bytes = hn::Min(hn::Max(bytes, low_bytes), high_bytes);
+        const Bytes bytes = four_codes([&](int v) HWY_ATTR __attribute__((always_inline)) {
+          return real_value(sums, addend, i + v * kLanes, kLanes);
+        });
         hn::StoreU(bytes, hn::ScalableTag<Result>(), output + i);
       }
     }
@@ -179,7 +203,13 @@ struct Requantizer {
                            how.highest - how.lowest < 255,
                            column_mask,
                            how.rounding};
-    for (int64_t row = 0; row < block.rows; ++row) {
+    int64_t row = 0;
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    if constexpr (sizeof(Result) == 1 && sizeof(Sum) == 4) {
+      if (block.columns == 2 * kLanes) row = self.pairs_of_rows(block, addends, addend_pitch);
+    }
+#endif
+    for (; row < block.rows; ++row) {
       const void* addend = static_cast<const char*>(addends) + row * addend_pitch;
       self.row(static_cast<const Sum*>(block.accumulator) + row * block.accumulator_pitch,
                static_cast<const Addend*>(addend), static_cast<Result*>(block.output) + row * block.output_pitch,

@@ -56,7 +56,7 @@ struct CodesGemm : Gemm<int32_t> {
   int64_t residual_pitch = 0;
 };
 using CodesKernel = void (*)(const CodesGemm& gemm);
-/// Null without VNNI.
+/// Null without AVX-512 VNNI.
 CodesKernel codes_gemm(Isa isa);
 
 /// Gathers each row's runs of bytes into one, with `flip` XORed into each byte. To widen, each then becomes an int16

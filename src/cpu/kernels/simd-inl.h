@@ -167,13 +167,15 @@ HWY_INLINE Floats load_or(const float* from, int64_t count, Floats filler) {
   return count <= 0 ? filler : first_or(load(from, count), count, filler);
 }
 
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON
+#if HWY_TARGET != HWY_SSSE3
 /// Adds the dot product of each lane's four bytes: unsigned by signed on x86, and both signed on Arm. Highway has no
 /// target for these instructions, so the caller must know that the CPU has them.
 HWY_INLINE Int32s add_byte_dots(Int32s a, Int32s b, Int32s sum) {
   auto result = sum.raw;
 #if HWY_TARGET == HWY_AVX3
   asm("vpdpbusd %2, %1, %0" : "+v"(result) : "v"(a.raw), "v"(b.raw));
+#elif HWY_TARGET == HWY_AVX2
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(result) : "x"(a.raw), "x"(b.raw));
 #else
   asm(".arch armv8.2-a+crypto+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(result) : "w"(a.raw), "w"(b.raw));
 #endif

@@ -7,7 +7,7 @@
 #define HWY_DISABLED_TARGETS (~(HWY_SSSE3 | HWY_AVX2 | HWY_AVX3))
 /// The copy of `name` that is compiled for `isa`.
 #define INGOT_FOR_ISA(isa, name) \
-  ((isa) >= Isa::avx512 ? N_AVX3::name : (isa) == Isa::avx2 ? N_AVX2::name : N_SSSE3::name)
+  ((isa) >= Isa::avx512 ? N_AVX3::name : (isa) >= Isa::avx2 ? N_AVX2::name : N_SSSE3::name)
 #elif defined(__aarch64__)
 #define HWY_BASELINE_TARGETS HWY_NEON
 #define HWY_DISABLED_TARGETS (~HWY_NEON)
