@@ -401,8 +401,9 @@ void blend(const float* input, const int32_t* indices, const float* weights, int
     for (; i < length; i += kLanes) {
       Floats sum = splat(0);
       for (int tap = 0; tap < taps; ++tap) {
-        if (weights[tap] != 0)
-          sum = hn::MulAdd(splat(weights[tap]), load(input + indices[tap] * length + i, length - i), sum);
+        const Floats weight = splat(weights[tap]);
+        const Floats pixel = load(input + indices[tap] * length + i, length - i);
+        sum = hn::MulAdd(weight, hn::IfThenZeroElse(weight == splat(0), pixel), sum);
       }
       store(sum, output + i, length - i);
     }

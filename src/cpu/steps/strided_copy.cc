@@ -42,8 +42,12 @@ StridedCopy::StridedCopy(const StepContext& context, const Shape& shape, const S
     // Every other element is quicker to pick than pairs are to transpose.
     auto rows = dense != outer_.end() && columns_.from != 2 ? dense : outer_.end() - 1;
     // Finding a plane takes longer than copying a few short runs, such as those of a pixel shuffle.
-    if (columns_.from == 1 && rows != outer_.begin() && rows->size <= 4 && columns_.size <= 256 && rows[-1].size > 8)
-      --rows;
+    if (columns_.from == 1 && rows == outer_.end() - 1 && rows != outer_.begin() && rows->size <= 4 &&
+        columns_.size <= 256 && rows[-1].size > 8) {
+      inner_ = outer_.back();
+      outer_.pop_back();
+      rows = outer_.end() - 1;
+    }
     rows_ = *rows;
     outer_.erase(rows);
   }
@@ -91,7 +95,7 @@ void StridedCopy::copy_plane(const std::byte* from, std::byte* to, int64_t rows,
 }
 
 void StridedCopy::run(const Frame& frame) const {
-  if (planes_ * rows_.size * columns_.size == 0) return;
+  if (planes_ * inner_.size * rows_.size * columns_.size == 0) return;
   static constexpr uint64_t kZero = 0;
   const auto* from = from_.slot < 0 ? reinterpret_cast<const std::byte*>(&kZero) : frame.at<std::byte>(from_.slot);
   // A plane is cut across its rows, in whole cache lines of a transposed input, unless it has only one. A transposed
@@ -117,8 +121,10 @@ void StridedCopy::run(const Frame& frame) const {
         plane /= loop.size;
       }
       const int64_t count = std::min(piece, cut.size - start);
-      copy_plane(from + source * element_bytes_, frame.at<std::byte>(to_.slot) + target * element_bytes_,
-                 by_rows ? count : breadth, by_rows ? breadth : count);
+      for (int64_t i = 0; i < inner_.size; ++i, source += inner_.from, target += inner_.to) {
+        copy_plane(from + source * element_bytes_, frame.at<std::byte>(to_.slot) + target * element_bytes_,
+                   by_rows ? count : breadth, by_rows ? breadth : count);
+      }
     }
   });
 }

@@ -29,6 +29,7 @@ class StridedCopy {
   const RowKernels* kernels_;
   /// The loop that is densest in the output, the densest of the others in the input, and the rest.
   Loop columns_, rows_;
+  Loop inner_;  ///< A few planes whose rows lie between each other, and so go to one thread.
   std::vector<Loop> outer_;
   int64_t planes_ = 1;
 };
