@@ -16,6 +16,9 @@ Graph to_channels_first(const Graph& graph);
 /// Has each Reshape that reads its input's own sizes keep them instead, which leaves less to do for each new size.
 Graph drop_size_arithmetic(const Graph& graph);
 
+/// Has the phase of a Fourier transform's empty bins be 0, as atan2 gives, and not NaN.
+Graph define_empty_phases(const Graph& graph);
+
 /// Makes one node of each attention and recurrent cell that has no pinned layer, or returns `graph` itself if there is
 /// none. It follows quantisation, which needs to see their products, so it is never saved. Known sizes show it more.
 Graph recognize_composites(const Graph& graph, std::span<const std::string> pinned_layers = {});

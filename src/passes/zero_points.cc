@@ -29,8 +29,10 @@ Tensor weight_sums(const Node& product) {
 }  // namespace
 
 Value take_out_zero_point(const Node& node) {
-  const Node product =
-      op_of(node) == Op::Cast && node.output().dtype() == DType::float32 ? node.input(0).producer() : Node();
+  if (op_of(node) != Op::Cast || node.output().dtype() != DType::float32) return {};
+  // Some quantisers add the bias to the sums as an integer.
+  const Node biased = made_by(node.input(0), Op::Add);
+  const Node product = (biased ? biased : node).input(0).producer();
   if (!product || !is_one_of(op_of(product), {Op::MatMulInteger, Op::ConvInteger})) return {};
   const Value zero = product.input(2);
   const Tensor& weights = product.input(1).constant();
@@ -51,7 +53,8 @@ Value take_out_zero_point(const Node& node) {
   }
   const double middle = zero.dtype() == DType::uint8 ? 128 : 0;
   inputs[2] = scalar_like(zero, middle);
-  const Value share = (middle - cast(reshape(zero, {}), DType::float32)) * weight_sums(product);
+  Value share = (middle - cast(reshape(zero, {}), DType::float32)) * weight_sums(product);
+  if (biased) share = share + cast(biased.input(1), DType::float32);
   return cast(add_op(op_of(product), inputs, attributes), DType::float32) + share;
 }
 

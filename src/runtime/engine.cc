@@ -88,7 +88,8 @@ std::shared_ptr<const Program> EngineState::program(DeviceKind kind, Precision p
                          (precision == Precision::fp16 || precision == Precision::bf16) && is_quantized(graph());
   std::shared_ptr<const Program>& program = !fuse ? plain_program_ : in_halves ? half_program_ : fused_program_;
   if (program) return program;
-  const Graph source = in_halves ? skip_dynamic_quantization(graph()) : graph();
+  Graph source = in_halves ? skip_dynamic_quantization(graph()) : graph();
+  if (options().optimize) source = define_empty_phases(source);
   auto made = std::make_shared<Program>(
       fuse ? recognize_composites(fuse_integer(drop_size_arithmetic(source)), options().fp32_layers) : source);
   check_interrupt();

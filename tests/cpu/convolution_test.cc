@@ -190,6 +190,49 @@ TEST(CpuWinograd, EveryTileAndSchedule) {
 }
 
 // The clip keeps the outputs that do hold the pixel from widening the tolerance.
+Expected in_lines(cpu::LinePlan plan, std::vector<Tensor> inputs = {}) {
+  return {"in lines", kWinogradTolerance, std::move(inputs),
+          [plan](cpu::CpuSegment& segment, const cpu::Target& target) {
+            ConstantCache cache;
+            segment.steps[0] = cpu::make_line_winograd_step(
+                {segment.schedule, segment.memory, target, cache, segment.weights}, segment.schedule.layers[0], plan);
+            segment.measure_scratch();
+          }};
+}
+
+TEST(CpuWinograd, TakesLongFiltersAlongEitherAxis) {
+  int64_t index = 0;
+  for (const int64_t taps : {3, 4, 5, 6, 7, 9, 11, 31}) {
+    for (const int64_t dilation : {1, 3}) {
+      const int64_t reach = (taps - 1) * dilation;
+      const ConvCase across{{2, 2, 23 + taps, 19}, 21, {1, taps}, {1, 1}, {0, reach, 0, 1}, {1, dilation}};
+      const ConvCase down{{2, 8, 5, 5}, 70, {taps, 1}, {1, 1}, {reach / 2, 0, reach, 0}, {dilation, 1}};
+      for (const ConvCase& test : {across, down}) {
+        const Expected expected = in_lines({++index % 5 + 1, index % 3 + 1});
+        EXPECT_TRUE(runs_right(relu(with_residual(channels_last(test.build()))), expected)) << test.text();
+        EXPECT_TRUE(runs_right(with_residual(leaky_relu(channels_last(test.build()), 0.1)), expected)) << test.text();
+      }
+    }
+  }
+  const Value signal = new_input({1, 64, 900});
+  EXPECT_TRUE(runs_right(conv(signal, random_constant(signal, {64, 64, 7})), {"in lines", kWinogradTolerance}));
+}
+
+TEST(CpuWinograd, KeepsAnOutlierInItsWindowsAlongALine) {
+  for (const int64_t taps : {3, 5, 7, 11}) {
+    int64_t index = 0;
+    for (const float value : {-1e5F, 3e30F, INFINITY, NAN}) {
+      const ConvCase test{{1, 1, 90, 19}, 21, {1, taps}, {1, 1}, {0, 2, 0, 1}, {1, ++index == 3 ? 2 : 1}};
+      for (int64_t pixel = 40; pixel < 46; ++pixel) {
+        const Value y = clip(with_residual(channels_last(test.build())), -8, 8);
+        EXPECT_TRUE(runs_right(index % 2 == 0 ? y : leaky_relu(y, 0.1),
+                               in_lines({2, 2}, {with_outlier(test.input, pixel * 19 + 17, value)})))
+            << test.text() << ", pixel " << pixel << ", " << value;
+      }
+    }
+  }
+}
+
 TEST(CpuWinograd, KeepsAnOutlierInItsWindows) {
   for (const auto& [size, side] : {std::pair(3, 4), {3, 6}, {3, 8}, {4, 8}, {5, 6}, {5, 8}}) {
     int64_t index = 0;

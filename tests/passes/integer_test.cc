@@ -58,6 +58,22 @@ TEST(SkipDynamicQuantization, StaysWithinTheRoundingThatItSkips) {
   }
 }
 
+TEST(FuseInteger, TakesOutAComputedZeroPointPastAnIntegerBias) {
+  const Value x = new_input({1, 4, 19});
+  Graph graph = x.graph();
+  const Value zero = graph.input("zero", {}, DType::uint8);
+  const Value sums =
+      add_op(Op::ConvInteger,
+             {quantize(x, scalar_like(x, 0.02), zero), graph.constant(random_tensor({3, 4, 5}, 1, DType::uint8)), zero,
+              graph.constant(Tensor::scalar(uint8_t{63}))},
+             {{attr::pads, Ints{2, 1}}});
+  const Value bias = cast(graph.input("bias", {3, 1}) * 5000, DType::int32);
+  EXPECT_NE(fused(cast(sums + bias, DType::float32)).find("Pad"), std::string::npos);
+  for (const Node& node : fuse_integer(graph).nodes()) {
+    EXPECT_TRUE(op_of(node) != Op::ConvInteger || node.input(2).constant());
+  }
+}
+
 TEST(FuseInteger, LeavesInFloatWhatIntegersCannotDo) {
   Value x = restored_input({1, 3, 6, 6});
   EXPECT_EQ(fused(conv(x, weights_beside(x, {3, 3, 1, 1}, 1))), "Dequantize Conv");

@@ -218,6 +218,19 @@ TEST(Simplify, RecognizesSoftmax) {
   EXPECT_EQ(simplified(written_out(row(), 1, false)), "Mul Reduce Sub Exp Reduce Div");
 }
 
+TEST(EmptyPhases, AreZeroOnlyForAFourierTransform) {
+  for (const bool transforms : {true, false}) {
+    const Value x = new_input({1, 40, 2});
+    Graph graph = x.graph();
+    const Value pairs =
+        transforms ? add_op(Op::STFT, {slice(x, 2, 0, 1), ints_like(x, {5}), {}, ints_like(x, {20})}) : x;
+    const Value phase = add_op(Op::Atan, {slice(pairs, -1, 1, 2) / slice(pairs, -1, 0, 1)});
+    EXPECT_EQ(operators_after(define_empty_phases, phase).find("Where") != std::string::npos, transforms);
+    const Tensor got = Context(Engine(graph)).run({{"x", Tensor(DType::float32, x.shape())}}).begin()->second;
+    for (const float angle : got.values<float>()) EXPECT_TRUE(transforms ? angle == 0 : std::isnan(angle));
+  }
+}
+
 TEST(Simplify, WorksInSubgraphsAndKeepsThemApart) {
   const auto branch = [](double factor) {
     const Value y = small_conv(picture()) * factor;

@@ -46,6 +46,56 @@ void pixel_energies(const float* const* pixels, int count, int64_t channels, con
   }
 }
 
+float input_line(const InputTile& given) {
+  const InputTile tile = given;
+  Floats energy = splat(0);
+  const auto transform = [&](int64_t channel, int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
+    Floats d[kLargestTile];
+    Floats v[kLargestTile];
+    Floats squares = splat(0);
+    INGOT_UNROLL
+    for (int i = 0; i < kLargestTile; ++i) {
+      d[i] = FloatSource::load(tile.rows[i], channel, lanes);
+      squares = hn::MulAdd(d[i], d[i], squares);
+    }
+    energy = hn::MulAdd(squares, load(tile.importance + channel), energy);
+    transform_input(d, v);
+    INGOT_UNROLL
+    for (int i = 0; i < kLargestTile; ++i)
+      store(v[i], static_cast<float*>(tile.positions) + i * tile.position_step + channel);
+  };
+  int64_t channel = 0;
+  for (; channel + kLanes <= tile.channels; channel += kLanes) transform(channel, kLanes);
+  if (channel < tile.channels) transform(channel, tile.channels - channel);
+  return hn::GetLane(hn::SumOfLanes(kF32, energy));
+}
+
+template <int kOutputs>
+void output_line(const OutputTile& given) {
+  const FloatSink sink{given};
+  const OutputTile& tile = sink.tile;
+  const auto transform = [&](int64_t channel, int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
+    Floats m[kLargestTile];
+    Floats results[kOutputs];
+    INGOT_UNROLL
+    for (int i = 0; i < kLargestTile; ++i)
+      m[i] = load(static_cast<const float*>(tile.positions) + tile.position_offsets[i] + channel);
+    transform_output<1>(m, results);
+    INGOT_UNROLL
+    for (int x = 0; x < kOutputs; ++x) {
+      if (x == tile.columns) break;
+      sink.store(results[x], 0, x, channel, lanes);
+    }
+  };
+  int64_t channel = 0;
+  for (; channel + kLanes <= tile.channels; channel += kLanes) transform(channel, kLanes);
+  if (channel < tile.channels) transform(channel, tile.channels - channel);
+}
+
+WinogradKernels choose_lines(int outputs) {
+  return {input_line, outputs == 6 ? output_line<6> : outputs == 5 ? output_line<5> : output_line<4>, pixel_energies};
+}
+
 /// Widens bytes, and subtracts their zero point.
 struct ByteSource {
   static constexpr hn::ScalableTag<int16_t> kShorts{};
@@ -107,6 +157,8 @@ HWY_AFTER_NAMESPACE();
 namespace ingot::cpu {
 
 WinogradKernels winograd_kernels(Isa isa, int side, int outputs) { return INGOT_FOR_ISA(isa, choose)(side, outputs); }
+
+WinogradKernels line_winograd_kernels(Isa isa, int outputs) { return INGOT_FOR_ISA(isa, choose_lines)(outputs); }
 
 WinogradKernels integer_winograd_kernels(Isa isa, int side) {
   return side == 4 ? INGOT_FOR_ISA(isa, kIntegerTransforms<4>) : INGOT_FOR_ISA(isa, kIntegerTransforms<6>);

@@ -54,6 +54,10 @@ struct WinogradKernels {
 /// `side` is 4, 6 or 8. `outputs` is m, at least 2, for a filter of 3 to `kLargestFilter` taps a side.
 WinogradKernels winograd_kernels(Isa isa, int side, int outputs);
 
+/// The same along one axis, for a tile of `kLargestTile` pixels: the `rows` of an `InputTile`, and the `columns` of an
+/// `OutputTile`.
+WinogradKernels line_winograd_kernels(Isa isa, int outputs);
+
 /// For 3x3 filters and a `side` of 4 or 6. Bytes are transformed to int16, and the weights are scaled so that theirs
 /// are whole too. The sums wrap around at 32 bits; they come out exact if they have `integer_sum_shift` bits to spare.
 WinogradKernels integer_winograd_kernels(Isa isa, int side);

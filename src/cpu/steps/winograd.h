@@ -52,6 +52,30 @@ struct TileSpan {
 /// The tiles that cover the outputs which the pool, if any, reads.
 CountedVector<TileSpan> tile_spans(const Axis& axis, const Axis* pool, int outputs);
 
+/// A convolution whose window moves along one axis, as one over lines of pixels. If that axis is the height, a line is
+/// a whole picture, and the taps are rows of it apart.
+struct Lines {
+  static constexpr int64_t kMostTaps = 64;
+  static bool suits(const Geometry& geometry);
+
+  explicit Lines(const Geometry& geometry);
+  int64_t tiles() const { return count * tiles_per_line; }
+
+  int64_t count, input_length, output_length, pad;
+  int64_t taps, step;  ///< The pixels from one tap to the next, and from one of a tile's outputs to the next.
+  int64_t piece_taps, pieces;
+  int outputs;  ///< Of a tile.
+  int64_t tiles_per_line;
+};
+
+struct LinePlan {
+  int64_t blocks;
+  int64_t pieces_at_once;
+};
+/// Nothing if a direct convolution is expected to do as well.
+std::optional<LinePlan> plan_line_winograd(const Target& target, const Geometry& geometry);
+StepPtr make_line_winograd_step(const StepContext& context, const Layer& layer, const LinePlan& plan);
+
 /// These give null if a direct convolution is expected to do as well.
 StepPtr try_float_winograd(const StepContext& context, const Layer& layer, const std::optional<FusedPool>& pool);
 StepPtr try_integer_winograd(const StepContext& context, const Layer& layer);

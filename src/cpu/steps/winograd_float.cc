@@ -122,6 +122,10 @@ StepPtr try_float_winograd(const StepContext& context, const Layer& layer, const
   const WinogradLayer candidate{.geometry = geometry_of(context.schedule, layer),
                                 .pool = pool ? &pool->geometry : nullptr,
                                 .direct_in_bf16 = layer.precision == Precision::bf16};
+  if (!pool && !candidate.direct_in_bf16) {
+    if (const auto lines = plan_line_winograd(context.target, candidate.geometry))
+      return make_line_winograd_step(context, layer, *lines);
+  }
   const std::optional<WinogradPlan> plan = plan_winograd(context.target, candidate);
   return plan ? make_float_winograd_step(context, layer, *plan, pool) : nullptr;
 }

@@ -9,9 +9,6 @@
 namespace ingot::cpu {
 namespace {
 
-/// How many times a window's energy its tile may have. Even pictures give 2 to 7. On photographs, no tile of a
-/// trained ResNet-50 is past this, and 0.8% of DenseNet-121's are.
-constexpr float kLargestEnergyRatio = 1024;
 /// A tile with a quarter of its pixels this far below its own energy holds a no-data value. Even the outputs that take
 /// that in are redone, since their weights for it may be small.
 constexpr float kNoDataEnergyRatio = 1 << 20;
@@ -40,6 +37,16 @@ Buffer weigh_channels(const Tensor& weights, int64_t channels) {
 
 }  // namespace
 
+bool holds_no_data(std::span<const float> pixels, float energy) {
+  const auto is_faint = [&](float own) { return own > 0 && own < energy / kNoDataEnergyRatio; };
+  return 4 * std::ranges::count_if(pixels, is_faint) >= std::ssize(pixels);
+}
+
+const float* channel_importance(const StepContext& context, const Tensor& weights, int64_t slices) {
+  return context.pack<float>(fmt::format("cpu channel importance {}", slices), {weights},
+                             [&] { return weigh_channels(weights, weights.shape()[1] / slices); });
+}
+
 OutlierGuard::OutlierGuard(const StepContext& context, const Tensor& weights, int64_t slices,
                            const WinogradKernels& transforms, int outputs, ScratchLayout& thread_scratch)
     : weights_(weights),
@@ -47,8 +54,7 @@ OutlierGuard::OutlierGuard(const StepContext& context, const Tensor& weights, in
       channels_(weights.shape()[1] / slices),
       gemm_(float_gemm(context.target.isa)),
       transforms_(transforms),
-      importance_(context.pack<float>(fmt::format("cpu channel importance {}", slices), {weights},
-                                      [&] { return weigh_channels(weights, channels_); })),
+      importance_(channel_importance(context, weights, slices)),
       zeros_(reinterpret_cast<const float*>(constant_bytes(context, weights.shape()[1] * int64_t{sizeof(float)}))) {
   pitch_ = round_up(int64_t{outputs} * outputs, gemm_.lanes);
   windows_ = thread_scratch.add<float>(kChannelsPerPass * size_ * size_ * std::min(pitch_, gemm_.panel_columns));
@@ -79,8 +85,7 @@ OutputSet OutlierGuard::search_windows(const InputTile& tile, float energy, int 
   float energies[kLargestTile * kLargestTile];
   for (int i = 0; i < count; ++i) pixels[i] = pixel(tile, i / width, i % width);
   transforms_.energies(pixels, count, tile.channels, importance_, energies);
-  const auto is_faint = [&](float own) { return own > 0 && own < energy / kNoDataEnergyRatio; };
-  if (4 * std::count_if(energies, energies + count, is_faint) >= count) return all_outputs(rows, columns);
+  if (holds_no_data({energies, energies + count}, energy)) return all_outputs(rows, columns);
   OutputSet weak = 0;
   for (int y = 0; y < rows; ++y) {
     float strips[kLargestTile] = {};

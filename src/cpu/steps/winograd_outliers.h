@@ -13,6 +13,15 @@ namespace ingot::cpu {
 /// Some of a tile's outputs: bit `y * columns + x` for each.
 using OutputSet = uint64_t;
 
+/// How many times a window's energy its tile may have. Even pictures give 2 to 7. On photographs, no tile of a
+/// trained ResNet-50 is past this, and 0.8% of DenseNet-121's are.
+inline constexpr float kLargestEnergyRatio = 1024;
+
+/// Whether the energies of a tile's pixels, which come to `energy`, show a no-data value.
+bool holds_no_data(std::span<const float> pixels, float energy);
+/// For `InputTile::importance`. `slices` counts the taps along a volume's depth.
+const float* channel_importance(const StepContext& context, const Tensor& weights, int64_t slices);
+
 class OutlierGuard {
  public:
   /// A tile's pixels under each tap along the depth, of which a picture has one.

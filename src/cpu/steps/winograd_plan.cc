@@ -16,6 +16,10 @@ constexpr double kTileProductsPerCycle = 8;
 constexpr double kMemoryBytesPerCycle = 3.5;
 constexpr double kSharedCacheBytesPerCycle = 5;
 constexpr double kTransformCyclesPerVector = 7;
+/// On Zen 5, for a transform along one axis.
+constexpr double kLineCyclesPerVector = 3;
+/// With more of a long filter's channels and pieces in one product, too few tiles would fit the cache.
+constexpr int64_t kDeepestPass = 384;
 /// Transformed weights are several times larger, so a small gain does not pay for them.
 constexpr double kLeastGain = 1.15;
 /// Bounds the transformed tiles of a cooperative block, so that they stay in the shared cache.
@@ -81,6 +85,26 @@ class CostModel {
       to_beat = plan.cycles * 0.95;
     }
     return best;
+  }
+
+  std::optional<LinePlan> best_lines() const {
+    const Lines lines(layer_.geometry);
+    const int64_t l2 = target_.caches.l2;
+    const int64_t at_once = ceil_div(lines.pieces, ceil_div(lines.pieces * depth_, kDeepestPass));
+    const double weights = weight_bytes(kLargestTile * lines.pieces);
+    const bool resident = weights <= 0.5 * static_cast<double>(l2);
+    const int64_t bytes = kLargestTile * (at_once * depth_ + outputs_) * 4;
+    const int64_t most_tiles = std::clamp<int64_t>(l2 * (resident ? 2 : 6) / 10 / bytes, 24, 96);
+    const int64_t blocks = std::min(round_up(ceil_div(lines.tiles(), most_tiles), target_.threads), lines.tiles());
+    const int64_t positions = kLargestTile * lines.tiles();
+    const double fetches =
+        std::max(weights / kMemoryBytesPerCycle,
+                 weights * static_cast<double>(resident ? target_.threads : blocks) / kSharedCacheBytesPerCycle);
+    const double transforms =
+        vectors(positions * (lines.pieces * (inputs_ + lanes_) + outputs_ + lanes_)) * kLineCyclesPerVector;
+    const double cycles = overlapped(products(positions, lines.pieces * depth_) / rate_, fetches) + transforms;
+    const double idle = std::max(1.0, static_cast<double>(target_.threads) / static_cast<double>(blocks));
+    return cycles * idle < direct() / kLeastGain ? std::optional(LinePlan{blocks, at_once}) : std::nullopt;
   }
 
  private:
@@ -168,6 +192,40 @@ bool suits_winograd(const Target& target, const WinogradLayer& layer) {
 std::optional<WinogradPlan> plan_winograd(const Target& target, const WinogradLayer& layer) {
   if (!suits_winograd(target, layer)) return std::nullopt;
   return CostModel(target, layer).best(settled_side(target, layer));
+}
+
+bool Lines::suits(const Geometry& geometry) {
+  const Axis& along = geometry.y.is_identity() ? geometry.x : geometry.y;
+  return geometry.groups == 1 && !geometry.is_volume() && (geometry.y.is_identity() || geometry.x.is_identity()) &&
+         along.stride == 1 && along.kernel >= 3 && along.kernel <= kMostTaps;
+}
+
+Lines::Lines(const Geometry& geometry) {
+  const bool across = geometry.y.is_identity();
+  const Axis& along = across ? geometry.x : geometry.y;
+  const int64_t width = across ? 1 : geometry.x.input;
+  count = geometry.batch * (across ? geometry.y.input : 1);
+  input_length = along.input * width;
+  output_length = along.output * width;
+  pad = checked_multiply(along.pad_begin, width);
+  taps = along.kernel;
+  step = checked_multiply(along.dilation, width);
+  const auto products_per_output = [&](int64_t size) {
+    return static_cast<double>(ceil_div(taps, size)) / static_cast<double>(kLargestTile + 1 - size);
+  };
+  piece_taps = std::ranges::min({int64_t{5}, int64_t{4}, int64_t{3}}, {}, products_per_output);
+  pieces = ceil_div(taps, piece_taps);
+  outputs = kLargestTile + 1 - static_cast<int>(piece_taps);
+  const int64_t chunk = checked_multiply(step, outputs);
+  tiles_per_line = output_length / chunk * step + std::min(step, output_length % chunk);
+}
+
+std::optional<LinePlan> plan_line_winograd(const Target& target, const Geometry& geometry) {
+  if (target.lean || !Lines::suits(geometry)) return std::nullopt;
+  WinogradLayer one{geometry};
+  one.geometry.batch = 1;
+  if (target.free_axes == FreeAxes::first && !CostModel(target, one).best_lines()) return std::nullopt;
+  return CostModel(target, {geometry}).best_lines();
 }
 
 bool pays_to_fuse_pool(const Target& target, const Geometry& geometry, const Geometry& pool) {
