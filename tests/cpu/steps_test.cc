@@ -262,5 +262,26 @@ TEST(CpuSteps, ResizeIgnoresAnInfinityThatHasNoWeight) {
   EXPECT_TRUE(runs_right(resize(new_input(input.shape()), {1, 9}), {"resize", 0, {input}}));
 }
 
+TEST(CpuScatter, AssignsToSlicesAtConstantIndices) {
+  for (const DType dtype : {DType::float32, DType::uint8}) {
+    for (const int64_t step : {1, -1}) {
+      // The last row is written twice, and the first is counted from the end.
+      Ints tuples;
+      for (const int64_t row : {-5, 2, 3, 3}) {
+        for (int64_t i = 0; i < 20; ++i) tuples.insert(tuples.end(), {row, 20 + step * i});
+      }
+      for (const Shape& rest : {Shape(), Shape{3}}) {
+        Shape shape = {5, 40};
+        Shape updates = {4, 20};
+        for (Shape* each : {&shape, &updates}) each->insert(each->end(), rest.begin(), rest.end());
+        const Value x = new_input(shape, dtype);
+        const Value indices = x.graph().constant(Tensor::of({4, 20, 2}, tuples));
+        EXPECT_TRUE(
+            runs_right(add_op(Op::ScatterND, {x, indices, x.graph().input("new", updates, dtype)}), {"scatter"}));
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace ingot::test

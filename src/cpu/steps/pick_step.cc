@@ -67,6 +67,42 @@ class Places {
   std::optional<StridedRuns> runs_;
 };
 
+/// Elements that follow each other both among the picks and in input 0.
+struct Stretch {
+  int64_t picked, offset, length;
+};
+
+/// For constant indices that mostly count upwards, as those of an assignment to a slice do. Otherwise it is empty.
+std::span<const Stretch> stretches_of(const StepContext& context, const Layer& layer, const Places& places) {
+  const auto& work = layer.get<work::Scatter>();
+  constexpr int64_t kLeastPicksEach = 8;
+  Tensor indices = context.slot(layer.inputs[1]).constant;
+  if (!indices || places.count < kLeastPicksEach) return {};
+  const std::string recipe = fmt::format("cpu stretches {} {} {}", static_cast<int>(work.picks), work.axis,
+                                         ingot::to_string(context.slot(layer.inputs[0]).shape));
+  // The first entry's length counts the others.
+  const auto* list = context.pack<Stretch>(recipe, {indices}, [&] {
+    std::vector<std::byte*> addresses(context.schedule.slots.size());
+    addresses[layer.inputs[1]] = static_cast<std::byte*>(indices.data());
+    ThreadPool alone(1);
+    CountedVector<Stretch> found = {{0, -1, 0}};
+    const int64_t most = places.count / kLeastPicksEach + 1;
+    places.for_each({addresses.data(), alone}, 0, places.count, [&](int64_t pick, int64_t offset) {
+      if (found.back().offset + found.back().length == offset) {
+        found.back().length += places.length;
+      } else if (std::ssize(found) <= most) {
+        found.push_back({pick * places.length, offset, places.length});
+      }
+    });
+    if (std::ssize(found) > most) found.resize(1);
+    found[0].length = std::ssize(found) - 1;
+    Buffer buffer(found.size() * sizeof(Stretch));
+    std::ranges::copy(found, buffer.as<Stretch>());
+    return buffer;
+  });
+  return {list + 1, list + 1 + list->length};
+}
+
 /// Calls `work(bytes of an element, bytes of a pick)`, with constants if a pick is one word.
 template <class Work>
 void with_sizes(int64_t bytes, int64_t length, const Work& work) {
@@ -111,7 +147,9 @@ class ScatterStep final : public Step {
         output_(layer.outputs[0]),
         merge_(layer.get<work::Scatter>().merge),
         is_float_(context.slot(output_).dtype == DType::float32),
-        places_(context, layer, layer.get<work::Scatter>().picks, layer.get<work::Scatter>().axis) {}
+        places_(context, layer, layer.get<work::Scatter>().picks, layer.get<work::Scatter>().axis) {
+    if (!merge_) stretches_ = stretches_of(context, layer, places_);
+  }
 
   void run(const Frame& frame) const override {
     auto* to = frame.at<std::byte>(output_);
@@ -121,6 +159,10 @@ class ScatterStep final : public Step {
                           });
     if (merge_) return is_float_ ? merge<float>(frame) : merge<int64_t>(frame);
     const std::byte* from = frame.at<std::byte>(updates_);
+    const int64_t size = input_.element_bytes;
+    for (const Stretch& part : stretches_)
+      std::memcpy(to + part.offset * size, from + part.picked * size, part.length * size);
+    if (!stretches_.empty()) return;
     with_sizes(input_.element_bytes, places_.length, [&](auto element, auto bytes) {
       places_.for_each(frame, 0, places_.count, [=](int64_t pick, int64_t offset) {
         std::memcpy(to + offset * element, from + pick * bytes, bytes);
@@ -150,6 +192,7 @@ class ScatterStep final : public Step {
   std::optional<Reduction> merge_;
   bool is_float_;
   Places places_;
+  std::span<const Stretch> stretches_;
 };
 
 bool takes_scatter(const Schedule& schedule, const Layer& layer) {
