@@ -1,5 +1,6 @@
 // The cost model that chooses between direct convolution and the tile sizes and schedules of Winograd's method.
 #include <algorithm>
+#include <array>
 
 #include "cpu/steps/winograd.h"
 
@@ -213,7 +214,7 @@ Lines::Lines(const Geometry& geometry) {
   const auto products_per_output = [&](int64_t size) {
     return static_cast<double>(ceil_div(taps, size)) / static_cast<double>(kLargestTile + 1 - size);
   };
-  piece_taps = std::ranges::min({int64_t{5}, int64_t{4}, int64_t{3}}, {}, products_per_output);
+  piece_taps = std::ranges::min(std::array<int64_t, 3>{5, 4, 3}, {}, products_per_output);
   pieces = ceil_div(taps, piece_taps);
   outputs = kLargestTile + 1 - static_cast<int>(piece_taps);
   const int64_t chunk = checked_multiply(step, outputs);
