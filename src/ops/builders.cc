@@ -166,9 +166,8 @@ Value resize(const Value& x, const Ints& sizes, Interpolation mode, Coordinates 
               "resize: every size must be positive");
   Ints whole(x.shape().begin(), x.shape().begin() + leading);
   whole.insert(whole.end(), sizes.begin(), sizes.end());
-  const Value target = is_static(whole)
-                           ? ints_like(x, whole)
-                           : concat({slice(apply_op(Op::Shape, x), 0, 0, leading), ints_like(x, sizes)}, 0);
+  Value target = ints_like(x, is_static(whole) ? whole : sizes);
+  if (!is_static(whole)) target = concat({slice(apply_op(Op::Shape, x), 0, 0, leading), target}, 0);
   // Nearest takes the sample that an output's coordinate falls in, as PyTorch and OpenCV do.
   return apply_op(Op::Resize, x, {Operand(), target},
                   {{attr::mode, kModes.at(static_cast<size_t>(mode))},

@@ -93,7 +93,8 @@ std::optional<Affine> compose(const Affine& first, const Affine& second) {
   const auto combine = [&](Op op, const Tensor& a, const Tensor& b) {
     if (!a || !b) return a ? a : b;
     grows = grows || element_count(broadcast(a.shape(), b.shape())) > std::max(a.size(), b.size());
-    return grows ? Tensor() : evaluate(op, {a, b})[0];
+    if (grows) return Tensor();
+    return evaluate(op, {a, b})[0];
   };
   const Tensor carried = first.shift ? combine(Op::Mul, first.shift, second.scale) : Tensor();
   Affine both{combine(Op::Mul, first.scale, second.scale), combine(Op::Add, carried, second.shift)};
@@ -186,7 +187,8 @@ bool has_infinities(const Tensor& weights) {
 
 /// `x` if there is no constant.
 Value with_constant(Op op, const Value& x, const Tensor& constant) {
-  return constant ? add_op(op, {x, x.graph().constant(constant.cast(DType::float32))}) : x;
+  if (!constant) return x;
+  return add_op(op, {x, x.graph().constant(constant.cast(DType::float32))});
 }
 
 Value add_affine(const Value& x, const Affine& affine) {

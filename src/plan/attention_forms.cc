@@ -52,7 +52,8 @@ bool split_shared_heads(std::vector<Value>& inputs) {
 Value with_depth_padded(const Value& x, int64_t multiple) {
   Shape zeros = x.shape();
   zeros.back() = round_up(zeros.back(), multiple) - zeros.back();
-  return zeros.back() == 0 ? x : concat({x, add_op(Op::Expand, {scalar_like(x, 0), ints_like(x, zeros)})}, -1);
+  if (zeros.back() == 0) return x;
+  return concat({x, add_op(Op::Expand, {scalar_like(x, 0), ints_like(x, zeros)})}, -1);
 }
 
 }  // namespace

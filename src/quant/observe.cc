@@ -16,8 +16,11 @@ Tensor Observation::values() const {
 
 Tensor Observation::rounded(const Tensor& exact) const {
   Observation same = *this;
-  same.stored =
-      steps.empty() ? exact.cast(stored.dtype()) : evaluate(Op::Quantize, {exact, steps[0], steps[1]}, attributes)[0];
+  if (steps.empty()) {
+    same.stored = exact.cast(stored.dtype());
+  } else {
+    same.stored = evaluate(Op::Quantize, {exact, steps[0], steps[1]}, attributes)[0];
+  }
   return same.values();
 }
 

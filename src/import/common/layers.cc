@@ -40,10 +40,9 @@ Value depth_to_space(const Value& pictures, int64_t side, bool blocks_first) {
   const Value x = with_rank(pictures, 4);
   const Value block = ints_like(x, {side});
   const Value channels = size_at(x, 1) / (block * block);
-  const Value blocks =
-      blocks_first
-          ? transpose(reshape_to(x, {size_at(x, 0), block, block, channels, sizes_in(x, 2)}), {0, 3, 4, 1, 5, 2})
-          : transpose(reshape_to(x, {size_at(x, 0), channels, block, block, sizes_in(x, 2)}), {0, 1, 4, 2, 5, 3});
+  std::vector<Value> split = {size_at(x, 0), channels, block, block, sizes_in(x, 2)};
+  if (blocks_first) std::swap(split[1], split[3]);
+  const Value blocks = transpose(reshape_to(x, split), blocks_first ? Ints{0, 3, 4, 1, 5, 2} : Ints{0, 1, 4, 2, 5, 3});
   return reshape_to(blocks, {size_at(x, 0), channels, size_at(x, 2) * block, size_at(x, 3) * block});
 }
 

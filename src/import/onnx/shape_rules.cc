@@ -37,7 +37,8 @@ Value lower_flatten(Call& call) {
   const Value x = call.input();
   const int64_t axis = call.integer("axis", 1);
   if (x.has_shape() && axis != rank_of(x)) normalize_axis(axis, rank_of(x));
-  return axis == 1 ? flatten(x) : reshape_to(x, {count_in(x, 0, axis), count_in(x, axis)});
+  if (axis == 1) return flatten(x);
+  return reshape_to(x, {count_in(x, 0, axis), count_in(x, axis)});
 }
 
 Value lower_squeeze(Call& call) {

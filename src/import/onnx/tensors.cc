@@ -162,10 +162,9 @@ TypedTensor TensorReader::read_sparse(std::string_view message) {
   });
   INGOT_CHECK(values.tensor && indices, invalid_model, "a sparse tensor lacks its values or indices");
   check_stored_shape(shape, values.tensor.dtype());
-  const Tensor zeros(values.tensor.dtype(), shape);
-  const Tensor dense = indices.shape().size() == 1
-                           ? evaluate(Op::ScatterElements, {zeros.reshaped({zeros.size()}), indices, values.tensor})[0]
-                           : evaluate(Op::ScatterND, {zeros, indices, values.tensor})[0];
+  const bool is_flat = indices.shape().size() == 1;
+  const Tensor zeros(values.tensor.dtype(), is_flat ? Shape{element_count(shape)} : shape);
+  const Tensor dense = evaluate(is_flat ? Op::ScatterElements : Op::ScatterND, {zeros, indices, values.tensor})[0];
   return {dense.reshaped(shape), values.type};
 }
 

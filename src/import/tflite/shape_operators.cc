@@ -113,10 +113,9 @@ void move_blocks(const Operator& op) {
   const Value batch = sizes_of(x, 0, 1);
   const Value edge = ints_like(x, {block});
   const Value depth = ints_like(x, {kToSpace ? x.shape()[3] / (block * block) : x.shape()[3]});
-  const Value split = concat(kToSpace ? std::vector{batch, side(1), side(2), edge, edge, depth}
-                                      : std::vector{batch, side(1), edge, side(2), edge, depth},
-                             0);
-  const Value moved = transpose(add_op(Op::Reshape, {x, split}), {0, 1, 3, 2, 4, 5});
+  std::vector split = {batch, side(1), edge, side(2), edge, depth};
+  if (kToSpace) std::swap(split[2], split[3]);
+  const Value moved = transpose(add_op(Op::Reshape, {x, concat(split, 0)}), {0, 1, 3, 2, 4, 5});
   op.give(kToSpace ? merge_axes(merge_axes(moved, 3, 5), 1, 3) : merge_axes(moved, 3, 6));
 }
 

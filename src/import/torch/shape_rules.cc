@@ -115,8 +115,8 @@ template <bool kAdds>
 Value scattered(Call& call) {
   const Value indices = call.tensor("index");
   const Value shape = shape_of(indices);
-  const Value updates = call.has("value") ? expand_to(call.promoted("value"), {shape})
-                                          : add_op(Op::Slice, {call.tensor("src"), shape * 0, shape});
+  const auto corner_of = [&](const Value& x) { return add_op(Op::Slice, {x, shape * 0, shape}); };
+  const Value updates = call.has("value") ? expand_to(call.promoted("value"), {shape}) : corner_of(call.tensor("src"));
   return add_op(Op::ScatterElements, {call.self(), indices, updates},
                 {{attr::axis, call.integer("dim")}, {attr::reduction, kAdds ? "add" : "none"}});
 }
