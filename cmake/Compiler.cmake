@@ -18,6 +18,8 @@ string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
 # Loops that are marked `omp simd` are vectorised; nothing else of OpenMP is used.
 add_compile_options(-fopenmp-simd)
+# The library's calls to its own public functions are direct, and may be inlined.
+add_compile_options(-fno-semantic-interposition)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 if(INGOT_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)

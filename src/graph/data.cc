@@ -30,20 +30,49 @@ bool are_alike(const Facts& a, const Facts& b) {
 }
 
 std::vector<Facts> infer_results(const NodeData& node, const GraphData& graph, std::span<const int> inputs) {
-  std::vector<OpQuery::Input> known(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i] < 0) continue;
-    const Facts& facts = *graph.values[inputs[i]].facts;
-    known[i] = {&facts.type, facts.constant ? &facts.constant : nullptr, facts.partial ? &facts.partial : nullptr};
-  }
-  const OpQuery query(*node.attributes, std::move(known));
+  const OpQuery query = graph.query(*node.attributes, inputs);
   std::vector<Facts> results;
   for (TensorType& type : infer_types(*node.op, query)) results.push_back({std::move(type)});
   propagate_constants(node, query.inputs(), results);
   return results;
 }
 
+bool covers(const Facts& facts, const Facts& other) {
+  const auto is_covered = [](int64_t size, int64_t own) { return size == 1 || size == own; };
+  const std::optional<Shape>& shape = other.type.shape;
+  return shape && shape->size() <= facts.type.shape->size() &&
+         std::equal(shape->rbegin(), shape->rend(), facts.type.shape->rbegin(), is_covered);
+}
+
+/// For a copy of `model`, a node of `source`, that reads tensors of other shapes: the input whose facts are those of
+/// its result too, if it is elementwise and there is one.
+const ValueData* input_like_result(const GraphData& graph, std::span<const int> inputs, const GraphData& source,
+                                   const NodeData& model) {
+  const auto same_dtype = [&](int own, int other) {
+    return own >= 0 && graph.values[own].facts->type.dtype == source.values[other].facts->type.dtype;
+  };
+  if (!model.op->broadcasts || !std::ranges::equal(inputs, source.inputs_of(model), same_dtype)) return nullptr;
+  const DType dtype = source.values[model.first_output].facts->type.dtype;
+  for (const int input : inputs) {
+    const Facts& facts = *graph.values[input].facts;
+    if (facts.constant || facts.partial || !facts.type.shape || facts.type.dtype != dtype) continue;
+    if (std::ranges::all_of(inputs, [&](int other) { return covers(facts, *graph.values[other].facts); }))
+      return &graph.values[input];
+  }
+  return nullptr;
+}
+
 }  // namespace
+
+OpQuery GraphData::query(const Attributes& attributes, std::span<const int> given) const {
+  std::vector<OpQuery::Input> known(given.size());
+  for (size_t i = 0; i < given.size(); ++i) {
+    if (given[i] < 0) continue;
+    const Facts& facts = *values[given[i]].facts;
+    known[i] = {&facts.type, facts.constant ? &facts.constant : nullptr, facts.partial ? &facts.partial : nullptr};
+  }
+  return {attributes, std::move(known)};
+}
 
 int GraphData::add_value(FactsPtr facts, int producer) {
   if (producer < 0) charge.add(value_bytes(facts->type));
@@ -60,12 +89,16 @@ const NodeData& GraphData::add_node(NodeData node, std::span<const int> given, c
       model && std::ranges::equal(given, source->inputs_of(*model), [&](int own, int other) {
         return own < 0 || other < 0 ? own == other : are_alike(*values[own].facts, *source->values[other].facts);
       });
-  const auto modelled = repeats_model ? std::span(source->values).subspan(model->first_output, model->output_count)
-                                      : std::span<const ValueData>();
+  std::span<const ValueData> modelled;
+  if (repeats_model) {
+    modelled = std::span(source->values).subspan(model->first_output, model->output_count);
+  } else if (const ValueData* input = model ? input_like_result(*this, given, *source, *model) : nullptr) {
+    modelled = {input, 1};
+  }
   std::vector<Facts> inferred;
   with_context([&] { return fmt::format("'{}' ({})", *node.name, node.op->name); },
                [&] {
-                 if (!repeats_model) inferred = infer_results(node, *this, given);
+                 if (modelled.empty()) inferred = infer_results(node, *this, given);
                  size_t bytes = node_bytes(node, *this, given);
                  for (const ValueData& result : modelled)
                    bytes += value_bytes(result.facts->type) + 2 * node.name->size();

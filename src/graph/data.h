@@ -42,6 +42,8 @@ struct GraphData {
     return std::span(links).subspan(node.first_input, node.input_count);
   }
 
+  OpQuery query(const Attributes& attributes, std::span<const int> given) const;
+
   /// It has no name yet.
   int add_value(FactsPtr facts, int producer = -1);
   /// Checks the node and adds it with its results, which have no names yet. They are those of `model`, a node of
@@ -88,9 +90,8 @@ struct GraphAccess {
   }
   template <class Handle>
   static std::vector<Handle> handles(const Data& graph, std::span<const int> indices) {
-    std::vector<Handle> result;
-    result.reserve(indices.size());
-    for (const int index : indices) result.push_back(handle<Handle>(graph, index));
+    std::vector<Handle> result(indices.size());
+    for (size_t i = 0; i < indices.size(); ++i) result[i] = handle<Handle>(graph, indices[i]);
     return result;
   }
   static Graph graph(Data data) { return Graph(std::move(data)); }
@@ -99,9 +100,17 @@ struct GraphAccess {
   static const Data& owner(const Node& node) { return node.graph_; }
   static int index(const Value& value) { return value.index_; }
   static int index(const Node& node) { return node.index_; }
-  /// These throw for an empty handle.
-  static ValueData& data(const Value& value);
-  static NodeData& data(const Node& node);
+  /// Moves the handle on to another node of its graph.
+  static void seek(Node& node, int index) { node.index_ = index; }
+  static ValueData& data(const Value& value) {
+    if (!value) refuse_empty("value");
+    return value.graph_->values[value.index_];
+  }
+  static NodeData& data(const Node& node) {
+    if (!node) refuse_empty("node");
+    return node.graph_->nodes[node.index_];
+  }
+  [[noreturn]] static void refuse_empty(const char* handle);
 };
 
 /// Works out the results of `node` if they are small and follow from what is known, so that shape arithmetic is settled

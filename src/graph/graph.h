@@ -3,29 +3,55 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "graph/data.h"
 #include "graph/op.h"
 #include "ingot/graph.h"
 
 namespace ingot {
 
 /// Values are numbered from 0 in each graph, as are nodes, so that passes can keep tables in vectors.
-int index_of(const Value& value);
-int index_of(const Node& node);
+inline int index_of(const Value& value) { return detail::GraphAccess::index(value); }
+inline int index_of(const Node& node) { return detail::GraphAccess::index(node); }
 /// -1 for an input that is left out. Valid until the graph grows.
-std::span<const int> input_indices(const Node& node);
-size_t output_count(const Node& node);
+inline std::span<const int> input_indices(const Node& node) {
+  const detail::NodeData& data = detail::GraphAccess::data(node);
+  return detail::GraphAccess::owner(node)->inputs_of(data);
+}
+inline size_t output_count(const Node& node) { return detail::GraphAccess::data(node).output_count; }
 int value_count(const Graph& graph);
+
+/// Whether `test` holds for a node. They are tried in running order, and no list of them is made.
+template <class Test>
+bool any_node(const Graph& graph, Test&& test) {
+  const auto& data = detail::GraphAccess::owner(graph);
+  Node node = detail::GraphAccess::handle<Node>(data, 0);
+  for (int index = 0; index < std::ssize(data->nodes); ++index) {
+    detail::GraphAccess::seek(node, index);
+    if (test(std::as_const(node))) return true;
+  }
+  return false;
+}
+template <class Visit>
+void for_each_node(const Graph& graph, Visit&& visit) {
+  any_node(graph, [&](const Node& node) {
+    visit(node);
+    return false;
+  });
+}
+
 /// What a graph counts for against `Limits::memory_bytes`, without its tensors' elements and its subgraphs.
 size_t described_bytes(const Graph& graph);
 size_t described_bytes(std::string_view attribute, const Attributes::Setting& setting);
 
-const OpDef& definition(const Node& node);
+inline const OpDef& definition(const Node& node) { return *detail::GraphAccess::data(node).op; }
 inline Op op_of(const Node& node) { return definition(node).id; }
 /// What an operator's rules may ask. It is valid for as long as the attributes and the inputs' graph.
 OpQuery query_of(const Attributes& attributes, const std::vector<Value>& inputs);
-const TensorType& type_of(const Value& value);
+OpQuery query_of(const Node& node);
+inline const TensorType& type_of(const Value& value) { return detail::GraphAccess::data(value).facts->type; }
 /// Whether the rank and every size are known.
 bool has_static_shape(const Value& value);
 /// False if the graph made the name up.

@@ -8,15 +8,7 @@ namespace ingot {
 
 using detail::GraphAccess;
 
-detail::ValueData& GraphAccess::data(const Value& value) {
-  INGOT_CHECK(value, invalid_argument, "the value is empty");
-  return value.graph_->values[value.index_];
-}
-
-detail::NodeData& GraphAccess::data(const Node& node) {
-  INGOT_CHECK(node, invalid_argument, "the node is empty");
-  return node.graph_->nodes[node.index_];
-}
+void GraphAccess::refuse_empty(const char* handle) { fail(ErrorCode::invalid_argument, "the {} is empty", handle); }
 
 const std::string& Value::name() const { return GraphAccess::data(*this).name->text; }
 DType Value::dtype() const { return type_of(*this).dtype; }
@@ -68,17 +60,6 @@ Value Node::output(size_t position) const {
   return GraphAccess::handle<Value>(graph_, node.first_output + static_cast<int>(position));
 }
 
-std::span<const int> input_indices(const Node& node) {
-  const detail::NodeData& data = GraphAccess::data(node);
-  return GraphAccess::owner(node)->inputs_of(data);
-}
-
-size_t output_count(const Node& node) { return GraphAccess::data(node).output_count; }
-
-int index_of(const Value& value) { return GraphAccess::index(value); }
-int index_of(const Node& node) { return GraphAccess::index(node); }
-const OpDef& definition(const Node& node) { return *GraphAccess::data(node).op; }
-const TensorType& type_of(const Value& value) { return GraphAccess::data(value).facts->type; }
 bool has_static_shape(const Value& value) { return value.has_shape() && is_static(value.shape()); }
 bool has_given_name(const Value& value) { return GraphAccess::data(value).name_given; }
 void take_name(const Value& value, const std::string& name) {
@@ -101,6 +82,8 @@ OpQuery query_of(const Attributes& attributes, const std::vector<Value>& inputs)
   }
   return {attributes, std::move(known)};
 }
+
+OpQuery query_of(const Node& node) { return GraphAccess::owner(node)->query(node.attributes(), input_indices(node)); }
 
 Value add_op(Op op, const std::vector<Value>& inputs, const Attributes& attributes) {
   INGOT_CHECK(!inputs.empty() && inputs[0], invalid_argument, "{}: input 0 is missing", definition(op).name);

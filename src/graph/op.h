@@ -108,6 +108,8 @@ struct OpDef {
   bool dynamic = false;
   /// The result only rearranges elements of the first input (for Concat, of all).
   bool moves_data = false;
+  /// The result has the shape that the inputs broadcast to, and its type follows from their types alone.
+  bool broadcasts = false;
   /// False keeps the node even if its inputs are constants.
   bool foldable = true;
   /// Small results matter beside large ones, so it computes in FP32 at any precision.

@@ -40,11 +40,11 @@ Uses::Uses(const Graph& graph) : starts_(value_count(graph) + 2), is_output_(val
   }
   std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
   readers_.resize(starts_.back());
-  for (const Node& node : graph.nodes()) {
+  for_each_node(graph, [&](const Node& node) {
     for (const int input : input_indices(node)) {
       if (input >= 0) readers_[starts_[input + 1]++] = node;
     }
-  }
+  });
   for (const Value& output : graph.outputs()) is_output_[index_of(output)] = true;
 }
 
@@ -89,6 +89,13 @@ std::vector<Value> Rewriter::operator[](const std::vector<Value>& sources) {
   values.reserve(sources.size());
   for (const Value& source : sources) values.push_back((*this)[source]);
   return values;
+}
+
+bool Rewriter::reads_only_constants(const Node& node) const {
+  const GraphData& target = *GraphAccess::owner(target_);
+  return std::ranges::all_of(input_indices(node), [&](int input) {
+    return input < 0 || mapped_[input] < 0 || target.values[mapped_[input]].facts->constant;
+  });
 }
 
 void Rewriter::add_copy(const Node& node, std::span<const int> inputs) {

@@ -39,6 +39,8 @@ class Rewriter {
   Value operator[](const Value& source);
   std::vector<Value> operator[](const std::vector<Value>& sources);
   bool has(const Value& source) const { return mapped_[index_of(source)] >= 0; }
+  /// Whether constants stand for all its inputs.
+  bool reads_only_constants(const Node& node) const;
 
   /// Adds `node` as it is, unless its results are constants.
   void copy(const Node& node);
@@ -66,10 +68,10 @@ class Rewriter {
 template <class Rewrite>
 Graph rewrite_nodes(const Graph& graph, Rewrite&& rewrite) {
   Rewriter rewriter(graph);
-  for (const Node& node : graph.nodes()) {
+  for_each_node(graph, [&](const Node& node) {
     begin_layer_of(rewriter.target(), node);
     if (!rewrite(node, rewriter)) rewriter.copy(node);
-  }
+  });
   return rewriter.finish();
 }
 

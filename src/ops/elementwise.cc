@@ -257,6 +257,7 @@ void add_elementwise_ops(std::vector<OpDef>& ops) {
               visit_wide_type(inputs.back().dtype(),
                               [&]<class Wide>(Wide) { run_function<Wide>(function, attributes, inputs, outputs[0]); });
             },
+        .broadcasts = true,
     });
   }
 }

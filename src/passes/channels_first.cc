@@ -17,7 +17,7 @@ bool has_channels_last(const Node& node) {
 }  // namespace
 
 Graph to_channels_first(const Graph& graph) {
-  if (std::ranges::none_of(graph.nodes(), has_channels_last)) return graph;
+  if (!any_node(graph, has_channels_last)) return graph;
   return rewrite_nodes(graph, [](const Node& node, Rewriter& rewriter) {
     if (!has_channels_last(node) || node.output().constant()) return false;
     Ints order = axis_range(0, rank_of(node.input(0).shape()));

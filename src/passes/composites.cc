@@ -8,13 +8,12 @@
 namespace ingot {
 
 Graph recognize_composites(const Graph& graph, std::span<const std::string> pinned_layers) {
-  const std::vector<Node> nodes = graph.nodes();
-  if (std::ranges::none_of(nodes, [](const Node& node) { return is_one_of(op_of(node), {Op::Softmax, Op::Sigmoid}); }))
+  if (!any_node(graph, [](const Node& node) { return is_one_of(op_of(node), {Op::Softmax, Op::Sigmoid}); }))
     return graph;
   const auto is_pinned = [&](const Node& node) { return std::ranges::count(pinned_layers, node.name()) > 0; };
   const Uses uses(graph);
   std::map<int, Composite> found;
-  for (const Node& node : nodes) {
+  for (const Node& node : graph.nodes()) {
     if (node.output().dtype() != DType::float32) continue;
     for (const auto match : {match_attention, match_lstm_cell, match_gru_cell}) {
       std::optional<Composite> composite = match(node, uses);

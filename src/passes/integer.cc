@@ -225,7 +225,7 @@ Graph dequantize_per_reader(const Graph& graph) {
 }  // namespace
 
 Graph multiply_activations_as_integers(const Graph& graph) {
-  if (std::ranges::none_of(graph.nodes(), multiplies_two_activations)) return graph;
+  if (!any_node(graph, multiplies_two_activations)) return graph;
   return rewrite_nodes(graph, [](const Node& node, Rewriter& rewriter) {
     if (!multiplies_two_activations(node)) return false;
     const Quantized a = dequantized(rewriter[node.input(0)]).value();

@@ -1,8 +1,6 @@
 // Groups grow backwards from their last node. A node joins the group that holds all of its readers, so nothing outside
 // a group ever needs one of its inner values.
 #include <algorithm>
-#include <map>
-#include <set>
 
 #include "base/dtype.h"
 #include "base/shape.h"
@@ -27,16 +25,21 @@ bool fits_expression(const Node& node) {
   if (op_of(node) == Op::Cast || !elementwise_function(op_of(node))) {
     return is_expression_type(node.input(0)) || is_expression_type(node.output());
   }
-  return std::ranges::all_of(node.inputs(), is_expression_type);
+  for (size_t i = 0; i < input_indices(node).size(); ++i) {
+    if (!is_expression_type(node.input(i))) return false;
+  }
+  return true;
 }
 
-/// The inputs that become arguments: not the scale and zero point of a Quantize or Dequantize.
-std::vector<Value> arguments_of(const Node& node) {
-  return elementwise_function(op_of(node)) ? node.inputs() : std::vector{node.input(0)};
+/// How many inputs become arguments: not the scale and zero point of a Quantize or Dequantize.
+size_t argument_count(const Node& node) { return elementwise_function(op_of(node)) ? input_indices(node).size() : 1; }
+
+void add_once(std::vector<int>& list, int entry) {
+  if (std::ranges::count(list, entry) == 0) list.push_back(entry);
 }
 
 Work work_of(const Node& node) {
-  if (const OpDef& op = definition(node); op.work) return op.work(query_of(node.attributes(), node.inputs()));
+  if (const OpDef& op = definition(node); op.work) return op.work(query_of(node));
   if (!elementwise_function(op_of(node))) return {work::Reference()};
   const Instruction step = instruction_for(op_of(node), node.attributes());
   return {work::Arithmetic{step.function, step.alpha, step.beta}};
@@ -48,7 +51,7 @@ void add_member(Layer& layer, const Node& node, const LoweringRules& rules) {
     layer.name = node.name();
     layer.precision = rules.precision;
   }
-  layer.members.push_back({node.name(), node.op()});
+  layer.members.emplace_back(node.op());
   if (std::ranges::count(rules.fp32_layers, node.name()) > 0) layer.precision = Precision::fp32;
 }
 
@@ -62,7 +65,7 @@ Layer layer_of(const Node& node, const LoweringRules& rules) {
 struct Group {
   Node anchor;
   std::vector<Node> pointwise;  ///< Last node first.
-  std::set<int> operands;
+  std::vector<int> operands;
 };
 
 class Fuser {
@@ -72,7 +75,7 @@ class Fuser {
 
   Schedule run() {
     const Graph& graph = laid_out_.graph;
-    for (const Value& input : graph.inputs()) schedule_.inputs.push_back(slot(input));
+    schedule_.inputs = slots_of(graph.inputs());
     const std::vector<Node> nodes = graph.nodes();
     schedule_.slots.reserve(slots_.size());
     group_of_.resize(nodes.size());
@@ -103,10 +106,11 @@ class Fuser {
 
   /// Adds a pointwise node, unless the expression would grow too large.
   bool absorb(Group& group, const Node& node) const {
-    std::set<int> operands = group.operands;
-    operands.erase(index_of(node.output()));
-    for (const Value& input : arguments_of(node)) {
-      if (!is_literal(input)) operands.insert(index_of(input));
+    std::vector<int> operands;
+    operands.reserve(group.operands.size() + argument_count(node));
+    std::ranges::remove_copy(group.operands, std::back_inserter(operands), index_of(node.output()));
+    for (size_t i = 0; i < argument_count(node); ++i) {
+      if (!is_literal(node.input(i))) add_once(operands, input_indices(node)[i]);
     }
     const bool too_large = operands.size() > rules_.most_operands || group.pointwise.size() >= kMostNodesInExpression;
     if (too_large && !group.pointwise.empty()) return false;
@@ -124,13 +128,15 @@ class Fuser {
 
   /// Whether this pointwise node could be in the epilogue of a node before it.
   bool can_be_epilogue(const Node& node, size_t depth = 0) const {
-    const std::vector<Value> inputs = arguments_of(node);
-    return depth < kMostNodesInExpression && std::any_of(inputs.begin(), inputs.end(), [&](const Value& input) {
-             const Node before = input.producer();
-             if (!before || !uses_.sole_reader(input) || input.shape() != node.output().shape()) return false;
-             if (!fits_expression(before)) return takes_epilogue(before);
-             return is_expression_type(input) && can_be_epilogue(before, depth + 1);
-           });
+    for (size_t i = 0; depth < kMostNodesInExpression && i < argument_count(node); ++i) {
+      const Value input = node.input(i);
+      const Node before = input.producer();
+      if (!before || !uses_.sole_reader(input) || input.shape() != node.output().shape()) continue;
+      if (fits_expression(before) ? is_expression_type(input) && can_be_epilogue(before, depth + 1)
+                                  : takes_epilogue(before))
+        return true;
+    }
+    return false;
   }
 
   void assign(const Node& node) {
@@ -144,7 +150,7 @@ class Fuser {
         if (!is_expression_type(node.output()) || stays_behind || !absorb(group, node)) index = -1;
       } else if (!group.anchor && takes_epilogue(node)) {
         group.anchor = node;
-        group.operands.erase(index_of(node.output()));
+        std::erase(group.operands, index_of(node.output()));
       } else {
         index = -1;
       }
@@ -171,8 +177,8 @@ class Fuser {
     Group joined = groups_[index];
     joined.anchor = earlier.anchor;
     joined.pointwise.insert(joined.pointwise.end(), earlier.pointwise.begin(), earlier.pointwise.end());
-    joined.operands.erase(index_of(codes));
-    joined.operands.insert(earlier.operands.begin(), earlier.operands.end());
+    std::erase(joined.operands, index_of(codes));
+    for (const int operand : earlier.operands) add_once(joined.operands, operand);
     if (joined.operands.size() > rules_.most_operands || joined.pointwise.size() > kMostNodesInExpression) return;
     if (!rules_.fuses_past_codes && !is_table(joined)) return;
     for (const Node& node : earlier.pointwise) group_of_[index_of(node)] = index;
@@ -191,7 +197,8 @@ class Fuser {
     if (!value) return -1;
     int& index = slots_[index_of(value)];
     if (index >= 0) return index;
-    Slot made{value.name(), value.dtype(), value.shape(), value.constant()};
+    if (value.constant()) return index = schedule_.add_slot({{}, value.dtype(), value.shape(), value.constant()});
+    Slot made{value.name(), value.dtype(), value.shape()};
     const Value source = namesake(laid_out_.source, value);
     if (source && laid_out_.source_axes[index_of(source)]) {
       made.source_shape = source.shape();
@@ -201,6 +208,18 @@ class Fuser {
     return index = schedule_.add_slot(std::move(made));
   }
 
+  std::vector<int> slots_of(const std::vector<Value>& values) {
+    std::vector<int> slots(values.size());
+    std::ranges::transform(values, slots.begin(), [&](const Value& value) { return slot(value); });
+    return slots;
+  }
+
+  int slot_of_rank(const Tensor& constant, size_t rank) {
+    Shape shape(rank, 1);
+    std::ranges::copy_backward(constant.shape(), shape.end());
+    return schedule_.add_slot({{}, constant.dtype(), shape, constant.reshaped(shape)});
+  }
+
   /// An output that is an input or a constant still has to reach the caller's buffer.
   int copy_of(const Value& value) {
     const OpDef& identity = definition(Op::Identity);
@@ -208,26 +227,32 @@ class Fuser {
                                 .work = {work::Reshape()},
                                 .inputs = {slot(value)},
                                 .outputs = {schedule_.add_slot({value.name(), value.dtype(), value.shape()})},
-                                .members = {{value.name(), identity.name}},
+                                .members = {identity.name},
                                 .precision = rules_.precision,
                                 .operation = {&identity}});
     return schedule_.layers.back().outputs[0];
   }
 
   void write_expression(const Group& group, Layer& layer) {
-    std::map<int, int> positions;
+    std::vector<int> values;  // by instruction
+    values.reserve(1 + group.operands.size() + group.pointwise.size());
+    layer.epilogue.reserve(values.capacity());
+    layer.operands.reserve(group.operands.size());
+    const size_t rank = group.pointwise[0].output().shape().size();
     const auto append = [&](const Value& value, Instruction step) {
       step.dtype = value.dtype();
       layer.epilogue.push_back(step);
-      return positions[index_of(value)] = static_cast<int>(layer.epilogue.size()) - 1;
+      values.push_back(index_of(value));
+      return static_cast<int>(values.size()) - 1;
     };
     const auto position = [&](const Value& value) {
-      if (const auto found = positions.find(index_of(value)); found != positions.end()) return found->second;
+      if (const auto found = std::ranges::find(values, index_of(value)); found != values.end())
+        return static_cast<int>(found - values.begin());
       // A layer that is only an expression takes its shape from its operands, so it keeps at least one.
       if (is_literal(value) && (group.anchor || !group.operands.empty())) {
         return append(value, {.function = Function::literal, .alpha = to_doubles(value.constant())[0]});
       }
-      layer.operands.push_back(slot(value));
+      layer.operands.push_back(value.shape().size() < rank ? slot_of_rank(value.constant(), rank) : slot(value));
       return append(value, {.function = Function::operand, .arguments = {int(layer.operands.size()) - 1, -1, -1}});
     };
     if (group.anchor) append(group.anchor.output(), {});
@@ -246,13 +271,12 @@ class Fuser {
     Layer layer;
     if (group.anchor) {
       layer = layer_of(group.anchor, rules_);
-      for (const Value& input : group.anchor.inputs()) layer.inputs.push_back(slot(input));
+      layer.inputs = slots_of(group.anchor.inputs());
     }
+    layer.members.reserve(layer.members.size() + group.pointwise.size());
     for (auto node = group.pointwise.rbegin(); node != group.pointwise.rend(); ++node) add_member(layer, *node, rules_);
     if (!group.pointwise.empty()) write_expression(group, layer);
-    for (const Value& output : (group.pointwise.empty() ? group.anchor : group.pointwise[0]).outputs()) {
-      layer.outputs.push_back(slot(output));
-    }
+    layer.outputs = slots_of((group.pointwise.empty() ? group.anchor : group.pointwise[0]).outputs());
     return layer;
   }
 

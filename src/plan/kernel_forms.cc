@@ -138,8 +138,7 @@ bool only_reshapes(const Node& node) {
   const Op op = op_of(node);
   if (op == Op::Identity || op == Op::Squeeze || op == Op::Unsqueeze || op == Op::Reshape) return true;
   if (op == Op::Resize && node.input(0).shape() == node.output().shape() && element_count(node.output().shape()) > 0) {
-    const std::vector<Value> inputs = node.inputs();
-    const Work resizing = definition(node).work(query_of(node.attributes(), inputs));
+    const Work resizing = definition(node).work(query_of(node));
     return std::ranges::all_of(*std::get<work::Resize>(resizing.kind).tables, &ResizeAxis::identity);
   }
   return op == Op::Expand && element_count(node.input(0).shape()) == element_count(node.output().shape());

@@ -67,10 +67,10 @@ class LayoutChooser {
         source_axes_(value_count(source)) {}
 
   LaidOutGraph run() {
-    for (const Node& node : source_.nodes()) {
+    for_each_node(source_, [&](const Node& node) {
       begin_layer_of(rewriter_.target(), node);
       visit(node);
-    }
+    });
     for (const Value& output : source_.outputs()) {
       rewriter_.target().begin_layer(output.producer() ? output.producer().name() : output.name());
       rewriter_.replace(output, natural(output));
@@ -84,9 +84,12 @@ class LayoutChooser {
  private:
   const Stored& stored(const Value& source) {
     Stored& entry = stored_[index_of(source)];
-    if (!entry.value) entry = {rewriter_[source], natural_order(source.shape().size())};
+    if (!entry.value) entry.value = rewriter_[source];
+    if (entry.axes.empty()) entry.axes = natural_order(source.shape().size());
     return entry;
   }
+
+  bool is_natural(const Value& source) const { return std::ranges::is_sorted(stored_[index_of(source)].axes); }
 
   Value reorder(const Stored& from, const Shape& axes) {
     const Shape permutation = permuted(inverse_permutation(from.axes), axes);
@@ -127,8 +130,8 @@ class LayoutChooser {
 
   Value natural(const Value& source) {
     if (!source || source.constant()) return rewriter_[source];
-    const Stored& own = stored(source);
-    return std::ranges::is_sorted(own.axes) ? own.value : in_order(source, natural_order(own.axes.size()));
+    const Value& own = stored_[index_of(source)].value;
+    return own && is_natural(source) ? own : in_order(source, natural_order(source.shape().size()));
   }
 
   std::vector<Value> natural_inputs(const Node& node, size_t from = 0) {
@@ -137,7 +140,8 @@ class LayoutChooser {
     return inputs;
   }
 
-  void define(const Value& source, const Value& value, Shape axes) {
+  /// No axes stand for the natural order.
+  void define(const Value& source, const Value& value, Shape axes = {}) {
     const Node producer = value.producer();
     const Value written = producer && op_of(producer) == Op::Reshape ? producer.input(0) : value;
     if (!has_given_name(written) && !uses_.is_output(source)) {
@@ -156,7 +160,7 @@ class LayoutChooser {
     return output_count(node) == 1 && op_of(node) != Op::Reshape && !uses_.is_output(node.output());
   }
 
-  void copy(const Node& node, const std::vector<Value>& inputs, Shape axes) {
+  void copy(const Node& node, const std::vector<Value>& inputs, Shape axes = {}) {
     const Value result = node.output();
     rewriter_.copy(node, inputs);
     note_axes(result, axes);
@@ -213,10 +217,22 @@ class LayoutChooser {
     return true;
   }
 
+  /// Whether an elementwise node of that rank can read the value as it is. Fusion gives a constant its leading axes.
+  bool serves_as_it_is(const Value& source, size_t rank) {
+    if (source.dtype() != DType::float32) return false;
+    return source.constant() ||
+           (source.shape().size() == rank && is_natural(source) && !made_by(natural(source), Op::Reshape));
+  }
+
   void pointwise(const Node& node) {
     const Shape& shape = node.output().shape();
     const auto function = elementwise_function(op_of(node));
     std::vector<Value> inputs = node.inputs();
+    const auto serves = [&](const Value& input) { return serves_as_it_is(input, shape.size()); };
+    if (function && can_copy(node) && std::ranges::all_of(inputs, serves)) {
+      for (Value& input : inputs) input = natural(input);
+      return copy(node, inputs);
+    }
     inputs.resize(function ? inputs.size() : 1);
     Shape axes = leading_order(inputs, shape.size(), element_count(shape));
     if (!std::ranges::is_sorted(axes) && all_are_there_in_natural_order(inputs, shape)) std::ranges::sort(axes);
@@ -256,8 +272,7 @@ class LayoutChooser {
 
   void reshape(const Node& node) {
     const Shape& to = node.output().shape();
-    if (const Stored& from = stored(node.input(0)); std::ranges::is_sorted(from.axes))
-      return define(node.output(), reshape_to(from.value, to), natural_order(to.size()));
+    if (is_natural(node.input(0))) return define(node.output(), reshape_to(natural(node.input(0)), to));
     const Shape position = inverse_permutation(stored(node.input(0)).axes);
     // Each group goes where its largest axis is stored, and a new axis of size 1 stays behind its neighbour.
     const Shape& sizes = node.input(0).shape();
@@ -414,12 +429,10 @@ class LayoutChooser {
 
   void visit(const Node& node) {
     if (follow_layout(node)) return;
-    if (can_copy(node)) return copy(node, natural_inputs(node), natural_order(node.output().shape().size()));
+    if (can_copy(node)) return copy(node, natural_inputs(node));
     const std::vector<Value> results =
         add_node(rewriter_.target(), definition(node), natural_inputs(node), node.attributes());
-    for (size_t i = 0; i < results.size(); ++i) {
-      define(node.output(i), results[i], natural_order(results[i].shape().size()));
-    }
+    for (size_t i = 0; i < results.size(); ++i) define(node.output(i), results[i]);
   }
 
   Graph source_;
@@ -427,7 +440,7 @@ class LayoutChooser {
   Uses uses_;
   Rewriter rewriter_;
   ConstantCache& cache_;
-  std::vector<Stored> stored_;
+  std::vector<Stored> stored_;  ///< By value of the source. `stored` spells a natural order out.
   std::map<std::pair<int, Shape>, Value> transposes_;
   std::vector<std::optional<Shape>> source_axes_;
 };

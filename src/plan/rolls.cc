@@ -54,7 +54,7 @@ Graph gather_rolls(const Graph& graph) {
   const auto is_roll = [](const Node& node) {
     return op_of(node) == Op::Concat && moves_rows(node) && node.output().shape().back() >= kLeastRow;
   };
-  if (std::ranges::none_of(graph.nodes(), is_roll)) return graph;
+  if (!any_node(graph, is_roll)) return graph;
   const Uses uses(graph);
   return rewrite_nodes(graph, [&](const Node& node, Rewriter& rewriter) {
     const bool is_last = uses.is_output(node.output()) || !std::ranges::all_of(uses.readers(node.output()), moves_rows);

@@ -17,7 +17,7 @@ std::vector<int> Layer::reads() const {
 
 std::string Layer::operators() const {
   std::string text;
-  for (const Member& member : members) text.append(text.empty() ? "" : "+").append(member.op);
+  for (const std::string_view member : members) text.append(text.empty() ? "" : "+").append(member);
   return text;
 }
 

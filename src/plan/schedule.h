@@ -32,12 +32,6 @@ inline DType float_type(Format format) {
   return format == Format::fp16 ? DType::float16 : format == Format::bf16 ? DType::bfloat16 : DType::float32;
 }
 
-/// A node that a layer computes, or a step that planning has added.
-struct Member {
-  std::string name;
-  std::string_view op;
-};
-
 /// What one kernel does: some work, and then an expression on its only result.
 struct Layer {
   std::string name;
@@ -49,8 +43,9 @@ struct Layer {
   Expression epilogue;
   /// Slots that the expression reads. They have the output's rank, and broadcast to its shape.
   std::vector<int> operands;
-  std::vector<Member> members;  ///< In running order.
-  std::vector<Layer> parts;     ///< Of a `work::Chain`.
+  /// The operators that it computes, and any steps that planning has added, in running order.
+  std::vector<std::string_view> members;
+  std::vector<Layer> parts;  ///< Of a `work::Chain`.
   /// The plan's, or FP32 if a member is pinned.
   Precision precision = Precision::fp32;
   Format factors = Format::fp32;  ///< See `choose_formats`.

@@ -42,7 +42,7 @@ Graph merge_summed_convolutions(const Graph& graph, const std::function<bool(con
     return first && second && !stays_apart(sum) && !stays_apart(first) && !stays_apart(second) &&
            first.input(1).shape()[1] + second.input(1).shape()[1] <= sum.output().shape()[1];
   };
-  if (std::ranges::none_of(graph.nodes(), merges)) return graph;
+  if (!any_node(graph, merges)) return graph;
 
   return rewrite_nodes(graph, [&](const Node& sum, Rewriter& rewriter) {
     if (!merges(sum)) return false;

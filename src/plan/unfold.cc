@@ -112,7 +112,7 @@ Graph fold_computed_filters(const Graph& graph) {
            element_count(window.output) <= 4 * element_count(window.input) * element_count(window.kernel) &&
            pays_to_copy(window, window.input, window.output_channels);
   };
-  if (std::ranges::none_of(graph.nodes(), gains)) return graph;
+  if (!any_node(graph, gains)) return graph;
   return rewrite_nodes(graph, [&](const Node& node, Rewriter& rewriter) {
     if (!gains(node)) return false;
     const Value y = folded(rewriter[node.input(0)], rewriter[node.input(1)], window_of(node));
@@ -130,7 +130,7 @@ Graph unfold_computed_filters(const Graph& graph) {
     const Window window = window_of(node);
     return pays_to_copy(window, window.output, window.input_channels);
   };
-  if (std::ranges::none_of(graph.nodes(), gains)) return graph;
+  if (!any_node(graph, gains)) return graph;
   return rewrite_nodes(graph, [&](const Node& node, Rewriter& rewriter) {
     if (!gains(node)) return false;
     rewriter.replace(node.output(), unfolded(rewriter[node.input(0)], rewriter[node.input(1)], window_of(node)));

@@ -88,8 +88,7 @@ Value convolved_by_parts(const Node& node, const Uses& uses, Rewriter& rewriter,
 }  // namespace
 
 Graph convolve_before_resizing(const Graph& graph, ConstantCache& cache) {
-  const std::vector<Node> nodes = graph.nodes();
-  if (std::ranges::none_of(nodes, [](const Node& node) { return op_of(node) == Op::Resize; })) return graph;
+  if (!any_node(graph, [](const Node& node) { return op_of(node) == Op::Resize; })) return graph;
   const Uses uses(graph);
   const auto gains = [&](const Node& node) {
     if (!is_pointwise_convolution(node)) return false;
@@ -98,7 +97,7 @@ Graph convolve_before_resizing(const Graph& graph, ConstantCache& cache) {
       saved += saved_products(part, node.output().shape()[1], uses);
     return saved >= kLeastSavedProducts;
   };
-  if (std::ranges::none_of(nodes, gains)) return graph;
+  if (!any_node(graph, gains)) return graph;
   return rewrite_nodes(graph, [&](const Node& node, Rewriter& rewriter) {
     if (!gains(node)) return false;
     rewriter.replace(node.output(), convolved_by_parts(node, uses, rewriter, cache));

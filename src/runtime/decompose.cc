@@ -20,7 +20,7 @@ Graph decompose(const Graph& graph, const std::function<bool(const Node&)>& has_
   const auto must_go = [&](const Node& node) {
     return definition(node).decompose && is_settled(node) && !has_kernel(node);
   };
-  if (std::ranges::none_of(graph.nodes(), must_go)) return graph;
+  if (!any_node(graph, must_go)) return graph;
   bool has_changed = false;
   const Graph simpler = rewrite_nodes(graph, [&](const Node& node, Rewriter& rewriter) {
     if (!must_go(node)) return false;

@@ -103,9 +103,9 @@ std::shared_ptr<const Plan> Planner::plan(const Program& program, std::span<cons
 Stages Planner::stages_for(const Program& program, std::span<const KnownInput> inputs, PlanOptions& options) {
   Graph graph = specialize(program.graph, inputs);
   if (device_.kind != DeviceKind::reference) graph = recognize_composites(graph, options.fp32_layers);
-  for (const Node& node : graph.nodes()) {
+  for_each_node(graph, [&](const Node& node) {
     if (definition(node).needs_fp32) options.fp32_layers.push_back(node.name());
-  }
+  });
   const auto has_kernel = [&](const Node& node) { return backend_->has_kernel(node, options); };
   return split_into_stages(decompose(graph, has_kernel, constants_));
 }

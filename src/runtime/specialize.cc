@@ -22,9 +22,10 @@ Tensor first_rows(const Node& node, const std::vector<Tensor>& inputs) {
 
 /// Copies the nodes of `source`, whose inputs the rewriter has already replaced.
 void inline_nodes(const Graph& source, Rewriter& rewriter) {
-  for (const Node& node : source.nodes()) {
-    if (node.output().constant()) continue;
+  for_each_node(source, [&](const Node& node) {
+    if (node.output().constant()) return;
     const OpDef& op = definition(node);
+    if (op.id != Op::If && !(op.foldable && rewriter.reads_only_constants(node))) return rewriter.copy(node);
     const std::vector<Value> inputs = rewriter[node.inputs()];
     std::vector<Value> results;
     if (op.id == Op::If && inputs[0].constant()) {
@@ -36,8 +37,7 @@ void inline_nodes(const Graph& source, Rewriter& rewriter) {
       for (const Value& input : branch.inputs()) inner.replace(input, inputs.at(position++));
       inline_nodes(branch, inner);
       results = inner[branch.outputs()];
-    } else if (op.foldable &&
-               std::all_of(inputs.begin(), inputs.end(), [](const Value& x) { return !x || x.constant(); })) {
+    } else if (op.id != Op::If) {
       std::vector<Tensor> tensors;
       tensors.reserve(inputs.size());
       for (const Value& input : inputs) tensors.push_back(input ? input.constant() : Tensor());
@@ -52,7 +52,7 @@ void inline_nodes(const Graph& source, Rewriter& rewriter) {
       rewriter.copy(node, inputs);
     }
     for (size_t i = 0; i < results.size(); ++i) rewriter.replace(node.output(i), results[i]);
-  }
+  });
 }
 
 enum class Stage { now, between, later };
@@ -108,7 +108,7 @@ Graph specialize(const Graph& graph, std::span<const KnownInput> inputs) {
 }
 
 bool is_one_stage(const Graph& graph) {
-  return std::ranges::all_of(graph.nodes(), [](const Node& node) { return own_stage(node) == Stage::now; });
+  return !any_node(graph, [](const Node& node) { return own_stage(node) != Stage::now; });
 }
 
 Stages split_into_stages(const Graph& graph) {

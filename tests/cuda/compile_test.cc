@@ -309,10 +309,10 @@ TEST(GpuPlan, RunsAWideningLayerInTandemWithTheNextIfRowsAreMany) {
   EXPECT_EQ(tandems("tandem_int8", 4), 1);
   ConstantCache cache;
   const Program projecting = gpu_case("projecting_tandem_int8").program({}, 4, false, cache);
-  EXPECT_EQ(std::ranges::count_if(
-                projecting.schedule.layers,
-                [](const Layer& layer) { return std::ranges::count(layer.members, "ConvInteger", &Member::op) == 3; }),
-            1);
+  EXPECT_EQ(
+      std::ranges::count_if(projecting.schedule.layers,
+                            [](const Layer& layer) { return std::ranges::count(layer.members, "ConvInteger") == 3; }),
+      1);
   EXPECT_EQ(tandems("bottlenecks_fp16", 132), 0);
   EXPECT_EQ(tandems("bottlenecks_fp32", 4), 0);
 }

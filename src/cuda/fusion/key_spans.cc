@@ -42,7 +42,7 @@ void add_key_spans(Lowered& lowered) {
                           .work = {work::KeySpans()},
                           .inputs = {bias},
                           .outputs = {spans_of[bias]},
-                          .members = {{layer.name, "KeySpans"}},
+                          .members = {"KeySpans"},
                           .precision = layer.precision});
       }
       layer.inputs.push_back(spans_of[bias]);

@@ -77,7 +77,7 @@ class LookupFuser {
                        .work = {work::Reshape()},
                        .inputs = {rows},
                        .outputs = {joined},
-                       .members = {{concat.name, "Reshape"}},
+                       .members = {"Reshape"},
                        .precision = concat.precision});
     return joined;
   }

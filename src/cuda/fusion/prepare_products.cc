@@ -82,7 +82,7 @@ class ProductPreparer {
     const int result = schedule_.add_slot({"", element, form.shape});
     repacked_[source].push_back({axes, form, result});
     Layer layer = read_through(reader, source, axes, result);
-    layer.members.push_back({layer.name, "Repack"});
+    layer.members.emplace_back("Repack");
     layer.outputs = {result};
     Note& note = lowered_.notes[result];
     note.repack = form;
@@ -244,7 +244,7 @@ class ProductPreparer {
       attention.inputs[i] = schedule_.add_slot({"", element, schedule_.slot(source).shape});
       Layer& cast = layers_.emplace_back(copy_of(source, attention));
       cast.outputs = {attention.inputs[i]};
-      cast.members = {{attention.name, "Cast"}};
+      cast.members = {"Cast"};
     }
   }
 
