@@ -7,6 +7,13 @@
 #include "ingot/library.h"
 
 namespace ingot {
+namespace {
+
+[[noreturn, gnu::cold]] void refuse_product(int64_t a, int64_t b) {
+  fail(ErrorCode::limit_exceeded, "the size {} x {} overflows", a, b);
+}
+
+}  // namespace
 
 std::string to_string(const Shape& shape) {
   std::string text = "[";
@@ -25,11 +32,11 @@ int64_t checked_add(int64_t a, int64_t b) {
 
 int64_t checked_multiply(int64_t a, int64_t b) {
   int64_t product = 0;
-  INGOT_CHECK(!__builtin_mul_overflow(a, b, &product), limit_exceeded, "the size {} x {} overflows", a, b);
+  if (__builtin_mul_overflow(a, b, &product)) refuse_product(a, b);
   return product;
 }
 
-bool is_static(std::span<const int64_t> shape) { return std::find(shape.begin(), shape.end(), kFree) == shape.end(); }
+bool is_static(std::span<const int64_t> shape) { return std::ranges::find(shape, kFree) == shape.end(); }
 
 int64_t element_count(std::span<const int64_t> shape) {
   if (!is_static(shape)) return kFree;

@@ -1,7 +1,6 @@
 #include "cpu/segment.h"
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
 #include "base/error.h"
@@ -30,14 +29,19 @@ void link_weights(const std::vector<StepPtr>& steps, int threads) {
 }
 
 /// Packed weights, and the other constants, which kernels read as they are.
-size_t weight_bytes(const Schedule& schedule, const PackedWeights& packed) {
-  std::map<const void*, size_t> blocks;
+size_t weight_bytes(const Schedule& schedule, PackedWeights& packed) {
+  std::ranges::sort(packed.sources);
+  std::vector<std::pair<const void*, size_t>> blocks;
   for (const Layer& layer : schedule.layers) {
-    for (const Tensor& constant : schedule.constants(layer.reads())) {
-      if (!packed.sources.contains(constant.data())) blocks[constant.data()] = constant.bytes();
-    }
+    layer.for_each_read([&](int slot) {
+      const Tensor& constant = schedule.slot(slot).constant;
+      if (constant && !std::ranges::binary_search(packed.sources, constant.data()))
+        blocks.emplace_back(constant.data(), constant.bytes());
+    });
   }
-  for (const auto& buffer : packed.buffers) blocks[buffer.get()] = buffer->bytes();
+  for (const auto& buffer : packed.buffers) blocks.emplace_back(buffer.get(), buffer->bytes());
+  std::ranges::sort(blocks);
+  blocks.erase(std::unique(blocks.begin(), blocks.end()), blocks.end());
   size_t total = 0;
   for (const auto& [address, bytes] : blocks) total += bytes;
   return total;
@@ -54,6 +58,8 @@ CpuSegment::CpuSegment(const Graph& graph, const Target& target, ConstantCache& 
   merge_chains(schedule, target);
   memory = plan_memory(schedule, memory_rules(schedule));
   const StepContext context{schedule, memory, target, cache, weights};
+  steps.reserve(schedule.layers.size());
+  info.layers.reserve(schedule.layers.size());
   for (const Layer& layer : schedule.layers) {
     const Kernel& row = kernel_for(schedule, layer);
     Step& step = *steps.emplace_back(

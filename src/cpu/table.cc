@@ -11,7 +11,7 @@ namespace {
 
 /// Empty tensors are rare, and would otherwise be a special case in every kernel.
 bool has_empty_tensor(const Schedule& schedule, const Layer& layer) {
-  const auto is_empty = [&](int slot) { return slot >= 0 && element_count(schedule.slot(slot).shape) == 0; };
+  const auto is_empty = [&](int slot) { return slot >= 0 && std::ranges::count(schedule.slot(slot).shape, 0) > 0; };
   const auto is_empty_data = [&](int slot) { return is_empty(slot) && !schedule.slot(slot).constant; };
   return std::ranges::any_of(layer.outputs, is_empty) || (layer.has_input(0) && is_empty(layer.inputs[0])) ||
          std::ranges::any_of(layer.inputs, is_empty_data) || std::ranges::any_of(layer.operands, is_empty_data);
@@ -39,7 +39,8 @@ const Kernel& kernel_for(const Schedule& schedule, const Layer& layer) {
   const Kernel* best = &kernel_table().back();
   if (has_empty_tensor(schedule, layer)) return *best;
   for (const Kernel& row : kernel_table()) {
-    if (row.tier > best->tier || !row.takes(schedule, layer)) continue;
+    if (row.tier > best->tier) break;
+    if (!row.takes(schedule, layer)) continue;
     if (row.tier < best->tier || row.microseconds(schedule, layer) < best->microseconds(schedule, layer)) best = &row;
   }
   return *best;

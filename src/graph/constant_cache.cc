@@ -6,7 +6,10 @@ namespace ingot {
 
 ConstantCache::Erased ConstantCache::find_or_make(const std::string& recipe, const std::vector<Tensor>& sources,
                                                   const std::function<Erased()>& make) {
-  std::string key = recipe;
+  constexpr size_t kUsualSourceBytes = 64;
+  std::string key;
+  key.reserve(recipe.size() + sources.size() * kUsualSourceBytes);
+  key = recipe;
   for (const Tensor& source : sources) {
     const uintptr_t numbers[] = {0, reinterpret_cast<uintptr_t>(source.data()), static_cast<uintptr_t>(source.dtype()),
                                  source.shape().size()};

@@ -42,6 +42,15 @@ void for_each_node(const Graph& graph, Visit&& visit) {
   });
 }
 
+/// Visits each that a node reads, once for each reader.
+template <class Visit>
+void for_each_constant(const Graph& graph, Visit&& visit) {
+  const detail::GraphData& data = *detail::GraphAccess::owner(graph);
+  for (const int input : data.links) {
+    if (input >= 0 && data.values[input].facts->constant) visit(data.values[input].facts->constant);
+  }
+}
+
 /// What a graph counts for against `Limits::memory_bytes`, without its tensors' elements and its subgraphs.
 size_t described_bytes(const Graph& graph);
 size_t described_bytes(std::string_view attribute, const Attributes::Setting& setting);

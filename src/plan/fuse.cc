@@ -62,6 +62,30 @@ Layer layer_of(const Node& node, const LoweringRules& rules) {
   return layer;
 }
 
+/// Makes the node the schedule's only layer. Its slots keep their memory from one node to the next.
+void set_single_layer(Schedule& schedule, const Node& node, const LoweringRules& rules) {
+  schedule.layers.resize(1);
+  Layer& layer = schedule.layers[0];
+  layer.work = work_of(node);
+  layer.operation.op = &definition(node);
+  layer.operation.attributes = node.attributes();
+  layer.members.clear();
+  add_member(layer, node, rules);
+  layer.inputs.resize(input_indices(node).size());
+  layer.outputs.resize(output_count(node));
+  schedule.slots.resize(std::max(schedule.slots.size(), layer.inputs.size() + layer.outputs.size()));
+  int next = 0;
+  const auto slot = [&](const Value& value) {
+    if (!value) return -1;
+    Slot& filled = schedule.slots[next];
+    std::tie(filled.dtype, filled.shape, filled.constant) =
+        std::forward_as_tuple(value.dtype(), value.shape(), value.constant());
+    return next++;
+  };
+  for (size_t i = 0; i < layer.inputs.size(); ++i) layer.inputs[i] = slot(node.input(i));
+  for (size_t i = 0; i < layer.outputs.size(); ++i) layer.outputs[i] = slot(node.output(i));
+}
+
 struct Group {
   Node anchor;
   std::vector<Node> pointwise;  ///< Last node first.
@@ -122,7 +146,9 @@ class Fuser {
   bool takes_epilogue(const Node& node) const {
     if (is_one_of(op_of(node), {Op::Reshape, Op::Identity})) return false;
     std::optional<bool>& known = takes_epilogue_[index_of(node)];
-    if (!known) known = rules_.takes_epilogue(single_layer(node, rules_));
+    if (known) return *known;
+    set_single_layer(alone_, node, rules_);
+    known = rules_.takes_epilogue(alone_);
     return *known;
   }
 
@@ -286,6 +312,7 @@ class Fuser {
   std::vector<int> slots_;
   std::vector<int> group_of_;
   mutable std::vector<std::optional<bool>> takes_epilogue_;  ///< By node.
+  mutable Schedule alone_;
   std::vector<Group> groups_;
   Schedule schedule_;
 };
@@ -294,14 +321,7 @@ class Fuser {
 
 Schedule single_layer(const Node& node, const LoweringRules& rules) {
   Schedule schedule;
-  schedule.slots.reserve(input_indices(node).size() + output_count(node));
-  Layer& layer = schedule.layers.emplace_back(layer_of(node, rules));
-  const auto slot = [&](const Value& value) {
-    if (!value) return -1;
-    return schedule.add_slot({{}, value.dtype(), value.shape(), value.constant()});
-  };
-  for (const Value& input : node.inputs()) layer.inputs.push_back(slot(input));
-  for (const Value& output : node.outputs()) layer.outputs.push_back(slot(output));
+  set_single_layer(schedule, node, rules);
   return schedule;
 }
 

@@ -40,6 +40,7 @@ class ArenaPlanner {
   }
 
   MemoryPlan run() {
+    if (rules_.concurrent) find_dependencies();
     drop_free_layers();
     collect_buffers();
     if (rules_.overwrites) share_overwritten_buffers();
@@ -65,14 +66,12 @@ class ArenaPlanner {
  private:
   using Space = SlotPlacement::Space;
 
-  /// Also works out who waits for whom, which runs through the layers that are dropped.
-  void drop_free_layers() {
+  /// Who waits for whom, among the layers that are not free. It runs through those that are.
+  void find_dependencies() {
     std::vector<std::vector<int>> makers(schedule_.slots.size());
-    std::vector<Layer> kept;
-    kept.reserve(schedule_.layers.size());
     for (size_t i = 0; i < schedule_.layers.size(); ++i) {
-      Layer& layer = schedule_.layers[i];
-      const int index = static_cast<int>(kept.size());
+      const Layer& layer = schedule_.layers[i];
+      const int index = static_cast<int>(plan_.dependencies.size());
       std::vector<int> before;
       if (concurrent_) {
         for (const int slot : layer.reads()) before.insert(before.end(), makers[slot].begin(), makers[slot].end());
@@ -94,8 +93,15 @@ class ArenaPlanner {
           return std::any_of(direct.begin(), direct.end(), [&](int other) { return finishes_before(parent, other); });
         });
       }
-      if (rules_.concurrent) plan_.dependencies.push_back(std::move(before));
-      kept.push_back(std::move(layer));
+      plan_.dependencies.push_back(std::move(before));
+    }
+  }
+
+  void drop_free_layers() {
+    std::vector<Layer> kept;
+    kept.reserve(std::count(views_.layer_is_free.begin(), views_.layer_is_free.end(), false));
+    for (size_t i = 0; i < schedule_.layers.size(); ++i) {
+      if (!views_.layer_is_free[i]) kept.push_back(std::move(schedule_.layers[i]));
     }
     schedule_.layers = std::move(kept);
   }
@@ -111,12 +117,12 @@ class ArenaPlanner {
       const int root = views_.of_slot[slot].root;
       if (schedule_.slot(root).constant || plan_.placements[root].space != Space::unused) return;
       Buffer& buffer = buffers_[root];
-      buffer.bytes = round_up(padded_bytes(root), static_cast<int64_t>(rules_.alignment));
+      if (buffer.users.empty()) buffer.bytes = round_up(padded_bytes(root), static_cast<int64_t>(rules_.alignment));
       if (buffer.users.empty() || buffer.users.back() != layer) buffer.users.push_back(layer);
       if (writes) buffer.writers.push_back(layer);
     };
     for (int i = 0; i < std::ssize(schedule_.layers); ++i) {
-      for (const int slot : schedule_.layers[i].reads()) use(slot, i, false);
+      schedule_.layers[i].for_each_read([&](int slot) { use(slot, i, false); });
       for (const int slot : schedule_.layers[i].outputs) use(slot, i, true);
     }
   }

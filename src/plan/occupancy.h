@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <map>
 #include <utility>
 #include <vector>
 
@@ -23,10 +22,10 @@ class Occupancy {
   std::vector<Range> during(size_t first, size_t last) const;
 
  private:
-  using Ranges = std::map<size_t, size_t>;
+  using Ranges = std::vector<Range>;  ///< In order, and apart.
 
-  /// The fewest nodes that together have just these layers under them.
-  std::vector<size_t> nodes_over(size_t first, size_t last) const;
+  /// Visits the fewest nodes that together have just these layers under them.
+  void for_nodes_over(size_t first, size_t last, auto&& visit) const;
 
   size_t layers_;
   std::vector<Ranges> spanning_;  ///< In use at every layer under the node.

@@ -19,10 +19,8 @@ FreeAxes free_axes_of(const Graph& graph) {
 }
 
 void list_weights(const Graph& graph, std::vector<std::pair<const void*, size_t>>& weights) {
+  for_each_constant(graph, [&](const Tensor& constant) { weights.emplace_back(constant.data(), constant.bytes()); });
   for (const Node& node : graph.nodes()) {
-    for (const Value& input : node.inputs()) {
-      if (input && input.constant()) weights.emplace_back(input.constant().data(), input.constant().bytes());
-    }
     for (const auto& [name, setting] : node.attributes().entries()) {
       if (const auto* subgraph = std::get_if<Graph>(&setting)) list_weights(*subgraph, weights);
     }

@@ -59,13 +59,10 @@ std::vector<bool> host_reads_of(const Plan& plan, size_t input_count) {
 /// Those that were folded for these sizes, with room for their packed forms.
 size_t own_constant_bytes(const Graph& graph, const Program& program) {
   std::set<std::pair<const void*, size_t>> own;
-  for (const Node& node : graph.nodes()) {
-    for (const Value& input : node.inputs()) {
-      if (!input || !input.constant()) continue;
-      const std::pair block(input.constant().data(), input.constant().bytes());
-      if (!std::ranges::binary_search(program.weights, block)) own.insert(block);
-    }
-  }
+  for_each_constant(graph, [&](const Tensor& constant) {
+    const std::pair block(constant.data(), constant.bytes());
+    if (!std::ranges::binary_search(program.weights, block)) own.insert(block);
+  });
   size_t bytes = 0;
   for (const auto& [data, size] : own) bytes += 2 * size;
   return bytes;

@@ -16,6 +16,7 @@ FilterLayout::FilterLayout(const Geometry& geometry, int64_t lanes, int64_t pane
   groups = geometry.groups / merged;
   group_inputs = geometry.input_channels / groups;
   const int64_t group_outputs = narrow * merged;
+  panels.reserve(groups * ceil_div(group_outputs, panel_columns));
   for (int64_t group = 0; group < groups; ++group) {
     for (int64_t first = 0; first < group_outputs; first += panel_columns) {
       const int64_t columns = std::min(panel_columns, group_outputs - first);

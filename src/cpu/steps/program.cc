@@ -92,6 +92,7 @@ void allocate_registers(const Expression& expression, Program& program) {
 
   std::vector<int> registers(count);
   std::vector<int> spare;
+  program.operations.reserve(count);
   for (const int i : order) {
     const Instruction& instruction = expression[i];
     Operation operation{.function = instruction.function,
@@ -146,6 +147,7 @@ Expression without_dead_code(const Expression& expression) {
     for (const int argument : arguments_of(expression[i])) live[argument] = live[argument] || live[i];
   }
   Expression kept;
+  kept.reserve(expression.size());
   std::vector<int> position(expression.size());
   for (size_t i = 0; i < expression.size(); ++i) {
     if (!live[i]) continue;

@@ -121,7 +121,7 @@ struct Target {
 
 struct PackedWeights {
   std::vector<std::shared_ptr<const Buffer>> buffers;
-  std::set<const void*> sources;  ///< The constants that they stand for.
+  std::vector<const void*> sources;  ///< The constants that they stand for.
 };
 
 /// What a step is made from. None of it outlives the planning, except `weights`.
@@ -142,7 +142,7 @@ struct StepContext {
   /// The buffer that `make` returns, shared with other plans and kept as long as this one.
   template <class T, class Make>
   const T* pack(const std::string& recipe, const std::vector<Tensor>& sources, Make&& make) const {
-    for (const Tensor& source : sources) weights.sources.insert(source.data());
+    for (const Tensor& source : sources) weights.sources.push_back(source.data());
     return weights.buffers.emplace_back(cache.get<Buffer>(recipe, sources, make))->template as<T>();
   }
 };
