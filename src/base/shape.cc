@@ -36,7 +36,7 @@ int64_t checked_multiply(int64_t a, int64_t b) {
   return product;
 }
 
-bool is_static(std::span<const int64_t> shape) { return std::ranges::find(shape, kFree) == shape.end(); }
+bool is_static(std::span<const int64_t> shape) { return std::find(shape.begin(), shape.end(), kFree) == shape.end(); }
 
 int64_t element_count(std::span<const int64_t> shape) {
   if (!is_static(shape)) return kFree;

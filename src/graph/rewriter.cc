@@ -58,10 +58,11 @@ Rewriter::Rewriter(const Graph& source, Graph target)
   GraphData& to = *GraphAccess::owner(target_);
   if (!to.values.empty()) return;
   to.metadata = from.metadata;
-  to.values.reserve(from.values.size());
-  to.nodes.reserve(from.nodes.size());
-  to.links.reserve(from.links.size());
-  to.names.reserve(from.values.size());
+  const auto with_room = [](size_t size) { return size + size / 4; };
+  to.values.reserve(with_room(from.values.size()));
+  to.nodes.reserve(with_room(from.nodes.size()));
+  to.links.reserve(with_room(from.links.size()));
+  to.names.reserve(with_room(from.values.size()));
 }
 
 Rewriter::Rewriter(const Graph& source) : Rewriter(source, Graph()) {
@@ -84,11 +85,9 @@ Value Rewriter::operator[](const Value& source) {
   return GraphAccess::handle<Value>(GraphAccess::owner(target_), index_for(index_of(source)));
 }
 
-std::vector<Value> Rewriter::operator[](const std::vector<Value>& sources) {
-  std::vector<Value> values;
-  values.reserve(sources.size());
-  for (const Value& source : sources) values.push_back((*this)[source]);
-  return values;
+std::vector<Value> Rewriter::operator[](std::vector<Value> sources) {
+  for (Value& source : sources) source = (*this)[source];
+  return sources;
 }
 
 bool Rewriter::reads_only_constants(const Node& node) const {

@@ -37,7 +37,7 @@ class Rewriter {
   Graph& target() { return target_; }
   /// What stands for a source value in the target. Known values become plain constants; no value stays so.
   Value operator[](const Value& source);
-  std::vector<Value> operator[](const std::vector<Value>& sources);
+  std::vector<Value> operator[](std::vector<Value> sources);
   bool has(const Value& source) const { return mapped_[index_of(source)] >= 0; }
   /// Whether constants stand for all its inputs.
   bool reads_only_constants(const Node& node) const;

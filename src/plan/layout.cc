@@ -272,7 +272,13 @@ class LayoutChooser {
 
   void reshape(const Node& node) {
     const Shape& to = node.output().shape();
-    if (is_natural(node.input(0))) return define(node.output(), reshape_to(natural(node.input(0)), to));
+    if (is_natural(node.input(0))) {
+      const Value x = natural(node.input(0));
+      if (x.constant() || x.shape() == to || made_by(x, Op::Reshape) || uses_.is_output(node.output()))
+        return define(node.output(), reshape_to(x, to));
+      rewriter_.copy(node, natural_inputs(node));
+      return define(node.output(), rewriter_[node.output()]);
+    }
     const Shape position = inverse_permutation(stored(node.input(0)).axes);
     // Each group goes where its largest axis is stored, and a new axis of size 1 stays behind its neighbour.
     const Shape& sizes = node.input(0).shape();

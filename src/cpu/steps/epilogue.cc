@@ -1,6 +1,7 @@
 #include "cpu/steps/epilogue.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "base/dtype.h"
@@ -166,7 +167,7 @@ class Chain {
 const float* per_column(const StepContext& context, const Tensor& values, float absent, int64_t columns) {
   const bool uniform = !values || values.size() == 1;
   const float value = values ? values.values<float>()[0] : absent;
-  const std::string recipe = fmt::format("cpu columns {} {}", columns, value);
+  const std::string recipe = fmt::format("cpu columns {} {}", columns, std::bit_cast<uint32_t>(value));
   return context.pack<float>(recipe, uniform ? std::vector<Tensor>() : std::vector{values}, [&] {
     Buffer buffer(columns * sizeof(float) + kCacheLine);
     for (int64_t i = 0; i < columns; ++i) buffer.as<float>()[i] = uniform ? value : values.values<float>()[i];
