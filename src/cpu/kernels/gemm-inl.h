@@ -84,6 +84,9 @@ struct GemmPanel {
   using Tag = hn::ScalableTag<Word>;
   using Vector = hn::Vec<Tag>;
   static constexpr int64_t kWidth = kVectors * kLanes;
+  static constexpr bool kHasMasks = requires { Product::kHasMasks; };
+  /// From one row of b to the next.
+  static constexpr int64_t kPitch = kHasMasks ? 2 * kWidth : kWidth;
   static constexpr bool kStoresSums = !requires { Product::template fetch<1>; };
   /// Words of depth per turn: narrow tiles need several to hide the loop's own instructions.
   static constexpr int kUnroll = kLanes == 16 && kVectors > 2 ? 1 : 2;
@@ -100,7 +103,13 @@ struct GemmPanel {
       std::memcpy(&word, a[i] + k * sizeof(Word), sizeof(Word));
       const Vector broadcast = hn::Set(Tag(), word);
       INGOT_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[i][v] = Product::multiply_add(broadcast, factors[v], sums[i][v]);
+      for (int v = 0; v < kVectors; ++v) {
+        if constexpr (kHasMasks) {
+          sums[i][v] = Product::multiply_add(broadcast, factors[v], b + kWidth + v * kLanes, sums[i][v]);
+        } else {
+          sums[i][v] = Product::multiply_add(broadcast, factors[v], sums[i][v]);
+        }
+      }
     }
   }
 
@@ -115,11 +124,11 @@ struct GemmPanel {
     for (int i = 0; i < (kSets - 1) * kRows * kVectors; ++i)
       others[i / kVectors / kRows][i / kVectors % kRows][i % kVectors] = hn::Zero(Tag());
     int64_t k = 0;
-    for (; k + kSets <= depth; k += kSets, b += kSets * kWidth) {
+    for (; k + kSets <= depth; k += kSets, b += kSets * kPitch) {
       INGOT_UNROLL
       for (int set = 0; set < kSets; ++set) {
         if (set % kUnroll == 0) next_b.advance();
-        accumulate<kRows>(a, k + set, b + set * kWidth, set == 0 ? sums : others[set - 1]);
+        accumulate<kRows>(a, k + set, b + set * kPitch, set == 0 ? sums : others[set - 1]);
       }
     }
     INGOT_UNROLL
@@ -181,15 +190,15 @@ struct GemmPanel {
         }
         int64_t k = 0;
         if constexpr (kRows * kVectors <= 4) k = accumulate_apart<kRows>(a, depth, b, sums, next_b);
-        for (; k + kUnroll <= depth; k += kUnroll, b += kUnroll * kWidth) {
+        for (; k + kUnroll <= depth; k += kUnroll, b += kUnroll * kPitch) {
           next_a.advance();
           next_b.advance();
           INGOT_UNROLL
-          for (int u = 0; u < kUnroll; ++u) accumulate<kRows>(a, k + u, b + u * kWidth, sums);
+          for (int u = 0; u < kUnroll; ++u) accumulate<kRows>(a, k + u, b + u * kPitch, sums);
         }
         if (kUnroll > 1 && k < depth) {
           accumulate<kRows>(a, k, b, sums);
-          b += kWidth;
+          b += kPitch;
         }
         if constexpr (requires { Product::kTakesExtras; }) {
           for (; extra < gemm.extra_words.size() && gemm.extra_words[extra] < (segment + 1) * depth; ++extra)

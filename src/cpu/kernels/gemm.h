@@ -99,6 +99,9 @@ enum class IntegerFactors : uint8_t {
   /// The same, for an instruction that sums each two products in 16 bits. Two weights of one sign must add up to 128 at
   /// most, or that would saturate.
   bounded_quads,
+  /// The same for any weights, at one more instruction. A row of b is their magnitudes, and then a row of masks. The
+  /// mask makes a byte x of a into the int8 x - 128, or into 127 - x if its weight is negative.
+  masked_quads,
   signed_quads,  ///< Four int8 of a, and four of b.
   /// The same in pairs of words: depths are even, and b is [depth / 2, columns, 2].
   signed_octets,
@@ -107,7 +110,11 @@ constexpr bool are_signed_bytes(IntegerFactors factors) { return factors >= Inte
 /// The words that a depth must be a multiple of.
 constexpr int64_t words_at_once(IntegerFactors factors) { return factors == IntegerFactors::signed_octets ? 2 : 1; }
 IntegerFactors integer_factors(Isa isa);
-/// `factors` are the instruction set's, or `int16_pairs`.
+/// For weights that are too large for `bounded_quads`.
+constexpr IntegerFactors unbounded_factors(Isa isa) {
+  return isa == Isa::avx2 ? IntegerFactors::masked_quads : IntegerFactors::int16_pairs;
+}
+/// `factors` are one of the instruction set's, or `int16_pairs`.
 GemmKernel<int32_t> integer_gemm(Isa isa, IntegerFactors factors);
 
 }  // namespace ingot::cpu

@@ -63,6 +63,26 @@ struct BoundedProduct {
 };
 #endif
 
+#if HWY_TARGET == HWY_AVX2
+struct MaskedProduct {
+  using Word = int32_t;
+  static constexpr bool kHasMasks = true;
+  static constexpr int kRows = 5;
+
+  /// No register is left for the masks.
+  static HWY_INLINE Int32s multiply_add(Int32s a, Int32s magnitudes, const Word* masks, Int32s sum) {
+    auto result = sum.raw;
+    auto product = a.raw;
+    asm volatile("vpxor %4, %2, %1\n\tvpmaddubsw %1, %3, %1\n\tvpmaddwd %5, %1, %1\n\tvpaddd %1, %0, %0"
+                 : "+x"(result), "=&x"(product)
+                 : "x"(a.raw), "x"(magnitudes.raw), "m"(*reinterpret_cast<const __m256i_u*>(masks)),
+                   "x"(hn::Set(kI32, 0x10001).raw));
+    return Int32s{result};
+  }
+};
+constexpr GemmKernel<int32_t> kMaskedGemm = kGemmKernel<MaskedProduct>;
+#endif
+
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
 /// Needs VNNI.
 struct FusedPairProduct {
@@ -106,6 +126,7 @@ GemmKernel<int32_t> integer_gemm(Isa isa, IntegerFactors factors) {
     return has_vnni(isa) ? INGOT_FOR_ISA(isa, kFusedPairGemm) : INGOT_FOR_ISA(isa, kPairGemm);
   GemmKernel<int32_t> kernel = INGOT_FOR_ISA(isa, kQuadGemm);
 #if HWY_ARCH_X86
+  if (factors == IntegerFactors::masked_quads) return N_AVX2::kMaskedGemm;
   if (claim_tiles(isa)) {
     kernel.run = multiply_bytes_in_tiles;
     kernel.strip_rows = kTileStripRows;

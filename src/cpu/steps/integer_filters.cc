@@ -1,6 +1,8 @@
 #include "cpu/steps/integer_filters.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstring>
 
 namespace ingot::cpu {
@@ -81,8 +83,25 @@ const int32_t* list_extras(const StepContext& context, const Layer& layer, const
   });
 }
 
-/// With more extra rows than this share, pairs of int16 are quicker.
-constexpr double kMostExtras = 0.35;
+/// Makes each of a column's words into the two of `masked_quads`. Returns what the kernel's sum then lacks.
+int64_t split_signs(int32_t* column, int64_t words) {
+  int64_t lack = 0;
+  for (int64_t k = words; k-- > 0;) {
+    std::array<uint8_t, 4> magnitudes{};
+    std::array<uint8_t, 4> masks{};
+    for (size_t i = 0; const int8_t weight : std::bit_cast<std::array<int8_t, 4>>(column[k])) {
+      magnitudes[i] = static_cast<uint8_t>(std::abs(weight));
+      masks[i++] = weight < 0 ? 0x7F : 0x80;
+      lack += weight * (weight < 0 ? 127 : 128);
+    }
+    column[2 * k] = std::bit_cast<int32_t>(magnitudes);
+    column[2 * k + 1] = std::bit_cast<int32_t>(masks);
+  }
+  return lack;
+}
+
+/// With more extra rows than this share, those factors are quicker.
+double most_extras(IntegerFactors unbounded) { return unbounded == IntegerFactors::masked_quads ? 0.2 : 0.35; }
 
 }  // namespace
 
@@ -125,11 +144,12 @@ IntegerFilters pack_integer_filters(const StepContext& context, const Layer& lay
   filters.words = round_up(ceil_div(layout.depth(), 4), words_at_once(filters.factors));
   if (filters.factors == IntegerFactors::bounded_quads) {
     const int32_t* starts = list_extras(context, layer, bytes);
-    if (starts[panels] <= kMostExtras * static_cast<double>(panels * filters.words)) {
+    const IntegerFactors unbounded = unbounded_factors(context.target.isa);
+    if (starts[panels] <= most_extras(unbounded) * static_cast<double>(panels * filters.words)) {
       filters.extra_starts = starts;
       filters.extra_words = starts + panels + 1;
     } else {
-      filters.factors = IntegerFactors::int16_pairs;
+      filters.factors = unbounded;
     }
   }
   const bool widened = filters.factors == IntegerFactors::int16_pairs;
@@ -139,7 +159,7 @@ IntegerFilters pack_integer_filters(const StepContext& context, const Layer& lay
   filters.input_flip = static_cast<uint8_t>(input_shift);
   filters.input_zero = static_cast<int16_t>(input_zero_point(context.schedule, layer) + input_shift);
 
-  const int64_t words = filters.words;
+  const int64_t words = filters.panel_rows();
   const int64_t offsets_at = checked_multiply(words, layout.total_width);
   const int64_t factors_at = offsets_at + round_up(geometry.output_channels, 16) + 16;
   const int64_t extras_at = 2 * factors_at - offsets_at;
@@ -160,8 +180,10 @@ IntegerFilters pack_integer_filters(const StepContext& context, const Layer& lay
           read_column(weights, geometry, layout, column, bytes.zeros[column], centred.data());
           std::memcpy(&columns[i * words], centred.data(), centred.size() * sizeof(int16_t));
         } else {
-          all[offsets_at + column] =
-              static_cast<int32_t>(-filters.input_zero * bytes.read(column, centred, &columns[i * words]));
+          int64_t offset = -filters.input_zero * bytes.read(column, centred, &columns[i * words]);
+          if (filters.factors == IntegerFactors::masked_quads)
+            offset += split_signs(&columns[i * words], filters.words);
+          all[offsets_at + column] = static_cast<int32_t>(offset);
           all[factors_at + column] = -bytes.zeros[column] - bytes.shift;
         }
       }

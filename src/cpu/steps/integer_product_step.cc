@@ -35,8 +35,8 @@ class IntegerProductStep final : public BlockedProduct {
         !filters_.row_sum_factors && gemm_.strip_rows == 0)
       to_codes_ = codes_gemm(context.target.isa);
     const int64_t row_bytes = staged_ ? layout_.groups * staged_pitch_ : input_.columns * (windows_ ? 3 : 1);
-    divide_work(context.target,
-                {.row_bytes = row_bytes, .weights = {filters_.panels, filters_.words * layout_.total_width * 4}});
+    divide_work(context.target, {.row_bytes = row_bytes,
+                                 .weights = {filters_.panels, filters_.panel_rows() * layout_.total_width * 4}});
     if (staged_) staging_ = thread_scratch.add<std::byte>(block_rows_ * row_bytes + kCacheLine);
     if (filters_.row_sum_factors) row_sums_ = thread_scratch.add<int32_t>(block_rows_ * layout_.groups);
     tile_ = thread_scratch.add<int32_t>(tile_rows() * gemm_.panel_columns);
@@ -113,7 +113,7 @@ class IntegerProductStep final : public BlockedProduct {
     std::byte* output = task.output + (row * task.pitch + panel.column) * output_.element_bytes;
     Gemm<int32_t> gemm{.rows = rows,
                        .columns = raw_ ? panel.columns : panel.width,
-                       .b = filters_.panels + panel.start * filters_.words,
+                       .b = filters_.panels + panel.start * filters_.panel_rows(),
                        .c = raw_ ? reinterpret_cast<int32_t*>(output) : tile,
                        .c_pitch = raw_ ? task.pitch : panel.width,
                        .bias = filters_.column_offsets + panel.column,
