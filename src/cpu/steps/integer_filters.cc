@@ -101,7 +101,7 @@ int64_t split_signs(int32_t* column, int64_t words) {
 }
 
 /// With more extra rows than this share, those factors are quicker.
-double most_extras(IntegerFactors unbounded) { return unbounded == IntegerFactors::masked_quads ? 0.2 : 0.35; }
+double most_extras(IntegerFactors unbounded) { return unbounded == IntegerFactors::masked_quads ? 0.15 : 0.35; }
 
 }  // namespace
 
