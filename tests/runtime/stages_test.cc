@@ -96,6 +96,21 @@ Values scan_rows(int64_t trips, std::optional<int64_t> last = {}) {
   });
 }
 
+TEST(Specialize, BroadcastsFreeSizesOnceTheyAreKnown) {
+  Graph graph;
+  const Value sum = graph.input("a", {kFree, kFree}) + graph.input("b", {kFree, kFree});
+  graph.output("y", add_op(Op::Less, {sum, sum}));
+  const auto type_for = [&](const Shape& a, const Shape& b) {
+    return type_of(
+        specialize(graph, std::vector<KnownInput>{{{DType::float32, a}}, {{DType::float32, b}}}).outputs()[0]);
+  };
+  const TensorType whole{DType::boolean, Shape{3, 4}};
+  EXPECT_EQ(type_for({3, 4}, {1, 4}), whole);
+  EXPECT_EQ(type_for({3, 1}, {3, 4}), whole);
+  EXPECT_EQ(type_for({3, 1}, {1, 4}), whole);
+  EXPECT_THROW(type_for({3, 4}, {2, 4}), Error);
+}
+
 TEST(Specialize, SharesTheFirstRowsOfATableAndCopiesOthers) {
   const Tensor table = random_tensor({9, 2000}, 1);
   for (const int64_t first : {0, 1}) {
