@@ -120,13 +120,6 @@ void store_result(const Program& program, View from, void* base, int64_t offset,
   }
 }
 
-HWY_INLINE void fill_row(float number, float* to, int64_t columns) {
-  const Floats value = splat(number);
-  int64_t i = 0;
-  for (; i + kLanes <= columns; i += kLanes) store(value, to + i);
-  if (i < columns) store(value, to + i, columns - i);
-}
-
 /// Loads the operand into `to`, unless it can be read where it is.
 View view_operand(DType dtype, const OperandAccess& access, const void* base, float* to, const Chunk& chunk) {
   const int64_t columns = chunk.columns;
@@ -149,11 +142,11 @@ View view_operand(DType dtype, const OperandAccess& access, const void* base, fl
       return {static_cast<const float*>(base) + offset, pitch};
     }
     float* first = to + done * columns;
-    const bool spreads_floats = !access.varies_by_column && dtype == DType::float32;
-    if (!spreads_floats) load_rows(dtype, base, offset, pitch, first, rows, access.varies_by_column ? columns : 1);
-    for (int64_t i = access.varies_by_column ? 0 : rows; i-- > 0;)
-      fill_row(spreads_floats ? static_cast<const float*>(base)[offset + i * pitch] : first[i], first + i * columns,
-               columns);
+    load_rows(dtype, base, offset, pitch, first, rows, access.varies_by_column ? columns : 1);
+    for (int64_t i = access.varies_by_column ? 0 : rows; i-- > 0;) {
+      const Floats value = splat(first[i]);
+      for (int64_t j = 0; j < columns; j += kLanes) store(value, first + i * columns + j, columns - j);
+    }
   }
   return {to, columns};
 }
