@@ -76,11 +76,9 @@ Value namesake(const Graph& graph, const Value& model) {
 }
 
 OpQuery query_of(const Attributes& attributes, const std::vector<Value>& inputs) {
-  std::vector<OpQuery::Input> known(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i]) known[i] = {&type_of(inputs[i]), inputs[i].constant() ? &inputs[i].constant() : nullptr};
-  }
-  return {attributes, std::move(known)};
+  std::vector<int> indices(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) indices[i] = index_of(inputs[i]);
+  return GraphAccess::owner(inputs.at(0).graph())->query(attributes, indices);
 }
 
 OpQuery query_of(const Node& node) { return GraphAccess::owner(node)->query(node.attributes(), input_indices(node)); }

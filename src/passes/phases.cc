@@ -37,7 +37,7 @@ Value phase_or_zero(const Node& node) {
 Graph define_empty_phases(const Graph& graph) {
   static constexpr Rule kRules[] = {phase_or_zero};
   const auto may_have_some = [](const Node& node) { return is_phase(node) || has_subgraphs(node); };
-  return std::ranges::any_of(graph.nodes(), may_have_some) ? apply_rules(graph, kRules, define_empty_phases) : graph;
+  return any_node(graph, may_have_some) ? apply_rules(graph, kRules, define_empty_phases) : graph;
 }
 
 }  // namespace ingot

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "passes/passes.h"
 #include "passes/rules.h"
 #include "passes/scales.h"
@@ -20,7 +18,7 @@ Graph simplify(const Graph& graph) {
 Graph drop_size_arithmetic(const Graph& graph) {
   static constexpr Rule kRules[] = {reshape_by_own_sizes};
   const auto may_have_some = [](const Node& node) { return op_of(node) == Op::Shape || has_subgraphs(node); };
-  return std::ranges::any_of(graph.nodes(), may_have_some) ? apply_rules(graph, kRules, drop_size_arithmetic) : graph;
+  return any_node(graph, may_have_some) ? apply_rules(graph, kRules, drop_size_arithmetic) : graph;
 }
 
 }  // namespace ingot

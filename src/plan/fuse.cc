@@ -55,22 +55,20 @@ void add_member(Layer& layer, const Node& node, const LoweringRules& rules) {
   if (std::ranges::count(rules.fp32_layers, node.name()) > 0) layer.precision = Precision::fp32;
 }
 
-/// All but its slots.
-Layer layer_of(const Node& node, const LoweringRules& rules) {
-  Layer layer{.work = work_of(node), .operation = {&definition(node), node.attributes()}};
+/// Makes the node the layer's work and its only member. The slots are left to the caller.
+void set_anchor(Layer& layer, const Node& node, const LoweringRules& rules) {
+  layer.work = work_of(node);
+  layer.operation.op = &definition(node);
+  layer.operation.attributes = node.attributes();
+  layer.members.clear();
   add_member(layer, node, rules);
-  return layer;
 }
 
 /// Makes the node the schedule's only layer. Its slots keep their memory from one node to the next.
 void set_single_layer(Schedule& schedule, const Node& node, const LoweringRules& rules) {
   schedule.layers.resize(1);
   Layer& layer = schedule.layers[0];
-  layer.work = work_of(node);
-  layer.operation.op = &definition(node);
-  layer.operation.attributes = node.attributes();
-  layer.members.clear();
-  add_member(layer, node, rules);
+  set_anchor(layer, node, rules);
   layer.inputs.resize(input_indices(node).size());
   layer.outputs.resize(output_count(node));
   schedule.slots.resize(std::max(schedule.slots.size(), layer.inputs.size() + layer.outputs.size()));
@@ -78,8 +76,9 @@ void set_single_layer(Schedule& schedule, const Node& node, const LoweringRules&
   const auto slot = [&](const Value& value) {
     if (!value) return -1;
     Slot& filled = schedule.slots[next];
-    std::tie(filled.dtype, filled.shape, filled.constant) =
-        std::forward_as_tuple(value.dtype(), value.shape(), value.constant());
+    filled.dtype = value.dtype();
+    filled.shape = value.shape();
+    filled.constant = value.constant();
     return next++;
   };
   for (size_t i = 0; i < layer.inputs.size(); ++i) layer.inputs[i] = slot(node.input(i));
@@ -296,7 +295,7 @@ class Fuser {
   Layer layer(const Group& group) {
     Layer layer;
     if (group.anchor) {
-      layer = layer_of(group.anchor, rules_);
+      set_anchor(layer, group.anchor, rules_);
       layer.inputs = slots_of(group.anchor.inputs());
     }
     layer.members.reserve(layer.members.size() + group.pointwise.size());

@@ -110,11 +110,6 @@ class LayoutChooser {
 
   /// `source` with its axes in the order `axes`, after leading axes of size 1 have been added to reach that rank.
   Value in_order(const Value& source, const Shape& axes) {
-    if (source.constant() && source.shape().size() < axes.size() && std::ranges::is_sorted(axes)) {
-      Shape shape(axes.size(), 1);
-      std::ranges::copy_backward(source.shape(), shape.end());
-      return rewriter_.target().constant(source.constant().reshaped(std::move(shape)));
-    }
     if (const Stored& same = stored(source); same.axes == axes) return same.value;
     Stored from = stored(source);
     const auto missing = static_cast<int64_t>(axes.size() - from.axes.size());

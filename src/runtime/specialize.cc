@@ -25,10 +25,11 @@ void inline_nodes(const Graph& source, Rewriter& rewriter) {
   for_each_node(source, [&](const Node& node) {
     if (node.output().constant()) return;
     const OpDef& op = definition(node);
-    if (op.id != Op::If && !(op.foldable && rewriter.reads_only_constants(node))) return rewriter.copy(node);
+    const bool is_decided_branch = op.id == Op::If && rewriter[node.input(0)].constant();
+    if (!is_decided_branch && !(op.foldable && rewriter.reads_only_constants(node))) return rewriter.copy(node);
     const std::vector<Value> inputs = rewriter[node.inputs()];
     std::vector<Value> results;
-    if (op.id == Op::If && inputs[0].constant()) {
+    if (is_decided_branch) {
       const Ints condition = to_ints(inputs[0].constant());
       INGOT_CHECK(condition.size() == 1, invalid_argument, "{}: the condition is not one value", describe(node));
       const Graph& branch = (condition[0] ? attr::then_branch : attr::else_branch)(node);
@@ -37,7 +38,7 @@ void inline_nodes(const Graph& source, Rewriter& rewriter) {
       for (const Value& input : branch.inputs()) inner.replace(input, inputs.at(position++));
       inline_nodes(branch, inner);
       results = inner[branch.outputs()];
-    } else if (op.id != Op::If) {
+    } else {
       std::vector<Tensor> tensors;
       tensors.reserve(inputs.size());
       for (const Value& input : inputs) tensors.push_back(input ? input.constant() : Tensor());
@@ -48,8 +49,6 @@ void inline_nodes(const Graph& source, Rewriter& rewriter) {
       for (const Tensor& result : with_context(describe(node), fold)) {
         results.push_back(rewriter.target().constant(result));
       }
-    } else {
-      rewriter.copy(node, inputs);
     }
     for (size_t i = 0; i < results.size(); ++i) rewriter.replace(node.output(i), results[i]);
   });
