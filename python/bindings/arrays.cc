@@ -30,14 +30,21 @@ std::optional<DType> find_dtype(const Matches& matches) {
 
 using ReadArray = nb::ndarray<nb::ro>;
 
-ReadArray import_array(nb::handle object, std::string_view what, Access access) {
+struct Imported {
+  ReadArray array;
+  bool is_copy = false;
+};
+
+Imported import_array(nb::handle object, std::string_view what, Access access) {
   if (access == Access::write) {
     nb::ndarray<nb::c_contig> array;
-    if (nb::try_cast(object, array, false)) return ReadArray(array);
+    if (nb::try_cast(object, array, false)) return {ReadArray(array)};
     refuse(what, "is written to, so it must be a writable, contiguous array");
   }
   nb::ndarray<nb::ro, nb::c_contig> array;
-  if (nb::try_cast(object, array)) return ReadArray(array);
+  for (const bool copies : {false, true}) {
+    if (nb::try_cast(object, array, copies)) return {ReadArray(array), copies};
+  }
   refuse(what, std::string("must be a NumPy array or DLPack tensor of numbers in native byte order; this ") +
                    nb::inst_name(object).c_str() + " is not");
 }
@@ -46,7 +53,8 @@ ReadArray import_array(nb::handle object, std::string_view what, Access access) 
 
 Memory memory_of(nb::handle array, std::string_view what, Access access, const Device& device) {
   const DelayExit delay;
-  const auto imported = share(import_array(array, what, access));
+  Imported found = import_array(array, what, access);
+  const auto imported = share(std::move(found.array));
   const auto dtype = find_dtype([&](DType candidate) { return to_dlpack(candidate) == imported->dtype(); });
   if (!dtype) refuse(what, "has an element type that Ingot does not support");
   Shape shape(imported->shape_ptr(), imported->shape_ptr() + imported->ndim());
@@ -65,7 +73,7 @@ Memory memory_of(nb::handle array, std::string_view what, Access access, const D
                      ", but is needed on " + to_string(device));
   }
   // Nothing would keep a contiguous copy alive.
-  if (nb::cast<ReadArray>(array).data() != data) refuse(what, "is in GPU memory, so it must be contiguous");
+  if (found.is_copy) refuse(what, "is in GPU memory, so it must be contiguous");
   return DeviceBuffer{data, *dtype, std::move(shape)};
 }
 

@@ -12,12 +12,22 @@ _LEGACY_DEFAULT_STREAM = 0
 
 
 def is_on_gpu(array: Any) -> bool:
+    if _is_torch_cuda(array):
+        return True
     return hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_CUDA
 
 
 def _is_torch_cuda(array: Any) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(array, torch.Tensor) and array.is_cuda
+
+
+def _exported(arrays: dict[str, Any]) -> dict[str, Any]:
+    """For one call. PyTorch's `__dlpack__` takes ten times as long as the export behind it."""
+    return {
+        name: sys.modules["torch"].to_dlpack(array) if _is_torch_cuda(array) and not array.requires_grad else array
+        for name, array in arrays.items()
+    }
 
 
 def _torch_stream(inputs: dict[str, Any], out: dict[str, Any]) -> Any:
@@ -38,7 +48,7 @@ def _complete(
 
     inputs = {name: bindable(array) if _is_torch_cuda(array) else array for name, array in inputs.items()}
     missing = [port for port in ports if port.name not in out]
-    shapes = context.output_shapes(inputs) if missing else {}
+    shapes = context.output_shapes(_exported(inputs)) if missing else {}
     allocated = {
         port.name: torch.empty(shapes[port.name], dtype=getattr(torch, port.dtype), device=device)
         for port in missing
@@ -61,9 +71,9 @@ def run(context: _core.Context, ports: list[_core.Port], inputs: dict[str, Any],
 
     def allocate(name: str, shape: list[int]) -> Any:
         rest[name] = torch.empty(shape, dtype=depending_on_data[name], device=stream.device)
-        return rest[name]
+        return torch.to_dlpack(rest[name])
 
-    context.run_allocating(inputs, out, list(depending_on_data), allocate)
+    context.run_allocating(_exported(inputs), _exported(out), list(depending_on_data), allocate)
     return out | rest
 
 
@@ -84,5 +94,5 @@ def enqueue(
     for name, array in (inputs | {port.name: out.get(port.name) for port in ports}).items():
         if not is_on_gpu(array):
             raise Error(f"'{name}' must be given as a tensor in GPU memory for a run on a stream")
-    context.run_into(inputs, out, [], handle)
+    context.run_into(_exported(inputs), _exported(out), [], handle)
     return out
