@@ -1,6 +1,7 @@
 // The steps other than products.
 #include <cmath>
 #include <numeric>
+#include <random>
 
 #include "cpu/harness.h"
 
@@ -67,6 +68,22 @@ TEST(CpuExpression, Broadcasts) {
     const Value a = new_input(left);
     const Value b = a.graph().input("b", right);
     EXPECT_TRUE(runs_right((a - b) * b + a * 3.0, {"expression"})) << to_string(left) << to_string(right);
+  }
+}
+
+TEST(CpuExpression, RandomSumsAndProductsOfNumbersForEachRow) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 40; ++trial) {
+    const Shape shape = {1 + trial % 5, std::array{9, 131, 300, 1100}[trial % 4]};
+    Value x = new_input(shape);
+    std::vector<Value> values = {x, x.graph().input("rows", {shape[0], 1}), x.graph().input("one", {1, 1}),
+                                 x.graph().input("columns", {shape[1]}), scalar_like(x, 0.75)};
+    for (int step = 0; step < 6; ++step) {
+      const Op op = std::array{Op::Add, Op::Mul, Op::Sub, Op::Max}[random() % 4];
+      const Value other = values[random() % values.size()];
+      x = values.emplace_back(random() % 2 == 0 ? add_op(op, {x, other}) : add_op(op, {other, x}));
+    }
+    EXPECT_TRUE(runs_right(x, {"expression"})) << trial;
   }
 }
 

@@ -31,6 +31,7 @@ struct Chunk {
 struct View {
   const float* data;
   int64_t pitch;
+  int64_t column_mask = -1;  ///< 0 if a row is one vector, which serves all its columns.
 };
 
 template <class From, class To>
@@ -121,8 +122,12 @@ void store_result(const Program& program, View from, void* base, int64_t offset,
 }
 
 /// Loads the operand into `to`, unless it can be read where it is.
-View view_operand(DType dtype, const OperandAccess& access, const void* base, float* to, const Chunk& chunk) {
-  const int64_t columns = chunk.columns;
+View view_operand(const Operation& operation, const OperandAccess& access, const void* base, float* to,
+                  const Chunk& chunk) {
+  const DType dtype = operation.dtype;
+  // Short rows are quicker laid end to end.
+  const bool is_short = operation.stays_short && chunk.columns >= 16 * kLanes;
+  const int64_t columns = is_short ? kLanes : chunk.columns;
   // Rows are evenly spaced until the fastest term, the first, takes its next value or wraps.
   for (int64_t done = 0, rows = 0; done < chunk.rows; done += rows) {
     const int64_t row = chunk.row + done;
@@ -148,7 +153,7 @@ View view_operand(DType dtype, const OperandAccess& access, const void* base, fl
       for (int64_t j = 0; j < columns; j += kLanes) store(value, first + i * columns + j, columns - j);
     }
   }
-  return {to, columns};
+  return {to, columns, is_short ? 0 : -1};
 }
 
 HWY_INLINE Floats truth(hn::Mask<hn::ScalableTag<float>> mask) { return hn::IfThenElseZero(mask, splat(1)); }
@@ -190,28 +195,43 @@ HWY_INLINE Floats truncated_rest(Floats x, Floats y) {
 }
 #endif
 
-void compute(const Operation& operation, View x, View y, View z, float* result, int64_t pitch, int64_t rows,
-             int64_t columns) {
-  if (x.pitch == columns && y.pitch == columns && z.pitch == columns && pitch == columns)
-    columns *= std::exchange(rows, 1);
+HWY_INLINE void map_rows(View x, View y, View z, float* result, int64_t pitch, int64_t rows, int64_t columns,
+                         auto value) {
+  const auto joins_rows = [&](View view) { return view.pitch == (columns & view.column_mask); };
+  if (joins_rows(x) && joins_rows(y) && joins_rows(z) && pitch == columns) columns *= std::exchange(rows, 1);
+  for (; rows > 0; --rows, x.data += x.pitch, y.data += y.pitch, z.data += z.pitch, result += pitch) {
+    const auto map = [&](int64_t i, int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
+      store(value(load(x.data + i, lanes), load(y.data + (i & y.column_mask), lanes),
+                  load(z.data + (i & z.column_mask), lanes)),
+            result + i, lanes);
+    };
+    int64_t i = 0;
+    for (; i + kLanes <= columns; i += kLanes) map(i, kLanes);
+    if (i < columns) map(i, std::min(columns - i, kLanes - 1));
+  }
+}
+
+#define INGOT_FUNCTION(value)                                                                   \
+  [&]([[maybe_unused]] Floats a, [[maybe_unused]] Floats b, [[maybe_unused]] Floats c) HWY_ATTR \
+      __attribute__((always_inline)) {                                                          \
+    return value;                                                                               \
+  }
+
+/// One vector's GELU is too long a chain for the core to overlap with the next few, so this takes it in two passes.
+HWY_NOINLINE void gelu_rows(View x, float* result, int64_t pitch, int64_t rows, int64_t columns) {
+  alignas(64) float logs[kLargestRegister];
+  map_rows(x, x, x, logs, columns, rows, columns, INGOT_FUNCTION(log_of_normal_tail(a)));
+  map_rows(x, {logs, columns}, x, result, pitch, rows, columns, INGOT_FUNCTION(gelu(a, b)));
+}
+
+void compute(const Operation& operation, const View& x, const View& y, const View& z, float* result, int64_t pitch,
+             int64_t rows, int64_t columns) {
   const Floats alpha = splat(operation.alpha);
   const Floats beta = splat(operation.beta);
   const Floats zero = splat(0);
   const DType dtype = operation.dtype;
 
-#define INGOT_MAP(value)                                                                               \
-  for (; rows > 0; --rows, x.data += x.pitch, y.data += y.pitch, z.data += z.pitch, result += pitch) { \
-    const auto map = [&](int64_t i, int64_t lanes) HWY_ATTR __attribute__((always_inline)) {           \
-      [[maybe_unused]] const Floats a = load(x.data + i, lanes);                                       \
-      [[maybe_unused]] const Floats b = load(y.data + i, lanes);                                       \
-      [[maybe_unused]] const Floats c = load(z.data + i, lanes);                                       \
-      store(value, result + i, lanes);                                                                 \
-    };                                                                                                 \
-    int64_t i = 0;                                                                                     \
-    for (; i + kLanes <= columns; i += kLanes) map(i, kLanes);                                         \
-    if (i < columns) map(i, std::min(columns - i, kLanes - 1));                                        \
-  }                                                                                                    \
-  return;
+#define INGOT_MAP(value) return map_rows(x, y, z, result, pitch, rows, columns, INGOT_FUNCTION(value));
 #define INGOT_CASE(name, value) \
   case Function::name:          \
     INGOT_MAP(value)
@@ -221,6 +241,9 @@ void compute(const Operation& operation, View x, View y, View z, float* result, 
   }
   if (operation.gates) {
     INGOT_MAP(hn::Mul(a, clamp(a * alpha + beta, zero, splat(1))))
+  }
+  if (operation.adds) {
+    INGOT_MAP(hn::Mul(a, b) + c)
   }
   if (operation.function == Function::quantize && operation.alpha == 1) {
     INGOT_MAP(quantize(a, beta, dtype))
@@ -250,7 +273,6 @@ void compute(const Operation& operation, View x, View y, View z, float* result, 
     INGOT_CASE(elu, hn::IfThenElse(a < zero, expm1(a) * alpha, a))
     INGOT_CASE(clip, clamp(a, alpha, beta))
     INGOT_CASE(hard_sigmoid, clamp(a * alpha + beta, zero, splat(1)))
-    INGOT_CASE(gelu, gelu(a))
     INGOT_CASE(gelu_tanh, gelu_tanh(a))
     INGOT_CASE(logical_not, truth(a == zero))
     INGOT_CASE(is_nan, truth(hn::Not(a == a)))
@@ -274,6 +296,8 @@ void compute(const Operation& operation, View x, View y, View z, float* result, 
     INGOT_CASE(where, hn::IfThenElse(a == zero, c, b))
     INGOT_CASE(quantize, quantize(a / alpha, beta, dtype))
     INGOT_CASE(dequantize, (a - beta) * alpha)
+    case Function::gelu:
+      return gelu_rows(x, result, pitch, rows, columns);
     default:
       for (int64_t row = 0; row < rows; ++row) {
         apply_one_by_one(operation.function, x.data + row * x.pitch, y.data + row * y.pitch, result + row * pitch,
@@ -282,6 +306,7 @@ void compute(const Operation& operation, View x, View y, View z, float* result, 
   }
 #undef INGOT_CASE
 #undef INGOT_MAP
+#undef INGOT_FUNCTION
 }
 
 /// Stores `steps(x, y, z)` as codes, which spares the passes for the steps and for their rounding.
@@ -340,9 +365,10 @@ void interpret(const Program& program, std::byte* const* addresses, const Block&
   alignas(64) float registers[kRegisterFile];
   View views[Program::kMostRegisters];
   const int64_t stride = std::min(kLargestRegister, kRegisterFile / program.registers / kLanes * kLanes);
-  // The last operation writes straight to a float output, unless only the first rows run it.
+  // The last operation writes straight to a float output, unless later rows reuse what it gave for the first.
   const size_t count = program.operations.size() - program.quantizing_count;
-  const bool direct = program.result_type == DType::float32 && program.row_invariant_count < count &&
+  const bool direct = program.result_type == DType::float32 &&
+                      (program.row_invariant_count < count || block.rows == 1) &&
                       program.operations.back().function < Function::literal;
   for (int64_t column = 0; column < block.columns; column += stride) {
     Chunk chunk{.column = block.column + column, .columns = std::min(stride, block.columns - column)};
@@ -365,7 +391,10 @@ void interpret(const Program& program, std::byte* const* addresses, const Block&
           }
         } else if (operation.function == Function::operand) {
           const OperandAccess& access = program.operands[operation.arguments[0]];
-          view = view_operand(operation.dtype, access, addresses[access.slot], result, chunk);
+          view = view_operand(operation, access, addresses[access.slot], result, chunk);
+        } else if (operation.function == Function::literal && operation.stays_short) {
+          store(splat(operation.alpha), result);
+          view = {result, 0, 0};
         } else if (operation.function == Function::literal) {
           for (int64_t j = 0; j < chunk.rows * chunk.columns; j += kLanes) store(splat(operation.alpha), result + j);
         } else {

@@ -30,6 +30,9 @@ struct Operation {
   float alpha = 0;
   float beta = 0;
   bool gates = false;  ///< A sigmoid or hard sigmoid that is multiplied by its own argument.
+  bool adds = false;   ///< A product, to which the third argument is added after rounding.
+  /// A number for each row, that its readers can take as one vector. They have it as their second or third argument.
+  bool stays_short = false;
 };
 
 /// Every value is a float32; a bool is 0 or 1.

@@ -119,13 +119,19 @@ HWY_INLINE Floats erf(Floats x) {
 
 /// The polynomial is fitted to the logarithm of the normal distribution's tail, which it gives within 5e-8, and within
 /// a thousandth of itself up to 5. Its even and odd terms do not wait for each other.
-HWY_INLINE Floats gelu(Floats x) {
+HWY_INLINE Floats log_of_normal_tail(Floats x) {
   const Floats t = at_most(hn::Abs(x), splat(14));
   const Floats even = polynomial(t * t, -1.0F, -0.459168255F, 0.00729591632F, -0.000102255923F, -1.27925057e-06F);
   const Floats odd = polynomial(t * t, -1.15110874F, -0.0526397899F, -0.000329268281F, 2.11021543e-05F);
-  const Floats tail = power_of_two(hn::MulAdd(t, odd, even));
+  return hn::MulAdd(t, odd, even);
+}
+
+HWY_INLINE Floats gelu(Floats x, Floats log_of_tail) {
+  const Floats tail = power_of_two(log_of_tail);
   return x * hn::IfThenElse(x < splat(0), tail, splat(1) - tail);
 }
+
+HWY_INLINE Floats gelu(Floats x) { return gelu(x, log_of_normal_tail(x)); }
 
 HWY_INLINE Floats gelu_tanh(Floats x) {
   constexpr float kGain = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;

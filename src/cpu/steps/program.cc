@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "base/dtype.h"
 #include "base/error.h"
@@ -9,9 +10,14 @@
 namespace ingot::cpu {
 namespace {
 
+/// A product with a third argument adds that.
+bool adds(const Instruction& instruction) {
+  return instruction.function == Function::mul && instruction.arguments[2] >= 0;
+}
+
 template <class Described>
 auto arguments_of(Described& instruction) {
-  return std::span(instruction.arguments).first(info(instruction.function).arity);
+  return std::span(instruction.arguments).first(adds(instruction) ? 3 : info(instruction.function).arity);
 }
 
 /// `x * gate(x)` becomes the gate alone, marked by a second argument.
@@ -47,6 +53,44 @@ Expression simplified(Expression expression) {
   return without_dead_code(expression);
 }
 
+/// Each sum with a product that nothing else reads becomes one pass.
+Expression with_products_in_sums(Expression expression) {
+  std::vector<int> readings(expression.size());
+  for (const Instruction& instruction : expression) {
+    for (const int argument : arguments_of(instruction)) ++readings[argument];
+  }
+  for (Instruction& sum : expression) {
+    for (int side = 0; side < 2 && sum.function == Function::add; ++side) {
+      const Instruction& product = expression[sum.arguments[side]];
+      if (product.function != Function::mul || adds(product) || readings[sum.arguments[side]] > 1) continue;
+      sum = {Function::mul, sum.dtype, {product.arguments[0], product.arguments[1], sum.arguments[1 - side]}};
+    }
+  }
+  return without_dead_code(expression);
+}
+
+/// By instruction, `Operation::stays_short`. Sums and products get such an argument second.
+std::vector<bool> short_values(Expression& expression, const Program& program) {
+  using enum Function;
+  constexpr Function kVectorised[] = {add, sub, mul, div, min, max, prelu, equal, less, less_or_equal, where};
+  std::vector<bool> is_short(expression.size());
+  for (size_t i = 0; i + 1 < expression.size(); ++i) {
+    const Instruction& step = expression[i];
+    is_short[i] =
+        step.function == literal || (step.function == operand && !program.operands[step.arguments[0]].varies_by_column);
+  }
+  for (Instruction& step : expression) {
+    if ((step.function == add || step.function == mul) && is_short[step.arguments[0]])
+      std::swap(step.arguments[0], step.arguments[1]);
+    // The store of 8-bit codes reads whole rows.
+    const bool reads_short = std::ranges::count(kVectorised, step.function) > 0 && !is_8bit(program.result_type);
+    for (bool is_first = true; const int argument : arguments_of(step)) {
+      if (std::exchange(is_first, false) || !reads_short) is_short[argument] = false;
+    }
+  }
+  return is_short;
+}
+
 OperandAccess operand_access(const StepContext& context, int slot, const Shape& result, int first_column_axis) {
   const Shape& shape = context.slot(slot).shape;
   const Shape strides = context.strides(slot);
@@ -70,7 +114,8 @@ bool allows_flattening(const OperandAccess& access, int64_t rows, int64_t column
 }
 
 /// Orders the instructions and gives each a register.
-void allocate_registers(const Expression& expression, Program& program) {
+void allocate_registers(Expression expression, Program& program) {
+  const std::vector<bool> is_short = short_values(expression, program);
   const int count = static_cast<int>(expression.size());
   std::vector<bool> invariant(count);
   std::vector<int> last_use(count, count);
@@ -92,6 +137,11 @@ void allocate_registers(const Expression& expression, Program& program) {
 
   std::vector<int> registers(count);
   std::vector<int> spare;
+  const auto release = [&](int value, int reader) {
+    if (invariant[value] || last_use[value] != reader) return;
+    spare.push_back(registers[value]);
+    last_use[value] = count;
+  };
   program.operations.reserve(count);
   for (const int i : order) {
     const Instruction& instruction = expression[i];
@@ -99,20 +149,21 @@ void allocate_registers(const Expression& expression, Program& program) {
                         .dtype = instruction.dtype,
                         .alpha = static_cast<float>(instruction.alpha),
                         .beta = static_cast<float>(instruction.beta),
-                        .gates = info(instruction.function).arity == 1 && instruction.arguments[1] >= 0};
+                        .gates = info(instruction.function).arity == 1 && instruction.arguments[1] >= 0,
+                        .adds = adds(instruction),
+                        .stays_short = is_short[i]};
     if (instruction.function == Function::operand) operation.arguments[0] = instruction.arguments[0];
     int position = 0;
     for (const int argument : arguments_of(instruction)) {
       operation.arguments[position++] = registers[argument];
-      if (!invariant[argument] && last_use[argument] == i) {
-        spare.push_back(registers[argument]);
-        last_use[argument] = count;
-      }
+      if (!is_short[argument]) release(argument, i);
     }
     if (position > 0) std::fill(operation.arguments + position, std::end(operation.arguments), operation.arguments[0]);
     if (spare.empty()) spare.push_back(program.registers++);
     operation.result = registers[i] = spare.back();
     spare.pop_back();
+    // The result must not overwrite a vector that all its columns read.
+    for (const int argument : arguments_of(instruction)) release(argument, i);
     program.operations.push_back(operation);
   }
   program.result = registers.back();
@@ -127,7 +178,7 @@ int count_quantizing(const Program& program) {
   const auto leads_on = [&](size_t distance, Function function) {
     if (distance >= varying.size()) return false;
     const Operation* operation = &varying.back() - distance;
-    return operation->function == function && operation->result == operation[1].arguments[0];
+    return operation->function == function && !operation->adds && operation->result == operation[1].arguments[0];
   };
   const Operation& last = varying.back();
   if (last.function == Function::quantize && program.result_fits)
@@ -176,7 +227,7 @@ Program compile_program(const StepContext& context, const Layer& layer, const Ex
     if (columns == 1 && !access.terms.empty()) program.operands[instruction.arguments[0]].varies_by_column = true;
     if (!allows_flattening(access, rows, columns)) program.flat_columns = 0;
   }
-  allocate_registers(code, program);
+  allocate_registers(with_products_in_sums(std::move(code)), program);
   program.quantizing_count = count_quantizing(program);
   return program;
 }
