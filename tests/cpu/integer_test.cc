@@ -209,6 +209,22 @@ TEST(CpuInteger, ActivatesAndScalesEachChannel) {
   }
 }
 
+TEST(CpuInteger, RescalesByComputedNumbers) {
+  for (const int64_t columns : {1, 16, 83}) {
+    for (int form = 0; form < 16; ++form) {
+      const Value x = new_input({2, 29, 24}, DType::uint8);
+      const auto given = [&](const char* name, const Shape& shape) { return x.graph().input(name, shape); };
+      Value y = cast(add_op(Op::MatMulInteger, {x, random_constant(x, {24, columns}, DType::int8)}), DType::float32);
+      if (form % 2 == 0) y = y + given("offsets", {columns}) * 1e4;
+      y = y * (given("scales", {form % 3 == 0 ? 1 : columns}) * 1e-4);
+      if (form % 4 < 2) y = y + random_constant(x, {columns});
+      if (form % 8 < 4) y = y + given("residual", y.shape());
+      if (form % 5 > 1) y = add_op(form % 5 == 2 ? Op::Relu : form % 5 == 3 ? Op::Gelu : Op::Tanh, {y});
+      EXPECT_TRUE(runs_right(y, {"int8", 1e-6})) << columns << " " << form;
+    }
+  }
+}
+
 TEST(CpuInteger, QuantisesFloatsOfAnySize) {
   for (const Shape& shape : {Shape{7, 83}, Shape{40, 3}, Shape{2, 1500}}) {
     Tensor values = random_tensor(shape, 1, DType::float32, 9);

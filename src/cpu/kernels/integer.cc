@@ -302,8 +302,37 @@ RequantizeKernel activation_kernel(DType sums, Activation activation, DType resu
   return sums == DType::int32 ? for_activation<int32_t>(activation, result) : for_activation<float>(activation, result);
 }
 
+/// Blocks are narrow, so this goes down each vector of columns with its numbers in registers.
+void rescale(const Rescaling& given, const Block& given_block) {
+  const Rescaling how = given;
+  const Block block = given_block;
+  const Floats low = splat(how.clamp.low);
+  const Floats high = splat(how.clamp.high);
+  const auto go_down = [&](int64_t column, int64_t lanes, auto activation) HWY_ATTR __attribute__((always_inline)) {
+    const auto numbers = [&](Rescaling::Columns from)
+                             HWY_ATTR { return from.varies ? load(from.data + column, lanes) : splat(*from.data); };
+    const Floats offset = numbers(how.offset);
+    const Floats scale = numbers(how.scale);
+    const Floats bias = numbers(how.bias);
+    const int32_t* sums = static_cast<const int32_t*>(block.accumulator) + column;
+    float* output = static_cast<float*>(block.output) + column;
+    for (int64_t row = 0; row < block.rows; ++row) {
+      Floats x = (load(sums + row * block.accumulator_pitch) + offset) * scale + bias;
+      if (how.addend) x += load(how.addend + row * how.addend_pitch + column, lanes);
+      store(activation(x), output + row * block.output_pitch, lanes);
+    }
+  };
+  const auto go_across = [&](auto activation) HWY_ATTR __attribute__((always_inline)) {
+    int64_t column = 0;
+    for (; column + kLanes <= block.columns; column += kLanes) go_down(column, kLanes, activation);
+    if (column < block.columns) go_down(column, block.columns - column, activation);
+  };
+  if (how.gelu) return go_across([](Floats x) HWY_ATTR { return gelu(x); });
+  go_across([&](Floats x) HWY_ATTR { return clamp(x, low, high); });
+}
+
 constexpr IntegerKernels kIntegerKernels = {stage<false>,      stage<true>,       sum_rows, outer_product,
-                                            requantize_kernel, activation_kernel, look_up};
+                                            requantize_kernel, activation_kernel, rescale,  look_up};
 
 }  // namespace
 }  // namespace ingot::cpu::HWY_NAMESPACE

@@ -46,6 +46,19 @@ struct Requantization {
 using RequantizeKernel = void (*)(const Requantization& requantization, const Block& block, const void* addend,
                                   int64_t addend_pitch);
 
+/// activation((sum + offset) * scale + bias + addend) in float32, as dynamic quantisation has it after a product.
+struct Rescaling {
+  /// At the block's first column.
+  struct Columns {
+    const float* data;
+    bool varies;
+  } offset, scale, bias;
+  const float* addend;  ///< Null, or at the block's first element.
+  int64_t addend_pitch;
+  Clamp clamp;
+  bool gelu;  ///< In place of the clamp.
+};
+
 /// A product of `unsigned_quads` over a whole panel, whose sums become 8-bit codes. It has no `c` and no `addend`.
 struct CodesGemm : Gemm<int32_t> {
   const Requantization* how = nullptr;
@@ -86,6 +99,8 @@ struct IntegerKernels {
   RequantizeKernel (*requantize)(DType sums, std::optional<DType> addend, DType result);
   /// For sums of int32 or float32.
   RequantizeKernel (*activate)(DType sums, Activation activation, DType result);
+  /// For sums of int32.
+  void (*rescale)(const Rescaling& how, const Block& block);
   /// `table` has 256 entries, and is aligned to 16 bytes. `to` may be `from`.
   void (*look_up)(const uint8_t* table, const uint8_t* from, uint8_t* to, int64_t count);
 };

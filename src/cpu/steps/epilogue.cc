@@ -57,18 +57,30 @@ class Chain {
     return constant;
   }
 
+  /// Takes `function` if its other argument is a float32 tensor that depends only on the column. Returns that, or -1.
+  int take_columns(Function function) {
+    const Slot* slot = next(function) ? slot_of(other()) : nullptr;
+    if (!slot || slot->dtype != DType::float32 || slot->shape.empty() ||
+        element_count(slot->shape) != slot->shape.back())
+      return -1;
+    const int taken = layer_.operands[other().arguments[0]];
+    advance();
+    return taken;
+  }
+
   /// Takes the addition of a tensor of the result's shape, which is float32 or else 8-bit and dequantised.
-  void take_addend(bool dequantized, ExpressionPrefix& prefix) {
-    if (!next(Function::add) || dequantized != (other().function == Function::dequantize)) return;
+  /// Returns its slot, or -1.
+  int take_addend(bool dequantized, Affine& affine) {
+    if (!next(Function::add) || dequantized != (other().function == Function::dequantize)) return -1;
     const Instruction& source = dequantized ? code_[other().arguments[0]] : other();
     const Slot* slot = slot_of(source);
     if (!slot || slot->shape != result_.shape ||
         !(dequantized ? is_8bit(slot->dtype) : slot->dtype == DType::float32)) {
-      return;
+      return -1;
     }
-    prefix.addend = layer_.operands[source.arguments[0]];
-    prefix.addend_affine = affine_of(other());
+    affine = affine_of(other());
     advance();
+    return layer_.operands[source.arguments[0]];
   }
 
   /// Takes any Clips and Relus.
@@ -96,7 +108,7 @@ class Chain {
       const Affine affine = affine_of(*there);
       if (back && back->alpha == there->alpha && back->beta == there->beta && is_usable_step(affine.scale)) {
         advance();
-        take_addend(true, prefix);
+        prefix.addend = take_addend(true, prefix.addend_affine);
       }
       if (prefix.addend >= 0)
         prefix.rounding = {compose(clamp, range_of(there->dtype, affine)), affine.scale, 1 / affine.scale};
@@ -224,7 +236,7 @@ ExpressionPrefix::ExpressionPrefix(const Schedule& schedule, const Layer& layer,
     if (integer) scale = chain.take_constant(Function::mul);
     bias = chain.take_constant(Function::add);
   }
-  if (stages != Stages::bias_and_clamp) chain.take_addend(integer, *this);
+  if (stages != Stages::bias_and_clamp) addend = chain.take_addend(integer, addend_affine);
   if (integer && !dequantize && addend < 0) chain.take_rounding_and_addend(*this);
   const std::optional<Clamp> bounds = chain.take_clamp();
   clamp = bounds.value_or(Clamp());
@@ -250,11 +262,44 @@ FloatEpilogue::FloatEpilogue(const StepContext& context, const Layer& layer, Sta
   if (!prefix.rest.empty()) rest_ = compile_program(context, layer, prefix.rest, last_axis(context, layer));
 }
 
+std::optional<RescalingEpilogue> RescalingEpilogue::match(const StepContext& context, const Layer& layer) {
+  Chain chain(context.schedule, layer);
+  const Instruction* cast = chain.next(Function::cast);
+  if (!cast || cast->dtype != DType::float32 || context.slot(layer.outputs[0]).dtype != DType::float32) return {};
+  chain.advance();
+  const auto matrix = [&](int slot) { return slot < 0 ? Matrix() : context.matrix(slot); };
+  RescalingEpilogue found;
+  found.offset_ = matrix(chain.take_columns(Function::add));
+  found.scale_ = matrix(chain.take_columns(Function::mul));
+  found.bias_ = matrix(chain.take_columns(Function::add));
+  Affine unused;
+  found.addend_ = matrix(chain.take_addend(false, unused));
+  found.gelu_ = chain.next(Function::gelu) != nullptr;
+  if (found.gelu_) chain.advance();
+  if (!found.gelu_) found.clamp_ = chain.take_clamp().value_or(Clamp());
+  found.kernels_ = &integer_kernels(context.target.isa);
+  return chain.rest().empty() ? std::optional(found) : std::nullopt;
+}
+
+void RescalingEpilogue::finish(const Frame& frame, const Block& block) const {
+  static constexpr float kZero = -0.0F;
+  static constexpr float kOne = 1;
+  const auto columns = [&](const Matrix& from, const float& absent) -> Rescaling::Columns {
+    if (from.slot < 0) return {&absent, false};
+    return {frame.at<float>(from, 0, from.columns > 1 ? block.column : 0), from.columns > 1};
+  };
+  kernels_->rescale({columns(offset_, kZero), columns(scale_, kOne), columns(bias_, kZero),
+                     frame.at<float>(addend_, block.row, block.column), addend_.pitch, clamp_, gelu_},
+                    block);
+}
+
 IntegerEpilogue::IntegerEpilogue(const StepContext& context, const Layer& layer, DType sums)
     : interpret_(interpreter(context.target.isa)) {
   const ExpressionPrefix prefix(context.schedule, layer, Stages::requantization);
   const DType result = context.slot(layer.outputs[0]).dtype;
   if (!suits_requantization(prefix, result)) {
+    if (sums == DType::int32) rescaling_ = RescalingEpilogue::match(context, layer);
+    if (rescaling_) return;
     Expression code = layer.epilogue.empty() ? Expression(1) : layer.epilogue;
     for (Instruction& instruction : code) {
       if (instruction.function == Function::accumulator) instruction.dtype = sums;
@@ -302,6 +347,7 @@ void IntegerEpilogue::hand_to(CodesGemm& gemm, const Frame& frame, int64_t row, 
 }
 
 void IntegerEpilogue::finish(const Frame& frame, const Block& block) const {
+  if (rescaling_) return rescaling_->finish(frame, block);
   if (program_) return interpret_(*program_, frame.addresses, block);
   requantize_(requantization_, block, frame.at<void>(addend_, block.row, block.column), addend_.pitch);
 }

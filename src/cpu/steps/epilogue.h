@@ -57,13 +57,27 @@ class FloatEpilogue {
   Interpreter interpret_;
 };
 
+/// An expression of int32 sums that is a `Rescaling`, whose numbers may be computed.
+class RescalingEpilogue {
+ public:
+  /// Nothing if the layer has another form.
+  static std::optional<RescalingEpilogue> match(const StepContext& context, const Layer& layer);
+  void finish(const Frame& frame, const Block& block) const;
+
+ private:
+  Matrix offset_, scale_, bias_, addend_;
+  Clamp clamp_;
+  bool gelu_ = false;
+  const IntegerKernels* kernels_ = nullptr;
+};
+
 /// For kernels that leave exact sums of integers in scratch memory, as int32 or float32, and for expressions that start
 /// from an 8-bit tensor.
 class IntegerEpilogue {
  public:
   IntegerEpilogue(const StepContext& context, const Layer& layer, DType sums);
-  /// Whether it takes one pass, without the interpreter.
-  bool is_fused() const { return !program_; }
+  /// Whether it takes one pass, with constant scales.
+  bool is_fused() const { return requantize_ != nullptr; }
   /// Whether it only requantises to 8 bits, which a `CodesGemm` can do in its place.
   bool gives_plain_codes() const { return gives_plain_codes_; }
   /// Has `gemm` do so, for the tile that starts at this row and column.
@@ -76,6 +90,7 @@ class IntegerEpilogue {
   RequantizeKernel requantize_ = nullptr;
   bool gives_plain_codes_ = false;
   Matrix addend_;
+  std::optional<RescalingEpilogue> rescaling_;
   std::optional<Program> program_;
   Interpreter interpret_;
 };
