@@ -111,6 +111,7 @@ class Fuser {
     for (const Value& output : graph.outputs()) {
       schedule_.outputs.push_back(output.producer() && !output.constant() ? slot(output) : copy_of(output));
     }
+    schedule_.slots.shrink_to_fit();  // a plan keeps them
     return std::move(schedule_);
   }
 

@@ -69,7 +69,7 @@ size_t own_constant_bytes(const Graph& graph, const Program& program) {
 }
 
 void estimate_time(Plan& plan) {
-  constexpr size_t kMostNamed = 5;
+  constexpr ptrdiff_t kMostNamed = 5;
   // A run costs about this much besides its layers, and a plan that takes less is not worth a warning.
   plan.estimate.milliseconds = 0.002;
   std::vector<LayerInfo> layers = plan.segment ? plan.segment->describe().layers : std::vector<LayerInfo>();
@@ -79,8 +79,7 @@ void estimate_time(Plan& plan) {
   for (const LayerInfo& layer : layers) plan.estimate.add(layer);
   std::erase_if(layers, [](const LayerInfo& layer) { return layer.tier == Tier::tuned; });
   std::ranges::stable_sort(layers, std::greater(), &LayerInfo::estimated_milliseconds);
-  layers.resize(std::min(layers.size(), kMostNamed));
-  plan.slowest_untuned = std::move(layers);
+  plan.slowest_untuned.assign(layers.begin(), layers.begin() + std::min(std::ssize(layers), kMostNamed));
 }
 
 }  // namespace

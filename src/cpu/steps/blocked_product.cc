@@ -20,7 +20,7 @@ constexpr int64_t kTasksPerThread = 4;
 BlockedProduct::BlockedProduct(const StepContext& context, const Layer& layer, int64_t lanes, int64_t panel_columns,
                                RowStepPtr producer)
     : geometry_(geometry_of(context.schedule, layer)),
-      layout_(geometry_, lanes, panel_columns),
+      layout_(context.cache, geometry_, lanes, panel_columns),
       input_(context.matrix(layer.inputs[0])),
       output_(context.matrix(layer.outputs[0])),
       producer_(std::move(producer)) {

@@ -63,7 +63,7 @@ class BlockedProduct : public RowStep {
   Matrix input_;
   Matrix output_;
   RowStepPtr producer_;
-  std::optional<Windows> windows_;  ///< Unless the layer is pointwise.
+  std::unique_ptr<Windows> windows_;  ///< Unless the layer is pointwise.
   int64_t block_rows_ = 0;
   int64_t task_panels_ = 0;
 

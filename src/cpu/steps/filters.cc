@@ -8,7 +8,8 @@
 
 namespace ingot::cpu {
 
-FilterLayout::FilterLayout(const Geometry& geometry, int64_t lanes, int64_t panel_columns) : taps(geometry.taps()) {
+FilterLayout::FilterLayout(ConstantCache& cache, const Geometry& geometry, int64_t lanes, int64_t panel_columns)
+    : taps(geometry.taps()) {
   const int64_t narrow = geometry.output_channels / geometry.groups;
   for (int64_t count = 2; count * narrow <= lanes; ++count) {
     if (geometry.groups % count == 0) merged = count;
@@ -16,14 +17,21 @@ FilterLayout::FilterLayout(const Geometry& geometry, int64_t lanes, int64_t pane
   groups = geometry.groups / merged;
   group_inputs = geometry.input_channels / groups;
   const int64_t group_outputs = narrow * merged;
-  panels.reserve(groups * ceil_div(group_outputs, panel_columns));
-  for (int64_t group = 0; group < groups; ++group) {
-    for (int64_t first = 0; first < group_outputs; first += panel_columns) {
-      const int64_t columns = std::min(panel_columns, group_outputs - first);
-      panels.push_back({group, group * group_outputs + first, columns, round_up(columns, lanes), total_width});
-      total_width += panels.back().width;
+  const std::string recipe = fmt::format("{}x{} in {} of {}", groups, group_outputs, panel_columns, lanes);
+  list_ = cache.get<CountedVector<Panel>>(recipe, {}, [&] {
+    CountedVector<Panel> list;
+    list.reserve(groups * ceil_div(group_outputs, panel_columns));
+    for (int64_t group = 0, start = 0; group < groups; ++group) {
+      for (int64_t first = 0; first < group_outputs; first += panel_columns) {
+        const int64_t columns = std::min(panel_columns, group_outputs - first);
+        list.push_back({group, group * group_outputs + first, columns, round_up(columns, lanes), start});
+        start += list.back().width;
+      }
     }
-  }
+    return list;
+  });
+  panels = *list_;
+  if (!panels.empty()) total_width = panels.back().start + panels.back().width;
 }
 
 std::string FilterLayout::key() const {

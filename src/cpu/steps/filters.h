@@ -19,11 +19,11 @@ struct Panel {
 
 /// How the columns are divided. Groups too narrow to fill a vector are merged, with zeros between them.
 struct FilterLayout {
-  FilterLayout(const Geometry& geometry, int64_t lanes, int64_t panel_columns);
+  FilterLayout(ConstantCache& cache, const Geometry& geometry, int64_t lanes, int64_t panel_columns);
 
   int64_t merged = 1;  ///< The layer's groups in each of these.
   int64_t groups, group_inputs, taps;
-  CountedVector<Panel> panels;
+  std::span<const Panel> panels;
   int64_t total_width = 0;
 
   int64_t depth() const { return taps * group_inputs; }
@@ -31,6 +31,9 @@ struct FilterLayout {
   int64_t turned_size() const { return 16 * taps * panels[0].width; }
   /// For the recipe of packed weights.
   std::string key() const;
+
+ private:
+  std::shared_ptr<const CountedVector<Panel>> list_;  ///< The same in every plan, so they share it.
 };
 
 /// The channels that a column reads among those of its merged group: `count` from `first`.

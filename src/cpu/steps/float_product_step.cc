@@ -41,7 +41,7 @@ class FloatProductStep final : public BlockedProduct {
         gemm_(float_gemm(context.target.isa)),
         // `separate_groups` cannot add a residual that the output has overwritten.
         epilogue_(context, layer, layout_.merged > 1 ? Stages::bias_and_clamp : Stages::with_addend),
-        pool_(pool),
+        pool_(pool ? std::make_unique<FusedPool>(*pool) : nullptr),
         row_kernels_(row_kernels(context.target.isa)) {
     const Tensor& constant = context.slot(layer.inputs[1]).constant;
     const bool thin = constant && is_thin(context.target, layer, geometry_);
@@ -59,7 +59,8 @@ class FloatProductStep final : public BlockedProduct {
     }
     if (pool_) output_ = pool_->output;
     if (pool_ || !geometry_.is_pointwise()) {
-      windows_.emplace(context, geometry_, layout_, input_, 0, pool_ ? std::optional(pool_->geometry) : std::nullopt);
+      windows_ = std::make_unique<Windows>(context, geometry_, layout_, input_, 0,
+                                           pool_ ? std::optional(pool_->geometry) : std::nullopt);
     }
     if (staged_) kernel += std::string(staged_->name) + " ";
     kernel += std::string(windows_ ? "direct" : "gemm") + (pool_ ? " + pool" : "");
@@ -228,7 +229,7 @@ class FloatProductStep final : public BlockedProduct {
   GemmKernel<float> gemm_;
   std::unique_ptr<StagedFactors> staged_;  ///< Null if `gemm_` reads the input where it lies.
   FloatEpilogue epilogue_;
-  std::optional<FusedPool> pool_;
+  std::unique_ptr<const FusedPool> pool_;
   const RowKernels& row_kernels_;
   const float* weights_ = nullptr;  ///< Null if they are computed, and so packed in each run.
   int computed_weights_ = -1;

@@ -23,7 +23,7 @@ class IntegerProductStep final : public BlockedProduct {
         raw_(layer.epilogue.empty()) {
     if (!geometry_.is_pointwise()) {
       const auto padding = static_cast<uint8_t>(input_zero_point(context.schedule, layer));
-      windows_.emplace(context, geometry_, layout_, input_, padding);
+      windows_ = std::make_unique<Windows>(context, geometry_, layout_, input_, padding);
     }
     kernel += windows_ ? "int8 direct" : "int8 gemm";
     const bool whole_words = layout_.group_inputs % (4 * words_at_once(filters_.factors)) == 0 && input_.pitch % 4 == 0;

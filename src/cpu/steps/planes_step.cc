@@ -61,7 +61,7 @@ class ShallowPlanesStep final : public Step {
   ShallowPlanesStep(const StepContext& context, const Layer& layer)
       : gemm_(float_gemm(context.target.isa)),
         geometry_(geometry_of(context.schedule, layer.parts[0])),
-        layout_(geometry_, gemm_.lanes, gemm_.panel_columns),
+        layout_(context.cache, geometry_, gemm_.lanes, gemm_.panel_columns),
         windows_(context, geometry_, layout_, context.matrix(layer.parts[0].inputs[0]), 0),
         output_(layer.outputs[0]),
         samples_(context.slot(output_).shape[0]),

@@ -23,7 +23,7 @@ WinogradStep<Word>::WinogradStep(const StepContext& context, const Layer& layer,
                                  const Geometry* pool, const Arithmetic& arithmetic)
     : geometry_(geometry_of(context.schedule, layer)),
       arithmetic_(arithmetic),
-      layout_(geometry_, arithmetic.gemm.lanes, arithmetic.gemm.panel_columns),
+      layout_(context.cache, geometry_, arithmetic.gemm.lanes, arithmetic.gemm.panel_columns),
       plan_(plan),
       input_(context.matrix(layer.inputs[0])),
       output_(context.matrix(layer.outputs[0])),

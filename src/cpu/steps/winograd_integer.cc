@@ -158,7 +158,7 @@ StepPtr try_integer_winograd(const StepContext& context, const Layer& layer) {
   const Geometry& geometry = candidate.geometry;
   if (geometry.x.kernel != kTaps || !suits_winograd(context.target, candidate)) return nullptr;
   const GemmKernel<int32_t> gemm = integer_gemm(context.target.isa, IntegerFactors::int16_pairs);
-  const FilterLayout layout(geometry, gemm.lanes, gemm.panel_columns);
+  const FilterLayout layout(context.cache, geometry, gemm.lanes, gemm.panel_columns);
   candidate.largest_side = largest_exact_side(context, layer, geometry, layout);
   const std::optional<WinogradPlan> plan = plan_winograd(context.target, candidate);
   return plan ? make_integer_winograd_step(context, layer, *plan) : nullptr;

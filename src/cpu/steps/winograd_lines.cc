@@ -48,7 +48,7 @@ class LineWinogradStep final : public Step {
         plan_(plan),
         gemm_(float_gemm(context.target.isa)),
         transforms_(line_winograd_kernels(context.target.isa, lines_.outputs)),
-        layout_(geometry_, gemm_.lanes, gemm_.panel_columns),
+        layout_(context.cache, geometry_, gemm_.lanes, gemm_.panel_columns),
         input_(context.matrix(layer.inputs[0])),
         output_(context.matrix(layer.outputs[0])),
         epilogue_(context, layer),
