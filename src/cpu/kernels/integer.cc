@@ -308,7 +308,7 @@ void rescale(const Rescaling& given, const Block& given_block) {
   const Block block = given_block;
   const Floats low = splat(how.clamp.low);
   const Floats high = splat(how.clamp.high);
-  const auto go_down = [&](int64_t column, int64_t lanes, auto activation) HWY_ATTR __attribute__((always_inline)) {
+  const auto go_down = [&](int64_t column, int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
     const auto numbers = [&](Rescaling::Columns from)
                              HWY_ATTR { return from.varies ? load(from.data + column, lanes) : splat(*from.data); };
     const Floats offset = numbers(how.offset);
@@ -319,16 +319,12 @@ void rescale(const Rescaling& given, const Block& given_block) {
     for (int64_t row = 0; row < block.rows; ++row) {
       Floats x = (load(sums + row * block.accumulator_pitch) + offset) * scale + bias;
       if (how.addend) x += load(how.addend + row * how.addend_pitch + column, lanes);
-      store(activation(x), output + row * block.output_pitch, lanes);
+      store(clamp(x, low, high), output + row * block.output_pitch, lanes);
     }
   };
-  const auto go_across = [&](auto activation) HWY_ATTR __attribute__((always_inline)) {
-    int64_t column = 0;
-    for (; column + kLanes <= block.columns; column += kLanes) go_down(column, kLanes, activation);
-    if (column < block.columns) go_down(column, block.columns - column, activation);
-  };
-  if (how.gelu) return go_across([](Floats x) HWY_ATTR { return gelu(x); });
-  go_across([&](Floats x) HWY_ATTR { return clamp(x, low, high); });
+  int64_t column = 0;
+  for (; column + kLanes <= block.columns; column += kLanes) go_down(column, kLanes);
+  if (column < block.columns) go_down(column, block.columns - column);
 }
 
 constexpr IntegerKernels kIntegerKernels = {stage<false>,      stage<true>,       sum_rows, outer_product,

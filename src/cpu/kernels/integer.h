@@ -46,7 +46,7 @@ struct Requantization {
 using RequantizeKernel = void (*)(const Requantization& requantization, const Block& block, const void* addend,
                                   int64_t addend_pitch);
 
-/// activation((sum + offset) * scale + bias + addend) in float32, as dynamic quantisation has it after a product.
+/// clamp((sum + offset) * scale + bias + addend) in float32, as dynamic quantisation has it after a product.
 struct Rescaling {
   /// At the block's first column.
   struct Columns {
@@ -56,7 +56,6 @@ struct Rescaling {
   const float* addend;  ///< Null, or at the block's first element.
   int64_t addend_pitch;
   Clamp clamp;
-  bool gelu;  ///< In place of the clamp.
 };
 
 /// A product of `unsigned_quads` over a whole panel, whose sums become 8-bit codes. It has no `c` and no `addend`.

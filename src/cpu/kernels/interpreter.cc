@@ -31,7 +31,9 @@ struct Chunk {
 struct View {
   const float* data;
   int64_t pitch;
-  int64_t column_mask = -1;  ///< 0 if a row is one vector, which serves all its columns.
+  bool is_short;  ///< A row is one vector, which serves all its columns.
+
+  int64_t column_mask() const { return is_short ? 0 : -1; }
 };
 
 template <class From, class To>
@@ -153,7 +155,7 @@ View view_operand(const Operation& operation, const OperandAccess& access, const
       for (int64_t j = 0; j < columns; j += kLanes) store(value, first + i * columns + j, columns - j);
     }
   }
-  return {to, columns, is_short ? 0 : -1};
+  return {to, columns, is_short};
 }
 
 HWY_INLINE Floats truth(hn::Mask<hn::ScalableTag<float>> mask) { return hn::IfThenElseZero(mask, splat(1)); }
@@ -197,12 +199,12 @@ HWY_INLINE Floats truncated_rest(Floats x, Floats y) {
 
 HWY_INLINE void map_rows(View x, View y, View z, float* result, int64_t pitch, int64_t rows, int64_t columns,
                          auto value) {
-  const auto joins_rows = [&](View view) { return view.pitch == (columns & view.column_mask); };
+  const auto joins_rows = [&](View view) { return view.pitch == (columns & view.column_mask()); };
   if (joins_rows(x) && joins_rows(y) && joins_rows(z) && pitch == columns) columns *= std::exchange(rows, 1);
   for (; rows > 0; --rows, x.data += x.pitch, y.data += y.pitch, z.data += z.pitch, result += pitch) {
     const auto map = [&](int64_t i, int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
-      store(value(load(x.data + i, lanes), load(y.data + (i & y.column_mask), lanes),
-                  load(z.data + (i & z.column_mask), lanes)),
+      store(value(load(x.data + i, lanes), load(y.data + (i & y.column_mask()), lanes),
+                  load(z.data + (i & z.column_mask()), lanes)),
             result + i, lanes);
     };
     int64_t i = 0;
@@ -218,7 +220,7 @@ HWY_INLINE void map_rows(View x, View y, View z, float* result, int64_t pitch, i
   }
 
 /// One vector's GELU is too long a chain for the core to overlap with the next few, so this takes it in two passes.
-HWY_NOINLINE void gelu_rows(View x, float* result, int64_t pitch, int64_t rows, int64_t columns) {
+HWY_NOINLINE void gelu_rows(const View& x, float* result, int64_t pitch, int64_t rows, int64_t columns) {
   alignas(64) float logs[kLargestRegister];
   map_rows(x, x, x, logs, columns, rows, columns, INGOT_FUNCTION(log_of_normal_tail(a)));
   map_rows(x, {logs, columns}, x, result, pitch, rows, columns, INGOT_FUNCTION(gelu(a, b)));
@@ -380,7 +382,9 @@ void interpret(const Program& program, std::byte* const* addresses, const Block&
       for (size_t i = row == 0 ? 0 : program.row_invariant_count; i < count; ++i) {
         const Operation& operation = program.operations[i];
         float* result = registers + operation.result * stride;
-        View view{result, chunk.columns};
+        // Written in place: the load of a copy would wait for every store before it, the last block's results included.
+        View& view = views[operation.result];
+        const auto view_register = [&] { view = {result, chunk.columns}; };
         if (operation.function == Function::accumulator) {
           const int64_t offset = row * block.accumulator_pitch + column;
           if (operation.dtype == DType::float32) {
@@ -388,23 +392,25 @@ void interpret(const Program& program, std::byte* const* addresses, const Block&
           } else {
             load_rows(operation.dtype, block.accumulator, offset, block.accumulator_pitch, result, chunk.rows,
                       chunk.columns);
+            view_register();
           }
         } else if (operation.function == Function::operand) {
           const OperandAccess& access = program.operands[operation.arguments[0]];
           view = view_operand(operation, access, addresses[access.slot], result, chunk);
         } else if (operation.function == Function::literal && operation.stays_short) {
           store(splat(operation.alpha), result);
-          view = {result, 0, 0};
+          view = {result, 0, true};
         } else if (operation.function == Function::literal) {
           for (int64_t j = 0; j < chunk.rows * chunk.columns; j += kLanes) store(splat(operation.alpha), result + j);
+          view_register();
         } else {
           const bool last = direct && i + 1 == count;
           const int* arguments = operation.arguments;
           compute(operation, views[arguments[0]], views[arguments[1]], views[arguments[2]],
                   last ? static_cast<float*>(block.output) + output : result, last ? block.output_pitch : chunk.columns,
                   chunk.rows, chunk.columns);
+          view_register();
         }
-        views[operation.result] = view;
       }
       if (program.quantizing_count > 0 && program.result_type == DType::int8) {
         store_codes(program, views, static_cast<int8_t*>(block.output) + output, block.output_pitch, chunk);

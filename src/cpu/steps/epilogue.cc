@@ -274,11 +274,14 @@ std::optional<RescalingEpilogue> RescalingEpilogue::match(const StepContext& con
   found.bias_ = matrix(chain.take_columns(Function::add));
   Affine unused;
   found.addend_ = matrix(chain.take_addend(false, unused));
-  found.gelu_ = chain.next(Function::gelu) != nullptr;
-  if (found.gelu_) chain.advance();
-  if (!found.gelu_) found.clamp_ = chain.take_clamp().value_or(Clamp());
+  found.clamp_ = chain.take_clamp().value_or(Clamp());
   found.kernels_ = &integer_kernels(context.target.isa);
-  return chain.rest().empty() ? std::optional(found) : std::nullopt;
+  found.interpret_ = interpreter(context.target.isa);
+  const Expression rest = chain.rest();
+  // The output may have overwritten an operand by then.
+  if (std::ranges::count(rest, Function::operand, &Instruction::function) > 0) return {};
+  if (!rest.empty()) found.activation_ = compile_program(context, layer, rest, last_axis(context, layer));
+  return found;
 }
 
 void RescalingEpilogue::finish(const Frame& frame, const Block& block) const {
@@ -289,8 +292,12 @@ void RescalingEpilogue::finish(const Frame& frame, const Block& block) const {
     return {frame.at<float>(from, 0, from.columns > 1 ? block.column : 0), from.columns > 1};
   };
   kernels_->rescale({columns(offset_, kZero), columns(scale_, kOne), columns(bias_, kZero),
-                     frame.at<float>(addend_, block.row, block.column), addend_.pitch, clamp_, gelu_},
+                     frame.at<float>(addend_, block.row, block.column), addend_.pitch, clamp_},
                     block);
+  if (!activation_) return;
+  interpret_(*activation_, frame.addresses,
+             {block.row, block.rows, block.column, block.columns, block.output, block.output_pitch, block.output,
+              block.output_pitch});
 }
 
 IntegerEpilogue::IntegerEpilogue(const StepContext& context, const Layer& layer, DType sums)

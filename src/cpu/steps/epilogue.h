@@ -57,7 +57,8 @@ class FloatEpilogue {
   Interpreter interpret_;
 };
 
-/// An expression of int32 sums that is a `Rescaling`, whose numbers may be computed.
+/// An expression of int32 sums that is a `Rescaling`, whose numbers may be computed, and then any function of that
+/// alone.
 class RescalingEpilogue {
  public:
   /// Nothing if the layer has another form.
@@ -67,8 +68,9 @@ class RescalingEpilogue {
  private:
   Matrix offset_, scale_, bias_, addend_;
   Clamp clamp_;
-  bool gelu_ = false;
   const IntegerKernels* kernels_ = nullptr;
+  std::optional<Program> activation_;
+  Interpreter interpret_ = nullptr;
 };
 
 /// For kernels that leave exact sums of integers in scratch memory, as int32 or float32, and for expressions that start
