@@ -97,6 +97,26 @@ TEST(CpuInteger, AFewLargeWeightsDoNotSaturate) {
   }
 }
 
+TEST(CpuInteger, AFewLargeInputsDoNotSaturate) {
+  for (const ConvCase& test :
+       {ConvCase{{1, 19, 17, 200}, 70}, ConvCase{{1, 30, 9, 22}, 5}, ConvCase{{1, 30, 9, 20}, 33},
+        ConvCase{{1, 16, 15, 68}, 42, {3, 2}, {2, 1}, {1, 1, 1, 0}},
+        ConvCase{{1, 21, 19, 3}, 24, {7, 7}, {2, 2}, {3, 3, 3, 3}}}) {
+    for (const int64_t every : {41, 1013, 5003}) {
+      Tensor input = random_tensor(test.input, 2, DType::uint8);
+      const std::span values = input.values<uint8_t>();
+      for (uint8_t& value : values) value /= 2;
+      for (int64_t i = input.size() - 3; i >= 0; i -= every) std::fill_n(&values[i], 3, 255 - i % 3 * 63);
+      Tensor weights = random_tensor(test.weight_shape(), 1, DType::int8);
+      for (int8_t& weight : weights.values<int8_t>())
+        weight = weight < -40 ? INT8_MIN : weight > 40 ? INT8_MAX : weight;
+      const Value x = channels_first(new_input(test.input, DType::uint8));
+      const Value sums = channels_last(add_op(Op::ConvInteger, {x, x.graph().constant(weights)}, test.attributes()));
+      EXPECT_TRUE(runs_right(sums, {"int8", 0, {input}})) << test.text() << " " << every;
+    }
+  }
+}
+
 TEST(CpuInteger, EveryWinogradTileAndSchedule) {
   for (const int side : {4, 6}) {
     for (const DType input : kByteTypes) {

@@ -83,19 +83,11 @@ const int32_t* list_extras(const StepContext& context, const Layer& layer, const
   });
 }
 
-/// Makes each of a column's words into the two of `masked_quads`. Returns what the kernel's sum then lacks.
-int64_t split_signs(int32_t* column, int64_t words) {
+/// What a column's sum lacks with `masked_quads`.
+int64_t lack_from_masks(std::span<const int32_t> column) {
   int64_t lack = 0;
-  for (int64_t k = words; k-- > 0;) {
-    std::array<uint8_t, 4> magnitudes{};
-    std::array<uint8_t, 4> masks{};
-    for (size_t i = 0; const int8_t weight : std::bit_cast<std::array<int8_t, 4>>(column[k])) {
-      magnitudes[i] = static_cast<uint8_t>(std::abs(weight));
-      masks[i++] = weight < 0 ? 0x7F : 0x80;
-      lack += weight * (weight < 0 ? 127 : 128);
-    }
-    column[2 * k] = std::bit_cast<int32_t>(magnitudes);
-    column[2 * k + 1] = std::bit_cast<int32_t>(masks);
+  for (const int32_t word : column) {
+    for (const int8_t weight : std::bit_cast<std::array<int8_t, 4>>(word)) lack += weight * (weight < 0 ? 127 : 128);
   }
   return lack;
 }
@@ -159,10 +151,12 @@ IntegerFilters pack_integer_filters(const StepContext& context, const Layer& lay
   filters.input_flip = static_cast<uint8_t>(input_shift);
   filters.input_zero = static_cast<int16_t>(input_zero_point(context.schedule, layer) + input_shift);
 
-  const int64_t words = filters.panel_rows();
+  const int64_t words = filters.words;
   const int64_t offsets_at = checked_multiply(words, layout.total_width);
-  const int64_t factors_at = offsets_at + round_up(geometry.output_channels, 16) + 16;
-  const int64_t extras_at = 2 * factors_at - offsets_at;
+  const int64_t padded_columns = round_up(geometry.output_channels, 16) + 16;
+  const int64_t factors_at = offsets_at + padded_columns;
+  const int64_t masked_at = factors_at + padded_columns;
+  const int64_t extras_at = masked_at + padded_columns;
   const auto extras_of = [&](int64_t panel) {
     return extras_at + (filters.extra_starts ? filters.extra_starts[panel] : 0) * layout.panels[0].width;
   };
@@ -180,9 +174,10 @@ IntegerFilters pack_integer_filters(const StepContext& context, const Layer& lay
           read_column(weights, geometry, layout, column, bytes.zeros[column], centred.data());
           std::memcpy(&columns[i * words], centred.data(), centred.size() * sizeof(int16_t));
         } else {
-          int64_t offset = -filters.input_zero * bytes.read(column, centred, &columns[i * words]);
+          const int64_t offset = -filters.input_zero * bytes.read(column, centred, &columns[i * words]);
           if (filters.factors == IntegerFactors::masked_quads)
-            offset += split_signs(&columns[i * words], filters.words);
+            all[masked_at + column] =
+                static_cast<int32_t>(offset + lack_from_masks(std::span(columns).subspan(i * words, words)));
           all[offsets_at + column] = static_cast<int32_t>(offset);
           all[factors_at + column] = -bytes.zeros[column] - bytes.shift;
         }
@@ -204,6 +199,7 @@ IntegerFilters pack_integer_filters(const StepContext& context, const Layer& lay
   });
   filters.panels = packed;
   filters.column_offsets = packed + offsets_at;
+  filters.masked_offsets = packed + masked_at;
   filters.extra_rows = packed + extras_at;
   if (!widened && std::ranges::any_of(bytes.zeros, [&](int32_t zero) { return zero + bytes.shift != 0; }))
     filters.row_sum_factors = packed + factors_at;

@@ -12,11 +12,10 @@ struct IntegerFilters {
                         : std::span<const int32_t>();
   }
 
-  int64_t panel_rows() const { return factors == IntegerFactors::masked_quads ? 2 * words : words; }
-
   IntegerFactors factors;
-  const int32_t* panels;  ///< [panel_rows, width] each.
+  const int32_t* panels;  ///< [words, width] each. For `masked_quads` they are still those of `bounded_quads`.
   const int32_t* column_offsets;
+  const int32_t* masked_offsets;  ///< The same for the kernel of `masked_quads`.
   /// Null, or what each column takes of the sum of a row's staged inputs.
   const int32_t* row_sum_factors;
   int64_t words;

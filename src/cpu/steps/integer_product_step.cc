@@ -5,6 +5,7 @@
 #include "cpu/steps/epilogue.h"
 #include "cpu/steps/integer_filters.h"
 #include "cpu/steps/products.h"
+#include "cpu/steps/saturation_guard.h"
 #include "cpu/steps/winograd.h"
 #include "graph/graph.h"
 
@@ -35,11 +36,13 @@ class IntegerProductStep final : public BlockedProduct {
         !filters_.row_sum_factors && gemm_.strip_rows == 0)
       to_codes_ = codes_gemm(context.target.isa);
     const int64_t row_bytes = staged_ ? layout_.groups * staged_pitch_ : input_.columns * (windows_ ? 3 : 1);
-    divide_work(context.target, {.row_bytes = row_bytes,
-                                 .weights = {filters_.panels, filters_.panel_rows() * layout_.total_width * 4}});
+    divide_work(context.target,
+                {.row_bytes = row_bytes, .weights = {filters_.panels, filters_.words * layout_.total_width * 4}});
     if (staged_) staging_ = thread_scratch.add<std::byte>(block_rows_ * row_bytes + kCacheLine);
     if (filters_.row_sum_factors) row_sums_ = thread_scratch.add<int32_t>(block_rows_ * layout_.groups);
     tile_ = thread_scratch.add<int32_t>(tile_rows() * gemm_.panel_columns);
+    if (filters_.factors == IntegerFactors::masked_quads)
+      guard_.emplace(context.target, filters_, layout_, block_rows_, thread_scratch);
   }
 
  private:
@@ -59,6 +62,22 @@ class IntegerProductStep final : public BlockedProduct {
             input_.pitch};
   }
 
+  /// For the block that starts at `first`, from its row `row` on.
+  void point_at_inputs(Gemm<int32_t>& gemm, const Frame& frame, int thread, int64_t first, int64_t row,
+                       int64_t group) const {
+    if (windows_ && !staged_) {
+      gemm.a_pitch = gemm.segments = windows_->segments();
+      gemm.table = windows_->table(frame, thread) + row * gemm.segments;
+      gemm.a_offset = group * layout_.group_inputs / 4;
+      gemm.depth = windows_->segment_length() / 4;
+    } else {
+      const Left left = left_factor(frame, thread, first, group);
+      gemm.a = left.rows + row * left.pitch;
+      gemm.a_pitch = left.pitch / 4;
+      gemm.depth = filters_.words;
+    }
+  }
+
   void prepare(const Frame& frame, int thread, int64_t first, int64_t rows) const override {
     windows_ ? windows_->list(frame, thread, first, rows) : produce(frame, thread, first, rows);
     for (int64_t group = 0; group < layout_.groups; ++group) {
@@ -68,6 +87,10 @@ class IntegerProductStep final : public BlockedProduct {
       kernels_.sum_rows(left.rows, left.pitch, rows, layout_.depth(), are_signed_bytes(filters_.factors),
                         frame.scratch<int32_t>(thread, row_sums_) + group * block_rows_);
     }
+    if (!guard_) return;
+    Gemm<int32_t> block{.rows = rows};
+    point_at_inputs(block, frame, thread, first, 0, 0);
+    guard_->survey(frame, thread, block);
   }
 
   void stage(const Frame& frame, int thread, int64_t first, int64_t rows, int64_t group) const {
@@ -96,6 +119,7 @@ class IntegerProductStep final : public BlockedProduct {
       const auto start = [&](int64_t part) {
         return gemm_.strip_rows > 0 ? std::min(part * tile_rows(), task.rows) : task.rows * part / parts;
       };
+      if (guard_) guard_->begin_panel(frame, task.thread, panel);
       const Upcoming next = fetched_during(task, panel);
       for (int64_t part = 0; part < parts; ++part) {
         multiply_rows(
@@ -113,7 +137,7 @@ class IntegerProductStep final : public BlockedProduct {
     std::byte* output = task.output + (row * task.pitch + panel.column) * output_.element_bytes;
     Gemm<int32_t> gemm{.rows = rows,
                        .columns = raw_ ? panel.columns : panel.width,
-                       .b = filters_.panels + panel.start * filters_.panel_rows(),
+                       .b = filters_.panels + panel.start * filters_.words,
                        .c = raw_ ? reinterpret_cast<int32_t*>(output) : tile,
                        .c_pitch = raw_ ? task.pitch : panel.width,
                        .bias = filters_.column_offsets + panel.column,
@@ -126,17 +150,7 @@ class IntegerProductStep final : public BlockedProduct {
       gemm.extra_words = filters_.extra_words_of(index);
       gemm.extra_b = filters_.extra_rows + filters_.extra_starts[index] * layout_.panels[0].width;
     }
-    if (windows_ && !staged_) {
-      gemm.a_pitch = gemm.segments = windows_->segments();
-      gemm.table = windows_->table(frame, task.thread) + row * gemm.segments;
-      gemm.a_offset = panel.group * layout_.group_inputs / 4;
-      gemm.depth = windows_->segment_length() / 4;
-    } else {
-      const Left left = left_factor(frame, task.thread, task.first, panel.group);
-      gemm.a = left.rows + row * left.pitch;
-      gemm.a_pitch = left.pitch / 4;
-      gemm.depth = filters_.words;
-    }
+    point_at_inputs(gemm, frame, task.thread, task.first, row, panel.group);
     if (filters_.row_sum_factors) {
       kernels_.outer_product(frame.scratch<int32_t>(task.thread, row_sums_) + panel.group * block_rows_ + row, rows,
                              filters_.row_sum_factors + panel.column, panel.columns, tile, panel.width);
@@ -150,7 +164,7 @@ class IntegerProductStep final : public BlockedProduct {
       epilogue_.hand_to(whole, frame, task.first + row, panel.column);
       return to_codes_(whole);
     }
-    gemm_.run(gemm);
+    guard_ ? guard_->multiply(frame, task.thread, panel, row, gemm) : gemm_.run(gemm);
     if (raw_) return;
     epilogue_.finish(frame,
                      {task.first + row, rows, panel.column, panel.columns, tile, panel.width, output, task.pitch});
@@ -160,6 +174,7 @@ class IntegerProductStep final : public BlockedProduct {
   GemmKernel<int32_t> gemm_;
   const IntegerKernels& kernels_;
   IntegerEpilogue epilogue_;
+  std::optional<SaturationGuard> guard_;
   CodesKernel to_codes_ = nullptr;  ///< Null unless whole panels need no separate epilogue.
   bool raw_;                        ///< The sums are the result.
   bool staged_ = false;             ///< The kernel cannot read the input as it is.
