@@ -114,42 +114,44 @@ class IntegerProductStep final : public BlockedProduct {
   }
 
   void multiply(const Frame& frame, const Task& task) const override {
+    Gemm<int32_t> gemm;
     for (const Panel& panel : task.panels) {
       const int64_t parts = goes_to_codes(panel) ? 1 : ceil_div(task.rows, tile_rows());
       const auto start = [&](int64_t part) {
         return gemm_.strip_rows > 0 ? std::min(part * tile_rows(), task.rows) : task.rows * part / parts;
       };
-      if (guard_) guard_->begin_panel(frame, task.thread, panel);
+      point_at_weights(gemm, panel);
+      if (guard_) guard_->begin_panel(frame, task.thread, panel, gemm);
       const Upcoming next = fetched_during(task, panel);
       for (int64_t part = 0; part < parts; ++part) {
-        multiply_rows(
-            frame, task, panel, start(part), start(part + 1) - start(part),
-            task.next_inputs.part((&panel - task.panels.data()) * parts + part, std::ssize(task.panels) * parts),
-            next.part(part, parts));
+        gemm.rows = start(part + 1) - start(part);
+        gemm.next_a =
+            task.next_inputs.part((&panel - task.panels.data()) * parts + part, std::ssize(task.panels) * parts);
+        gemm.next_b = next.part(part, parts);
+        multiply_rows(frame, task, panel, start(part), gemm);
       }
     }
   }
 
+  void point_at_weights(Gemm<int32_t>& gemm, const Panel& panel) const {
+    gemm.columns = raw_ ? panel.columns : panel.width;
+    gemm.b = filters_.panels + panel.start * filters_.words;
+    gemm.bias = filters_.column_offsets + panel.column;
+    if (!filters_.extra_starts) return;
+    const int64_t index = &panel - layout_.panels.data();
+    gemm.extra_words = filters_.extra_words_of(index);
+    gemm.extra_b = filters_.extra_rows + filters_.extra_starts[index] * layout_.panels[0].width;
+  }
+
   /// `row` counts from the task's first.
-  void multiply_rows(const Frame& frame, const Task& task, const Panel& panel, int64_t row, int64_t rows,
-                     Upcoming next_inputs, Upcoming next_weights) const {
+  void multiply_rows(const Frame& frame, const Task& task, const Panel& panel, int64_t row, Gemm<int32_t>& gemm) const {
+    const int64_t rows = gemm.rows;
     auto* tile = frame.scratch<int32_t>(task.thread, tile_);
     std::byte* output = task.output + (row * task.pitch + panel.column) * output_.element_bytes;
-    Gemm<int32_t> gemm{.rows = rows,
-                       .columns = raw_ ? panel.columns : panel.width,
-                       .b = filters_.panels + panel.start * filters_.words,
-                       .c = raw_ ? reinterpret_cast<int32_t*>(output) : tile,
-                       .c_pitch = raw_ ? task.pitch : panel.width,
-                       .bias = filters_.column_offsets + panel.column,
-                       .next_a = next_inputs,
-                       .next_b = next_weights};
+    gemm.c = raw_ ? reinterpret_cast<int32_t*>(output) : tile;
+    gemm.c_pitch = raw_ ? task.pitch : panel.width;
     if (!raw_) gemm.destination = output;
     gemm.destination_pitch = task.pitch * output_.element_bytes;
-    if (filters_.extra_starts) {
-      const int64_t index = &panel - layout_.panels.data();
-      gemm.extra_words = filters_.extra_words_of(index);
-      gemm.extra_b = filters_.extra_rows + filters_.extra_starts[index] * layout_.panels[0].width;
-    }
     point_at_inputs(gemm, frame, task.thread, task.first, row, panel.group);
     if (filters_.row_sum_factors) {
       kernels_.outer_product(frame.scratch<int32_t>(task.thread, row_sums_) + panel.group * block_rows_ + row, rows,

@@ -32,20 +32,18 @@ void SaturationGuard::survey(const Frame& frame, int thread, const Gemm<int32_t>
   end_of_pairs(frame, thread) = end;
 }
 
-void SaturationGuard::begin_panel(const Frame& frame, int thread, const Panel& panel) const {
+void SaturationGuard::begin_panel(const Frame& frame, int thread, const Panel& panel, Gemm<int32_t>& gemm) const {
   if (end_of_pairs(frame, thread)) return;
-  kernels_.split_signs(filters_.panels + panel.start * filters_.words, filters_.words, panel.width,
-                       frame.scratch<int32_t>(thread, split_));
+  auto* split = frame.scratch<int32_t>(thread, split_);
+  kernels_.split_signs(gemm.b, filters_.words, panel.width, split);
+  gemm.b = split;
+  gemm.bias = filters_.masked_offsets + panel.column;
 }
 
 void SaturationGuard::multiply(const Frame& frame, int thread, const Panel& panel, int64_t row,
-                               Gemm<int32_t> gemm) const {
+                               const Gemm<int32_t>& gemm) const {
   const LargePair* end = end_of_pairs(frame, thread);
-  if (!end) {
-    gemm.b = frame.scratch<int32_t>(thread, split_);
-    gemm.bias = filters_.masked_offsets + panel.column;
-    return masked_.run(gemm);
-  }
+  if (!end) return masked_.run(gemm);
   bounded_.run(gemm);
   const int64_t row_pairs = 2 * filters_.words;
   const auto start_of = [&](int64_t first) {

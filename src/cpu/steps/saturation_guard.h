@@ -15,10 +15,10 @@ class SaturationGuard {
 
   /// Looks through the left factor of a whole block.
   void survey(const Frame& frame, int thread, const Gemm<int32_t>& block) const;
-  /// Comes before a panel's calls of `multiply`.
-  void begin_panel(const Frame& frame, int thread, const Panel& panel) const;
+  /// Comes before a panel's calls of `multiply`, and may give `gemm` other weights.
+  void begin_panel(const Frame& frame, int thread, const Panel& panel, Gemm<int32_t>& gemm) const;
   /// For the rows of the block from `row` on.
-  void multiply(const Frame& frame, int thread, const Panel& panel, int64_t row, Gemm<int32_t> gemm) const;
+  void multiply(const Frame& frame, int thread, const Panel& panel, int64_t row, const Gemm<int32_t>& gemm) const;
 
  private:
   /// Null if the block has too many.
