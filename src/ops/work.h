@@ -219,6 +219,11 @@ struct Lookups {};
 /// (bias): which keys it hides from each block of queries.
 struct KeySpans {};
 
+/// (x): what a norm multiplies each row by and, if there is a second result, what it adds then.
+struct RowMoments {
+  Norm norm;
+};
+
 }  // namespace work
 
 struct Work {
@@ -227,7 +232,7 @@ struct Work {
                Recurrence, Fourier, work::Reshape, work::Expand, work::Transpose, work::Slice, work::Concat, work::Pad,
                work::Resize, work::Gather, work::Scatter, work::Select, work::RunningSum, work::Partition,
                work::Suppress, work::Noise, Detection, work::Custom, work::Reference, work::Embedding, work::Chain,
-               work::Lookups, work::KeySpans>
+               work::Lookups, work::KeySpans, work::RowMoments>
       kind;
   double flops = 0;  ///< Of its products.
 };

@@ -75,7 +75,8 @@ TEST_F(Compile, EachKernelFileForOtherGpus) {
         if (files.insert(kernel.file).second) kernels.insert(kernel);
       }
     }
-    files.insert({"attention_sm90.cu", "gemm_sm90.cu", "patch.cu", "pointwise_depthwise.cu", "tandem.cu"});
+    files.insert(
+        {"attention_sm90.cu", "gemm_sm90.cu", "patch.cu", "pointwise_depthwise.cu", "row_moments.cu", "tandem.cu"});
     for (const auto& entry : std::filesystem::directory_iterator("src/cuda/kernels"))
       EXPECT_TRUE(entry.path().extension() != ".cu" || files.contains(entry.path().filename())) << entry.path();
     expect_clean_compilation(kernels, target);
@@ -199,7 +200,7 @@ TEST(GpuPlan, RotatesAndSharesHeadsWithoutCopies) {
 
 TEST(GpuPlan, PicksRelativePositionsByOneSetOfIndices) {
   EXPECT_EQ(layers_that_start("relative_positions_fp16", "Repack"), 1) << "the input's, and none of constants";
-  for (const char* op : {"Softmax", "GatherElements", "KeySpans"})
+  for (const char* op : {"Softmax", "GatherElements", "KeySpans", "Where"})
     EXPECT_EQ(layers_that_start("relative_positions_fp16", op), 0) << op;
 }
 
@@ -213,6 +214,15 @@ TEST(GpuPlan, DenseLayersDoTheNormsBeforeThem) {
   EXPECT_EQ(norms("level_rows_fp16"), 0);
   EXPECT_EQ(norms("narrow_norms_bf16"), 0);
   EXPECT_EQ(norms("two_norms_fp32"), 2);
+}
+
+TEST(GpuPlan, OnlyMeasuresRowsForNormsThatDenseLayersCanApply) {
+  ConstantCache cache;
+  std::vector<std::string> kernels;
+  for (const LayerInfo& layer : gpu_case("post_norms_fp16").program({}, 4, false, cache).describe().layers)
+    kernels.push_back(layer.kernel);
+  EXPECT_EQ(std::ranges::count(kernels, "row moments"), 3);
+  EXPECT_EQ(std::ranges::count(kernels, "layer norm"), 1);
 }
 
 TEST(GpuPlan, DenseLayersReorderTheirOwnRows) {

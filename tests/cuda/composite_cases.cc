@@ -88,6 +88,17 @@ Value two_norms(const Value& x) {
   return dense(dense(relu(dense(second, 256)), 136) + second, 72);
 }
 
+/// As in BERT, each norm's result is a residual too. The second is added twice, so its shift cannot join a bias; and a
+/// function reads the last.
+Value post_norms(const Value& x) {
+  const auto feed_forward = [](const Value& y) { return dense(tanh(dense(y, 264)), 200); };
+  const Value first = scaled_and_shifted(layer_norm(dense(x, 200) + 2));
+  const Value second = scaled_and_shifted(layer_norm(feed_forward(first) + first));
+  const Value third = add_op(Op::RMSNorm, {relu(feed_forward(second) + second) + second}, {{attr::axis, -1}});
+  const Value last = layer_norm(feed_forward(third) * third);
+  return feed_forward(last) + softmax(last);
+}
+
 /// A Swin block's moves, around dense layers and a function that stands for attention within each window.
 Value windowed(const Value& x, int64_t shift) {
   const auto rolled = [](Value y, int64_t by) {
@@ -241,9 +252,10 @@ Value sliced_operands(const Value& x) {
 
 /// As in DeBERTa: a bias is picked from the products of queries and keys with each distance's embedding.
 Value relative_positions(const Value& x) {
-  Tensor distances(DType::int64, {6, 70, 70});
-  for (int64_t i = 0; i < distances.size(); ++i) distances.values<int64_t>()[i] = (i / 70 % 70 - i % 70) / 4;
-  const auto heads = [&](const Value& y) { return reshape(heads_of(y, 3, 16), {6, 70, 16}); };
+  const int64_t n = x.shape()[1];
+  Tensor distances(DType::int64, {6, n, n});
+  for (int64_t i = 0; i < distances.size(); ++i) distances.values<int64_t>()[i] = (i / n % n - i % n) / 4;
+  const auto heads = [&](const Value& y) { return reshape(heads_of(y, 3, 16), {6, n, 16}); };
   const auto picked = [&](const Value& y) {
     return add_op(Op::GatherElements, {matmul(y, weights({6, 16, 40}, 64)), constant(x, distances)},
                   {{attr::axis, -1}});
@@ -253,9 +265,9 @@ Value relative_positions(const Value& x) {
   const Value scores =
       matmul(queries, transpose(keys, {0, 2, 1})) * 0.25 + (picked(queries) + transpose(picked(keys), {0, 2, 1}));
   const Value masked =
-      add_op(Op::Where, {x.graph().input("hidden", {2, 1, 70, 70}, DType::boolean),
-                         scalar_like(x, std::numeric_limits<float>::lowest()), reshape(scores, {2, 3, 70, 70})});
-  return joined_heads(reshape(matmul(reshape(softmax(masked), {6, 70, 70}), heads(relu(x))), {2, 3, 70, 16}));
+      add_op(Op::Where, {x.graph().input("hidden", {2, 1, n, n}, DType::boolean),
+                         scalar_like(x, std::numeric_limits<float>::lowest()), reshape(scores, {2, 3, n, n})});
+  return joined_heads(reshape(matmul(reshape(softmax(masked), {6, n, n}), heads(relu(x))), {2, 3, n, 16}));
 }
 
 float padding(int64_t sample, int64_t /*query*/, int64_t key) {
@@ -295,6 +307,7 @@ Builds float_composites() {
       {"shared_rotary_heads", on({3, 77, 24}, shared_rotary_heads)},
       {"interleaved_rotary", on({3, 50, 24}, interleaved_rotary)},
       {"relative_positions", on({2, 70, 24}, relative_positions)},
+      {"aligned_positions", on({2, 72, 24}, relative_positions)},
       {"odd_turns", on({2, 9, 16}, odd_turns)},
       {"sliced_operands", on({3, 13, 16}, sliced_operands)},
       {"odd_heads",
@@ -309,6 +322,7 @@ Builds float_composites() {
                 const Value wide = layer(relu(layer(x, 264, {1, 1})), 264, {3, 3}, {.pads = {1}, .groups = 11});
                 return layer(layer(wide, 152, {1, 1}), 304, {3, 3}, {.strides = {2}, .groups = 19});
               })},
+      {"post_norms", on({3, 150, 24}, post_norms)},
       {"two_norms", on({3, 50, 24}, two_norms)},
       {"windows",
        on({3, 12, 12, 24}, [](const Value& x) { return dense(windowed(windowed(dense(x, 40), 0), 2), 72); })},
@@ -370,6 +384,12 @@ Builds float_composites() {
                             return layer(group_norm(layer(second, 56, {3, 3}, {.strides = {2}}), 7), 8, {1, 1});
                           })},
       {"wide_group_norm", inside({3, 330, 9, 5}, [](const Value& x) { return group_norm(x, 2); })},
+      {"wide_regions", on({2, 192, 9, 11},
+                          [](const Value& x) {
+                            const Value boxes = x.graph().input("boxes", {5, 4}) * 7 + 5;
+                            return add_op(Op::RoiAlign, {x, boxes, add_op(Op::Abs, {indices(x, {5}, 2)})},
+                                          {{attr::size, Ints{3, 5}}, {attr::samples, 2}});
+                          })},
       {"regions", inside({2, 24, 30, 41},
                          [](const Value& x) {
                            // FP16 could not tell these places apart.

@@ -105,6 +105,12 @@ Builds other_operators() {
                                add_op(Op::ScatterElements, {x, at, updates}, {{"axis", 1}}),
                                add_op(Op::ScatterND, {x, at, slice(x, 1, 0, 5)}, {{"reduction", "add"}})});
                      })},
+      {"vector_gathers", on({6, 7, 9},
+                            [=](const Value& x) {
+                              const Value at = indices(x, {6, 5, 16}, 6);
+                              return each(x, {gather(x, at, 2), add_op(Op::GatherElements, {x, at}, {{"axis", 2}}),
+                                              add_op(Op::GatherElements, {x, slice(at, 2, 3, 11)}, {{"axis", 1}})});
+                            })},
       {"rankings", on({3, 2000, 2},
                       [=](const Value& x) {
                         const Value tied = add_op(Op::Round, {x * 40});

@@ -79,7 +79,8 @@ bool is_tame_work(const Layer& layer) {
   if (const auto* reduce = layer.as<Reduce>()) return layer.has_input(0) && reduce->kind == Reduction::mean;
   if (const auto* gather = layer.as<Gather>()) return gather->picks == Picks::slices;
   return layer.is<Map>() || layer.is<Concat>() || layer.is<Expand>() || layer.is_norm() || layer.is<Pool>() ||
-         layer.is<Reshape>() || layer.is<Resize>() || layer.is<work::Slice>() || layer.is<Transpose>();
+         layer.is<Reshape>() || layer.is<Resize>() || layer.is<work::Slice>() || layer.is<Transpose>() ||
+         layer.is<RowMoments>();
 }
 
 /// By slot: it holds only finite numbers, unless FP16 has overflowed or an earlier probe has met an infinity.
@@ -91,7 +92,8 @@ std::vector<bool> finite_slots(const Schedule& schedule) {
     const bool holds =
         keeps_finite(schedule, layer) && std::ranges::all_of(sources, [&](int slot) { return bool(finite[slot]); });
     for (const int slot : layer.outputs)
-      finite[slot] = finite[slot] || (holds && schedule.slot(slot).dtype == DType::float16);
+      finite[slot] =
+          finite[slot] || (holds && (schedule.slot(slot).dtype == DType::float16 || layer.is<work::RowMoments>()));
   }
   return finite;
 }

@@ -281,6 +281,13 @@ struct ReduceParams {
   int merged_parts = 0;
 };
 
+struct RowMomentParams {
+  Io source;
+  float *factors = nullptr, *offsets = nullptr;
+  int rows = 0, backwards = 0;
+  float epsilon = 0, depth_share = 1;
+};
+
 /// Of some numbers. Those of several sets can be merged without the cancellation that sums of squares suffer.
 struct alignas(8) Moments {
   float mean = 0;
@@ -373,8 +380,8 @@ struct PointParams {
   const void *places = nullptr, *pictures = nullptr;
   int* status = nullptr;
   int error = 0;
-  int items = 0;
-  Divisor vectors, points;  ///< The points are those of one picture.
+  int items = 0;            ///< For regions, their bins.
+  Divisor vectors, points;  ///< For regions, the blocks that share a bin's channels. The points are of one picture.
   Divisor bins_y, bins_x;
   int picture_count = 0, sizes[kMostPointAxes] = {};
   int samples = 0, most_samples = 0;
@@ -410,6 +417,7 @@ struct IndexParams {
   int run = 1;   ///< Scatter: consecutive rows that one thread takes in order, since they may meet.
   int team = 1;  ///< 32 if a warp takes them.
   Divisor vectors;
+  Divisor rows_in_turn;  ///< Gather: neighbouring threads take this many rows before they move on to the next vector.
   int sizes[kMostIndexedAxes] = {}, strides[kMostIndexedAxes] = {};
 };
 

@@ -1,17 +1,9 @@
 // Measures the rows of a product's first factor on their way to the tensor cores, for a norm that the weights have
-// taken in but for its divisor. NORM is 1 if the norm centres, and 2 if not.
+// taken in but for its divisor.
 #pragma once
 
 #include "mma.cuh"
-
-/// From the sums of a row's elements and of their squares.
-INLINE float norm_factor(float sum, float squares, float depth_share, float epsilon) {
-  const float square = squares * depth_share;
-  const float mean = NORM == 1 ? sum * depth_share : 0;
-  // A smaller spread is lost in the rounding of the elements, and dividing by it would only magnify that.
-  const float variance = fmaxf(square - mean * mean, 0x1p-20F * square);
-  return rsqrtf(variance + epsilon);
-}
+#include "norm_factor.cuh"
 
 /// For 16 rows, of which a thread takes a quarter of the two that it has sums of. `mma` would take fewer instructions,
 /// but holds up the wgmma around it.

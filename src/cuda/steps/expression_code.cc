@@ -262,9 +262,15 @@ int ExpressionSpec::operand_bytes(bool by_row) const {
   for (const Strided& operand : operands) {
     // Elements that are loaded one by one take a register each.
     const size_t least = operand.is_packed(shape, vector) ? 1 : 4;
-    if (operand.varies_by_row() == by_row) bytes += std::max(least, size_of(operand.dtype));
+    if (operand.varies_by_row() == by_row && !(by_row && operand.strides.back() == 0))
+      bytes += std::max(least, size_of(operand.dtype));
   }
   return static_cast<int>(bytes);
+}
+
+int ExpressionSpec::numbers_per_row() const {
+  return static_cast<int>(std::ranges::count_if(
+      operands, [](const Strided& operand) { return operand.varies_by_row() && operand.strides.back() == 0; }));
 }
 
 ExpressionSpec reading(const Shape& shape, const Strided& tensor) {

@@ -50,6 +50,8 @@ struct ExpressionSpec {
   int64_t rows() const;
   /// What one element takes in registers, of the operands that vary by row or of the others.
   int operand_bytes(bool by_row) const;
+  /// The operands that have one number for a whole row, which `operand_bytes` leaves out.
+  int numbers_per_row() const;
 };
 
 /// An expression that is just the tensor.

@@ -25,7 +25,7 @@ class GemmLayer {
     describe_work();
     describe_sliding();
     a_ = scope.address(scope.layer.inputs[0]);
-    if (work_.places_rows) row_places_ = scope.add_table(scope.note.row_places);
+    if (scope.note.row_places) row_places_ = scope.add_table(scope.note.row_places);
     if (!form_.corrects_border) return;
     border_corrections_ = scope.add_constant(border_corrections(scope.schedule, scope.layer));
     params_.border_y = border_of(window_of(scope.layer), 0);
@@ -69,8 +69,8 @@ class GemmLayer {
     draft.define("POOL", scope_.note.pool_kind());
     draft.define("STACKED", form_.stack.has_value());
     draft.define("CAN_SPLIT", tile.can_split);
-    draft.define("PLACES_ROWS", work_.places_rows);
-    if (work_.places_rows) draft.point(p.row_places, row_places_);
+    draft.define("PLACES_ROWS", bool(scope_.note.row_places));
+    if (scope_.note.row_places) draft.point(p.row_places, row_places_);
     draft.define("CORRECTS_BORDER", form_.corrects_border);
     if (form_.corrects_border) draft.point(p.border_corrections, border_corrections_);
     draft.define("EARLY_FRAGMENTS", tile.early_fragments);
@@ -166,6 +166,7 @@ class GemmLayer {
     work_.block_bytes = work_.hopper ? form_.block_bytes : std::min(64, form_.block_bytes);
     work_.result_bytes = static_cast<int>(size_of(epilogue_.result->dtype));
     work_.row_operand_bytes = epilogue_.operand_bytes(true);
+    work_.numbers_per_row = epilogue_.numbers_per_row() + (scope_.note.row_places ? 1 : 0);
     work_.column_operand_bytes = epilogue_.operand_bytes(false);
     p.blocks = work_.depth_bytes / work_.block_bytes;
     p.blocks_per_tap = divisor(form_.tap_bytes() / work_.block_bytes);
@@ -175,7 +176,6 @@ class GemmLayer {
                                       : form_.depth_bytes();
     p.b_batch_bytes = form_.batches > 0 ? int64_t{p.b_row_bytes} * form_.group_columns : 0;
     work_.measures_rows = scope_.note.norm.epsilon.has_value();
-    work_.places_rows = bool(scope_.note.row_places);
     p.epsilon = static_cast<float>(scope_.note.norm.epsilon.value_or(0));
     p.depth_share = 1.0F / static_cast<float>(form_.group_channels);
     p.backwards = scope_.runs_backwards();

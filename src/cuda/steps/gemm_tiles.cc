@@ -29,7 +29,7 @@ bool spend_registers(GemmTile& tile, const GemmWork& work) {
   const int sums = tile.rows * tile.columns / threads;
   int spare = register_budget(tile, work) - sums - (work.phases > 1 ? sums * work.result_bytes / 4 : 0);
   if (work.measures_rows) spare -= tile.rows * 16 / threads;
-  if (work.places_rows) spare -= sums / (tile.columns / tile.across / 4);
+  spare -= work.numbers_per_row * sums / (tile.columns / tile.across / 4);
   if (spare < 0) return false;
   // The budget has room for a fragment's scales and biases, but not for its zero point's corrections too.
   if (work.column_operand_bytes > 8) spare = std::max(0, spare - 3 * tile.vector(work));

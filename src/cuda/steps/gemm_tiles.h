@@ -24,7 +24,7 @@ struct GemmWork {
   bool hopper = false;       ///< Which of the two kernels.
   bool exact_fp32 = false, integer = false;
   bool measures_rows = false;  ///< For a norm, which needs the whole depth in one block.
-  bool places_rows = false;    ///< By a table, whose entries take registers.
+  int numbers_per_row = 0;     ///< Operands, and its place from a table. Each takes a register.
   bool is_short = false;       ///< See `Description::Matrix::short_products`.
   int lane_columns = 8;        ///< See `GemmForm`.
   /// How the taps could slide. Each line of `width` rows then takes `sliding_width`.

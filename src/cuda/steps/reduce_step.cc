@@ -123,6 +123,31 @@ Launch normalize_launch(LayerScope& scope) {
   return draft.finish("normalize.cu", ceil_div(draft.p.results, 256 / team));
 }
 
+Launch row_moments_launch(LayerScope& scope) {
+  const work::Norm& norm = scope.layer.get<work::RowMoments>().norm;
+  ExpressionSpec source = scope.prologue();
+  source.vector = source.widest_vector();
+  const int team = team_size(source.shape.back() / source.vector / 2);
+  Draft<RowMomentParams> draft(scope);
+  RowMomentParams& p = draft.p;
+  draft.define("NORM", norm.centres ? 1 : 2);
+  draft.define("TEAM", team);
+  draft.add_expression("Source", p.source, source);
+  draft.point(p.factors, scope.address(scope.layer.outputs[0]));
+  if (scope.layer.outputs.size() > 1) draft.point(p.offsets, scope.address(scope.layer.outputs[1]));
+  p.rows = static_cast<int>(source.rows());
+  p.backwards = scope.runs_backwards();
+  p.epsilon = static_cast<float>(norm.epsilon);
+  p.depth_share = 1.0F / static_cast<float>(source.shape.back());
+  return draft.finish("row_moments.cu", ceil_div(p.rows, 256 / team));
+}
+
+Value norm_with_residual(Example& e) {
+  const int64_t width = 8 * e.size(20, 40);
+  const Value x = layer_norm(matmul(e.input({e.size(1, 40), 16}), e.weights({16, width})));
+  return matmul(matmul(relu(matmul(x, e.weights({width, 200}))), e.weights({200, width})) + x, e.weights({width, 8}));
+}
+
 template <bool kLastAxisOnly>
 bool takes_norm(const Schedule& schedule, const Layer& layer, const Note& /*note*/) {
   const auto* norm = layer.as<work::Norm>();
@@ -162,6 +187,13 @@ void add_reduce_kernels(Kernels& table) {
           },
       .takes_epilogue = true,
       .takes_spread = true,
+  });
+  table.push_back({
+      .name = "row moments",
+      .summary = "On Hopper, each row's mean and spread, for a norm that the dense layers after it apply",
+      .takes = takes_all<work::RowMoments>,
+      .offers = one_launch<row_moments_launch>,
+      .example = norm_with_residual,
   });
   table.push_back({
       .name = "block norm",
