@@ -161,9 +161,10 @@ Graph to_kernel_forms(const Graph& graph, const LoweringRules& rules, ConstantCa
     const std::vector<Value> inputs = rewriter[node.inputs()];
     Value result;
     if (only_reshapes(node)) {
+      result = gathers_with_heads(node, inputs[0], uses);
       const bool is_plain = op == Op::Reshape && !inputs[0].constant() && !made_by(inputs[0], Op::Reshape);
-      if (is_plain && inputs[0].shape() != node.output().shape()) return false;
-      result = reshape_to(inputs[0], node.output().shape());
+      if (!result && is_plain && inputs[0].shape() != node.output().shape()) return false;
+      if (!result) result = reshape_to(inputs[0], node.output().shape());
     } else if (op == Op::Conv || op == Op::ConvInteger || op == Op::ConvTranspose || op == Op::Pool) {
       result = window_form(op, node.attributes(), inputs, cache);
     } else if (op == Op::MatMul && inputs[1].shape().size() == 1) {

@@ -24,6 +24,13 @@ struct Stored {
   Shape axes;
 };
 
+/// Whether storing it with these axes takes more than a Reshape.
+bool moves_elements(const Stored& from, const Shape& axes) {
+  Shape moved = permuted(inverse_permutation(from.axes), axes);
+  std::erase_if(moved, [&](int64_t axis) { return from.value.shape()[axis] == 1; });
+  return !std::ranges::is_sorted(moved);
+}
+
 /// Runs of a Reshape's input and output axes that hold the same elements.
 struct AxisGroup {
   Shape from, to;
@@ -93,10 +100,7 @@ class LayoutChooser {
 
   Value reorder(const Stored& from, const Shape& axes) {
     const Shape permutation = permuted(inverse_permutation(from.axes), axes);
-    const Shape& shape = from.value.shape();
-    Shape moved = permutation;
-    std::erase_if(moved, [&](int64_t axis) { return shape[axis] == 1; });
-    if (std::is_sorted(moved.begin(), moved.end())) return reshape_to(from.value, permuted(shape, permutation));
+    if (!moves_elements(from, axes)) return reshape_to(from.value, permuted(from.value.shape(), permutation));
     const Attributes attributes = {{attr::permutation, permutation}};
     if (const Tensor& constant = from.value.constant()) {
       return rewriter_.target().constant(cache_.tensor("transpose" + to_string(permutation), {constant}, [&] {
@@ -291,6 +295,11 @@ class LayoutChooser {
       from_axes.insert(from_axes.end(), group.from.begin(), group.from.end());
       to_axes.insert(to_axes.end(), group.to.begin(), group.to.end());
     }
+    // If the elements have to move anyway, they go straight to where a product needs them.
+    const auto is_product = [](const Node& reader) { return op_of(reader) == Op::MatMul; };
+    if (moves_elements(stored(node.input(0)), from_axes) &&
+        std::ranges::any_of(uses_.readers(node.output()), is_product))
+      return define(node.output(), reshape_to(natural(node.input(0)), to));
     define(node.output(), reshape_to(in_order(node.input(0), from_axes), permuted(to, to_axes)), to_axes);
   }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "graph/rewriter.h"
 #include "plan/lower.h"
 
 namespace ingot {
@@ -23,6 +24,9 @@ Value attention_form(const Node& node, const std::vector<Value>& inputs, int64_t
 Value gather_with_shared_indices(const Node& node, const std::vector<Value>& inputs);
 /// For a Transpose of the matrices that such a Gather gives: one by transposed indices; or no value.
 Value transposed_gather(const Node& transpose, const Value& input);
+/// For a Reshape that parts the samples and heads of a function of such Gathers: that function with those axes, so that
+/// a mask after it joins its epilogue; or no value.
+Value gathers_with_heads(const Node& reshape, const Value& input, const Uses& uses);
 
 /// A convolution or Pool in terms of those with two spatial axes, numeric pads and no bias. No value if it has no such
 /// form.

@@ -131,6 +131,26 @@ TEST(Lower, KeepsOneSetOfIndicesThatEachMatrixRepeats) {
   }
 }
 
+TEST(Lower, JoinsAMaskToTheFunctionOfRelativePositions) {
+  for (const bool is_shared : {false, true}) {
+    Tensor indices(DType::int64, {6, 4, 5});
+    for (int64_t i = 0; i < indices.size(); ++i) indices.values<int64_t>()[i] = i % 20 * 7 % 9;
+    Graph graph;
+    const Value picked =
+        add_op(Op::GatherElements, {graph.input("x", {6, 4, 9}), graph.constant(indices)}, {{attr::axis, -1}}) * 3;
+    graph.output("y", reshape(picked, {2, 3, 4, 5}) + graph.input("mask", {2, 1, 4, 5}));
+    if (is_shared) graph.output("picked", picked);
+    EXPECT_EQ(std::ranges::count(lower_and_check(graph).operators(), "Mul+Add"), is_shared ? 0 : 1);
+  }
+}
+
+TEST(Lower, MovesHeadsOnceForAProduct) {
+  Graph graph;
+  const Value heads = transpose(graph.input("x", {2, 5, 3, 4}), {0, 2, 1, 3});
+  graph.output("y", matmul(reshape(heads, {6, 5, 4}), graph.input("z", {6, 4, 7})));
+  EXPECT_EQ(lower_and_check(graph).operators(), (Names{"Transpose", "MatMul"}));
+}
+
 TEST(Lower, KeepsAnIntermediateThatIsAnOutput) {
   Graph graph;
   const Value before = graph.output("before", conv_to(graph.input("x", {1, 2, 4, 4}), 3));

@@ -1,6 +1,6 @@
 // Gather and scatter. An index out of range is reported through `status`, and nothing is read or written for it.
-// Set by the host: Element, Index, AXES (indices per element); for a gather, ITEMS; and for a scatter, `combine` and
-// SCATTER, which is 2 if it may add with atomics.
+// Set by the host: Element, Index, AXES (indices per element); for a gather, ITEMS and OWN_INDICES; and for a scatter,
+// `combine` and SCATTER, which is 2 if it may add with atomics.
 
 constexpr int V = Epilogue::kVector;
 
@@ -93,6 +93,30 @@ INLINE void scatter(const IndexParams& p) {
     evaluate<Epilogue>(p.io, row, 0, update);
     if (element) *element = convert<Element>(combine(convert<Wide<Element>>(*element), update[0]));
   }
+}
+#elif OWN_INDICES
+/// Each element of a thread's vector has its own index, and those lie side by side.
+INLINE void gather(const IndexParams& p) {
+  int item = thread_index();
+  if (item >= p.items) return;
+  const int row_in_run = take(item, p.rows_in_turn);
+  const int column = take(item, p.vectors) * V;
+  const int row_index = item * p.rows_in_turn.value + row_in_run;
+  const Row<Source::kRowAxes> row(p.source, row_index);
+  const Access& data = p.source.operands[0];
+  const Access& places = p.source.operands[1];
+  const auto indices = Pack<Index, V>::load(static_cast<const Index*>(places.data) + (row.offset(places) + column));
+  Wide<Element> values[V] = {};
+  bool all_valid = true;
+  UNROLL for (int i = 0; i < V; ++i) {
+    const Index index = indices[i] < 0 ? indices[i] + p.sizes[0] : indices[i];
+    const bool is_valid = index >= 0 && index < p.sizes[0];
+    const int offset = row.offset(data) + (column + i) * data.column_stride + int(index) * p.strides[0];
+    if (is_valid) values[i] = read<Element>(data.data, offset);
+    all_valid &= is_valid;
+  }
+  if (!all_valid) *p.status = p.error;
+  finish<Epilogue>(p.io, row_index, column, values);
 }
 #else
 /// A thread takes ITEMS vectors, and waits for all their indices at once.

@@ -1,5 +1,6 @@
 // The gather and scatter families.
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/shape.h"
@@ -64,17 +65,39 @@ Launch index_launch(LayerScope& scope, Draft<IndexParams>& draft, const Indexing
                                 p.run > 1 && p.team == 1 ? 32 : 256);
 }
 
+/// Whether a constant matrix of indices names neighbours down its columns but not along its rows, as a transposed one
+/// does.
+bool picks_down_columns(const Slot& indices) {
+  if (!indices.constant || indices.dtype != DType::int32 || indices.shape.size() != 2 || indices.shape[0] < 2)
+    return false;
+  constexpr int64_t kNear = 4;
+  const auto places = indices.constant.values<int32_t>();
+  const int64_t width = indices.shape[1];
+  const int64_t middle = (indices.shape[0] - 1) / 2 * width;
+  int64_t votes = 0;
+  for (int64_t i = middle; i + 1 < middle + width; ++i) {
+    votes += std::abs(int64_t{places[i + width]} - places[i]) <= kNear;
+    votes -= std::abs(int64_t{places[i + 1]} - places[i]) <= kNear;
+  }
+  return 2 * votes > width;
+}
+
 Launch gather_launch(LayerScope& scope) {
   const Strided data = scope.strided(scope.layer.inputs[0]);
   Indexing indexing = indexing_of(scope, scope.output().shape, data);
   if (indexing.places.shape.empty()) indexing.places.add_unit_column();
   ExpressionSpec epilogue = scope.epilogue();
-  if (indexing.first_axis + indexing.axes < rank_of(data.strides) &&
-      scope.layer.get<work::Gather>().picks != work::Picks::elements) {
-    epilogue.vector = static_cast<int>(std::min<size_t>(8, 16 / size_of(data.dtype)));
-    while (!data.is_packed(scope.input(0).shape, epilogue.vector)) epilogue.vector /= 2;
-  }
+  const work::Picks picks = scope.layer.get<work::Gather>().picks;
+  const bool takes_runs = indexing.first_axis + indexing.axes < rank_of(data.strides) && picks != work::Picks::elements;
+  const int widest = static_cast<int>(std::min<size_t>(8, 16 / size_of(data.dtype)));
+  const bool has_own_indices = !takes_runs && picks != work::Picks::tuples && size_of(scope.input(1).dtype) >= 4 &&
+                               indexing.places.operands[1].is_packed(indexing.places.shape, widest);
+  if (takes_runs || has_own_indices) epilogue.vector = widest;
+  while (takes_runs && !data.is_packed(scope.input(0).shape, epilogue.vector)) epilogue.vector /= 2;
   Draft<IndexParams> draft(scope);
+  draft.define("OWN_INDICES", has_own_indices);
+  if (has_own_indices && picks_down_columns(scope.input(1)))
+    draft.p.rows_in_turn = divisor(std::gcd(epilogue.rows(), 16));
   draft.define("SCATTER", 0);
   const int items_each = epilogue.vector == 1 ? 4 : 1;
   draft.define("ITEMS", items_each);
