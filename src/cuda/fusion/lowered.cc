@@ -44,9 +44,10 @@ bool Lowered::takes_spread(const Layer& layer, const std::vector<Spread>& axes) 
            });
   }
   // A warp of a matrix kernel has 8 neighbouring rows, which fill a sector if they are turned into floats in a row.
+  // One of RoiAlign has 4, and its block the rest.
   const Run neighbours = joined({axes.begin(), axes.end() - 1}).back();
-  return note(layer).gemm && size_of(schedule.slot(layer.outputs[0]).dtype) == 4 && columns.size() == 1 &&
-         neighbours.stride == 1 && neighbours.size >= kVector;
+  return (note(layer).gemm || layer.is<work::Regions>()) && size_of(schedule.slot(layer.outputs[0]).dtype) == 4 &&
+         columns.size() == 1 && neighbours.stride == 1 && neighbours.size >= kVector;
 }
 
 void Lowered::give_prologue(Layer& layer, const Layer& map, const Shape& shape) {

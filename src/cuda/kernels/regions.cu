@@ -1,5 +1,6 @@
-// RoiAlign: a thread averages the samples of one bin, for one vector of channels. Places are worked out in FP64, since
-// the number of samples and whether one is inside both jump. Set by the host: Place, Index, ALIGNED.
+// RoiAlign: a thread averages the samples of one bin, for VECTORS vectors of channels. LANES neighbouring threads
+// share a bin, and a block takes neighbouring bins, which share their pixels. Places are worked out in FP64, since
+// the number of samples and whether one is inside both jump. Set by the host, besides those: Place, Index, ALIGNED.
 
 constexpr int V = Source::kVector;
 
@@ -29,9 +30,10 @@ struct Samples {
 
 KERNEL(PointParams, 256, 2) {
   begin_kernel();
-  int row = thread_index();
+  int group = blockIdx.x;
+  const int column = (take(group, p.vectors) * VECTORS * LANES + threadIdx.x % LANES) * V;
+  const int row = group * (256 / LANES) + threadIdx.x / LANES;
   if (row >= p.items) return;
-  const int column = take(row, p.vectors) * V;
   int region = row;
   const int bin_x = take(region, p.bins_x);
   const int bin_y = take(region, p.bins_y);
@@ -40,7 +42,7 @@ KERNEL(PointParams, 256, 2) {
   const bool is_valid = uint64(picture) < uint64(p.picture_count) && max(across.count, down.count) <= p.most_samples;
   if (!is_valid) *p.status = p.error;
 
-  float sums[V] = {};
+  float sums[VECTORS][V] = {};
   for (int i = 0; is_valid && i < down.count; ++i) {
     int y, x;
     float past_y, past_x;
@@ -50,13 +52,18 @@ KERNEL(PointParams, 256, 2) {
       UNROLL for (int corner = 0; corner < 4; ++corner) {
         const float weight = (corner / 2 ? past_y : 1 - past_y) * (corner % 2 ? past_x : 1 - past_x);
         const int line = int(picture) * down.size + min(y + corner / 2, down.size - 1);
-        float values[V];
-        evaluate<Source>(p.source, line * across.size + min(x + corner % 2, across.size - 1), column, values);
-        UNROLL for (int k = 0; k < V; ++k) sums[k] += weight != 0 ? weight * values[k] : 0;
+        const int pixel = line * across.size + min(x + corner % 2, across.size - 1);
+        UNROLL for (int v = 0; v < VECTORS; ++v) {
+          float values[V] = {};
+          if (weight != 0) evaluate<Source>(p.source, pixel, column + v * LANES * V, values);
+          UNROLL for (int k = 0; k < V; ++k) sums[v][k] += weight * values[k];
+        }
       }
     }
   }
   const float share = 1 / fmaxf(float(down.count) * across.count, 1);
-  UNROLL for (float& sum : sums) sum *= share;
-  finish<Epilogue>(p.io, row, column, sums);
+  UNROLL for (int v = 0; v < VECTORS; ++v) {
+    UNROLL for (float& sum : sums[v]) sum *= share;
+    finish<Epilogue>(p.io, row, column + v * LANES * V, sums[v]);
+  }
 }

@@ -1,5 +1,6 @@
 // Sample and RoiAlign. Each result is a weighted sum of a few pixels, whose channels lie together.
 #include <algorithm>
+#include <numeric>
 
 #include "base/shape.h"
 #include "cuda/table.h"
@@ -49,7 +50,13 @@ Launch regions_launch(LayerScope& scope) {
   p.most_samples = work::Regions::kMostSamples;
   p.samples = static_cast<int>(std::clamp<int64_t>(how.samples, 0, p.most_samples + 1));
   p.scale = how.scale;
-  return draft.finish_for_items("regions.cu", p.items);
+  const int lanes = std::gcd(p.vectors.value, 8);
+  const int vectors = std::gcd(p.vectors.value / lanes, 2);
+  draft.define("LANES", lanes);
+  draft.define("VECTORS", vectors);
+  p.items /= p.vectors.value;
+  p.vectors = divisor(p.vectors.value / lanes / vectors);
+  return draft.finish("regions.cu", ceil_div(p.items, 256 / lanes) * p.vectors.value);
 }
 
 }  // namespace
@@ -70,6 +77,7 @@ void add_points_kernels(Kernels& table) {
       .offers = one_launch<regions_launch>,
       .example = regions_example,
       .takes_epilogue = true,
+      .takes_spread = true,
   });
 }
 
