@@ -9,46 +9,10 @@
 #include "base/dtype.h"
 #include "base/shape.h"
 #include "cuda/fusion/lowered.h"
+#include "cuda/fusion/norm_epilogues.h"
 
 namespace ingot::cuda {
 namespace {
-
-/// The slots of a norm's epilogue that is no more than a constant scale and shift for each column, or -1.
-struct Affine {
-  int scale = -1, shift = -1;
-};
-
-/// The slot of a constant for each column, if step `position` combines the step before its operand with that.
-int column_constant(const Schedule& schedule, const Layer& layer, size_t position, Function function) {
-  const Expression& steps = layer.epilogue;
-  if (position >= steps.size() || steps[position].function != function ||
-      steps[position - 1].function != Function::operand)
-    return -1;
-  const auto [first, second] = std::minmax(steps[position].arguments[0], steps[position].arguments[1]);
-  const int slot = layer.operands[steps[position - 1].arguments[0]];
-  const Slot& operand = schedule.slot(slot);
-  const int64_t columns = schedule.slot(layer.outputs[0]).shape.back();
-  const bool suits = first == second - 1 && second + 1 == static_cast<int>(position) && operand.constant &&
-                     operand.dtype == DType::float32 && operand.constant.size() == columns &&
-                     operand.shape.back() == columns;
-  return suits ? slot : -1;
-}
-
-std::optional<Affine> affine_of(const Schedule& schedule, const Layer& norm) {
-  Affine affine{column_constant(schedule, norm, 2, Function::mul)};
-  const size_t next = affine.scale < 0 ? 2 : 4;
-  affine.shift = column_constant(schedule, norm, next, Function::add);
-  if (norm.epilogue.size() > (affine.shift < 0 ? next - 1 : next + 1)) return std::nullopt;
-  return affine;
-}
-
-/// How often the expression uses the result of step `position`.
-int64_t readings(const Expression& expression, int position) {
-  int64_t count = 0;
-  for (const Instruction& step : expression)
-    count += std::ranges::count(std::span(step.arguments).first(info(step.function).arity), position);
-  return count;
-}
 
 /// Infinite if any element is not finite.
 float largest_magnitude(const Tensor& tensor) {
@@ -97,14 +61,14 @@ class NormFolder {
     if (only_measures) moments.push_back(number_per_row(result));
     if (!residuals.empty() && work->centres) moments.push_back(number_per_row(result));
     for (Layer* product : products) {
-      if (shift) add_bias(*product, shift);
+      if (shift) add_shift(schedule_, *product, shift, cache_);
       if (only_measures) combine_first(*product, Function::mul, moments[0]);
       lowered_.notes[product->outputs[0]].norm = {scale, work->centres,
                                                   joins ? std::optional(work->epsilon) : std::nullopt};
       product->operation = {};
       if (joins) Schedule::absorb(*product, norm);
     }
-    for (Layer* residual : residuals) compute_anew(*residual, norm, moments, *affine);
+    for (Layer* residual : residuals) compute_anew(schedule_, *residual, norm, moments, *affine, cache_);
     if (joins || only_measures || !norm.epilogue.empty()) disown_rows(result);
     for (const int reader : readers_[result]) {
       if (joins || only_measures) std::ranges::replace(schedule_.layers[reader].inputs, result, x);
@@ -191,82 +155,6 @@ class NormFolder {
     const auto bytes = static_cast<double>(2 * bytes_of(schedule_.slot(norm.outputs[0])));
     return speeds.matrix.norm_share * flops / speeds.matrix.wgmma_products <
            std::max(speeds.matrix.start * options_.plan.units, bytes / speeds.memory_bytes);
-  }
-
-  /// The slot of the bias that the epilogue starts by adding, if nothing else needs that or the bare sums; else -1.
-  int own_bias(const Layer& product) const {
-    const int slot = column_constant(schedule_, product, 2, Function::add);
-    const bool is_private = slot >= 0 && std::ranges::count(product.operands, slot) == 1 &&
-                            readings(product.epilogue, 0) == 1 && readings(product.epilogue, 1) == 1;
-    return is_private ? slot : -1;
-  }
-
-  /// Makes the epilogue start by combining the sums with a slot.
-  static void combine_first(Layer& product, Function function, int slot) {
-    add_to_accumulator(product.epilogue, static_cast<int>(product.operands.size()), DType::float32);
-    product.epilogue[2].function = function;
-    product.operands.push_back(slot);
-  }
-
-  /// What the shift adds to each sum joins the product's own bias, if it has one.
-  void add_bias(Layer& product, const Tensor& shift) {
-    const Tensor weights = constant(product.inputs[1]);
-    const int own = own_bias(product);
-    const Tensor bias = constant(own);
-    Shape shape(schedule_.slot(product.outputs[0]).shape.size(), 1);
-    shape.back() = weights.shape()[1];
-    const Tensor sum = cache_.tensor("shifted bias", {weights, shift, bias}, [&] {
-      Tensor sums = bias ? bias.cast(DType::float64) : Tensor(DType::float64, {shape.back()});
-      const float* weight = weights.values<float>().data();
-      for (const double by : shift.values<float>()) {
-        for (double& total : sums.values<double>()) total += by * *weight++;
-      }
-      return sums.cast(DType::float32);
-    });
-    const int slot = schedule_.add_slot({"", DType::float32, shape, sum.reshaped(shape)});
-    own >= 0 ? void(std::ranges::replace(product.operands, own, slot)) : combine_first(product, Function::add, slot);
-  }
-
-  /// Whether the epilogue starts as (sums + bias) + residual, so that the bias can take in a shift of the residual.
-  bool takes_in_shift(Layer& layer, int residual, int shift) {
-    const Expression& steps = layer.epilogue;
-    const int own = own_bias(layer);
-    if (own < 0 || steps.size() < 5 || steps[3].function != Function::operand ||
-        layer.operands[steps[3].arguments[0]] != residual || steps[4].function != Function::add ||
-        std::minmax({steps[4].arguments[0], steps[4].arguments[1]}) != std::pair(2, 3) || readings(steps, 2) > 1 ||
-        readings(steps, 3) > 1)
-      return false;
-    const std::vector<Tensor> terms = {constant(own), constant(shift)};
-    const Tensor sum = cache_.tensor("bias and shift", terms, [&] { return evaluate(Op::Add, terms)[0]; });
-    const Shape shape = schedule_.slot(own).shape;
-    std::ranges::replace(layer.operands, own, schedule_.add_slot({"", DType::float32, shape, sum.reshaped(shape)}));
-    return true;
-  }
-
-  /// Has the epilogue read the norm's input in place of its result.
-  void compute_anew(Layer& layer, const Layer& norm, const std::vector<int>& moments, Affine affine) {
-    const int result = norm.outputs[0];
-    if (affine.shift >= 0 && takes_in_shift(layer, result, affine.shift)) affine.shift = -1;
-    const std::pair<Function, int> terms[] = {{Function::mul, moments[0]},
-                                              {Function::add, moments.size() > 1 ? moments[1] : -1},
-                                              {Function::mul, affine.scale},
-                                              {Function::add, affine.shift}};
-    Expression longer;
-    std::vector<int> positions;
-    const auto last = [&] { return static_cast<int>(longer.size()) - 1; };
-    for (Instruction step : layer.epilogue) {
-      for (int i = 0; i < info(step.function).arity; ++i) step.arguments[i] = positions[step.arguments[i]];
-      longer.push_back(step);
-      for (const auto& [function, slot] : terms) {
-        if (step.function != Function::operand || layer.operands[step.arguments[0]] != result || slot < 0) continue;
-        longer.push_back({Function::operand, DType::float32, {static_cast<int>(layer.operands.size()), -1, -1}});
-        longer.push_back({function, DType::float32, {last() - 1, last(), -1}});
-        layer.operands.push_back(slot);
-      }
-      positions.push_back(last());
-    }
-    layer.epilogue = std::move(longer);
-    std::ranges::replace(layer.operands, result, norm.inputs[0]);
   }
 
   Lowered& lowered_;
