@@ -2,7 +2,7 @@
 // 64 of an item's queries; or with SPLITS_KEYS, all take the same queries, and the tiles of keys in turn. One's softmax
 // hides behind the others' products by itself: barriers or pipelines that enforce it gain nothing.
 // Set by the host, besides what attention.cuh lists: WARPGROUPS, SPLITS_KEYS, RESIDENT, QUERY_STAGES, STAGES,
-// KEY_ROW_BYTES, VALUE_ROW_BYTES, and a wgmma() for the sums and for the scores of whole and half tiles.
+// KEY_PARTS, KEY_ROW_BYTES, VALUE_ROW_BYTES, and a wgmma() for the sums and for the scores of whole and half tiles.
 #include "attention.cuh"
 #include "barrier.cuh"
 
@@ -25,14 +25,21 @@ struct TileRing {
   INLINE uint32 full(uint32 number) const { return barriers + number % kStages * 16; }
   INLINE uint32 empty(uint32 number) const { return full(number) + 8; }
 
+  INLINE void wait_until_free(uint32 number) const { wait_for(empty(number), ~(number / kStages) & 1); }
+
+  /// Loads the first `parts` of the `kParts` that a tile's rows come in.
+  template <int kParts>
   INLINE void load(uint32 number, const TensorMap& map, const AttentionParams::Heads& heads, const Item& item,
-                   int position) const {
-    wait_for(empty(number), ~(number / kStages) & 1);
+                   int position, int parts) const {
     if (!is_elected()) return;
-    arrive_and_expect(full(number), kTileBytes);
-    UNROLL for (int slab = 0; slab < kTileBytes / kSlabBytes; ++slab) {
-      copy_rows(tile(number) + slab * kSlabBytes, map, full(number), slab * kRowBytes / 2, position,
-                heads.head ? item.head : 0, heads.group ? item.group : 0, heads.batch ? item.batch : 0);
+    arrive_and_expect(full(number), kTileBytes / kParts * parts);
+    UNROLL for (int part = 0; part < kParts; ++part) {
+      UNROLL for (int slab = 0; slab < kTileBytes / kSlabBytes; ++slab) {
+        if (part > 0 && part >= parts) return;
+        copy_rows(tile(number) + slab * kSlabBytes + part * kSlabBytes / kParts, map, full(number),
+                  slab * kRowBytes / 2, position + part * kRows / kParts, heads.head ? item.head : 0,
+                  heads.group ? item.group : 0, heads.batch ? item.batch : 0);
+      }
     }
   }
   INLINE uint64 await(uint32 number, int row = 0) const {
@@ -45,6 +52,11 @@ struct TileRing {
   static constexpr int rows(int first) { return first * kRowBytes / 16; }
 };
 
+template <class T>
+INLINE T* shared_pointer(uint32 address) {
+  return static_cast<T*>(__cvta_shared_to_generic(address));
+}
+
 struct Rings {
   static constexpr int kStages = QUERY_STAGES + 2 * STAGES;
   TileRing<kQueries, kDepth, KEY_ROW_BYTES, QUERY_STAGES> q;
@@ -56,18 +68,29 @@ struct Rings {
     k.barriers = q.barriers + 16 * QUERY_STAGES;
     v.barriers = k.barriers + 16 * STAGES;
   }
+  /// Each item's `KeySpan` comes with its queries, which spares the warpgroups the wait for it.
+  INLINE uint32 span(uint32 round) const { return q.barriers + 16 * (kStages + round % QUERY_STAGES); }
+  INLINE uint32 end() const { return span(0) + 16 * QUERY_STAGES; }
 };
 
 INLINE void produce(const AttentionParams& p, const Rings& rings) {
   uint32 tile = 0;
   for (int index = blockIdx.x, round = 0; index < p.items; index += gridDim.x, ++round) {
     const Item item(p, index);
-    rings.q.load(round, p.q_map, p.q, item, item.block * kQueries);
     const KeySpan span = span_of<kSpans>(p, item);
+    rings.q.wait_until_free(round);
+    if (HAS_BIAS) {
+      *shared_pointer<KeySpan>(rings.span(round)) = span;
+      __syncwarp();
+    }
+    rings.q.load<1>(round, p.q_map, p.q, item, item.block * kQueries, 1);
     int first = first_key(span);
     do {
-      rings.k.load(tile, p.k_map, p.k, item, first);
-      rings.v.load(tile++, p.v_map, p.v, item, first);
+      const int parts = first + KEYS / 2 < span.end ? KEY_PARTS : 1;
+      rings.k.wait_until_free(tile);
+      rings.k.load<KEY_PARTS>(tile, p.k_map, p.k, item, first, parts);
+      rings.v.wait_until_free(tile);
+      rings.v.load<KEY_PARTS>(tile++, p.v_map, p.v, item, first, parts);
     } while ((first += KEYS) < span.end);
   }
 }
@@ -114,9 +137,9 @@ INLINE void merge_splits(Attender& rows, int warpgroup, int round, float* shared
 INLINE void consume(const AttentionParams& p, const Rings& rings, int warpgroup, float* shared) {
   uint32 tile = 0;
   for (int index = blockIdx.x, round = 0; index < p.items; index += gridDim.x, ++round) {
-    const KeySpan span = span_of<kSpans>(p, Item(p, index));
     const int query = Item(p, index).block * kQueries + threadIdx.x / 32 % (4 * kSpans) * 16 + threadIdx.x % 32 / 4;
     const uint64 q = rings.q.await(round, warpgroup % kSpans * kSpanQueries);
+    const KeySpan span = HAS_BIAS ? *shared_pointer<KeySpan>(rings.span(round)) : span_of<kSpans>(p, Item(p, index));
     Attender rows;
     int first = first_key(span);
     do {
@@ -158,7 +181,6 @@ KERNEL(AttentionParams, WARPGROUPS == 1 ? 160 : 128 * (WARPGROUPS + 1), RESIDENT
     if (WARPGROUPS > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(WARPGROUPS == 2 ? 232 : 160));
     let_next_kernel_launch();
     wait_for_inputs();
-    const uint32 after_barriers = rings.q.barriers + 16 * Rings::kStages - shared_address(memory);
-    consume(p, rings, warp / 4, reinterpret_cast<float*>(memory + after_barriers));
+    consume(p, rings, warp / 4, shared_pointer<float>(rings.end()));
   }
 }

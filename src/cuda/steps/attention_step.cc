@@ -184,6 +184,9 @@ class AttentionLayer {
     draft.define("SPLITS_KEYS", tile.splits_keys);
     draft.define("QUERY_STAGES", query_stages);
     draft.define("STAGES", stages);
+    // A mask can end in the first half of a tile. The copy engine skips by itself what lies past the last key.
+    const int key_parts = scope_.layer.has_input(work::Attention::kBias) ? 2 : 1;
+    draft.define("KEY_PARTS", key_parts);
     draft.define("KEY_ROW_BYTES", row_bytes(depth_));
     draft.define("VALUE_ROW_BYTES", row_bytes(value_depth_));
     draft.define_type("Accumulator", DType::float32);
@@ -191,8 +194,8 @@ class AttentionLayer {
     draft.add_code(wgmma_code(tile.keys, element) + wgmma_code(tile.keys / 2, element) +
                    wgmma_code(static_cast<int>(value_depth_), element, true, true));
     draft.add_tensor_map(p.q_map, tensor_map(p, 0, p.q, tile.queries()));
-    draft.add_tensor_map(p.k_map, tensor_map(p, 1, p.k, tile.keys));
-    draft.add_tensor_map(p.v_map, tensor_map(p, 2, p.v, tile.keys));
+    draft.add_tensor_map(p.k_map, tensor_map(p, 1, p.k, tile.keys / key_parts));
+    draft.add_tensor_map(p.v_map, tensor_map(p, 2, p.v, tile.keys / key_parts));
     return draft.finish("attention_sm90.cu", std::min(p.items, scope_.options.plan.units * tile.resident),
                         tile.warpgroups == 1 ? 160 : 128 * (tile.warpgroups + 1),
                         query_stages * query_bytes + stages * stage_bytes + spare_bytes);
