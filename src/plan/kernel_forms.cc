@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 #include "base/dtype.h"
@@ -91,16 +92,27 @@ class ConcatPrefixes {
   std::map<std::vector<int>, Value> made_;
 };
 
-/// An elementwise node broadcasts by itself, so it reads what an Expand before it does if the shape comes out the same.
+/// What the value repeats: the input of its Expand, or the one row of a constant. Else no value.
+Value before_repeating(const Value& value) {
+  if (const Node expand = made_by(value, Op::Expand)) return expand.input(0);
+  const Tensor& all = value.constant();
+  if (!all || all.dtype() != DType::float32 || all.shape().size() < 2 || all.size() <= all.shape().back()) return {};
+  const std::span bytes(static_cast<const std::byte*>(all.data()), all.bytes());
+  const size_t row = all.shape().back() * sizeof(float);
+  if (std::memcmp(bytes.data(), &bytes[row], bytes.size() - row) != 0) return {};
+  return value.graph().constant(Tensor::copy_of(all.dtype(), {all.shape().back()}, bytes.first(row)));
+}
+
+/// An elementwise node broadcasts by itself, so it reads what its inputs repeat if the shape comes out the same.
 Value without_expands(const Node& node, std::vector<Value> inputs) {
   bool changed = false;
   for (Value& input : inputs) {
-    const Node before = input.producer();
-    if (!before || op_of(before) != Op::Expand) continue;
-    Shape shape = before.input(0).shape();
+    const Value part = before_repeating(input);
+    if (!part) continue;
+    Shape shape = part.shape();
     for (const Value& other : inputs) shape = &other == &input ? shape : broadcast(shape, other.shape());
     if (shape != node.output().shape()) continue;
-    input = before.input(0);
+    input = part;
     changed = true;
   }
   return changed ? add_op(op_of(node), inputs, node.attributes()) : Value();

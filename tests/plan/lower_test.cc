@@ -144,6 +144,19 @@ TEST(Lower, JoinsAMaskToTheFunctionOfRelativePositions) {
   }
 }
 
+TEST(Lower, KeepsOneRowOfAConstantThatRepeatsIt) {
+  for (const bool repeats : {true, false}) {
+    Tensor types(DType::float32, {2, 3, 5});
+    for (int64_t i = 0; i < types.size(); ++i) types.values<float>()[i] = static_cast<float>(i % 5);
+    if (!repeats) types.values<float>().back() = 9;
+    Graph graph;
+    graph.output("y", graph.input("x", {2, 3, 5}) + types);
+    graph.output("wider", graph.input("row", {5}) + types);
+    const Schedule schedule = lower_and_check(graph).schedule;
+    EXPECT_EQ(schedule.slot(schedule.layers[0].operands[1]).constant.size(), repeats ? 5 : 30);
+  }
+}
+
 TEST(Lower, MovesHeadsOnceForAProduct) {
   Graph graph;
   const Value heads = transpose(graph.input("x", {2, 5, 3, 4}), {0, 2, 1, 3});
