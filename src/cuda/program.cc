@@ -44,10 +44,12 @@ Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options,
   fuse_lookups(lowered);
   place_rows(lowered);
   fold_norms(lowered, program_options, cache);
+  fuse_expectations(lowered);
   lowered.watch = plan_overflow_watch(lowered);
   prepare_products(lowered, program_options, cache);
   sum_before_group_norms(lowered, program_options);
   add_key_spans(lowered);
+  join_pools(lowered);
   if (program_options.joins != ProgramOptions::Joins::never) {
     pair_pointwise_with_depthwise(lowered, program_options);
     join_dense_layers(lowered, program_options);

@@ -224,6 +224,16 @@ struct RowMoments {
   Norm norm;
 };
 
+/// (x, weights): the sum of the weights by the softmax of each row. The result has the axes of x in this order.
+struct Expectation {
+  Shape order;
+};
+
+/// (x): maximum pools that keep the size, each of the one before. All are results.
+struct PoolCascade {
+  std::vector<Window> windows;
+};
+
 }  // namespace work
 
 struct Work {
@@ -232,7 +242,7 @@ struct Work {
                Recurrence, Fourier, work::Reshape, work::Expand, work::Transpose, work::Slice, work::Concat, work::Pad,
                work::Resize, work::Gather, work::Scatter, work::Select, work::RunningSum, work::Partition,
                work::Suppress, work::Noise, Detection, work::Custom, work::Reference, work::Embedding, work::Chain,
-               work::Lookups, work::KeySpans, work::RowMoments>
+               work::Lookups, work::KeySpans, work::RowMoments, work::Expectation, work::PoolCascade>
       kind;
   double flops = 0;  ///< Of its products.
 };

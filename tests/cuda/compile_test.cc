@@ -225,6 +225,14 @@ TEST(GpuPlan, OnlyMeasuresRowsForNormsThatDenseLayersCanApply) {
   EXPECT_EQ(std::ranges::count(kernels, "layer norm"), 1);
 }
 
+TEST(GpuPlan, JoinsADetectorsPoolsAndItsExpectations) {
+  const std::vector<std::string> pools = planned_operators("pool_pyramid_fp16");
+  EXPECT_EQ(std::ranges::count(pools, "Pool+Pool+Pool+Pool"), 1);
+  EXPECT_EQ(std::ranges::count(pools, "Pool"), 3);
+  EXPECT_EQ(std::ranges::count(planned_operators("pooled_twice_int8"), "Pool+Pool"), 1);
+  EXPECT_EQ(std::ranges::count(planned_operators("detector_head_fp16"), "Softmax+Transpose+Conv+Add"), 1);
+}
+
 TEST(GpuPlan, DenseLayersReorderTheirOwnRows) {
   const std::vector<std::string> operators = planned_operators("windows_fp16");
   const auto is_alone = [](const std::string& layer) { return layer.find("MatMul") == std::string::npos; };

@@ -147,6 +147,16 @@ Value level_rows(const Value& x) {
   return dense(add_op(Op::LayerNorm, {spread + 30}, {{attr::axis, -1}, {attr::epsilon, 1e-12}}), 96);
 }
 
+/// Five pools in a row, and near misses after them: one off its middle, and an average.
+Value pool_pyramid(const Value& x) {
+  std::vector<Value> levels = {x};
+  for (const int64_t reach : {2, 0, 1, 3, 1})
+    levels.push_back(max_pool(levels.back(), {3, 2 * reach + 1}, {.strides = {1}, .pads = {1, reach}}));
+  levels.push_back(max_pool(levels.back(), {3, 3}, {.strides = {1}, .pads = {0, 1, 2, 1}}));
+  levels.push_back(average_pool(levels.back(), {3, 3}, {.strides = {1}, .pads = {1}}));
+  return concat(levels, 1);
+}
+
 /// Parts of several kinds, which are joined, mapped and turned on their way to the outputs.
 Value detector_head(const Value& x) {
   const auto levels = [&](int64_t channels) {
@@ -322,6 +332,7 @@ Builds float_composites() {
                 const Value wide = layer(relu(layer(x, 264, {1, 1})), 264, {3, 3}, {.pads = {1}, .groups = 11});
                 return layer(layer(wide, 152, {1, 1}), 304, {3, 3}, {.strides = {2}, .groups = 19});
               })},
+      {"pool_pyramid", inside({3, 48, 23, 27}, pool_pyramid)},
       {"post_norms", on({3, 150, 24}, post_norms)},
       {"two_norms", on({3, 50, 24}, two_norms)},
       {"windows",

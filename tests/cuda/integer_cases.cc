@@ -114,11 +114,16 @@ Value integer_tandem(const Value& x, const Value& residual_sums) {
 Builds integer_products() {
   using enum DType;
   const Attributes padded = {{"pads", Ints{1, 1, 1, 1}}};
+  const auto pooled_twice = [](const Value& x) {
+    const Value once = max_pool(x, {3, 3}, {.strides = {1}, .pads = {1}});
+    return concat({once, max_pool(once, {5, 5}, {.strides = {1}, .pads = {2}})}, 1);
+  };
   const auto pooled_and_shuffled = [](const Value& x) {
     const Value split = reshape(max_pool(x, {2, 2}, {.strides = {2}}), {2, 4, 8, 3, 5});
     return transpose(split, {0, 1, 3, 4, 2});
   };
   return {
+      {"pooled_twice", on({2, 32, 6, 10}, pooled_twice, uint8)},
       {"pooled_and_shuffled", on({2, 32, 6, 10}, pooled_and_shuffled, uint8)},
       {"tandem",
        on(

@@ -129,6 +129,8 @@ void fuse_lookups(Lowered& lowered);
 void place_rows(Lowered& lowered);
 /// On Hopper, moves norms over the last axis into the dense layers after them.
 void fold_norms(Lowered& lowered, const ProgramOptions& options, ConstantCache& cache);
+/// Makes one layer of a softmax and a product of one column after it.
+void fuse_expectations(Lowered& lowered);
 /// Gives each matrix product its form, and inputs that it can read.
 void prepare_products(Lowered& lowered, const ProgramOptions& options, ConstantCache& cache);
 /// Gives narrow convolutions before group norms a second output, and those norms a second input: parts of the sums of
@@ -141,6 +143,8 @@ void pair_pointwise_with_depthwise(Lowered& lowered, const ProgramOptions& optio
 /// On Hopper, joins a prepared dense layer that widens many rows to the one that narrows them again, if the weights of
 /// both fit in shared memory. The layer's last output is the second's. The first's comes before it, if others read it.
 void join_dense_layers(Lowered& lowered, const ProgramOptions& options);
+/// Makes one layer of maximum pools that keep a small picture's size, each of the one before.
+void join_pools(Lowered& lowered);
 /// Has expressions and slices read their rows through moves that would be copies.
 void read_through_moves(Lowered& lowered);
 

@@ -1,5 +1,6 @@
-// Softmax and the norms: a team takes one row. Set by the host: Accumulator, KIND, TEAM, WRITES_CODES, Code, and HELD,
-// the vectors that a thread keeps in registers; with 0, it reads the row again for each pass.
+// Softmax, its expectation, and the norms: a team takes one row. Set by the host: Accumulator, KIND, TEAM, WEIGHS,
+// WRITES_CODES, Code, and HELD, the vectors that a thread keeps in registers; with 0, it reads the row again for each
+// pass.
 #include "team.cuh"
 
 enum { kSoftmax, kLogSoftmax, kLayerNorm, kRmsNorm };
@@ -38,6 +39,15 @@ KERNEL(ReduceParams, 256) {
                    : KIND == kLayerNorm ? reduce(0, itself, add) / p.source.columns
                                         : reduce(lowest<T>(), itself, [](T a, T b) { return fn::max(a, b); });
   const auto term = [&](T x) { return kIsNorm ? (x - centre) * (x - centre) : fn::exp(x - centre); };
+#if WEIGHS
+  T total = 0, weighed = 0;
+  for_each_vector([&](int column, const T(&values)[V]) {
+    UNROLL for (int i = 0; i < V; ++i) total += term(values[i]),
+        weighed += term(values[i]) * __ldg(p.weights + column + i);
+  });
+  const T mean[1] = {reduce_team(weighed, add) / reduce_team(total, add)};
+  if (columns > 0 && first == 0) finish<Epilogue>(p.io, row, 0, mean);
+#else
   T factor;
   if (KIND == kLogSoftmax) {
     // The peak's own 1 is kept out of the sum, or it would swallow the small terms.
@@ -67,4 +77,5 @@ KERNEL(ReduceParams, 256) {
     Pack<Code, V>::of(codes).store(static_cast<Code*>(p.codes) + (row * columns + column));
 #endif
   });
+#endif
 }

@@ -272,6 +272,7 @@ struct ReduceParams {
   Io io, source;
   void* codes = nullptr;  ///< A norm's second output, in 8 bits.
   float codes_per_unit = 1, zero = 0;
+  const float* weights = nullptr;  ///< Of an expectation.
   int results = 0, backwards = 0;
   int run = 0;
   Divisor vectors;
@@ -279,6 +280,18 @@ struct ReduceParams {
   /// With few results, the rows of a first launch's grid each leave a part of them here, and a second merges those.
   void* partials = nullptr;
   int merged_parts = 0;
+};
+
+inline constexpr int kMostCascadeStages = 4;
+
+struct PoolCascadeParams {
+  struct Picture {
+    void* data = nullptr;
+    int pitch = 0;
+  } x, results[kMostCascadeStages];
+  Pair reaches[kMostCascadeStages];  ///< From a window's middle to its edges.
+  int height = 0;
+  Divisor width, vectors;
 };
 
 struct RowMomentParams {

@@ -85,8 +85,12 @@ Launch normalize_launch(LayerScope& scope) {
   ExpressionSpec epilogue = scope.epilogue();
   const int rank = rank_of(source.shape);
   const auto* norm = layer.as<work::Norm>();
-  const int axis = norm ? norm->axis : layer.get<work::Softmax>().axis;
-  if (!norm) {
+  const auto* softmax = layer.as<work::Softmax>();
+  const auto* expectation = layer.as<work::Expectation>();
+  const int axis = norm ? norm->axis : softmax ? softmax->axis : rank - 1;
+  if (expectation) {
+    epilogue.permute(inverse_permutation(expectation->order));
+  } else if (softmax) {
     Shape axes = axis_range(0, rank);
     std::rotate(axes.begin() + axis, axes.begin() + axis + 1, axes.end());
     source.permute(axes);
@@ -96,7 +100,8 @@ Launch normalize_launch(LayerScope& scope) {
     epilogue.shape = source.shape = {element_count(source.shape, 0, axis), element_count(source.shape, axis, rank)};
     epilogue.result->strides = source.operands[0].strides = dense_strides(source.shape);
   }
-  epilogue.vector = source.vector = source.widest_vector();
+  source.vector = source.widest_vector();
+  epilogue.vector = expectation ? 1 : source.vector;
   const int64_t vectors = source.shape.back() / source.vector;
   // Threads that walk a strided axis are better spent on neighbouring rows.
   const int team = source.operands[0].strides.back() > 1 && vectors <= 32 ? 1 : team_size(vectors);
@@ -104,7 +109,9 @@ Launch normalize_launch(LayerScope& scope) {
 
   Draft<ReduceParams> draft(scope);
   draft.define_type("Accumulator", computed_type(scope.input(0).dtype));
-  draft.define("KIND", norm ? (norm->centres ? 2 : 3) : layer.get<work::Softmax>().log);
+  draft.define("KIND", norm ? (norm->centres ? 2 : 3) : softmax && softmax->log);
+  draft.define("WEIGHS", expectation != nullptr);
+  if (expectation) draft.point(draft.p.weights, scope.address(layer.inputs[1]));
   draft.define("TEAM", team);
   draft.define("HELD", held <= 2 ? 2 : held <= 4 ? 4 : held <= 8 ? 8 : 0);
   draft.add_expression("Source", draft.p.source, source);
@@ -175,6 +182,20 @@ void add_reduce_kernels(Kernels& table) {
       .takes_epilogue = true,
       .takes_pitch = true,
       .takes_spread = true,
+  });
+  table.push_back({
+      .name = "expectation",
+      .summary = "A softmax, with the product of one column after it",
+      .takes = takes_all<work::Expectation>,
+      .offers = one_launch<normalize_launch>,
+      .example =
+          [](Example& e) {
+            const int64_t bins = e.size(2, 90);
+            return matmul(transpose(softmax(e.input({3, e.size(2, 40), 4, bins})), {2, 0, 1, 3}),
+                          e.weights({bins, 1})) *
+                   2;
+          },
+      .takes_pitch = true,
   });
   table.push_back({
       .name = "layer norm",
