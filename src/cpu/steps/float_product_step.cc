@@ -58,6 +58,7 @@ class FloatProductStep final : public BlockedProduct {
       turned_ = thread_scratch.add<float>(layout_.turned_size());
     }
     if (pool_) output_ = pool_->output;
+    pads_tiles_ = pool_ && !thin && !staged_ && layout_.merged == 1 && epilogue_.addend.slot < 0;
     if (pool_ || !geometry_.is_pointwise()) {
       windows_ = std::make_unique<Windows>(context, geometry_, layout_, input_, 0,
                                            pool_ ? std::optional(pool_->geometry) : std::nullopt);
@@ -107,6 +108,7 @@ class FloatProductStep final : public BlockedProduct {
   bool reads_table() const { return windows_ && !staged_; }
   /// What a pass takes whole: runs of a window, or words.
   int64_t steps() const { return reads_table() ? windows_->segments() : words(); }
+  int64_t tile_columns(const Panel& panel) const { return pads_tiles_ ? panel.width : panel.columns; }
   float* staging(const Frame& frame, int thread, int64_t group) const {
     return frame.scratch<float>(thread, staging_) + group * staged_->staged_size(capacity());
   }
@@ -130,14 +132,15 @@ class FloatProductStep final : public BlockedProduct {
     const int64_t steps = this->steps();
     for (int64_t step = 0; step < steps; step += pass_steps_) {
       const int64_t count = std::min(pass_steps_, steps - step);
+      Gemm<float> gemm{.rows = task.rows * rows_per_result()};
       for (const Panel& panel : task.panels) {
-        Gemm<float> gemm{.rows = task.rows * rows_per_result(), .columns = panel.columns};
+        gemm.columns = tile_columns(panel);
         set_factors(frame, task, panel, step, count, gemm);
         float* output = reinterpret_cast<float*>(task.output);
         if (tile_size_ > 0) {
           gemm.c = frame.scratch<float>(task.thread, tiles_) +
                    (count < steps ? &panel - task.panels.data() : 0) * tile_size_;
-          gemm.c_pitch = panel.columns;
+          gemm.c_pitch = gemm.columns;
         } else {
           gemm.c = output + panel.column;
           gemm.c_pitch = task.pitch;
@@ -218,8 +221,8 @@ class FloatProductStep final : public BlockedProduct {
   void finish(const Frame& frame, const Task& task, const Panel& panel, const float* tile) const {
     void* output = task.output + panel.column * output_.element_bytes;
     if (pool_) {
-      pool_->run({tile, 1, 0, rows_per_result(), panel.columns, task.rows, rows_per_result() * panel.columns,
-                  panel.columns, pool_->divisor, output, task.pitch});
+      pool_->run({tile, 1, 0, rows_per_result(), tile_columns(panel), task.rows,
+                  rows_per_result() * tile_columns(panel), panel.columns, pool_->divisor, output, task.pitch});
     } else {
       epilogue_.finish(frame,
                        {task.first, task.rows, panel.column, panel.columns, tile, panel.columns, output, task.pitch});
@@ -230,6 +233,7 @@ class FloatProductStep final : public BlockedProduct {
   std::unique_ptr<StagedFactors> staged_;  ///< Null if `gemm_` reads the input where it lies.
   FloatEpilogue epilogue_;
   std::unique_ptr<const FusedPool> pool_;
+  bool pads_tiles_ = false;  ///< To whole vectors, since AVX2 is slow to store part of one.
   const RowKernels& row_kernels_;
   const float* weights_ = nullptr;  ///< Null if they are computed, and so packed in each run.
   int computed_weights_ = -1;
