@@ -318,6 +318,23 @@ TEST_F(OnGpu, InfinitiesThatFp32WouldGiveAreNoOverflow) {
   EXPECT_NO_THROW(context.synchronize());
 }
 
+TEST_F(OnGpu, AttentionThatZeroesNanWeightsStillShowsANanValue) {
+  for (const int64_t keys : {20, 700}) {
+    Graph graph;
+    const std::vector<Value> parts = {graph.input("q", {1, 2, 30, 40}), graph.input("k", {1, 2, keys, 40}),
+                                      graph.input("v", {1, 2, keys, 40})};
+    graph.output("y", add_op(Op::Attention, parts, {{attr::scale, 0.25}, {attr::zero_nan, true}}));
+    ingot::TensorMap inputs = test::random_inputs(graph);
+    inputs.at("q").values<float>()[11 * 40] = NAN;
+    inputs.at("k").values<float>()[(2 * keys - 1) * 40] = NAN;
+    for (const int64_t place : {3 * 40 + 39L, (keys + 7) * 40 + 2}) inputs.at("v").values<float>()[place] = NAN;
+    const Tensor want = test::reference_outputs(graph, inputs).at("y");
+    ASSERT_TRUE(std::isnan(want.values<float>()[11 * 40 + 39]) && want.values<float>()[11 * 40] == 0);
+    Context context(Engine(graph, {.precision = Precision::bf16}), {.device = "cuda"});
+    EXPECT_TRUE(is_close(context.run(inputs).at("y"), want, 2e-2)) << keys;
+  }
+}
+
 TEST_F(OnGpu, DrawsIndependentSamplesOnEveryRun) {
   constexpr int64_t kCount = 40000;
   for (const bool uniform : {false, true}) {

@@ -163,17 +163,31 @@ struct Attender {
     }
   }
 
+  /// Gives row `r`, whose weights are NaN, the sums of weights that are 0. A value that is not finite still shows.
+  INLINE void weigh_with_zeros(const AttentionParams& p, const Item& item, int r) {
+    totals[r] = 0;
+    UNROLL for (int i = 2 * r; i < kValueDepth / 2; i += 4) sums[i] = sums[i + 1] = 0;
+    _Pragma("unroll 1") for (int key = 0; key < p.keys; ++key) {
+      const Factor* values = item.row<Factor>(p.v, key) + threadIdx.x % 4 * 2;
+      UNROLL for (int i = 2 * r; i < VALUE_DEPTH / 2; i += 4) {
+        const auto pair = Pack<Factor, 2>::load(values + column_of(i));
+        sums[i] += 0 * pair[0];
+        sums[i + 1] += 0 * pair[1];
+      }
+    }
+  }
+
   INLINE void store(const AttentionParams& p, const Item& item, int query) {
     const int quarter = threadIdx.x % 4;
     UNROLL for (int r = 0; r < 2; ++r) {
       totals[r] += __shfl_xor_sync(~0U, totals[r], 1);
       totals[r] += __shfl_xor_sync(~0U, totals[r], 2);
       const bool is_real = query + 8 * r < p.queries;
-      const bool is_dropped = ZERO_NAN && totals[r] != totals[r];
+      if (ZERO_NAN && totals[r] != totals[r]) weigh_with_zeros(p, item, r);
       const float factor = ZERO_NAN && totals[r] == 0 ? 0 : __fdividef(1, totals[r]);
       const auto pair = [&](int column) {
         const int i = min(column, kValueDepth - 8) / 2 + 2 * r;
-        const float values[2] = {is_dropped ? 0 : sums[i] * factor, is_dropped ? 0 : sums[i + 1] * factor};
+        const float values[2] = {sums[i] * factor, sums[i + 1] * factor};
         if constexpr (sizeof(Result) == 1) {
           const auto code = [&](float x) {
             return fn::quantize<Result>(fn::zero_for_nan(x * p.codes_per_unit), p.zero);
