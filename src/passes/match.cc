@@ -1,6 +1,7 @@
 #include "passes/match.h"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 #include "base/dtype.h"
@@ -24,6 +25,12 @@ bool is_filled_with(const Value& value, double number) {
            const auto* elements = static_cast<const T*>(tensor.data());
            return std::all_of(elements, elements + tensor.size(), [&](T x) { return convert<double>(x) == number; });
          });
+}
+
+bool repeats_every(const Tensor& tensor, int64_t period) {
+  const size_t step = period * size_of(tensor.dtype());
+  const auto* bytes = static_cast<const std::byte*>(tensor.data());
+  return std::memcmp(bytes, bytes + step, tensor.bytes() - step) == 0;
 }
 
 bool absorbs(const Value& x, const Shape& other) {

@@ -15,6 +15,8 @@ Node made_by(const Value& value, Op op);
 std::optional<double> scalar_value(const Value& value);
 /// Whether `value` is a constant whose every element is `number`.
 bool is_filled_with(const Value& value, double number);
+/// Whether a tensor's bytes repeat after each `period` elements.
+bool repeats_every(const Tensor& tensor, int64_t period);
 /// Whether broadcasting `x` against a tensor of shape `other` is sure to leave the shape of `x` as it is.
 bool absorbs(const Value& x, const Shape& other);
 

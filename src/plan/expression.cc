@@ -26,6 +26,16 @@ void add_to_accumulator(Expression& expression, int operand, DType dtype) {
   expression = std::move(longer);
 }
 
+std::vector<int> readers_of(const Expression& expression, int position) {
+  std::vector<int> readers;
+  for (int i = position + 1; i < std::ssize(expression); ++i) {
+    for (int argument = 0; argument < info(expression[i].function).arity; ++argument) {
+      if (expression[i].arguments[argument] == position) readers.push_back(i);
+    }
+  }
+  return readers;
+}
+
 std::string to_string(const Expression& expression) {
   // A result that is read twice is written out once and then referred to by position, to keep the text short.
   std::vector<std::string> texts;

@@ -31,6 +31,9 @@ Instruction instruction_for(Op op, const Attributes& attributes);
 /// Makes the expression start by adding an operand to the accumulator, which has type `dtype`.
 void add_to_accumulator(Expression& expression, int operand, DType dtype);
 
+/// The instructions that read the result of one. One that reads it twice is listed twice.
+std::vector<int> readers_of(const Expression& expression, int position);
+
 /// "relu(add(acc, operand0))".
 std::string to_string(const Expression& expression);
 

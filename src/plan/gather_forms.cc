@@ -1,6 +1,5 @@
 // Relative positions are picked by constant indices, which exporters repeat for every sample and head.
 #include <algorithm>
-#include <cstring>
 
 #include "base/shape.h"
 #include "ingot/ops.h"
@@ -10,19 +9,11 @@
 namespace ingot {
 namespace {
 
-bool repeats_along_first_axis(const Tensor& tensor) {
-  const size_t step = tensor.bytes() / tensor.shape()[0];
-  const auto* bytes = static_cast<const std::byte*>(tensor.data());
-  return std::memcmp(bytes, bytes + step, tensor.bytes() - step) == 0;
-}
-
 bool gathers_matrices(const Value& value) {
   const Node pick = made_by(value, Op::Gather);
   return pick && pick.input(1).constant() && pick.input(0).shape().size() == 2 && value.shape().size() == 3 &&
          normalize_axis(attr::axis(pick), 2) == 1;
 }
-
-bool is_one_number(const Value& value) { return value.constant() && value.constant().size() == 1; }
 
 /// Whether the value is a function of relative positions that nothing else needs, and of numbers.
 bool is_made_of_gathers(const Value& value, const Uses& uses, int depth = 0) {
@@ -32,13 +23,13 @@ bool is_made_of_gathers(const Value& value, const Uses& uses, int depth = 0) {
   if (op_of(node) == Op::GatherElements) return true;
   return (elementwise_function(op_of(node)) || op_of(node) == Op::Transpose) &&
          std::ranges::all_of(node.inputs(), [&](const Value& input) {
-           return is_one_number(input) || is_made_of_gathers(input, uses, depth + 1);
+           return scalar_value(input) || is_made_of_gathers(input, uses, depth + 1);
          });
 }
 
 /// The same computation with the leading axes of `shape`, or no value. Each node keeps its name.
 Value with_leading_axes(const Value& value, const Shape& shape) {
-  if (is_one_number(value)) return reshape_to(value, {});
+  if (scalar_value(value)) return reshape_to(value, {});
   const Node node = value.producer();
   if (value.shape() != Shape{element_count(shape, 0, 2), shape[2], shape[3]}) return {};
   std::vector<Value> inputs = node.inputs();
@@ -62,7 +53,7 @@ Value gather_with_shared_indices(const Node& node, const std::vector<Value>& inp
   if (!indices || shape.size() != 3 || normalize_axis(attr::axis(node), 3) != 2 || indices.size() == 0) return {};
   const Shape& picked = indices.shape();
   if (shape[0] < 2 || picked[0] != shape[0] || picked[1] > shape[1] || shape[1] * shape[2] > INT32_MAX ||
-      !repeats_along_first_axis(indices))
+      !repeats_every(indices, picked[1] * picked[2]))
     return {};
   const auto first =
       to_counted_ints(Tensor::wrap(indices.dtype(), {picked[1], picked[2]}, const_cast<void*>(indices.data())));

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 #include "base/dtype.h"
@@ -97,10 +96,9 @@ Value before_repeating(const Value& value) {
   if (const Node expand = made_by(value, Op::Expand)) return expand.input(0);
   const Tensor& all = value.constant();
   if (!all || all.dtype() != DType::float32 || all.shape().size() < 2 || all.size() <= all.shape().back()) return {};
-  const std::span bytes(static_cast<const std::byte*>(all.data()), all.bytes());
-  const size_t row = all.shape().back() * sizeof(float);
-  if (std::memcmp(bytes.data(), &bytes[row], bytes.size() - row) != 0) return {};
-  return value.graph().constant(Tensor::copy_of(all.dtype(), {all.shape().back()}, bytes.first(row)));
+  const int64_t width = all.shape().back();
+  if (!repeats_every(all, width)) return {};
+  return value.graph().constant(Tensor::copy_of(all.dtype(), {width}, std::as_bytes(all.values<float>().first(width))));
 }
 
 /// An elementwise node broadcasts by itself, so it reads what its inputs repeat if the shape comes out the same.

@@ -24,11 +24,13 @@ struct Stored {
   Shape axes;
 };
 
-/// Whether storing it with these axes takes more than a Reshape.
-bool moves_elements(const Stored& from, const Shape& axes) {
-  Shape moved = permuted(inverse_permutation(from.axes), axes);
-  std::erase_if(moved, [&](int64_t axis) { return from.value.shape()[axis] == 1; });
-  return !std::ranges::is_sorted(moved);
+/// The Transpose that would store it with these axes.
+Shape permutation_to(const Stored& from, const Shape& axes) { return permuted(inverse_permutation(from.axes), axes); }
+
+/// Whether that takes more than a Reshape.
+bool moves_elements(const Stored& from, Shape permutation) {
+  std::erase_if(permutation, [&](int64_t axis) { return from.value.shape()[axis] == 1; });
+  return !std::ranges::is_sorted(permutation);
 }
 
 /// Runs of a Reshape's input and output axes that hold the same elements.
@@ -99,8 +101,8 @@ class LayoutChooser {
   bool is_natural(const Value& source) const { return std::ranges::is_sorted(stored_[index_of(source)].axes); }
 
   Value reorder(const Stored& from, const Shape& axes) {
-    const Shape permutation = permuted(inverse_permutation(from.axes), axes);
-    if (!moves_elements(from, axes)) return reshape_to(from.value, permuted(from.value.shape(), permutation));
+    const Shape permutation = permutation_to(from, axes);
+    if (!moves_elements(from, permutation)) return reshape_to(from.value, permuted(from.value.shape(), permutation));
     const Attributes attributes = {{attr::permutation, permutation}};
     if (const Tensor& constant = from.value.constant()) {
       return rewriter_.target().constant(cache_.tensor("transpose" + to_string(permutation), {constant}, [&] {
@@ -297,8 +299,8 @@ class LayoutChooser {
     }
     // If the elements have to move anyway, they go straight to where a product needs them.
     const auto is_product = [](const Node& reader) { return op_of(reader) == Op::MatMul; };
-    if (moves_elements(stored(node.input(0)), from_axes) &&
-        std::ranges::any_of(uses_.readers(node.output()), is_product))
+    if (const Stored& x = stored(node.input(0)); moves_elements(x, permutation_to(x, from_axes)) &&
+                                                 std::ranges::any_of(uses_.readers(node.output()), is_product))
       return define(node.output(), reshape_to(natural(node.input(0)), to));
     define(node.output(), reshape_to(in_order(node.input(0), from_axes), permuted(to, to_axes)), to_axes);
   }

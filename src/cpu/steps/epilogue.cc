@@ -48,9 +48,7 @@ class Chain {
     Tensor constant;
     if (other().function == Function::literal) {
       constant = Tensor::scalar(static_cast<float>(other().alpha));
-    } else if (const Slot* slot = slot_of(other()); slot && slot->dtype == DType::float32 && slot->constant &&
-                                                    !slot->shape.empty() &&
-                                                    slot->constant.size() == slot->shape.back()) {
+    } else if (const Slot* slot = columns_of(other())) {
       constant = slot->constant;
     }
     if (constant) advance();
@@ -59,18 +57,16 @@ class Chain {
 
   /// Takes `function` if its other argument is a float32 tensor that depends only on the column. Returns that, or -1.
   int take_columns(Function function) {
-    const Slot* slot = next(function) ? slot_of(other()) : nullptr;
-    if (!slot || slot->dtype != DType::float32 || slot->shape.empty() ||
-        element_count(slot->shape) != slot->shape.back())
-      return -1;
+    if (!next(function) || !columns_of(other())) return -1;
     const int taken = layer_.operands[other().arguments[0]];
     advance();
     return taken;
   }
 
-  /// Takes the addition of a tensor of the result's shape, which is float32 or else 8-bit and dequantised.
-  /// Returns its slot, or -1.
-  int take_addend(bool dequantized, Affine& affine) {
+  /// Takes the addition of a tensor of the result's shape, which is float32, or 8-bit and dequantised if there is
+  /// an `affine` to say how. Returns its slot, or -1.
+  int take_addend(Affine* affine = nullptr) {
+    const bool dequantized = affine != nullptr;
     if (!next(Function::add) || dequantized != (other().function == Function::dequantize)) return -1;
     const Instruction& source = dequantized ? code_[other().arguments[0]] : other();
     const Slot* slot = slot_of(source);
@@ -78,7 +74,7 @@ class Chain {
         !(dequantized ? is_8bit(slot->dtype) : slot->dtype == DType::float32)) {
       return -1;
     }
-    affine = affine_of(other());
+    if (dequantized) *affine = affine_of(other());
     advance();
     return layer_.operands[source.arguments[0]];
   }
@@ -108,7 +104,7 @@ class Chain {
       const Affine affine = affine_of(*there);
       if (back && back->alpha == there->alpha && back->beta == there->beta && is_usable_step(affine.scale)) {
         advance();
-        prefix.addend = take_addend(true, prefix.addend_affine);
+        prefix.addend = take_addend(&prefix.addend_affine);
       }
       if (prefix.addend >= 0)
         prefix.rounding = {compose(clamp, range_of(there->dtype, affine)), affine.scale, 1 / affine.scale};
@@ -125,7 +121,7 @@ class Chain {
     const int gate = current_ + 1;
     const int product = gate + 1;
     if (product >= std::ssize(code_) || code_[product].function != Function::mul ||
-        readers_of(current_) != std::vector{gate, product} || readers_of(gate) != std::vector{product})
+        readers_of(code_, current_) != std::vector{gate, product} || readers_of(code_, gate) != std::vector{product})
       return;
     if (code_[gate].function != Function::sigmoid && code_[gate].function != Function::hard_sigmoid) return;
     prefix.activation = code_[gate].function == Function::sigmoid ? Activation::silu : Activation::hard_swish;
@@ -141,20 +137,9 @@ class Chain {
   }
 
  private:
-  /// One that reads the value twice is listed twice.
-  std::vector<int> readers_of(int position) const {
-    std::vector<int> readers;
-    for (int i = position + 1; i < std::ssize(code_); ++i) {
-      for (int argument = 0; argument < info(code_[i].function).arity; ++argument) {
-        if (code_[i].arguments[argument] == position) readers.push_back(i);
-      }
-    }
-    return readers;
-  }
-
   void move_to(int position) {
     current_ = position;
-    const std::vector<int> readers = readers_of(position);
+    const std::vector<int> readers = readers_of(code_, position);
     next_ = readers.size() == 1 ? readers[0] : -1;
   }
 
@@ -165,6 +150,12 @@ class Chain {
   const Slot* slot_of(const Instruction& instruction) const {
     if (instruction.function != Function::operand) return nullptr;
     return &schedule_.slot(layer_.operands[instruction.arguments[0]]);
+  }
+  const Slot* columns_of(const Instruction& instruction) const {
+    const Slot* slot = slot_of(instruction);
+    const bool suits = slot && slot->dtype == DType::float32 && !slot->shape.empty() &&
+                       element_count(slot->shape) == slot->shape.back();
+    return suits ? slot : nullptr;
   }
 
   const Schedule& schedule_;
@@ -236,7 +227,7 @@ ExpressionPrefix::ExpressionPrefix(const Schedule& schedule, const Layer& layer,
     if (integer) scale = chain.take_constant(Function::mul);
     bias = chain.take_constant(Function::add);
   }
-  if (stages != Stages::bias_and_clamp) addend = chain.take_addend(integer, addend_affine);
+  if (stages != Stages::bias_and_clamp) addend = chain.take_addend(integer ? &addend_affine : nullptr);
   if (integer && !dequantize && addend < 0) chain.take_rounding_and_addend(*this);
   const std::optional<Clamp> bounds = chain.take_clamp();
   clamp = bounds.value_or(Clamp());
@@ -272,15 +263,12 @@ std::optional<RescalingEpilogue> RescalingEpilogue::match(const StepContext& con
   found.offset_ = matrix(chain.take_columns(Function::add));
   found.scale_ = matrix(chain.take_columns(Function::mul));
   found.bias_ = matrix(chain.take_columns(Function::add));
-  Affine unused;
-  found.addend_ = matrix(chain.take_addend(false, unused));
+  found.addend_ = matrix(chain.take_addend());
   found.clamp_ = chain.take_clamp().value_or(Clamp());
   found.kernels_ = &integer_kernels(context.target.isa);
-  found.interpret_ = interpreter(context.target.isa);
-  const Expression rest = chain.rest();
+  found.rest = chain.rest();
   // The output may have overwritten an operand by then.
-  if (std::ranges::count(rest, Function::operand, &Instruction::function) > 0) return {};
-  if (!rest.empty()) found.activation_ = compile_program(context, layer, rest, last_axis(context, layer));
+  if (std::ranges::count(found.rest, Function::operand, &Instruction::function) > 0) return {};
   return found;
 }
 
@@ -294,10 +282,6 @@ void RescalingEpilogue::finish(const Frame& frame, const Block& block) const {
   kernels_->rescale({columns(offset_, kZero), columns(scale_, kOne), columns(bias_, kZero),
                      frame.at<float>(addend_, block.row, block.column), addend_.pitch, clamp_},
                     block);
-  if (!activation_) return;
-  interpret_(*activation_, frame.addresses,
-             {block.row, block.rows, block.column, block.columns, block.output, block.output_pitch, block.output,
-              block.output_pitch});
 }
 
 IntegerEpilogue::IntegerEpilogue(const StepContext& context, const Layer& layer, DType sums)
@@ -306,6 +290,8 @@ IntegerEpilogue::IntegerEpilogue(const StepContext& context, const Layer& layer,
   const DType result = context.slot(layer.outputs[0]).dtype;
   if (!suits_requantization(prefix, result)) {
     if (sums == DType::int32) rescaling_ = RescalingEpilogue::match(context, layer);
+    if (rescaling_ && !rescaling_->rest.empty())
+      program_ = compile_program(context, layer, rescaling_->rest, last_axis(context, layer));
     if (rescaling_) return;
     Expression code = layer.epilogue.empty() ? Expression(1) : layer.epilogue;
     for (Instruction& instruction : code) {
@@ -354,9 +340,15 @@ void IntegerEpilogue::hand_to(CodesGemm& gemm, const Frame& frame, int64_t row, 
 }
 
 void IntegerEpilogue::finish(const Frame& frame, const Block& block) const {
-  if (rescaling_) return rescaling_->finish(frame, block);
-  if (program_) return interpret_(*program_, frame.addresses, block);
-  requantize_(requantization_, block, frame.at<void>(addend_, block.row, block.column), addend_.pitch);
+  if (requantize_)
+    return requantize_(requantization_, block, frame.at<void>(addend_, block.row, block.column), addend_.pitch);
+  Block left = block;
+  if (rescaling_) {
+    rescaling_->finish(frame, block);
+    left.accumulator = block.output;
+    left.accumulator_pitch = block.output_pitch;
+  }
+  if (program_) interpret_(*program_, frame.addresses, left);
 }
 
 }  // namespace ingot::cpu

@@ -65,12 +65,12 @@ class RescalingEpilogue {
   static std::optional<RescalingEpilogue> match(const StepContext& context, const Layer& layer);
   void finish(const Frame& frame, const Block& block) const;
 
+  Expression rest;  ///< Empty, or that function, which `finish` leaves out.
+
  private:
   Matrix offset_, scale_, bias_, addend_;
   Clamp clamp_;
   const IntegerKernels* kernels_ = nullptr;
-  std::optional<Program> activation_;
-  Interpreter interpret_ = nullptr;
 };
 
 /// For kernels that leave exact sums of integers in scratch memory, as int32 or float32, and for expressions that start

@@ -17,7 +17,8 @@ FilterLayout::FilterLayout(ConstantCache& cache, const Geometry& geometry, int64
   groups = geometry.groups / merged;
   group_inputs = geometry.input_channels / groups;
   const int64_t group_outputs = narrow * merged;
-  const std::string recipe = fmt::format("{}x{} in {} of {}", groups, group_outputs, panel_columns, lanes);
+  const std::string recipe =
+      fmt::format("cpu panel list {}x{} in {} of {}", groups, group_outputs, panel_columns, lanes);
   list_ = cache.get<CountedVector<Panel>>(recipe, {}, [&] {
     CountedVector<Panel> list;
     list.reserve(groups * ceil_div(group_outputs, panel_columns));

@@ -16,7 +16,7 @@ SaturationGuard::SaturationGuard(const Target& target, const IntegerFilters& fil
       pairs_(scratch.add<LargePair>(surveys_ ? most_pairs(rows) : 0)),
       split_(scratch.add<int32_t>(2 * filters.words * layout.panels[0].width)) {}
 
-/// On Zen 3, mending a pair takes about what the masks add to 64 words.
+/// By a count of instructions, not a timing, mending a pair costs about what the masks add to 64 words.
 int64_t SaturationGuard::most_pairs(int64_t rows) const { return rows * filters_.words / 64; }
 
 void SaturationGuard::survey(const Frame& frame, int thread, const Gemm<int32_t>& block) const {

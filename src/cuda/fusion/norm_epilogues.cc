@@ -23,19 +23,11 @@ int column_constant(const Schedule& schedule, const Layer& layer, size_t positio
   return suits ? slot : -1;
 }
 
-/// How often the expression uses the result of step `position`.
-int64_t readings(const Expression& expression, int position) {
-  int64_t count = 0;
-  for (const Instruction& step : expression)
-    count += std::ranges::count(std::span(step.arguments).first(info(step.function).arity), position);
-  return count;
-}
-
 /// The slot of the bias that the epilogue starts by adding, if nothing else needs that or the bare sums; else -1.
 int own_bias(const Schedule& schedule, const Layer& product) {
   const int slot = column_constant(schedule, product, 2, Function::add);
   const bool is_private = slot >= 0 && std::ranges::count(product.operands, slot) == 1 &&
-                          readings(product.epilogue, 0) == 1 && readings(product.epilogue, 1) == 1;
+                          readers_of(product.epilogue, 0).size() == 1 && readers_of(product.epilogue, 1).size() == 1;
   return is_private ? slot : -1;
 }
 
@@ -45,8 +37,8 @@ bool takes_in_shift(Schedule& schedule, Layer& layer, int residual, int shift, C
   const int own = own_bias(schedule, layer);
   if (own < 0 || steps.size() < 5 || steps[3].function != Function::operand ||
       layer.operands[steps[3].arguments[0]] != residual || steps[4].function != Function::add ||
-      std::minmax({steps[4].arguments[0], steps[4].arguments[1]}) != std::pair(2, 3) || readings(steps, 2) > 1 ||
-      readings(steps, 3) > 1)
+      std::minmax({steps[4].arguments[0], steps[4].arguments[1]}) != std::pair(2, 3) ||
+      readers_of(steps, 2).size() > 1 || readers_of(steps, 3).size() > 1)
     return false;
   const std::vector<Tensor> terms = {schedule.slot(own).constant, schedule.slot(shift).constant};
   const Tensor sum = cache.tensor("bias and shift", terms, [&] { return evaluate(Op::Add, terms)[0]; });
