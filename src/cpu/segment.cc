@@ -75,6 +75,20 @@ CpuSegment::CpuSegment(const Graph& graph, const Target& target, ConstantCache& 
   measure_scratch();
 }
 
+void CpuSegment::finish() {
+  watched.reserve(steps.size());
+  for (size_t step = 0; step < steps.size(); ++step) {
+    const Layer& layer = schedule.layers[step];
+    layer.for_each_read([&](int slot) {
+      if (Tensor& constant = schedule.slots[slot].constant) constants.emplace_back(slot, std::exchange(constant, {}));
+    });
+    for (const int output : layer.outputs) {
+      if (Slot& slot = schedule.slots[output]; slot.in_source) watched.push_back({step, output, std::move(slot)});
+    }
+  }
+  schedule = {};
+}
+
 void CpuSegment::measure_scratch() {
   for (const StepPtr& step : steps) {
     shared_scratch_bytes = std::max(shared_scratch_bytes, step->shared_scratch.bytes());

@@ -1,6 +1,7 @@
 #include "graph/data.h"
 
 #include <algorithm>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -144,12 +145,13 @@ void GraphData::prune() {
   int link_count = 0;
   for (size_t i = 0; i < nodes.size(); ++i) {
     if (!needed[i]) continue;
-    NodeData node = std::move(nodes[i]);
+    NodeData& node = nodes[i];
     for (const int input : inputs_of(node)) links[link_count++] = keep(input);
     node.first_input = link_count - node.input_count;
     for (int output = 0; output < node.output_count; ++output) keep(node.first_output + output, node_count);
     node.first_output = places[node.first_output];
-    nodes[node_count++] = std::move(node);
+    if (std::cmp_less(node_count, i)) nodes[node_count] = std::move(node);
+    ++node_count;
   }
   for (int& output : outputs) output = keep(output);
   nodes.resize(node_count);

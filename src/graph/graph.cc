@@ -135,6 +135,23 @@ Graph Graph::clone() const { return Graph(std::make_shared<GraphData>(*data_)); 
 
 int value_count(const Graph& graph) { return static_cast<int>(GraphAccess::owner(graph)->values.size()); }
 
+void prefetch(const Graph& graph) {
+  const GraphData& data = *GraphAccess::owner(graph);
+  // A shared object's count of references lies just before it.
+  const auto fetch = [](const auto& part) {
+    __builtin_prefetch(reinterpret_cast<const char*>(part.get()) - 8);
+    __builtin_prefetch(reinterpret_cast<const char*>(part.get() + 1) - 1);
+  };
+  for (const detail::ValueData& value : data.values) fetch(value.name), fetch(value.facts);
+  for (const detail::NodeData& node : data.nodes) fetch(node.name), fetch(node.attributes);
+  for (const detail::ValueData& value : data.values) {
+    if (value.facts->type.shape) __builtin_prefetch(value.facts->type.shape->data());
+    __builtin_prefetch(value.facts->constant.shape().data());
+    __builtin_prefetch(value.name->text.data());
+  }
+  for (const detail::NodeData& node : data.nodes) __builtin_prefetch(node.name->data());
+}
+
 size_t described_bytes(const Graph& graph) { return GraphAccess::owner(graph)->charge.bytes(); }
 
 size_t described_bytes(std::string_view attribute, const Attributes::Setting& setting) {

@@ -23,6 +23,9 @@ inline std::span<const int> input_indices(const Node& node) {
 inline size_t output_count(const Node& node) { return detail::GraphAccess::data(node).output_count; }
 int value_count(const Graph& graph);
 
+/// Starts to fetch the graph's many small parts into the cache, side by side. A pass would wait for each in turn.
+void prefetch(const Graph& graph);
+
 /// Whether `test` holds for a node. They are tried in running order, and no list of them is made.
 template <class Test>
 bool any_node(const Graph& graph, Test&& test) {

@@ -110,7 +110,11 @@ std::vector<TensorType> infer_types(const OpDef& op, const OpQuery& query) {
   for (int i = 0; i < op.min_inputs; ++i) INGOT_CHECK(query.has(i), invalid_argument, "input {} is missing", i);
 
   std::vector<TensorType> types;
-  for (const DType dtype : op.dtypes ? op.dtypes(query) : std::vector{query.dtype(0)}) types.push_back({dtype, {}});
+  if (op.dtypes) {
+    for (const DType dtype : op.dtypes(query)) types.push_back({dtype, {}});
+  } else {
+    types.push_back({query.dtype(0), {}});
+  }
   for (size_t i = 0; i < query.count(); ++i) {
     if (query.has(i) && !query.type(i).shape) return types;
   }

@@ -101,17 +101,17 @@ class Fuser {
     schedule_.inputs = slots_of(graph.inputs());
     const std::vector<Node> nodes = graph.nodes();
     schedule_.slots.reserve(slots_.size());
+    groups_.reserve(nodes.size());
     group_of_.resize(nodes.size());
     takes_epilogue_.resize(nodes.size());
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) assign(*node);
     for (Group& group : groups_) join_past_codes(group);
     std::erase_if(groups_, [](const Group& group) { return !group.anchor && group.pointwise.empty(); });
     schedule_.layers.reserve(groups_.size());
-    for (auto group = groups_.rbegin(); group != groups_.rend(); ++group) schedule_.layers.push_back(layer(*group));
+    for (auto group = groups_.rbegin(); group != groups_.rend(); ++group) fill(schedule_.layers.emplace_back(), *group);
     for (const Value& output : graph.outputs()) {
       schedule_.outputs.push_back(output.producer() && !output.constant() ? slot(output) : copy_of(output));
     }
-    schedule_.slots.shrink_to_fit();  // a plan keeps them
     return std::move(schedule_);
   }
 
@@ -129,16 +129,17 @@ class Fuser {
   }
 
   /// Adds a pointwise node, unless the expression would grow too large.
-  bool absorb(Group& group, const Node& node) const {
-    std::vector<int> operands;
-    operands.reserve(group.operands.size() + argument_count(node));
+  bool absorb(Group& group, const Node& node) {
+    std::vector<int>& operands = operands_;
+    operands.clear();
     std::ranges::remove_copy(group.operands, std::back_inserter(operands), index_of(node.output()));
     for (size_t i = 0; i < argument_count(node); ++i) {
       if (!is_literal(node.input(i))) add_once(operands, input_indices(node)[i]);
     }
     const bool too_large = operands.size() > rules_.most_operands || group.pointwise.size() >= kMostNodesInExpression;
     if (too_large && !group.pointwise.empty()) return false;
-    group.operands = std::move(operands);
+    group.operands.swap(operands);
+    group.pointwise.reserve(4);
     group.pointwise.push_back(node);
     return true;
   }
@@ -243,7 +244,8 @@ class Fuser {
   int slot_of_rank(const Tensor& constant, size_t rank) {
     Shape shape(rank, 1);
     std::ranges::copy_backward(constant.shape(), shape.end());
-    return schedule_.add_slot({{}, constant.dtype(), shape, constant.reshaped(shape)});
+    Tensor reshaped = constant.reshaped(shape);
+    return schedule_.add_slot({{}, constant.dtype(), std::move(shape), std::move(reshaped)});
   }
 
   /// An output that is an input or a constant still has to reach the caller's buffer.
@@ -293,17 +295,17 @@ class Fuser {
     }
   }
 
-  Layer layer(const Group& group) {
-    Layer layer;
+  void fill(Layer& layer, const Group& group) {
+    layer.members.reserve(1 + group.pointwise.size());
     if (group.anchor) {
       set_anchor(layer, group.anchor, rules_);
-      layer.inputs = slots_of(group.anchor.inputs());
+      layer.inputs.resize(input_indices(group.anchor).size());
+      for (size_t i = 0; i < layer.inputs.size(); ++i) layer.inputs[i] = slot(group.anchor.input(i));
     }
-    layer.members.reserve(layer.members.size() + group.pointwise.size());
     for (auto node = group.pointwise.rbegin(); node != group.pointwise.rend(); ++node) add_member(layer, *node, rules_);
     if (!group.pointwise.empty()) write_expression(group, layer);
-    layer.outputs = slots_of((group.pointwise.empty() ? group.anchor : group.pointwise[0]).outputs());
-    return layer;
+    const Node& last = group.pointwise.empty() ? group.anchor : group.pointwise[0];
+    for (size_t i = 0; i < output_count(last); ++i) layer.outputs.push_back(slot(last.output(i)));
   }
 
   const LaidOutGraph& laid_out_;
@@ -313,6 +315,7 @@ class Fuser {
   std::vector<int> group_of_;
   mutable std::vector<std::optional<bool>> takes_epilogue_;  ///< By node.
   mutable Schedule alone_;
+  std::vector<int> operands_;  ///< For `absorb`.
   std::vector<Group> groups_;
   Schedule schedule_;
 };

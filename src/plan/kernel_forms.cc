@@ -126,8 +126,8 @@ bool ends_an_epilogue(Value value, const Uses& uses) {
 
 /// A function of a Concat, such as a detector's sigmoid, as the Concat of that of each part.
 Value mapped_parts(const Node& node, const Uses& uses, Rewriter& rewriter) {
-  const Node joining = made_by(node.input(0), Op::Concat);
-  if (!joining || node.inputs().size() > 1 || !uses.sole_reader(node.input(0))) return {};
+  const Node joining = input_indices(node).size() == 1 ? made_by(node.input(0), Op::Concat) : Node();
+  if (!joining || !uses.sole_reader(node.input(0))) return {};
   std::vector<Value> parts = joining.inputs();
   if (!std::ranges::all_of(parts, [&](const Value& part) { return ends_an_epilogue(part, uses); })) return {};
   for (Value& part : parts) part = add_op(op_of(node), {rewriter[part]}, node.attributes());
@@ -168,7 +168,7 @@ Graph to_kernel_forms(const Graph& graph, const LoweringRules& rules, ConstantCa
   return rewrite_nodes(graph, [&](const Node& node, Rewriter& rewriter) {
     const Op op = op_of(node);
     if (node.output().constant()) return false;
-    const std::vector<Value> inputs = rewriter[node.inputs()];
+    std::vector<Value> inputs = rewriter[node.inputs()];
     Value result;
     if (only_reshapes(node)) {
       result = gathers_with_heads(node, inputs[0], uses);
@@ -187,7 +187,7 @@ Graph to_kernel_forms(const Graph& graph, const LoweringRules& rules, ConstantCa
       result = quantization_form(node, inputs);
     } else if (elementwise_function(op)) {
       result = mapped_parts(node, uses, rewriter);
-      if (!result) result = without_expands(node, inputs);
+      if (!result) result = without_expands(node, std::move(inputs));
     } else if (op == Op::Gather) {
       result = gather_as_slice(node, inputs);
     } else if (op == Op::GatherElements) {

@@ -399,6 +399,15 @@ class LayoutChooser {
     return to == from;
   }
 
+  /// Whether a Transpose is bound to be real, and attention's kernel does it on the way.
+  bool joins_attention(const Node& transpose) const {
+    const Value x = transpose.input(0);
+    const Node reader = uses_.sole_reader(transpose.output());
+    if (!reader || x.constant() || !is_natural(x)) return false;
+    const bool is_bound = op_of(reader) == Op::Attention || (op_of(reader) == Op::Reshape && made_by(x, Op::Attention));
+    return is_bound && moves_elements({x}, permutation_of(transpose));
+  }
+
   bool follow_layout(const Node& node) {
     const Op op = op_of(node);
     const Value result = node.output();
@@ -414,6 +423,7 @@ class LayoutChooser {
       inputs[0] = in_order(inputs[0], kChannelsLast);
       define(result, add_op(op, inputs, Attributes(node.attributes()).set(attr::channels_last, 1)), kChannelsLast);
     } else if (op == Op::Transpose) {
+      if (joins_attention(node)) return false;
       const Stored from = stored(node.input(0));
       define(result, from.value, permuted(inverse_permutation(permutation_of(node)), from.axes));
     } else if (op == Op::Identity) {

@@ -42,7 +42,8 @@ struct PlanOptions {
 class Segment {
  public:
   virtual ~Segment() = default;
-  virtual PlanInfo describe() const = 0;
+
+  PlanInfo info;
 };
 
 /// The memory of one input or output, whose type and shape the segment knows.
@@ -55,7 +56,7 @@ struct Binding {
 
 /// Ways to watch a run. None of them changes the kernels or their results.
 struct Probe {
-  /// Receives one time per layer of `Segment::describe`.
+  /// Receives one time per layer of `Segment::info`.
   std::vector<double>* layer_milliseconds = nullptr;
   /// Is shown each stored tensor that the engine's graph has, once it is written, on the host and in the graph's
   /// layout, with the layer that wrote it. The tensor keeps the type it is stored in, and is the observer's to keep.

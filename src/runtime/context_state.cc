@@ -425,7 +425,7 @@ PlanInfo ContextState::prepare(const std::map<std::string, Shape>& shapes) {
   const std::shared_ptr<const Plan> plan = planner_.plan(*program_, known, request_);
   if (warns_ && !plan->later) planner_.warn_if_untuned(plan->estimate, *plan);
   if (plan->segment) worker_->reserve(plan->segment);
-  PlanInfo info = plan->segment ? plan->segment->describe() : PlanInfo();
+  PlanInfo info = plan->segment ? plan->segment->info : PlanInfo();
   info.depends_on_data = plan->later != nullptr;
   return info;
 }

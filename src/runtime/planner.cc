@@ -19,7 +19,7 @@ constexpr size_t kPlanBytesPerGraphByte = 3;
 constexpr size_t kMostWarmed = 256;
 
 size_t device_bytes(const Segment& segment) {
-  const PlanInfo info = segment.describe();
+  const PlanInfo& info = segment.info;
   return info.weight_bytes + info.activation_bytes + info.scratch_bytes;
 }
 
@@ -72,12 +72,15 @@ void estimate_time(Plan& plan) {
   constexpr ptrdiff_t kMostNamed = 5;
   // A run costs about this much besides its layers, and a plan that takes less is not worth a warning.
   plan.estimate.milliseconds = 0.002;
-  std::vector<LayerInfo> layers = plan.segment ? plan.segment->describe().layers : std::vector<LayerInfo>();
+  std::vector<LayerInfo> layers;
+  const auto add = [&](const LayerInfo& layer) {
+    plan.estimate.add(layer);
+    if (layer.tier != Tier::tuned) layers.push_back(layer);
+  };
+  if (plan.segment) std::ranges::for_each(plan.segment->info.layers, add);
   for (const Plan::DynamicStep& step : plan.dynamic_steps) {
-    if (!step.loop.body) layers.push_back(describe_host_step(step));
+    if (!step.loop.body) add(describe_host_step(step));
   }
-  for (const LayerInfo& layer : layers) plan.estimate.add(layer);
-  std::erase_if(layers, [](const LayerInfo& layer) { return layer.tier == Tier::tuned; });
   std::ranges::stable_sort(layers, std::greater(), &LayerInfo::estimated_milliseconds);
   plan.slowest_untuned.assign(layers.begin(), layers.begin() + std::min(std::ssize(layers), kMostNamed));
 }
@@ -136,7 +139,7 @@ std::shared_ptr<const Segment> Planner::compile(const Graph& graph, const PlanRe
   PlanOptions lean = request.options;
   lean.lean = true;
   segment = backend_->compile(graph, lean);
-  const PlanInfo info = segment->describe();
+  const PlanInfo& info = segment->info;
   INGOT_CHECK(device_bytes(*segment) <= request.memory_limit, out_of_memory,
               "the memory limit of {} cannot be met: the leanest plan needs {} ({} of weights, {} of activations)",
               format_bytes(request.memory_limit), format_bytes(device_bytes(*segment)), format_bytes(info.weight_bytes),

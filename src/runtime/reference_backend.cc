@@ -16,10 +16,7 @@ LayerInfo reference_layer(const Node& node) {
 
 class ReferenceSegment : public Segment {
  public:
-  explicit ReferenceSegment(Graph graph) : graph(std::move(graph)) {}
-
-  PlanInfo describe() const override {
-    PlanInfo info;
+  explicit ReferenceSegment(const Graph& graph) : graph(graph) {
     std::set<int> weights;
     for (const Node& node : graph.nodes()) {
       info.layers.push_back(reference_layer(node));
@@ -29,7 +26,6 @@ class ReferenceSegment : public Segment {
       for (const Value& y : node.outputs()) info.activation_bytes += element_count(y.shape()) * size_of(y.dtype());
     }
     info.peak_live_bytes = info.activation_bytes;
-    return info;
   }
 
   const Graph graph;

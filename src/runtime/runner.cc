@@ -21,7 +21,7 @@ void Runner::run_segment(const Worker::SegmentPtr& segment, Worker::Bindings inp
   const Probe probe{&milliseconds};
   worker.run(segment, inputs, outputs, &probe);
   size_t position = 0;
-  for (LayerInfo& layer : segment->describe().layers) {
+  for (LayerInfo layer : segment->info.layers) {
     layer.milliseconds = milliseconds.at(position++);
     watch.layers->push_back(std::move(layer));
   }

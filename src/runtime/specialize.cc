@@ -91,6 +91,7 @@ std::vector<bool> parameter_inputs(const Graph& graph) {
 }
 
 Graph specialize(const Graph& graph, std::span<const KnownInput> inputs) {
+  prefetch(graph);
   Rewriter rewriter(graph, Graph());
   size_t position = 0;
   for (const Value& input : graph.inputs()) {

@@ -35,16 +35,14 @@ std::vector<cpu::Target> cpu_targets() {
 }
 
 std::vector<Tensor> run_guarded(const std::shared_ptr<const cpu::CpuSegment>& segment,
-                                const std::vector<Tensor>& inputs, bool guard_ends) {
+                                const std::vector<Tensor>& inputs, const std::vector<Tensor>& like_outputs,
+                                bool guard_ends) {
   std::vector<Tensor> tensors;
   for (const Tensor& input : inputs) {
     std::memcpy(tensors.emplace_back(guarded_tensor(input.dtype(), input.shape(), guard_ends)).data(), input.data(),
                 input.bytes());
   }
-  for (const int output : segment->schedule.outputs) {
-    const Slot& slot = segment->schedule.slot(output);
-    tensors.push_back(guarded_tensor(slot.dtype, slot.shape, guard_ends));
-  }
+  for (const Tensor& like : like_outputs) tensors.push_back(guarded_tensor(like.dtype(), like.shape(), guard_ends));
   std::vector<Binding> bindings;
   bindings.reserve(tensors.size());
   for (Tensor& tensor : tensors) bindings.push_back({tensor.data()});
@@ -69,11 +67,12 @@ testing::AssertionResult runs_right(const Value& result, const Expected& expecte
     const auto segment = std::make_shared<cpu::CpuSegment>(
         decompose(recognize_composites(graph), cpu::has_kernel, cache), target, cache);
     if (expected.adjust) expected.adjust(*segment, target);
+    segment->finish();
     std::string kernels;
     for (const cpu::StepPtr& step : segment->steps) kernels += " [" + step->kernel + "]";
     all_kernels += kernels;
-    const std::vector<Tensor> got = run_guarded(segment, inputs, true);
-    const std::vector<Tensor> again = run_guarded(segment, inputs, false);
+    const std::vector<Tensor> got = run_guarded(segment, inputs, want, true);
+    const std::vector<Tensor> again = run_guarded(segment, inputs, want, false);
     for (size_t i = 0; i < want.size(); ++i) {
       testing::AssertionResult close = is_close(got[i], want[i], expected.tolerance);
       if (close && std::memcmp(got[i].data(), again[i].data(), got[i].bytes()) != 0) {

@@ -13,7 +13,8 @@ std::vector<cpu::Target> cpu_targets();
 
 /// Inputs and outputs lie against pages that fault, at their ends or else at their starts.
 std::vector<Tensor> run_guarded(const std::shared_ptr<const cpu::CpuSegment>& segment,
-                                const std::vector<Tensor>& inputs, bool guard_ends);
+                                const std::vector<Tensor>& inputs, const std::vector<Tensor>& like_outputs,
+                                bool guard_ends);
 
 struct Expected {
   std::string kernel;  ///< Part of the name of some layer's kernel.

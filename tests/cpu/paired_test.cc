@@ -24,7 +24,8 @@ Tensor product_of(const Tensor& x, const Tensor& weights, const std::string& ker
   const auto segment =
       std::make_shared<cpu::CpuSegment>(graph, cpu::Target{.isa = cpu::chosen_isa(), .has_spare_adders = true}, cache);
   EXPECT_EQ(segment->steps.at(0)->kernel, kernel);
-  return run_guarded(segment, {x}, true).at(0);
+  segment->finish();
+  return run_guarded(segment, {x}, {Tensor(DType::float32, graph.outputs()[0].shape())}, true).at(0);
 }
 
 /// The largest error of a result, over the root of the sum of its own terms' squares. A plain sum gives about 1e-6.

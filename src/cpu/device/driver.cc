@@ -21,7 +21,9 @@ class CpuBackend final : public Backend {
                         in_bf16 ? Precision::bf16 : Precision::fp32,
                         options.fp32_layers,
                         has_spare_adders()};
-    return std::make_shared<CpuSegment>(graph, target, cache_);
+    auto segment = std::make_shared<CpuSegment>(graph, target, cache_);
+    segment->finish();
+    return segment;
   }
   bool has_kernel(const Node& node, const PlanOptions& /*options*/) const override { return cpu::has_kernel(node); }
 

@@ -23,7 +23,7 @@ class CpuWorker final : public Worker {
       memory_ = {};  // Never holds both.
       memory_ = Buffer(bytes);
     }
-    if (addresses_.size() < segment.schedule.slots.size()) addresses_.resize(segment.schedule.slots.size());
+    if (addresses_.size() < segment.memory.placements.size()) addresses_.resize(segment.memory.placements.size());
   }
 
   void release() override { memory_ = {}; }
@@ -51,14 +51,12 @@ class CpuWorker final : public Worker {
   }
 
   void locate_slots(const CpuSegment& segment, Bindings inputs, Bindings outputs) {
-    for (size_t slot = 0; slot < segment.schedule.slots.size(); ++slot) {
+    for (size_t slot = 0; slot < segment.memory.placements.size(); ++slot) {
       const SlotPlacement& placement = segment.memory.placements[slot];
       void* base = nullptr;
       switch (placement.space) {
         case SlotPlacement::Space::unused:
-          break;
         case SlotPlacement::Space::constant:
-          base = const_cast<void*>(segment.schedule.slots[slot].constant.data());
           break;
         case SlotPlacement::Space::input:
           base = inputs[placement.index].data;
@@ -72,6 +70,8 @@ class CpuWorker final : public Worker {
       }
       addresses_[slot] = base ? static_cast<std::byte*>(base) + placement.offset : nullptr;
     }
+    for (const auto& [slot, constant] : segment.constants)
+      addresses_[slot] = static_cast<std::byte*>(const_cast<void*>(constant.data()));
   }
 
   static void run_step(const CpuSegment& segment, size_t index, const Frame& frame) {
@@ -90,9 +90,9 @@ class CpuWorker final : public Worker {
     const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
     if (probe.layer_milliseconds) probe.layer_milliseconds->push_back(elapsed.count());
     if (!probe.observer) return;
-    for (const int output : segment.schedule.layers[index].outputs) {
-      const Slot& slot = segment.schedule.slot(output);
-      if (!slot.in_source || !frame.addresses[output]) continue;
+    for (const auto& [step, output, slot] :
+         std::ranges::equal_range(segment.watched, index, {}, &CpuSegment::Watched::step)) {
+      if (!frame.addresses[output]) continue;
       const Tensor stored = dense_copy(slot, frame.addresses[output], segment.memory.placements[output].pitch);
       probe.observer(slot.name, segment.info.layers[index], to_source_layout(slot, stored));
     }

@@ -24,11 +24,13 @@ void fold_embeddings(Schedule& schedule, const Target& target) {
   const PrivateWriters writers(schedule);
   for (Layer& dense : schedule.layers) {
     const auto* product = dense.as<work::Product>();
-    if (!product || !product->is_matrices() || product->integer || !is_blocked_product(schedule, dense)) continue;
+    if (!product || !product->is_matrices() || product->integer) continue;
     const int rank = rank_of(schedule.slot(dense.inputs[0]).shape);
     const int64_t columns = schedule.slot(dense.outputs[0]).shape.back();
     const Layer* concat = writers.of<work::Concat>(dense.inputs[0], dense);
-    if (concat && concat->get<work::Concat>().axis != rank - 1) continue;
+    if (concat ? concat->get<work::Concat>().axis != rank - 1 : !writers.of<work::Gather>(dense.inputs[0], dense))
+      continue;
+    if (!is_blocked_product(schedule, dense)) continue;
     std::vector<const Layer*> gathers;
     for (const int part : concat ? concat->inputs : std::vector{dense.inputs[0]})
       gathers.push_back(writers.of<work::Gather>(part, dense));

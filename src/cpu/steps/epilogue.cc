@@ -4,6 +4,8 @@
 #include <bit>
 #include <cmath>
 
+#include <fmt/compile.h>
+
 #include "base/dtype.h"
 #include "base/error.h"
 
@@ -170,7 +172,7 @@ class Chain {
 const float* per_column(const StepContext& context, const Tensor& values, float absent, int64_t columns) {
   const bool uniform = !values || values.size() == 1;
   const float value = values ? values.values<float>()[0] : absent;
-  const std::string recipe = fmt::format("cpu columns {} {}", columns, std::bit_cast<uint32_t>(value));
+  const std::string recipe = fmt::format(FMT_COMPILE("cpu columns {} {}"), columns, std::bit_cast<uint32_t>(value));
   return context.pack<float>(recipe, uniform ? std::vector<Tensor>() : std::vector{values}, [&] {
     Buffer buffer(columns * sizeof(float) + kCacheLine);
     for (int64_t i = 0; i < columns; ++i) buffer.as<float>()[i] = uniform ? value : values.values<float>()[i];

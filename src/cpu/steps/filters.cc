@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include <fmt/compile.h>
+
 #include "base/error.h"
 
 namespace ingot::cpu {
@@ -18,7 +20,7 @@ FilterLayout::FilterLayout(ConstantCache& cache, const Geometry& geometry, int64
   group_inputs = geometry.input_channels / groups;
   const int64_t group_outputs = narrow * merged;
   const std::string recipe =
-      fmt::format("cpu panel list {}x{} in {} of {}", groups, group_outputs, panel_columns, lanes);
+      fmt::format(FMT_COMPILE("cpu panel list {}x{} in {} of {}"), groups, group_outputs, panel_columns, lanes);
   list_ = cache.get<CountedVector<Panel>>(recipe, {}, [&] {
     CountedVector<Panel> list;
     list.reserve(groups * ceil_div(group_outputs, panel_columns));
@@ -36,7 +38,7 @@ FilterLayout::FilterLayout(ConstantCache& cache, const Geometry& geometry, int64
 }
 
 std::string FilterLayout::key() const {
-  return fmt::format("{}x{} groups, panels of {}", groups, merged, panels[0].width);
+  return fmt::format(FMT_COMPILE("{}x{} groups, panels of {}"), groups, merged, panels[0].width);
 }
 
 OwnChannels own_channels(const FilterLayout& layout, const Geometry& geometry, int64_t column) {

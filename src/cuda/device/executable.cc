@@ -71,6 +71,7 @@ GpuSegment::GpuSegment(Program made, const Gpu& gpu, KernelStore& kernels, Const
       kernels(kernels),
       constants(program.constants.size()),
       reads_input(program.schedule.inputs.size()) {
+  info = program.describe();
   kernels.require(program.kernels());
   transfer_function = kernels.function(transfer_kernel());
   for_each_in_parallel(constants.size(), "", [&](size_t i) {

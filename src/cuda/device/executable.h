@@ -14,7 +14,6 @@ struct TransferParams;
 class GpuSegment : public Segment {
  public:
   GpuSegment(Program program, const Gpu& gpu, KernelStore& kernels, ConstantCache& cache);
-  PlanInfo describe() const override { return program.describe(); }
 
   const Program program;
   const Gpu& gpu;

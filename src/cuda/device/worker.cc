@@ -302,7 +302,7 @@ class GpuWorker : public Worker {
 
   void run_watched(Replay& replay, const Probe& probe) const {
     const Program& program = gpu_segment(replay.segment).program;
-    const PlanInfo info = program.describe();
+    const PlanInfo& info = replay.segment->info;
     // A run ahead of the timed one keeps the GPU busy while the host queues, so the times hold no waiting for the host.
     if (probe.layer_milliseconds) launch(replay, stream_.get());
     std::vector<Stopwatch> stopwatches;
