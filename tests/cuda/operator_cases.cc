@@ -144,6 +144,18 @@ Builds other_operators() {
                                      add_op(Op::ScatterElements, {x, at, updates}, {{"reduction", "add"}}),
                                      add_op(Op::ScatterND, {x, slice(at, 1, 0, 1), updates}, {{"reduction", "max"}})});
                            })},
+      {"line_scatters", on({3, 45, 70},
+                           [=](const Value& x) {
+                             const Value at = indices(x, {3, 150, 300}, 45);
+                             const auto scatter = [&](const Shape& shape, int64_t axis, const char* reduction) {
+                               const Value updates = x.graph().input(reduction, shape);
+                               return add_op(Op::ScatterElements,
+                                             {x, slice(slice(at, 1, 0, shape[1]), 2, 0, shape[2]), updates},
+                                             {{"axis", axis}, {"reduction", reduction}});
+                             };
+                             return each(x, {scatter({3, 150, 70}, 1, "add"), scatter({3, 45, 300}, 2, "none"),
+                                             scatter({3, 40, 69}, 1, "max")});
+                           })},
       {"computed_filters",
        on({2, 12, 9, 10},
           [=](const Value& x) {

@@ -167,10 +167,10 @@ struct Attender {
   INLINE void weigh_with_zeros(const AttentionParams& p, const Item& item, int r) {
     totals[r] = 0;
     UNROLL for (int i = 2 * r; i < kValueDepth / 2; i += 4) sums[i] = sums[i + 1] = 0;
-    _Pragma("unroll 1") for (int key = 0; key < p.keys; ++key) {
-      const Factor* values = item.row<Factor>(p.v, key) + threadIdx.x % 4 * 2;
-      UNROLL for (int i = 2 * r; i < VALUE_DEPTH / 2; i += 4) {
-        const auto pair = Pack<Factor, 2>::load(values + column_of(i));
+    const Factor* values = item.row<Factor>(p.v, 0) + threadIdx.x % 4 * 2;
+    UNROLL for (int i = 2 * r; i < VALUE_DEPTH / 2; i += 4) {
+      _Pragma("unroll 1") for (int key = 0; key < p.keys; ++key) {
+        const auto pair = Pack<Factor, 2>::load(values + (key * p.v.position + column_of(i)));
         sums[i] += 0 * pair[0];
         sums[i + 1] += 0 * pair[1];
       }

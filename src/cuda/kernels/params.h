@@ -422,6 +422,8 @@ inline constexpr int kMostIndexedAxes = 8;
 
 /// The gather and scatter families. The operands of `source` give, for each moved element, its place in the data as if
 /// every index were 0, and its first index.
+inline constexpr int kScatterLineBytes = 2048;
+
 struct IndexParams {
   Io io, source;
   int* status = nullptr;

@@ -1,6 +1,7 @@
 // The gather and scatter families.
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "base/error.h"
 #include "base/shape.h"
@@ -45,8 +46,8 @@ Indexing indexing_of(LayerScope& scope, const Shape& shape, Strided data) {
   return result;
 }
 
-Launch index_launch(LayerScope& scope, Draft<IndexParams>& draft, const Indexing& indexing, const Strided& data,
-                    const ExpressionSpec& moved, int items_each = 1) {
+void describe_indexing(LayerScope& scope, Draft<IndexParams>& draft, const Indexing& indexing, const Strided& data,
+                       const ExpressionSpec& moved) {
   IndexParams& p = draft.p;
   draft.define_type("Element", data.dtype);
   draft.define_type("Index", scope.input(1).dtype);
@@ -61,8 +62,6 @@ Launch index_launch(LayerScope& scope, Draft<IndexParams>& draft, const Indexing
     p.sizes[i] = static_cast<int>(scope.input(0).shape[indexing.first_axis + i]);
     p.strides[i] = static_cast<int>(data.strides[indexing.first_axis + i]);
   }
-  return draft.finish_for_items("index.cu", ceil_div(int64_t{p.items} * p.team, items_each),
-                                p.run > 1 && p.team == 1 ? 32 : 256);
 }
 
 /// Whether a constant matrix of indices names neighbours down its columns but not along its rows, as a transposed one
@@ -98,10 +97,10 @@ Launch gather_launch(LayerScope& scope) {
   draft.define("OWN_INDICES", has_own_indices);
   if (has_own_indices && picks_down_columns(scope.input(1)))
     draft.p.rows_in_turn = divisor(std::gcd(epilogue.rows(), 16));
-  draft.define("SCATTER", 0);
   const int items_each = epilogue.vector == 1 ? 4 : 1;
   draft.define("ITEMS", items_each);
-  return index_launch(scope, draft, indexing, data, epilogue, items_each);
+  describe_indexing(scope, draft, indexing, data, epilogue);
+  return draft.finish_for_items("gather.cu", ceil_div(draft.p.items, items_each));
 }
 
 Launch lookups_launch(LayerScope& scope) {
@@ -140,21 +139,35 @@ Launch lookups_launch(LayerScope& scope) {
   return launch;
 }
 
-std::vector<Launch> scatter_launches(LayerScope& scope) {
+/// Whether a ScatterElements has a run of updates for each line of its data, and those are short at any batch.
+bool fits_lines(const LayerScope& scope) {
+  const work::Scatter& scatter = scope.layer.get<work::Scatter>();
+  const FreeAxes free = scope.options.plan.free_axes;
+  if (scatter.picks != work::Picks::elements || free == FreeAxes::any || (free == FreeAxes::first && scatter.axis == 0))
+    return false;
+  Shape shape = scope.input(2).shape;
+  const int64_t line = scope.output().shape[scatter.axis];
+  const int64_t run = std::exchange(shape[scatter.axis], line);
+  const DType dtype = scope.output().dtype;
+  return shape == scope.output().shape && scope.input(0).dtype == dtype && run >= 32 &&
+         line * size_of(dtype) <= kScatterLineBytes;
+}
+
+/// Unless it works `in_lines`, the result must already hold the data.
+Launch scatter_launch(LayerScope& scope, bool in_lines) {
   const Layer& layer = scope.layer;
   const Strided result = scope.strided(layer.outputs[0]);
-  ExpressionSpec copy = reading(scope.output().shape, scope.strided(layer.inputs[0]));
-  copy.result = result;
-  std::vector<Launch> launches = {map_launch(scope, copy)};
   const Shape& shape = scope.input(2).shape;
-  if (element_count(shape) == 0) return launches;
-
   // Updates that can meet in one element go to one thread, in order. Without a reduction, ScatterND's must not meet.
   const std::optional<Reduction> merge = layer.get<work::Scatter>().merge;
   const bool by_tuples = layer.get<work::Scatter>().picks == work::Picks::tuples;
   Indexing indexing = indexing_of(scope, shape, result);
   const int begin = by_tuples ? 0 : indexing.first_axis;
   const int end = !by_tuples ? begin + 1 : !merge ? 0 : indexing.index_axes;
+  if (in_lines) {
+    const Strided data = {scope.address(layer.inputs[0]), result.dtype, indexing.places.operands[0].strides};
+    indexing.places.operands.push_back(data);
+  }
   Shape axes = axis_range(0, rank_of(shape));
   std::rotate(axes.begin() + begin, axes.begin() + end, axes.end());
   ExpressionSpec updates = reading(shape, scope.strided(layer.inputs[2]));
@@ -167,7 +180,7 @@ std::vector<Launch> scatter_launches(LayerScope& scope) {
   // Atomics flush subnormal numbers. They suit runs that lie side by side, which threads then read together.
   const bool adds_atomically = merge == Reduction::sum && !by_tuples && end < rank_of(shape) && shape.back() >= 32 &&
                                result.dtype == DType::float32 && scope.fast_math();
-  draft.define("SCATTER", adds_atomically ? 2 : 1);
+  draft.define("METHOD", in_lines ? 2 : adds_atomically);
   const std::string function = merge == Reduction::sum       ? "add"
                                : merge == Reduction::product ? "mul"
                                : merge == Reduction::max     ? "max"
@@ -176,9 +189,19 @@ std::vector<Launch> scatter_launches(LayerScope& scope) {
   draft.p.run = static_cast<int>(element_count(shape, begin, end));
   // With this many runs, a thread for each already fills the device.
   constexpr int64_t kManyRuns = 32768;
-  if (!adds_atomically && draft.p.run >= 8 && element_count(shape) / draft.p.run < kManyRuns) draft.p.team = 32;
-  launches.push_back(index_launch(scope, draft, indexing, result, updates));
-  return launches;
+  describe_indexing(scope, draft, indexing, result, updates);
+  IndexParams& p = draft.p;
+  if (in_lines || (!adds_atomically && p.run >= 8 && p.items < kManyRuns)) p.team = 32;
+  return draft.finish_for_items("scatter.cu", int64_t{p.items} * p.team, p.run > 1 && p.team == 1 ? 32 : 256);
+}
+
+Offers scatter_offers(LayerScope& scope) {
+  if (fits_lines(scope)) return only({scatter_launch(scope, true)});
+  ExpressionSpec copy = reading(scope.output().shape, scope.strided(scope.layer.inputs[0]));
+  copy.result = scope.strided(scope.layer.outputs[0]);
+  std::vector<Launch> launches = {map_launch(scope, copy)};
+  if (element_count(scope.input(2).shape) > 0) launches.push_back(scatter_launch(scope, false));
+  return only(launches);
 }
 
 bool gathers_slices(const Layer& layer) { return layer.get<work::Gather>().picks == work::Picks::slices; }
@@ -229,7 +252,7 @@ void add_index_kernels(Kernels& table) {
       .summary = "Any scatter. Updates that may meet go to one thread or warp",
       .tier = Tier::general,
       .takes = takes_all<work::Scatter>,
-      .offers = [](LayerScope& scope) { return only(scatter_launches(scope)); },
+      .offers = scatter_offers,
       .example =
           [](Example& e) {
             const Shape updates = {e.size(1, 40), 37};
