@@ -31,6 +31,12 @@ class Quantizer::Rewrite {
       for (const Value& member : group.members) tensors_[index_of(member)].steps = steps;
       for (const auto& [member, axis] : placement_.channel_axes(group)) tensors_[index_of(member)].axis = axis;
       if (!steps) result.without_range.push_back(group.deciding.front().name());
+      for (const Value& member : group.members) tensors_[index_of(member)].group = &group;
+    }
+    std::vector<bool> is_settled(placement_.groups().size());
+    const std::vector<Node> nodes = owner.graph_.nodes();
+    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+      if (op_of(*node) == Op::Concat) share_steps(*node, is_settled);
     }
   }
 
@@ -60,7 +66,24 @@ class Quantizer::Rewrite {
     std::optional<Steps> steps;
     int64_t axis = 0;  ///< Of the factors.
     Value integers;    ///< In the target.
+    const ScaleGroup* group = nullptr;
   };
+
+  /// A part that has other readers too takes the steps of the whole if they are near its own. It is then written in
+  /// place, and rounded once.
+  void share_steps(const Node& concat, std::vector<bool>& is_settled) {
+    const Rounded& whole = tensors_[index_of(concat.output())];
+    if (!whole.steps) return;
+    is_settled[whole.group - placement_.groups().data()] = true;
+    for (const Value& input : concat.inputs()) {
+      const Rounded& part = tensors_[index_of(input)];
+      if (!part.steps || !placement_.reads_8bit(concat, input)) continue;
+      const auto group = part.group - placement_.groups().data();
+      if (is_settled[group] || !can_stand_for(*whole.steps, *part.steps)) continue;
+      is_settled[group] = true;
+      for (const Value& member : part.group->members) tensors_[index_of(member)].steps = whole.steps;
+    }
+  }
 
   void add_quantize(const Value& source, Rewriter& rewriter) {
     Rounded& rounded = tensors_[index_of(source)];

@@ -53,6 +53,17 @@ int shared_zero_point(std::span<const float> lows, std::span<const float> highs)
 
 }  // namespace
 
+bool can_stand_for(const Steps& other, const Steps& own) {
+  constexpr float kMostCoarser = 1.5F;
+  constexpr float kMostNarrower = 1.2F;
+  const auto reach = [](const Steps& steps) {
+    const int codes = steps.type == DType::int8 ? 127 : std::max(steps.zero_point, 255 - steps.zero_point);
+    return steps.scale * static_cast<float>(codes);
+  };
+  return other.factors.empty() && own.factors.empty() && other.scale <= kMostCoarser * own.scale &&
+         reach(own) <= kMostNarrower * reach(other);
+}
+
 std::optional<Steps> StepChooser::choose(const ScaleGroup& group, const Placement& placement, bool evens_dense_inputs) {
   Readers readers;
   std::vector<int> key = {evens_dense_inputs ? 1 : 0};

@@ -16,6 +16,9 @@ struct Steps {
   CountedVector<float> factors = {};
 };
 
+/// Whether a tensor that `own` was chosen for would lose little with `other`, which was chosen for it and more.
+bool can_stand_for(const Steps& other, const Steps& own);
+
 /// Remembers its choices, since a search asks for most of them many times.
 class StepChooser {
  public:

@@ -23,6 +23,7 @@ struct Description {
     double wgmma_products, mma_products, fma_products;
     double shared_bytes;      ///< That wgmma reads.
     double unaligned_factor;  ///< On loads whose rows start inside a sector.
+    double unaligned_slide;   ///< On all the products, if taps slide over rows that start inside a cache line.
     double stored_bytes;
     double start, large_start;  ///< For blocks of up to 256 threads, and of more.
     double finish_start, small_tile_round, split_start, pair_start;
@@ -81,6 +82,7 @@ inline constexpr Description kH100 = {
                .fma_products = 400,
                .shared_bytes = 110,
                .unaligned_factor = 5,
+               .unaligned_slide = 1.2,
                .stored_bytes = 32,
                .start = 2500,
                .large_start = 3500,

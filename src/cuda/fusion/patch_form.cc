@@ -36,6 +36,8 @@ std::optional<PatchForm> patch_form(const Layer& layer, const GemmForm& gemm, co
   form.folded_rows = static_cast<int>(ceil_div(window.kernel[0], form.taps.y));
   form.planes = static_cast<int>(ceil_div(row_elements * form.folded_rows, chunk));
   form.columns = round_up(window.output_channels, 32) % 64 == 0 ? 64 : 32;
+  // Each pass reads the patch again, which bounds a deep layer.
+  if (round_up(window.output_channels, 32) == 96 && form.steps() >= 8) form.columns = 96;
   form.passes = static_cast<int>(ceil_div(window.output_channels, form.columns));
   if (form.steps() > kMostSteps || form.shared_bytes(1) > target.shared_bytes) return {};
   return form;

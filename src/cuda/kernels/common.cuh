@@ -75,9 +75,10 @@ INLINE T lowest() {
 
 // Last steps of an expression that are cheaper on packed pairs than one by one, and so are left to `Pack::of`.
 
-/// An integer that is yet to be saturated to `T`.
+/// An integer that is yet to be saturated to `T`, counted from that type's lowest.
 template <class T>
 struct Saturating {
+  static constexpr int kLowest = kSame<T, int8> ? -128 : 0;
   int value;
 };
 struct Rectified {
@@ -100,8 +101,7 @@ INLINE To convert(From x) {
   if constexpr (kSame<To, From>) {
     return x;
   } else if constexpr (kSame<From, Saturating<uint8>> || kSame<From, Saturating<int8>>) {
-    constexpr int kLow = kSame<From, Saturating<int8>> ? -128 : 0;
-    return To(min(max(x.value, kLow), kLow + 255));
+    return To(min(max(x.value, 0), 255) + From::kLowest);
   } else if constexpr (kSame<From, float16>) {
     float wide;
     asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
@@ -199,14 +199,11 @@ struct Pack {
         // Each instruction shifts two more bytes in from below.
         const int pair = i / 4 * 4 + (i % 4 == 0 ? 2 : 0);
         uint32& word = pack.words[i / 4];
-        if (i % 2 == 0 && kSame<T, uint8>)
+        if (i % 2 == 0)
           asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;"
               : "+r"(word)
               : "r"(values[pair + 1].value), "r"(values[pair].value));
-        if (i % 2 == 0 && kSame<T, int8>)
-          asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;"
-              : "+r"(word)
-              : "r"(values[pair + 1].value), "r"(values[pair].value));
+        if (i % 4 == 3 && kSame<T, int8>) word ^= 0x80808080;
       } else if constexpr (sizeof(T) == 8) {
         const auto bits = bits_as<uint64>(convert<T>(values[i]));
         pack.words[2 * i] = uint32(bits);

@@ -154,7 +154,8 @@ FUNCTION(quantize, float x, float zero) {
   if constexpr (sizeof(T) == 1) {
     // Floats near 1.5 * 2^23 are 1 apart, and their bits rise with them.
     constexpr float kMagic = 12582912;
-    return Saturating<T>{__float_as_int(fmaxf(x, -256) + kMagic) + (int(zero) - __float_as_int(kMagic))};
+    return Saturating<T>{__float_as_int(fmaxf(x, -256) + kMagic) +
+                         (int(zero) - Saturating<T>::kLowest - __float_as_int(kMagic))};
   } else {
     return convert<T>(rint(double(x)) + zero);
   }
@@ -163,8 +164,17 @@ FUNCTION(quantize, float x, float zero) {
 /// Quantize takes a NaN to the zero point.
 INLINE float zero_for_nan(float x) { return x == x ? x : 0; }
 
-/// `quantize` for uint8 with zero point 0. A subnormal float's bits are its value in steps of 2^-149, or negative.
-INLINE Saturating<uint8> quantize_from_zero(float x) { return {__float_as_int(__fmul_rn(x, 0x1p-149F))}; }
+/// `quantize` to 8 bits in one instruction: a subnormal float's bits are its value in steps of 2^-149, or negative.
+/// With an odd zero point, a tie goes the other way.
+FUNCTION(quantize_quickly, float x, float zero) {
+  return Saturating<T>{__float_as_int(__fmaf_rn(x, 0x1p-149F, __int_as_float(int(zero) - Saturating<T>::kLowest)))};
+}
+
+/// x / y, rounded as a division would be but for the rarest cases. `x` must be finite.
+INLINE float refined_quotient(float x, float y, float reciprocal) {
+  const float rough = x * reciprocal;
+  return fmaf(fmaf(-rough, y, x), reciprocal, rough);
+}
 
 #undef FROM_LIBRARY
 #undef FUNCTION

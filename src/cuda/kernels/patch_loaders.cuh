@@ -21,13 +21,29 @@ struct PatchLoader {
         visit(e, top + e / (STRIDE_X * CHANNELS), left + e / CHANNELS % STRIDE_X);
   }
 
+  /// The last round may leave whole warps without a cell.
+  static INLINE bool is_idle(int round) {
+    return round * 128 + 128 > kCells && round * 128 + (thread_in_warpgroup() & ~31) >= kCells;
+  }
+
+  /// Codes are left unsaturated, since packing does that for nothing.
+  static INLINE auto padded(const PatchParams& p, bool is_inside, Saturating<Element> code) {
+    return Saturating<Element>{is_inside ? code.value : p.fill - code.kLowest};
+  }
+  template <class T>
+  static INLINE Wide<Element> padded(const PatchParams& p, bool is_inside, T value) {
+    return is_inside ? convert<Wide<Element>>(value) : Wide<Element>(sizeof(Element) == 1 ? p.fill : 0);
+  }
+
   /// Every load is made, from the nearest pixel inside, so that all can be in flight together.
   INLINE void start(const PatchParams& p, const PatchTile& tile, int first = 0) {
     UNROLL for (int round = 0; round < kAtOnce; ++round) {
+      if (is_idle(first + round)) return;
       for_each_element(p, tile, first + round, [&](int e, int y, int x) {
-        const int pixel =
-            (tile.image * p.input.y + min(max(y, 0), p.input.y - 1)) * p.input.x + min(max(x, 0), p.input.x - 1);
-        Source::load_row(p.source.io, Row<Source::kRowAxes>(p.source.io, pixel), e % CHANNELS, held[round][e]);
+        // A line of the picture lies along the innermost axis.
+        Row<Source::kRowAxes> pixel(p.source.io, (tile.image * p.input.y + min(max(y, 0), p.input.y - 1)) * p.input.x);
+        pixel.at[0] += min(max(x, 0), p.input.x - 1);
+        Source::load_row(p.source.io, pixel, e % CHANNELS, held[round][e]);
       });
     }
   }
@@ -36,12 +52,12 @@ struct PatchLoader {
     UNROLL for (int first = 0; first < kRounds; first += kAtOnce) {
       if (first > 0) start(p, tile, first);
       UNROLL for (int round = 0; round < kAtOnce; ++round) {
-        Wide<Element> values[PLANES][kChunkElements] = {};
+        if (is_idle(first + round)) return;
+        decltype(padded(p, true, Source::compute(p.source.io, 0, held[0][0], 0))) values[PLANES][kChunkElements] = {};
         for_each_element(p, tile, first + round, [&](int e, int y, int x) {
           Source::load_columns(p.source.io, e % CHANNELS, held[round][e]);
-          const auto value = convert<Wide<Element>>(Source::compute(p.source.io, 0, held[round][e], 0));
-          const Wide<Element> fill = sizeof(Element) == 1 ? p.fill : 0;
-          values[e / kChunkElements][e % kChunkElements] = within(y, p.input.y) & within(x, p.input.x) ? value : fill;
+          values[e / kChunkElements][e % kChunkElements] = padded(p, within(y, p.input.y) & within(x, p.input.x),
+                                                                  Source::compute(p.source.io, 0, held[round][e], 0));
         });
         const int cell = (first + round) * 128 + thread_in_warpgroup();
         UNROLL for (int plane = 0; plane < PLANES; ++plane) {

@@ -132,6 +132,25 @@ class ExpressionWriter {
     return fmt::format("convert<{}>(__longlong_as_double({:#x}ULL))", type_name(dtype), std::bit_cast<uint64_t>(value));
   }
 
+  std::string quantized(const Instruction& step) {
+    const Instruction& before = spec_.expression[step.arguments[0]];
+    // Saturation does what a Relu before it would.
+    const bool skips_relu =
+        before.function == Function::relu && step.dtype == DType::uint8 && step.beta == 0 && step.alpha > 0;
+    const int source = skips_relu ? before.arguments[0] : step.arguments[0];
+    const std::string scale = number(fast_ ? 1 / step.alpha : step.alpha, DType::float32);
+    std::string steps = fmt::format("r{} {} {}", source, fast_ ? '*' : '/', scale);
+    // Ties are common where the values are few, as those of codes are, or the scale is a power of two.
+    const bool requantizes = before.function == Function::dequantize;
+    if (fast_ && requantizes && std::abs(before.alpha / step.alpha) < 1e6)
+      steps = fmt::format("fn::refined_quotient(r{}, {}, {})", source, number(step.alpha, DType::float32), scale);
+    int exponent = 0;
+    const bool minds_ties = !fast_ || requantizes || std::abs(std::frexp(step.alpha, &exponent)) == 0.5;
+    const bool is_quick = is_8bit(step.dtype) && (!minds_ties || std::fmod(step.beta, 2) == 0);
+    return fmt::format("fn::quantize{}<{}>({}({}), {})", is_quick ? "_quickly" : "", type_name(step.dtype),
+                       reads_floats() ? "fn::zero_for_nan" : "", steps, number(step.beta, DType::float32));
+  }
+
   std::string value_of(const Instruction& step) {
     const FunctionInfo& function = info(step.function);
     const DType dtype = computed_type(step.dtype);
@@ -149,18 +168,8 @@ class ExpressionWriter {
         const std::string zero = number(step.beta, dtype);
         return fmt::format("(convert<float32>({}) - {}) * {}", x, zero, number(step.alpha, dtype));
       }
-      case Function::quantize: {
-        const std::string scale = number(fast_ ? 1 / step.alpha : step.alpha, DType::float32);
-        const char* const guard = reads_floats() ? "fn::zero_for_nan" : "";
-        if (dtype == DType::uint8 && step.beta == 0 && step.alpha > 0) {
-          // Saturation does what a Relu before it would.
-          const Instruction& before = spec_.expression[step.arguments[0]];
-          const int source = before.function == Function::relu ? before.arguments[0] : step.arguments[0];
-          return fmt::format("fn::quantize_from_zero({}(r{} {} {}))", guard, source, fast_ ? '*' : '/', scale);
-        }
-        return fmt::format("fn::quantize<{}>({}({} {} {}), {})", type_name(dtype), guard, x, fast_ ? '*' : '/', scale,
-                           number(step.beta, DType::float32));
-      }
+      case Function::quantize:
+        return quantized(step);
       case Function::mul:
         // A gate on another tensor may be tiny and still matter, so only activations such as SiLU are rough.
         for (const int side : {0, 1}) {

@@ -158,6 +158,7 @@ class GemmLayer {
     work_.lane_columns = form_.lane_columns;
     work_.phases = p.phases;
     work_.aligned_rows = p.a_pixel_bytes % 32 == 0;
+    work_.rows_start_lines = p.a_pixel_bytes % 128 == 0;
     work_.input_bytes = std::min<int64_t>(p.a_image_bytes * form_.images / work_.rows,
                                           int64_t{form_.depth_bytes()} * form_.groups * p.phases);
     work_.depth_bytes = form_.depth_bytes();

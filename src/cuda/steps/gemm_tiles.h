@@ -19,9 +19,10 @@ struct GemmWork {
   int depth_bytes = 0, block_bytes = 0;
   /// Bytes per element of the result, of the epilogue's operands that vary by row, and of its others.
   int result_bytes = 0, row_operand_bytes = 0, column_operand_bytes = 0;
-  int64_t input_bytes = 0;   ///< Read from memory, per row.
-  bool aligned_rows = true;  ///< To 32 bytes.
-  bool hopper = false;       ///< Which of the two kernels.
+  int64_t input_bytes = 0;       ///< Read from memory, per row.
+  bool aligned_rows = true;      ///< To 32 bytes.
+  bool rows_start_lines = true;  ///< Of the cache.
+  bool hopper = false;           ///< Which of the two kernels.
   bool exact_fp32 = false, integer = false;
   bool measures_rows = false;  ///< For a norm, which needs the whole depth in one block.
   int numbers_per_row = 0;     ///< Operands, and its place from a table. Each takes a register.

@@ -159,6 +159,7 @@ Offers patch_offers(LayerScope& scope) {
   for (const int blocks : {1, 2}) {
     if (scope.note.sums && blocks != scope.note.patch->summing_blocks(scope.options.target)) continue;
     if (patch_shared_bytes(scope, blocks) > scope.options.target.shared_bytes) break;
+    if (blocks * scope.note.patch->columns > 128) break;  // The sums would not fit the registers.
     offers.push_back({fmt::format("patch {}x8", 8 * blocks), patch_estimate(scope, blocks),
                       [&scope, blocks] { return std::vector{patch_launch(scope, blocks)}; }});
   }

@@ -18,7 +18,7 @@ int warpgroups_for(LayerScope& scope) {
   epilogue.vector = 8;
   const int registers = second.form.group_b_rows() / 2 + first.form.group_channels * first.form.element_bytes() / 8 +
                         Tandem::kPassColumns / 8 * epilogue.operand_bytes(true) +
-                        (side ? side->form.group_channels / 8 + 8 : 0);
+                        (side ? side->form.group_channels / 8 + 24 : 0);
   return registers <= 64 ? 4 : registers <= 90 ? 3 : 2;
 }
 
