@@ -1,116 +1,17 @@
 // A product of bytes that requantises its sums while they are in registers.
-#include <bit>
-
 #include "cpu/kernels/integer.h"
-
+#include "cpu/kernels/matrix_units.h"
 #include "cpu/kernels/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/kernels/gemm_codes.cc"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/gemm-inl.h"
-#include "cpu/kernels/requantize-inl.h"
+#include "cpu/kernels/codes-inl.h"
 
 #if HWY_TARGET == HWY_AVX3
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
 namespace {
-
-/// A vector's whole chain of operations is longer than the core looks ahead. So the tile goes through a few at a time,
-/// and the empty statement keeps the compiler to that order.
-template <int kRows>
-HWY_INLINE void set_each(Floats (&values)[kRows][kPanelVectors], const auto& compute) {
-  INGOT_UNROLL
-  for (int at = 0; at < kRows * kPanelVectors; ++at) {
-    auto value = compute(at / kPanelVectors, at % kPanelVectors).raw;
-    asm volatile("" : "+v"(value));
-    values[at / kPanelVectors][at % kPanelVectors] = Floats{value};
-  }
-}
-
-template <int kRows>
-HWY_INLINE void divide_each(Floats (&values)[kRows][kPanelVectors], float divisor, float reciprocal) {
-  set_each(values, [&](int i, int v) HWY_ATTR { return divide(values[i][v], splat(divisor), splat(reciprocal)); });
-}
-
-/// As `rounded`.
-template <int kRows>
-HWY_INLINE void round_each(Floats (&values)[kRows][kPanelVectors], const Rounding how) {
-  set_each(values,
-           [&](int i, int v) HWY_ATTR { return clamp(values[i][v], splat(how.clamp.low), splat(how.clamp.high)); });
-  divide_each(values, how.step, how.reciprocal);
-  set_each(values, [&](int i, int v) HWY_ATTR { return hn::Round(values[i][v]) * splat(how.step); });
-}
-
-template <int kRows>
-HWY_INLINE void add_residual(Floats (&values)[kRows][kPanelVectors], const Requantization& how, const uint8_t* codes,
-                             int64_t pitch) {
-  // These bits make a byte the float that is 2^23 more, and a signed one 128 more again.
-  const int bits = 0x4B000000 | (how.signed_addend ? 128 : 0);
-  const Floats zero = splat(std::bit_cast<float>(bits) + how.addend.zero_point);
-  const Floats scale = splat(how.addend.scale);
-  set_each(values, [&](int i, int v) HWY_ATTR {
-    const Int32s code = hn::PromoteTo(kI32, load_lanes(codes + i * pitch + v * kLanes));
-    return values[i][v] + (hn::BitCast(kF32, hn::Xor(code, hn::Set(kI32, bits))) - zero) * scale;
-  });
-}
-
-/// Signed codes are made as unsigned ones, whose first bit is then flipped.
-template <int kRows>
-HWY_INLINE void store_codes(Floats (&steps)[kRows][kPanelVectors], const Requantization& how, uint8_t* codes,
-                            int64_t pitch) {
-  const hn::ScalableTag<uint8_t> bytes;
-  const int shift = how.signed_result ? 128 : 0;
-  const int zero_point = static_cast<int>(how.result.zero_point) + shift;
-  const auto store_rows = [&](bool shifts, const auto& adjust) HWY_ATTR __attribute__((always_inline)) {
-    INGOT_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      const Int32s row[] = {nearest(steps[i][0]), nearest(steps[i][1]), nearest(steps[i][2]), nearest(steps[i][3])};
-      hn::StoreU(adjust(pack_four<uint8_t>(row, shifts, hn::Set(kI32, zero_point))), bytes, codes + i * pitch);
-    }
-  };
-  if (shift == 0 && zero_point == 0 && how.highest - how.lowest == 255)
-    return store_rows(false, [](auto packed) HWY_ATTR { return packed; });
-  const auto lowest = hn::Set(bytes, static_cast<uint8_t>(how.lowest + shift));
-  const auto highest = hn::Set(bytes, static_cast<uint8_t>(how.highest + shift));
-  const auto flip = hn::Set(bytes, static_cast<uint8_t>(shift));
-  store_rows(true, [&](auto packed) HWY_ATTR { return hn::Xor(hn::Min(hn::Max(packed, lowest), highest), flip); });
-}
-
-template <bool kAdds>
-struct CodesProduct {
-  using Word = int32_t;
-  static HWY_INLINE Int32s multiply_add(Int32s a, Int32s b, Int32s sum) { return add_byte_dots(a, b, sum); }
-
-  template <int kRows>
-  static HWY_INLINE void fetch(const Gemm<int32_t>& gemm, int64_t row) {
-    const auto& job = static_cast<const CodesGemm&>(gemm);
-    const uint8_t* codes = job.codes + row * job.codes_pitch;
-    const uint8_t* residual = kAdds ? job.residual + row * job.residual_pitch : codes;
-    INGOT_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      prefetch(codes, i * job.codes_pitch);
-      if (kAdds && residual != codes) prefetch(residual, i * job.residual_pitch);
-    }
-  }
-
-  template <int kRows>
-  static HWY_INLINE void finish(const Gemm<int32_t>& gemm, int64_t row, Int32s (&sums)[kRows][kPanelVectors]) {
-    const auto& job = static_cast<const CodesGemm&>(gemm);
-    const Requantization& how = *job.how;
-    Floats values[kRows][kPanelVectors];
-    const float* scale = how.scale + job.column;
-    const float* bias = how.bias + job.column;
-    set_each(values, [&](int i, int v) HWY_ATTR { return hn::ConvertTo(kF32, sums[i][v]) * load(scale + v * kLanes); });
-    set_each(values, [&](int i, int v) HWY_ATTR { return values[i][v] + load(bias + v * kLanes); });
-    if constexpr (kAdds) {
-      if (how.rounding) round_each(values, *how.rounding);
-      add_residual(values, how, job.residual + row * job.residual_pitch, job.residual_pitch);
-    }
-    divide_each(values, how.result.scale, how.reciprocal);
-    store_codes(values, how, job.codes + row * job.codes_pitch, job.codes_pitch);
-  }
-};
 
 void multiply_to_codes(const CodesGemm& job) {
   (job.residual ? GemmPanel<CodesProduct<true>, kPanelVectors>::run
@@ -127,6 +28,7 @@ namespace ingot::cpu {
 
 CodesKernel codes_gemm([[maybe_unused]] Isa isa) {
 #if HWY_ARCH_X86
+  if (integer_gemm(isa, integer_factors(isa)).strip_rows > 0) return multiply_to_codes_in_tiles;
   if (has_vnni(isa) && isa >= Isa::avx512) return N_AVX3::multiply_to_codes;
 #endif
   return nullptr;

@@ -33,7 +33,7 @@ class IntegerProductStep final : public BlockedProduct {
         (windows_ && (filters_.row_sum_factors || gemm_.strip_rows > 0 || windows_->segment_length() < kCacheLine));
     staged_pitch_ = filters_.words * 4;
     if (epilogue_.gives_plain_codes() && filters_.factors == IntegerFactors::unsigned_quads &&
-        !filters_.row_sum_factors && gemm_.strip_rows == 0)
+        !filters_.row_sum_factors)
       to_codes_ = codes_gemm(context.target.isa);
     const int64_t row_bytes = staged_ ? layout_.groups * staged_pitch_ : input_.columns * (windows_ ? 3 : 1);
     divide_work(context.target,
@@ -118,7 +118,7 @@ class IntegerProductStep final : public BlockedProduct {
     for (const Panel& panel : task.panels) {
       const int64_t parts = goes_to_codes(panel) ? 1 : ceil_div(task.rows, tile_rows());
       const auto start = [&](int64_t part) {
-        return gemm_.strip_rows > 0 ? std::min(part * tile_rows(), task.rows) : task.rows * part / parts;
+        return gemm_.strip_rows > 0 && part < parts ? part * tile_rows() : task.rows * part / parts;
       };
       point_at_weights(gemm, panel);
       if (guard_) guard_->begin_panel(frame, task.thread, panel, gemm);

@@ -20,8 +20,8 @@ class PackedProductStep final : public Step {
         panels_(ceil_div(output_.columns, gemm_.panel_columns)),
         block_words_(2 + ceil_div(work_.block * work_.bits, 32)),
         panel_words_(ceil_div(input_.columns, work_.block) * block_words_ * gemm_.panel_columns) {
-    // Each part unpacks the weights again, so they are as large as the cache allows.
-    parts_ = ceil_div(input_.rows, std::clamp<int64_t>(context.target.caches.l2 / 2 / (4 * input_.columns), 96, 768));
+    // Each part unpacks the weights again, so they are as large as the cache allows, or larger.
+    parts_ = ceil_div(input_.rows, std::clamp<int64_t>(context.target.caches.l2 / 2 / (4 * input_.columns), 192, 768));
     const std::vector<Tensor> sources = context.schedule.constants({layer.inputs.begin() + 1, layer.inputs.end()});
     words_ = context.pack<uint32_t>(fmt::format("cpu packed {} {}", work_.bits, gemm_.panel_columns), sources,
                                     [&] { return arranged(context, sources); });
