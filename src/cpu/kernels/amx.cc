@@ -87,7 +87,7 @@ class TiledPanel {
       : gemm_(gemm),
         width_((gemm.columns + kSide - 1) / kSide * kSide),
         whole_(gemm.depth / kSide * kSide),
-        rows_per_step_((kTileStripRows + strip_steps() - 1) / strip_steps()),
+        rows_per_step_((kTileStripRows / kRowsAtOnce + strip_steps() - 1) / strip_steps() * kRowsAtOnce),
         next_a_(gemm.next_a, steps(), 4),
         next_b_(gemm.next_b, steps(), 16) {
     if (whole_ == gemm.depth) return;
@@ -131,6 +131,7 @@ class TiledPanel {
   static constexpr int64_t kWidest = kPanelVectors * kLanes;
   alignas(64) static constexpr Word kZeros[kWidest] = {};
   static constexpr bool kMakesCodes = !std::is_void_v<Codes>;
+  static constexpr int kRowsAtOnce = kMakesCodes ? 4 : 1;
   /// Of b, on Sapphire Rapids.
   static constexpr int64_t kMostCachedWords = 2048;
 
@@ -199,22 +200,25 @@ class TiledPanel {
 
   HWY_NOINLINE void finish_rows(int64_t most) {
     const int64_t end = std::min(finished_ + most, multiplied_);
-    for (int64_t row = std::exchange(finished_, end); row < end; ++row) finish_row(row, sums_of(row));
+    int64_t row = std::exchange(finished_, end);
+    for (; row + kRowsAtOnce <= end; row += kRowsAtOnce) finish<kRowsAtOnce>(row);
+    for (; kRowsAtOnce > 1 && row < end; ++row) finish<1>(row);
   }
 
-  template <int kVectors = kPanelVectors>
-  HWY_INLINE void finish_row(int64_t row, const Word* sums) const {
+  template <int kRows, int kVectors = kPanelVectors>
+  HWY_INLINE void finish(int64_t row) {
     if constexpr (kVectors > 1 && !kMakesCodes) {
-      if (width_ < kVectors * kLanes) return finish_row<kVectors - 1>(row, sums);
+      if (width_ < kVectors * kLanes) return finish<kRows, kVectors - 1>(row);
     }
-    hn::Vec<hn::ScalableTag<Word>> vectors[1][kVectors];
+    hn::Vec<hn::ScalableTag<Word>> vectors[kRows][kVectors];
     INGOT_UNROLL
-    for (int v = 0; v < kVectors; ++v) vectors[0][v] = load_lanes(sums + v * kLanes);
+    for (int i = 0; i < kRows * kVectors; ++i)
+      vectors[i / kVectors][i % kVectors] = load_lanes(sums_of(row) + i / kVectors * kWidest + i % kVectors * kLanes);
     if constexpr (kMakesCodes) {
       Codes::finish(gemm_, row, vectors);
     } else {
       finish_tile(
-          gemm_, [row](int) { return row; }, vectors);
+          gemm_, [row](int i) { return row + i; }, vectors);
     }
   }
 
