@@ -92,6 +92,10 @@ Builds float_products() {
                                [](const Value& x) {
                                  return average_pool(layer(x, 90, {4, 3}, {{2}, {1}}), {2});
                                })},
+      {"wide_patch", inside({2, 48, 19, 13},
+                            [](const Value& x) {
+                              return layer(x, 80, {3, 3}, {.pads = {1}}) + layer(x, 80, {1, 1});
+                            })},
       {"heads", inside({2, 128, 17, 16},
                        [](const Value& x) {
                          return concat({layer(x, 12, {3, 3}), layer(x, 63, {3, 3})}, 1);

@@ -95,6 +95,7 @@ Builds integer_borders() {
                             return to_bytes(integer_conv(x, {192, 256, 3, 3}, int8, 128, 0, same), int8, 0, 8192);
                           },
                           uint8)},
+      {"eighty_channels", padded({2, 80, 19, 13}, {80, 80, 3, 3}, same)},
       {"sixteen_channels", on({2, 32, 21, 20}, sixteen_channels, uint8)},
   };
 }
@@ -280,6 +281,17 @@ std::vector<GpuCase> integer_cases() {
            },
            DType::uint8),
        Precision::int8, 1});
+  // Codes 25, 75 and 125 lie on ties, and the zero points are odd and even.
+  cases.push_back({"other_steps_int8",
+                   on(
+                       {9, 256},
+                       [](const Value& x) {
+                         const Value real = dequantize(x, Tensor::scalar(0.031F), Tensor::scalar<int8_t>(0));
+                         x.graph().output(quantize(real, Tensor::scalar(0.05F), Tensor::scalar<uint8_t>(151)));
+                         return quantize(real, Tensor::scalar(0.062F), Tensor::scalar<int8_t>(-6));
+                       },
+                       DType::int8),
+                   Precision::int8, 0});
   cases.push_back({"pooled_whole_int8",
                    on(
                        {3, 72, 7, 9},

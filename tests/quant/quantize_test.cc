@@ -60,6 +60,22 @@ TEST(Quantize, SharesScalesAcrossCopies) {
   }
 }
 
+TEST(Quantize, APartWithOtherReadersTakesAConcatsStepsOnlyIfTheyAreNearItsOwn) {
+  const auto requantizations = [](float factor) {
+    Graph graph;
+    const Value part = relu(named_conv(graph.input("x", {kFree, 8, 10, 10}), "part", 16));
+    const Value next = relu(named_conv(part, "next", 16) * factor);
+    graph.output("y", named_conv(concat({part, next}, 1), "last", 8));
+    const Engine engine = int8_engine(graph);
+    EXPECT_LT(held_out_error(graph, engine), 0.02);
+    return std::ranges::count_if(fuse_integer(engine.graph()).nodes(), [](const Node& node) {
+      return node.op() == "Quantize" && node.input(0).producer() && node.input(0).producer().op() == "Dequantize";
+    });
+  };
+  EXPECT_EQ(requantizations(1), 0);
+  EXPECT_EQ(requantizations(5), 1);
+}
+
 TEST(Quantize, ScalesWeightsPerChannel) {
   Graph graph;
   const Tensor weights = Tensor::of<float>({3, 2, 1, 1}, {254, -2, 0.01F, -0.04F, 0, 0});

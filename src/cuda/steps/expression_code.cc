@@ -142,7 +142,7 @@ class ExpressionWriter {
     std::string steps = fmt::format("r{} {} {}", source, fast_ ? '*' : '/', scale);
     // Ties are common where the values are few, as those of codes are, or the scale is a power of two.
     const bool requantizes = before.function == Function::dequantize;
-    if (fast_ && requantizes && std::abs(before.alpha / step.alpha) < 1e6)
+    if (fast_ && requantizes && std::abs(before.alpha) < 1e20 * std::min(1.0, std::abs(step.alpha)))
       steps = fmt::format("fn::refined_quotient(r{}, {}, {})", source, number(step.alpha, DType::float32), scale);
     int exponent = 0;
     const bool minds_ties = !fast_ || requantizes || std::abs(std::frexp(step.alpha, &exponent)) == 0.5;

@@ -11,9 +11,10 @@ namespace ingot::cuda {
 namespace {
 
 constexpr GemmTile kHopperTiles[] = {
-    {64, 32, 1},           {64, 64, 1},           {64, 128, 1},          {128, 64, 1},          {128, 128, 2},
-    {128, 96, 2},          {128, 160, 2},         {128, 192, 2},         {128, 256, 2},         {256, 128, 2},
-    {256, 32, 2, 1, true}, {128, 64, 2, 1, true}, {256, 64, 2, 1, true}, {128, 96, 2, 1, true}, {128, 128, 2, 1, true},
+    {64, 32, 1},           {64, 64, 1},           {64, 96, 1},           {64, 128, 1},
+    {128, 64, 1},          {128, 128, 2},         {128, 96, 2},          {128, 160, 2},
+    {128, 192, 2},         {128, 256, 2},         {256, 128, 2},         {256, 32, 2, 1, true},
+    {128, 64, 2, 1, true}, {256, 64, 2, 1, true}, {128, 96, 2, 1, true}, {128, 128, 2, 1, true},
 };
 constexpr GemmTile kPortableTiles[] = {
     {32, 32, 2, 1}, {128, 32, 4, 1}, {64, 64, 2, 2}, {128, 64, 2, 2}, {128, 128, 2, 4}};
@@ -166,7 +167,8 @@ std::vector<GemmTile> gemm_tiles(const GemmWork& work, const Target& target, int
     const bool wasteful = round_up(work.columns, tile.columns) * 3 > round_up(work.columns, 32) * 4;
     const bool needlessly_narrow = tile.rows > 64 && tile.columns < 128 && work.columns % 128 == 0 && tile.take_turns;
     const bool odd_fit =
-        (tile.columns == 96 || tile.columns == 160) && work.columns % 64 == 0 && work.columns % tile.columns != 0;
+        (tile.columns == 96 || tile.columns == 160) &&
+        (tile.down == 1 ? work.columns > tile.columns : work.columns % 64 == 0 && work.columns % tile.columns != 0);
     const bool cuts_a_group = tile.columns % (4 * tile.vector(work)) != 0;
     if (wasteful || needlessly_narrow || odd_fit || cuts_a_group || !spend_registers(tile, work)) continue;
     const int blocks = work.depth_bytes / work.block_bytes;
