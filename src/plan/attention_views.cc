@@ -23,9 +23,9 @@ class MoveFolder {
     }
     for (; !moves.empty(); moves.erase(moves.begin())) {
       std::optional<Part> part = whole_part(schedule_.slot(moves[0]->inputs[0]));
-      for (const Layer* move : moves) part = part ? moved(schedule_, *move, *part) : part;
+      for (const Layer* move : moves) part = part ? moved(schedule_, *move, std::move(*part)) : std::nullopt;
       if (!suits(part)) continue;
-      std::get<work::Attention>(attention.work.kind).parts.at(port) = part;
+      std::get<work::Attention>(attention.work.kind).parts.at(port) = std::move(part);
       attention.inputs[port] = moves[0]->inputs[0];
       attention.operation = {};
       for (const Layer* move : moves) {
@@ -81,7 +81,8 @@ void fold_moves_into_attention(Schedule& schedule, int64_t alignment, int most_r
 
 Part attention_part(const Schedule& schedule, const Layer& attention, int port) {
   const int slot = port == work::Attention::kResult ? attention.outputs[0] : attention.inputs[port];
-  return attention.get<work::Attention>().parts.at(port).value_or(whole_part(schedule.slot(slot)));
+  const std::optional<Part>& part = attention.get<work::Attention>().parts.at(port);
+  return part ? *part : whole_part(schedule.slot(slot));
 }
 
 bool has_matching_heads(const Schedule& schedule, const Layer& attention) {

@@ -138,7 +138,8 @@ class Fuser {
     }
     const bool too_large = operands.size() > rules_.most_operands || group.pointwise.size() >= kMostNodesInExpression;
     if (too_large && !group.pointwise.empty()) return false;
-    group.operands.swap(operands);
+    group.operands.reserve(4);
+    group.operands = operands;
     group.pointwise.reserve(4);
     group.pointwise.push_back(node);
     return true;

@@ -72,6 +72,8 @@ class Worker {
   virtual ~Worker() = default;
   /// Gets the memory that `segment` needs, ahead of its first run.
   virtual void reserve(const SegmentPtr& segment) = 0;
+  /// Says that a run is being planned, and will follow at once.
+  virtual void expect_run() {}
   /// Gives it back, and all else that a later run can make again.
   virtual void release() {}
   /// Returns when the outputs are written. Allocates nothing when it repeats a segment. `probe` may be null.

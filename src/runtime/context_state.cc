@@ -221,7 +221,7 @@ void ContextState::settle_plan() {
     known.push_back({{engine_.inputs()[i].dtype, inputs_[i].memory.shape()},
                      program_->is_parameter[i] ? host_input(i).clone() : Tensor()});
   }
-  plan_ = planner_.plan(*program_, known, request_);
+  plan_ = planner_.plan(*program_, known, request_, worker_.get());
   planned_for_ = std::move(known);
   if (warns_ && !plan_->later) planner_.warn_if_untuned(plan_->estimate, *plan_);
 }

@@ -88,9 +88,10 @@ void estimate_time(Plan& plan) {
 }  // namespace
 
 std::shared_ptr<const Plan> Planner::plan(const Program& program, std::span<const KnownInput> inputs,
-                                          const PlanRequest& request) {
+                                          const PlanRequest& request, Worker* waiting) {
   const PlanCache::Key key(program, inputs);
   if (auto found = plans_.find(key, request)) return found;
+  if (waiting) waiting->expect_run();
   const std::lock_guard making(making_);
   if (auto found = plans_.find(key, request)) return found;
   auto made = make(program, inputs, request);

@@ -23,7 +23,7 @@ class Planner {
   const Device& device() const { return device_; }
   Backend& backend() const { return *backend_; }
   std::shared_ptr<const Plan> plan(const Program& program, std::span<const KnownInput> inputs,
-                                   const PlanRequest& request);
+                                   const PlanRequest& request, Worker* waiting = nullptr);
   /// Has the backend ready its code for other sizes of the program's free batches and lengths too.
   void warm_up(const Program& program, const std::vector<KnownInput>& inputs, const PlanOptions& options);
   /// Once for each layer. `worst` is the plan whose untuned layers count most in the estimate.

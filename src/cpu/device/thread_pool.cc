@@ -23,6 +23,8 @@ namespace {
 /// Long enough to bridge the gaps between layers and between back-to-back runs; a wake-up from sleep takes 30 to 100
 /// µs.
 constexpr std::chrono::microseconds kSpinTime{300};
+/// Long enough to plan a small network.
+constexpr std::chrono::microseconds kExpectantSpinTime{2000};
 /// Past this, a spinning thread offers its core to any other that is ready.
 constexpr std::chrono::microseconds kSelfishSpinTime{50};
 constexpr int kRangesPerThread = 8;
@@ -37,7 +39,8 @@ uint32_t ThreadPool::Signal::await_change(uint32_t old) {
       hwy::Pause();
     }
     const auto waited = std::chrono::steady_clock::now() - start;
-    if (waited > kSpinTime) {
+    if (waited > (is_expected.load(std::memory_order_relaxed) ? kExpectantSpinTime : kSpinTime)) {
+      is_expected.store(false, std::memory_order_relaxed);
       ++sleepers;
       if (value.load() == old) syscall(SYS_futex, &value, FUTEX_WAIT_PRIVATE, old, nullptr, nullptr, 0);
       --sleepers;
@@ -75,6 +78,12 @@ void ThreadPool::stop() {
   for (std::thread& thread : threads_) thread.join();
 }
 
+void ThreadPool::expect_job() {
+  jobs_started_.is_expected.store(true, std::memory_order_relaxed);
+  ++jobs_started_.value;  // They find no tasks, and start to spin anew.
+  jobs_started_.wake();
+}
+
 int64_t ThreadPool::range_count(int64_t count, int64_t grain) const {
   if (count == 0 || size() == 1) return std::min<int64_t>(count, 1);
   const int64_t ranges =
@@ -98,6 +107,7 @@ void ThreadPool::dispatch(int64_t tasks, const void* work, Call call) {
   for (int thread = 0; thread < size(); ++thread) {
     shares_[thread].range.store(start_of(thread) | start_of(thread + 1) << 32, std::memory_order_release);
   }
+  jobs_started_.is_expected.store(false, std::memory_order_relaxed);
   ++jobs_started_.value;
   jobs_started_.wake();
 

@@ -23,6 +23,9 @@ class ThreadPool {
 
   int size() const { return static_cast<int>(shares_.size()); }
 
+  /// Has the threads stay awake for the next job, if that comes within a few milliseconds.
+  void expect_job();
+
   /// The first task of a thread's share, and so one past the last of the share before.
   static int64_t share_start(int64_t tasks, int thread, int threads) {
     return (tasks * thread + threads - 1) / threads;
@@ -71,6 +74,7 @@ class ThreadPool {
   struct alignas(64) Signal {
     std::atomic<uint32_t> value = 0;
     std::atomic<int> sleepers = 0;
+    std::atomic<bool> is_expected = false;  ///< A change, so that it is worth spinning for longer.
 
     /// Returns the value once it is not `old`.
     uint32_t await_change(uint32_t old);

@@ -26,6 +26,7 @@ class CpuWorker final : public Worker {
     if (addresses_.size() < segment.memory.placements.size()) addresses_.resize(segment.memory.placements.size());
   }
 
+  void expect_run() override { pool_->expect_job(); }
   void release() override { memory_ = {}; }
 
   void run(const SegmentPtr& erased, Bindings inputs, Bindings outputs, const Probe* probe) override {

@@ -135,7 +135,7 @@ class Chain {
     if (code_.empty() || current_ == std::ssize(code_) - 1) return {};
     Expression rest = code_;
     if (current_ >= 0) rest[current_] = {Function::accumulator, code_[current_].dtype};
-    return without_dead_code(rest);
+    return without_dead_code(std::move(rest));
   }
 
  private:

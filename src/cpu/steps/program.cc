@@ -50,7 +50,7 @@ Expression simplified(Expression expression) {
     if (exponent.alpha == 0.5) instruction = {Function::sqrt, instruction.dtype, {x, -1, -1}};
   }
   expression.resize(alias.back() + 1);
-  return without_dead_code(expression);
+  return without_dead_code(std::move(expression));
 }
 
 /// Each sum with a product that nothing else reads becomes one pass.
@@ -66,7 +66,7 @@ Expression with_products_in_sums(Expression expression) {
       sum = {Function::mul, sum.dtype, {product.arguments[0], product.arguments[1], sum.arguments[1 - side]}};
     }
   }
-  return without_dead_code(expression);
+  return without_dead_code(std::move(expression));
 }
 
 /// By instruction, `Operation::stays_short`. Sums and products get such an argument second.
@@ -93,8 +93,9 @@ std::vector<bool> short_values(Expression& expression, const Program& program) {
 
 OperandAccess operand_access(const StepContext& context, int slot, const Shape& result, int first_column_axis) {
   const Shape& shape = context.slot(slot).shape;
-  const Shape strides = context.strides(slot);
   OperandAccess access{.slot = slot, .varies_by_column = element_count(shape, first_column_axis, rank_of(shape)) > 1};
+  if (element_count(shape, 0, first_column_axis) == 1) return access;
+  const Shape strides = context.strides(slot);
   int64_t divisor = 1;
   for (int axis = first_column_axis - 1; axis >= 0; divisor *= result[axis--]) {
     if (shape[axis] == 1) continue;
@@ -191,21 +192,22 @@ int count_quantizing(const Program& program) {
 
 }  // namespace
 
-Expression without_dead_code(const Expression& expression) {
-  std::vector<bool> live(expression.size());
-  live.back() = true;
+Expression without_dead_code(Expression expression) {
+  constexpr int kDead = -1;
+  std::vector<int> position(expression.size(), kDead);
+  position.back() = 0;
   for (size_t i = expression.size(); i-- > 0;) {
-    for (const int argument : arguments_of(expression[i])) live[argument] = live[argument] || live[i];
+    if (position[i] == kDead) continue;
+    for (const int argument : arguments_of(expression[i])) position[argument] = 0;
   }
-  Expression kept;
-  kept.reserve(expression.size());
-  std::vector<int> position(expression.size());
+  int kept = 0;
   for (size_t i = 0; i < expression.size(); ++i) {
-    if (!live[i]) continue;
-    position[i] = static_cast<int>(kept.size());
-    for (int& argument : arguments_of(kept.emplace_back(expression[i]))) argument = position[argument];
+    if (position[i] == kDead) continue;
+    position[i] = kept;
+    for (int& argument : arguments_of(expression[kept++] = expression[i])) argument = position[argument];
   }
-  return kept;
+  expression.resize(kept);
+  return expression;
 }
 
 Program compile_program(const StepContext& context, const Layer& layer, const Expression& expression,
@@ -216,6 +218,7 @@ Program compile_program(const StepContext& context, const Layer& layer, const Ex
   Expression code = simplified(expression);
   Program program{
       .result_type = result.dtype, .result_fits = code.back().dtype == result.dtype, .flat_columns = columns};
+  program.operands.reserve(layer.operands.size());
   for (const int slot : layer.operands) {
     program.operands.push_back(operand_access(context, slot, result.shape, first_column_axis));
   }
