@@ -27,7 +27,7 @@ namespace {
 /// Fails the first allocation of `call`, then a later one, and so on until it gets through.
 template <class Call>
 void fail_until_it_works(const Call& call) {
-  for (int64_t failing = 1;; failing += 1 + failing / 64) {
+  for (int64_t failing = 1;; failing += 1 + failing / 1000) {
     allocations_until_failure = failing;
     const ingot_status status = call();
     allocations_until_failure = 0;

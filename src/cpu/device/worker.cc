@@ -91,8 +91,9 @@ class CpuWorker final : public Worker {
     const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
     if (probe.layer_milliseconds) probe.layer_milliseconds->push_back(elapsed.count());
     if (!probe.observer) return;
-    for (const auto& [step, output, slot] :
-         std::ranges::equal_range(segment.watched, index, {}, &CpuSegment::Watched::step)) {
+    for (auto next = std::ranges::lower_bound(segment.watched, index, {}, &CpuSegment::Watched::step);
+         next != segment.watched.end() && next->step == index; ++next) {
+      const auto& [step, output, slot] = *next;
       if (!frame.addresses[output]) continue;
       const Tensor stored = dense_copy(slot, frame.addresses[output], segment.memory.placements[output].pitch);
       probe.observer(slot.name, segment.info.layers[index], to_source_layout(slot, stored));
