@@ -281,14 +281,16 @@ std::vector<GpuCase> integer_cases() {
            },
            DType::uint8),
        Precision::int8, 1});
-  // Codes 25, 75 and 125 lie on ties, and the zero points are odd and even.
+  // Many codes lie on ties, and the zero points are odd and even.
   cases.push_back({"other_steps_int8",
                    on(
                        {9, 256},
                        [](const Value& x) {
-                         const Value real = dequantize(x, Tensor::scalar(0.031F), Tensor::scalar<int8_t>(0));
-                         x.graph().output(quantize(real, Tensor::scalar(0.05F), Tensor::scalar<uint8_t>(151)));
-                         return quantize(real, Tensor::scalar(0.062F), Tensor::scalar<int8_t>(-6));
+                         const auto real = [&](float step) {
+                           return dequantize(x, Tensor::scalar(step), Tensor::scalar<int8_t>(0));
+                         };
+                         x.graph().output(quantize(real(0.031F), Tensor::scalar(0.05F), Tensor::scalar<uint8_t>(151)));
+                         return quantize(real(0.035F), Tensor::scalar(0.07F), Tensor::scalar<int8_t>(-6));
                        },
                        DType::int8),
                    Precision::int8, 0});
