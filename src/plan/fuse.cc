@@ -129,18 +129,16 @@ class Fuser {
   }
 
   /// Adds a pointwise node, unless the expression would grow too large.
-  bool absorb(Group& group, const Node& node) {
-    std::vector<int>& operands = operands_;
-    operands.clear();
+  bool absorb(Group& group, const Node& node) const {
+    std::vector<int> operands;
+    operands.reserve(group.operands.size() + argument_count(node));
     std::ranges::remove_copy(group.operands, std::back_inserter(operands), index_of(node.output()));
     for (size_t i = 0; i < argument_count(node); ++i) {
       if (!is_literal(node.input(i))) add_once(operands, input_indices(node)[i]);
     }
     const bool too_large = operands.size() > rules_.most_operands || group.pointwise.size() >= kMostNodesInExpression;
     if (too_large && !group.pointwise.empty()) return false;
-    group.operands.reserve(4);
-    group.operands = operands;
-    group.pointwise.reserve(4);
+    group.operands = std::move(operands);
     group.pointwise.push_back(node);
     return true;
   }
@@ -316,7 +314,6 @@ class Fuser {
   std::vector<int> group_of_;
   mutable std::vector<std::optional<bool>> takes_epilogue_;  ///< By node.
   mutable Schedule alone_;
-  std::vector<int> operands_;  ///< For `absorb`.
   std::vector<Group> groups_;
   Schedule schedule_;
 };
