@@ -86,9 +86,13 @@ Part attention_part(const Schedule& schedule, const Layer& attention, int port) 
 }
 
 bool has_matching_heads(const Schedule& schedule, const Layer& attention) {
-  Shape scores = attention_part(schedule, attention, 0).shape;
+  const auto shape_of = [&](int port) -> const Shape& {
+    const std::optional<Part>& part = attention.get<work::Attention>().parts.at(port);
+    return part ? part->shape : schedule.slot(attention.inputs[port]).shape;
+  };
+  Shape scores = shape_of(0);
   for (const int port : {1, 2}) {
-    const Shape other = attention_part(schedule, attention, port).shape;
+    const Shape& other = shape_of(port);
     if (!std::equal(scores.begin(), scores.end() - 2, other.begin(), other.end() - 2)) return false;
     if (port == 2 && scores.back() != other.end()[-2]) return false;
     scores.back() = other.end()[-2];

@@ -10,6 +10,7 @@
 namespace ingot {
 namespace {
 
+constexpr size_t kUsualNodesInExpression = 4;
 constexpr size_t kMostNodesInExpression = 48;
 
 bool is_expression_type(const Value& value) {
@@ -98,7 +99,7 @@ class Fuser {
 
   Schedule run() {
     const Graph& graph = laid_out_.graph;
-    schedule_.inputs = slots_of(graph.inputs());
+    for (const Value& input : graph.inputs()) schedule_.inputs.push_back(slot(input));
     const std::vector<Node> nodes = graph.nodes();
     schedule_.slots.reserve(slots_.size());
     groups_.reserve(nodes.size());
@@ -139,6 +140,7 @@ class Fuser {
     const bool too_large = operands.size() > rules_.most_operands || group.pointwise.size() >= kMostNodesInExpression;
     if (too_large && !group.pointwise.empty()) return false;
     group.operands = std::move(operands);
+    group.pointwise.reserve(kUsualNodesInExpression);
     group.pointwise.push_back(node);
     return true;
   }
@@ -232,12 +234,6 @@ class Fuser {
       made.in_source = true;
     }
     return index = schedule_.add_slot(std::move(made));
-  }
-
-  std::vector<int> slots_of(const std::vector<Value>& values) {
-    std::vector<int> slots(values.size());
-    std::ranges::transform(values, slots.begin(), [&](const Value& value) { return slot(value); });
-    return slots;
   }
 
   int slot_of_rank(const Tensor& constant, size_t rank) {

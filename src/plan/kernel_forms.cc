@@ -91,13 +91,17 @@ class ConcatPrefixes {
   std::map<std::vector<int>, Value> made_;
 };
 
+bool is_one_row_repeated(const Tensor& all) {
+  return all && all.dtype() == DType::float32 && all.shape().size() >= 2 && all.size() > all.shape().back() &&
+         repeats_every(all, all.shape().back());
+}
+
 /// What the value repeats: the input of its Expand, or the one row of a constant. Else no value.
 Value before_repeating(const Value& value) {
   if (const Node expand = made_by(value, Op::Expand)) return expand.input(0);
   const Tensor& all = value.constant();
-  if (!all || all.dtype() != DType::float32 || all.shape().size() < 2 || all.size() <= all.shape().back()) return {};
+  if (!is_one_row_repeated(all)) return {};
   const int64_t width = all.shape().back();
-  if (!repeats_every(all, width)) return {};
   return value.graph().constant(Tensor::copy_of(all.dtype(), {width}, std::as_bytes(all.values<float>().first(width))));
 }
 
@@ -154,6 +158,22 @@ bool only_reshapes(const Node& node) {
   return op == Op::Expand && element_count(node.input(0).shape()) == element_count(node.output().shape());
 }
 
+/// Every form starts from such a node. A text encoder has none, and is lowered for each new length.
+bool may_start_a_form(const Node& node, const LoweringRules& rules) {
+  using enum Op;
+  const Op op = op_of(node);
+  if (op == MatMul) return node.input(1).shape().size() == 1;
+  if (op == Gather) return bool(node.input(1).constant());
+  if (op == Attention) return rules.attention_depth_multiple > 1 || (node.input(3) && node.input(3).constant());
+  // `choose_layouts` sees to the others.
+  if (is_one_of(op, {Identity, Reshape, Squeeze, Unsqueeze})) return element_count(node.output().shape()) == 0;
+  for (size_t i = 0; elementwise_function(op) && i < input_indices(node).size(); ++i) {
+    if (is_one_row_repeated(node.input(i).constant())) return true;
+  }
+  return is_one_of(op, {BatchNorm, Concat, Conv, ConvInteger, ConvTranspose, Dequantize, Expand, GatherElements, Pool,
+                        Quantize, Resize});
+}
+
 }  // namespace
 
 Value along_axis(const Value& vector, int axis, int rank) {
@@ -163,6 +183,7 @@ Value along_axis(const Value& vector, int axis, int rank) {
 }
 
 Graph to_kernel_forms(const Graph& graph, const LoweringRules& rules, ConstantCache& cache) {
+  if (!any_node(graph, [&](const Node& node) { return may_start_a_form(node, rules); })) return graph;
   ConcatPrefixes prefixes;
   const Uses uses(graph);
   return rewrite_nodes(graph, [&](const Node& node, Rewriter& rewriter) {

@@ -275,7 +275,8 @@ class LayoutChooser {
     const Shape& to = node.output().shape();
     if (is_natural(node.input(0))) {
       const Value x = natural(node.input(0));
-      if (x.constant() || x.shape() == to || made_by(x, Op::Reshape) || uses_.is_output(node.output()))
+      if (op_of(node) != Op::Reshape || x.constant() || x.shape() == to || made_by(x, Op::Reshape) ||
+          uses_.is_output(node.output()))
         return define(node.output(), reshape_to(x, to));
       rewriter_.copy(node, natural_inputs(node));
       return define(node.output(), rewriter_[node.output()]);
@@ -428,7 +429,7 @@ class LayoutChooser {
       define(result, from.value, permuted(inverse_permutation(permutation_of(node)), from.axes));
     } else if (op == Op::Identity) {
       stored_[index_of(result)] = stored(node.input(0));
-    } else if (op == Op::Reshape) {
+    } else if (is_one_of(op, {Op::Reshape, Op::Squeeze, Op::Unsqueeze})) {
       reshape(node);
     } else if (op == Op::GroupNorm) {
       group_norm(node);

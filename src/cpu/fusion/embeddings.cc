@@ -22,21 +22,20 @@ bool pays_to_fold(const Schedule& schedule, const Layer* gather, int64_t columns
 void fold_embeddings(Schedule& schedule, const Target& target) {
   if (std::ranges::none_of(schedule.layers, &Layer::is<work::Gather>)) return;
   const PrivateWriters writers(schedule);
+  bool has_folded = false;
   for (Layer& dense : schedule.layers) {
     const auto* product = dense.as<work::Product>();
     if (!product || !product->is_matrices() || product->integer) continue;
     const int rank = rank_of(schedule.slot(dense.inputs[0]).shape);
     const int64_t columns = schedule.slot(dense.outputs[0]).shape.back();
     const Layer* concat = writers.of<work::Concat>(dense.inputs[0], dense);
-    if (concat ? concat->get<work::Concat>().axis != rank - 1 : !writers.of<work::Gather>(dense.inputs[0], dense))
-      continue;
-    if (!is_blocked_product(schedule, dense)) continue;
+    if (concat && concat->get<work::Concat>().axis != rank - 1) continue;
     std::vector<const Layer*> gathers;
-    for (const int part : concat ? concat->inputs : std::vector{dense.inputs[0]})
+    for (const int part : concat ? std::span(concat->inputs) : std::span<const int>(dense.inputs).first(1))
       gathers.push_back(writers.of<work::Gather>(part, dense));
-    if (!std::ranges::all_of(gathers,
-                             [&](const Layer* gather) { return pays_to_fold(schedule, gather, columns, target); }))
-      continue;
+    const auto pays = [&](const Layer* gather) { return pays_to_fold(schedule, gather, columns, target); };
+    if (!std::ranges::all_of(gathers, pays) || !is_blocked_product(schedule, dense)) continue;
+    has_folded = true;
     dense.work.kind = work::Embedding();
     dense.operation = {};
     dense.inputs = {dense.inputs[1]};
@@ -46,7 +45,7 @@ void fold_embeddings(Schedule& schedule, const Target& target) {
       Schedule::absorb(dense, *gather);
     }
   }
-  schedule.remove_unused_layers();
+  if (has_folded) schedule.remove_unused_layers();
 }
 
 }  // namespace ingot::cpu
