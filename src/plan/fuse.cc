@@ -57,8 +57,8 @@ void add_member(Layer& layer, const Node& node, const LoweringRules& rules) {
 }
 
 /// Makes the node the layer's work and its only member. The slots are left to the caller.
-void set_anchor(Layer& layer, const Node& node, const LoweringRules& rules) {
-  layer.work = work_of(node);
+void set_anchor(Layer& layer, const Node& node, Work&& work, const LoweringRules& rules) {
+  layer.work = std::move(work);
   layer.operation.op = &definition(node);
   layer.operation.attributes = node.attributes();
   layer.members.clear();
@@ -69,7 +69,7 @@ void set_anchor(Layer& layer, const Node& node, const LoweringRules& rules) {
 void set_single_layer(Schedule& schedule, const Node& node, const LoweringRules& rules) {
   schedule.layers.resize(1);
   Layer& layer = schedule.layers[0];
-  set_anchor(layer, node, rules);
+  set_anchor(layer, node, work_of(node), rules);
   layer.inputs.resize(input_indices(node).size());
   layer.outputs.resize(output_count(node));
   schedule.slots.resize(std::max(schedule.slots.size(), layer.inputs.size() + layer.outputs.size()));
@@ -105,6 +105,7 @@ class Fuser {
     groups_.reserve(nodes.size());
     group_of_.resize(nodes.size());
     takes_epilogue_.resize(nodes.size());
+    works_.resize(nodes.size());
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) assign(*node);
     for (Group& group : groups_) join_past_codes(group);
     std::erase_if(groups_, [](const Group& group) { return !group.anchor && group.pointwise.empty(); });
@@ -151,6 +152,7 @@ class Fuser {
     if (known) return *known;
     set_single_layer(alone_, node, rules_);
     known = rules_.takes_epilogue(alone_);
+    works_[index_of(node)] = std::make_unique<Work>(std::move(alone_.layers[0].work));
     return *known;
   }
 
@@ -225,15 +227,22 @@ class Fuser {
     if (!value) return -1;
     int& index = slots_[index_of(value)];
     if (index >= 0) return index;
-    if (value.constant()) return index = schedule_.add_slot({{}, value.dtype(), value.shape(), value.constant()});
-    Slot made{value.name(), value.dtype(), value.shape()};
+    index = static_cast<int>(schedule_.slots.size());
+    Slot& made = schedule_.slots.emplace_back();
+    made.dtype = value.dtype();
+    made.shape = value.shape();
+    if (value.constant()) {
+      made.constant = value.constant();
+      return index;
+    }
+    made.name = value.name();
     const Value source = namesake(laid_out_.source, value);
     if (source && laid_out_.source_axes[index_of(source)]) {
       made.source_shape = source.shape();
       made.axes = laid_out_.source_axes[index_of(source)].value();
       made.in_source = true;
     }
-    return index = schedule_.add_slot(std::move(made));
+    return index;
   }
 
   int slot_of_rank(const Tensor& constant, size_t rank) {
@@ -293,7 +302,8 @@ class Fuser {
   void fill(Layer& layer, const Group& group) {
     layer.members.reserve(1 + group.pointwise.size());
     if (group.anchor) {
-      set_anchor(layer, group.anchor, rules_);
+      const std::unique_ptr<Work> known = std::move(works_[index_of(group.anchor)]);
+      set_anchor(layer, group.anchor, known ? std::move(*known) : work_of(group.anchor), rules_);
       layer.inputs.resize(input_indices(group.anchor).size());
       for (size_t i = 0; i < layer.inputs.size(); ++i) layer.inputs[i] = slot(group.anchor.input(i));
     }
@@ -309,6 +319,7 @@ class Fuser {
   std::vector<int> slots_;
   std::vector<int> group_of_;
   mutable std::vector<std::optional<bool>> takes_epilogue_;  ///< By node.
+  mutable std::vector<std::unique_ptr<Work>> works_;         ///< Of those that have been asked.
   mutable Schedule alone_;
   std::vector<Group> groups_;
   Schedule schedule_;

@@ -19,7 +19,7 @@ struct Buffer {
   size_t bytes = 0;
   size_t offset = 0;
   std::vector<int> users;
-  std::vector<int> writers;
+  std::vector<int> writers;  ///< Only where layers run side by side.
 
   Occupancy::Range range() const { return {offset, offset + bytes}; }
 };
@@ -58,7 +58,7 @@ class ArenaPlanner {
       placement.offset = buffer.offset + view.offset;
       placement.pitch = view.pitch;
       placement.spread = view.spread;
-      plan_.placements[slot] = placement;
+      plan_.placements[slot] = std::move(placement);
     }
     return std::move(plan_);
   }
@@ -119,7 +119,7 @@ class ArenaPlanner {
       Buffer& buffer = buffers_[root];
       if (buffer.users.empty()) buffer.bytes = round_up(padded_bytes(root), static_cast<int64_t>(rules_.alignment));
       if (buffer.users.empty() || buffer.users.back() != layer) buffer.users.push_back(layer);
-      if (writes) buffer.writers.push_back(layer);
+      if (writes && concurrent_) buffer.writers.push_back(layer);
     };
     for (int i = 0; i < std::ssize(schedule_.layers); ++i) {
       schedule_.layers[i].for_each_read([&](int slot) { use(slot, i, false); });
@@ -170,10 +170,10 @@ class ArenaPlanner {
   }
 
   bool dies_before(const Buffer& a, const Buffer& b) const {
-    return a.users.back() < b.users.front() && std::all_of(a.users.begin(), a.users.end(), [&](int user) {
-             return std::all_of(b.writers.begin(), b.writers.end(),
-                                [&](int writer) { return finishes_before(user, writer); });
-           });
+    const auto precedes_writers = [&](int user) {
+      return std::ranges::all_of(b.writers, [&](int writer) { return finishes_before(user, writer); });
+    };
+    return a.users.back() < b.users.front() && (!concurrent_ || std::ranges::all_of(a.users, precedes_writers));
   }
 
   /// Largest first, each into the smallest gap among the buffers that are live with it.
@@ -183,22 +183,25 @@ class ArenaPlanner {
       if (!buffer.users.empty() && buffer.bytes > 0) order.push_back(&buffer);
     }
     std::stable_sort(order.begin(), order.end(), [](const Buffer* a, const Buffer* b) { return a->bytes > b->bytes; });
-    Occupancy occupancy(schedule_.layers.size());
+    constexpr size_t kMostComparedInPairs = 100;
+    std::optional<Occupancy> occupancy;
+    if (!concurrent_ && order.size() > kMostComparedInPairs) occupancy.emplace(schedule_.layers.size());
+    std::vector<Occupancy::Range> taken;
     for (size_t placed = 0; placed < order.size(); ++placed) {
       Buffer& buffer = *order[placed];
-      std::vector<Occupancy::Range> taken;
-      if (!concurrent_) taken = occupancy.during(buffer.users.front(), buffer.users.back());
-      for (size_t i = 0; concurrent_ && i < placed; ++i) {
+      taken.clear();
+      if (occupancy) taken = occupancy->during(buffer.users.front(), buffer.users.back());
+      for (size_t i = 0; !occupancy && i < placed; ++i) {
         const Buffer& other = *order[i];
         if (!dies_before(other, buffer) && !dies_before(buffer, other)) taken.push_back(other.range());
       }
-      buffer.offset = smallest_gap(std::move(taken), buffer.bytes);
-      if (!concurrent_) occupancy.add(buffer.users.front(), buffer.users.back(), buffer.range());
+      buffer.offset = smallest_gap(taken, buffer.bytes);
+      if (occupancy) occupancy->add(buffer.users.front(), buffer.users.back(), buffer.range());
       plan_.arena_bytes = std::max(plan_.arena_bytes, buffer.range().second);
     }
   }
 
-  static size_t smallest_gap(std::vector<Occupancy::Range> taken, size_t bytes) {
+  static size_t smallest_gap(std::span<Occupancy::Range> taken, size_t bytes) {
     std::sort(taken.begin(), taken.end());
     size_t end = 0;
     std::optional<std::pair<size_t, size_t>> best;  // size and start

@@ -31,9 +31,7 @@ void Occupancy::add(size_t first, size_t last, Range bytes) {
 }
 
 std::vector<Occupancy::Range> Occupancy::during(size_t first, size_t last) const {
-  constexpr size_t kUsualRanges = 16;
   std::vector<Range> found;
-  found.reserve(kUsualRanges);
   const auto take = [&](const Ranges& ranges) { found.insert(found.end(), ranges.begin(), ranges.end()); };
   for (size_t node = layers_ + first; node > 0; node /= 2) take(spanning_[node]);
   for_nodes_over(first, last, [&](size_t node) { take(starting_[node]); });
