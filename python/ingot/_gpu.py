@@ -36,17 +36,19 @@ def _torch_stream(inputs: dict[str, Any], out: dict[str, Any]) -> Any:
     return None if tensor is None else sys.modules["torch"].cuda.current_stream(tensor.device)
 
 
+def _bindable(array: Any) -> Any:
+    if not _is_torch_cuda(array):
+        return array
+    dense = (array.detach() if array.requires_grad else array).contiguous()
+    return dense if dense.data_ptr() % 16 == 0 else dense.clone()
+
+
 def _complete(
     context: _core.Context, ports: list[_core.Port], inputs: dict[str, Any], out: dict[str, Any], device: Any
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Makes PyTorch's inputs fit to bind, and allocates each missing output whose shape is known."""
     torch = sys.modules["torch"]
-
-    def bindable(tensor: Any) -> Any:
-        dense = tensor.detach().contiguous()
-        return dense if dense.data_ptr() % 16 == 0 else dense.clone()
-
-    inputs = {name: bindable(array) if _is_torch_cuda(array) else array for name, array in inputs.items()}
+    inputs = {name: _bindable(array) for name, array in inputs.items()}
     missing = [port for port in ports if port.name not in out]
     shapes = context.output_shapes(_exported(inputs)) if missing else {}
     allocated = {
@@ -63,18 +65,18 @@ def run(context: _core.Context, ports: list[_core.Port], inputs: dict[str, Any],
         out = enqueue(context, ports, inputs, out, None)
         context.synchronize()
         return out
-    inputs, out = _complete(context, ports, inputs, out, stream.device)
+    inputs = {name: _bindable(array) for name, array in inputs.items()}
     stream.synchronize()
     torch = sys.modules["torch"]
-    depending_on_data = {port.name: getattr(torch, port.dtype) for port in ports if port.name not in out}
+    missing = {port.name: getattr(torch, port.dtype) for port in ports if port.name not in out}
     rest = {}
 
     def allocate(name: str, shape: list[int]) -> Any:
-        rest[name] = torch.empty(shape, dtype=depending_on_data[name], device=stream.device)
+        rest[name] = torch.empty(shape, dtype=missing[name], device=stream.device)
         return torch.to_dlpack(rest[name])
 
-    context.run_allocating(_exported(inputs), _exported(out), list(depending_on_data), allocate)
-    return out | rest
+    context.run_allocating(_exported(inputs), _exported(out), list(missing), allocate)
+    return {name: rest[name] for name in missing} | out
 
 
 def enqueue(

@@ -37,6 +37,8 @@ Value quantization_form(const Node& node, const std::vector<Value>& in) {
   };
   if (quantizes && in[1].constant() && in[2].constant() && in[2].shape().empty()) {
     // With one zero point it stays a Quantize, which kernels have quick forms of.
+    // The caller's values may be few, as pixels are, and then many lie on ties that a reciprocal would move.
+    if (!in[0].producer()) return add_op(Op::Quantize, {in[0] / lined_up(in[1]), scalar_like(in[0], 1), in[2]});
     Tensor steps_per_unit = in[1].constant().clone();
     for (float& scale : steps_per_unit.values<float>()) scale = 1 / scale;
     const Value steps = in[0] * lined_up(in[0].graph().constant(steps_per_unit));

@@ -243,11 +243,7 @@ void ContextState::settle_outputs(bool pinned) {
     const Port& port = engine_.outputs()[i];
     const Shape& shape = *plan_->segment_outputs[i].shape;
     // Kernels write outputs while others still read inputs, so the two must not share memory.
-    const auto overlaps = [&](const Bound& other) {
-      const auto begin = reinterpret_cast<uintptr_t>(bound.memory.binding().data);
-      const auto other_begin = reinterpret_cast<uintptr_t>(other.memory.binding().data);
-      return std::max(begin, other_begin) < std::min(begin + bound.memory.bytes(), other_begin + other.memory.bytes());
-    };
+    const auto overlaps = [&](const Bound& other) { return bound.memory.overlaps(other.memory); };
     if (bound.by_caller) settle_callers_output(i, shape);
     const bool is_read = std::ranges::any_of(inputs_, overlaps);
     if (bound.by_caller) {
@@ -265,18 +261,24 @@ void ContextState::run_in_stages(const Watch& watch) {
   std::vector<Held> tensors;
   tensors.reserve(inputs_.size());
   for (const Bound& input : inputs_) tensors.push_back(input.memory);
-  std::vector<bool> to_host;
-  for (size_t i = 0; i < outputs_.size(); ++i)
-    to_host.push_back(!feed_of(i) && !outputs_[i].memory.is_on_device() && !outputs_[i].allocate);
+  const auto room_for = [&](size_t output, const TensorType& type, const std::vector<Held>& inputs) {
+    const Bound& bound = outputs_[output];
+    if (bound.by_caller) settle_callers_output(output, type.shape.value());
+    if (feed_of(output)) return Held();
+    if (!bound.memory.is_on_device()) return Held(Tensor(type.dtype, type.shape.value()));
+    const auto overlaps = [&](const Held& other) { return bound.memory.overlaps(other); };
+    const bool is_shared = std::ranges::any_of(inputs, overlaps) ||
+                           std::ranges::any_of(std::span(outputs_).first(output), overlaps, &Bound::memory);
+    return bound.by_caller && !is_shared ? bound.memory : Held();
+  };
   Tally tally;
   try {
-    tensors = Runner{planner_, *worker_, request_, tally, watch}.run(program_, std::move(tensors), to_host);
+    tensors = Runner{planner_, *worker_, request_, tally, watch}.run(program_, std::move(tensors), room_for);
     for (size_t i = 0; i < outputs_.size(); ++i) {
-      if (outputs_[i].by_caller) {
-        settle_callers_output(i, tensors[i].shape());
-        worker_->copy(outputs_[i].memory.binding(), tensors[i].binding(), tensors[i].bytes());
-      } else {
+      if (!outputs_[i].by_caller) {
         outputs_[i].memory = tensors[i];
+      } else if (outputs_[i].memory.binding().data != tensors[i].binding().data) {
+        worker_->copy(outputs_[i].memory.binding(), tensors[i].binding(), tensors[i].bytes());
       }
     }
   } catch (const Error&) {

@@ -1,5 +1,7 @@
 #include "runtime/held.h"
 
+#include <algorithm>
+
 namespace ingot {
 
 Held::Held(DType dtype, const Shape& shape, Worker& worker) : dtype_(dtype), shape_(shape) {
@@ -13,6 +15,12 @@ Held::Held(DType dtype, const Shape& shape, Worker& worker) : dtype_(dtype), sha
 Binding Held::binding(size_t offset) const {
   // A tensor is a handle: an output's elements are written through it.
   return {static_cast<std::byte*>(on_device_ ? device_ : const_cast<void*>(host_.data())) + offset, on_device_};
+}
+
+bool Held::overlaps(const Held& other) const {
+  const auto begin = reinterpret_cast<uintptr_t>(binding().data);
+  const auto other_begin = reinterpret_cast<uintptr_t>(other.binding().data);
+  return std::max(begin, other_begin) < std::min(begin + bytes(), other_begin + other.bytes());
 }
 
 Tensor Held::on_host(Worker& worker) const {

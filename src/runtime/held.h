@@ -24,6 +24,8 @@ class Held {
   /// The device's copy if there is one, from byte `offset` on.
   Binding binding(size_t offset = 0) const;
 
+  bool overlaps(const Held& other) const;
+
   /// The host's copy, or else a new one.
   Tensor on_host(Worker& worker) const;
   /// The same tensor, with a copy on the device.

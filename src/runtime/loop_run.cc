@@ -76,7 +76,10 @@ class LoopRun {
   void run_one_pass() {
     count_.add(1);
     arguments_[0] = Held(Tensor::scalar(iteration_++));
-    const std::vector<Held> results = runner_.run(loop_.body, arguments_, {!loop_.only_counts});
+    const auto room_for = [&](size_t output, const TensorType& type, const std::vector<Held>& /*inputs*/) {
+      return output == 0 && !loop_.only_counts ? Held(Tensor(type.dtype, type.shape.value())) : Held();
+    };
+    const std::vector<Held> results = runner_.run(loop_.body, arguments_, room_for);
     if (!loop_.only_counts && !is_true(results[0].on_host(worker_))) trips_ = iteration_;
     std::copy_n(results.begin() + 1, carried_, arguments_.begin() + 2);
     for (size_t i = 0; i < stacks_.size(); ++i) {

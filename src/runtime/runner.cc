@@ -63,15 +63,16 @@ std::shared_ptr<const Plan> Runner::plan_for(const Program& program, const std::
 }
 
 std::vector<Held> Runner::run(std::shared_ptr<const Program> program, std::vector<Held> tensors,
-                              const std::vector<bool>& to_host) const {
+                              const OutputRoom& room_for) const {
   while (true) {
     const std::shared_ptr<const Plan> plan = plan_for(*program, tensors);
     tally.add(plan, 1);
-    const std::vector<bool>& host_reads = plan->later ? plan->host_reads : to_host;
     std::vector<Held> results;
-    for (const auto& [dtype, shape] : plan->segment_outputs) {
-      const bool is_read = results.size() < host_reads.size() && host_reads[results.size()];
-      results.push_back(is_read ? Held(Tensor(dtype, shape.value())) : Held(dtype, shape.value(), worker));
+    for (const TensorType& type : plan->segment_outputs) {
+      Held room;
+      if (plan->later && plan->host_reads[results.size()]) room = Held(Tensor(type.dtype, type.shape.value()));
+      if (!plan->later && room_for) room = room_for(results.size(), type, tensors);
+      results.push_back(room ? std::move(room) : Held(type.dtype, type.shape.value(), worker));
     }
     if (plan->segment) {
       const std::vector<Binding> inputs = bindings_of(tensors);

@@ -29,9 +29,11 @@ struct Runner {
   Tally& tally;
   Watch watch;
 
-  /// `to_host` lists the outputs that are best written straight to host memory.
+  /// Room for an output of the last stage, which reads `inputs`. Where it gives none, the worker's is taken.
+  using OutputRoom = std::function<Held(size_t output, const TensorType& type, const std::vector<Held>& inputs)>;
+
   std::vector<Held> run(std::shared_ptr<const Program> program, std::vector<Held> tensors,
-                        const std::vector<bool>& to_host = {}) const;
+                        const OutputRoom& room_for = {}) const;
   void run_segment(const Worker::SegmentPtr& segment, Worker::Bindings inputs, Worker::Bindings outputs) const;
   std::shared_ptr<const Plan> plan_for(const Program& program, const std::vector<Held>& tensors) const;
 

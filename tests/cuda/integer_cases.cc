@@ -294,6 +294,17 @@ std::vector<GpuCase> integer_cases() {
                        },
                        DType::int8),
                    Precision::int8, 0});
+  cases.push_back({"pixels_on_ties_int8",
+                   on(
+                       {9, 256},
+                       [](const Value& x) {
+                         const Tensor odd = Tensor::scalar<uint8_t>(3);
+                         x.graph().output(quantize(cast(x, DType::float32) * 0.37F, Tensor::scalar(0.74F), odd));
+                         const Value pixels = cast(x, DType::float32);
+                         return quantize(pixels, Tensor::scalar(14.0F), Tensor::scalar<int8_t>(-6));
+                       },
+                       DType::uint8),
+                   Precision::int8, 0});
   cases.push_back({"pooled_whole_int8",
                    on(
                        {3, 72, 7, 9},

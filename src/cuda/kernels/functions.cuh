@@ -170,10 +170,10 @@ FUNCTION(quantize_quickly, float x, float zero) {
   return Saturating<T>{__float_as_int(__fmaf_rn(x, 0x1p-149F, __int_as_float(int(zero) - Saturating<T>::kLowest)))};
 }
 
-/// x / y, rounded as a division would be but for the rarest cases. `x` must be finite.
-INLINE float refined_quotient(float x, float y, float reciprocal) {
+/// x / scale, rounded as a division would be but for the rarest cases, and for what saturates anyway.
+INLINE float refined_steps(float x, float scale, float reciprocal) {
   const float rough = x * reciprocal;
-  return fmaf(fmaf(-rough, y, x), reciprocal, rough);
+  return fabsf(rough) < 512 ? fmaf(fmaf(-rough, scale, x), reciprocal, rough) : rough;
 }
 
 #undef FROM_LIBRARY

@@ -93,7 +93,9 @@ class ExpressionWriter {
     const std::vector<bool> must_be_exact = instructions_before_thresholds(spec_.expression);
     for (size_t i = 0; i < spec_.expression.size(); ++i) {
       const Instruction& step = spec_.expression[i];
-      std::string value = !fast_ || must_be_exact[i] ? rounded_value_of(step) : "";
+      const bool gives_steps = step.function == Function::div && i + 1 < spec_.expression.size() &&
+                               spec_.expression[i + 1].function == Function::quantize && !has_accumulator();
+      std::string value = !fast_ || must_be_exact[i] || gives_steps ? rounded_value_of(step) : "";
       if (value.empty()) value = value_of(step);
       const bool is_last = i + 1 == spec_.expression.size();
       const bool packs_pairs = is_last && spec_.result && is_half(spec_.result->dtype) && spec_.vector % 2 == 0;
@@ -113,6 +115,10 @@ class ExpressionWriter {
   }
 
  private:
+  bool has_accumulator() const {
+    return std::ranges::count(spec_.expression, Function::accumulator, &Instruction::function) > 0;
+  }
+
   /// If not, no value is NaN.
   bool reads_floats() const {
     return std::ranges::any_of(spec_.expression, [&](const Instruction& step) {
@@ -140,12 +146,13 @@ class ExpressionWriter {
     const int source = skips_relu ? before.arguments[0] : step.arguments[0];
     const std::string scale = number(fast_ ? 1 / step.alpha : step.alpha, DType::float32);
     std::string steps = fmt::format("r{} {} {}", source, fast_ ? '*' : '/', scale);
-    // Ties are common where the values are few, as those of codes are, or the scale is a power of two.
-    const bool requantizes = before.function == Function::dequantize;
-    if (fast_ && requantizes && std::abs(before.alpha) < 1e20 * std::min(1.0, std::abs(step.alpha)))
-      steps = fmt::format("fn::refined_quotient(r{}, {}, {})", source, number(step.alpha, DType::float32), scale);
+    // Ties are common where the values are few, as those of codes and pixels are, or the scale is a power of two.
+    const bool has_few_values = before.function == Function::dequantize || !has_accumulator();
     int exponent = 0;
-    const bool minds_ties = !fast_ || requantizes || std::abs(std::frexp(step.alpha, &exponent)) == 0.5;
+    const bool divides_exactly = !fast_ || std::abs(std::frexp(step.alpha, &exponent)) == 0.5;
+    if (has_few_values && !divides_exactly)
+      steps = fmt::format("fn::refined_steps(r{}, {}, {})", source, number(step.alpha, DType::float32), scale);
+    const bool minds_ties = has_few_values || divides_exactly;
     const bool is_quick = is_8bit(step.dtype) && (!minds_ties || std::fmod(step.beta, 2) == 0);
     return fmt::format("fn::quantize{}<{}>({}({}), {})", is_quick ? "_quickly" : "", type_name(step.dtype),
                        reads_floats() ? "fn::zero_for_nan" : "", steps, number(step.beta, DType::float32));
