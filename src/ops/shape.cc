@@ -78,10 +78,12 @@ std::vector<Value> decompose_non_zero(const Attributes& /*attributes*/, const st
   if (element_count(shape) == 0) return {x.graph().constant(Tensor(DType::int64, {rank, 0}))};
   const Node parted = add_op(Op::Partition, {reshape(cast(x, DType::boolean), {-1})}).producer();
   const Value found = add_op(Op::Slice, {parted.output(0), ints_like(x, {0}), parted.output(1)});
-  const Value places = unsqueeze(cast(found, DType::int64), {0});
-  if (rank == 1) return {places};
-  const auto column = [&](const Shape& numbers) { return x.graph().constant(Tensor::of({rank, 1}, numbers)); };
-  return {add_op(Op::Mod, {places / column(dense_strides(shape)), column(shape)})};
+  const Value places = unsqueeze(found, {0});
+  if (rank == 1) return {cast(places, DType::int64)};
+  const auto column = [&](const Shape& numbers) {
+    return x.graph().constant(Tensor::of({rank, 1}, numbers).cast(DType::int32));
+  };
+  return {cast(add_op(Op::Mod, {places / column(dense_strides(shape)), column(shape)}), DType::int64)};
 }
 
 void run_partition(const Attributes& /*attributes*/, Inputs inputs, Outputs outputs) {
