@@ -53,6 +53,7 @@ Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options,
   if (program_options.joins != ProgramOptions::Joins::never) {
     pair_pointwise_with_depthwise(lowered, program_options);
     join_dense_layers(lowered, program_options);
+    read_in_pieces(lowered, program_options);
   }
   read_through_moves(lowered);
   return lowered;

@@ -172,6 +172,30 @@ TEST(GpuPlan, FusesPoolsAndPreprocessing) {
   EXPECT_EQ(planned_operators("stem_bytes_fp16"), (Names{"Cast+Div+Sub+Conv+Add"}));
 }
 
+TEST(GpuPlan, NarrowConvolutionsOfLargePicturesReadTheirPiecesInPlace) {
+  const auto count = [](const char* name, int units, std::string_view start) {
+    ConstantCache cache;
+    const PlanInfo info = gpu_case(name).program({}, units, false, cache).describe();
+    return std::ranges::count_if(info.layers,
+                                 [&](const LayerInfo& layer) { return layer.operators.starts_with(start); });
+  };
+  EXPECT_EQ(count("narrow_pieces_fp16", 4, "Concat+Conv"), 1);
+  EXPECT_EQ(count("narrow_pieces_fp16", 4, "Resize+Concat+Conv"), 1);
+  EXPECT_EQ(count("narrow_pieces_int8", 4, "Resize+Concat+ConvInteger"), 1);
+  EXPECT_EQ(count("narrow_pieces_fp16", 132, "Resize+"), 0);
+}
+
+TEST(GpuPlan, AZeroPointJoinsTheBiasOnlyBeforeARoughActivation) {
+  const auto operands = [](const char* name) {
+    ConstantCache cache;
+    const Schedule schedule = gpu_case(name).program({}, 132, false, cache).schedule;
+    const auto layer = std::ranges::find_if(schedule.layers, &Layer::is<work::Product>);
+    return std::ranges::count_if(layer->operands, [&](int slot) { return schedule.slot(slot).dtype == DType::int32; });
+  };
+  EXPECT_EQ(operands("gated_with_zero_point_int8"), 0);
+  EXPECT_EQ(operands("halving_stem_int8"), 1);
+}
+
 TEST(GpuPlan, AttentionReadsOneProductsResultWhereItLies) {
   for (const char* name : {"attention_fp16", "window_attention_fp16"}) {
     const std::vector<std::string> operators = planned_operators(name);

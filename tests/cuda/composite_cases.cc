@@ -134,6 +134,18 @@ Value narrow_mlp(const Value& x) {
   return dense(softmax(rows + dense(add_op(Op::Gelu, {dense(scaled_and_shifted(layer_norm(rows)), 384)}), 96)) * 30, 8);
 }
 
+/// A Concat of narrow parts for a convolution of one tap, and one with an enlarged part for a strided convolution.
+Value narrow_pieces(const Value& x) {
+  const auto silu = [](const Value& y) { return y * sigmoid(y); };
+  const Value wide = silu(layer(x, 32, {3, 3}, {.pads = {1}}));
+  const Value narrow = silu(layer(slice(wide, 1, 16, 32), 16, {3, 3}, {.pads = {1}}));
+  const Value mixed = silu(layer(concat({wide, narrow}, 1), 48, {1, 1}));
+  const Value small = silu(layer(mixed, 16, {3, 3}, {{2, 4}, {1}}));
+  const Value enlarged =
+      add_op(Op::Resize, {small, x.graph().constant(Tensor::of<float>({4}, {1, 1, 2, 4}))}, {{attr::mode, "nearest"}});
+  return layer(concat({mixed, enlarged}, 1), 24, {3, 3}, {{1, 2}, {1}});
+}
+
 Value thin_heads(const Value& x) {
   const Value wide = relu(layer(x, 256, {1, 1}));
   x.graph().output("deep", sigmoid(layer(wide, 3, {1, 1})));
@@ -358,6 +370,12 @@ Builds float_composites() {
                          [](const Value& x) {
                            return layer(relu(layer(x, 12, {3, 3}, {{2}, {1}})), 8, {3, 3});
                          })},
+      {"narrow_pieces", on({3, 3, 40, 56}, narrow_pieces)},
+      {"halving_stem", on({2, 4, 61, 139},
+                          [](const Value& x) {
+                            const Value y = layer(x, 40, {4, 3}, {{2}, {2, 0, 1, 1}});
+                            return y * sigmoid(y);
+                          })},
       {"scaled_norm", on({71, 24},
                          [](const Value& x) {
                            const Value y = dense(x, 600);

@@ -179,6 +179,25 @@ Builds integer_products() {
                             return integer_conv(x, {16, 3, 3, 3}, int8, 7, 0, padded);
                           },
                           uint8)},
+      {"halving_stem",
+       on(
+           {2, 3, 37, 150},
+           [=](const Value& x) {
+             return integer_conv(x, {13, 3, 3, 3}, int8, 7, 0, Attributes(padded).set("strides", Ints{2, 2}));
+           },
+           uint8)},
+      {"narrow_pieces",
+       on(
+           {3, 48, 20, 28},
+           [=](const Value& x) {
+             const Value small = to_bytes(integer_conv(x, {16, 48, 1, 1}, int8, 7, 0, {}), uint8, 7);
+             const Value enlarged = add_op(Op::Resize, {small, constant(x, Tensor::of<float>({4}, {1, 1, 2, 2}))},
+                                           {{attr::mode, "nearest"}});
+             const Value other = x.graph().input("other", {3, 48, 40, 56}, uint8);
+             const Value beside = to_bytes(integer_conv(other, {32, 48, 1, 1}, int8, 0, 0, {}), uint8, 7);
+             return integer_conv(concat({enlarged, beside}, 1), {24, 48, 3, 3}, int8, 7, 0, padded);
+           },
+           uint8)},
       {"wide_stem",
        on(
            {2, 3, 45, 38},
@@ -278,6 +297,19 @@ std::vector<GpuCase> integer_cases() {
                  quantize(relu(sums * 1e-3 + dequantize(x, Tensor::scalar(0.3F), zero)), Tensor::scalar(0.7F), zero);
              return quantize(add_op(Op::Pool, {y}, {{"kernel", Ints{2, 2}}, {"mode", "average"}}) - 99,
                              Tensor::scalar(1.0F), Tensor::scalar<int8_t>(-5));
+           },
+           DType::uint8),
+       Precision::int8, 1});
+  cases.push_back(
+      {"gated_with_zero_point_int8",
+       on(
+           {3, 80, 17, 17},
+           [](const Value& x) {
+             const Value sums = integer_conv(x, {48, 80, 3, 3}, DType::int8, 99, 0, {{"pads", Ints{1, 1, 1, 1}}});
+             const Tensor scales = random_tensor({1, 48, 1, 1}, 2).clone();
+             const Value real =
+                 cast(sums, DType::float32) * (x.graph().constant(scales) * 2e-5) + weights({1, 48, 1, 1});
+             return quantize(real * sigmoid(real), Tensor::scalar(0.03F), Tensor::scalar<uint8_t>(9));
            },
            DType::uint8),
        Precision::int8, 1});

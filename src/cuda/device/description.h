@@ -24,6 +24,7 @@ struct Description {
     double shared_bytes;      ///< That wgmma reads.
     double unaligned_factor;  ///< On loads whose rows start inside a sector.
     double unaligned_slide;   ///< On all the products, if taps slide over rows that start inside a cache line.
+    double short_row_factor;  ///< On memory's time, if a row of the input is a sector or less.
     double stored_bytes;
     double start, large_start;  ///< For blocks of up to 256 threads, and of more.
     double finish_start, small_tile_round, split_start, pair_start;
@@ -42,6 +43,10 @@ struct Description {
   struct Patch {
     double start, tile_start, integer_tile_start, weight_bytes, loaded_bytes, shared_bytes;
   } patch;
+
+  struct Halving {
+    double start, tile, column;
+  } halving;
 
   /// Of the kernel for a pointwise and a depthwise convolution.
   struct Pair {
@@ -83,6 +88,7 @@ inline constexpr Description kH100 = {
                .shared_bytes = 110,
                .unaligned_factor = 5,
                .unaligned_slide = 1.2,
+               .short_row_factor = 1.2,
                .stored_bytes = 32,
                .start = 2500,
                .large_start = 3500,
@@ -97,12 +103,13 @@ inline constexpr Description kH100 = {
                .short_split_start = 300,
                .short_split_block = 8},
     .few_rows = {.start = 1750, .round = 660, .cache_bytes = 46},
-    .patch = {.start = 4000,
+    .patch = {.start = 3000,
               .tile_start = 120,
-              .integer_tile_start = 400,
+              .integer_tile_start = 250,
               .weight_bytes = 80,
               .loaded_bytes = 40,
               .shared_bytes = 100},
+    .halving = {.start = 4500, .tile = 2500, .column = 50},
     .pair = {.start = 1570, .cache_bytes = 59, .shared_bytes = 195, .crowding = 1.48},
     .attention =
         {.start = 2500, .key = 6.6, .shared_key = 3.6, .item_keys = 70, .tile_keys = 36, .doubling_depth = 340},

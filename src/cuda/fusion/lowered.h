@@ -70,6 +70,9 @@ struct Note {
   std::optional<Layer> depthwise;
   /// Conv on the patch kernel: computes this first convolution for input 0. The prologue is then that one's input.
   std::optional<Layer> stem;
+  /// Conv on the patch kernel: input 0 is `inputs[kPrologueInputs...]` side by side. Each pixel of one is repeated
+  /// 2^shift times.
+  std::vector<Pair> piece_shifts;
   /// Conv on the patch kernel: has the second output of `sum_before_group_norms`.
   bool sums = false;
   /// Conv and MatMul: computes both of these. What they read is in `inputs[kPrologueInputs...]` and the operands.
@@ -116,6 +119,9 @@ struct Lowered {
 /// Whether all that a convolution's epilogue reads is constant, and the same for every pixel.
 bool has_only_channel_operands(const Schedule& schedule, const Layer& layer);
 
+/// An integer kernel multiplies the activations as they are stored. This has its epilogue take their zero point out.
+void correct_for_zero_point(Schedule& schedule, Layer& layer, ConstantCache& cache);
+
 /// Whether the layer's work gives whole rows of its first input.
 bool moves_rows(const Schedule& schedule, const Layer& layer);
 
@@ -143,6 +149,8 @@ void pair_pointwise_with_depthwise(Lowered& lowered, const ProgramOptions& optio
 /// On Hopper, joins a prepared dense layer that widens many rows to the one that narrows them again, if the weights of
 /// both fit in shared memory. The layer's last output is the second's. The first's comes before it, if others read it.
 void join_dense_layers(Lowered& lowered, const ProgramOptions& options);
+/// Has narrow convolutions of large pictures do the Concat of narrow parts before them, and a Resize that repeats.
+void read_in_pieces(Lowered& lowered, const ProgramOptions& options);
 /// Makes one layer of maximum pools that keep a small picture's size, each of the one before.
 void join_pools(Lowered& lowered);
 /// Has expressions and slices read their rows through moves that would be copies.

@@ -140,15 +140,6 @@ class ProductPreparer {
                                    : repack_rows(layer, layer.inputs[1], axes, shape, element);
   }
 
-  /// The kernel multiplies the activations as they are stored, and the epilogue takes their zero point out.
-  void correct_for_zero_point(Layer& layer) {
-    Shape shape(schedule_.slot(layer.outputs[0]).shape.size(), 1);
-    const Tensor correction = zero_point_correction(schedule_, layer, cache_);
-    shape.back() = correction.size();
-    add_to_accumulator(layer.epilogue, static_cast<int>(layer.operands.size()), DType::int32);
-    layer.operands.push_back(schedule_.add_slot({"", DType::int32, shape, correction.reshaped(shape)}));
-  }
-
   bool absorb_depthwise(Layer& layer, Note& note) {
     const int between = layer.inputs[0];
     const Layer* depthwise = writer_of(between);
@@ -208,6 +199,12 @@ class ProductPreparer {
            !writer->is<work::Transpose>() && !writer->is<work::Map>();
   }
 
+  /// With one tap a patch saves no loads, but the copy engine is slow on short rows.
+  static bool has_narrow_rows(const PatchForm& form) {
+    constexpr int kMostChunks = 4;
+    return !form.from_source && form.planes <= kMostChunks && form.columns * form.passes <= 256;
+  }
+
   void prepare(Layer& layer) {
     const Slot x = schedule_.slot(layer.inputs[0]);
     const DType element = is_8bit(x.dtype) ? x.dtype : float_type(layer.factors);
@@ -219,13 +216,13 @@ class ProductPreparer {
     if (!is_stored_in_chunks(layer.inputs[0], element) || !patch_for(form)) form = gemm_form(schedule_, layer, element);
     note.gemm = note.pool ? form : with_lines_as_images(form);
     note.patch = patch_for(form);
-    if (input_zero_point(schedule_, layer) != 0) correct_for_zero_point(layer);
+    if (input_zero_point(schedule_, layer) != 0) correct_for_zero_point(schedule_, layer, cache_);
     if (form.batches > 0) return prepare_two_activations(layer, element);
     if (read_volume(layer, note)) return;
     if (note.patch && !note.pool && absorb_depthwise(layer, note)) return;
-    // With one tap and a stored input, a patch saves no loads.
-    if (note.patch && element_count(note.patch->window.kernel) == 1) note.patch.reset();
-    if (note.patch && absorb_stem(layer, note)) return;
+    const bool has_one_tap = note.patch && element_count(note.patch->window.kernel) == 1;
+    if (has_one_tap && !has_narrow_rows(*note.patch)) note.patch.reset();
+    if (note.patch && !has_one_tap && absorb_stem(layer, note)) return;
     if (note.patch && note.patch->from_source) {
       const Layer map = read_through(layer, layer.inputs[0], axis_range(0, 4), layer.outputs[0]);
       if (!share_an_operand(map, layer)) return lowered_.give_prologue(layer, map, x.shape);

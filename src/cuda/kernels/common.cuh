@@ -259,11 +259,14 @@ struct Pack {
     }
   }
 
-  /// For 8 bytes or more. Given a branch, the compiler would move all the arithmetic before a store into it, where
+  /// For 4 bytes or more. Given a branch, the compiler would move all the arithmetic before a store into it, where
   /// that of one store cannot overlap that of the next.
   INLINE void store_if(bool condition, T* to) const {
     const uint64 address = __cvta_generic_to_global(to);
-    if constexpr (kBytes == 8) {
+    if constexpr (kBytes == 4) {
+      asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b32 [%1], %2;}" ::"r"(int(condition)),
+                   "l"(address), "r"(words[0]));
+    } else if constexpr (kBytes == 8) {
       asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3};}" ::"r"(int(condition)),
                    "l"(address), "r"(words[0]), "r"(words[1]));
     } else {

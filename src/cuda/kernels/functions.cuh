@@ -101,12 +101,13 @@ FUNCTION(sigmoid, T x) {
   }
 }
 
-/// x * sigmoid(y). An epilogue is bound by its special functions, and this takes one where a sigmoid takes two.
-FUNCTION(gated, T x, T y) {
+/// x * sigmoid(y), given their halves too. An epilogue is bound by its special functions, and this takes one where a
+/// sigmoid takes two.
+FUNCTION(gated, T x, T y, T half_x, T half_y) {
   if constexpr (FAST_MATH && kSame<T, float>) {
     float slope;
-    asm("tanh.approx.f32 %0, %1;" : "=f"(slope) : "f"(0.5F * y));
-    return fmaf(0.5F * x, slope, 0.5F * x);
+    asm("tanh.approx.f32 %0, %1;" : "=f"(slope) : "f"(half_y));
+    return fmaf(half_x, slope, half_x);
   } else {
     return x * sigmoid(y);
   }
@@ -125,7 +126,10 @@ FUNCTION(gelu, T x) {
   }
 }
 
-FUNCTION(gelu_tanh, T x) { return gated(x, x * (T(1.5957691216057308) + T(0.07135481627260025) * x * x)); }
+FUNCTION(gelu_tanh, T x) {
+  const T y = x * (T(1.5957691216057308) + T(0.07135481627260025) * x * x);
+  return gated(x, y, T(0.5) * x, T(0.5) * y);
+}
 FUNCTION(sign, T x) { return x > 0 ? T(1) : is_negative(x) ? T(-1) : x; }
 FUNCTION(round, T x) { return rint(x); }
 FUNCTION(reciprocal, T x) { return div(T(1), x); }

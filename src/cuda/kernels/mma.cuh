@@ -8,6 +8,12 @@ INLINE void copy_16(uint32 to, const void* from, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
 
+/// The same through the multiprocessor's cache. Pieces that are scattered in shared memory would otherwise each be a
+/// request of their own to the cache behind it.
+INLINE void copy_16_joined(uint32 to, const void* from, int bytes) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+}
+
 INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int kMostPending>

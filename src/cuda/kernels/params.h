@@ -213,16 +213,24 @@ struct WindowParams {
   int zero = 0;
 };
 
+/// The outputs of a block of halving.cu. Their cells are just under four for each thread.
+inline constexpr Pair kHalvingTile = {14, 64};
+
+inline constexpr int kMostPatchPieces = 4;
+
 struct PatchParams {
-  const char *x = nullptr, *weights = nullptr;
-  int pixel_bytes = 0, channel_bytes = 0;
+  const char* weights = nullptr;
+  struct Piece {
+    const char* x = nullptr;
+    int pixel_bytes = 0;
+  } pieces[kMostPatchPieces];  ///< Of an input that is stored, side by side.
   Pair input, pad, unpooled, output;
   int tiles = 0, passes = 0, backwards = 0;
   Divisor tiles_x, tiles_y;
   int fill = 0;
   Stack stack;
   Io io;
-  /// The input, if it is not `x`: an expression in `source.io`, or a depthwise convolution.
+  /// The input, if it is not stored: an expression in `source.io`, or a depthwise convolution.
   WindowParams source;
   /// Or a first convolution of that expression, with this epilogue, these weights, and the sizes in `source`.
   Io stem;

@@ -6,8 +6,8 @@
 // Each warpgroup has PATCHES of them, and works through tiles of 8 x (8 * BLOCKS) outputs without regard to the others.
 //
 // Set by the host, besides those: Element, Accumulator, WARPGROUPS, COLUMNS (per pass), TAPS_Y and TAPS_X (in cells),
-// STRIDE_Y, ROW_STEP, PLANES, PLANE_BYTES, STACKED_SLICES, POOL, EARLY_ROWS, SUMS, TWINS, wgmma(), and INPUT, which is
-// one of these:
+// STRIDE_Y, ROW_STEP, PLANES, PLANE_BYTES, STACKED_SLICES, POOL, EARLY_ROWS, KEEPS_COLUMNS (their operands stay in
+// registers), SUMS, TWINS, wgmma(), and INPUT, which is one of these:
 #define STORED 0
 #define EXPRESSION 1
 #define DEPTHWISE 2
@@ -98,16 +98,19 @@ struct Place {
 };
 
 using BlockOperands = Epilogue::Values[COLUMNS / 32][kOwnRows];
+using ColumnOperands = Epilogue::Values[COLUMNS / 32];
 
-INLINE void load_rows(const PatchParams& p, const Place& place, BlockOperands& early) {
+INLINE void load_rows(const PatchParams& p, const Place& place, const ColumnOperands& kept, BlockOperands& early) {
   UNROLL for (int g = 0; g < COLUMNS / 32; ++g) {
-    UNROLL for (int r = 0; r < kOwnRows; ++r)
-        Epilogue::load_row(p.io, place.row(p, r), place.safe_column(p, g), early[g][r]);
+    UNROLL for (int r = 0; r < kOwnRows; ++r) {
+      if (KEEPS_COLUMNS) early[g][r] = kept[g];
+      Epilogue::load_row(p.io, place.row(p, r), place.safe_column(p, g), early[g][r]);
+    }
   }
 }
 
 INLINE void finish_block(const PatchParams& p, const Accumulator (&sums)[COLUMNS / 2], const Place& place,
-                         const BlockOperands& early, ColumnSums& column_sums) {
+                         const ColumnOperands& kept, const BlockOperands& early, ColumnSums& column_sums) {
   const int y = place.y, x = place.x, first_column = place.first_column;
   const Row<Epilogue::kRowAxes> rows[2] = {place.row(p, 0), place.row(p, 1)};
   const auto sum = [&](int r, int i) {
@@ -123,13 +126,15 @@ INLINE void finish_block(const PatchParams& p, const Accumulator (&sums)[COLUMNS
     const int column = first_column + 32 * g;
     const bool stores = column < p.io.columns && x >> !!POOL < p.output.x;
     Epilogue::Values values;
-    if (!EARLY_ROWS) Epilogue::load_columns(p.io, place.safe_column(p, g), values);
+    if (KEEPS_COLUMNS) values = kept[g];
+    if (!KEEPS_COLUMNS && !EARLY_ROWS) Epilogue::load_columns(p.io, place.safe_column(p, g), values);
     Results<Epilogue> results[2];
     UNROLL for (int r = 0; r < kOwnRows; ++r) {
       Accumulator fragment[8];
       UNROLL for (int i = 0; i < 8; ++i) fragment[i] = sum(r, 16 * g + 4 * (i / 2) + i % 2);
       if (EARLY_ROWS) {
-        Epilogue::load_columns(p.io, place.safe_column(p, g), values = early[g][r]);
+        values = early[g][r];
+        if (!KEEPS_COLUMNS) Epilogue::load_columns(p.io, place.safe_column(p, g), values);
       } else {
         Epilogue::load_row(p.io, rows[r], place.safe_column(p, g), values);
       }
@@ -154,18 +159,22 @@ KERNEL(PatchParams, 128 * WARPGROUPS, 1) {
   extern __shared__ __align__(128) char memory[];
   constexpr int kPassBytes = kSteps * 32 * COLUMNS;
   const int warpgroup = warpgroup_index();
-  char* patches = memory + p.passes * kPassBytes;
+  const int passes = KEEPS_COLUMNS ? 1 : p.passes;
+  char* patches = memory + passes * kPassBytes;
   char* patch = own_patch(patches);
   // A loader that multiplies needs the registers of the sums, so it runs after the epilogue.
   constexpr bool kLoadsLate = INPUT == DEPTHWISE || INPUT == STEM;
 
-  copy_weights(memory, p.weights, p.passes * kPassBytes);
+  copy_weights(memory, p.weights, passes * kPassBytes);
 #if INPUT == STEM
   PatchLoader loader(p, patches + WARPGROUPS * kPatchBytes);
 #else
   PatchLoader loader;
 #endif
   commit_copies();
+  ColumnOperands kept;
+  UNROLL for (int g = 0; g < (KEEPS_COLUMNS ? COLUMNS / 32 : 0); ++g)
+      Epilogue::load_columns(p.io, Place(PatchTile(p, 0), 0, 0, threadIdx.x % 128).safe_column(p, g), kept[g]);
   begin_kernel();
   int index = blockIdx.x + warpgroup * gridDim.x;
   if (index < p.tiles) {
@@ -187,11 +196,11 @@ KERNEL(PatchParams, 128 * WARPGROUPS, 1) {
   while (index < p.tiles) {
     const PatchTile tile(p, index);
     index += step;
-    _Pragma("unroll 1") for (int pass = 0; pass < p.passes; ++pass) {
+    _Pragma("unroll 1") for (int pass = 0; pass < passes; ++pass) {
       Accumulator sums[BLOCKS][COLUMNS / 2];
       BlockOperands early[BLOCKS];
       UNROLL for (int block = 0; block < (EARLY_ROWS ? BLOCKS : 0); ++block)
-          load_rows(p, Place(tile, block, pass, thread_in_warpgroup()), early[block]);
+          load_rows(p, Place(tile, block, pass, thread_in_warpgroup()), kept, early[block]);
       constexpr int kRowStep = STRIDE_Y / ROW_STEP * kPatchWidth * 16;
       const uint64 a = plain_descriptor(shared_address(own_patch(patches)) + turn, 0, kRowStep);
       const uint64 b = plain_descriptor(shared_address(memory) + pass * kPassBytes, 16 * COLUMNS, 128);
@@ -205,7 +214,7 @@ KERNEL(PatchParams, 128 * WARPGROUPS, 1) {
       }
       asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
       UNROLL for (int i = 0; i < BLOCKS * COLUMNS / 2; ++i) pin(sums[i / (COLUMNS / 2)][i % (COLUMNS / 2)]);
-      if (pass == p.passes - 1 && index < p.tiles) {
+      if (pass == passes - 1 && index < p.tiles) {
         if (PATCHES == 2) wait_for_copies<0>(), publish_to_async_units();
         sync_warpgroup();
         const int next = index + (PATCHES - 1) * step;
@@ -216,7 +225,7 @@ KERNEL(PatchParams, 128 * WARPGROUPS, 1) {
       }
       const int thread = thread_in_warpgroup();
       UNROLL for (int block = 0; block < BLOCKS; ++block) {
-        finish_block(p, sums[block], Place(tile, block, pass, thread), early[block], column_sums);
+        finish_block(p, sums[block], Place(tile, block, pass, thread), kept, early[block], column_sums);
       }
     }
     if (SUMS && (index >= p.tiles || PatchTile(p, index).image != tile.image)) column_sums.flush(p, tile);

@@ -3,6 +3,8 @@
 
 #if INPUT == EXPRESSION
 
+#include "padding.cuh"
+
 /// Reads cells into registers, and later evaluates and stores them. A thread takes one cell in each round.
 struct PatchLoader {
   static constexpr int kRounds = (kCells + 127) / 128;
@@ -26,24 +28,11 @@ struct PatchLoader {
     return round * 128 + 128 > kCells && round * 128 + (thread_in_warpgroup() & ~31) >= kCells;
   }
 
-  /// Codes are left unsaturated, since packing does that for nothing.
-  static INLINE auto padded(const PatchParams& p, bool is_inside, Saturating<Element> code) {
-    return Saturating<Element>{is_inside ? code.value : p.fill - code.kLowest};
-  }
-  template <class T>
-  static INLINE Wide<Element> padded(const PatchParams& p, bool is_inside, T value) {
-    return is_inside ? convert<Wide<Element>>(value) : Wide<Element>(sizeof(Element) == 1 ? p.fill : 0);
-  }
-
-  /// Every load is made, from the nearest pixel inside, so that all can be in flight together.
   INLINE void start(const PatchParams& p, const PatchTile& tile, int first = 0) {
     UNROLL for (int round = 0; round < kAtOnce; ++round) {
       if (is_idle(first + round)) return;
       for_each_element(p, tile, first + round, [&](int e, int y, int x) {
-        // A line of the picture lies along the innermost axis.
-        Row<Source::kRowAxes> pixel(p.source.io, (tile.image * p.input.y + min(max(y, 0), p.input.y - 1)) * p.input.x);
-        pixel.at[0] += min(max(x, 0), p.input.x - 1);
-        Source::load_row(p.source.io, pixel, e % CHANNELS, held[round][e]);
+        Source::load_row(p.source.io, nearest_pixel(p, tile.image, y, x), e % CHANNELS, held[round][e]);
       });
     }
   }
@@ -97,38 +86,61 @@ struct PatchLoader {
 
 #else
 
-/// Copies the input as it is stored. The copies are still in flight when `complete` returns.
+/// Copies the input as it is stored, for which the host sets PIECES. The copies are still in flight when `complete`
+/// returns.
 struct PatchLoader {
   INLINE void start(const PatchParams&, const PatchTile&) {}
 
   INLINE void complete(const PatchParams& p, const PatchTile& tile, char* patch) {
-    const int thread = thread_in_warpgroup();
-    const int top = tile.y * STRIDE_Y - p.pad.y;
-    const int left = tile.x * STRIDE_X - p.pad.x;
-    constexpr int kPixelChunks = PLANES / STRIDE_X;
+    copy_pieces<0, 0, PIECES>(p, tile, patch);
+    commit_copies();
+  }
+
+  /// The piece has `kBytes` of a pixel from chunk `kFirst` on, and its own pixels are shifted by `kDown` and `kAcross`.
+  /// A thread keeps to one chunk of the patch's rows, so that it finds its place once.
+  template <int kPiece, uint32 kFirst, uint32 kBytes, int kDown, int kAcross, int... kLater>
+  static INLINE void copy_pieces(const PatchParams& p, const PatchTile& tile, char* patch) {
+    constexpr uint32 kOwn = (kBytes + 15) / 16, kSliceChunks = kOwn / STACKED_SLICES;
+    constexpr uint32 kRows = kCells / kPatchWidth, kRowChunks = kPatchWidth * STRIDE_X * kOwn;
+    constexpr uint32 kRounds = (kRowChunks + 127) / 128, kThreads = (kRowChunks + kRounds - 1) / kRounds;
+    constexpr uint32 kRowsAtOnce = 128 / kThreads;
+    const PatchParams::Piece& piece = p.pieces[kPiece];
+    const Pair size = {p.input.y >> kDown, p.input.x >> kAcross};
+    const uint32 thread = thread_in_warpgroup();
+    const uint32 first_row = thread / kThreads;
+    const int top = tile.y * STRIDE_Y - p.pad.y + first_row;
     int sample = tile.image;
     const int front = STACKED_SLICES > 1 ? take(sample, p.stack.outputs) * p.stack.stride - p.stack.pad : 0;
-    constexpr uint32 kSliceChunks = kPixelChunks / STACKED_SLICES;
-    const char* image = p.x + int64(sample) * p.stack.inputs * p.input.y * p.input.x * p.pixel_bytes;
-    _Pragma("unroll 4") for (uint32 i = thread; i < kCells * PLANES; i += 128) {
-      const uint32 plane = i % PLANES;
-      const uint32 cell = i / PLANES;
-      const int y = top + cell / kPatchWidth;
-      const int x = left + cell % kPatchWidth * STRIDE_X + plane / kPixelChunks;
-      const int z = front + plane % kPixelChunks / kSliceChunks * p.stack.dilation;
-      const int byte = plane % kSliceChunks * 16;
-      const bool inside =
-          within(y, p.input.y) && within(x, p.input.x) && (STACKED_SLICES == 1 || within(z, p.stack.inputs));
-      if (sizeof(Element) == 1 && !inside) {
-        const uint32 zeros = uint8(p.fill) * 0x01010101U;
-        *reinterpret_cast<uint4*>(patch + plane * PLANE_BYTES + cell * 16) = {zeros, zeros, zeros, zeros};
-        continue;
-      }
-      copy_16(shared_address(patch) + plane * PLANE_BYTES + cell * 16,
-              image + (inside ? uint32((z * p.input.y + y) * p.input.x + x) * p.pixel_bytes + byte : 0),
-              inside ? min(16, p.channel_bytes - byte) : 0);
+    _Pragma("unroll 1") for (uint32 round = 0; round < kRounds; ++round) {
+      const uint32 along = round * kThreads + thread % kThreads;
+      if (first_row >= kRowsAtOnce || along >= kRowChunks) break;
+      const uint32 pixel = along / kOwn, chunk = along % kOwn;
+      const int x = tile.x * STRIDE_X - p.pad.x + pixel;
+      const int z = front + chunk / kSliceChunks * p.stack.dilation;
+      const int image = STACKED_SLICES > 1 ? sample * p.stack.inputs + z : sample;
+      const int byte = chunk % kSliceChunks * 16;
+      const uint32 from = uint32(image * size.y * size.x + (x >> kAcross)) * piece.pixel_bytes + byte;
+      char* to = patch + (pixel % STRIDE_X * (PLANES / STRIDE_X) + kFirst + chunk) * PLANE_BYTES +
+                 (first_row * kPatchWidth + pixel / STRIDE_X) * 16;
+      const int height = within(x, p.input.x) && (STACKED_SLICES == 1 || within(z, p.stack.inputs)) ? p.input.y : 0;
+      const auto for_each_row = [&](auto visit) {
+        UNROLL for (uint32 row = 0; row < kRows; row += kRowsAtOnce) {
+          if (row + kRowsAtOnce <= kRows || first_row + row < kRows)
+            visit(top + int(row), to + row * kPatchWidth * 16, within(top + row, height));
+        }
+      };
+      for_each_row([&](int y, char* place, bool is_inside) {
+        const char* line = piece.x + (from + uint32(y >> kDown) * size.x * piece.pixel_bytes);
+        const int bytes = kBytes % 16 == 0 ? 16 : min(16, kBytes - byte);
+        if (sizeof(Element) > 1 || is_inside) copy_16_joined(shared_address(place), line, is_inside ? bytes : 0);
+      });
+      if (sizeof(Element) > 1 || (top >= 0 && top + int(kRows - 1 - first_row) < height)) continue;
+      const uint32 zeros = uint8(p.fill) * 0x01010101U;
+      for_each_row([&](int, char* place, bool is_inside) {
+        if (!is_inside) *reinterpret_cast<uint4*>(place) = {zeros, zeros, zeros, zeros};
+      });
     }
-    commit_copies();
+    if constexpr (sizeof...(kLater) > 0) copy_pieces<kPiece + 1, kFirst + kOwn, kLater...>(p, tile, patch);
   }
 };
 

@@ -138,6 +138,22 @@ class ExpressionWriter {
     return fmt::format("convert<{}>(__longlong_as_double({:#x}ULL))", type_name(dtype), std::bit_cast<uint64_t>(value));
   }
 
+  /// A bias and a scale are halved once for all their rows.
+  std::string half_of(int position) const {
+    const Expression& code = spec_.expression;
+    const auto takes_column = [&](const Instruction& step, Function function) {
+      return step.function == function && step.dtype == DType::float32 &&
+             code[step.arguments[1]].function == Function::operand &&
+             !spec_.operands[code[step.arguments[1]].arguments[0]].varies_by_row();
+    };
+    const Instruction& sum = code[position];
+    if (!takes_column(sum, Function::add)) return fmt::format("r{} * 0.5F", position);
+    const Instruction& term = code[sum.arguments[0]];
+    if (!takes_column(term, Function::mul))
+      return fmt::format("fmaf(r{}, 0.5F, r{} * 0.5F)", sum.arguments[0], sum.arguments[1]);
+    return fmt::format("fmaf(r{}, r{} * 0.5F, r{} * 0.5F)", term.arguments[0], term.arguments[1], sum.arguments[1]);
+  }
+
   std::string quantized(const Instruction& step) {
     const Instruction& before = spec_.expression[step.arguments[0]];
     // Saturation does what a Relu before it would.
@@ -182,7 +198,7 @@ class ExpressionWriter {
         for (const int side : {0, 1}) {
           const Instruction& gate = spec_.expression[step.arguments[side]];
           if (gate.function == Function::sigmoid && gate.arguments[0] == step.arguments[1 - side])
-            return fmt::format("fn::gated(r{0}, r{0})", gate.arguments[0]);
+            return fmt::format("fn::gated(r{0}, r{0}, {1}, {1})", gate.arguments[0], half_of(gate.arguments[0]));
         }
         [[fallthrough]];
       default:

@@ -236,6 +236,10 @@ class GemmLayer {
     const GemmParams& p = params_;
     TensorMapSpec map = pixels_map(form_, a_, {p.a_pixel_bytes, p.a_row_bytes, p.a_image_bytes});
     map.box_rows = box_rows;
+    // The copy engine splits a row that ends inside a sector into many requests. Any byte serves against a weight of 0.
+    if (is_8bit(form_.element) && p.a_pixel_bytes % 32 == 0 && a_.offset % 32 == 0 && !form_.folded_pitch &&
+        !form_.stack && form_.batches == 0 && form_.weight_offset == 0)
+      map.sizes[0] = round_up(static_cast<int64_t>(map.sizes[0]), 32);
     if (is_plain_matrix()) {
       map.sizes = {map.sizes[0], uint64_t(p.rows)};
       map.stride_bytes.resize(1);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 
 #include "base/shape.h"
@@ -150,7 +151,9 @@ double estimate(const GemmTile& tile, const GemmWork& work, const Description& s
 
   const int64_t row_bytes =
       work.input_bytes + int64_t{work.columns} * work.groups * (work.result_bytes + work.row_operand_bytes);
-  return speeds.microseconds(cycles, tile.launch_rows * work.batches * row_bytes,
+  const double slowness = work.hopper && work.depth_bytes <= 32 ? matrix.short_row_factor : 1;
+  return speeds.microseconds(cycles,
+                             std::llround(slowness * static_cast<double>(tile.launch_rows * work.batches * row_bytes)),
                              tile.threads > 256 ? matrix.large_start : matrix.start, multiprocessors);
 }
 

@@ -1,5 +1,5 @@
 // Convolutions on the patch kernel.
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -57,6 +57,23 @@ void describe_stem(LayerScope& scope, Draft<PatchParams>& draft) {
   draft.p.source.pad = pair_of(window.pad_begin);
 }
 
+void describe_pieces(LayerScope& scope, Draft<PatchParams>& draft) {
+  const PatchForm& form = *scope.note.patch;
+  const bool is_whole = scope.has_input(0);
+  const std::vector<Pair> shifts = is_whole ? std::vector{Pair()} : scope.note.piece_shifts;
+  std::vector<int64_t> arguments;
+  for (size_t i = 0; i < shifts.size(); ++i) {
+    const int slot = scope.layer.inputs[is_whole ? 0 : Note::kPrologueInputs + i];
+    const int64_t channels = is_whole ? form.window.input_channels : scope.schedule.slot(slot).shape.back();
+    PatchParams::Piece& piece = draft.p.pieces[i];
+    draft.point(piece.x, scope.address(slot));
+    piece.pixel_bytes = static_cast<int>(scope.pitch(slot) * size_of(form.element));
+    arguments.insert(arguments.end(),
+                     {channels * static_cast<int64_t>(size_of(form.element)), shifts[i].y, shifts[i].x});
+  }
+  draft.add_code(fmt::format("#define PIECES {}\n", fmt::join(arguments, ", ")));
+}
+
 Launch patch_launch(LayerScope& scope, int blocks) {
   const PatchForm& form = *scope.note.patch;
   const Window& window = form.window;
@@ -76,7 +93,11 @@ Launch patch_launch(LayerScope& scope, int blocks) {
   const bool has_two = is_stored && with_second_patches <= scope.options.target.shared_bytes;
   draft.define("WARPGROUPS", warpgroups);
   draft.define("PATCHES", has_two ? 2 : 1);
-  draft.define("EARLY_ROWS", is_stored && row_bytes > 0 && blocks * form.columns * row_bytes <= 128);
+  const bool has_early_rows = is_stored && row_bytes > 0 && blocks * form.columns * row_bytes <= 128;
+  draft.define("EARLY_ROWS", has_early_rows);
+  const int early_registers = has_early_rows ? blocks * form.columns * row_bytes / 8 : 0;
+  const int kept_registers = form.columns * (8 * blocks + epilogue.operand_bytes(false)) / 16 + early_registers;
+  draft.define("KEEPS_COLUMNS", is_stored && form.passes == 1 && !scope.note.sums && kept_registers <= 72);
   draft.define("SUMS", scope.note.sums);
   if (scope.note.sums) {
     draft.point(p.sums, scope.address(scope.layer.outputs[1]));
@@ -109,9 +130,7 @@ Launch patch_launch(LayerScope& scope, int blocks) {
   } else if (form.from_source) {
     draft.add_expression("Source", p.source.io, scope.prologue(), scope.fast_math());
   } else {
-    draft.point(p.x, scope.address(scope.layer.inputs[0]));
-    p.pixel_bytes = static_cast<int>(scope.pitch(scope.layer.inputs[0]) * size_of(form.element));
-    p.channel_bytes = static_cast<int>(window.input_channels * size_of(form.element));
+    describe_pieces(scope, draft);
   }
   draft.point(p.weights, scope.add_constant(patch_weights(scope.schedule, scope.layer, form)));
   p.input = pair_of(window.input);

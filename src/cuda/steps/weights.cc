@@ -183,8 +183,8 @@ Constant patch_weights(const Schedule& schedule, const Layer& layer, const Patch
     });
     return packed.cast(weight_type(form.element));
   };
-  return {fmt::format("patch {} {} {} {} {}", to_string(weight_type(form.element)), stride, form.folded_rows,
-                      form.channels, filters.recipe()),
+  return {fmt::format("patch {} {} {} {} {} {} {} {}", to_string(weight_type(form.element)), stride, form.folded_rows,
+                      form.channels, form.taps.y, form.taps.x, form.columns, filters.recipe()),
           filters.sources(), make, static_cast<size_t>(form.weight_bytes())};
 }
 
