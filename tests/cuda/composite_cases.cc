@@ -297,6 +297,12 @@ float padding(int64_t sample, int64_t /*query*/, int64_t key) {
   return key >= kSpans[sample][0] && key < kSpans[sample][1] ? 0 : std::numeric_limits<float>::lowest();
 }
 
+/// Scores that climb by less than would move their centre in one tile of keys, by more, and that fall.
+float slopes(int64_t sample, int64_t query, int64_t key) {
+  constexpr float kSteps[] = {0.02F, 0.06F, 0.3F, -0.1F};
+  return query % 3 == 0 ? 0 : kSteps[sample] * static_cast<float>(key);
+}
+
 /// The second sample's queries see nothing from the middle on.
 float sliding_window(int64_t sample, int64_t query, int64_t key) {
   return key <= query && key > query - 150 && sample * query < 190 ? 0 : -INFINITY;
@@ -390,6 +396,7 @@ Builds float_composites() {
           })},
       {"long_attention", attention_of({1, 5, 200, 64}, 700, 64)},
       {"padded_attention", attention_of({4, 2, 70, 64}, 300, 64, padding)},
+      {"climbing_attention", attention_of({4, 1, 70, 32}, 700, 32, slopes)},
       {"sliding_attention", attention_of({2, 1, 401, 32}, 401, 32, sliding_window)},
       {"holed_attention", attention_of({1, 2, 130, 40}, 334, 72, holes)},
       {"deep_attention", attention_of({1, 2, 140, 128}, 290, 128, holes)},

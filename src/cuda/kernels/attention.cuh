@@ -1,5 +1,5 @@
 // What the attention kernels share: softmax(q kT * scale + bias) v without storing the scores. A warp takes 16 queries
-// through the keys, KEYS at a time, and rescales its sums whenever a row's maximum grows.
+// through the keys, KEYS at a time, and rescales its sums whenever a row's maximum grows by much.
 // Set by the host: Factor, DEPTH and VALUE_DEPTH (multiples of 8), KEYS, GROUPED, ZERO_NAN, HAS_BIAS, BIAS_HIDES,
 // BIAS_KEY_STRIDE, BIAS_PAIRS, Bias, Result, and PROBE (see cuda/fusion/overflow_watch.h).
 #pragma once
@@ -7,6 +7,8 @@
 constexpr int kDepth = (DEPTH + 15) / 16 * 16;
 constexpr int kValueDepth = (VALUE_DEPTH + 15) / 16 * 16;
 constexpr float kLog2E = 1.4426950408889634F;
+/// How far a score may lie above its row's `largest`. Its weight is then well inside FP16's range.
+constexpr float kMostLead = 8;
 
 /// A block of one head's queries. Those of a head are neighbours, so they find its keys in the cache.
 struct Item {
@@ -101,17 +103,13 @@ struct Attender {
 
     float tops[4];
     UNROLL for (int i = 0; i < kKeys / 2; ++i) tops[i % 4] = i < 4 ? scores[i] : fmaxf(tops[i % 4], scores[i]);
-    float centres[2], shrink[2];
+    bool must_move = false;
     UNROLL for (int r = 0; r < 2; ++r) {
-      float top = fmaxf(tops[2 * r], tops[2 * r + 1]);
-      top = fmaxf(top, __shfl_xor_sync(~0U, top, 1));
-      top = fmaxf(top, __shfl_xor_sync(~0U, top, 2));
-      top = fmaxf(largest[r], __fmul_rn(top, unit));
-      centres[r] = centre_for(top);
-      shrink[r] = shrinking(largest[r], top);
-      largest[r] = top;
-      totals[r] *= shrink[r];
+      tops[r] = __fmul_rn(fmaxf(tops[2 * r], tops[2 * r + 1]), unit);
+      must_move |= tops[r] - largest[r] > kMostLead;
     }
+    if (__any_sync(~0U, must_move)) move_centre(0, tops[0]), move_centre(1, tops[1]);
+    float centres[2] = {centre_for(largest[0]), centre_for(largest[1])};
     // One multiply-add serves for the rest, unless its rounding of the centre would show.
     if (fmaxf(fabsf(centres[0]), fabsf(centres[1])) > 1024) {
       UNROLL for (int i = 0; i < kKeys / 2; ++i) scores[i] = __fmul_rn(scores[i], unit) - centres[row_of(i)];
@@ -122,9 +120,19 @@ struct Attender {
       scores[i] = fn::power_of_two(fmaf(scores[i], unit * kLog2E, centres[row_of(i)] * -kLog2E));
       totals[row_of(i)] += scores[i];
     }
-    UNROLL for (int i = 0; i < kValueDepth / 2; ++i) sums[i] *= shrink[row_of(i)];
     UNROLL for (int i = 0; i < kKeys / 4; ++i) weights[i / 4][i % 4] =
         half_pair<Factor>(scores[2 * i], scores[2 * i + 1]);
+  }
+
+  /// Rescales row `r` for a largest score that may be `top`, of this thread or another of the row's.
+  INLINE void move_centre(int r, float top) {
+    top = fmaxf(top, __shfl_xor_sync(~0U, top, 1));
+    top = fmaxf(top, __shfl_xor_sync(~0U, top, 2));
+    top = fmaxf(largest[r], top);
+    const float shrink = shrinking(largest[r], top);
+    largest[r] = top;
+    totals[r] *= shrink;
+    UNROLL for (int i = 2 * r; i < kValueDepth / 2; i += 4) sums[i] *= shrink, sums[i + 1] *= shrink;
   }
 
   /// What a thread hands to one that has the same rows for other keys, a word every `step`.

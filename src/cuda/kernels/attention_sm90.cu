@@ -173,7 +173,7 @@ KERNEL(AttentionParams, WARPGROUPS == 1 ? 160 : 128 * (WARPGROUPS + 1), RESIDENT
   __syncthreads();
   if (warp >= 4 * WARPGROUPS) {
     if (WARPGROUPS > 1) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(WARPGROUPS == 2 ? 40 : 32));
-    if (warp > 4 * WARPGROUPS) return;
+    if (WARPGROUPS > 1 && warp > 4 * WARPGROUPS) return;
     wait_for_inputs();
     produce(p, rings);
     let_next_kernel_launch();
@@ -181,6 +181,6 @@ KERNEL(AttentionParams, WARPGROUPS == 1 ? 160 : 128 * (WARPGROUPS + 1), RESIDENT
     if (WARPGROUPS > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(WARPGROUPS == 2 ? 232 : 160));
     let_next_kernel_launch();
     wait_for_inputs();
-    consume(p, rings, warp / 4, shared_pointer<float>(rings.end()));
+    consume(p, rings, WARPGROUPS > 1 ? warp / 4 : 0, shared_pointer<float>(rings.end()));
   }
 }
