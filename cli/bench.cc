@@ -51,10 +51,10 @@ void bind_pinned(Target& target, const TensorMap& inputs) {
   }
 }
 
-Measurement measure_context(const Model& model, const Workload& work, const BenchOptions& options) {
+Measurement measure_context(Model& model, const Workload& work, const BenchOptions& options) {
   Measurement result;
   const Stopwatch opening;
-  Context context(work.engine, options.context);
+  Context context = open_context(model, work.engine, options.context);
   result.open_ms = opening.milliseconds();
   bind_pinned(context, work.inputs);
   const Stopwatch planning;

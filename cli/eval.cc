@@ -42,7 +42,8 @@ struct Contender {
       : path(options.model),
         model(load_model_for_pictures(options, "", sample)),
         port(picture_port(model, options, "")),
-        context((protect_inputs(model, options, {}, labels), finish_engine(model, options)), options.context),
+        context(open_context(model, (protect_inputs(model, options, {}, labels), finish_engine(model, options)),
+                             options.context)),
         results(model, {.labels = labels}),
         batching(context.engine(), 1) {}
 

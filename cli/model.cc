@@ -209,6 +209,13 @@ Engine finish_engine(Model& model, const Options& options, const std::vector<std
   return Engine(graph, wanted);
 }
 
+Context open_context(Model& model, const Engine& engine, const ContextOptions& options) {
+  model.graph = Graph();
+  Context context(engine, options);
+  model.graph = engine.graph();
+  return context;
+}
+
 void require_inputs(const Model& model) {
   std::string missing;
   for (const Value& input : model.graph.inputs()) {

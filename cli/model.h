@@ -39,6 +39,9 @@ Engine build_engine(const Model& model, const Options& options);
 /// The same with `--detector`'s decoding behind it, and remembering its pre-processing and any `labels`. `model` then
 /// describes that engine.
 Engine finish_engine(Model& model, const Options& options, const std::vector<std::string>& labels = {});
+/// Lets go of the model's own weights first, so that the engine need keep only their packed form. The model then has
+/// the engine's graph.
+Context open_context(Model& model, const Engine& engine, const ContextOptions& options);
 
 /// Throws unless there is a tensor for every input.
 void require_inputs(const Model& model);

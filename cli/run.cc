@@ -51,7 +51,7 @@ void run_batches(const RunOptions& options) {
   };
   protect(model.feeds.size() * model.feeds[0].originals.size());
 
-  Context context(finish_engine(model, options), options.context);
+  Context context = open_context(model, finish_engine(model, options), options.context);
   const Results results(model, options.results);
   std::vector<TensorMap> runs;
   runs.reserve(model.feeds.size());

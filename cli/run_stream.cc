@@ -101,7 +101,7 @@ class StreamRun {
   StreamRun(const RunOptions& options, Model& model, std::optional<Drawings>& drawings)
       : options_(options),
         model_(model),
-        context_(finish_engine(model, options), options.context),
+        context_(open_context(model, finish_engine(model, options), options.context)),
         results_(model, options.results),
         batching_(context_.engine(), options.batch_size > 0 ? options.batch_size
                                      : options.context.device.kind == DeviceKind::cuda || is_batch_fixed() ? 16

@@ -23,6 +23,7 @@ Version::Version(const ServeOptions& options, cli::Model model, std::vector<Exec
   has_free_batch = std::ranges::all_of(engine.inputs(), is_free_first) &&
                    std::ranges::all_of(engine.outputs(), is_free_first) && shapes.size() == engine.inputs().size() &&
                    engine.can_batch(2, shapes);
+  model.graph = Graph();  // It would keep the weights as they are given, beside their packed form.
   for (Executor& executor : executors)
     executables.push_back(executor.prepare(engine, options.context, has_free_batch ? shapes : cli::Shapes()));
 }

@@ -56,6 +56,10 @@ inline constexpr int64_t kFree = -1;
 /// "[?, 3, 224, 224]".
 INGOT_API std::string to_string(const Shape& shape);
 
+namespace detail {
+class Stowage;
+}
+
 /// A dense, row-major array in host memory. Copies share the elements; `clone` does not.
 class INGOT_API Tensor {
  public:
@@ -78,14 +82,14 @@ class INGOT_API Tensor {
   /// The caller's memory, not copied. It must outlive the tensor and its copies, unless `owner` keeps it alive.
   static Tensor wrap(DType dtype, Shape shape, void* data, std::shared_ptr<const void> owner = nullptr);
 
-  explicit operator bool() const { return data_ != nullptr; }
+  explicit operator bool() const { return elements_ != nullptr; }
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
   /// The number of elements.
   int64_t size() const { return size_; }
   size_t bytes() const { return static_cast<size_t>(size_) * size_of(dtype_); }
-  void* data() { return data_; }
-  const void* data() const { return data_; }
+  void* data() { return readable(); }
+  const void* data() const { return readable(); }
   /// False for memory that was wrapped without an owner.
   bool owns_data() const { return owner_ != nullptr; }
 
@@ -93,12 +97,12 @@ class INGOT_API Tensor {
   template <class T>
   std::span<T> values() {
     expect(dtype_of<T>());
-    return {static_cast<T*>(data_), static_cast<size_t>(size_)};
+    return {static_cast<T*>(readable()), static_cast<size_t>(size_)};
   }
   template <class T>
   std::span<const T> values() const {
     expect(dtype_of<T>());
-    return {static_cast<const T*>(data_), static_cast<size_t>(size_)};
+    return {static_cast<const T*>(readable()), static_cast<size_t>(size_)};
   }
 
   /// The same elements under another shape of the same size.
@@ -109,13 +113,21 @@ class INGOT_API Tensor {
   Tensor cast(DType dtype) const;
 
  private:
+  friend class detail::Stowage;
+
   void expect(DType dtype) const;
+  void restore() const;
+  void* readable() const {
+    if (stowage_) restore();
+    return elements_;
+  }
 
   DType dtype_ = DType::float32;
   Shape shape_;
   int64_t size_ = 0;
-  void* data_ = nullptr;
+  void* elements_ = nullptr;
   std::shared_ptr<const void> owner_;
+  detail::Stowage* stowage_ = nullptr;  ///< The owner, for an engine's weights that it holds in another form.
 };
 
 using TensorMap = std::map<std::string, Tensor, std::less<>>;

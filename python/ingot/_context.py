@@ -155,9 +155,9 @@ def load(
             engine = Engine(_core.quantize(graph, calibration), precision or "int8")
         else:
             engine = Engine(graph, precision or "fp32")
+        del graph  # It would keep the weights as they are given, beside their packed form.
     if detector:
-        decoded = _core.add_detector(engine.graph(), detector)
-        engine = Engine(decoded, engine.precision, fp32_layers=["detector"])
+        engine = Engine(_core.add_detector(engine.graph(), detector), engine.precision, fp32_layers=["detector"])
     return Context(
         engine, device, precision, threads, allow_fallback=allow_fallback, memory_limit=memory_limit, tune=tune
     )

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/shape.h"
+#include "base/stowage.h"
 
 namespace ingot {
 namespace {
@@ -24,11 +25,11 @@ int64_t checked_size(DType dtype, const Shape& shape) {
 Tensor::Tensor(DType dtype, Shape shape) : dtype_(dtype), shape_(std::move(shape)), size_(checked_size(dtype, shape_)) {
   // calloc leaves large blocks untouched until they are written, which an aligned allocation and memset would not.
   size_t space = bytes() + kTensorAlignment;
-  data_ = std::calloc(space, 1);
-  INGOT_CHECK(data_, out_of_memory, "out of host memory for a {} tensor of shape {}", to_string(dtype),
+  elements_ = std::calloc(space, 1);
+  INGOT_CHECK(elements_, out_of_memory, "out of host memory for a {} tensor of shape {}", to_string(dtype),
               to_string(shape_));
-  owner_ = own_block(data_, space, [](void* block, size_t /*bytes*/) { std::free(block); });
-  std::align(kTensorAlignment, bytes(), data_, space);
+  owner_ = own_block(elements_, space, [](void* block, size_t /*bytes*/) { std::free(block); });
+  std::align(kTensorAlignment, bytes(), elements_, space);
 }
 
 Tensor Tensor::copy_of(DType dtype, Shape shape, std::span<const std::byte> bytes) {
@@ -37,7 +38,7 @@ Tensor Tensor::copy_of(DType dtype, Shape shape, std::span<const std::byte> byte
               "shape {} needs {} {} values, but {:g} are given", to_string(shape), size, to_string(dtype),
               static_cast<double>(bytes.size()) / static_cast<double>(size_of(dtype)));
   Tensor tensor(dtype, std::move(shape));
-  if (!bytes.empty()) std::memcpy(tensor.data_, bytes.data(), bytes.size());
+  if (!bytes.empty()) std::memcpy(tensor.elements_, bytes.data(), bytes.size());
   return tensor;
 }
 
@@ -50,7 +51,7 @@ Tensor Tensor::wrap(DType dtype, Shape shape, void* data, std::shared_ptr<const 
               "the memory is not aligned for {}", to_string(dtype));
   tensor.dtype_ = dtype;
   tensor.shape_ = std::move(shape);
-  tensor.data_ = data;
+  tensor.elements_ = data;
   tensor.owner_ = std::move(owner);
   return tensor;
 }
@@ -64,21 +65,23 @@ Tensor Tensor::reshaped(Shape shape) const {
 }
 
 Tensor Tensor::clone() const {
-  return data_ ? copy_of(dtype_, shape_, {static_cast<const std::byte*>(data_), bytes()}) : Tensor();
+  return elements_ ? copy_of(dtype_, shape_, {static_cast<const std::byte*>(data()), bytes()}) : Tensor();
 }
 
 Tensor Tensor::cast(DType dtype) const {
-  if (dtype == dtype_ || !data_) return *this;
+  if (dtype == dtype_ || !elements_) return *this;
   Tensor result(dtype, shape_);
   visit_dtype(dtype_, [&]<class From>(From) {
     visit_dtype(dtype, [&]<class To>(To) {
-      const auto* from = static_cast<const From*>(data_);
-      auto* to = static_cast<To*>(result.data_);
+      const auto* from = static_cast<const From*>(data());
+      auto* to = static_cast<To*>(result.elements_);
       for (int64_t i = 0; i < size_; ++i) to[i] = convert<To>(from[i]);
     });
   });
   return result;
 }
+
+void Tensor::restore() const { stowage_->restore(); }
 
 void Tensor::expect(DType dtype) const {
   INGOT_CHECK(dtype == dtype_, invalid_argument, "the tensor holds {}, not {}", to_string(dtype_), to_string(dtype));

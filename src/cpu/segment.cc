@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/stowage.h"
 #include "cpu/fusion/fusion.h"
 #include "cpu/table.h"
 #include "plan/attention_views.h"
@@ -35,8 +36,8 @@ size_t weight_bytes(const Schedule& schedule, PackedWeights& packed) {
   for (const Layer& layer : schedule.layers) {
     layer.for_each_read([&](int slot) {
       const Tensor& constant = schedule.slot(slot).constant;
-      if (constant && !std::ranges::binary_search(packed.sources, constant.data()))
-        blocks.emplace_back(constant.data(), constant.bytes());
+      if (constant && !std::ranges::binary_search(packed.sources, address_of(constant)))
+        blocks.emplace_back(address_of(constant), constant.bytes());
     });
   }
   for (const auto& buffer : packed.buffers) blocks.emplace_back(buffer.get(), buffer->bytes());
@@ -80,7 +81,9 @@ void CpuSegment::finish() {
   for (size_t step = 0; step < steps.size(); ++step) {
     const Layer& layer = schedule.layers[step];
     layer.for_each_read([&](int slot) {
-      if (Tensor& constant = schedule.slots[slot].constant) constants.emplace_back(slot, std::exchange(constant, {}));
+      Tensor& constant = schedule.slots[slot].constant;
+      if (is_stowed(constant) && std::ranges::binary_search(weights.sources, address_of(constant))) return;
+      if (constant) constants.emplace_back(slot, std::exchange(constant, {}));
     });
     for (const int output : layer.outputs) {
       if (Slot& slot = schedule.slots[output]; slot.in_source) watched.push_back({step, output, std::move(slot)});

@@ -21,8 +21,8 @@ struct EngineImage {
 /// Hands the file to `write` in pieces, in order.
 void write_engine(const EngineImage& image, const std::function<void(std::span<const std::byte>)>& write);
 
-/// `file` is aligned to 64 bytes. Weights and caches point into it. A damaged cache is left out with a warning; any
-/// other damage is an error.
+/// `file` is aligned to 64 bytes. Weights and caches point into it, and weights `discard` their part once they are let
+/// go. A damaged cache is left out with a warning; any other damage is an error.
 EngineImage read_engine(const Bytes& file);
 
 }  // namespace ingot

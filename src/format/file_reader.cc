@@ -165,7 +165,8 @@ class EngineReader {
       expect_intact(std::all_of(bytes->begin(), bytes->end(), [](std::byte value) { return value <= std::byte{1}; }),
                     "a boolean is neither 0 nor 1");
     }
-    return Tensor::wrap(dtype, std::move(shape), const_cast<std::byte*>(bytes->data()), file_.owner);
+    const auto give_back = [file = file_.owner, part = Bytes{*bytes}.text()](const void*) { discard(part); };
+    return Tensor::wrap(dtype, std::move(shape), const_cast<std::byte*>(bytes->data()), {bytes->data(), give_back});
   }
 
   Graph take_subgraph(size_t position, int64_t& nesting) {

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "base/stowage.h"
+
 namespace ingot {
 
 ConstantCache::Erased ConstantCache::find_or_make(const std::string& recipe, const std::vector<Tensor>& sources,
@@ -11,8 +13,8 @@ ConstantCache::Erased ConstantCache::find_or_make(const std::string& recipe, con
   key.reserve(recipe.size() + sources.size() * kUsualSourceBytes);
   key = recipe;
   for (const Tensor& source : sources) {
-    const uintptr_t numbers[] = {0, reinterpret_cast<uintptr_t>(source.data()), static_cast<uintptr_t>(source.dtype()),
-                                 source.shape().size()};
+    const uintptr_t numbers[] = {0, reinterpret_cast<uintptr_t>(address_of(source)),
+                                 static_cast<uintptr_t>(source.dtype()), source.shape().size()};
     key.append(reinterpret_cast<const char*>(numbers), sizeof(numbers));
     key.append(reinterpret_cast<const char*>(source.shape().data()), source.shape().size() * sizeof(int64_t));
   }

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/shape.h"
+#include "base/stowage.h"
 #include "base/text.h"
 #include "graph/data.h"
 #include "ingot/library.h"
@@ -134,6 +135,37 @@ Value Graph::value(std::string_view tensor_name) const {
 Graph Graph::clone() const { return Graph(std::make_shared<GraphData>(*data_)); }
 
 int value_count(const Graph& graph) { return static_cast<int>(GraphAccess::owner(graph)->values.size()); }
+
+std::set<const void*> constants_held_only_by(const Graph& first, const Graph& second) {
+  // What is left of each count of references once those of the two graphs are taken off.
+  std::map<const detail::Facts*, int64_t> facts;
+  for (const Graph* graph : {&first, &second}) {
+    for (const detail::ValueData& value : GraphAccess::owner(*graph)->values) {
+      if (value.facts->constant) --facts.try_emplace(value.facts.get(), value.facts.use_count()).first->second;
+    }
+  }
+  std::map<const void*, int64_t> tensors;
+  for (const auto& [known, others] : facts) {
+    const Tensor& constant = known->constant;
+    if (!constant.owns_data()) continue;
+    tensors.try_emplace(address_of(constant), detail::Stowage::holders(constant)).first->second -= others == 0 ? 1 : 0;
+  }
+  std::set<const void*> addresses;
+  for (const auto& [address, others] : tensors) {
+    if (others == 0) addresses.insert(address);
+  }
+  return addresses;
+}
+
+void replace_constants(Graph& graph, const std::map<const void*, Tensor>& equals) {
+  for (detail::ValueData& value : GraphAccess::owner(graph)->values) {
+    const Tensor& old = value.facts->constant;
+    const auto found = equals.find(address_of(old));
+    if (found == equals.end() || found->second.dtype() != old.dtype() || found->second.size() != old.size()) continue;
+    value.facts =
+        std::make_shared<detail::Facts>(detail::Facts{value.facts->type, found->second.reshaped(old.shape())});
+  }
+}
 
 void prefetch(const Graph& graph) {
   const GraphData& data = *GraphAccess::owner(graph);

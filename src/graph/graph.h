@@ -1,6 +1,8 @@
 // What the library's own code may do with a graph, beyond the public API.
 #pragma once
 
+#include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -53,6 +55,11 @@ void for_each_constant(const Graph& graph, Visit&& visit) {
     if (input >= 0 && data.values[input].facts->constant) visit(data.values[input].facts->constant);
   }
 }
+
+/// The addresses of the constants that would be freed if these graphs let go of them.
+std::set<const void*> constants_held_only_by(const Graph& first, const Graph& second);
+/// Changes the graph itself: each constant at one of these addresses becomes that tensor, if it is as large.
+void replace_constants(Graph& graph, const std::map<const void*, Tensor>& equals);
 
 /// What a graph counts for against `Limits::memory_bytes`, without its tensors' elements and its subgraphs.
 size_t described_bytes(const Graph& graph);

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/shape.h"
+#include "base/stowage.h"
 #include "graph/rewriter.h"
 #include "passes/thresholds.h"
 
@@ -35,7 +36,7 @@ Signature signature(const Node& node) {
     if (tensor.bytes() <= kMostComparedBytes) {
       text.append(static_cast<const char*>(tensor.data()), tensor.bytes());
     } else {
-      text += fmt::format("@{}", tensor.data());
+      text += fmt::format("@{}", address_of(tensor));
     }
   }
   return text;
@@ -99,7 +100,7 @@ std::vector<Value> fold_constants(const Node& node) {
   for (const Value& input : node.inputs()) {
     if (input && !input.constant()) return {};
     const Tensor& tensor = inputs.emplace_back(input ? input.constant() : Tensor());
-    if (distinct.insert(tensor.data()).second) given += tensor.size();
+    if (distinct.insert(address_of(tensor)).second) given += tensor.size();
   }
   for (const Value& result : results) {
     if (has_static_shape(result) && element_count(result.shape()) > std::max(given, kMostGrownElements)) return {};

@@ -7,6 +7,7 @@
 #include "ingot/quantize.h"
 #include "passes/passes.h"
 #include "runtime/engine_state.h"
+#include "runtime/stowing.h"
 
 namespace ingot {
 
@@ -61,6 +62,11 @@ EngineState::~EngineState() {
   }
 }
 
+Graph EngineState::graph() const {
+  const std::lock_guard changing(changing_);
+  return image_.graph;
+}
+
 Planner& EngineState::planner(const Device& device) {
   check_not_inherited(device.kind);
   const std::lock_guard making(making_);
@@ -81,8 +87,10 @@ Planner& EngineState::planner(const Device& device) {
   return *planners_.emplace(name, std::move(made)).first->second;
 }
 
-std::shared_ptr<const Program> EngineState::program(DeviceKind kind, Precision precision) {
+std::shared_ptr<const Program> EngineState::program(Planner& planner, const PlanOptions& plan) {
   const std::lock_guard making(making_);
+  const DeviceKind kind = planner.device().kind;
+  const Precision precision = plan.precision;
   const bool fuse = kind != DeviceKind::reference && options().optimize;
   const bool in_halves = fuse && kind == DeviceKind::cuda &&
                          (precision == Precision::fp16 || precision == Precision::bf16) && is_quantized(graph());
@@ -90,8 +98,14 @@ std::shared_ptr<const Program> EngineState::program(DeviceKind kind, Precision p
   if (program) return program;
   Graph source = in_halves ? skip_dynamic_quantization(graph()) : graph();
   if (options().optimize) source = define_empty_phases(source);
-  auto made = std::make_shared<Program>(
-      fuse ? recognize_composites(fuse_integer(drop_size_arithmetic(source)), options().fp32_layers) : source);
+  if (fuse) source = recognize_composites(fuse_integer(drop_size_arithmetic(source)), options().fp32_layers);
+  if (fuse) {
+    stow_dense_weights(planner.backend(), plan, source, graph(), [&](Graph model) {
+      const std::lock_guard changing(changing_);
+      std::swap(image_.graph, model);
+    });
+  }
+  auto made = std::make_shared<Program>(source);
   check_interrupt();
   const std::lock_guard changing(changing_);
   return program = std::move(made);

@@ -31,23 +31,24 @@ class EngineState {
   EngineState& operator=(const EngineState&) = delete;
   ~EngineState();
 
-  const Graph& graph() const { return image_.graph; }
+  Graph graph() const;
   const EngineOptions& options() const { return image_.options; }
   const Ports& inputs() const { return inputs_; }
   const Ports& outputs() const { return outputs_; }
 
   /// Made on first use, with the cache that the engine's file has for the device.
   Planner& planner(const Device& device);
-  std::shared_ptr<const Program> program(DeviceKind kind, Precision precision);
+  /// The planner's backend may stow the weights that nothing else holds yet.
+  std::shared_ptr<const Program> program(Planner& planner, const PlanOptions& plan);
   /// With each device's cache as it now stands.
   EngineImage image();
 
  private:
-  const EngineImage image_;
+  TurnMutex making_;             ///< Held by whoever reads or makes the planners and programs.
+  mutable BriefMutex changing_;  ///< Held as well while they are stored, and for the image's graph.
+  EngineImage image_;            ///< Its graph is replaced by an equal one as weights are stowed.
   const Ports inputs_;
   const Ports outputs_;
-  TurnMutex making_;     ///< Held by whoever reads or makes what is below.
-  BriefMutex changing_;  ///< Held as well while that is stored.
   std::map<std::string, std::unique_ptr<Planner>> planners_;
   std::shared_ptr<const Program> plain_program_, fused_program_, half_program_;
 };

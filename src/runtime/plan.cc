@@ -1,8 +1,10 @@
 #include "runtime/plan.h"
-#include "base/shape.h"
 
 #include <algorithm>
 #include <atomic>
+
+#include "base/shape.h"
+#include "base/stowage.h"
 
 namespace ingot {
 namespace {
@@ -19,7 +21,8 @@ FreeAxes free_axes_of(const Graph& graph) {
 }
 
 void list_weights(const Graph& graph, std::vector<std::pair<const void*, size_t>>& weights) {
-  for_each_constant(graph, [&](const Tensor& constant) { weights.emplace_back(constant.data(), constant.bytes()); });
+  for_each_constant(graph,
+                    [&](const Tensor& constant) { weights.emplace_back(address_of(constant), constant.bytes()); });
   for (const Node& node : graph.nodes()) {
     for (const auto& [name, setting] : node.attributes().entries()) {
       if (const auto* subgraph = std::get_if<Graph>(&setting)) list_weights(*subgraph, weights);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/stowage.h"
 #include "base/text.h"
 #include "ingot/interrupt.h"
 #include "passes/passes.h"
@@ -60,7 +61,7 @@ std::vector<bool> host_reads_of(const Plan& plan, size_t input_count) {
 size_t own_constant_bytes(const Graph& graph, const Program& program) {
   std::set<std::pair<const void*, size_t>> own;
   for_each_constant(graph, [&](const Tensor& constant) {
-    const std::pair block(constant.data(), constant.bytes());
+    const std::pair block(address_of(constant), constant.bytes());
     if (!std::ranges::binary_search(program.weights, block)) own.insert(block);
   });
   size_t bytes = 0;

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "cpu/segment.h"
+#include "cpu/steps/stowed_weights.h"
 #include "cpu/table.h"
 
 namespace ingot {
@@ -12,24 +13,31 @@ namespace {
 class CpuBackend final : public Backend {
  public:
   std::shared_ptr<const Segment> compile(const Graph& graph, const PlanOptions& options) override {
-    const bool in_bf16 = options.precision == Precision::bf16 && has_bf16(isa_);
-    const Target target{isa_,
-                        caches_,
-                        options.units,
-                        options.lean,
-                        options.free_axes,
-                        in_bf16 ? Precision::bf16 : Precision::fp32,
-                        options.fp32_layers,
-                        has_spare_adders()};
-    auto segment = std::make_shared<CpuSegment>(graph, target, cache_);
+    auto segment = std::make_shared<CpuSegment>(graph, target_for(options), cache_);
     segment->finish();
     return segment;
   }
   bool has_kernel(const Node& node, const PlanOptions& /*options*/) const override { return cpu::has_kernel(node); }
+  Tensor stow(const Tensor& weights, const PlanOptions& options) const override {
+    const Target target = target_for(options);
+    return target.precision == Precision::fp32 ? stow_weights(weights, target) : Tensor();
+  }
 
   std::unique_ptr<Worker> make_worker(const Slice& slice) override { return make_cpu_worker(slice); }
 
  private:
+  Target target_for(const PlanOptions& options) const {
+    const bool in_bf16 = options.precision == Precision::bf16 && has_bf16(isa_);
+    return {isa_,
+            caches_,
+            options.units,
+            options.lean,
+            options.free_axes,
+            in_bf16 ? Precision::bf16 : Precision::fp32,
+            options.fp32_layers,
+            has_spare_adders()};
+  }
+
   Isa isa_ = chosen_isa();
   Caches caches_ = caches();
   ConstantCache cache_;

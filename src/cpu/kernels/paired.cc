@@ -84,7 +84,7 @@ void convert(float* panel, int64_t depth, int64_t width, const float* gains, Pai
   for (; depth >= kPairedGroup; depth -= kPairedGroup) {
     std::copy_n(panel, kPairedGroup * width, group);
     for (int64_t k = 0; k < kPairedGroup; ++k, panel += width) {
-      for (int64_t i = 0; i < width; i += kLanes) store(load(group + (k % 3 * kLanes + k / 3) * width + i), panel + i);
+      for (int64_t i = 0; i < width; i += kLanes) store(load(group + paired_row(k, depth) * width + i), panel + i);
     }
   }
 }

@@ -16,6 +16,12 @@ namespace ingot::cpu {
 /// The depth is taken in groups of three vectors. The first two are paired, lane by lane.
 inline constexpr int64_t kPairedGroup = 48;
 
+/// The row of b that `convert` puts at this place.
+constexpr int64_t paired_row(int64_t place, int64_t depth) {
+  const int64_t k = place % kPairedGroup;
+  return place - k + kPairedGroup > depth ? place : place - k + k % 3 * (kPairedGroup / 3) + k / 3;
+}
+
 /// What a staged row needs beside its factors.
 struct PairedRow {
   float scale, pair_sum;

@@ -103,6 +103,17 @@ class PairedFactors final : public StagedFactors {
     kernels_.multiply(gemm, rows_in(staged, capacity), panels_[panel]);
   }
 
+  void unpack(int64_t index, const Panel& panel, float* rows, int64_t pitch) const override {
+    const float* scales = panels_[index].scales;
+    for (int64_t place = 0; place < words; ++place) {
+      const int64_t k = paired_row(place, words);
+      const float* from = weights + panel.start * words + place * panel.width;
+      const float gain = gains_[k];
+#pragma omp simd
+      for (int64_t i = 0; i < panel.columns; ++i) rows[k * pitch + i] = from[i] * scales[i] * gain;
+    }
+  }
+
  private:
   PairedRows rows_in(float* staged, int64_t capacity) const {
     auto* rows = reinterpret_cast<PairedRow*>(staged + capacity * pitch());

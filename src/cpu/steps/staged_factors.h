@@ -16,6 +16,9 @@ class StagedFactors {
   virtual void multiply(Gemm<float>& gemm, int64_t panel, int64_t first_word, float* staged,
                         int64_t capacity) const = 0;
 
+  /// Undoes the packing of panel `index`, into rows that are `pitch` apart. A form that rounds writes nothing.
+  virtual void unpack(int64_t /*index*/, const Panel& /*panel*/, float* /*rows*/, int64_t /*pitch*/) const {}
+
   /// Of the staged rows: an odd number of cache lines, so that a tile's rows fall in different sets.
   int64_t pitch() const { return round_up(words, 16) | 16; }
 

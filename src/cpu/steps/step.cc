@@ -1,5 +1,8 @@
 #include "cpu/steps/step.h"
 
+#include "base/stowage.h"
+#include "cpu/steps/stowed_weights.h"
+
 namespace ingot::cpu {
 
 void RowStep::run_rows(const Frame& frame, const Matrix& output, int64_t grain) const {
@@ -25,6 +28,13 @@ Shape StepContext::strides(int index) const {
   Shape padded = slot(index).shape;
   if (!padded.empty()) padded.back() = matrix(index).pitch;
   return dense_strides(padded);
+}
+
+std::shared_ptr<const Buffer> StepContext::begin_packing(const std::string& recipe,
+                                                         const std::vector<Tensor>& sources) const {
+  for (const Tensor& source : sources) weights.sources.push_back(address_of(source));
+  if (recipes) recipes->push_back(recipe);
+  return sources.size() == 1 ? stowed_form(sources[0], recipe) : nullptr;
 }
 
 void StepContext::fill(const Buffer& packed, int64_t tasks, const std::function<void(int64_t)>& task) const {

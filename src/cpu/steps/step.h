@@ -130,6 +130,7 @@ struct StepContext {
   Target target;
   ConstantCache& cache;
   PackedWeights& weights;
+  std::vector<std::string>* recipes = nullptr;  ///< If set, it gets that of each of the `weights`' buffers.
   mutable std::unique_ptr<ThreadPool> packers = nullptr;
 
   const Slot& slot(int index) const { return schedule.slot(index); }
@@ -141,9 +142,12 @@ struct StepContext {
   /// The buffer that `make` returns, shared with other plans and kept as long as this one.
   template <class T, class Make>
   const T* pack(const std::string& recipe, const std::vector<Tensor>& sources, Make&& make) const {
-    for (const Tensor& source : sources) weights.sources.push_back(source.data());
-    return weights.buffers.emplace_back(cache.get<Buffer>(recipe, sources, make))->template as<T>();
+    std::shared_ptr<const Buffer> buffer = begin_packing(recipe, sources);
+    if (!buffer) buffer = cache.get<Buffer>(recipe, sources, make);
+    return weights.buffers.emplace_back(std::move(buffer))->template as<T>();
   }
+  /// For `pack`. Notes what is asked for, and returns it if the source is stowed in that form.
+  std::shared_ptr<const Buffer> begin_packing(const std::string& recipe, const std::vector<Tensor>& sources) const;
 };
 
 }  // namespace ingot::cpu

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/shape.h"
+#include "base/stowage.h"
 #include "ops/slice.h"
 #include "runtime/batching/carried_axes.h"
 #include "runtime/batching/sample_layout.h"
@@ -20,7 +21,7 @@ constexpr int64_t kMostFollowedElements = int64_t{1} << 20;
 
 bool same_bits(const Tensor& a, const Tensor& b) {
   return a.dtype() == b.dtype() && a.shape() == b.shape() &&
-         (a.data() == b.data() || a.size() == 0 || std::memcmp(a.data(), b.data(), a.bytes()) == 0);
+         (address_of(a) == address_of(b) || a.size() == 0 || std::memcmp(a.data(), b.data(), a.bytes()) == 0);
 }
 
 /// What has been shown of a tensor of the batch's graph.
