@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <memory>
+#include <string>
 
 #include "base/fork.h"
 #include "base/memory.h"
@@ -24,6 +25,8 @@ class Stowage {
   /// How many tensors share its elements.
   static int64_t holders(const Tensor& tensor) { return tensor.owner_.use_count(); }
 
+  /// What a backend has made of the elements by this recipe, if that is still held; else null.
+  virtual std::shared_ptr<const void> form(const std::string& recipe) const = 0;
   bool is_restored() const { return is_restored_.load(std::memory_order_acquire); }
   /// Throws past the limit on memory.
   void restore();

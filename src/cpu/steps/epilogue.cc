@@ -249,7 +249,14 @@ bool requantizes_in_one_pass(const Schedule& schedule, const Layer& layer) {
 FloatEpilogue::FloatEpilogue(const StepContext& context, const Layer& layer, Stages stages)
     : interpret_(interpreter(context.target.isa)) {
   const ExpressionPrefix prefix(context.schedule, layer, stages);
-  if (stages != Stages::none) bias = per_column(context, prefix.bias, 0, context.matrix(layer.outputs[0]).columns);
+  const int64_t columns = context.matrix(layer.outputs[0]).columns;
+  const auto* product = layer.as<work::Product>();
+  // A dense layer's panels then read nothing past the end.
+  if (product && product->is_matrices() && prefix.bias.size() == columns && columns % (kCacheLine / 4) == 0) {
+    bias = prefix.bias.values<float>().data();
+  } else if (stages != Stages::none) {
+    bias = per_column(context, prefix.bias, 0, columns);
+  }
   if (prefix.addend >= 0) addend = context.matrix(prefix.addend);
   clamp = prefix.clamp;
   if (!prefix.rest.empty()) rest_ = compile_program(context, layer, prefix.rest, last_axis(context, layer));

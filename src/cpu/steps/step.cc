@@ -1,7 +1,6 @@
 #include "cpu/steps/step.h"
 
 #include "base/stowage.h"
-#include "cpu/steps/stowed_weights.h"
 
 namespace ingot::cpu {
 
@@ -34,7 +33,8 @@ std::shared_ptr<const Buffer> StepContext::begin_packing(const std::string& reci
                                                          const std::vector<Tensor>& sources) const {
   for (const Tensor& source : sources) weights.sources.push_back(address_of(source));
   if (recipes) recipes->push_back(recipe);
-  return sources.size() == 1 ? stowed_form(sources[0], recipe) : nullptr;
+  const detail::Stowage* stowage = sources.size() == 1 ? detail::Stowage::of(sources[0]) : nullptr;
+  return stowage ? std::static_pointer_cast<const Buffer>(stowage->form(recipe)) : nullptr;
 }
 
 void StepContext::fill(const Buffer& packed, int64_t tasks, const std::function<void(int64_t)>& task) const {

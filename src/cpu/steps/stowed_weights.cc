@@ -43,7 +43,7 @@ class StowedWeights final : public detail::Stowage {
     return agrees;
   }
 
-  std::shared_ptr<const Buffer> form(const std::string& recipe) const {
+  std::shared_ptr<const void> form(const std::string& recipe) const override {
     const auto found = std::ranges::find(forms_, recipe, &Form::first);
     return found == forms_.end() ? nullptr : found->second.lock();
   }
@@ -89,11 +89,6 @@ Tensor stow_weights(const Tensor& weights, const Target& target) {
   auto stowed = std::make_shared<StowedWeights>(context, layer, geometry_of(schedule, layer));
   if (!stowed->gives_back(context, weights.values<float>().data())) return {};
   return detail::Stowage::tensor(weights, std::move(stowed));
-}
-
-std::shared_ptr<const Buffer> stowed_form(const Tensor& tensor, const std::string& recipe) {
-  const auto* stowed = dynamic_cast<const StowedWeights*>(detail::Stowage::of(tensor));
-  return stowed ? stowed->form(recipe) : nullptr;
 }
 
 }  // namespace ingot::cpu
