@@ -42,7 +42,7 @@ class GpuBackend : public Backend {
     std::set<KernelSource> sources = make_program(graph, every_variant, cache_).kernels();
     // Each pair of layers comes apart at a batch size of its own, which may lie between those that are warmed up.
     if (std::ranges::any_of(sources, [](const KernelSource& source) {
-          return source.file == "pointwise_depthwise.cu" || source.file == "tandem.cu";
+          return source.file == "pointwise_depthwise.cu" || source.file == "tandem.cu" || source.file == "patch.cu";
         })) {
       every_variant.joins = ProgramOptions::Joins::never;
       sources.merge(make_program(graph, every_variant, cache_).kernels());

@@ -49,7 +49,8 @@ std::optional<PatchForm> quick_form(const Lowered& lowered, const Layer& layer, 
   if (!form || form->passes * form->columns > 64) return {};
   const Window& window = form->window;
   const int64_t tiles = window.batch * ceil_div(window.output[0], 8) * ceil_div(window.output[1], 8);
-  return tiles >= int64_t{2} * PatchForm::kWarpgroups * options.plan.units ? form : std::nullopt;
+  const bool pays = tiles >= int64_t{2} * PatchForm::kWarpgroups * options.plan.units;
+  return pays || options.joins == ProgramOptions::Joins::also_for_few_rows ? form : std::nullopt;
 }
 
 }  // namespace
