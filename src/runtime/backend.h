@@ -112,8 +112,10 @@ class Backend {
   virtual Tensor stow(const Tensor& /*weights*/, const PlanOptions& /*options*/) const { return {}; }
   /// How many passes of a small loop are worth one segment, for the time that it takes to start one.
   virtual int64_t most_passes() const { return 1; }
-  /// Readies the code for a graph like `graph` at any other size. Only devices that compile code override it.
+  /// Lists the code for a graph like `graph` at any other size. Only devices that compile code override it.
   virtual void warm_up(const Graph& /*graph*/, const PlanOptions& /*options*/) {}
+  /// Compiles all that is listed, at once.
+  virtual void finish_warming() {}
   virtual std::unique_ptr<Worker> make_worker(const Slice& slice) = 0;
 
   /// Names the target and the kernels' version. An engine file's cache is offered only under the same key.

@@ -192,6 +192,7 @@ void Planner::warm_up(const Program& program, const std::vector<KnownInput>& inp
     warmed_.push_front(std::move(job));
     if (warmed_.size() > kMostWarmed) warmed_.pop_back();
   }
+  backend_->finish_warming();
 }
 
 std::vector<std::byte> Planner::save_cache() {

@@ -56,9 +56,12 @@ TEST_F(Compile, EveryCaseForHopperWithoutSpills) {
   names.insert(names.end(), {"residual_fp32", "lstm_fp32", "lstm_bf16", "stem_pair_bf16", "inverted_residual_bf16",
                              "masked_attention_bf16", "embeddings_bf16"});
   std::set<KernelSource> kernels = kernels_of(names, {}, false);
-  kernels.merge(kernels_of({"residual_fp16", "stem_pooled_fp16", "inverted_residual_fp16"}, {}, true));
-  kernels.merge(
-      kernels_of({"bottlenecks_fp16", "narrow_mlp_fp16", "tandem_int8", "projecting_tandem_int8"}, {}, false, 4));
+  kernels.merge(kernels_of(
+      {"residual_fp16", "stem_pooled_fp16", "inverted_residual_fp16", "halving_stem_fp16", "halving_stem_int8"}, {},
+      true));
+  kernels.merge(kernels_of({"bottlenecks_fp16", "narrow_mlp_fp16", "tandem_int8", "projecting_tandem_int8",
+                            "narrow_pieces_fp16", "narrow_pieces_int8"},
+                           {}, false, 4));
   expect_clean_compilation(kernels, {});
 }
 
@@ -75,8 +78,8 @@ TEST_F(Compile, EachKernelFileForOtherGpus) {
         if (files.insert(kernel.file).second) kernels.insert(kernel);
       }
     }
-    files.insert(
-        {"attention_sm90.cu", "gemm_sm90.cu", "patch.cu", "pointwise_depthwise.cu", "row_moments.cu", "tandem.cu"});
+    files.insert({"attention_sm90.cu", "gemm_sm90.cu", "halving.cu", "patch.cu", "pointwise_depthwise.cu",
+                  "row_moments.cu", "tandem.cu"});
     for (const auto& entry : std::filesystem::directory_iterator("src/cuda/kernels"))
       EXPECT_TRUE(entry.path().extension() != ".cu" || files.contains(entry.path().filename())) << entry.path();
     expect_clean_compilation(kernels, target);

@@ -65,7 +65,9 @@ CompiledKernel compile_kernel(const KernelSource& source, const Target& target) 
     return result;
   };
   const std::string architecture = "-arch=" + target.name();
-  const char* const options[] = {architecture.c_str(), "-std=c++17", "-default-device", "-w", "--ptxas-options=-v"};
+  // NVRTC parses for one thread at a time, which bounds a build on many cores. A minimal one has less to parse.
+  const char* const options[] = {architecture.c_str(), "-std=c++17", "-default-device",
+                                 "-minimal",           "-w",         "--ptxas-options=-v"};
   const bool compiled = nvrtc().compile(program, std::size(options), options) == 0;
   const std::string log = fetch(nvrtc().log_size, nvrtc().log);
   INGOT_CHECK(compiled, device, "NVRTC cannot compile {} for {}:\n{}", source.file, target.name(), log.c_str());

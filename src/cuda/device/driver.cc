@@ -47,7 +47,17 @@ class GpuBackend : public Backend {
       every_variant.joins = ProgramOptions::Joins::never;
       sources.merge(make_program(graph, every_variant, cache_).kernels());
     }
+    const std::lock_guard lock(mutex_);
+    listed_.merge(sources);
+  }
+
+  void finish_warming() override {
+    std::unique_lock lock(mutex_);
+    const std::set<KernelSource> sources = listed_;
+    lock.unlock();
     kernels_.require(sources);
+    lock.lock();
+    std::erase_if(listed_, [&](const KernelSource& source) { return sources.contains(source); });
   }
 
   std::unique_ptr<Worker> make_worker(const Slice& slice) override { return make_gpu_worker(gpu_, slice); }
@@ -75,6 +85,7 @@ class GpuBackend : public Backend {
   ConstantCache cache_;
   mutable std::mutex mutex_;
   TextMap winners_;
+  std::set<KernelSource> listed_;
   std::set<std::string> warned_;
 };
 
