@@ -341,5 +341,20 @@ TEST(CpuInteger, PoolsAndAddsBytes) {
   }
 }
 
+TEST(CpuQuantize, RoundsTheTiesOfAnInputWithAScaleForEachChannel) {
+  constexpr int64_t kChannels = 64, kSteps = 100;
+  Tensor scales(DType::float32, {kChannels});
+  Tensor halfway(DType::float32, {kSteps, kChannels});
+  for (int64_t i = 0; i < halfway.size(); ++i) {
+    const float scale = scales.values<float>()[i % kChannels] = static_cast<float>(6 + 4 * (i % kChannels));
+    const int64_t step = i / kChannels;
+    halfway.values<float>()[i] = (static_cast<float>(step) + 0.5F) * scale;
+  }
+  const Value x = new_input(halfway.shape());
+  const Value codes = add_op(
+      Op::Quantize, {x, x.graph().constant(scales), x.graph().constant(Tensor::scalar<uint8_t>(3))}, {{attr::axis, 1}});
+  EXPECT_TRUE(runs_right(codes, {.inputs = {halfway}}));
+}
+
 }  // namespace
 }  // namespace ingot::test
