@@ -23,6 +23,19 @@ Value batch_norm_form(const Node& node, const std::vector<Value>& in) {
   return (in[0] - per_channel(in[3])) * factor + per_channel(in[2]);
 }
 
+/// Whether a product or a norm lies not far before the value. Its last bits then differ between devices anyway.
+bool comes_from_sums(Value value) {
+  using enum Op;
+  constexpr int kMostSteps = 64;
+  for (int step = 0; step < kMostSteps && value && value.producer(); ++step) {
+    const Node node = value.producer();
+    if (is_one_of(op_of(node), {Attention, Conv, ConvInteger, GroupNorm, LayerNorm, MatMul, MatMulInteger, RMSNorm}))
+      return true;
+    value = node.input(node.input(0) && node.input(0).constant() ? 1 : 0);
+  }
+  return false;
+}
+
 /// Quantize or Dequantize whose scale is a vector, or not a constant, as arithmetic.
 Value quantization_form(const Node& node, const std::vector<Value>& in) {
   const int rank = rank_of(in[0].shape());
@@ -37,8 +50,8 @@ Value quantization_form(const Node& node, const std::vector<Value>& in) {
   };
   if (quantizes && in[1].constant() && in[2].constant() && in[2].shape().empty()) {
     // With one zero point it stays a Quantize, which kernels have quick forms of.
-    // The caller's values may be few, as pixels are, and then many lie on ties that a reciprocal would move.
-    if (!in[0].producer()) return add_op(Op::Quantize, {in[0] / lined_up(in[1]), scalar_like(in[0], 1), in[2]});
+    // Other values may be few, as pixels are, and then many lie on ties that a reciprocal would move.
+    if (!comes_from_sums(in[0])) return add_op(Op::Quantize, {in[0] / lined_up(in[1]), scalar_like(in[0], 1), in[2]});
     Tensor steps_per_unit = in[1].constant().clone();
     for (float& scale : steps_per_unit.values<float>()) scale = 1 / scale;
     const Value steps = in[0] * lined_up(in[0].graph().constant(steps_per_unit));

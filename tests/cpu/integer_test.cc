@@ -350,10 +350,13 @@ TEST(CpuQuantize, RoundsTheTiesOfAnInputWithAScaleForEachChannel) {
     const int64_t step = i / kChannels;
     halfway.values<float>()[i] = (static_cast<float>(step) + 0.5F) * scale;
   }
-  const Value x = new_input(halfway.shape());
-  const Value codes = add_op(
-      Op::Quantize, {x, x.graph().constant(scales), x.graph().constant(Tensor::scalar<uint8_t>(3))}, {{attr::axis, 1}});
-  EXPECT_TRUE(runs_right(codes, {.inputs = {halfway}}));
+  for (const bool is_rectified : {false, true}) {
+    const Value x = new_input(halfway.shape());
+    const Value zero = x.graph().constant(Tensor::scalar<uint8_t>(3));
+    const Value codes =
+        add_op(Op::Quantize, {is_rectified ? relu(x) : x, x.graph().constant(scales), zero}, {{attr::axis, 1}});
+    EXPECT_TRUE(runs_right(codes, {.inputs = {halfway}}));
+  }
 }
 
 }  // namespace
