@@ -98,8 +98,8 @@ std::shared_ptr<const Program> EngineState::program(Planner& planner, const Plan
   if (program) return program;
   Graph source = in_halves ? skip_dynamic_quantization(graph()) : graph();
   if (options().optimize) source = define_empty_phases(source);
-  if (fuse) source = recognize_composites(fuse_integer(drop_size_arithmetic(source)), options().fp32_layers);
   if (fuse) {
+    source = recognize_composites(fuse_integer(drop_size_arithmetic(source)), options().fp32_layers);
     stow_dense_weights(planner.backend(), plan, source, graph(), [&](Graph model) {
       const std::lock_guard changing(changing_);
       std::swap(image_.graph, model);
