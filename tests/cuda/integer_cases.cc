@@ -337,6 +337,21 @@ std::vector<GpuCase> integer_cases() {
                        },
                        DType::uint8),
                    Precision::int8, 0});
+  cases.push_back({"moved_pixels_on_ties_int8",
+                   on(
+                       {2, 16, 12, 12},
+                       [](const Value& x) {
+                         const auto codes = [](const Value& real) {
+                           return quantize(real, Tensor::scalar(14.0F), Tensor::scalar<uint8_t>(3));
+                         };
+                         const Value pixels = cast(x, DType::float32);
+                         x.graph().output(codes(resize(pixels, {24, 36}, Interpolation::nearest)));
+                         x.graph().output(codes(add_op(Op::Pool, {pixels}, {{"kernel", Ints{2, 2}}, {"mode", "average"}})));
+                         x.graph().output(codes(pixels * 0.7F + 0.7F));
+                         return codes(max_pool(pixels, {2, 2}));
+                       },
+                       DType::uint8),
+                   Precision::int8, 0});
   cases.push_back({"pooled_whole_int8",
                    on(
                        {3, 72, 7, 9},

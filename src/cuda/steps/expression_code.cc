@@ -61,12 +61,13 @@ bool may_overflow(const ExpressionSpec& spec) {
   return !is_bounded(last) && last.dtype != DType::float16;
 }
 
-/// By instruction, whether its result reaches a threshold.
-std::vector<bool> instructions_before_thresholds(const Expression& expression) {
-  std::vector<bool> feeds(expression.size());
-  for (size_t i = expression.size(); i-- > 0;) {
-    const Instruction& step = expression[i];
-    if (!feeds[i] && !is_threshold(step.function, step.dtype)) continue;
+/// By instruction, whether its result reaches a threshold. A Quantize is one, unless its input is rough anyway.
+std::vector<bool> instructions_before_thresholds(const ExpressionSpec& spec) {
+  std::vector<bool> feeds(spec.expression.size());
+  for (size_t i = feeds.size(); i-- > 0;) {
+    const Instruction& step = spec.expression[i];
+    const bool minds_ties = step.function == Function::quantize && !spec.follows_sums;
+    if (!feeds[i] && !minds_ties && !is_threshold(step.function, step.dtype)) continue;
     for (int argument = 0; argument < info(step.function).arity; ++argument) feeds[step.arguments[argument]] = true;
   }
   return feeds;
@@ -90,12 +91,10 @@ class ExpressionWriter {
 
   std::string body() {
     std::string text;
-    const std::vector<bool> must_be_exact = instructions_before_thresholds(spec_.expression);
+    const std::vector<bool> must_be_exact = instructions_before_thresholds(spec_);
     for (size_t i = 0; i < spec_.expression.size(); ++i) {
       const Instruction& step = spec_.expression[i];
-      const bool gives_steps = step.function == Function::div && i + 1 < spec_.expression.size() &&
-                               spec_.expression[i + 1].function == Function::quantize && !has_accumulator();
-      std::string value = !fast_ || must_be_exact[i] || gives_steps ? rounded_value_of(step) : "";
+      std::string value = !fast_ || must_be_exact[i] ? rounded_value_of(step) : "";
       if (value.empty()) value = value_of(step);
       const bool is_last = i + 1 == spec_.expression.size();
       const bool packs_pairs = is_last && spec_.result && is_half(spec_.result->dtype) && spec_.vector % 2 == 0;
@@ -115,10 +114,6 @@ class ExpressionWriter {
   }
 
  private:
-  bool has_accumulator() const {
-    return std::ranges::count(spec_.expression, Function::accumulator, &Instruction::function) > 0;
-  }
-
   /// If not, no value is NaN.
   bool reads_floats() const {
     return std::ranges::any_of(spec_.expression, [&](const Instruction& step) {
@@ -163,7 +158,7 @@ class ExpressionWriter {
     const std::string scale = number(fast_ ? 1 / step.alpha : step.alpha, DType::float32);
     std::string steps = fmt::format("r{} {} {}", source, fast_ ? '*' : '/', scale);
     // Ties are common where the values are few, as those of codes and pixels are, or the scale is a power of two.
-    const bool has_few_values = before.function == Function::dequantize || !has_accumulator();
+    const bool has_few_values = before.function == Function::dequantize || !spec_.follows_sums;
     int exponent = 0;
     const bool divides_exactly = !fast_ || std::abs(std::frexp(step.alpha, &exponent)) == 0.5;
     if (has_few_values && !divides_exactly)

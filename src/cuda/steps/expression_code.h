@@ -34,6 +34,8 @@ struct ExpressionSpec {
   int vector = 1;
   ResultTest test = ResultTest::for_overflow;
   std::optional<Flag> probe = {};
+  /// Whether the accumulator comes from a product or a norm, whose last bits differ between devices anyway.
+  bool follows_sums = false;
 
   /// Axis i becomes what axis `axes[i]` was.
   void permute(const Shape& axes);
