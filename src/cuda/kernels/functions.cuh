@@ -126,6 +126,13 @@ FUNCTION(gelu, T x) {
   }
 }
 
+/// Within 3e-4 and tanh's own error, given half of x. It takes half the instructions.
+INLINE float rough_gelu(float half) {
+  float slope;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(slope) : "f"(half * fmaf(half * half, 0.27760723F, 1.60031416F)));
+  return fmaf(half, slope, half);
+}
+
 FUNCTION(gelu_tanh, T x) {
   const T y = x * (T(1.5957691216057308) + T(0.07135481627260025) * x * x);
   return gated(x, y, T(0.5) * x, T(0.5) * y);

@@ -149,6 +149,14 @@ class ExpressionWriter {
     return fmt::format("fmaf(r{}, r{} * 0.5F, r{} * 0.5F)", term.arguments[0], term.arguments[1], sum.arguments[1]);
   }
 
+  /// Whether all that follows the step is a Quantize whose codes lie far enough apart to hide an error of 3e-4.
+  bool ends_in_coarse_codes(const Instruction& step) const {
+    constexpr double kLeastScale = 0.005;
+    const Instruction& last = spec_.expression.back();
+    return fast_ && spec_.follows_sums && last.function == Function::quantize && last.alpha >= kLeastScale &&
+           &spec_.expression[last.arguments[0]] == &step;
+  }
+
   std::string quantized(const Instruction& step) {
     const Instruction& before = spec_.expression[step.arguments[0]];
     // Saturation does what a Relu before it would.
@@ -188,6 +196,9 @@ class ExpressionWriter {
       }
       case Function::quantize:
         return quantized(step);
+      case Function::gelu:
+        if (ends_in_coarse_codes(step)) return fmt::format("fn::rough_gelu({})", half_of(step.arguments[0]));
+        return fmt::format("fn::gelu({})", x);
       case Function::mul:
         // A gate on another tensor may be tiny and still matter, so only activations such as SiLU are rough.
         for (const int side : {0, 1}) {
