@@ -58,6 +58,7 @@ struct Description {
   struct Attention {
     double start;
     double key, shared_key;       ///< The second counts for each warpgroup on the multiprocessor.
+    double searched_key;          ///< In place of that, if each tile is searched for its largest scores.
     double item_keys, tile_keys;  ///< What starting each costs, in keys.
     double doubling_depth;        ///< Of keys and values together, that would make a key take twice as long.
   } attention;
@@ -111,8 +112,13 @@ inline constexpr Description kH100 = {
               .shared_bytes = 100},
     .halving = {.start = 4500, .tile = 2500, .column = 50},
     .pair = {.start = 1570, .cache_bytes = 59, .shared_bytes = 195, .crowding = 1.48},
-    .attention =
-        {.start = 2500, .key = 6.6, .shared_key = 3.6, .item_keys = 70, .tile_keys = 36, .doubling_depth = 340},
+    .attention = {.start = 5000,
+                  .key = 6.8,
+                  .shared_key = 2.65,
+                  .searched_key = 3.2,
+                  .item_keys = 106,
+                  .tile_keys = 43,
+                  .doubling_depth = 340},
     .tuned = {.flops_per_microsecond = 150e6, .bytes_per_microsecond = 2e6, .start_microseconds = 2},
     .general = {.flops_per_microsecond = 1.5e6, .bytes_per_microsecond = 0.5e6, .start_microseconds = 2},
     .reference = {.flops_per_microsecond = 8e3, .bytes_per_microsecond = 2e3, .start_microseconds = 40},

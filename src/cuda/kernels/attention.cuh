@@ -1,14 +1,15 @@
 // What the attention kernels share: softmax(q kT * scale + bias) v without storing the scores. A warp takes 16 queries
 // through the keys, KEYS at a time, and rescales its sums whenever a row's maximum grows by much.
 // Set by the host: Factor, DEPTH and VALUE_DEPTH (multiples of 8), KEYS, GROUPED, ZERO_NAN, HAS_BIAS, BIAS_HIDES,
-// BIAS_KEY_STRIDE, BIAS_PAIRS, Bias, Result, and PROBE (see cuda/fusion/overflow_watch.h).
+// BIAS_KEY_STRIDE, BIAS_PAIRS, Bias, Result, PROBE (see cuda/fusion/overflow_watch.h), and KEEPS_SCORES if there are
+// registers for them beside the weights.
 #pragma once
 
 constexpr int kDepth = (DEPTH + 15) / 16 * 16;
 constexpr int kValueDepth = (VALUE_DEPTH + 15) / 16 * 16;
 constexpr float kLog2E = 1.4426950408889634F;
-/// How far a score may lie above its row's `largest`. Its weight is then well inside FP16's range.
-constexpr float kMostLead = 8;
+/// A score may lie above its row's `largest`, as long as its weight is well inside FP16's range.
+constexpr float kMostLead = 8, kMostWeight = 32768;
 
 /// A block of one head's queries. Those of a head are neighbours, so they find its keys in the cache.
 struct Item {
@@ -57,11 +58,12 @@ struct Attender {
   static INLINE float centre_for(float top) { return top == -infinity() ? 0 : top; }
   static INLINE float shrinking(float from, float to) { return fn::power_of_two((from - centre_for(to)) * kLog2E); }
 
-  /// An infinity in a query spoils all of its scores, and one in a key those of every query.
+  /// An infinity in a query spoils all of its scores, and one in a key those of every query that meets it. Warpgroups
+  /// give that work to different warps, which have different schedulers.
   template <int kKeys>
-  INLINE void probe_scores(const float (&scores)[kKeys / 2]) {
+  INLINE void probe_scores(const float (&scores)[kKeys / 2], int query) {
     sample += scores[0] + scores[2];
-    if (threadIdx.x % 128 >= 32) return;
+    if (HAS_BIAS ? threadIdx.x / 32 % 4 != threadIdx.x / 128 : query >= 16) return;
     UNROLL for (int i = 0; i < kKeys / 2; i += 4) sample += scores[i] + scores[i + 1];
   }
 
@@ -86,7 +88,7 @@ struct Attender {
   template <int kKeys>
   INLINE void weigh(const AttentionParams& p, int index, int query, const KeySpan& span, int first,
                     float (&scores)[kKeys / 2], uint32 (&weights)[kKeys / 16][4]) {
-    if (PROBE) probe_scores<kKeys>(scores);
+    if (PROBE) probe_scores<kKeys>(scores, query);
     const int key = first + threadIdx.x % 4 * 2;
     float unit = p.scale;
     if (HAS_BIAS && (max(first, span.begin) < span.plain_begin || min(first + kKeys, span.end) > span.plain_end)) {
@@ -101,6 +103,43 @@ struct Attender {
       UNROLL for (int i = 0; i < 4; ++i) scores[i] = column_of(i) < span.begin - key ? -infinity() : scores[i];
     }
 
+    // The last weights are rounded only once the scores are done with, so that they can have their registers.
+    float parts[2], last[8];
+    const auto find_weights = [&](const float(&centres)[2]) {
+      float found[kKeys / 2];
+      UNROLL for (int i = 0; i < kKeys / 2; ++i) {
+        const int r = row_of(i);
+        found[i] = last[i % 8] = fn::power_of_two(fmaf(scores[i], unit * kLog2E, centres[r] * -kLog2E));
+        parts[r] = i == 2 * r ? found[i] : parts[r] + found[i];
+      }
+      UNROLL for (int i = 0; i < kKeys / 4 - 4; ++i) weights[i / 4][i % 4] =
+          half_pair<Factor>(found[2 * i], found[2 * i + 1]);
+    };
+    // Few tiles have a score far above the centre. That shows in the weights, so the others need no search for the top.
+    bool stays = KEEPS_SCORES && !__any_sync(~0U, is_far(largest));
+    if (stays) {
+      find_weights(largest);
+      stays = __all_sync(~0U, parts[0] + parts[1] < kMostWeight);
+    }
+    if (!stays) {
+      move_centres<kKeys>(scores, unit);
+      float centres[2] = {centre_for(largest[0]), centre_for(largest[1])};
+      if (is_far(centres)) {
+        UNROLL for (int i = 0; i < kKeys / 2; ++i) scores[i] = __fmul_rn(scores[i], unit) - centres[row_of(i)];
+        unit = 1;
+        centres[0] = centres[1] = 0;
+      }
+      find_weights(centres);
+    }
+    UNROLL for (int r = 0; r < 2; ++r) totals[r] += parts[r];
+    UNROLL for (int i = 0; i < 4; ++i) weights[kKeys / 16 - 1][i] = half_pair<Factor>(last[2 * i], last[2 * i + 1]);
+  }
+
+  /// One multiply-add serves for each score, unless its rounding of the centre would show.
+  static INLINE bool is_far(const float (&centres)[2]) { return fmaxf(fabsf(centres[0]), fabsf(centres[1])) > 1024; }
+
+  template <int kKeys>
+  INLINE void move_centres(const float (&scores)[kKeys / 2], float unit) {
     float tops[4];
     UNROLL for (int i = 0; i < kKeys / 2; ++i) tops[i % 4] = i < 4 ? scores[i] : fmaxf(tops[i % 4], scores[i]);
     bool must_move = false;
@@ -108,20 +147,7 @@ struct Attender {
       tops[r] = __fmul_rn(fmaxf(tops[2 * r], tops[2 * r + 1]), unit);
       must_move |= tops[r] - largest[r] > kMostLead;
     }
-    if (__any_sync(~0U, must_move)) move_centre(0, tops[0]), move_centre(1, tops[1]);
-    float centres[2] = {centre_for(largest[0]), centre_for(largest[1])};
-    // One multiply-add serves for the rest, unless its rounding of the centre would show.
-    if (fmaxf(fabsf(centres[0]), fabsf(centres[1])) > 1024) {
-      UNROLL for (int i = 0; i < kKeys / 2; ++i) scores[i] = __fmul_rn(scores[i], unit) - centres[row_of(i)];
-      unit = 1;
-      centres[0] = centres[1] = 0;
-    }
-    UNROLL for (int i = 0; i < kKeys / 2; ++i) {
-      scores[i] = fn::power_of_two(fmaf(scores[i], unit * kLog2E, centres[row_of(i)] * -kLog2E));
-      totals[row_of(i)] += scores[i];
-    }
-    UNROLL for (int i = 0; i < kKeys / 4; ++i) weights[i / 4][i % 4] =
-        half_pair<Factor>(scores[2 * i], scores[2 * i + 1]);
+    if (KEEPS_SCORES || __any_sync(~0U, must_move)) move_centre(0, tops[0]), move_centre(1, tops[1]);
   }
 
   /// Rescales row `r` for a largest score that may be `top`, of this thread or another of the row's.
@@ -171,6 +197,15 @@ struct Attender {
     }
   }
 
+  /// The same for halves of words.
+  static INLINE void exchange(uint32 (&words)[2]) {
+    const bool is_upper = threadIdx.x & 2, is_odd = threadIdx.x & 1;
+    const uint32 far = __shfl_xor_sync(~0U, is_upper ? words[0] : words[1], 2);
+    words[0] = is_upper ? far : words[0];
+    words[1] = is_upper ? words[1] : far;
+    UNROLL for (uint32& word : words) word = __byte_perm(word, __shfl_xor_sync(~0U, word, 1), is_odd ? 0x3276 : 0x5410);
+  }
+
   /// Gives row `r`, whose weights are NaN, the sums of weights that are 0. A value that is not finite still shows.
   INLINE void weigh_with_zeros(const AttentionParams& p, const Item& item, int r) {
     totals[r] = 0;
@@ -185,6 +220,7 @@ struct Attender {
     }
   }
 
+  template <class T = Result>
   INLINE void store(const AttentionParams& p, const Item& item, int query) {
     const int quarter = threadIdx.x % 4;
     UNROLL for (int r = 0; r < 2; ++r) {
@@ -193,29 +229,26 @@ struct Attender {
       const bool is_real = query + 8 * r < p.queries;
       if (ZERO_NAN && totals[r] != totals[r]) weigh_with_zeros(p, item, r);
       const float factor = ZERO_NAN && totals[r] == 0 ? 0 : __fdividef(1, totals[r]);
-      const auto pair = [&](int column) {
-        const int i = min(column, kValueDepth - 8) / 2 + 2 * r;
-        const float values[2] = {sums[i] * factor, sums[i + 1] * factor};
-        if constexpr (sizeof(Result) == 1) {
-          const auto code = [&](float x) {
-            return fn::quantize<Result>(fn::zero_for_nan(x * p.codes_per_unit), p.zero);
-          };
-          return Pack<Result, 2>::of({code(values[0]), code(values[1])});
+      const auto value = [&](int column) { return sums[min(column, kValueDepth - 1) / 8 * 4 + 2 * r + column % 2]; };
+      T* row = item.row<T>(p.result, query + 8 * r);
+      UNROLL for (int column = 0; column < VALUE_DEPTH; column += sizeof(T) == 4 ? 8 : 32) {
+        const auto pair = [&](int j) {
+          return Pack<T, 2>::of({value(column + 8 * j) * factor, value(column + 8 * j + 1) * factor});
+        };
+        if constexpr (sizeof(T) == 4) {
+          if (is_real) pair(0).store(row + column + 2 * quarter);
         } else {
-          return Pack<Result, 2>::of(values);
-        }
-      };
-      Result* row = item.row<Result>(p.result, query + 8 * r);
-      UNROLL for (int column = 0; column < VALUE_DEPTH; column += sizeof(Result) == 4 ? 8 : 32) {
-        if constexpr (sizeof(Result) == 4) {
-          if (is_real) pair(column).store(row + column + 2 * quarter);
-        } else {
-          uint32 words[4];
-          UNROLL for (int j = 0; j < 4; ++j) words[j] = pair(column + 8 * j).words[0];
-          exchange(words);
-          Pack<Result, 8> eight;
-          UNROLL for (int j = 0; j < eight.kWords; ++j) eight.words[j] =
-              sizeof(Result) == 2 ? words[j] : words[2 * j % 4] | words[(2 * j + 1) % 4] << 16;
+          Pack<T, 8> eight;
+          if constexpr (sizeof(T) == 2) {
+            UNROLL for (int j = 0; j < 4; ++j) eight.words[j] = pair(j).words[0];
+            exchange(eight.words);
+          } else {
+            Saturating<T> codes[8];
+            UNROLL for (int j = 0; j < 8; ++j) codes[j] = fn::quantize_quickly<T>(
+                fn::zero_for_nan(value(column + j / 2 * 8 + j % 2) * (factor * p.codes_per_unit)), p.zero);
+            eight = Pack<T, 8>::of(codes);
+            exchange(eight.words);
+          }
           if (is_real && column + 8 * quarter < VALUE_DEPTH) eight.store(row + column + 8 * quarter);
         }
       }

@@ -172,13 +172,14 @@ KERNEL(AttentionParams, WARPGROUPS == 1 ? 160 : 128 * (WARPGROUPS + 1), RESIDENT
   }
   __syncthreads();
   if (warp >= 4 * WARPGROUPS) {
-    if (WARPGROUPS > 1) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(WARPGROUPS == 2 ? 40 : 32));
+    if (WARPGROUPS > 1) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(WARPGROUPS * RESIDENT == 2 ? 40 : 32));
     if (WARPGROUPS > 1 && warp > 4 * WARPGROUPS) return;
     wait_for_inputs();
     produce(p, rings);
     let_next_kernel_launch();
   } else {
-    if (WARPGROUPS > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(WARPGROUPS == 2 ? 232 : 160));
+    if (WARPGROUPS > 1)
+      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(RESIDENT == 2 ? 104 : WARPGROUPS == 2 ? 232 : 160));
     let_next_kernel_launch();
     wait_for_inputs();
     consume(p, rings, WARPGROUPS > 1 ? warp / 4 : 0, shared_pointer<float>(rings.end()));

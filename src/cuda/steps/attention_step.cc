@@ -39,6 +39,8 @@ struct AttentionTile {
 
   int split() const { return splits_keys ? warpgroups : 1; }
   int queries() const { return kSpanQueries * std::max(warpgroups / split(), 1); }
+  /// With four blocks, a thread has too few registers.
+  bool keeps_scores() const { return warpgroups > 0 && resident < 4; }
   std::string name() const {
     return fmt::format("attention {}x{}{}", queries(), keys, splits_keys ? fmt::format(" split {}", split()) : "");
   }
@@ -62,7 +64,7 @@ class AttentionLayer {
     if (!scope_.options.target.hopper) return {{.keys = std::max(depth_, value_depth_) > 128 ? 32 : 64}};
     if (std::max(depth_, value_depth_) > 128) return {{2, 64}, {1, 64}};
     if (std::max(depth_, value_depth_) > 64) return {{2, 128}, {1, 64, 2}, {2, 128, 1, true}};
-    return {{3, 128}, {2, 128}, {1, 64, 4}, {3, 128, 1, true}};
+    return {{3, 128}, {2, 128}, {2, 64, 2}, {1, 64, 4}, {3, 128, 1, true}};
   }
 
   /// In microseconds, if no key is hidden.
@@ -72,7 +74,8 @@ class AttentionLayer {
     const int64_t blocks = std::max<int64_t>(ceil_div(items(tile), scope_.options.plan.units), 1);
     const auto together = static_cast<double>(std::min<int64_t>(blocks, tile.resident));
     const auto keys = static_cast<double>(round_up(ceil_div(values_[rank_ - 2], tile.split()), tile.keys / 2));
-    const double per_key = (speeds.key + speeds.shared_key * together * tile.warpgroups) *
+    const double shared_key = tile.keeps_scores() ? speeds.shared_key : speeds.searched_key;
+    const double per_key = (speeds.key + shared_key * together * tile.warpgroups) *
                            (1 + static_cast<double>(depth_ + value_depth_ - 128) / speeds.doubling_depth);
     const double item = per_key * (keys + speeds.item_keys + speeds.tile_keys * keys / tile.keys);
     return (speeds.start + item * static_cast<double>(blocks) / together) / scope_.speeds().cycles_per_microsecond;
@@ -82,6 +85,7 @@ class AttentionLayer {
     Draft<AttentionParams> draft(scope_);
     describe_tensors(draft);
     draft.define("KEYS", tile.keys);
+    draft.define("KEEPS_SCORES", tile.keeps_scores());
     draft.p.query_blocks = divisor(ceil_div(draft.p.queries, tile.queries()));
     draft.p.items = static_cast<int>(items(tile));
     if (tile.warpgroups > 0) return finish_for_hopper(draft, tile);
@@ -192,7 +196,7 @@ class AttentionLayer {
     draft.define_type("Accumulator", DType::float32);
     const DType element = float_type(scope_.layer.factors);
     draft.add_code(wgmma_code(tile.keys, element) + wgmma_code(tile.keys / 2, element) +
-                   wgmma_code(static_cast<int>(value_depth_), element, true, true));
+                   wgmma_code(static_cast<int>(value_depth_), element, {.a_in_registers = true, .transposes_b = true}));
     draft.add_tensor_map(p.q_map, tensor_map(p, 0, p.q, tile.queries()));
     draft.add_tensor_map(p.k_map, tensor_map(p, 1, p.k, tile.keys / key_parts));
     draft.add_tensor_map(p.v_map, tensor_map(p, 2, p.v, tile.keys / key_parts));

@@ -46,7 +46,7 @@ void describe_stem(LayerScope& scope, Draft<PatchParams>& draft) {
                   window.input_channels, window.kernel[0], window.kernel[1], window.strides[0], window.strides[1]));
   const DType element = scope.note.patch->element;
   draft.define_type("StemFactor", element);
-  draft.add_code(wgmma_code(static_cast<int>(window.output_channels), element, true));
+  draft.add_code(wgmma_code(static_cast<int>(window.output_channels), element, {.a_in_registers = true}));
   draft.add_expression("Source", draft.p.source.io, scope.prologue(), scope.fast_math());
   ExpressionSpec epilogue = scope.epilogue_of(*scope.note.stem);
   epilogue.vector = 8;

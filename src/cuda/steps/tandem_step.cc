@@ -38,8 +38,8 @@ Launch tandem_launch(LayerScope& scope) {
   draft.define("WARPGROUPS", warpgroups);
   draft.define("NORM", first.norm.kind());
   draft.add_code(fmt::format("namespace first_layer {{\n{}}}\nnamespace second_layer {{\n{}}}\n",
-                             wgmma_code(Tandem::kPassColumns, first.form.element, true),
-                             wgmma_code(second.form.group_b_rows(), second.form.element, true)));
+                             wgmma_code(Tandem::kPassColumns, first.form.element, {.a_in_registers = true}),
+                             wgmma_code(second.form.group_b_rows(), second.form.element, {.a_in_registers = true})));
   const auto describe = [&](std::string_view name, Tandem::Part part, Io& io, TandemParams::Matrix& weights) {
     ExpressionSpec epilogue = scope.epilogue_of(part.layer);
     epilogue.vector = part.form.lane_columns =
@@ -59,7 +59,7 @@ Launch tandem_launch(LayerScope& scope) {
   draft.define("SIDE_DEPTH", side ? side->form.group_channels : 0);
   if (side) {
     draft.add_code(fmt::format("#define SIDE_OPERAND operand{}\nnamespace side_layer {{\n{}}}\n", side_operand,
-                               wgmma_code(Tandem::kPassColumns, side->form.element, true)));
+                               wgmma_code(Tandem::kPassColumns, side->form.element, {.a_in_registers = true})));
     describe("Side", *side, p.side, p.side_weights);
     describe_input(*side, p.side_x);
   }

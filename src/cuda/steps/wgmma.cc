@@ -6,7 +6,8 @@
 
 namespace ingot::cuda {
 
-std::string wgmma_code(int columns, DType element, bool a_in_registers, bool transposes_b) {
+std::string wgmma_code(int columns, DType element, WgmmaOperands operands) {
+  const auto [a_in_registers, a_is_weights, transposes_b] = operands;
   const int count = columns / 2;
   const bool integer = is_8bit(element);
   std::string registers;
@@ -18,8 +19,9 @@ std::string wgmma_code(int columns, DType element, bool a_in_registers, bool tra
   const char* types = element == DType::float16    ? "k16.f32.f16.f16"
                       : element == DType::bfloat16 ? "k16.f32.bf16.bf16"
                       : element == DType::float32  ? "k8.f32.tf32.tf32"
-                      : element == DType::uint8    ? "k32.s32.u8.s8"
-                                                   : "k32.s32.s8.s8";
+                      : element == DType::int8     ? "k32.s32.s8.s8"
+                      : a_is_weights               ? "k32.s32.s8.u8"
+                                                   : "k32.s32.u8.s8";
   std::string scales_and_transposes = integer ? "" : ", 1, 1";
   if (is_half(element)) scales_and_transposes += fmt::format("{}, {:d}", a_in_registers ? "" : ", 0", transposes_b);
   const std::string a = a_in_registers ? fmt::format("{{%{},%{},%{},%{}}}", count + 2, count + 3, count + 4, count + 5)
