@@ -51,11 +51,15 @@ Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options,
   add_key_spans(lowered);
   join_pools(lowered);
   if (program_options.joins != ProgramOptions::Joins::never) {
+    const size_t apart = lowered.schedule.layers.size();
     pair_pointwise_with_depthwise(lowered, program_options);
+    join_into_strips(lowered, program_options);
     join_dense_layers(lowered, program_options);
     read_in_pieces(lowered, program_options);
+    lowered.has_joins = lowered.schedule.layers.size() < apart;
   }
   read_through_moves(lowered);
+  map_arithmetic(lowered);
   return lowered;
 }
 
@@ -219,6 +223,7 @@ Program make_program(const Graph& graph, const ProgramOptions& given, ConstantCa
   program.memory = place_tensors(lowered, options);
   program.schedule = std::move(lowered.schedule);
   program.watch = std::move(lowered.watch);
+  program.has_joins = lowered.has_joins;
   program.findings = std::move(lowered.findings);
   program.prefers_shared_memory = prefers_shared_memory(program.schedule, options.plan.units);
   for (int i = 0; i < std::ssize(program.schedule.layers); ++i) {

@@ -94,6 +94,7 @@ struct Program {
   size_t scratch_bytes = 0;  ///< After the arena.
   /// Every launch asks that a multiprocessor keep the most for shared memory, and so the least for its cache.
   bool prefers_shared_memory = false;
+  bool has_joins = false;  ///< See `ProgramOptions::Joins`.
   OverflowWatch watch;
   std::vector<std::shared_ptr<const bool>> weight_findings;  ///< See `pin_layers_with_huge_weights`.
   std::vector<Tensor> findings;                              ///< See `Lowered`.
@@ -114,7 +115,7 @@ struct ProgramOptions {
   bool every_variant = false;
   /// No layer writes over what it reads, so each can be run again.
   bool repeatable = false;
-  /// When pointwise layers join the depthwise or pointwise ones after them. The last two are for compiling ahead.
+  /// When layers are joined in ways that pay only at some batch sizes. The last two are for compiling ahead.
   enum class Joins : uint8_t { where_it_pays, also_for_few_rows, never } joins = Joins::where_it_pays;
 };
 

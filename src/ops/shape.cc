@@ -76,7 +76,8 @@ std::vector<Value> decompose_non_zero(const Attributes& /*attributes*/, const st
   const Shape& shape = x.shape();
   const int64_t rank = std::ssize(shape);
   if (element_count(shape) == 0) return {x.graph().constant(Tensor(DType::int64, {rank, 0}))};
-  const Node parted = add_op(Op::Partition, {reshape(cast(x, DType::boolean), {-1})}).producer();
+  const Value flags = x.dtype() == DType::boolean ? x : cast(x, DType::boolean);
+  const Node parted = add_op(Op::Partition, {reshape(flags, {-1})}).producer();
   const Value found = add_op(Op::Slice, {parted.output(0), ints_like(x, {0}), parted.output(1)});
   const Value places = unsqueeze(found, {0});
   if (rank == 1) return {cast(places, DType::int64)};

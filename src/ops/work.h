@@ -213,6 +213,8 @@ struct Embedding {};
 /// The layer's `parts`, each of which reads the one before.
 struct Chain {};
 
+/// Dense layers and norms, each of which reads the one before. The first output is the last one's result.
+struct Strip {};
 /// (table, indices, table, indices...): the gathered rows, side by side.
 struct Lookups {};
 
@@ -242,7 +244,7 @@ struct Work {
                Recurrence, Fourier, work::Reshape, work::Expand, work::Transpose, work::Slice, work::Concat, work::Pad,
                work::Resize, work::Gather, work::Scatter, work::Select, work::RunningSum, work::Partition,
                work::Suppress, work::Noise, Detection, work::Custom, work::Reference, work::Embedding, work::Chain,
-               work::Lookups, work::KeySpans, work::RowMoments, work::Expectation, work::PoolCascade>
+               work::Strip, work::Lookups, work::KeySpans, work::RowMoments, work::Expectation, work::PoolCascade>
       kind;
   double flops = 0;  ///< Of its products.
 };

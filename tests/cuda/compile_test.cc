@@ -59,9 +59,10 @@ TEST_F(Compile, EveryCaseForHopperWithoutSpills) {
   kernels.merge(kernels_of(
       {"residual_fp16", "stem_pooled_fp16", "inverted_residual_fp16", "halving_stem_fp16", "halving_stem_int8"}, {},
       true));
-  kernels.merge(kernels_of({"bottlenecks_fp16", "narrow_mlp_fp16", "tandem_int8", "projecting_tandem_int8",
-                            "narrow_pieces_fp16", "narrow_pieces_int8"},
-                           {}, false, 4));
+  kernels.merge(
+      kernels_of({"bottlenecks_fp16", "narrow_mlp_fp16", "tandem_int8", "projecting_tandem_int8", "narrow_pieces_fp16",
+                  "narrow_pieces_int8", "strip_int8", "norms_first_int8", "norms_last_int8"},
+                 {}, false, 4));
   expect_clean_compilation(kernels, {});
 }
 
@@ -79,7 +80,7 @@ TEST_F(Compile, EachKernelFileForOtherGpus) {
       }
     }
     files.insert({"attention_sm90.cu", "gemm_sm90.cu", "halving.cu", "patch.cu", "pointwise_depthwise.cu",
-                  "row_moments.cu", "tandem.cu"});
+                  "row_moments.cu", "strip.cu", "tandem.cu"});
     for (const auto& entry : std::filesystem::directory_iterator("src/cuda/kernels"))
       EXPECT_TRUE(entry.path().extension() != ".cu" || files.contains(entry.path().filename())) << entry.path();
     expect_clean_compilation(kernels, target);
@@ -360,6 +361,28 @@ TEST(GpuPlan, RunsAWideningLayerInTandemWithTheNextIfRowsAreMany) {
       1);
   EXPECT_EQ(tandems("bottlenecks_fp16", 132), 0);
   EXPECT_EQ(tandems("bottlenecks_fp32", 4), 0);
+}
+
+TEST(GpuPlan, RunsNarrowIntegerLayersInStripsIfMostMultiprocessorsGetOne) {
+  const auto products_in_strips = [](const char* name, int multiprocessors) {
+    ConstantCache cache;
+    const Program program = gpu_case(name).program({}, multiprocessors, false, cache);
+    int64_t count = 0;
+    for (const Layer& layer : program.schedule.layers)
+      count += layer.is<work::Strip>() ? std::ranges::count(layer.members, "MatMulInteger") : 0;
+    return count;
+  };
+  EXPECT_EQ(products_in_strips("strip_int8", 4), 3);
+  EXPECT_EQ(products_in_strips("norms_first_int8", 4), 4);
+  EXPECT_EQ(products_in_strips("norms_last_int8", 4), 4);
+  EXPECT_EQ(products_in_strips("norms_first_int8", 132), 0);
+}
+
+TEST(GpuPlan, JoinsIntegerArithmeticUpToTheMostOperands) {
+  ConstantCache cache;
+  const Program program = gpu_case("integer_run").program({}, 132, false, cache);
+  const auto is_whole = [&](const Layer& layer) { return program.schedule.slot(layer.outputs[0]).shape.size() == 2; };
+  EXPECT_EQ(std::ranges::count_if(program.schedule.layers, is_whole), 4);
 }
 
 TEST(GpuPlan, PadsWithAZeroPointWithoutACopy) {

@@ -57,6 +57,15 @@ Builds other_operators() {
                              add_op(Op::Reciprocal, {x + 2}) + sqrt(x);
                     })},
       {"integer_functions", on({5, 33}, functions({Op::Div, Op::Mod, Op::Mul, Op::Xor, Op::Less}), int8)},
+      {"integer_run", on(
+                          {5, 33},
+                          [](const Value& x) {
+                            const Value y = x.graph().input("y", {33}, x.dtype());
+                            Value run = x;
+                            for (int i = 0; i < 12; ++i) run = add_op(i % 2 ? Op::Xor : Op::Mul, {run, y + (i + 1)});
+                            return cast(add_op(Op::Mod, {run / y, x - y}), int64) * 1000;
+                          },
+                          int16)},
       {"casts", on({4, 6},
                    [=](const Value& x) {
                      return each(x, {cast(x * 300, uint8), cast(x * 9, int64), cast(x, float16),

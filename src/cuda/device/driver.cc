@@ -39,11 +39,10 @@ class GpuBackend : public Backend {
   void warm_up(const Graph& graph, const PlanOptions& options) override {
     ProgramOptions every_variant{gpu_.target(), options, nullptr,
                                  true,          false,   ProgramOptions::Joins::also_for_few_rows};
-    std::set<KernelSource> sources = make_program(graph, every_variant, cache_).kernels();
+    const Program joined = make_program(graph, every_variant, cache_);
+    std::set<KernelSource> sources = joined.kernels();
     // Each pair of layers comes apart at a batch size of its own, which may lie between those that are warmed up.
-    if (std::ranges::any_of(sources, [](const KernelSource& source) {
-          return source.file == "pointwise_depthwise.cu" || source.file == "tandem.cu" || source.file == "patch.cu";
-        })) {
+    if (joined.has_joins) {
       every_variant.joins = ProgramOptions::Joins::never;
       sources.merge(make_program(graph, every_variant, cache_).kernels());
     }

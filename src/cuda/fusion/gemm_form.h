@@ -120,6 +120,9 @@ int input_zero_point(const Schedule& schedule, const Layer& layer);
 /// [groups * group_b_rows, depth_bytes], with the rows in the order of `WarpTile`.
 Constant packed_weights(const Schedule& schedule, const Layer& layer, const GemmForm& form, bool round_to_tf32,
                         const FoldedNorm& norm = {});
+/// Of an 8-bit dense layer, as each thread's first operand of wgmma: [groups of 64 columns, steps of 32, 128, 16]. A
+/// thread's two rows of that operand are neighbouring columns.
+Constant strip_weights(const Schedule& schedule, const Layer& layer);
 /// Float32 [taps, channels]. Integers are less their zero point, in the low half of an int32 for even channels and the
 /// high half for odd ones; and one more row has their `zero_point_correction`.
 Constant depthwise_weights(const Schedule& schedule, const Layer& layer);

@@ -41,6 +41,17 @@ struct Tandem {
   }
 };
 
+/// The layers of a `work::Strip`. Each reads at one end of shared memory, and writes at the other.
+struct Strip {
+  struct Part {
+    Layer layer;
+    Expression codes;  ///< See `Note`.
+    int64_t read_bytes = 0, written_bytes = 0;
+  };
+  std::vector<Part> parts;
+  int64_t shared_bytes = 0;
+};
+
 /// An operand as the moves before it would give it.
 struct OperandView {
   work::Part part;
@@ -77,6 +88,7 @@ struct Note {
   bool sums = false;
   /// Conv and MatMul: computes both of these. What they read is in `inputs[kPrologueInputs...]` and the operands.
   std::optional<Tandem> tandem;
+  std::optional<Strip> strip;
   /// Reduce and Conv: takes this expression of `inputs[kPrologueInputs...]`, of shape `source_shape`, for input 0.
   Expression prologue;
   /// Norm: what becomes of its result in a second output.
@@ -102,6 +114,7 @@ struct Lowered {
   std::map<int, Note> notes;  ///< By the layer's first output.
   OverflowWatch watch;
   std::map<int, int64_t> pitches;  ///< Slots whose rows are padded.
+  bool has_joins = false;          ///< See `ProgramOptions::Joins`.
   std::vector<Tensor> findings;    ///< About the weights, which stay in the cache while a program holds them.
 
   const Note& note(const Layer& layer) const;
@@ -146,6 +159,9 @@ void sum_before_group_norms(Lowered& lowered, const ProgramOptions& options);
 void add_key_spans(Lowered& lowered);
 /// Joins prepared pointwise convolutions to the depthwise ones after them, where launches cost more than arithmetic.
 void pair_pointwise_with_depthwise(Lowered& lowered, const ProgramOptions& options);
+/// On Hopper, joins prepared 8-bit dense layers and the norms between them, if a strip of their rows fits in shared
+/// memory and there is one for most multiprocessors.
+void join_into_strips(Lowered& lowered, const ProgramOptions& options);
 /// On Hopper, joins a prepared dense layer that widens many rows to the one that narrows them again, if the weights of
 /// both fit in shared memory. The layer's last output is the second's. The first's comes before it, if others read it.
 void join_dense_layers(Lowered& lowered, const ProgramOptions& options);
@@ -155,5 +171,8 @@ void read_in_pieces(Lowered& lowered, const ProgramOptions& options);
 void join_pools(Lowered& lowered);
 /// Has expressions and slices read their rows through moves that would be copies.
 void read_through_moves(Lowered& lowered);
+/// Makes a map of each `work::Arithmetic`, and one of a run of them on integers. Its operands may have fewer axes than
+/// its result, which the other rewrites do not expect.
+void map_arithmetic(Lowered& lowered);
 
 }  // namespace ingot::cuda

@@ -174,6 +174,21 @@ struct TandemParams {
   float epsilon = 0;
 };
 
+inline constexpr int kStripRows = 96, kStripThreads = 384;
+/// A kernel's argument has at most 4 KiB.
+inline constexpr int kMostStripParts = 6;
+
+struct StripParams {
+  struct Part {
+    Io io;
+    const unsigned* weights = nullptr;  ///< See `strip_weights`.
+    float epsilon = 0;
+    float codes_per_unit = 0, zero = 0;  ///< For a norm that stores floats too.
+  } parts[kMostStripParts];
+  const void* x = nullptr;
+  int rows = 0, pitch = 0;
+};
+
 struct PackedParams {
   Io io, source;
   const unsigned* codes = nullptr;

@@ -70,23 +70,7 @@ std::vector<Launch> concat_launches(LayerScope& scope) {
   return launches;
 }
 
-/// Arithmetic on types that do not fuse.
-ExpressionSpec single_function(LayerScope& scope) {
-  ExpressionSpec spec = scope.epilogue();
-  const auto [function, alpha, beta] = scope.layer.get<work::Arithmetic>();
-  Instruction step{.function = function, .dtype = scope.output().dtype, .alpha = alpha, .beta = beta};
-  for (int i = 0; i < std::ssize(scope.layer.inputs); ++i) {
-    spec.operands.push_back(scope.strided(scope.layer.inputs[i], spec.shape));
-    spec.expression.push_back({Function::operand, scope.input(i).dtype, {i, -1, -1}});
-    step.arguments[i] = i;
-  }
-  spec.expression.push_back(step);
-  return spec;
-}
-
-Launch expression_launch(LayerScope& scope) {
-  return map_launch(scope, scope.layer.is<work::Map>() ? scope.epilogue() : single_function(scope));
-}
+Launch expression_launch(LayerScope& scope) { return map_launch(scope, scope.epilogue()); }
 
 Offers copy_offers(LayerScope& scope) {
   if (scope.layer.is<work::Concat>()) return only(concat_launches(scope));
@@ -143,7 +127,7 @@ Launch map_launch(const LayerScope& scope, ExpressionSpec spec) {
 void add_map_kernels(Kernels& table) {
   table.push_back({
       .name = "map",
-      .summary = "Any run of elementwise operators on floats and bool, or one on integers",
+      .summary = "Any run of elementwise operators on floats and bool, or on integers",
       .takes = [](const Schedule&, const Layer& layer,
                   const Note& note) { return (layer.is<work::Map>() && !note.repack) || layer.is<work::Arithmetic>(); },
       .offers = one_launch<expression_launch>,

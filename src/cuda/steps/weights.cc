@@ -188,6 +188,23 @@ Constant patch_weights(const Schedule& schedule, const Layer& layer, const Patch
           filters.sources(), make, static_cast<size_t>(form.weight_bytes())};
 }
 
+Constant strip_weights(const Schedule& schedule, const Layer& layer) {
+  const Filters filters(schedule, layer);
+  const int64_t steps = filters.channels / 32;
+  const Shape shape = {filters.outputs / 64, steps, 128, 16};
+  const auto make = [=] {
+    Tensor packed(DType::int8, shape);
+    const auto values = packed.values<int8_t>();
+    filters.for_each([&](int64_t column, int64_t k, int64_t, int64_t, float weight) {
+      const int64_t thread = column % 64 / 2 * 4 + k % 16 / 4;
+      const int64_t word = k % 32 / 16 * 2 + column % 2;
+      values[((column / 64 * steps + k / 32) * 128 + thread) * 16 + word * 4 + k % 4] = static_cast<int8_t>(weight);
+    });
+    return packed;
+  };
+  return {"strip " + filters.recipe(), filters.sources(), make, static_cast<size_t>(element_count(shape))};
+}
+
 Constant depthwise_weights(const Schedule& schedule, const Layer& layer) {
   const Filters filters(schedule, layer);
   const bool integer = layer.get<work::Product>().integer;
