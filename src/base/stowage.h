@@ -16,7 +16,7 @@ class Stowage {
  public:
   virtual ~Stowage() = default;
 
-  /// A tensor like `model` whose elements `stowage` holds. Until then they take only addresses.
+  /// A tensor like `model` whose elements `stowage` holds. Until they are read, they take only addresses.
   static Tensor tensor(const Tensor& model, std::shared_ptr<Stowage> stowage);
   /// Null for an ordinary tensor.
   static const Stowage* of(const Tensor& tensor) { return tensor.stowage_; }

@@ -61,7 +61,7 @@ TEST_F(Compile, EveryCaseForHopperWithoutSpills) {
       true));
   kernels.merge(
       kernels_of({"bottlenecks_fp16", "narrow_mlp_fp16", "tandem_int8", "projecting_tandem_int8", "narrow_pieces_fp16",
-                  "narrow_pieces_int8", "strip_int8", "norms_first_int8", "norms_last_int8"},
+                  "narrow_pieces_int8", "strip_int8", "norms_first_int8", "norms_last_int8", "leading_norm_int8"},
                  {}, false, 4));
   expect_clean_compilation(kernels, {});
 }
@@ -375,6 +375,7 @@ TEST(GpuPlan, RunsNarrowIntegerLayersInStripsIfMostMultiprocessorsGetOne) {
   EXPECT_EQ(products_in_strips("strip_int8", 4), 3);
   EXPECT_EQ(products_in_strips("norms_first_int8", 4), 4);
   EXPECT_EQ(products_in_strips("norms_last_int8", 4), 4);
+  EXPECT_EQ(products_in_strips("leading_norm_int8", 4), 2);
   EXPECT_EQ(products_in_strips("norms_first_int8", 132), 0);
 }
 

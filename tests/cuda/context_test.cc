@@ -401,6 +401,26 @@ TEST_F(OnGpu, AsksForAnOutputsMemoryOnceItKnowsTheSize) {
   EXPECT_TRUE(fails_with([&] { context.run(); }, "but is bound to"));
 }
 
+TEST_F(OnGpu, WritesAnOutputOfUnknownSizeOverTheInputThatItStillReads) {
+  const Gpu& gpu = Gpu::get(0);
+  const ContextScope scope(gpu.context());
+  const Tensor x = test::random_tensor({2'000'000}, 1);
+  const Owned memory = gpu.allocate(x.bytes());
+  check(api().copy(memory.get(), x.data(), x.bytes(), nullptr), "copy");
+  Graph graph;
+  const Value input = graph.input("x", x.shape());
+  const Value places = reshape(add_op(Op::NonZero, {relu(input)}), {-1});
+  graph.output("y", gather(input, scalar_like(places, static_cast<double>(x.size() - 1)) - places, 0));
+  Context context(Engine(graph), {.device = "cuda"});
+  context.bind("x", DeviceBuffer{memory.get(), x.dtype(), x.shape()});
+  context.bind_allocator("y", [&](const Shape& shape) { return DeviceBuffer{memory.get(), x.dtype(), shape}; });
+  context.run();
+  const Tensor want = test::reference_outputs(graph, {{"x", x}}).at("y");
+  Tensor got(want.dtype(), want.shape());
+  check(api().copy(got.data(), memory.get(), got.bytes(), nullptr), "copy");
+  EXPECT_TRUE(is_close(got, want, 0));
+}
+
 TEST_F(OnGpu, FallsBackWithAWarningOrRefuses) {
   Graph graph;
   graph.begin_layer("four_axes");

@@ -322,6 +322,18 @@ std::vector<GpuCase> integer_cases() {
                          [=](const Value& x) { return between_attentions(x, norms_first); }, DType::uint8),
                      Precision::int8, 1e-2});
   }
+  // The rows lie far from 0, on numbers that FP16 holds. The last layer's warpgroups have unequal shares.
+  cases.push_back({"leading_norm_int8",
+                   on(
+                       {2, 150, 256},
+                       [](const Value& x) {
+                         const Value wide = relu(integer_dense(
+                             to_codes(layer_norm(cast(x, DType::float32) / 64 + 20), DType::int8, 3), 3, 1024));
+                         const Value narrow = integer_dense(to_codes(wide, DType::uint8, 0), 0, 448);
+                         return matmul(narrow, constant(x, weights({448, 40}, 448)));
+                       },
+                       DType::int8),
+                   Precision::int8, 1e-2});
   cases.push_back({"rough_gelu_int8",
                    on(
                        {90, 200},

@@ -37,8 +37,8 @@ TEST(Stowing, LastsThroughRunsAtNewSizes) {
   for (const Engine& engine : {built, Engine::deserialize(built.serialize())}) {
     Context context(engine);
     for (const int64_t length : {1, 7, 200}) expect_right(context, length);
-    Context lean(engine, {.threads = 1});
-    expect_right(lean, 30);
+    Context single(engine, {.threads = 1});
+    expect_right(single, 30);
     EXPECT_TRUE(engine.can_batch(1, {{"x", {1, 5, 300}}}));
     EXPECT_EQ(stowed_count(engine), 2);
   }

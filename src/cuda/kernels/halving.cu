@@ -4,43 +4,28 @@
 // A cell is 2x2 pixels, so the convolution has 2x2 cells for its taps. Cells and weights lie as in patch.cu.
 // Set by the host: Element, Accumulator, CHANNELS, PLANES, AT_ONCE (cells that a thread has in flight), Source, and
 // RESIDENT (blocks that share a multiprocessor).
+#include "cell.cuh"
 #include "mma.cuh"
-#include "padding.cuh"
 
 constexpr int kWidth = kHalvingTile.x + 1;
 constexpr int kCells = (kHalvingTile.y + 1) * kWidth;
-constexpr int kChunkElements = 16 / sizeof(Element);
 constexpr int kSteps = 2 * PLANES;
 constexpr int V = Epilogue::kVector;
 
 using Cells = uint4[PLANES][kCells];
 
 INLINE void load_cells(const PatchParams& p, int image, Pair corner, Cells& cells) {
-  constexpr int kElements = 4 * CHANNELS;
-  const auto for_each_element = [&](uint32 cell, auto visit) {
-    const int top = (corner.y + min(cell, kCells - 1) / kWidth) * 2 - p.pad.y;
-    const int left = (corner.x + min(cell, kCells - 1) % kWidth) * 2 - p.pad.x;
-    UNROLL for (int e = 0; e < kElements; ++e) visit(e, top + e / (2 * CHANNELS), left + e / CHANNELS % 2);
+  const auto first_pixel = [&](uint32 cell) {
+    return Pair{int(corner.y + min(cell, kCells - 1) / kWidth) * 2 - p.pad.y,
+                int(corner.x + min(cell, kCells - 1) % kWidth) * 2 - p.pad.x};
   };
   _Pragma("unroll 1") for (uint32 first = threadIdx.x; first < kCells; first += 256 * AT_ONCE) {
-    Source::Values held[AT_ONCE][kElements];
-    UNROLL for (int round = 0; round < AT_ONCE; ++round) {
-      for_each_element(first + 256 * round, [&](int e, int y, int x) {
-        Source::load_row(p.source.io, nearest_pixel(p, image, y, x), e % CHANNELS, held[round][e]);
-      });
-    }
+    Cell<2, 2> held[AT_ONCE];
+    UNROLL for (int round = 0; round < AT_ONCE; ++round) held[round].read(p, image, first_pixel(first + 256 * round));
     UNROLL for (int round = 0; round < AT_ONCE; ++round) {
       const uint32 cell = first + 256 * round;
-      decltype(padded(p, true, Source::compute(p.source.io, 0, held[0][0], 0))) values[PLANES][kChunkElements] = {};
-      for_each_element(cell, [&](int e, int y, int x) {
-        Source::load_columns(p.source.io, e % CHANNELS, held[round][e]);
-        values[e / kChunkElements][e % kChunkElements] =
-            padded(p, within(y, p.input.y) & within(x, p.input.x), Source::compute(p.source.io, 0, held[round][e], 0));
-      });
-      UNROLL for (int plane = 0; plane < PLANES; ++plane) {
-        const auto chunk = narrowed<Element, Source::kTest>(p.source.io, values[plane]);
-        if (cell < kCells) chunk.store(reinterpret_cast<Element*>(&cells[plane][cell]));
-      }
+      held[round].store_if(cell < kCells, p, first_pixel(cell), reinterpret_cast<char*>(cells) + 16 * cell,
+                           16 * kCells);
     }
   }
 }

@@ -2,6 +2,12 @@
 // for it. Set by the host: Element, Index, and AXES (indices per element).
 #pragma once
 
+/// Counts a negative index from the end, and says whether it is in range.
+INLINE bool resolve(int64& index, int size) {
+  if (index < 0) index += size;
+  return uint64(index) < uint64(size);
+}
+
 /// Null if an index is out of range.
 INLINE Element* indexed_element(const IndexParams& p, int row_index, int column) {
   const Row<Source::kRowAxes> row(p.source, row_index);
@@ -11,8 +17,7 @@ INLINE Element* indexed_element(const IndexParams& p, int row_index, int column)
   bool is_valid = true;
   UNROLL for (int axis = 0; axis < AXES; ++axis) {
     int64 index = read<Index>(indices.data, row.offset(indices) + column * indices.column_stride + axis);
-    if (index < 0) index += p.sizes[axis];
-    is_valid &= uint64(index) < uint64(p.sizes[axis]);
+    is_valid &= resolve(index, p.sizes[axis]);
     offset += int(index) * p.strides[axis];
   }
   return is_valid ? static_cast<Element*>(const_cast<void*>(data.data)) + offset : nullptr;

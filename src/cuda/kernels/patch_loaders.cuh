@@ -3,24 +3,21 @@
 
 #if INPUT == EXPRESSION
 
-#include "padding.cuh"
+#include "cell.cuh"
 
 /// Reads cells into registers, and later evaluates and stores them. A thread takes one cell in each round.
 struct PatchLoader {
   static constexpr int kRounds = (kCells + 127) / 128;
-  static constexpr int kElements = FOLDED_ROWS * STRIDE_X * CHANNELS;
-  static constexpr int kMostAtOnce = kElements > 12 ? 1 : kElements > 6 ? 2 : 4;
+  using Held = Cell<FOLDED_ROWS, STRIDE_X>;
+  static constexpr int kMostAtOnce = Held::kElements > 12 ? 1 : Held::kElements > 6 ? 2 : 4;
   static constexpr int kAtOnce = kRounds < kMostAtOnce ? kRounds : kMostAtOnce;
 
-  Source::Values held[kAtOnce][kElements];
+  Held held[kAtOnce];
 
-  template <class Visit>
-  static INLINE void for_each_element(const PatchParams& p, const PatchTile& tile, int round, Visit visit) {
+  static INLINE Pair first_pixel(const PatchParams& p, const PatchTile& tile, int round) {
     const int cell = min(round * 128 + thread_in_warpgroup(), kCells - 1);
-    const int top = tile.y * STRIDE_Y - p.pad.y + cell / kPatchWidth * ROW_STEP;
-    const int left = (tile.x + cell % kPatchWidth) * STRIDE_X - p.pad.x;
-    UNROLL for (int e = 0; e < kElements; ++e)
-        visit(e, top + e / (STRIDE_X * CHANNELS), left + e / CHANNELS % STRIDE_X);
+    return {tile.y * STRIDE_Y - p.pad.y + cell / kPatchWidth * ROW_STEP,
+            (tile.x + cell % kPatchWidth) * STRIDE_X - p.pad.x};
   }
 
   /// The last round may leave whole warps without a cell.
@@ -31,9 +28,7 @@ struct PatchLoader {
   INLINE void start(const PatchParams& p, const PatchTile& tile, int first = 0) {
     UNROLL for (int round = 0; round < kAtOnce; ++round) {
       if (is_idle(first + round)) return;
-      for_each_element(p, tile, first + round, [&](int e, int y, int x) {
-        Source::load_row(p.source.io, nearest_pixel(p, tile.image, y, x), e % CHANNELS, held[round][e]);
-      });
+      held[round].read(p, tile.image, first_pixel(p, tile, first + round));
     }
   }
 
@@ -42,17 +37,8 @@ struct PatchLoader {
       if (first > 0) start(p, tile, first);
       UNROLL for (int round = 0; round < kAtOnce; ++round) {
         if (is_idle(first + round)) return;
-        decltype(padded(p, true, Source::compute(p.source.io, 0, held[0][0], 0))) values[PLANES][kChunkElements] = {};
-        for_each_element(p, tile, first + round, [&](int e, int y, int x) {
-          Source::load_columns(p.source.io, e % CHANNELS, held[round][e]);
-          values[e / kChunkElements][e % kChunkElements] = padded(p, within(y, p.input.y) & within(x, p.input.x),
-                                                                  Source::compute(p.source.io, 0, held[round][e], 0));
-        });
         const int cell = (first + round) * 128 + thread_in_warpgroup();
-        UNROLL for (int plane = 0; plane < PLANES; ++plane) {
-          auto* to = reinterpret_cast<Element*>(patch + plane * PLANE_BYTES + cell * 16);
-          if (cell < kCells) narrowed<Element, Source::kTest>(p.source.io, values[plane]).store(to);
-        }
+        held[round].store_if(cell < kCells, p, first_pixel(p, tile, first + round), patch + cell * 16, PLANE_BYTES);
       }
     }
   }

@@ -54,10 +54,9 @@ INLINE void scatter_in_lines(const IndexParams& p) {
   _Pragma("unroll 4") for (int i = start; i < p.sizes[0]; i += 32) lines[line][i] = from[i * p.strides[0]];
   for (int first = 0; first < p.run; first += 32 * kRounds) {
     UNROLL for (int i = 0; i < kRounds; ++i) {
-      const int64 place = index[i] < 0 ? index[i] + p.sizes[0] : index[i];
-      const bool is_valid = uint64(place) < uint64(p.sizes[0]);
+      const bool is_valid = resolve(index[i], p.sizes[0]);
       if (!is_valid) *p.status = p.error;
-      places[line][32 * i + start] = is_valid && first + 32 * i + start < p.run ? int(place) : -1;
+      places[line][32 * i + start] = is_valid && first + 32 * i + start < p.run ? int(index[i]) : -1;
       updates[line][32 * i + start] = update[i][0];
     }
     if (first + 32 * kRounds < p.run) load(first + 32 * kRounds);
