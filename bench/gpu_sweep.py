@@ -62,7 +62,7 @@ def least_microseconds(run: Callable[[], Any], captures: bool) -> float:
             for _ in range(REPEATS):
                 run()
     times = []
-    for _ in range(5):
+    for _ in range(5 if captures else 100):  # The host's copy varies by a tenth.
         start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         begun = time.perf_counter()
         start.record()
