@@ -25,6 +25,7 @@ Value indices(const Value& beside, const Shape& shape, int64_t size);
 Builds float_products();
 Builds float_composites();
 std::vector<GpuCase> integer_cases();
+std::vector<GpuCase> dense_integer_cases();
 Builds other_operators();
 Builds other_composites();
 

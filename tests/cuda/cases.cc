@@ -28,6 +28,7 @@ std::vector<GpuCase> all_cases() {
       cases.push_back({name + "_tf32", build, Precision::fp32, 5e-3, true});
   }
   for (const GpuCase& test : integer_cases()) cases.push_back(test);
+  for (const GpuCase& test : dense_integer_cases()) cases.push_back(test);
   for (const auto& [name, build] : joined(other_operators(), other_composites())) {
     cases.push_back({name, build, Precision::fp32, 2e-5});
     if (name.ends_with("transforms"))

@@ -36,5 +36,7 @@ const GpuCase& gpu_case(const std::string& name);
 GpuCase example_case(const cuda::Kernel& row, unsigned seed);
 /// An integer pointwise convolution and a depthwise one after it, of seeded sizes, strides and padding.
 GpuCase random_pair(unsigned seed);
+/// Two or three 8-bit dense layers of seeded sizes and zero points, with a strip of rows for each of 4 multiprocessors.
+GpuCase random_strip(unsigned seed);
 
 }  // namespace ingot::test

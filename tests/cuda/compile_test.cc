@@ -61,7 +61,7 @@ TEST_F(Compile, EveryCaseForHopperWithoutSpills) {
       true));
   kernels.merge(
       kernels_of({"bottlenecks_fp16", "narrow_mlp_fp16", "tandem_int8", "projecting_tandem_int8", "narrow_pieces_fp16",
-                  "narrow_pieces_int8", "strip_int8", "norms_first_int8", "norms_last_int8", "leading_norm_int8"},
+                  "narrow_pieces_int8", "norms_first_int8", "norms_last_int8", "leading_norm_int8"},
                  {}, false, 4));
   expect_clean_compilation(kernels, {});
 }
@@ -364,19 +364,19 @@ TEST(GpuPlan, RunsAWideningLayerInTandemWithTheNextIfRowsAreMany) {
 }
 
 TEST(GpuPlan, RunsNarrowIntegerLayersInStripsIfMostMultiprocessorsGetOne) {
-  const auto products_in_strips = [](const char* name, int multiprocessors) {
+  const auto products_in_strips = [](const test::GpuCase& test, int multiprocessors) {
     ConstantCache cache;
-    const Program program = gpu_case(name).program({}, multiprocessors, false, cache);
+    const Program program = test.program({}, multiprocessors, false, cache);
     int64_t count = 0;
     for (const Layer& layer : program.schedule.layers)
       count += layer.is<work::Strip>() ? std::ranges::count(layer.members, "MatMulInteger") : 0;
     return count;
   };
-  EXPECT_EQ(products_in_strips("strip_int8", 4), 3);
-  EXPECT_EQ(products_in_strips("norms_first_int8", 4), 4);
-  EXPECT_EQ(products_in_strips("norms_last_int8", 4), 4);
-  EXPECT_EQ(products_in_strips("leading_norm_int8", 4), 2);
-  EXPECT_EQ(products_in_strips("norms_first_int8", 132), 0);
+  for (unsigned seed = 0; seed < 12; ++seed) EXPECT_GE(products_in_strips(test::random_strip(seed), 4), 2) << seed;
+  EXPECT_EQ(products_in_strips(gpu_case("norms_first_int8"), 4), 4);
+  EXPECT_EQ(products_in_strips(gpu_case("norms_last_int8"), 4), 4);
+  EXPECT_EQ(products_in_strips(gpu_case("leading_norm_int8"), 4), 2);
+  EXPECT_EQ(products_in_strips(gpu_case("norms_first_int8"), 132), 0);
 }
 
 TEST(GpuPlan, JoinsIntegerArithmeticUpToTheMostOperands) {

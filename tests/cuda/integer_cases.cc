@@ -112,33 +112,6 @@ Value integer_tandem(const Value& x, const Value& residual_sums) {
   return to_bytes(integer_conv(wide, {128, 192, 1, 1}, DType::int8, -5, 0, {}), DType::uint8, 99);
 }
 
-/// Random codes give results of about 1.
-Value integer_dense(const Value& codes, int zero, int64_t columns) {
-  const int64_t depth = codes.shape().back();
-  const Value sums = add_op(Op::MatMulInteger, {codes, constant(codes, random_tensor({depth, columns}, 5, DType::int8)),
-                                                scalar_like(codes, zero)});
-  return cast(sums, DType::float32) * (constant(codes, weights({columns})) * (4e-4 / std::sqrt(depth))) +
-         weights({columns});
-}
-
-Value to_codes(const Value& real, DType bytes, int zero) {
-  return quantize(real, Tensor::scalar(0.04F), Tensor::scalar(zero).cast(bytes));
-}
-
-/// From a transformer's attention to the next one's queries, with norms before the layers or after them.
-Value between_attentions(const Value& x, bool norms_first) {
-  const int64_t width = x.shape().back();
-  const Value residual = matmul(x.graph().input("tokens", {3, 101, 8}), constant(x, weights({8, width}, 8)));
-  x.graph().output("early", matmul(residual, constant(x, weights({width, 8}, width))));
-  const Value mixed = integer_dense(x, 7, width) + residual;
-  const Value first = norms_first ? layer_norm(mixed) : layer_norm(mixed) * weights({width}) + weights({width});
-  const Value wide = to_codes(gelu(integer_dense(to_codes(first, DType::int8, 0), 0, 448)), DType::uint8, 5);
-  const Value sum = integer_dense(wide, 5, width) + (norms_first ? mixed : first);
-  const Value second = add_op(Op::RMSNorm, {sum}, {{attr::axis, -1}});
-  x.graph().output("queries", integer_dense(to_codes(second, DType::uint8, 131), 131, 256));
-  return matmul(norms_first ? sum : second, constant(x, weights({width, 8}, width)));
-}
-
 Builds integer_products() {
   using enum DType;
   const Attributes padded = {{"pads", Ints{1, 1, 1, 1}}};
@@ -153,17 +126,6 @@ Builds integer_products() {
   return {
       {"pooled_twice", on({2, 32, 6, 10}, pooled_twice, uint8)},
       {"pooled_and_shuffled", on({2, 32, 6, 10}, pooled_and_shuffled, uint8)},
-      {"strip", on(
-                    {3, 101, 832},
-                    [](const Value& x) {
-                      const auto product = [&](const Value& codes, int zero, int64_t columns) {
-                        const Tensor factors = random_tensor({codes.shape().back(), columns}, 5, int8);
-                        return add_op(Op::MatMulInteger, {codes, constant(x, factors), scalar_like(codes, zero)});
-                      };
-                      const Value first = to_bytes(product(x, 7, 192), int8, -4, 4096);
-                      return cast(product(to_bytes(product(first, -4, 320), uint8, 100), 100, 256), float32);
-                    },
-                    uint8)},
       {"tandem",
        on(
            {3, 64, 31, 29},
@@ -314,35 +276,6 @@ std::vector<GpuCase> integer_cases() {
   for (const Builds& group : {integer_products(), integer_pairs(), integer_borders()}) {
     for (const auto& [name, build] : group) cases.push_back({name + "_int8", build, Precision::int8, 0});
   }
-  // A float that is stored in 16 bits can move the code that is made of it.
-  for (const bool norms_first : {true, false}) {
-    cases.push_back({norms_first ? "norms_first_int8" : "norms_last_int8",
-                     on(
-                         {3, 101, norms_first ? 384 : 192},
-                         [=](const Value& x) { return between_attentions(x, norms_first); }, DType::uint8),
-                     Precision::int8, 1e-2});
-  }
-  // The rows lie far from 0, on numbers that FP16 holds. The last layer's warpgroups have unequal shares.
-  cases.push_back({"leading_norm_int8",
-                   on(
-                       {2, 150, 256},
-                       [](const Value& x) {
-                         const Value wide = relu(integer_dense(
-                             to_codes(layer_norm(cast(x, DType::float32) / 64 + 20), DType::int8, 3), 3, 1024));
-                         const Value narrow = integer_dense(to_codes(wide, DType::uint8, 0), 0, 448);
-                         return matmul(narrow, constant(x, weights({448, 40}, 448)));
-                       },
-                       DType::int8),
-                   Precision::int8, 1e-2});
-  cases.push_back({"rough_gelu_int8",
-                   on(
-                       {90, 200},
-                       [](const Value& x) {
-                         return quantize(gelu(integer_dense(x, 7, 136)), Tensor::scalar(0.0051F),
-                                         Tensor::scalar<uint8_t>(40));
-                       },
-                       DType::uint8),
-                   Precision::int8, 1});
   // Float32 arithmetic in another order may round a value that lies on a tie the other way.
   cases.push_back(
       {"requantized_int8",

@@ -87,6 +87,15 @@ TEST_P(PairKernels, MatchTheReference) {
 
 INSTANTIATE_TEST_SUITE_P(Gpu, PairKernels, testing::Range(0U, 24U));
 
+class StripKernels : public testing::TestWithParam<unsigned> {};
+
+TEST_P(StripKernels, MatchTheReference) {
+  if (Gpu::count() == 0) GTEST_SKIP() << "there is no GPU";
+  expect_reference_results(test::random_strip(GetParam()), Gpu::get(0), 4);
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpu, StripKernels, testing::Range(0U, 12U));
+
 TEST(CautiousKernels, MatchTheReference) {
   if (Gpu::count() == 0) GTEST_SKIP() << "there is no GPU";
   expect_reference_results(test::gpu_case("sliding_strided_fp16"), Gpu::get(0), 4, "#define FINISH_EACH_STAGE\n");
