@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <cstring>
@@ -294,6 +295,24 @@ TEST_F(OnGpu, Bf16NeedsNoWideningAndKeepsItsOwnWeights) {
     context.synchronize();
     EXPECT_TRUE(is_close(context.output("y"), test::reference_outputs(graph, inputs).at("y"), 8 * 5e-3)) << name;
   }
+}
+
+TEST_F(OnGpu, NoticesAnOverflowThatAStripNeverStores) {
+  const Gpu& gpu = Gpu::get(0);
+  Graph graph;
+  const auto product = [&](const Value& codes) {
+    const Value weights = graph.constant(random_tensor({192, 192}, 5, DType::int8));
+    return cast(add_op(Op::MatMulInteger, {codes, weights}), DType::float32);
+  };
+  const auto codes = [](const Value& real, float step) {
+    return quantize(real, Tensor::scalar(step), Tensor::scalar<int8_t>(0));
+  };
+  const Value first = product(graph.input("x", {int64_t{96} * gpu.info().cores, 192}, DType::int8));
+  graph.output("y", product(codes(layer_norm(product(codes(first, 2048))), 0.04F)));
+  const ingot::TensorMap inputs = test::random_inputs(graph);
+  Context context(Engine(graph, {.precision = Precision::fp16}), {.device = "cuda"});
+  EXPECT_EQ(std::ranges::count(context.prepare().layers, "strip", &LayerInfo::kernel), gpu.target().hopper ? 1 : 0);
+  EXPECT_TRUE(is_close(context.run(inputs).at("y"), test::reference_outputs(graph, inputs).at("y"), 5e-3));
 }
 
 TEST_F(OnGpu, ReportsTheOverflowOfAQueuedRunAtTheNextCall) {
