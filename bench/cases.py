@@ -32,6 +32,9 @@ WIDE = {
 # The same for others.py.
 OTHERS = {"regnety_016": 32, "eva02_s": 32, "coatnet_0": 32, "mobilevit_s": 32, "xcit_t": 32, "llama": 8, "deberta": 8}
 
+# And for temporal.py.
+TEMPORAL = {"x3d_s": 8, "r2plus1d_18": 8, "strided_unet3d": 4, "wav2vec2": 8, "conformer": 16, "deepspeech": 16}
+
 # Named lists of NETWORK:BATCH, for the CPU and for the GPU.
 SUITES = {
     "cpu": {
@@ -41,6 +44,7 @@ SUITES = {
         "transformers": "minilm vit",
         "wide": " ".join(WIDE),
         "others": " ".join(OTHERS),
+        "temporal": " ".join(TEMPORAL),
         "int8": "mobilenet_v1:1:int8 resnet50:1:int8 mobilenet_v3:1:int8 yolo_n:1:int8 bert_base:1:int8",
         "bf16": "resnet50:1:bf16 bert_base:1:bf16 dinov2_s:1:bf16 whisper_encoder:1:bf16",
     },
@@ -50,6 +54,7 @@ SUITES = {
         "transformers": "minilm:1,32 vit:1,32",
         "wide": " ".join(f"{network}:1,{batch}" for network, batch in WIDE.items()),
         "others": " ".join(f"{network}:{batch}" for network, batch in OTHERS.items()),
+        "temporal": " ".join(f"{network}:1,{batch}" for network, batch in TEMPORAL.items()),
         "int8": "resnet50:256:int8 ssd300:32:int8 efficientad_m:16:int8",
         "fp32": "resnet50:1,64:fp32,tf32",
     },
@@ -76,7 +81,8 @@ class Case:
     @property
     def folder(self) -> Path:
         """Its name changes with the code that gives its contents, so a stale export is never used."""
-        module = "wide.py" if self.network in WIDE else "others.py" if self.network in OTHERS else "zoo.py"
+        modules = {"wide.py": WIDE, "others.py": OTHERS, "temporal.py": TEMPORAL}
+        module = next((name for name, networks in modules.items() if self.network in networks), "zoo.py")
         source = BENCH / ("export.py" if self.real_folder else module)
         return self.cache / f"{self.network}-{hashlib.sha256(source.read_bytes()).hexdigest()[:8]}"
 

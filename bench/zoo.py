@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 
 import others
+import temporal
 import wide
 
 
@@ -224,6 +225,7 @@ NETWORKS: dict[str, tuple[Callable[[], nn.Module], Callable[[int], Inputs], floa
     "vit": (Vit, pictures(3, 224), None),
     **wide.NETWORKS,
     **others.NETWORKS,
+    **temporal.NETWORKS,
 }
 
 

@@ -37,8 +37,8 @@ Launch running_sum_launch(LayerScope& scope) {
   Draft<LaneParams> draft(scope);
   LaneParams& p = draft.p;
   describe_lanes(scope, draft, sum.axis);
-  // Where lanes lie side by side, a warp reads more at once with a thread on each.
-  const int team = p.inner >= 32 || p.length <= 16 ? 1 : p.length <= 1024 ? 32 : 256;
+  // Where lanes lie side by side, a warp takes 8 of them, which fill a sector.
+  const int team = p.length <= 16 ? 1 : p.inner >= 32 ? 4 : p.length <= 1024 ? 32 : 256;
   draft.define("TEAM", team);
   draft.define("EXCLUSIVE", sum.exclusive);
   draft.define("REVERSE", sum.reverse);

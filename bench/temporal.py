@@ -1,0 +1,119 @@
+"""Networks for video, volumes and speech, with layers that the wide set lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+import torchvision
+from torch import Tensor, nn
+
+from wide import Inputs, from_transformers, noise
+
+
+def normed(convolution: nn.Conv3d) -> nn.Sequential:
+    """With weights that keep the signal's size."""
+    nn.init.kaiming_normal_(convolution.weight, nonlinearity="linear")
+    return nn.Sequential(convolution, nn.BatchNorm3d(convolution.out_channels))
+
+
+class X3dBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int, index: int) -> None:
+        super().__init__()
+        wide = outputs * 9 // 4
+        stride = (1, 1, 1) if index else (1, 2, 2)
+        self.widen = normed(nn.Conv3d(inputs, wide, 1, bias=False))
+        self.depthwise = normed(nn.Conv3d(wide, wide, 3, stride, 1, groups=wide, bias=False))
+        few = max(8, wide // 128 * 8)
+        gate = nn.Sequential(nn.AdaptiveAvgPool3d(1), nn.Conv3d(wide, few, 1), nn.ReLU(), nn.Conv3d(few, wide, 1))
+        self.gate = None if index % 2 else gate
+        self.narrow = normed(nn.Conv3d(wide, outputs, 1, bias=False))
+        self.skip = nn.Identity() if index else normed(nn.Conv3d(inputs, outputs, 1, stride, bias=False))
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.depthwise(F.relu(self.widen(x)))
+        y = y * self.gate(y).sigmoid() if self.gate else y
+        return F.relu(self.skip(x) + self.narrow(F.silu(y)))
+
+
+def x3d_s() -> nn.Module:
+    stem = nn.Conv3d(3, 24, (1, 3, 3), (1, 2, 2), (0, 1, 1), bias=False)
+    layers = [stem, normed(nn.Conv3d(24, 24, (5, 1, 1), 1, (2, 0, 0), groups=24, bias=False)), nn.ReLU()]
+    for (inputs, outputs), count in zip(pairwise((24, 24, 48, 96, 192)), (3, 5, 11, 7), strict=True):
+        layers += [X3dBlock(outputs if index else inputs, outputs, index) for index in range(count)]
+    layers += [normed(nn.Conv3d(192, 432, 1, bias=False)), nn.ReLU(), nn.AdaptiveAvgPool3d(1), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Linear(432, 2048), nn.ReLU(), nn.Linear(2048, 400))
+
+
+class StridedUnet(nn.Module):
+    """As medical segmenters have it: convolutions of stride 2 go down, and transposed ones that overlap come back."""
+
+    def __init__(self, inputs: int, outputs: int, widths: tuple[int, ...]) -> None:
+        super().__init__()
+        width, *deeper = widths
+
+        def unit(convolution: nn.Module, channels: int) -> nn.Sequential:
+            return nn.Sequential(convolution, nn.InstanceNorm3d(channels), nn.PReLU())
+
+        self.down = unit(nn.Conv3d(inputs, width, 3, 2, 1), width) + unit(nn.Conv3d(width, width, 3, 1, 1), width)
+        self.inner = StridedUnet(width, width, tuple(deeper)) if deeper else nn.Conv3d(width, width, 3, 1, 1)
+        self.up = unit(nn.ConvTranspose3d(2 * width, outputs, 3, 2, 1, 1), outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.down(x)
+        return self.up(torch.cat([x, self.inner(x)], 1))
+
+
+class ConformerBlock(nn.Module):
+    def __init__(self, width: int = 256) -> None:
+        super().__init__()
+        self.halves = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.SiLU(), nn.Linear(4 * width, width))
+            for _ in range(2)
+        )
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
+        self.heads, self.merge = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        depthwise = nn.Conv1d(width, width, 31, padding=15, groups=width)
+        self.convolutions = nn.Sequential(
+            nn.Conv1d(width, 2 * width, 1), nn.GLU(1), depthwise, nn.SiLU(), nn.Conv1d(width, width, 1)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x + 0.5 * self.halves[0](x)
+        heads = self.heads(self.norms[0](x)).unflatten(2, (3, 4, -1)).permute(2, 0, 3, 1, 4)
+        x = x + self.merge(F.scaled_dot_product_attention(*heads.unbind()).transpose(1, 2).flatten(2))
+        x = x + self.convolutions(self.norms[1](x).transpose(1, 2)).transpose(1, 2)
+        return self.norms[2](x + 0.5 * self.halves[1](x))
+
+
+def conformer() -> nn.Module:
+    return nn.Sequential(nn.Linear(80, 256), *(ConformerBlock() for _ in range(8)))
+
+
+class DeepSpeech(nn.Module):
+    """Its recurrent layers are too large for a cluster of multiprocessors to hold."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.front = nn.Sequential(
+            nn.Conv2d(1, 32, (11, 41), 2, (5, 20)), nn.ReLU(), nn.Conv2d(32, 32, (11, 21), (1, 2), (5, 10)), nn.ReLU()
+        )
+        self.recurrent = nn.LSTM(32 * 41, 800, 2, batch_first=True, bidirectional=True)
+        self.letters = nn.Linear(1600, 29)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.letters(self.recurrent(self.front(x).transpose(1, 2).flatten(2))[0])
+
+
+# As in zoo.py.
+NETWORKS: dict[str, tuple[Callable[[], nn.Module], Callable[[int], Inputs], float | None]] = {
+    "x3d_s": (x3d_s, noise(3, 13, 160, 160), None),
+    "r2plus1d_18": (torchvision.models.video.r2plus1d_18, noise(3, 16, 112, 112), None),
+    "strided_unet3d": (partial(StridedUnet, 1, 4, (16, 32, 64, 128)), noise(1, 96, 96, 96), None),
+    "wav2vec2": (partial(from_transformers, "Wav2Vec2Model", num_hidden_layers=4), noise(80000), None),
+    "conformer": (conformer, noise(500, 80), None),
+    "deepspeech": (DeepSpeech, noise(1, 300, 161), None),
+}
