@@ -55,6 +55,7 @@ CpuSegment::CpuSegment(const Graph& graph, const Target& target, ConstantCache& 
   fold_embeddings(schedule, target);
   fold_moves_into_attention(schedule, 1, std::numeric_limits<int>::max());
   read_volumes_in_place(schedule);
+  join_depthwise_slices(schedule, cache);
   join_quantized_residuals(schedule);
   merge_chains(schedule, target);
   memory = plan_memory(schedule, memory_rules(schedule));

@@ -1,6 +1,7 @@
 // Along one axis, a transposed convolution's output `q * stride + phase` (before cropping) is the sum over j of
 // input[q - j] * weight[j * stride + phase]. For each phase, that is an ordinary convolution over q. Phases share one
 // only if they have weights at the same j: a weight of 0 in place of none would spread an infinite pixel as NaN.
+// The kernel may count as starting a few places late, and the crop as that much longer, so that it drops whole q's.
 #include <algorithm>
 #include <map>
 
@@ -18,18 +19,19 @@ namespace {
 struct Phases {
   int64_t first = 0, count = 1;
   int64_t taps = 0, nearest = 0, furthest = 0;
+  int64_t delay = 0;  ///< Of the kernel.
 
   int64_t step() const { return taps > 1 ? (furthest - nearest) / (taps - 1) : 1; }
 };
 
 /// All the phases of an axis, in order.
-CountedVector<Phases> split_phases(const Window& window, int axis) {
+CountedVector<Phases> split_phases(const Window& window, int axis, int64_t delay) {
   const int64_t stride = window.strides[axis];
   std::map<int64_t, Phases> with_weights;
   for (int64_t tap = 0; tap < window.kernel[axis]; ++tap) {
-    const int64_t place = tap * window.dilations[axis];
+    const int64_t place = delay + tap * window.dilations[axis];
     Phases& phase =
-        with_weights.try_emplace(place % stride, Phases{place % stride, 1, 0, place / stride}).first->second;
+        with_weights.try_emplace(place % stride, Phases{place % stride, 1, 0, place / stride, 0, delay}).first->second;
     phase.furthest = place / stride;
     ++phase.taps;
   }
@@ -63,7 +65,8 @@ Value phase_weights(const Value& weights, const Window& window, const std::vecto
       for (int64_t tap = 0; tap < taps * run.taps; ++tap) {
         const int64_t j = run.furthest - tap % run.taps * run.step();
         longer.push_back(places[phase / run.count * taps + tap / run.taps] * window.kernel[axis] +
-                         (j * window.strides[axis] + run.first + phase % run.count) / window.dilations[axis]);
+                         (j * window.strides[axis] + run.first + phase % run.count - run.delay) /
+                             window.dilations[axis]);
       }
     }
     places = std::move(longer);
@@ -82,7 +85,7 @@ Value shared_phase_weights(const Value& weights, const Window& window, const std
                            ConstantCache& cache) {
   if (!weights.constant()) return phase_weights(weights, window, runs);
   Shape key = {window.groups};
-  for (const Phases& run : runs) key.push_back(run.first);
+  for (const Phases& run : runs) key.insert(key.end(), {run.first, run.delay});
   const std::string recipe = "phases" + to_string(window.strides) + to_string(window.dilations) + to_string(key);
   return weights.graph().constant(cache.tensor(recipe, {weights.constant()}, [&] {
     Graph graph;
@@ -108,10 +111,11 @@ int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); }
 
 /// The phases of one axis, and the values of q that are computed: enough for the output, and for no pad to be negative.
 struct AxisPlan {
-  AxisPlan(const Window& window, int axis)
-      : runs(split_phases(window, axis)),
-        first(floor_div(window.pad_begin[axis], window.strides[axis])),
-        last(floor_div(window.pad_begin[axis] + window.output[axis] - 1, window.strides[axis])) {
+  AxisPlan(const Window& window, int axis, int64_t delay)
+      : runs(split_phases(window, axis, delay)),
+        crop(window.pad_begin[axis] + delay),
+        first(floor_div(crop, window.strides[axis])),
+        last(floor_div(crop + window.output[axis] - 1, window.strides[axis])) {
     for (const Phases& phases : runs) {
       if (phases.taps == 0) continue;
       first = std::min(first, phases.furthest);
@@ -121,11 +125,27 @@ struct AxisPlan {
   int64_t size() const { return last - first + 1; }
 
   CountedVector<Phases> runs;
-  int64_t first, last;
+  int64_t crop, first, last;
 };
 
+AxisPlan plan_axis(const Window& window, int axis) {
+  const int64_t stride = window.strides[axis];
+  const AxisPlan plain(window, axis, 0);
+  const AxisPlan delayed(window, axis, (stride - window.pad_begin[axis] % stride) % stride);
+  return delayed.size() < plain.size() && delayed.runs.size() <= plain.runs.size() ? delayed : plain;
+}
+
 struct PhaseConvolutions {
-  /// [batch, groups, phases..., out / groups, places...] for these runs of the first axes, and all those of the others.
+  /// Where each phase has a convolution of its own, its axes come first, so that joining them copies nothing.
+  int first_phase_axis() const {
+    const auto has_single_phases = [](const AxisPlan& axis) {
+      return std::ranges::count(axis.runs, 1, &Phases::count) == std::ssize(axis.runs);
+    };
+    return std::ranges::all_of(axes, has_single_phases) ? 0 : 2;
+  }
+
+  /// [batch, groups, out / groups, places...] with an axis for the phases of each, from `first_phase_axis` on. It is
+  /// for these runs of the first axes, and all those of the others.
   Value all_after(std::vector<Phases> runs) const {
     if (runs.size() == axes.size()) return convolve(runs);
     std::vector<Value> parts;
@@ -134,25 +154,24 @@ struct PhaseConvolutions {
       runs.back() = run;
       parts.push_back(all_after(runs));
     }
-    return parts.size() == 1 ? parts[0] : concat(parts, std::ssize(runs) + 1);
+    return parts.size() == 1 ? parts[0] : concat(parts, first_phase_axis() + std::ssize(runs) - 1);
   }
 
   Value convolve(const std::vector<Phases>& runs) const {
-    Shape shape = {window.batch, window.groups};
-    for (const Phases& run : runs) shape.push_back(run.count);
-    shape.push_back(window.output_channels / window.groups);
+    Shape shape = {window.batch, window.groups, window.output_channels / window.groups};
+    Shape of_bias = {1, shape[1], shape[2]};
     Ints pads(2 * axes.size());
     Ints dilations;
-    for (size_t i = 0; i < axes.size(); ++i) {
+    for (int i = 0; i < std::ssize(axes); ++i) {
+      shape.insert(shape.begin() + first_phase_axis() + i, runs[i].count);
       shape.push_back(axes[i].size());
+      of_bias.insert(of_bias.begin() + first_phase_axis(), 1);
+      of_bias.push_back(1);
       pads[i] = runs[i].furthest - axes[i].first;
       pads[axes.size() + i] = axes[i].last - runs[i].nearest - (window.input[i] - 1);
       dilations.push_back(runs[i].step());
     }
     // The bias goes in before the phases are interleaved, where it costs no pass of its own.
-    Shape of_bias(shape.size(), 1);
-    of_bias[1] = window.groups;
-    of_bias[2 + runs.size()] = shape[2 + runs.size()];
     if (std::ranges::count(runs, 0, &Phases::taps) > 0)
       return add_op(Op::Expand, {bias ? reshape_to(bias, of_bias) : scalar_like(x, 0), ints_like(x, shape)});
     const Attributes settings = complete_attributes(
@@ -174,20 +193,21 @@ Value conv_transpose_as_conv(const Value& x, const Value& weights, const Value& 
                              ConstantCache& cache) {
   const Window window = conv_transpose_window(attributes, x.shape(), weights.shape());
   const int rank = rank_of(window.input);
-  std::vector<AxisPlan> axes;
-  Ints order = {0, 1, 2 + rank};
+  PhaseConvolutions phases{x, weights, bias, window, {}, cache};
+  for (int i = 0; i < rank; ++i) phases.axes.push_back(plan_axis(window, i));
+  const int phase_axis = phases.first_phase_axis();
+  Ints order = phase_axis == 0 ? Ints{rank, rank + 1, rank + 2} : Ints{0, 1, rank + 2};
   Shape shape = {window.batch, window.output_channels};
   Ints starts;
   Ints ends;
   for (int i = 0; i < rank; ++i) {
-    const AxisPlan& axis = axes.emplace_back(window, i);
-    order.insert(order.end(), {3 + rank + i, 2 + i});
+    const AxisPlan& axis = phases.axes[i];
+    order.insert(order.end(), {3 + rank + i, phase_axis + i});
     shape.push_back(axis.size() * window.strides[i]);
-    starts.push_back(window.pad_begin[i] - axis.first * window.strides[i]);
+    starts.push_back(axis.crop - axis.first * window.strides[i]);
     ends.push_back(starts.back() + window.output[i]);
   }
-  const Value y =
-      reshape_to(transpose(PhaseConvolutions{x, weights, bias, window, axes, cache}.all_after({}), order), shape);
+  const Value y = reshape_to(transpose(phases.all_after({}), order), shape);
   if (std::equal(window.output.begin(), window.output.end(), shape.begin() + 2)) return y;
   return add_op(Op::Slice, {y, ints_like(y, starts), ints_like(y, ends), ints_like(y, axis_range(2, 2 + rank))});
 }

@@ -23,6 +23,14 @@ class StackFinder {
     return layer && layer->is<Kind>() && layer->epilogue.empty() ? layer : nullptr;
   }
 
+  int before_reshapes(int slot) const {
+    const Layer* reshape = writer<work::Reshape>(slot);
+    return reshape && schedule_.slot(reshape->inputs[0]).shape.size() > 1 &&
+                   schedule_.slot(reshape->inputs[0]).shape.back() == schedule_.slot(slot).shape.back()
+               ? before_reshapes(reshape->inputs[0])
+               : slot;
+  }
+
   /// Looks through a Pad, and a Slice before it, where they work on the slices alone.
   Tap slices_of(int slot) const {
     Tap slices{slot, axis_range(0, schedule_.slot(slot).shape[1])};
@@ -93,6 +101,36 @@ std::optional<StackedVolume> stacked_volume(const Schedule& schedule, const std:
   std::optional<work::Slices> stack = window_through(taps, volume.shape[1]);
   if (!stack) return std::nullopt;
   return StackedVolume{taps[0].slot, *stack};
+}
+
+std::optional<StackedVolume> shifted_volume(const Schedule& schedule, const std::vector<int>& writers,
+                                            const std::vector<int>& slots) {
+  const StackFinder finder(schedule, writers);
+  const Shape& images = schedule.slot(slots[0]).shape;
+  std::vector<Tap> taps;
+  Shape whole;
+  for (const int slot : slots) {
+    const int source = finder.before_reshapes(slot);
+    const Shape& shape = schedule.slot(source).shape;
+    const bool is_volume = shape.size() == 5 && shape[2] == images[1] && shape[3] == images[2];
+    Tap& tap = taps.emplace_back(is_volume ? finder.slices_of(source) : Tap{source, {}});
+    if (tap.slot == source) {
+      tap.sources.clear();
+    } else if (whole.empty() || whole == schedule.slot(tap.slot).shape) {
+      whole = schedule.slot(tap.slot).shape;
+    } else {
+      return std::nullopt;
+    }
+    tap.slot = finder.before_reshapes(tap.slot);
+  }
+  if (whole.empty() || element_count(whole) == 0 ||
+      std::ranges::count(taps, taps[0].slot, &Tap::slot) != std::ssize(taps))
+    return std::nullopt;
+  for (Tap& tap : taps) {
+    if (tap.sources.empty()) tap.sources = axis_range(0, whole[1]);
+  }
+  const std::optional<work::Slices> stack = window_through(taps, whole[1]);
+  return stack ? std::optional(StackedVolume{taps[0].slot, *stack}) : std::nullopt;
 }
 
 }  // namespace ingot

@@ -16,4 +16,9 @@ struct StackedVolume {
 /// Nothing unless `slot` is made of such copies. `writers` is the schedule's.
 std::optional<StackedVolume> stacked_volume(const Schedule& schedule, const std::vector<int>& writers, int slot);
 
+/// The same for the inputs of a convolution in groups, which has a layer for each tap along the depth. The volume may
+/// be stored in any shape that keeps its channels.
+std::optional<StackedVolume> shifted_volume(const Schedule& schedule, const std::vector<int>& writers,
+                                            const std::vector<int>& slots);
+
 }  // namespace ingot

@@ -409,6 +409,7 @@ Builds float_composites() {
       {"ragged_gru", recurrent({"gru", 130, 9, 1, {{attr::reset_last, 1}, {attr::direction, "reverse"}}, true})},
       {"gru_that_resets_first", recurrent({"gru", 100, 2, 2})},
       {"wide_gru", recurrent({"gru", 777, 9, 2})},
+      {"wide_ragged_lstm", recurrent({"lstm", 610, 35, 2, {}, true})},
       {"leaky_rnn",
        recurrent({"rnn", 64, 17, 1, {{attr::activations, "leakyrelu"}, {attr::alphas, Attributes::Reals{0.3}}}})},
       {"window_attention", on({6, 49, 32}, window_attention)},

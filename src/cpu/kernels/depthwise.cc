@@ -24,20 +24,20 @@ struct DepthwiseRuns {
     return i >= tap && (i - tap) % kStride == 0 && (i - tap) / kStride < kDepthwiseRun;
   }
 
-  /// Lists the `kSpan` input pixels of each strip. Returns whether none is padding.
-  static bool list_inputs(const Depthwise& job, int64_t image, int64_t output_y, int64_t output_x) {
+  /// Lists the `kSpan` input pixels of each strip in one image, which is -1 for padding. Returns whether none is
+  /// padding.
+  static bool list_inputs(const Depthwise& job, int64_t image, int64_t output_y, int64_t output_x, const void** entry) {
     const Axis y = job.geometry->y;
     const Axis x = job.geometry->x;
     const int64_t step = kTaps == 1 ? x.stride : 1;
-    const void** entry = job.table;
-    bool inside = true;
+    bool inside = image >= 0;
     for (int64_t tap_y = 0; tap_y < y.kernel; ++tap_y) {
       const int64_t row = y.origin(output_y) + tap_y * y.dilation;
       for (int64_t tap_x = 0; tap_x < x.kernel; tap_x += kTaps, entry += kSpan) {
         const int64_t first = x.origin(output_x) + tap_x * x.dilation;
         const int64_t row_start = (image * y.input + row) * x.input;
         inside = inside && y.contains(row) && first >= 0 && first + (kSpan - 1) * step < x.input;
-        const auto width = static_cast<uint64_t>(y.contains(row) ? x.input : 0);
+        const auto width = static_cast<uint64_t>(image >= 0 && y.contains(row) ? x.input : 0);
         INGOT_UNROLL
         for (int i = 0; i < kSpan; ++i) {
           const int64_t column = first + i * step;
@@ -146,7 +146,9 @@ struct DepthwiseRuns {
     const Axis x = job.geometry->x;
     const int64_t height = job.geometry->y.output;
     const int64_t channels = job.geometry->output_channels;
-    const int64_t strips = job.geometry->taps() / kTaps;
+    const int64_t slices = job.geometry->z.kernel;
+    const int64_t slice_strips = job.geometry->taps() / kTaps;
+    const int64_t strips = slices * slice_strips;
     for (int64_t pixel = 0; pixel < job.pixels;) {
       const int64_t row = (job.first_pixel + pixel) / x.output;
       int64_t column = (job.first_pixel + pixel) % x.output;
@@ -157,7 +159,11 @@ struct DepthwiseRuns {
         if (inside && x.origin(column + kDepthwiseRun - 1) + x.extent() <= x.input) {
           shift += kDepthwiseRun * x.stride * job.input_pitch;
         } else {
-          inside = list_inputs(job, row / height, row % height, column);
+          inside = true;
+          for (int64_t tap = 0; tap < slices; ++tap) {
+            const int64_t image = slices > 1 ? job.geometry->slice_under(row / height, tap) : row / height;
+            inside &= list_inputs(job, image, row % height, column, job.table + tap * slice_strips * kSpan);
+          }
           shift = 0;
         }
         const int64_t count = std::min<int64_t>({kDepthwiseRun, x.output - column, job.pixels - pixel});

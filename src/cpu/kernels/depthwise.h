@@ -31,7 +31,9 @@ struct Depthwise {
 
 /// Neighbouring outputs that are computed together, and share their loads.
 inline constexpr int kDepthwiseRun = 7;
-inline int64_t depthwise_table_size(const Geometry& geometry) { return geometry.taps() * kDepthwiseRun; }
+inline int64_t depthwise_table_size(const Geometry& geometry) {
+  return geometry.z.kernel * geometry.taps() * kDepthwiseRun;
+}
 
 using DepthwiseKernel = void (*)(const Depthwise& depthwise);
 /// The input is float32, int8 or uint8.

@@ -21,8 +21,8 @@ struct Geometry {
   int64_t input_channels = 0;
   int64_t output_channels = 0;
   int64_t groups = 1;
-  /// Along a volume's depth. The batch then counts the slices of the result, and the input channels are those of all
-  /// the slices under the window.
+  /// Along a volume's depth. The batch then counts the slices of the result, and unless it is depthwise, the input
+  /// channels are those of all the slices under the window.
   Axis z = {};
 
   bool is_volume() const { return z.kernel > 1; }

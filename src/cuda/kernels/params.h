@@ -357,7 +357,9 @@ struct RecurrentParams {
   const float *bias = nullptr, *peepholes = nullptr;
   void* output = nullptr;
   State states[2];
-  float* saved = nullptr;  ///< What one launch leaves for the next, as `kSavedPlanes` of [directions, batch, width].
+  // What one launch leaves for the next: the cells as [directions, batch, width, 2], and two buffers for each chain.
+  float* saved = nullptr;
+  char* passed = nullptr;
   unsigned char* overflow = nullptr;
   int steps = 0, batch = 0, directions = 1, reverse = 0;
   int turn = 0;    ///< Of a launch that takes only one.
@@ -365,8 +367,6 @@ struct RecurrentParams {
   int columns[4] = {};
   Activation activations[2][3];
   float bound = 0;
-
-  static constexpr int kSavedPlanes = 4;
 };
 
 inline constexpr int kMostFourierPasses = 12;

@@ -2,9 +2,10 @@
 // a thread all the gates of one unit for two samples, so only the hidden state changes hands. It lies in shared memory
 // as [unit][sample], in two buffers. A block, or a cluster of them, takes a chain through all its turns with the
 // weights on the chip. If they do not fit, each turn is a launch of its own, which loads what it can while the one
-// before runs. Set by the host: CELL, RESET_LAST, COUPLED, PEEPHOLES, kActivations, WIDTH, DEPTH (the width in whole
-// 32s), ROWS (of a buffer), WARPS, CLUSTER (0 for a launch per turn), HELD (the blocks of weights that stay in
-// registers), and the types.
+// before runs; a block may then use its weights for several chains.
+// Set by the host: CELL, RESET_LAST, COUPLED, PEEPHOLES, kActivations, WIDTH, DEPTH (the width in whole 32s), ROWS (of
+// a buffer), WARPS (of a chain), CHAINS, CLUSTER (0 for a launch per turn), HELD (the blocks of weights that stay in
+// registers), STAGES_REST if the others go to shared memory, and the types.
 #include "barrier.cuh"
 #include "mma.cuh"
 
@@ -19,6 +20,11 @@ constexpr int kPasses = CELL == kGru && !RESET_LAST ? 2 : 1;
 constexpr int kBlocks = DEPTH / 16;
 constexpr int kBlockBytes = 16 * 16 * kTiles * sizeof(Factor);
 constexpr int kBufferBytes = ROWS * 8 * sizeof(Factor);
+
+constexpr int kBuffers = CLUSTER ? 2 : CHAINS;
+
+INLINE int thread_in_chain() { return CHAINS > 1 ? threadIdx.x % (32 * WARPS) : threadIdx.x; }
+INLINE int chain_in_block() { return CHAINS > 1 ? threadIdx.x / (32 * WARPS) : 0; }
 
 using Fragment = Pack<uint32, 4>;
 
@@ -64,12 +70,13 @@ struct Weights {
                           threadIdx.x % 32 * 4);
   }
 
-  INLINE Weights(const char* all, char* shared) : rest(CLUSTER ? shared : all + HELD * kBlockBytes) {
+  INLINE Weights(const char* all, char* shared) : rest(STAGES_REST ? shared : all + HELD * kBlockBytes) {
     UNROLL for (int block = 0; block < HELD; ++block) {
       UNROLL for (int tile = 0; tile < kTiles; ++tile) held[block][tile] = fragment(all, block, tile);
     }
-    if (!CLUSTER) return;
-    _Pragma("unroll 4") for (int at = threadIdx.x % 32 * 16; at < (kBlocks - HELD) * kBlockBytes; at += 512) {
+    if (!STAGES_REST) return;
+    const int first = chain_in_block() * 512 + threadIdx.x % 32 * 16;
+    _Pragma("unroll 4") for (int at = first; at < (kBlocks - HELD) * kBlockBytes; at += CHAINS * 512) {
       copy_16(shared_address(shared + at), all + HELD * kBlockBytes + at, 16);
     }
     commit_copies();
@@ -155,25 +162,28 @@ INLINE void publish(char* place, uint32 barrier, const Factor (&values)[2]) {
   }
 #else
   pack.store(reinterpret_cast<Factor*>(place));
-  __syncthreads();
+  if (CLUSTER) __syncthreads();
 #endif
 }
 
-KERNEL(RecurrentParams, 32 * WARPS, 1) {
+KERNEL(RecurrentParams, 32 * WARPS * CHAINS, 1) {
   extern __shared__ __align__(16) char memory[];
   const auto barrier = [&](int turn) { return shared_address(memory) + turn % 2 * 8; };
-  const auto buffer = [&](int turn) { return memory + 16 + (CLUSTER ? turn % 2 : 0) * kBufferBytes; };
+  const auto buffer = [&](int turn) { return memory + 16 + (CLUSTER ? turn % 2 : chain_in_block()) * kBufferBytes; };
   int chain = blockIdx.x;
-  const int group = take(chain, p.blocks) * WARPS + threadIdx.x / 32;
+  const int group = take(chain, p.blocks) * WARPS + thread_in_chain() / 32;
   const int direction = chain % p.directions;
-  const int first_sample = chain / p.directions * 8;
+  const int first_sample = (chain / p.directions * CHAINS + chain_in_block()) * 8;
+  const auto passed = [&](int turn) {
+    return p.passed + int64((chain * CHAINS + chain_in_block()) * 2 + turn % 2) * kBufferBytes;
+  };
   const int own_unit = 8 * group + threadIdx.x % 32 / 4;
   // Threads past the last unit or sample read its operands, and give zeros.
   const int unit = min(own_unit, WIDTH - 1);
   const auto sample = [&](int i) { return min(first_sample + int(threadIdx.x) % 4 * 2 + i, p.batch - 1); };
   const auto is_real = [&](int i) { return own_unit < WIDTH && first_sample + threadIdx.x % 4 * 2 + i < p.batch; };
-  const auto saved = [&](int plane, int of_sample, int of_unit) -> float& {
-    return p.saved[((plane * p.directions + direction) * p.batch + of_sample) * WIDTH + of_unit];
+  const auto saved = [&](int i) -> Cell& {
+    return reinterpret_cast<Cell*>(p.saved)[(direction * p.batch + sample(i)) * WIDTH + unit];
   };
   const auto step_of = [&](int turn) { return p.reverse || direction ? p.steps - 1 - turn / kPasses : turn / kPasses; };
   const auto row_of = [&](int turn, int i) { return (step_of(turn) * p.batch + sample(i)) * p.directions + direction; };
@@ -183,7 +193,7 @@ KERNEL(RecurrentParams, 32 * WARPS, 1) {
   constexpr int kGroups = (WIDTH + 7) / 8;
   const Weights weights(
       static_cast<const char*>(p.weights) + int64(direction * kGroups + unit / 8) * kBlocks * kBlockBytes,
-      memory + 16 + 2 * kBufferBytes + threadIdx.x / 32 * (kBlocks - HELD) * kBlockBytes);
+      memory + 16 + kBuffers * kBufferBytes + thread_in_chain() / 32 * (kBlocks - HELD) * kBlockBytes);
   float own[3] = {};
   if (RESET_LAST && p.bias) own[0] = p.bias[direction * WIDTH + unit];
   UNROLL for (int i = 0; i < (PEEPHOLES ? 3 : 0); ++i) own[i] = p.peepholes[(direction * 3 + i) * WIDTH + unit];
@@ -195,6 +205,9 @@ KERNEL(RecurrentParams, 32 * WARPS, 1) {
 #endif
   if (!CLUSTER) let_next_kernel_launch();
   wait_for_inputs();
+  for (int at = 16 * thread_in_chain(); first_turn > 0 && at < kBufferBytes; at += 512 * WARPS)
+    copy_16(shared_address(buffer(0) + at), passed(first_turn) + at, 16);
+  commit_copies();
 
   Share next_shares[2][kGates];
   const auto load_shares = [&](int turn) {
@@ -208,19 +221,17 @@ KERNEL(RecurrentParams, 32 * WARPS, 1) {
   int lengths[2];
   UNROLL for (int i = 0; i < 2; ++i) {
     cells[i] = !is_real(i)      ? Cell{}
-               : first_turn > 0 ? Cell{saved(2, sample(i), unit), saved(3, sample(i), unit)}
+               : first_turn > 0 ? saved(i)
                                 : Cell{first_state<FirstHidden>(p.states[0], direction, sample(i), unit),
                                        first_state<FirstMemory>(p.states[1], direction, sample(i), unit)};
     lengths[i] = p.lengths ? convert<int>(double(read<Length>(p.lengths, sample(i)))) : p.steps;
   }
-  _Pragma("unroll 1") for (int k = threadIdx.x; k < ROWS; k += 32 * WARPS) {
+  _Pragma("unroll 1") for (int k = thread_in_chain(); first_turn == 0 && k < ROWS; k += 32 * WARPS) {
     Factor values[8] = {};
     if (CLUSTER) Pack<Factor, 8>::of(values).store(reinterpret_cast<Factor*>(buffer(1)) + 8 * k);
     UNROLL for (int i = 0; i < 8; ++i) {
       if (k >= WIDTH || first_sample + i >= p.batch) continue;
-      values[i] =
-          checked<Factor>(p, first_turn > 0 ? saved(first_turn % 2, first_sample + i, k)
-                                            : first_state<FirstHidden>(p.states[0], direction, first_sample + i, k));
+      values[i] = checked<Factor>(p, first_state<FirstHidden>(p.states[0], direction, first_sample + i, k));
     }
     Pack<Factor, 8>::of(values).store(reinterpret_cast<Factor*>(buffer(0)) + 8 * k);
   }
@@ -257,14 +268,13 @@ KERNEL(RecurrentParams, 32 * WARPS, 1) {
       results[i] = !is_real(i) ? 0 : is_active[i] ? result : cells[i].hidden;
       if (is_active[i]) cells[i] = next;
     }
-    if (turn + 1 < end_turn) {
+    if (turn + 1 < p.steps * kPasses) {
       const Factor values[2] = {checked<Factor>(p, results[0]), checked<Factor>(p, results[1])};
-      publish(buffer(turn + 1) + (32 * group + threadIdx.x % 32) * 2 * sizeof(Factor), barrier(turn + 1), values);
+      publish((CLUSTER ? buffer(turn + 1) : passed(turn + 1)) + (32 * group + threadIdx.x % 32) * 2 * sizeof(Factor),
+              barrier(turn + 1), values);
     }
     UNROLL for (int i = 0; i < 2; ++i) {
-      if (!is_real(i)) continue;
-      if (!CLUSTER) saved((turn + 1) % 2, sample(i), unit) = results[i];
-      if (ends_step)
+      if (is_real(i) && ends_step)
         static_cast<Output*>(p.output)[row_of(turn, i) * WIDTH + unit] =
             checked<Output>(p, is_active[i] ? results[i] : 0);
     }
@@ -275,8 +285,7 @@ KERNEL(RecurrentParams, 32 * WARPS, 1) {
     const int at = (direction * p.batch + sample(i)) * WIDTH + unit;
     if (!is_real(i)) continue;
     if (end_turn < p.steps * kPasses) {
-      saved(2, sample(i), unit) = cells[i].hidden;
-      saved(3, sample(i), unit) = cells[i].extra;
+      saved(i) = cells[i];
       continue;
     }
     static_cast<LastHidden*>(p.states[0].last)[at] = checked<LastHidden>(p, cells[i].hidden);

@@ -1,5 +1,6 @@
 // The recurrence of RNN, GRU and LSTM layers.
 #include <algorithm>
+#include <utility>
 
 #include "base/dtype.h"
 #include "base/shape.h"
@@ -29,6 +30,8 @@ bool takes_recurrence(const Schedule& schedule, const Layer& layer, const Note& 
 /// How a chain's units are shared out. See kernels/recurrent.cu.
 struct ChainTeam {
   int64_t cluster = 0, blocks = 0, warps = 0, held = 0, rows = 0;
+  int64_t chains = 1;  ///< Of one block.
+  bool stages_rest = true;
   size_t shared_bytes = 0;
 };
 
@@ -42,21 +45,23 @@ class RecurrentLayer {
         groups_(ceil_div(r_.width, kWarpUnits)),
         depth_(round_up(r_.width, 32)),
         block_bytes_(tiles_ * 256 * static_cast<int64_t>(size_of(factor_))),
-        chains_(r_.directions * ceil_div(r_.batch, kChainSamples)),
         turns_(r_.steps * (r_.cell == Recurrence::Cell::gru && !r_.reset_last ? 2 : 1)) {}
 
   /// With a `cluster` of 0, each turn is a launch.
-  ChainTeam team(int64_t cluster) const {
+  ChainTeam team(int64_t cluster, int64_t chains = 1) const {
     constexpr int64_t kRegisters = 64 << 10;
     constexpr int64_t kOtherRegisters = 104;  ///< That a thread needs besides its weights.
-    ChainTeam team{.cluster = cluster, .warps = cluster > 0 ? ceil_div(groups_, cluster) : 2};
-    team.blocks = cluster > 0 ? cluster : ceil_div(groups_, team.warps);
+    ChainTeam team{.cluster = cluster, .warps = cluster > 0 ? ceil_div(groups_, cluster) : 2, .chains = chains};
+    team.blocks = cluster > 0 ? cluster : depth_ / (team.warps * kWarpUnits);
     team.rows = cluster > 0 ? std::max(depth_, cluster * team.warps * kWarpUnits) : depth_;
-    const int64_t free_registers = std::min<int64_t>(kRegisters / round_up(team.warps, 4) / 32, 248) - kOtherRegisters;
+    const int64_t free_registers = std::min<int64_t>(kRegisters / round_up(team.warps * chains, 4) / 32, 248) - kOtherRegisters;
     if (is_half(factor_)) team.held = std::clamp<int64_t>(free_registers / (8 * tiles_) * 2, 0, depth_ / 16);
     const size_t buffer_bytes = team.rows * kChainSamples * size_of(factor_);
-    team.shared_bytes = 16 + buffer_bytes;
-    if (cluster > 0) team.shared_bytes += buffer_bytes + team.warps * (depth_ / 16 - team.held) * block_bytes_;
+    const size_t rest_bytes = team.warps * (depth_ / 16 - team.held) * block_bytes_;
+    team.shared_bytes = 16 + (cluster > 0 ? 2 : chains) * buffer_bytes;
+    team.stages_rest =
+        cluster > 0 || std::cmp_less_equal(team.shared_bytes + rest_bytes, scope_.options.target.shared_bytes);
+    if (team.stages_rest) team.shared_bytes += rest_bytes;
     return team;
   }
 
@@ -77,8 +82,8 @@ class RecurrentLayer {
                            : team.cluster == 1 ? 0
                                                : speeds.matrix.pair_start;
     const double turn = meeting + weight_bytes * kChainSamples / rate +
-                        static_cast<double>(team.warps * 32 * r_.gates() * 40) / speeds.instructions;
-    const int64_t rounds = ceil_div(chains_ * team.blocks, scope_.options.plan.units);
+                        static_cast<double>(team.chains * team.warps * 32 * r_.gates() * 40) / speeds.instructions;
+    const int64_t rounds = ceil_div(teams(team) * team.blocks, scope_.options.plan.units);
     return (speeds.matrix.start + turn * static_cast<double>(turns_ * rounds)) / speeds.cycles_per_microsecond;
   }
 
@@ -88,23 +93,28 @@ class RecurrentLayer {
     describe_tensors(draft);
     draft.define("ROWS", team.rows);
     draft.define("WARPS", team.warps);
+    draft.define("CHAINS", team.chains);
+    draft.define("STAGES_REST", team.stages_rest);
     draft.define("CLUSTER", team.cluster);
     draft.define("HELD", team.held);
     draft.p.blocks = divisor(team.blocks);
     if (team.cluster == 0) {
-      const int64_t values = RecurrentParams::kSavedPlanes * r_.directions * r_.batch * r_.width;
-      draft.point(draft.p.saved, scope_.add_scratch(values * sizeof(float)));
+      draft.point(draft.p.saved, scope_.add_scratch(2 * r_.directions * r_.batch * r_.width * sizeof(float)));
+      draft.point(draft.p.passed,
+                  scope_.add_scratch(2 * teams(team) * team.chains * team.rows * kChainSamples * size_of(factor_)));
     }
     std::vector<Launch> launches;
     for (int& turn = draft.p.turn; turn < (team.cluster > 0 ? 1 : turns_); ++turn) {
-      launches.push_back(
-          draft.finish("recurrent.cu", chains_ * team.blocks, static_cast<int>(32 * team.warps), team.shared_bytes));
+      launches.push_back(draft.finish("recurrent.cu", teams(team) * team.blocks,
+                                      static_cast<int>(32 * team.warps * team.chains), team.shared_bytes));
       launches.back().cluster = std::max<int64_t>(team.cluster, 1);
     }
     return launches;
   }
 
  private:
+  int64_t teams(const ChainTeam& team) const { return r_.directions * ceil_div(r_.batch, kChainSamples * team.chains); }
+
   void describe_cell(Draft<RecurrentParams>& draft) const {
     RecurrentParams& p = draft.p;
     std::array<int, 3> kinds = {};
@@ -190,18 +200,20 @@ class RecurrentLayer {
   LayerScope& scope_;
   const Recurrence& r_;
   DType factor_;
-  int64_t tiles_, groups_, depth_, block_bytes_, chains_, turns_;
+  int64_t tiles_, groups_, depth_, block_bytes_, turns_;
 };
 
 Offers recurrent_offers(LayerScope& scope) {
   const RecurrentLayer layer(scope);
   Offers offers;
-  for (const int64_t cluster : {1, 2, 4, 8, 0}) {
-    const ChainTeam team = layer.team(cluster);
-    if (cluster == 0 ? !offers.empty() : !layer.fits(team)) continue;
-    offers.push_back({cluster == 0 ? "recurrent by steps" : fmt::format("recurrent x{}", cluster),
-                      layer.microseconds(team), [layer, team] { return layer.launches(team); }});
-  }
+  const auto offer = [&](const std::string& name, const ChainTeam& team) {
+    if (layer.fits(team))
+      offers.push_back({name, layer.microseconds(team), [layer, team] { return layer.launches(team); }});
+  };
+  for (const int64_t cluster : {1, 2, 4, 8}) offer(fmt::format("recurrent x{}", cluster), layer.team(cluster));
+  if (!offers.empty()) return offers;
+  for (const int64_t chains : {1, 2, 4, 8})
+    offer(fmt::format("recurrent by steps of {}", chains * kChainSamples), layer.team(0, chains));
   return offers;
 }
 
