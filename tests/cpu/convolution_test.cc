@@ -269,6 +269,30 @@ TEST(CpuConvolution, ReadsVolumesInPlace) {
   }
 }
 
+TEST(CpuConvolution, TakesADepthwiseWindowThroughItsSlicesInOnePass) {
+  const auto is_one_layer = [](cpu::CpuSegment& segment, const cpu::Target&) { EXPECT_EQ(segment.steps.size(), 1); };
+  for (ConvOptions options : {ConvOptions{.pads = {1}},
+                              {.strides = {1, 2, 2}, .pads = {1}},
+                              {.strides = {2}, .pads = {0, 1, 1, 2, 1, 0}},
+                              {.pads = {2, 0, 1, 1, 3, 0}, .dilations = {2, 1, 2}}}) {
+    for (const Shape& filters : {Shape{19, 1, 3, 3, 3}, Shape{38, 1, 2, 1, 5}}) {
+      const int64_t channels = options.groups = filters[0];
+      const Value x = transpose(new_input({2, 6, 5, 33, channels}), {0, 4, 1, 2, 3});
+      const Value y = conv(x, random_tensor(filters, 2), random_tensor({channels}, 3), options);
+      EXPECT_TRUE(runs_right(tanh(transpose(y, {0, 2, 3, 4, 1})), {"depthwise", kSumTolerance, {}, is_one_layer}));
+    }
+  }
+}
+
+TEST(CpuConvolution, AddsDepthwiseLayersOfDifferentVolumesApart) {
+  const Value x = transpose(new_input({1, 4, 5, 6, 8}), {0, 4, 1, 2, 3});
+  const auto of_slices = [](const Value& volume, unsigned seed) {
+    return conv(volume, random_tensor({8, 1, 1, 3, 3}, seed), {}, {.groups = 8});
+  };
+  const Value shifted = pad(relu(x), {0, 0, 1, 0, 0}, {0, 0, -1, 0, 0});
+  EXPECT_TRUE(runs_right(of_slices(x, 1) + of_slices(shifted, 2), {"depthwise", kSumTolerance}));
+}
+
 TEST(CpuWinograd, SharesAVolumesSlicesBetweenWindows) {
   const Shape input = {2, 7, 9, 10, 32};
   int64_t index = 0;

@@ -209,6 +209,13 @@ Builds float_products() {
                             [](const Value& x) {
                               return conv_transpose(x, weights({16, 8, 4, 3}, 48), weights({8}), {{2}, {1}});
                             })},
+      {"transposed_doubling",
+       inside({2, 16, 7, 6},
+              [](const Value& x) {
+                const Attributes doubling = {
+                    {"strides", Ints{2, 2}}, {"pads", Ints(4, 1)}, {"output_padding", Ints{1, 1}}};
+                return add_op(Op::ConvTranspose, {x, constant(x, weights({16, 24, 3, 3}, 36))}, doubling);
+              })},
       {"transposed_in_groups", inside({2, 16, 7, 6},
                                       [](const Value& x) {
                                         return conv_transpose(x, weights({16, 8, 3, 2}, 16), {}, {{2, 3}, {1}, {1}, 2});

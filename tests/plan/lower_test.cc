@@ -1,6 +1,7 @@
 // Lowering and memory planning, checked by running each schedule with the reference operators inside its planned arena.
 #include <algorithm>
 #include <cstring>
+#include <random>
 
 #include "base/shape.h"
 #include "graph/graph.h"
@@ -329,6 +330,45 @@ TEST(Lower, TurnsTransposedConvolutionsIntoOrdinaryOnes) {
       graph.output(add_op(Op::ConvTranspose, {x, weights, bias}, attributes));
     EXPECT_EQ(lower_and_check(graph).operators()[1], "Conv") << to_string(attributes);
   }
+}
+
+TEST(Lower, TransposedConvolutionsOfAnyGeometry) {
+  for (unsigned seed = 0; seed < 150; ++seed) {
+    std::minstd_rand engine(seed * 7919 + 1);
+    const int64_t rank = 1 + seed % 3;
+    const auto some = [&](int64_t count, int64_t low, int64_t high) {
+      Ints numbers(count);
+      for (int64_t& number : numbers) number = low + static_cast<int64_t>(engine() / 16) % (high - low + 1);
+      return numbers;
+    };
+    const auto with_axes = [&](Shape shape, int64_t low, int64_t high) {
+      std::ranges::copy(some(rank, low, high), std::back_inserter(shape));
+      return shape;
+    };
+    Graph graph;
+    const int64_t groups = some(1, 1, 2)[0];
+    const std::vector<Value> inputs = {graph.input("x", with_axes({2, 4}, 4, 5)),
+                                       graph.constant(random_tensor(with_axes({4, 3}, 1, 4), seed)),
+                                       graph.constant(random_tensor({3 * groups}, 2))};
+    graph.output("y", add_op(Op::ConvTranspose, inputs,
+                             {{"strides", some(rank, 2, 3)},
+                              {"pads", some(2 * rank, -1, 2)},
+                              {"dilations", some(rank, 1, 2)},
+                              {"output_padding", some(rank, 0, 1)},
+                              {"groups", groups}}));
+    SCOPED_TRACE(seed);
+    EXPECT_EQ(std::ranges::count(lower_and_check(graph).operators(), "ConvTranspose"), 0);
+  }
+}
+
+TEST(Lower, DoublesAVolumeWithoutCropping) {
+  Graph graph;
+  const Attributes doubling = {{"strides", Ints(3, 2)}, {"pads", Ints(6, 1)}, {"output_padding", Ints(3, 1)}};
+  const Value weights = graph.constant(random_tensor({4, 8, 3, 3, 3}, 1));
+  graph.output("y", add_op(Op::ConvTranspose, {graph.input("x", {2, 4, 3, 4, 5}), weights}, doubling));
+  const std::vector<std::string> operators = lower_and_check(graph).operators();
+  EXPECT_EQ(std::ranges::count(operators, "Conv"), 8);
+  EXPECT_EQ(std::ranges::count(operators, "Slice"), 0);
 }
 
 TEST(Lower, UpsamplesStraightIntoAConcatenation) {

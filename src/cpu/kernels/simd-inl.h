@@ -48,7 +48,21 @@ HWY_INLINE void store_first(hn::Vec<D> value, D tag, T* to, int64_t count) {
   hn::BlendedStore(value, hn::FirstN(tag, count), tag, to);
 #else
 #if HWY_TARGET == HWY_AVX2
-  if constexpr (sizeof(T) == 4) return hn::BlendedStore(value, hn::FirstN(tag, count), tag, to);
+  // In pieces, since a masked store takes AMD's cores dozens of instructions.
+  if constexpr (sizeof(T) == 4) {
+    const hn::Half<D> half;
+    auto rest = hn::LowerHalf(half, value);
+    if (count & 4) {
+      hn::StoreU(rest, half, to);
+      rest = hn::UpperHalf(half, value);
+    }
+    if (count & 2) {
+      hn::StoreU(hn::LowerHalf(rest), hn::Half<decltype(half)>(), to + (count & 4));
+      rest = hn::Shuffle1032(rest);
+    }
+    if (count & 1) to[count - 1] = hn::GetLane(rest);
+    return;
+  }
 #endif
   T lanes[hn::MaxLanes(D())];
   hn::StoreU(value, tag, lanes);

@@ -70,21 +70,29 @@ void Windows::list_volume_windows(const Frame& frame, const void** entry, int64_
   const Axis y = geometry_.y;
   const Axis x = geometry_.x;
   const int64_t slices = geometry_.z.kernel;
-  for (int64_t pixel = first; pixel < first + rows; ++pixel, entry += segments()) {
+  const int64_t segments = this->segments();
+  const int64_t pixel_bytes = input_.pitch * input_.element_bytes;
+  for (int64_t pixel = first, count = 0; pixel < first + rows; pixel += count, entry += count * segments) {
     const int64_t line = pixel / x.output;
     const int64_t top = y.origin(line % y.output);
     const int64_t left = x.origin(pixel % x.output);
+    count = std::min(x.output - pixel % x.output, first + rows - pixel);
     for (int64_t tap_z = 0; tap_z < slices; ++tap_z) {
       const int64_t slice = geometry_.slice_under(line / y.output, tap_z);
       const void** next = entry + tap_z;
       for (int64_t row = top; row < top + y.extent(); row += y.dilation) {
-        for (int64_t column = left; column < left + x.extent(); column += x.dilation, next += slices) {
-          const bool inside = slice >= 0 && y.contains(row) && x.contains(column);
-          *next = inside ? frame.at<std::byte>(input_, (slice * y.input + row) * x.input + column) : padding_;
+        const bool has_line = slice >= 0 && y.contains(row);
+        const auto width = static_cast<uint64_t>(has_line ? x.input : 0);
+        const std::byte* start = has_line ? frame.at<std::byte>(input_, (slice * y.input + row) * x.input) : nullptr;
+        for (int64_t tap = left; tap < left + x.extent(); tap += x.dilation, next += slices) {
+          for (int64_t i = 0, column = tap; i < count; ++i, column += x.stride)
+            next[i * segments] = static_cast<uint64_t>(column) < width ? start + column * pixel_bytes : padding_;
           // The hardware does not follow so many streams.
-          const bool is_new = column >= left + x.extent() - x.stride && row >= top + y.extent() - y.stride;
-          for (int64_t byte = 0; is_new && byte < length_ * input_.element_bytes; byte += kCacheLine)
-            __builtin_prefetch(static_cast<const std::byte*>(*next) + byte, 0, 2);
+          if (!has_line || tap < left + x.extent() - x.stride || row < top + y.extent() - y.stride) continue;
+          for (int64_t i = 0; i < count; ++i) {
+            for (int64_t byte = 0; byte < length_ * input_.element_bytes; byte += kCacheLine)
+              __builtin_prefetch(static_cast<const std::byte*>(next[i * segments]) + byte, 0, 2);
+          }
         }
       }
     }
