@@ -54,7 +54,8 @@ class RecurrentLayer {
     ChainTeam team{.cluster = cluster, .warps = cluster > 0 ? ceil_div(groups_, cluster) : 2, .chains = chains};
     team.blocks = cluster > 0 ? cluster : depth_ / (team.warps * kWarpUnits);
     team.rows = cluster > 0 ? std::max(depth_, cluster * team.warps * kWarpUnits) : depth_;
-    const int64_t free_registers = std::min<int64_t>(kRegisters / round_up(team.warps * chains, 4) / 32, 248) - kOtherRegisters;
+    const int64_t free_registers =
+        std::min<int64_t>(kRegisters / round_up(team.warps * chains, 4) / 32, 248) - kOtherRegisters;
     if (is_half(factor_)) team.held = std::clamp<int64_t>(free_registers / (8 * tiles_) * 2, 0, depth_ / 16);
     const size_t buffer_bytes = team.rows * kChainSamples * size_of(factor_);
     const size_t rest_bytes = team.warps * (depth_ / 16 - team.held) * block_bytes_;
