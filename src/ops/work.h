@@ -215,6 +215,7 @@ struct Chain {};
 
 /// Dense layers and norms, each of which reads the one before. The first output is the last one's result.
 struct Strip {};
+
 /// (table, indices, table, indices...): the gathered rows, side by side.
 struct Lookups {};
 

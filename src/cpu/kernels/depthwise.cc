@@ -24,8 +24,8 @@ struct DepthwiseRuns {
     return i >= tap && (i - tap) % kStride == 0 && (i - tap) / kStride < kDepthwiseRun;
   }
 
-  /// Lists the `kSpan` input pixels of each strip in one image, which is -1 for padding. Returns whether none is
-  /// padding.
+  /// Lists the `kSpan` input pixels of each strip in one image. Returns whether none is padding.
+  /// `image` is -1 for a slice outside the volume.
   static bool list_inputs(const Depthwise& job, int64_t image, int64_t output_y, int64_t output_x, const void** entry) {
     const Axis y = job.geometry->y;
     const Axis x = job.geometry->x;

@@ -103,8 +103,8 @@ ExpressionSpec LayerScope::epilogue_of(const Layer& part) {
   const int result = part.outputs[0];
   if (watch.knows(result)) spec.test = watch.tests[result];
   spec.probe = probe(part);
-  spec.follows_sums = part.is<work::Product>() || part.is<work::PackedProduct>() || part.is<work::Embedding>() ||
-                      part.is<work::Norm>() || part.is<work::GroupNorm>() || part.is<work::Softmax>();
+  spec.follows_sums = part.is<work::Product>() || part.is<work::PackedProduct>() || part.is<work::Norm>() ||
+                      part.is<work::GroupNorm>() || part.is<work::Softmax>();
   return spec;
 }
 

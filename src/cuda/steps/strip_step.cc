@@ -38,9 +38,9 @@ Launch strip_launch(LayerScope& scope) {
     draft.add_expression(fmt::format("Epilogue{}", i), params.io, epilogue, true);
     if (!norm) draft.point(params.weights, scope.add_constant(strip_weights(scope.schedule, part.layer)));
     draft.add_code(fmt::format(
-        "template <> struct Part<{0}> {{ using Epilogue = Epilogue{0}; using Source = {1}; static constexpr int kNorm "
-        "= "
-        "{2}, kDepth = {3}, kColumns = {4}, kFrom = {5}, kTo = {6}, kStores = {7};\n{8} }};\n",
+        "template <> struct Part<{0}> {{ using Epilogue = Epilogue{0}; using Source = {1}; "
+        "static constexpr int kNorm = {2}, kDepth = {3}, kColumns = {4}, kFrom = {5}, kTo = {6}, kStores = {7};\n"
+        "{8} }};\n",
         i, type_name(x.dtype), norm ? 2 - norm->centres : 0, x.shape.back(), epilogue.shape.back(),
         i % 2 ? strip.shared_bytes - part.read_bytes : 0, i % 2 ? 0 : strip.shared_bytes - part.written_bytes,
         std::ranges::count(scope.layer.outputs, part.layer.outputs[0]),
