@@ -223,6 +223,7 @@ Graph to_kernel_forms(const Graph& graph, const LoweringRules& rules, ConstantCa
       result = quantization_form(node, inputs);
     } else if (elementwise_function(op)) {
       result = mapped_parts(node, uses, rewriter);
+      if (!result) result = positions_before_concat(node, uses, rewriter, cache);
       if (!result) result = without_expands(node, std::move(inputs));
     } else if (op == Op::Gather) {
       result = gather_as_slice(node, inputs);

@@ -10,6 +10,9 @@
 
 namespace ingot {
 
+/// Has products and norms compute only the rows that a Slice or Gather after them keeps.
+Graph compute_only_needed_rows(const Graph& graph);
+
 /// Moves large pointwise convolutions before the Resizes that they read, through a Concat too.
 Graph convolve_before_resizing(const Graph& graph, ConstantCache& cache);
 
@@ -27,6 +30,10 @@ Value transposed_gather(const Node& transpose, const Value& input);
 /// For a Reshape that parts the samples and heads of a function of such Gathers: that function with those axes, so that
 /// a mask after it joins its epilogue; or no value.
 Value gathers_with_heads(const Node& reshape, const Value& input, const Uses& uses);
+
+/// For a constant that is added to a Concat of a class token and patches: the Concat of the sums, of which the patches'
+/// can be part of their product's epilogue; or no value.
+Value positions_before_concat(const Node& node, const Uses& uses, Rewriter& rewriter, ConstantCache& cache);
 
 /// A convolution or Pool in terms of those with two spatial axes, numeric pads and no bias. No value if it has no such
 /// form.

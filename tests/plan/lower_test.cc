@@ -118,6 +118,61 @@ TEST(Lower, LeavesAResidualAsANormHasTurnedIt) {
             (Names{"Relu", "Transpose", "LayerNorm", "MatMul+Add", "LayerNorm", "MatMul+Add"}));
 }
 
+/// A block of a transformer on [2, 7, 8], whose dense layers see their rows as one axis.
+Value encoder_block(const Value& x, const Value& mask) {
+  unsigned seed = 0;
+  const auto dense = [&](const Value& rows) {
+    return reshape(matmul(reshape(rows, {14, 8}), random_tensor({8, 8}, ++seed)), {2, 7, 8});
+  };
+  const Value normed = layer_norm(x);
+  const auto heads = [&] { return transpose(reshape(dense(normed), {2, 7, 2, 4}), {0, 2, 1, 3}); };
+  const Value mixed = add_op(Op::Attention, {heads(), heads(), heads(), mask});
+  const Value y = x + dense(transpose(mixed, {0, 2, 1, 3}));
+  return y + dense(relu(layer_norm(y) * random_tensor({7, 1}, 9)));
+}
+
+std::vector<int64_t> rows_of_products(const Lowered& plan) {
+  std::vector<int64_t> rows;
+  for (const Layer& layer : plan.schedule.layers) {
+    if (layer.is<work::Product>()) rows.push_back(element_count(plan.schedule.slot(layer.outputs[0]).shape) / 8);
+  }
+  std::ranges::sort(rows);
+  return rows;
+}
+
+TEST(Lower, ComputesOnlyTheTokensThatAreRead) {
+  const auto rows_for = [](const std::function<Value(const Value&)>& head) {
+    Graph graph;
+    graph.output("y", head(encoder_block(graph.input("x", {2, 7, 8}), graph.input("mask", {2, 1, 7, 7}))));
+    return rows_of_products(lower_and_check(graph));
+  };
+  const auto token = [](const Value& x, int64_t index) {
+    return gather(x, x.graph().constant(Tensor::scalar(index)), 1);
+  };
+  EXPECT_EQ(rows_for([&](const Value& x) { return token(x, 0); }), (Ints{2, 2, 2, 14, 14}));
+  EXPECT_EQ(rows_for([&](const Value& x) { return token(x, -1); }), (Ints{2, 2, 2, 14, 14}));
+  EXPECT_EQ(rows_for([](const Value& x) { return slice(x, 1, 2, 5); }), (Ints{6, 6, 6, 14, 14}));
+  EXPECT_EQ(rows_for([](const Value& x) { return slice(x, 0, 1, 2); }), (Ints{7, 7, 14, 14, 14}));
+
+  const Ints all(5, 14);
+  EXPECT_EQ(rows_for([&](const Value& x) { return token(x, 0) + token(x, 1); }), all);
+  EXPECT_EQ(rows_for([&](const Value& x) { return token(x.graph().output("tokens", x), 0); }), all);
+  EXPECT_EQ(rows_for([&](const Value& x) { return token(add_op(Op::LayerNorm, {x}, {{attr::axis, 1}}), 0); }), all);
+  EXPECT_EQ(rows_for([](const Value& x) { return slice(x, 1, 0, 4, 2); }), all);
+  EXPECT_EQ(rows_for([](const Value& x) { return slice(x, 2, 0, 4); }), all);
+}
+
+TEST(Lower, AddsPositionsInTheEpilogueOfThePatches) {
+  for (const bool is_shared : {false, true}) {
+    Graph graph;
+    const Value patches = conv(graph.input("x", {2, 3, 8, 12}), random_tensor({8, 3, 4, 4}, 1), {}, {.strides = {4}});
+    if (is_shared) graph.output("patches", patches);
+    const Value tokens = transpose(reshape(patches, {2, 8, 6}), {0, 2, 1});
+    graph.output("y", concat({graph.constant(random_tensor({2, 1, 8}, 2)), tokens}, 1) + random_tensor({1, 7, 8}, 3));
+    EXPECT_EQ(std::ranges::count(lower_and_check(graph).operators(), "Conv+Add"), is_shared ? 0 : 1);
+  }
+}
+
 TEST(Lower, KeepsOneSetOfIndicesThatEachMatrixRepeats) {
   for (const bool repeats : {true, false}) {
     Tensor indices(DType::int64, {3, 4, 6});
