@@ -9,6 +9,7 @@
 #include "cpu/table.h"
 #include "plan/attention_views.h"
 #include "plan/lower.h"
+#include "plan/stacks.h"
 
 namespace ingot::cpu {
 namespace {

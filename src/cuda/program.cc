@@ -11,6 +11,7 @@
 #include "plan/formats.h"
 #include "plan/lower.h"
 #include "plan/siblings.h"
+#include "plan/stacks.h"
 
 namespace ingot::cuda {
 namespace {
@@ -37,6 +38,7 @@ Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options,
                             .fuses_past_codes = true,
                             .attention_depth_multiple = 8};
   Lowered lowered{lower(merged, rules, cache)};
+  join_depthwise_slices(lowered.schedule, cache);
   fuse_neighbours(lowered);
   fold_moves_into_attention(lowered.schedule, 8, 5);
   choose_formats(lowered.schedule, options.allow_tf32);

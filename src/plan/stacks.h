@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "graph/constant_cache.h"
 #include "plan/schedule.h"
 
 namespace ingot {
@@ -20,5 +21,9 @@ std::optional<StackedVolume> stacked_volume(const Schedule& schedule, const std:
 /// be stored in any shape that keeps its channels.
 std::optional<StackedVolume> shifted_volume(const Schedule& schedule, const std::vector<int>& writers,
                                             const std::vector<int>& slots);
+
+/// Makes one layer, which reads the volume, of a depthwise convolution that lowering has made a sum of layers. Its
+/// weights are then [channels, 1, taps along the depth times the height, width].
+void join_depthwise_slices(Schedule& schedule, ConstantCache& cache);
 
 }  // namespace ingot

@@ -83,7 +83,8 @@ Value slices_under_tap(const Sliding& layer, int64_t tap) {
   const Value& x = layer.inputs[0];
   const Value zero_point = layer.op == Op::ConvInteger && layer.inputs.size() > 2 ? layer.inputs[2] : Value();
   const auto padded = [&](const Value& part, int64_t front, int64_t back) {
-    if (front == 0 && back == 0) return part;
+    // A graph's input needs a copy anyway. Through a Pad, it is the one that the other taps of a group read.
+    if (front == 0 && back == 0 && (part.producer() || window.groups == 1 || window.kernel[0] == 1)) return part;
     return add_op(Op::Pad, {part, ints_like(x, {0, 0, front, 0, 0, 0, 0, back, 0, 0}), zero_point});
   };
   if (before == end) {

@@ -282,6 +282,25 @@ TEST(GpuPlan, NarrowConvolutionsMeasureForTheGroupNormsAfterThem) {
   EXPECT_EQ(launches("summed_norms_fp32"), 3 * 3);
 }
 
+int64_t kernels_named(const std::string& test, std::string_view start) {
+  ConstantCache cache;
+  return std::ranges::count_if(gpu_case(test).program({}, 132, false, cache).describe().layers,
+                               [&](const LayerInfo& layer) { return layer.kernel.starts_with(start); });
+}
+
+TEST(GpuPlan, ReadsVolumesAndBagsWhereTheyAre) {
+  for (const char* test : {"depthwise_volume_fp16", "strided_depthwise_volume_fp16", "depthwise_input_volume_fp32"}) {
+    EXPECT_EQ(kernels_named(test, "window"), 1) << test;
+    EXPECT_EQ(kernels_named(test, "sample"), 0) << test;
+  }
+  EXPECT_EQ(kernels_named("bags_fp16", "gather") + kernels_named("bags_fp16", "sample"), 0);
+}
+
+TEST(GpuPlan, TakesTheStepsOfManyWideCellsAsProducts) {
+  EXPECT_EQ(kernels_named("wide_ragged_lstm_fp16", "recurrent by wgmma"), 1);
+  EXPECT_EQ(kernels_named("lstm_fp16", "recurrent x"), 1);
+}
+
 TEST(GpuPlan, TakesTheSumOfTwoWideningConvolutionsAsOne) {
   const auto convolutions = [](int64_t outputs, const ConvOptions& options) {
     Graph graph;
@@ -375,6 +394,7 @@ TEST(GpuPlan, RunsNarrowIntegerLayersInStripsIfMostMultiprocessorsGetOne) {
   for (unsigned seed = 0; seed < 12; ++seed) EXPECT_GE(products_in_strips(test::random_strip(seed), 4), 2) << seed;
   EXPECT_EQ(products_in_strips(gpu_case("norms_first_int8"), 4), 4);
   EXPECT_EQ(products_in_strips(gpu_case("norms_last_int8"), 4), 4);
+  EXPECT_EQ(products_in_strips(gpu_case("deep_first_int8"), 4), 2);
   EXPECT_EQ(products_in_strips(gpu_case("leading_norm_int8"), 4), 2);
   EXPECT_EQ(products_in_strips(gpu_case("norms_first_int8"), 132), 0);
 }

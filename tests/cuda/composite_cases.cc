@@ -322,12 +322,46 @@ Builds float_composites() {
       {"upsampled_beside", on({2, 8, 6, 6, 10}, upsampled_beside)},
       {"narrow_volume", volume(16, 32, {3, 3, 3}, {.pads = {1}})},
       {"wide_volume", volume(64, 64, {3, 3, 3}, {.pads = {1}})},
+      {"depthwise_volume", volume(24, 24, {3, 3, 3}, {.pads = {1}, .groups = 24})},
+      {"strided_depthwise_volume",
+       volume(54, 54, {3, 5, 3}, {.strides = {2}, .pads = {2, 0, 1, 1, 0, 1}, .dilations = {2, 1, 1}, .groups = 54})},
+      {"depthwise_input_volume", on({2, 16, 5, 9, 12},
+                                    [](const Value& x) {
+                                      return layer(x, 16, {3, 3, 3}, {.pads = {1}, .groups = 16});
+                                    })},
+      {"bags",
+       on({5, 30, 24},
+          [](const Value& x) {
+            const Value rows = pad(matmul(x, weights({24, 16}, 24)), {0, 0, 0}, {0, 2, 0});
+            x.graph().output(reduce(gather(rows, constant(x, ints_tensor({31, 0, 7, -1, 30, 29}).reshaped({3, 2})), 1),
+                                    Reduction::max, {2}));
+            x.graph().output(reduce(gather(x, constant(x, ints_tensor({4, -2, 0})), 0), Reduction::mean, {0, 2}));
+            const Value table = constant(x, weights({90, 18}));
+            return matmul(reduce(gather(table, indices(x, {3, 2000}, 90)), Reduction::mean, {1}), weights({18, 8}, 18));
+          })},
       {"strided_volume",
        volume(32, 72, {3, 1, 3}, {.strides = {2}, .pads = {2, 0, 1, 1, 0, 1}, .dilations = {2, 1, 1}})},
       {"patches", on({2, 3, 45, 70},
                      [](const Value& x) {
                        return layer(layer(x, 72, {14, 14}, {.strides = {14}}), 8, {1, 1});
                      })},
+      {"padded_patches", on({2, 5, 31, 47},
+                            [](const Value& x) {
+                              return layer(x, 24, {7, 10}, {.strides = {9, 10}, .pads = {2, 3, 1, 4}});
+                            })},
+      {"class_token",
+       on({3, 3, 48, 80},
+          [](const Value& x) {
+            const Value patches = transpose(reshape(layer(x, 64, {16, 16}, {.strides = {16}}), {3, 64, 15}), {0, 2, 1});
+            const Value tokens = concat({constant(x, weights({3, 1, 64})), patches}, 1) + weights({1, 16, 64});
+            const auto heads = [&] {
+              return transpose(reshape(matmul(layer_norm(tokens), weights({64, 64}, 64)), {3, 16, 2, 32}),
+                               {0, 2, 1, 3});
+            };
+            const Value mixed =
+                transpose(add_op(Op::Attention, {heads(), heads(), heads()}, {{attr::scale, 0.2}}), {0, 2, 1, 3});
+            return slice(tokens + matmul(reshape(mixed, {3, 16, 64}), weights({64, 64}, 64)), 1, 0, 1);
+          })},
       {"large_depthwise", inside({2, 24, 15, 16},
                                  [](const Value& x) {
                                    return layer(x, 24, {7, 7}, {.pads = {3}, .groups = 24}) + x;
@@ -408,6 +442,8 @@ Builds float_composites() {
       {"full_lstm", recurrent({"lstm", 512})},
       {"ragged_gru", recurrent({"gru", 130, 9, 1, {{attr::reset_last, 1}, {attr::direction, "reverse"}}, true})},
       {"gru_that_resets_first", recurrent({"gru", 100, 2, 2})},
+      {"many_wide_grus", recurrent({"gru", 520, 150, 1, {{attr::reset_last, 1}}, true})},
+      {"wide_rnn", recurrent({"rnn", 1203, 3, 2})},
       {"wide_gru", recurrent({"gru", 777, 9, 2})},
       {"wide_ragged_lstm", recurrent({"lstm", 610, 35, 2, {}, true})},
       {"leaky_rnn",
@@ -468,6 +504,17 @@ Builds other_composites() {
                        return sampled(x, "cubic", "reflection", false) + sampled(x, "cubic", "zeros", true) +
                               sampled(x, "linear", "reflection", true) + sampled(x, "nearest", "border", false);
                      })},
+      {"warped_picture",
+       on({2, 3, 11, 12},
+          [](const Value& x) {
+            const Value places = add_op(Op::Slice, {x.graph().input("grid", {2, 90, 2}), ints_like(x, {1}),
+                                                    ints_like(x, {-3}), ints_like(x, {2}), ints_like(x, {-1})});
+            return transpose(add_op(Op::Sample, {transpose(x, {0, 2, 3, 1}), places * 6 + 5}), {0, 2, 1});
+          })},
+      {"odd_transposition", on({2, 35, 37, 24},
+                               [](const Value& x) {
+                                 return transpose(x, {0, 3, 1, 2});
+                               })},
       {"long_reductions", on({2, 9000, 24},
                              [](const Value& x) {
                                x.graph().output(reduce(x, Reduction::mean, {1}));

@@ -215,6 +215,22 @@ TEST_F(OnGpu, ReportsAnIndexOutOfRangeAndGoesOn) {
       is_close(context.run({{"i", Tensor::of<int32_t>({2}, {-1, 0})}}).at("y"), Tensor::of<float>({2}, {7, 5})));
 }
 
+TEST_F(OnGpu, ReportsAnIndexOutOfRangeInABag) {
+  Graph graph;
+  const Value rows = gather(Tensor::of<float>({3, 2}, {1, 2, 3, 4, 5, 6}), graph.input("i", {2}, DType::int32));
+  graph.output("y", reduce(rows, Reduction::sum, {0}));
+  Context context(Engine(graph), {.device = "cuda"});
+  for (const int32_t index : {3, -4, INT32_MAX}) {
+    EXPECT_TRUE(fails_with(
+        [&] {
+          context.run({{"i", Tensor::of<int32_t>({2}, {0, index})}});
+        },
+        "an index is out of range"));
+  }
+  EXPECT_TRUE(
+      is_close(context.run({{"i", Tensor::of<int32_t>({2}, {-1, 0})}}).at("y"), Tensor::of<float>({2}, {6, 8})));
+}
+
 /// Each has one place where a number passes 65,504, and later brings it back.
 std::map<std::string, Graph> overflowing_networks() {
   const auto weights = [](const Shape& shape, double spread) {

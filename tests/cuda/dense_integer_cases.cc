@@ -16,7 +16,8 @@ Value integer_sums(const Value& codes, int zero, int64_t columns) {
 
 /// Random codes give results of about 1.
 Value integer_dense(const Value& codes, int zero, int64_t columns) {
-  const Value scales = constant(codes, weights({columns})) * (4e-4 / std::sqrt(codes.shape().back()));
+  Tensor scales = weights({columns});
+  for (float& scale : scales.values<float>()) scale *= 4e-4F / std::sqrt(static_cast<float>(codes.shape().back()));
   return integer_sums(codes, zero, columns) * scales + weights({columns});
 }
 
@@ -25,13 +26,13 @@ Value to_codes(const Value& real, DType bytes, int zero) {
 }
 
 /// From a transformer's attention to the next one's queries, with norms before the layers or after them.
-Value between_attentions(const Value& x, bool norms_first) {
+Value between_attentions(const Value& x, bool norms_first, int64_t hidden) {
   const int64_t width = x.shape().back();
   const Value residual = matmul(x.graph().input("tokens", {3, 101, 8}), constant(x, weights({8, width}, 8)));
   x.graph().output("early", matmul(residual, constant(x, weights({width, 8}, width))));
-  const Value mixed = integer_dense(x, 7, width) + residual;
+  const Value mixed = integer_dense(x, 7, width) + residual + 3;
   const Value first = norms_first ? layer_norm(mixed) : layer_norm(mixed) * weights({width}) + weights({width});
-  const Value wide = to_codes(gelu(integer_dense(to_codes(first, DType::int8, 0), 0, 448)), DType::uint8, 5);
+  const Value wide = to_codes(gelu(integer_dense(to_codes(first, DType::int8, 0), 0, hidden)), DType::uint8, 5);
   const Value sum = integer_dense(wide, 5, width) + (norms_first ? mixed : first);
   const Value second = add_op(Op::RMSNorm, {sum}, {{attr::axis, -1}});
   x.graph().output("queries", integer_dense(to_codes(second, DType::uint8, 131), 131, 256));
@@ -63,9 +64,20 @@ std::vector<GpuCase> dense_integer_cases() {
     cases.push_back({norms_first ? "norms_first_int8" : "norms_last_int8",
                      on(
                          {3, 101, norms_first ? 384 : 192},
-                         [=](const Value& x) { return between_attentions(x, norms_first); }, DType::uint8),
+                         [=](const Value& x) { return between_attentions(x, norms_first, norms_first ? 1536 : 448); },
+                         DType::uint8),
                      Precision::int8, 1e-2});
   }
+  // An even part's halves lie over what it reads, and its last round is short.
+  cases.push_back({"deep_first_int8",
+                   on(
+                       {3, 100, 1408},
+                       [](const Value& x) {
+                         const Value normed = layer_norm(integer_dense(x, 7, 320));
+                         return integer_dense(to_codes(normed, DType::int8, 0), 0, 192);
+                       },
+                       DType::uint8),
+                   Precision::int8, 1e-2});
   // The rows lie far from 0, on numbers that FP16 holds. The last layer's warpgroups have unequal shares.
   cases.push_back({"leading_norm_int8",
                    on(

@@ -230,6 +230,13 @@ Builds integer_products() {
              return integer_conv(x, {5, 1, 19, 17}, uint8, -128, 0, {{"pads", Ints{1, 2, 3, 4}}, {"groups", 5}});
            },
            int8)},
+      {"patches", on(
+                      {2, 3, 30, 45},
+                      [](const Value& x) {
+                        return integer_conv(x, {40, 3, 14, 14}, int8, 9, 0,
+                                            {{"strides", Ints{14, 14}}, {"pads", Ints{1, 2, 0, 0}}});
+                      },
+                      uint8)},
       {"volume", on(
                      {1, 2, 4, 5, 6},
                      [](const Value& x) {
@@ -326,6 +333,20 @@ std::vector<GpuCase> integer_cases() {
                        },
                        DType::int8),
                    Precision::int8, 0});
+  for (const Precision precision : {Precision::fp32, Precision::int8}) {
+    cases.push_back({precision == Precision::fp32 ? "sums_on_ties_fp32" : "sums_on_ties_int8",
+                     on(
+                         {9, 256},
+                         [](const Value& x) {
+                           const auto real = [](const Value& codes) {
+                             return dequantize(codes, Tensor::scalar(0.05F), Tensor::scalar<uint8_t>(111));
+                           };
+                           const Value sum = real(x) + real(x.graph().input("other", x.shape(), DType::uint8));
+                           return quantize(sum, Tensor::scalar(0.1F), Tensor::scalar<uint8_t>(128));
+                         },
+                         DType::uint8),
+                     precision, 0});
+  }
   cases.push_back({"pixels_on_ties_int8",
                    on(
                        {9, 256},

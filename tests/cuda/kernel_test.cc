@@ -71,9 +71,9 @@ TEST_P(StalledKernels, MatchTheReference) {
 
 // Between them, these have tiles that are split, take turns, slide and come in pairs, and every kind of patch.
 INSTANTIATE_TEST_SUITE_P(Gpu, StalledKernels,
-                         testing::Values("deep_fp16", "many_tiles_fp16", "sliding_fp16", "sliding_strided_fp16",
-                                         "sliding_pooled_fp16", "stem_pair_fp16", "separable_fp16",
-                                         "inverted_residual_fp16", "offset_pair_int8", "lstm_fp16",
+                         testing::Values("norms_first_int8", "deep_fp16", "many_tiles_fp16", "sliding_fp16",
+                                         "sliding_strided_fp16", "sliding_pooled_fp16", "stem_pair_fp16",
+                                         "separable_fp16", "inverted_residual_fp16", "offset_pair_int8", "lstm_fp16",
                                          "sliding_attention_fp16", "long_attention_fp16", "two_norms_fp16",
                                          "narrow_residual_fp16"),
                          [](const auto& info) { return info.param; });

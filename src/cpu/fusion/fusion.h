@@ -13,8 +13,5 @@ void merge_chains(Schedule& schedule, const Target& target);
 void join_quantized_residuals(Schedule& schedule);
 /// Has float convolutions of volumes read their slices where they lie.
 void read_volumes_in_place(Schedule& schedule);
-/// The same for a depthwise one, which lowering has made a sum of layers. Its weights are then [channels, 1, taps along
-/// the depth times the height, width].
-void join_depthwise_slices(Schedule& schedule, ConstantCache& cache);
 
 }  // namespace ingot::cpu

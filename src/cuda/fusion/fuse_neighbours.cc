@@ -61,6 +61,39 @@ void quantize_at_the_source(Lowered& lowered, Layer& layer, const PrivateWriters
   norm.operation = {};
 }
 
+/// Whether all that the layer does is to add zeros at the end of `axis`.
+bool appends_zeros(const Schedule& schedule, const Layer& layer, int axis) {
+  if (layer.has_input(2)) {
+    const Tensor& fill = schedule.slot(layer.inputs[2]).constant;
+    if (!fill || fill.values<float>()[0] != 0) return false;
+  }
+  const auto& pad = layer.get<work::Pad>();
+  Ints others = pad.pads;
+  return std::exchange(others[others.size() / 2 + axis], 0) > 0 && others == Ints(others.size()) &&
+         pad.mode == work::Pad::Mode::constant && layer.epilogue.empty();
+}
+
+/// A reduction of whole rows that a Gather picks, as of a bag of embeddings, reads them where they are.
+void read_bag(Lowered& lowered, Layer& reduce, const Layer& gather, const PrivateWriters& writers) {
+  const Schedule& schedule = lowered.schedule;
+  const auto [picks, axis] = gather.get<work::Gather>();
+  const Slot& data = schedule.slot(gather.inputs[0]);
+  const Slot& picked = schedule.slot(gather.outputs[0]);
+  if (picks != work::Picks::slices || !gather.epilogue.empty() || data.dtype != DType::float32 ||
+      axis + 1 == rank_of(data.shape) || rank_of(picked.shape) > kMostRowAxes + 1 || bytes_of(picked) == 0 ||
+      bytes_of(data) == 0)
+    return;
+  Layer reading = gather;
+  reading.epilogue = {{Function::operand, DType::float32, {0, -1, -1}}};
+  reading.operands = gather.inputs;
+  if (const Layer* pad = writers.of<work::Pad>(gather.inputs[0], gather); pad && appends_zeros(schedule, *pad, axis)) {
+    reading.operands[0] = pad->inputs[0];
+    Schedule::absorb(reading, *pad);
+  }
+  lowered.notes[reduce.outputs[0]].bag = {axis, data.shape[axis]};
+  lowered.give_prologue(reduce, reading, picked.shape);
+}
+
 }  // namespace
 
 void fuse_neighbours(Lowered& lowered) {
@@ -76,8 +109,10 @@ void fuse_neighbours(Lowered& lowered) {
       lowered.notes[layer.outputs[0]].pool = layer.get<work::Pool>();
       Schedule::take_over(layer, *conv);
     } else if (layer.is<work::Reduce>()) {
-      const Layer* map = writers.of<work::Map>(layer.inputs[0], layer);
-      if (map) lowered.give_prologue(layer, *map, schedule.slot(layer.inputs[0]).shape);
+      const Layer* source = writers.of(layer.inputs[0], layer);
+      if (source && source->is<work::Map>())
+        lowered.give_prologue(layer, *source, schedule.slot(layer.inputs[0]).shape);
+      if (source && source->is<work::Gather>()) read_bag(lowered, layer, *source, writers);
     }
   }
   schedule.remove_unused_layers();

@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/shape.h"
+#include "cuda/steps/expression_code.h"
 
 namespace ingot::cuda {
 namespace {
@@ -26,11 +27,16 @@ bool is_planar_convolution(const Schedule& schedule, const Layer& layer) {
 int block_bytes_for(int channel_bytes) { return channel_bytes <= 32 ? 32 : channel_bytes <= 64 ? 64 : 128; }
 
 /// With a handful of channels, a tap would fill little of a block. So a row of the kernel becomes one "pixel" of a
-/// padded copy; and if all the kernel's rows fit in one, those too.
+/// padded copy; and if all the kernel's rows fit in one, those too. Where they do not overlap, as in a transformer's
+/// patches, that repeats nothing, and a pixel may be as large as a thread can hold.
 void fold_kernel_rows(GemmForm& form, int channels, float fill) {
   const int bytes = form.element_bytes();
-  const int taps = form.kernel.y * channels <= 16 ? form.kernel.y : 1;
-  const int depth = static_cast<int>(round_up(int64_t{taps} * channels, 16 / std::gcd(16, form.stride.x * bytes)));
+  const int column = form.kernel.y * channels;
+  const bool is_large = column > 16 && form.kernel.y <= form.stride.y && column * std::max(bytes, 2) <= 192;
+  const int taps = column <= 16 || is_large ? form.kernel.y : 1;
+  const int alignment = is_large ? 32 : 16;
+  const int depth =
+      static_cast<int>(round_up(int64_t{taps} * channels, alignment / std::gcd(alignment, form.stride.x * bytes)));
   form.group_channels = static_cast<int>(round_up(int64_t{form.kernel.x} * depth, 16 / bytes));
   const int64_t columns =
       round_up(int64_t{form.output.x - 1} * form.stride.x + ceil_div(form.group_channels, depth), form.stride.x);
@@ -122,6 +128,10 @@ bool is_depthwise(const Schedule& schedule, const Layer& layer) {
   return weights[0] > 1 && weights[1] == 1 && weights[0] == window_of(layer).groups;
 }
 
+bool is_planar_depthwise(const Schedule& schedule, const Layer& layer) {
+  return is_depthwise(schedule, layer) && layer.get<work::Product>().slices.taps == 1;
+}
+
 bool is_matrix_product(const Schedule& schedule, const Layer& layer) {
   if (is_convolution(layer)) return is_planar_convolution(schedule, layer) && !is_depthwise(schedule, layer);
   const auto* product = layer.as<work::Product>();
@@ -159,12 +169,9 @@ GemmForm gemm_form(const Schedule& schedule, const Layer& layer, DType element, 
   return form;
 }
 
-GemmForm with_lines_as_images(GemmForm form) {
-  if (!form.folded_pitch || form.stride.y <= 8 || form.kernel.y != form.stride.y || form.dilation.y != 1) return form;
-  form.images *= form.output.y;
-  form.input.y = form.kernel.y;
-  form.output.y = form.stride.y = 1;
-  return form;
+Stack stack_of(const work::Slices& slices, int slice_bytes) {
+  return {divisor(slices.outputs),           static_cast<int>(slices.inputs), static_cast<int>(slices.stride),
+          static_cast<int>(slices.dilation), static_cast<int>(slices.pad),    slice_bytes};
 }
 
 GemmForm with_stack(GemmForm form, const Stack& stack) {

@@ -87,14 +87,14 @@ inline const Window& window_of(const Layer& layer) {
 bool is_matrix_product(const Schedule& schedule, const Layer& layer);
 /// Whether the layer runs on the window kernel.
 bool is_depthwise(const Schedule& schedule, const Layer& layer);
+/// The same, but not for a volume.
+bool is_planar_depthwise(const Schedule& schedule, const Layer& layer);
 
 /// `may_fold`: see `folded_pitch`.
 GemmForm gemm_form(const Schedule& schedule, const Layer& layer, DType element, bool may_fold = true);
 Border border_of(const Window& window, int axis);
 
-/// The copy engine's steps are too short for a transformer's patches. As those do not overlap, each line of them can
-/// count as an image. The result is `form` itself for any other layer.
-GemmForm with_lines_as_images(GemmForm form);
+Stack stack_of(const work::Slices& slices, int slice_bytes = 0);
 /// For an input that is still a volume, with blocks that stay inside one slice.
 GemmForm with_stack(GemmForm form, const Stack& stack);
 /// With the weights in one part. Nothing if they have several zero points, and so no common offset.
@@ -120,7 +120,9 @@ int input_zero_point(const Schedule& schedule, const Layer& layer);
 /// [groups * group_b_rows, depth_bytes], with the rows in the order of `WarpTile`.
 Constant packed_weights(const Schedule& schedule, const Layer& layer, const GemmForm& form, bool round_to_tf32,
                         const FoldedNorm& norm = {});
-/// Of an 8-bit dense layer, as each thread's first operand of wgmma: [groups of 64 columns, steps of 32, 128, 16]. A
+/// The same for a recurrence, with a group for each direction. A unit's gates are neighbours, and take 1 or 4 columns.
+Constant turn_weights(const Tensor& weights, const Recurrence& r, const GemmForm& form, bool round_to_tf32);
+/// Of an 8-bit dense layer, as the first operand of wgmma: [groups of 64 columns, chunks of the depth, 64, 16]. A
 /// thread's two rows of that operand are neighbouring columns.
 Constant strip_weights(const Schedule& schedule, const Layer& layer);
 /// Float32 [taps, channels]. Integers are less their zero point, in the low half of an int32 for even channels and the

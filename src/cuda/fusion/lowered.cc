@@ -43,6 +43,7 @@ bool Lowered::takes_spread(const Layer& layer, const std::vector<Spread>& axes) 
                  axis, [&](const Run& run) { return (&run == &row ? run.size : run.stride) % kVector == 0; });
            });
   }
+  if (layer.is<work::Sample>()) return columns.size() == 1 && row.size <= kFewColumns;
   // A warp of a matrix kernel has 8 neighbouring rows, which fill a sector if they are turned into floats in a row.
   // One of RoiAlign has 4, and its block the rest.
   const Run neighbours = joined({axes.begin(), axes.end() - 1}).back();

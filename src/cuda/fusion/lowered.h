@@ -41,7 +41,8 @@ struct Tandem {
   }
 };
 
-/// The layers of a `work::Strip`. Each reads at one end of shared memory, and writes at the other.
+/// The layers of a `work::Strip`. Each reads at one end of shared memory, and writes at the other. A product's last
+/// halves may lie over what it reads.
 struct Strip {
   struct Part {
     Layer layer;
@@ -49,7 +50,10 @@ struct Strip {
     int64_t read_bytes = 0, written_bytes = 0;
   };
   std::vector<Part> parts;
-  int64_t shared_bytes = 0;
+  int64_t shared_bytes = 0;  ///< Without the ring of weights.
+
+  /// With its barriers. A shorter one would not cover the cache's latency.
+  static constexpr int64_t kLeastRingBytes = 41 << 10;
 };
 
 /// An operand as the moves before it would give it.
@@ -57,6 +61,12 @@ struct OperandView {
   work::Part part;
   /// If not 0, each two runs of this many columns, a and b, are read as -b and a, as for rotary embeddings.
   int64_t turn = 0;
+};
+
+/// The slices along `axis` that indices may name. Those past the data's own are zeros.
+struct Bag {
+  int axis = 0;
+  int64_t slices = 0;
 };
 
 /// What a layer does beyond its operator and epilogue.
@@ -91,6 +101,8 @@ struct Note {
   std::optional<Strip> strip;
   /// Reduce and Conv: takes this expression of `inputs[kPrologueInputs...]`, of shape `source_shape`, for input 0.
   Expression prologue;
+  /// Reduce: its prologue is a Gather of these, with the data and the indices as its operands.
+  std::optional<Bag> bag;
   /// Norm: what becomes of its result in a second output.
   Expression codes;
   /// Repack, which is a Map: its expression has this shape, and its output that form.
@@ -108,6 +120,9 @@ struct Note {
 
 /// In bytes, as `MemoryRules` has it.
 inline constexpr size_t kViewAlignment = 16;
+
+/// Rows of so few columns are read or written as well with any stride.
+inline constexpr int64_t kFewColumns = 4;
 
 struct Lowered {
   Schedule schedule;
@@ -138,7 +153,8 @@ void correct_for_zero_point(Schedule& schedule, Layer& layer, ConstantCache& cac
 /// Whether the layer's work gives whole rows of its first input.
 bool moves_rows(const Schedule& schedule, const Layer& layer);
 
-/// Pools into the convolutions before them, expressions into reductions, and quantisation into attention and norms.
+/// Pools into the convolutions before them, expressions and gathers into reductions, and quantisation into attention
+/// and norms.
 void fuse_neighbours(Lowered& lowered);
 /// Joins small dense layers, with the embeddings that they start from.
 void fuse_dense_chains(Lowered& lowered);

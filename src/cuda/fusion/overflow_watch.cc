@@ -51,9 +51,9 @@ bool reads_every_pixel(const Lowered& lowered, const Layer& layer) {
 
 /// Whether any element of `slot` that is not finite makes one of the layer's results so.
 bool carries_infinities(const Lowered& lowered, const Layer& layer, int slot) {
-  const bool sums =
-      layer.is<work::Reduce>() || layer.is_norm() ||
-      (is_float_convolution(layer) && is_depthwise(lowered.schedule, layer) && reads_every_pixel(lowered, layer));
+  const bool sums = layer.is<work::Reduce>() || layer.is_norm() ||
+                    (is_float_convolution(layer) && is_planar_depthwise(lowered.schedule, layer) &&
+                     reads_every_pixel(lowered, layer));
   const bool copies = layer.is<work::Reshape>() || layer.is<work::Transpose>() || layer.is<work::Concat>();
   const bool reaches_accumulator =
       (sums || copies) &&

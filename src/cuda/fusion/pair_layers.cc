@@ -40,7 +40,7 @@ void pair_pointwise_with_depthwise(Lowered& lowered, const ProgramOptions& optio
   if (!options.target.hopper) return;
   const PrivateWriters writers(lowered.schedule);
   for (Layer& layer : lowered.schedule.layers) {
-    if (!is_depthwise(lowered.schedule, layer)) continue;
+    if (!is_planar_depthwise(lowered.schedule, layer)) continue;
     const Layer* first = writers.of(layer.inputs[0], layer);
     const std::optional<GemmForm> form = first ? paired_form(lowered, *first, layer) : std::nullopt;
     if (!form || !pays_to_pair(*form, options.plan.units)) continue;

@@ -143,7 +143,7 @@ class ProductPreparer {
   bool absorb_depthwise(Layer& layer, Note& note) {
     const int between = layer.inputs[0];
     const Layer* depthwise = writer_of(between);
-    if (!depthwise || !is_depthwise(schedule_, *depthwise) || private_writers_[between] < 0) return false;
+    if (!depthwise || !is_planar_depthwise(schedule_, *depthwise) || private_writers_[between] < 0) return false;
     const Shape& filters = schedule_.slot(depthwise->inputs[1]).shape;
     if (schedule_.slot(between).dtype != note.patch->element || filters[2] * filters[3] > 9) return false;
     if (!pays_to_absorb_depthwise(*note.patch, options_.plan.units)) return false;
@@ -177,10 +177,7 @@ class ProductPreparer {
     if (!volume || schedule_.slot(volume->slot).dtype != form.element) return false;
     const auto slice_bytes = static_cast<int>(schedule_.slot(volume->slot).shape.back()) * form.element_bytes();
     if (slice_bytes % 32 != 0) return false;
-    const work::Slices& slices = volume->slices;
-    note.gemm =
-        with_stack(form, {divisor(slices.outputs), static_cast<int>(slices.inputs), static_cast<int>(slices.stride),
-                          static_cast<int>(slices.dilation), static_cast<int>(slices.pad), slice_bytes});
+    note.gemm = with_stack(form, stack_of(volume->slices, slice_bytes));
     layer.inputs[0] = volume->slot;
     layer.operation = {};
     return true;
@@ -214,7 +211,7 @@ class ProductPreparer {
     };
     GemmForm form = gemm_form(schedule_, layer, element, false);
     if (!is_stored_in_chunks(layer.inputs[0], element) || !patch_for(form)) form = gemm_form(schedule_, layer, element);
-    note.gemm = note.pool ? form : with_lines_as_images(form);
+    note.gemm = form;
     note.patch = patch_for(form);
     if (input_zero_point(schedule_, layer) != 0) correct_for_zero_point(schedule_, layer, cache_);
     if (form.batches > 0) return prepare_two_activations(layer, element);

@@ -30,7 +30,8 @@ class ViewTracer {
     const Source source = trace(slot);
     const work::Part& part = source.view.part;
     if (!source.spares_a_copy || part.shape.empty() || rank_of(part.shape) > kMostRowAxes + 1) return std::nullopt;
-    return part.strides.back() == 1 && part.shape.back() > 1 ? std::optional(source) : std::nullopt;
+    const bool reads_well = part.strides.back() == 1 || (part.shape.back() <= kFewColumns && source.view.turn == 0);
+    return reads_well && part.shape.back() > 1 ? std::optional(source) : std::nullopt;
   }
 
   /// Whether a move is likely to be a copy. `find_views` has the last word.

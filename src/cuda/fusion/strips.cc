@@ -80,6 +80,7 @@ class StripFinder {
 
   /// It ends with a product that gives floats.
   Strip longest_from(size_t first) const {
+    const int64_t room = options_.target.shared_bytes - Strip::kLeastRingBytes;
     Strip longest;
     Strip strip;
     for (size_t i = first; i < std::min(first + kMostStripParts, schedule_.layers.size()); ++i) {
@@ -90,18 +91,19 @@ class StripFinder {
         return kStripRows * columns_of(slot) * static_cast<int64_t>(size_of(schedule_.slot(slot).dtype));
       };
       const int64_t read = i == first && layer.is_norm() ? 0 : bytes_of_strip(layer.inputs[0]);
-      const auto extended = [&](int64_t written) {
-        Strip longer{strip.parts, std::max(strip.shared_bytes, read + written)};
+      const auto extended = [&](int64_t written, int64_t late = 0) {
+        Strip longer{strip.parts, std::max({strip.shared_bytes, written, read + written - late})};
         longer.parts.push_back({layer, lowered_.note(layer).codes, read, written});
         return longer;
       };
       // The last result passes through in pieces, one for each warpgroup.
       const Strip ended = extended(2 * kStripRows * kLeastColumns);
       const DType result = schedule_.slot(layer.outputs.back()).dtype;
-      if ((is_half(result) || result == DType::float32) && ended.shared_bytes <= options_.target.shared_bytes)
-        longest = ended;
-      strip = extended(bytes_of_strip(layer.outputs.back()));
-      if (strip.shared_bytes > options_.target.shared_bytes) break;
+      if ((is_half(result) || result == DType::float32) && ended.shared_bytes <= room) longest = ended;
+      const int64_t written = bytes_of_strip(layer.outputs.back());
+      const int64_t last_round = 2 * kStripRows * ((columns_of(layer.outputs.back()) - 1) % kLeastColumns + 1);
+      strip = extended(written, read + written > room && !layer.is_norm() && is_half(result) ? last_round : 0);
+      if (strip.shared_bytes > room) break;
     }
     return longest;
   }

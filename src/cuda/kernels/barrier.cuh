@@ -81,6 +81,12 @@ INLINE void pin(int& sum) { asm volatile("" : "+r"(sum)::"memory"); }
 
 INLINE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 
+INLINE void copy_bytes(uint32 to, const void* from, int bytes, uint32 barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+               "l"(from), "r"(bytes), "r"(barrier)
+               : "memory");
+}
+
 // With `to_pair`, a copy goes to the same place, and completes on the same barrier, in both blocks of a cluster of two.
 
 INLINE void copy_box(uint32 to, const TensorMap& map, uint32 barrier, int x, int y, bool to_pair = false) {
@@ -93,6 +99,18 @@ INLINE void copy_box(uint32 to, const TensorMap& map, uint32 barrier, int x, int
       "l"(&map), "r"(barrier), "r"(x), "r"(y), "r"(int(to_pair))
       : "memory");
 }
+
+/// The other way, without the rows past the tensor's end. The thread that starts it must also wait for it.
+INLINE void store_box_if(bool condition, const TensorMap& map, uint32 from, int x, int y) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %4, 0; @p cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], "
+      "[%1];"
+      "cp.async.bulk.commit_group;}" ::"l"(&map),
+      "r"(from), "r"(x), "r"(y), "r"(int(condition))
+      : "memory");
+}
+INLINE void wait_until_boxes_are_read() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+INLINE void wait_until_boxes_are_stored() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
 
 INLINE void copy_pixels(uint32 to, const TensorMap& map, uint32 barrier, int channel, int x, int y, int image, int dx,
                         int dy, bool to_pair) {

@@ -295,6 +295,12 @@ INLINE int take(int& n, const Divisor& by) {
 INLINE int thread_index() { return int(blockIdx.x * blockDim.x + threadIdx.x); }
 INLINE bool within(int i, int size) { return uint32(i) < uint32(size); }
 
+/// Counts a negative index from the end, and says whether it is in range.
+INLINE bool resolve(int64& index, int size) {
+  if (index < 0) index += size;
+  return uint64(index) < uint64(size);
+}
+
 // From sm_90 on, a kernel is launched while the one before it still runs. It may read constants at once, but must
 // `wait_for_inputs` before it touches any other memory. Every kernel waits, so each is ordered after all earlier ones.
 

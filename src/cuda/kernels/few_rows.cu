@@ -76,6 +76,6 @@ KERNEL(FewRowsParams, 32 * kWarps, HELD > 4 ? 1 : 2) {
   };
   float result[1] = {total(threadIdx.x % 16)};
   probe<Epilogue>(p.io, result[0]);
-  if (NORM) result[0] *= norm_factor(total(16), total(17), p.depth_share, p.epsilon);
+  if (NORM) result[0] *= norm_factor(NORM == 1 ? total(16) : 0, total(17), p.depth_share, p.epsilon);
   store_results<Epilogue>(p.io, place, column, compute_results<Epilogue>(p.io, result, operands));
 }

@@ -1,8 +1,8 @@
 // What the matrix kernels share: the walk over tiles and depth, and all that follows the products.
-// Set by the host: Accumulator, TILE_ROWS, TILE_COLUMNS, POOL, STACKED, CAN_SPLIT, PLACES_ROWS, CORRECTS_BORDER,
-// kSlide, LANE_COLUMNS, and for the epilogue's operands: PREFETCH_COLUMNS if there are registers to load those of the
-// columns early, EARLY_FRAGMENTS for how many can have those of their rows, and FRAGMENT_REGISTERS for what each of
-// those takes.
+// Set by the host: Params (GemmParams, or more), Accumulator, TILE_ROWS, TILE_COLUMNS, POOL, STACKED, CAN_SPLIT,
+// PLACES_ROWS, CORRECTS_BORDER, kSlide, LANE_COLUMNS, and for the epilogue's operands: PREFETCH_COLUMNS if there are
+// registers to load those of the columns early, EARLY_FRAGMENTS for how many can have those of their rows, and
+// FRAGMENT_REGISTERS for what each of those takes.
 #pragma once
 
 #include "barrier.cuh"
@@ -161,11 +161,19 @@ struct WarpTile {
   INLINE Results<Epilogue> results(const GemmParams& p, int r, int g, const Accumulator (&fragment)[V]) const {
     Values values = early[r][g];
     if (!PREFETCH_COLUMNS) Epilogue::load_columns(p.io, safe_column(g), values);
+#ifdef JOINS_COLUMNS
+    return Epilogue::results(p.io, fragment, values, locate(p, r), safe_column(g));
+#else
     return compute_results<Epilogue>(p.io, fragment, values, [&] { return has_row(p, r) && has_group(g); });
+#endif
   }
 
   INLINE void store(const GemmParams& p, int r, int g, const Results<Epilogue>& fragment) const {
+#ifdef JOINS_COLUMNS
+    Epilogue::store_if(has_row(p, r) & has_group(g), p.io, locate(p, r), safe_column(g), fragment);
+#else
     store_results_if<Epilogue>(has_row(p, r) & has_group(g), p.io, locate(p, r), column, 4 * V * g, fragment);
+#endif
   }
 
   /// One sum of each of the thread's rows, added up. See cuda/fusion/overflow_watch.h.

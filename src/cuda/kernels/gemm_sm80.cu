@@ -129,7 +129,7 @@ INLINE void multiply_on_tensor_cores(Part& part, uint32 a, uint32 b) {
   }
 }
 
-KERNEL(GemmParams, kThreads, 1) {
+KERNEL(Params, kThreads, 1) {
   extern __shared__ __align__(16) char barrier_and_stages[];
   const uint32 arrivals = shared_address(barrier_and_stages);
   char* memory = barrier_and_stages + 16;

@@ -211,7 +211,7 @@ INLINE void consume(const GemmParams& p, const Ring& ring, const Share& share, i
 }
 
 // With two warpgroups the loading warps are part of a whole one too, so that it can give them its registers.
-KERNEL(GemmParams, WARPGROUPS == 1 ? 192 : 384, WARPGROUPS == 1 ? 2 : 1) {
+KERNEL(Params, WARPGROUPS == 1 ? 192 : 384, WARPGROUPS == 1 ? 2 : 1) {
   extern __shared__ char memory[];
   char* buffer = memory + (-shared_address(memory) & 1023);
   const Ring ring = {shared_address(buffer), p.stages, kSlide.taps > 1 ? p.activation_slots : p.stages};

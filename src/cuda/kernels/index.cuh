@@ -2,12 +2,6 @@
 // for it. Set by the host: Element, Index, and AXES (indices per element).
 #pragma once
 
-/// Counts a negative index from the end, and says whether it is in range.
-INLINE bool resolve(int64& index, int size) {
-  if (index < 0) index += size;
-  return uint64(index) < uint64(size);
-}
-
 /// Null if an index is out of range.
 INLINE Element* indexed_element(const IndexParams& p, int row_index, int column) {
   const Row<Source::kRowAxes> row(p.source, row_index);

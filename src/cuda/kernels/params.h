@@ -175,19 +175,24 @@ struct TandemParams {
 };
 
 inline constexpr int kStripRows = 96, kStripThreads = 384;
+/// Warps besides those threads. Starting a copy takes about as long as a small stage takes to multiply.
+inline constexpr int kStripFeeders = 2;
 /// A kernel's argument has at most 4 KiB.
 inline constexpr int kMostStripParts = 6;
 
 struct StripParams {
+  /// For the products that give halves. A norm stands between each two of those.
+  TensorMap results[kMostStripParts / 2];
   struct Part {
     Io io;
-    const unsigned* weights = nullptr;  ///< See `strip_weights`.
+    const char* weights = nullptr;  ///< See `strip_weights`.
     float epsilon = 0;
-    float codes_per_unit = 0, zero = 0;  ///< For a norm that stores floats too.
+    float codes_per_unit = 0, zero = 0;  ///< For a norm whose codes no epilogue makes.
   } parts[kMostStripParts];
   const void* x = nullptr;
   int rows = 0, pitch = 0;
 };
+static_assert(sizeof(StripParams) <= 4096);
 
 struct PackedParams {
   Io io, source;
@@ -226,6 +231,7 @@ struct WindowParams {
   Pair input, output, pad;
   Pair counted_begin, counted_end;  ///< The places that count toward an average's divisor.
   int zero = 0;
+  Stack stack;
 };
 
 /// The outputs of a block of halving.cu. Their cells are just under four for each thread.
@@ -303,6 +309,11 @@ struct ReduceParams {
   /// With few results, the rows of a first launch's grid each leave a part of them here, and a second merges those.
   void* partials = nullptr;
   int merged_parts = 0;
+  /// For rows that indices pick. Of the slices that they may name, those past the stored ones are zeros.
+  struct {
+    int slices = 0, stored = 0, stride = 0, error = 0;
+    int* status = nullptr;
+  } bag;
 };
 
 inline constexpr int kMostCascadeStages = 4;
@@ -362,11 +373,17 @@ struct RecurrentParams {
   char* passed = nullptr;
   unsigned char* overflow = nullptr;
   int steps = 0, batch = 0, directions = 1, reverse = 0;
+  int rows = 0;    ///< Of `saved` and each buffer of `passed`, where the turns are matrix products.
   int turn = 0;    ///< Of a launch that takes only one.
   Divisor blocks;  ///< That share a chain's units.
   int columns[4] = {};
   Activation activations[2][3];
   float bound = 0;
+};
+
+/// One turn, as a matrix product.
+struct TurnParams : GemmParams {
+  RecurrentParams recurrence;
 };
 
 inline constexpr int kMostFourierPasses = 12;

@@ -2,63 +2,26 @@
 // a thread all the gates of one unit for two samples, so only the hidden state changes hands. It lies in shared memory
 // as [unit][sample], in two buffers. A block, or a cluster of them, takes a chain through all its turns with the
 // weights on the chip. If they do not fit, each turn is a launch of its own, which loads what it can while the one
-// before runs; a block may then use its weights for several chains.
-// Set by the host: CELL, RESET_LAST, COUPLED, PEEPHOLES, kActivations, WIDTH, DEPTH (the width in whole 32s), ROWS (of
-// a buffer), WARPS (of a chain), CHAINS, CLUSTER (0 for a launch per turn), HELD (the blocks of weights that stay in
-// registers), STAGES_REST if the others go to shared memory, and the types.
+// before runs. In FP32, several warps then share the depth of the same units.
+// Set by the host, besides what recurrent.cuh lists: DEPTH (the width in whole 32s), ROWS (of a buffer), WARPS (with
+// units of their own), PARTS (of the depth), CLUSTER (0 for a launch per turn), HELD (the blocks of weights that stay
+// in registers), and STAGES_REST if the others go to shared memory.
 #include "barrier.cuh"
 #include "mma.cuh"
+#include "recurrent.cuh"
 
-enum { kRnn, kGru, kLstm };
-enum { kUpdate, kReset, kFresh };
-enum { kInput, kOutput, kForget, kCandidate };
-
-constexpr int kGates = CELL == kRnn ? 1 : CELL == kGru ? 3 : 4;
 constexpr int kTiles = (kGates + 1) / 2;  ///< Of two gates each.
-constexpr int kPasses = CELL == kGru && !RESET_LAST ? 2 : 1;
-/// A block of a warp's weights is 16 of the depth as fragments of mma, or in FP32 [16][unit][gate].
+/// A block of a warp's weights is 16 of the depth as fragments of mma, or in FP32 [4][unit][4][gate].
 constexpr int kBlocks = DEPTH / 16;
 constexpr int kBlockBytes = 16 * 16 * kTiles * sizeof(Factor);
 constexpr int kBufferBytes = ROWS * 8 * sizeof(Factor);
 
-constexpr int kBuffers = CLUSTER ? 2 : CHAINS;
+constexpr int kBuffers = CLUSTER ? 2 : 1;
 
-INLINE int thread_in_chain() { return CHAINS > 1 ? threadIdx.x % (32 * WARPS) : threadIdx.x; }
-INLINE int chain_in_block() { return CHAINS > 1 ? threadIdx.x / (32 * WARPS) : 0; }
+INLINE int thread_in_part() { return PARTS > 1 ? threadIdx.x % (32 * WARPS) : threadIdx.x; }
+INLINE int own_part() { return PARTS > 1 ? threadIdx.x / (32 * WARPS) : 0; }
 
 using Fragment = Pack<uint32, 4>;
-
-INLINE float activated(const RecurrentParams& p, int direction, int which, float x) {
-  const auto [alpha, beta] = p.activations[direction][which];
-  if (which < 2) x = fn::clip(x, -p.bound, p.bound);
-  // clang-format off
-  switch (which == 0 ? kActivations[0] : which == 1 ? kActivations[1] : kActivations[2]) {
-    case 0: return fn::sigmoid(x);
-    case 1: return fn::tanh(x);
-    case 2: return fn::relu(x);
-    case 3: return fn::softplus(x);
-    case 4: return fn::leaky_relu(x, alpha);
-    case 5: return fn::elu(x, alpha);
-    case 6: return fn::hard_sigmoid(x, alpha, beta);
-    case 7: return x / (1 + fabsf(x));
-    case 8: return x > alpha ? x : 0;
-    case 9: return alpha * x + beta;
-    default: return alpha * fn::tanh(beta * x);
-  }
-  // clang-format on
-}
-
-template <class T>
-INLINE T checked(const RecurrentParams& p, float x) {
-  if (kSame<T, float16> && fabsf(x) >= 65520 && fabsf(x) < infinity()) p.overflow[kOverflows] = 1;
-  return convert<T>(x);
-}
-
-template <class T>
-INLINE float first_state(const RecurrentParams::State& state, int direction, int sample, int unit) {
-  if (!state.first) return 0;
-  return read<T>(state.first, (direction * state.first_rows + min(sample, state.first_rows - 1)) * WIDTH + unit);
-}
 
 /// A warp's weights.
 struct Weights {
@@ -75,8 +38,7 @@ struct Weights {
       UNROLL for (int tile = 0; tile < kTiles; ++tile) held[block][tile] = fragment(all, block, tile);
     }
     if (!STAGES_REST) return;
-    const int first = chain_in_block() * 512 + threadIdx.x % 32 * 16;
-    _Pragma("unroll 4") for (int at = first; at < (kBlocks - HELD) * kBlockBytes; at += CHAINS * 512) {
+    _Pragma("unroll 4") for (int at = threadIdx.x % 32 * 16; at < (kBlocks - HELD) * kBlockBytes; at += 512) {
       copy_16(shared_address(shared + at), all + HELD * kBlockBytes + at, 16);
     }
     commit_copies();
@@ -104,45 +66,40 @@ struct Weights {
       }
       UNROLL for (int i = 0; i < 4 * kTiles; ++i) sums[i] += others[i];
     } else {
-      _Pragma("unroll 8") for (int k = 0; k < DEPTH; ++k) {
+      // The four threads of a unit share the depth, so that each weight is read once, and then exchange their samples.
+      float all[kGates][8] = {};
+#pragma unroll PARTS> 1 ? 8 : 4
+      for (int step = 0; step < DEPTH / PARTS; step += 4) {
+        const int k = own_part() * (DEPTH / PARTS) + step;
         const auto gates =
-            Pack<float, 2 * kTiles>::load(reinterpret_cast<const float*>(rest) + (8 * k + lane / 4) * 2 * kTiles);
-        const auto samples = Pack<float, 2>::load(reinterpret_cast<const float*>(buffer) + 8 * k + lane % 4 * 2);
-        UNROLL for (int i = 0; i < 2 * kGates; ++i) sums[i] += gates[i / 2] * samples[i % 2];
+            Pack<float, 2 * kTiles>::load(reinterpret_cast<const float*>(rest) + (8 * k + lane) * 2 * kTiles);
+        const auto samples = Pack<float, 8>::load(reinterpret_cast<const float*>(buffer) + 8 * (k + lane % 4));
+        UNROLL for (int i = 0; i < 8 * kGates; ++i) all[i / 8][i % 8] += gates[i / 8] * samples[i % 8];
+      }
+      UNROLL for (int gate = 0; gate < kGates; ++gate) {
+        float(&own)[8] = all[gate];
+        UNROLL for (int half = 4; half >= 2; half /= 2) {
+          const bool is_upper = lane & half / 2;
+          UNROLL for (int i = 0; i < half; ++i) own[i] =
+              (is_upper ? own[half + i] : own[i]) + __shfl_xor_sync(~0U, is_upper ? own[i] : own[half + i], half / 2);
+        }
+        UNROLL for (int i = 0; i < 2; ++i) sums[2 * gate + i] += own[i];
       }
     }
   }
 };
 
-/// One unit of one sample.
-struct Cell {
-  float hidden;
-  float extra;  ///< An LSTM's memory, or the update gate of a GRU between its two turns.
-
-  /// Returns what the next product reads. `own` is the unit's bias, or its peepholes.
-  INLINE float advance(const RecurrentParams& p, int direction, int pass, const float (&shares)[4],
-                       const float (&sums)[4], const float (&own)[3]) {
-    const auto gate = [&](int which, int index) { return activated(p, direction, which, shares[index] + sums[index]); };
-    if constexpr (CELL == kRnn) {
-      hidden = gate(0, 0);
-    } else if constexpr (CELL == kGru) {
-      if (pass == 0) extra = gate(0, kUpdate);
-      if (pass + 1 < kPasses) return gate(0, kReset) * hidden;
-      const float recalled = RESET_LAST ? gate(0, kReset) * (sums[kFresh] + own[0]) : sums[kFresh];
-      const float fresh = activated(p, direction, 1, shares[kFresh] + recalled);
-      hidden = fresh + extra * (hidden - fresh);
-    } else {
-      const auto open = [&](int index) {
-        return PEEPHOLES ? activated(p, direction, 0, shares[index] + sums[index] + own[index] * extra)
-                         : gate(0, index);
-      };
-      const float input = open(kInput);
-      extra = (COUPLED ? 1 - input : open(kForget)) * extra + input * gate(1, kCandidate);
-      hidden = open(kOutput) * activated(p, direction, 2, extra);
-    }
-    return hidden;
+/// Adds the sums of the other parts of the depth to those of the first, and says whether the thread has that one.
+INLINE bool add_parts(float (&sums)[4 * kTiles], float* shared) {
+  if (PARTS == 1) return true;
+  UNROLL for (int i = 0; i < 4 * kTiles; ++i) shared[i * blockDim.x + threadIdx.x] = sums[i];
+  __syncthreads();
+  if (own_part() > 0) return false;
+  UNROLL for (int part = 1; part < PARTS; ++part) {
+    UNROLL for (int i = 0; i < 4 * kTiles; ++i) sums[i] += shared[i * blockDim.x + part * 32 * WARPS + threadIdx.x];
   }
-};
+  return true;
+}
 
 /// Gives every block of the chain a thread's two values. In a cluster they count toward `barrier`.
 INLINE void publish(char* place, uint32 barrier, const Factor (&values)[2]) {
@@ -166,17 +123,15 @@ INLINE void publish(char* place, uint32 barrier, const Factor (&values)[2]) {
 #endif
 }
 
-KERNEL(RecurrentParams, 32 * WARPS * CHAINS, 1) {
+KERNEL(RecurrentParams, 32 * WARPS * PARTS, 1) {
   extern __shared__ __align__(16) char memory[];
   const auto barrier = [&](int turn) { return shared_address(memory) + turn % 2 * 8; };
-  const auto buffer = [&](int turn) { return memory + 16 + (CLUSTER ? turn % 2 : chain_in_block()) * kBufferBytes; };
+  const auto buffer = [&](int turn) { return memory + 16 + (CLUSTER ? turn % 2 : 0) * kBufferBytes; };
   int chain = blockIdx.x;
-  const int group = take(chain, p.blocks) * WARPS + thread_in_chain() / 32;
+  const int group = take(chain, p.blocks) * WARPS + thread_in_part() / 32;
   const int direction = chain % p.directions;
-  const int first_sample = (chain / p.directions * CHAINS + chain_in_block()) * 8;
-  const auto passed = [&](int turn) {
-    return p.passed + int64((chain * CHAINS + chain_in_block()) * 2 + turn % 2) * kBufferBytes;
-  };
+  const int first_sample = chain / p.directions * 8;
+  const auto passed = [&](int turn) { return p.passed + int64(chain * 2 + turn % 2) * kBufferBytes; };
   const int own_unit = 8 * group + threadIdx.x % 32 / 4;
   // Threads past the last unit or sample read its operands, and give zeros.
   const int unit = min(own_unit, WIDTH - 1);
@@ -185,18 +140,18 @@ KERNEL(RecurrentParams, 32 * WARPS * CHAINS, 1) {
   const auto saved = [&](int i) -> Cell& {
     return reinterpret_cast<Cell*>(p.saved)[(direction * p.batch + sample(i)) * WIDTH + unit];
   };
-  const auto step_of = [&](int turn) { return p.reverse || direction ? p.steps - 1 - turn / kPasses : turn / kPasses; };
-  const auto row_of = [&](int turn, int i) { return (step_of(turn) * p.batch + sample(i)) * p.directions + direction; };
+  const auto row_of = [&](int turn, int i) {
+    return (step_of(p, direction, turn) * p.batch + sample(i)) * p.directions + direction;
+  };
   const int first_turn = CLUSTER ? 0 : p.turn;
   const int end_turn = CLUSTER ? p.steps * kPasses : p.turn + 1;
 
   constexpr int kGroups = (WIDTH + 7) / 8;
   const Weights weights(
       static_cast<const char*>(p.weights) + int64(direction * kGroups + unit / 8) * kBlocks * kBlockBytes,
-      memory + 16 + kBuffers * kBufferBytes + thread_in_chain() / 32 * (kBlocks - HELD) * kBlockBytes);
+      memory + 16 + kBuffers * kBufferBytes + thread_in_part() / 32 * (kBlocks - HELD) * kBlockBytes);
   float own[3] = {};
-  if (RESET_LAST && p.bias) own[0] = p.bias[direction * WIDTH + unit];
-  UNROLL for (int i = 0; i < (PEEPHOLES ? 3 : 0); ++i) own[i] = p.peepholes[(direction * 3 + i) * WIDTH + unit];
+  load_own(p, direction, unit, own);
 #if CLUSTER > 1
   if (threadIdx.x < 2) {
     init_barrier(barrier(threadIdx.x), 1);
@@ -205,28 +160,25 @@ KERNEL(RecurrentParams, 32 * WARPS * CHAINS, 1) {
 #endif
   if (!CLUSTER) let_next_kernel_launch();
   wait_for_inputs();
-  for (int at = 16 * thread_in_chain(); first_turn > 0 && at < kBufferBytes; at += 512 * WARPS)
+  for (int at = 16 * threadIdx.x; first_turn > 0 && at < kBufferBytes; at += 512 * WARPS * PARTS)
     copy_16(shared_address(buffer(0) + at), passed(first_turn) + at, 16);
   commit_copies();
 
-  Share next_shares[2][kGates];
+  InputShare next_shares[2][kGates];
   const auto load_shares = [&](int turn) {
     UNROLL for (int i = 0; i < 2 * kGates; ++i) {
       next_shares[i % 2][i / 2] =
-          static_cast<const Share*>(p.shares)[row_of(turn, i % 2) * kGates * WIDTH + p.columns[i / 2] + unit];
+          static_cast<const InputShare*>(p.shares)[row_of(turn, i % 2) * kGates * WIDTH + p.columns[i / 2] + unit];
     }
   };
   load_shares(first_turn);
   Cell cells[2];
   int lengths[2];
   UNROLL for (int i = 0; i < 2; ++i) {
-    cells[i] = !is_real(i)      ? Cell{}
-               : first_turn > 0 ? saved(i)
-                                : Cell{first_state<FirstHidden>(p.states[0], direction, sample(i), unit),
-                                       first_state<FirstMemory>(p.states[1], direction, sample(i), unit)};
-    lengths[i] = p.lengths ? convert<int>(double(read<Length>(p.lengths, sample(i)))) : p.steps;
+    cells[i] = !is_real(i) ? Cell{} : first_turn > 0 ? saved(i) : Cell::first(p, direction, sample(i), unit);
+    lengths[i] = length_of(p, sample(i));
   }
-  _Pragma("unroll 1") for (int k = thread_in_chain(); first_turn == 0 && k < ROWS; k += 32 * WARPS) {
+  _Pragma("unroll 1") for (int k = threadIdx.x; first_turn == 0 && k < ROWS; k += 32 * WARPS * PARTS) {
     Factor values[8] = {};
     if (CLUSTER) Pack<Factor, 8>::of(values).store(reinterpret_cast<Factor*>(buffer(1)) + 8 * k);
     UNROLL for (int i = 0; i < 8; ++i) {
@@ -255,6 +207,7 @@ KERNEL(RecurrentParams, 32 * WARPS * CHAINS, 1) {
 #endif
     float products[4 * kTiles] = {};
     weights.multiply(buffer(turn), products);
+    if (!add_parts(products, reinterpret_cast<float*>(buffer(0) + kBufferBytes))) return;
 
     const bool ends_step = turn % kPasses == kPasses - 1;
     float results[2];
@@ -264,7 +217,7 @@ KERNEL(RecurrentParams, 32 * WARPS * CHAINS, 1) {
       UNROLL for (int gate = 0; gate < kGates; ++gate) sums[gate] = products[2 * gate + i];
       Cell next = cells[i];
       const float result = next.advance(p, direction, turn % kPasses, shares[i], sums, own);
-      is_active[i] = step_of(turn) < lengths[i];
+      is_active[i] = step_of(p, direction, turn) < lengths[i];
       results[i] = !is_real(i) ? 0 : is_active[i] ? result : cells[i].hidden;
       if (is_active[i]) cells[i] = next;
     }
@@ -282,14 +235,12 @@ KERNEL(RecurrentParams, 32 * WARPS * CHAINS, 1) {
 
   let_next_kernel_launch();
   UNROLL for (int i = 0; i < 2; ++i) {
-    const int at = (direction * p.batch + sample(i)) * WIDTH + unit;
     if (!is_real(i)) continue;
     if (end_turn < p.steps * kPasses) {
       saved(i) = cells[i];
       continue;
     }
-    static_cast<LastHidden*>(p.states[0].last)[at] = checked<LastHidden>(p, cells[i].hidden);
-    if (CELL == kLstm) static_cast<LastMemory*>(p.states[1].last)[at] = checked<LastMemory>(p, cells[i].extra);
+    cells[i].store_as_last(p, direction, sample(i), unit);
   }
 #if CLUSTER > 1
   sync_cluster();

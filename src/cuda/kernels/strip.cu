@@ -1,13 +1,18 @@
 // Dense layers of 8 bits and the norms between them, on Hopper. A block takes a strip of rows through them all. Each
 // part leaves its result in shared memory for the next: codes as [chunks of 16 bytes, rows], and halves in `Slab`s.
 //
-// The products are transposed. The rows are the second operand, so a strip need not have a multiple of 64; and the
-// weights are the first, so they go straight to registers. A warpgroup computes 64 columns at a time, of which a thread
-// has two neighbours, in two of every 8 rows.
+// The products are transposed: the rows are the second operand, so a strip need not have a multiple of 64. The
+// warpgroups take turns, each with 64 columns, of which a thread has two neighbours in two of every 8 rows. Further
+// warps feed them the weights of all parts through a ring.
 //
-// Set by the host: PARTS, and for each a Part<i> with Epilogue, Source, kNorm, kDepth, kColumns, where in shared memory
-// it reads and writes (kFrom, kTo), whether it kStores to memory too, and a product's wgmma() or a norm's Code.
+// Set by the host: PARTS, RING (where it starts), STAGES, STAGE_STEPS, and a Part<i> for each part. That has Epilogue,
+// Source, kNorm, kDepth, kColumns, where in shared memory it reads and writes codes (kFrom, kTo), whether it kStores to
+// memory too and through which kMap, and whether its epilogue kReadsRows. A product's has wgmma(), says whether it
+// kOverlaps what it reads, and which operand is a kResidual that `residual` finds among the values. A norm's has Code,
+// and says whether it kOnlyQuantizes.
 #include "barrier.cuh"
+#include "mma.cuh"
+#include "norm_factor.cuh"
 
 constexpr int kWarpgroups = kStripThreads / 128;
 constexpr int kChunkBytes = 16 * kStripRows;
@@ -20,9 +25,12 @@ INLINE int row_at(const StripParams& p, int in_strip) {
 /// 64 columns of halves, swizzled so that neither a row nor a column meets itself in a bank.
 template <class T>
 struct Slab {
+  static constexpr int kBytes = 128 * kStripRows;
   char* start;
 
-  INLINE Slab(char* slabs, int index) : start(slabs + index * 128 * kStripRows) {}
+  /// Even parts write at the end of the memory. Their slabs count from there, so the last lie nearest what they read.
+  INLINE Slab(char* memory, int writer, int index)
+      : start(memory + (writer % 2 ? index * kBytes : RING - (index + 1) * kBytes)) {}
   INLINE T* at(int row, int column) const {
     return reinterpret_cast<T*>(start + 128 * row + (2 * column ^ row % 8 * 16));
   }
@@ -41,7 +49,7 @@ struct RowReader {
     if constexpr (kIndex == 0) {
       return Pack<T, 16>::load(static_cast<const T*>(p.x) + (row_at(p, in_strip) * p.pitch + first + own));
     } else {
-      const Slab<T> slab(memory + P::kFrom, first / 64);
+      const Slab<T> slab(memory, kIndex - 1, first / 64);
       Pack<T, 16> both;
       UNROLL for (int i = 0; i < 8; ++i) both.words[i] =
           Pack<T, 8>::load(slab.at(in_strip, own + i / 4 * 8)).words[i % 4];
@@ -62,26 +70,72 @@ struct RowReader {
     _Pragma("unroll 8") for (int first = 0; first < P::kDepth; first += 64) keep(P::kFrom, first, load(first));
   }
 
-  INLINE void normalize() const {
-    using E = typename P::Epilogue;
-    const StripParams::Part& part = p.parts[kIndex];
+  /// A normalised value is (x - centre) * factor.
+  struct Moments {
+    float centre, factor;
+  };
+
+  /// The product of a warp's rows and themselves has their squares on its diagonal. Below it, ones give their sums.
+  INLINE Moments measure_in_slabs(float epsilon) const {
+    const int lane = threadIdx.x % 32;
+    const uint32 ones = half_pair<T>(1.0F, 1.0F);
+    float products[2][4] = {};
+    UNROLL for (int first = 0; first < P::kDepth; first += 32) {
+      uint32 x[4];
+      load_matrices(x, shared_address(Slab<T>(memory, kIndex - 1, first / 64).at(in_strip, first % 64 + lane / 8 * 8)));
+      UNROLL for (int i = 0; i < 4; i += 2) mma<T>(products[i / 2], {x[i], ones, x[i + 1], ones}, x[i], x[i + 1]);
+    }
+    const auto of_row = [&](int i) {
+      const float own = lane / 4 % 2 ? products[0][i + 1] + products[1][i + 1] : products[0][i] + products[1][i];
+      return __shfl_sync(~0U, own, lane % 8 * 4 + lane % 8 / 2);
+    };
+    const float sum = P::kNorm == 1 ? of_row(2) : 0;
+    return {sum * (1.0F / P::kDepth), norm_factor(sum, of_row(0), 1.0F / P::kDepth, epsilon)};
+  }
+
+  INLINE Moments measure(float epsilon) const {
     // Measured from one of the row's own values, the spread loses little to cancellation.
     const float origin = P::kNorm == 1 ? __shfl_sync(~0U, load(0)[0], threadIdx.x % 8) : 0;
     float sums[4] = {}, squares[4] = {};
-#pragma unroll kIndex == 0 ? 8 : 2
-    for (int first = 0; first < P::kDepth; first += 64) {
+    _Pragma("unroll 8") for (int first = 0; first < P::kDepth; first += 64) {
       const auto x = load(first);
       UNROLL for (int i = 0; i < 16; ++i) sums[i % 4] += x[i] - origin,
           squares[i % 4] += (x[i] - origin) * (x[i] - origin);
     }
     const float offset = P::kNorm == 1 ? mean(sums) : 0;
-    const float centre = origin + offset, factor = rsqrtf(mean(squares) - offset * offset + part.epsilon);
+    return {origin + offset, rsqrtf(mean(squares) - offset * offset + epsilon)};
+  }
 
+  /// For a norm whose only result is its codes. A row that is not finite gives NaN or 0, and so the zero point.
+  template <class Code>
+  INLINE void quantize(const StripParams::Part& part, const Moments& moments) const {
+    const float factor = moments.factor * part.codes_per_unit, offset = -moments.centre * factor;
+    const uint32 zeros = uint8(int(part.zero)) * 0x01010101U;
+    _Pragma("unroll 2") for (int first = 0; first < P::kDepth; first += 64) {
+      const auto x = load(first);
+      Saturating<Code> codes[16];
+      UNROLL for (int i = 0; i < 16; ++i) codes[i] = fn::quantize_quickly<Code>(fmaf(x[i], factor, offset), part.zero);
+      auto pack = Pack<Code, 16>::of(codes);
+      UNROLL for (uint32& word : pack.words) word = moments.factor > 0 ? word : zeros;
+      keep(P::kTo, first, pack);
+    }
+  }
+
+  INLINE void normalize() const {
+    using E = typename P::Epilogue;
+    const StripParams::Part& part = p.parts[kIndex];
+    Moments moments;
+    if constexpr (kIndex > 0) {
+      moments = measure_in_slabs(part.epsilon);
+    } else {
+      moments = measure(part.epsilon);
+    }
+    if constexpr (P::kOnlyQuantizes) return quantize<typename E::Stored>(part, moments);
     const Row<E::kRowAxes> row(part.io, row_at(p, in_strip));
     _Pragma("unroll 1") for (int first = 0; first < P::kDepth; first += 64) {
       const auto x = load(first);
       float values[16];
-      UNROLL for (int i = 0; i < 16; ++i) values[i] = (x[i] - centre) * factor;
+      UNROLL for (int i = 0; i < 16; ++i) values[i] = (x[i] - moments.centre) * moments.factor;
       const auto results = compute_results<E>(part.io, values, load_operands<E>(part.io, row, first + own));
       if constexpr (P::kStores) {
         store_results<E>(part.io, row, first + own, results);
@@ -96,37 +150,51 @@ struct RowReader {
   }
 };
 
-/// Of one pass over some of the depth. Those of the next, in whichever layer, are always on their way.
-struct Weights {
-  static constexpr int kMostSteps = 12;
-  uint32 steps[kMostSteps][4];
+/// A stage holds STAGE_STEPS of 32 rows of the weights, for 64 columns. Its number counts all that came before.
+struct Ring {
+  static constexpr int kStageBytes = STAGE_STEPS * 32 * 64;
+  uint32 base;
 
-  /// As many as divide the depth.
-  template <int kIndex>
-  static constexpr int steps_of(int most = kMostSteps) {
-    return Part<kIndex>::kDepth / 32 % most == 0 ? most : steps_of<kIndex>(most - 1);
+  INLINE explicit Ring(char* memory) : base(shared_address(memory) + RING) {}
+  INLINE uint32 weights(int stage) const { return base + stage * kStageBytes; }
+  INLINE uint32 full(int stage) const { return weights(STAGES) + 16 * stage; }
+  INLINE uint32 empty(int stage) const { return full(stage) + 8; }
+
+  template <int kIndex, class P = Part<kIndex>>
+  static constexpr int stages_of() {
+    return P::kNorm ? 0 : P::kDepth * P::kColumns / kStageBytes;
   }
   template <int kIndex>
-  static INLINE const uint32* at(const StripParams& p, int column, int step) {
-    return p.parts[kIndex].weights + ((column / 64 * (Part<kIndex>::kDepth / 32) + step) * 512 + threadIdx.x % 128 * 4);
+  static constexpr int stages_before() {
+    if constexpr (kIndex > 0) {
+      return stages_before<kIndex - 1>() + stages_of<kIndex - 1>();
+    } else {
+      return 0;
+    }
   }
-  /// Without a branch and volatile, so that they start before the epilogue.
-  INLINE void load(const uint32* from, int count) {
-    UNROLL for (int i = 0; i < kMostSteps; ++i) asm volatile(
-        "{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];}" :
-        "=r"(steps[i][0]), "=r"(steps[i][1]), "=r"(steps[i][2]), "=r"(steps[i][3]) : "l"(from + 512 * i),
-        "r"(int(i < count)));
+
+  template <int kIndex = 0>
+  INLINE void feed(const StripParams& p, int feeder, RingCursor at = {}) const {
+    _Pragma("unroll 1") for (int i = 0; i < stages_of<kIndex>(); ++i, at.advance(STAGES)) {
+      // The second lap waits for the kernel before, which may run for longer than a barrier's patience.
+      if (stages_before<kIndex>() + i == STAGES) wait_for_inputs();
+      if (at.stage % kStripFeeders != feeder) continue;
+      wait_for(empty(at.stage), at.parity ^ 1);
+      if (!is_elected()) continue;
+      arrive_and_expect(full(at.stage), kStageBytes);
+      copy_bytes(weights(at.stage), p.parts[kIndex].weights + i * kStageBytes, kStageBytes, full(at.stage));
+    }
+    if constexpr (kIndex + 1 < PARTS) feed<kIndex + 1>(p, feeder, at);
   }
 };
 
-/// The first product from `kIndex` on, or else the last.
-template <int kIndex>
-constexpr int next_product() {
-  if constexpr (kIndex >= PARTS) {
-    return PARTS - 1;
-  } else {
-    return Part<kIndex>::kNorm ? kIndex + 1 : kIndex;
-  }
+/// Without the warps that feed the ring.
+INLINE void sync_warpgroups() { asm volatile("bar.sync 7, %0;" ::"n"(kStripThreads) : "memory"); }
+
+/// Before a product, which may write over the slabs of the last, or read what that stored.
+template <class P>
+INLINE void wait_for_earlier_stores() {
+  P::kReadsRows ? wait_until_boxes_are_stored() : wait_until_boxes_are_read();
 }
 
 template <int kIndex, class P = Part<kIndex>>
@@ -134,28 +202,21 @@ struct Multiplier {
   using E = typename P::Epilogue;
   using Stored = typename E::Stored;
   static constexpr int kRows = kStripRows / 4;
-  static constexpr int kSteps = P::kDepth / 32, kPassSteps = Weights::steps_of<kIndex>();
+  static constexpr int kSteps = P::kDepth / 32;
   static constexpr bool kIsLast = kIndex + 1 == PARTS;
+  /// A residual comes in whole lines to the slabs, where the results then take its place.
+  static constexpr bool kStagesResidual = P::kResidual >= 0 && !kIsLast && !P::kOverlaps;
+  static constexpr int kLastRound = (P::kColumns - 1) / (64 * kWarpgroups) * (64 * kWarpgroups);
 
   const StripParams& p;
   char* memory;
-  Weights& weights;
+  const Ring ring = Ring(memory);
   const Io& io = p.parts[kIndex].io;
   const int warp = __shfl_sync(~0U, threadIdx.x / 32 % 4, 0), warpgroup = __shfl_sync(~0U, threadIdx.x / 128, 0);
   const int own = warp * 16 + threadIdx.x % 32 / 4 * 2;
   int first_row = threadIdx.x % 4 * 2;
   typename E::Values values[kRows];
   int sums[2 * kRows];
-
-  INLINE void load_weights_after(int first, int step) {
-    constexpr int kNext = next_product<kIndex + 1>();
-    if ((step += kPassSteps) == kSteps) first += 64 * kWarpgroups, step = 0;
-    const bool goes_on = first < P::kColumns;
-    weights.load(goes_on ? Weights::at<kIndex>(p, first, step) : Weights::at<kNext>(p, 64 * warpgroup, 0),
-                 goes_on   ? kPassSteps
-                 : kIsLast ? 0
-                           : Weights::steps_of<kNext>());
-  }
 
   INLINE Row<E::kRowAxes> locate(int r) const { return {io, row_at(p, first_row + r / 2 * 8 + r % 2)}; }
   INLINE auto result(int r, int i) const { return E::compute(io, sums[r / 2 * 4 + 2 * i + r % 2], values[r], i); }
@@ -165,26 +226,58 @@ struct Multiplier {
     asm volatile("" : "+r"(first_row));
     E::load_columns(io, first + own, values[0]);
     UNROLL for (int r = 1; r < kRows; ++r) values[r] = values[0];
-    UNROLL for (int r = 0; r < kRows; ++r) E::load_row(io, locate(r), first + own, values[r]);
+    UNROLL for (int r = 0; r < (kStagesResidual ? 0 : kRows); ++r) E::load_row(io, locate(r), first + own, values[r]);
+  }
+
+  INLINE void stage_residual() const {
+    const Access& residual = io.operands[kStagesResidual ? P::kResidual : 0];
+    const int row = threadIdx.x % 128 / 8, column = threadIdx.x % 8 * 8;
+    UNROLL for (int further = 0; further < (kStagesResidual ? kStripRows : 0); further += 16) {
+      const Stored* from =
+          static_cast<const Stored*>(residual.data) + Row<E::kRowAxes>(io, row_at(p, row + further)).offset(residual);
+      UNROLL for (int before = 0; before < P::kColumns; before += 64 * kWarpgroups) {
+        const int first = before + 64 * warpgroup;
+        if (P::kColumns % (64 * kWarpgroups) == 0 || first < P::kColumns)
+          copy_16(shared_address(Slab<Stored>(memory, kIndex, first / 64).at(row, column) + further * 64),
+                  from + first + column, 16);
+      }
+    }
+    if (kStagesResidual) commit_copies();
+  }
+
+  INLINE void wait_for_products() {
+    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    UNROLL for (int& sum : sums) pin(sum);
   }
 
   INLINE void multiply(int first) {
-    constexpr bool kTakesTurns = kSteps == kPassSteps;
-    // Left alone, the warpgroups would all multiply at once, and then all run their epilogues.
-    if (kTakesTurns && first > 0) asm volatile("bar.sync %0, 256;" ::"r"(4 + warpgroup) : "memory");
-    _Pragma("unroll 1") for (int step = 0; step < kSteps; step += kPassSteps) {
-      const uint64 codes =
-          plain_descriptor(shared_address(memory) + P::kFrom + 2 * step * kChunkBytes, kChunkBytes, 128);
+    RingCursor at;
+    at.skip(Ring::stages_before<kIndex>() + first / 64 * (kSteps / STAGE_STEPS), STAGES);
+    int previous = 0;
+    // A parity tells only two laps apart, so a warpgroup looks at the ring only once the one before is through.
+    if (first > 0) asm volatile("bar.sync %0, 256;" ::"r"(4 + warpgroup) : "memory");
+    constexpr int kStages = kSteps / STAGE_STEPS;
+    const uint64 codes = plain_descriptor(shared_address(memory) + P::kFrom, kChunkBytes, 128);
+    const uint64 first_weights = plain_descriptor(ring.base, 1024, 128);
+#pragma unroll kStages <= 4 ? kStages : kStages % 3 ? 1 : 3
+    for (int stage = 0; stage < kStages; ++stage, previous = at.stage, at.advance(STAGES)) {
+      wait_for(ring.full(at.stage), at.parity);
+      const uint64 weights = first_weights + uint32(at.stage * (Ring::kStageBytes / 16));
       asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-      UNROLL for (int i = 0; i < kPassSteps; ++i)
-          P::wgmma(sums, weights.steps[i], codes + 2 * i * kChunkBytes / 16, i ? 1 : step);
+      UNROLL for (int i = 0; i < STAGE_STEPS; ++i)
+          P::wgmma(sums, weights + i * 2048 / 16, codes + uint32(2 * (stage * STAGE_STEPS + i) * kChunkBytes / 16),
+                   i ? 1 : stage);
       asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-      if (kTakesTurns && first + 64 < P::kColumns)
+      if (stage + 1 == kStages && first + 64 < P::kColumns)
         asm volatile("bar.arrive %0, 256;" ::"r"(4 + (warpgroup + 1) % kWarpgroups) : "memory");
-      asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-      UNROLL for (int& sum : sums) pin(sum);
-      load_weights_after(first, step);
+      asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
+#ifdef FINISH_EACH_STAGE
+      wait_for_products();
+#endif
+      arrive_if(stage > 0 & threadIdx.x % 128 == 0, ring.empty(previous));
     }
+    wait_for_products();
+    arrive_if(threadIdx.x % 128 == 0, ring.empty(previous));
   }
 
   /// A pair of columns is an element of the matrices that the instruction transposes.
@@ -202,30 +295,38 @@ struct Multiplier {
 
   INLINE void sync_warpgroup() const { asm volatile("bar.sync %0, 128;" ::"r"(1 + warpgroup) : "memory"); }
 
-  /// A warp has only 32 bytes of each row, which the cache would take at half its speed. A slab gives it whole lines.
-  INLINE void keep_halves(int first) const {
-    const Slab<Stored> slab(memory + P::kTo, kIsLast ? warpgroup : first / 64);
-    if (kIsLast) sync_warpgroup();
+  /// A warp has only 32 bytes of each row, which the cache would take at half its speed. The copy engine stores a slab
+  /// in whole lines, and keeps no warp waiting.
+  INLINE void keep_halves(int first) {
+    const Slab<Stored> slab(memory, kIndex, kIsLast ? warpgroup : first / 64);
+    const auto place = [&](int r) { return slab.at(threadIdx.x % 4 * 2 + r % 2, own) + r / 2 * 8 * 64; };
+    if (kStagesResidual) wait_for_copies<0>();
+    if (kIsLast) wait_until_boxes_are_read();
+    if (kIsLast || kStagesResidual) sync_warpgroup();
+    if constexpr (kStagesResidual) {
+      UNROLL for (int r = 0; r < kRows; ++r) P::residual(values[r]) = Pack<Stored, 2>::load(place(r));
+    }
     decltype(result(0, 0)) all[2 * kRows];
     UNROLL for (int i = 0; i < 2 * kRows; ++i) all[i] = result(i / 2, i % 2);
     const auto pairs = narrowed<Stored, E::kTest>(io, all);
-    UNROLL for (int r = 0; r < kRows; ++r) Pack<Stored, 2>{pairs.words[r]}.store(
-        slab.at(threadIdx.x % 4 * 2 + r % 2, own) + r / 2 * 8 * 64);
+    UNROLL for (int r = 0; r < kRows; ++r) Pack<Stored, 2>{pairs.words[r]}.store(place(r));
     if (!P::kStores) return;
+    publish_to_async_units();
     sync_warpgroup();
-    const int row = threadIdx.x % 128 / 8, column = threadIdx.x % 8 * 8;
-    auto* const to = static_cast<Stored*>(const_cast<void*>(io.result.data)) + first + column;
-    UNROLL for (int further = 0; further < kStripRows; further += 16)
-        Pack<Stored, 8>::load(slab.at(row, column) + further * 64)
-            .store(to + Row<E::kRowAxes>(io, row_at(p, row + further)).offset(io.result));
+    store_box_if(threadIdx.x % 128 == 0, p.results[P::kMap], shared_address(slab.start), first,
+                 blockIdx.x * kStripRows);
   }
 
   INLINE void run() {
+    if constexpr (kIndex == 0) RowReader<0>{p, memory}.copy();
+    if (kIndex > 0) wait_for_earlier_stores<P>();
     publish_to_async_units();
-    __syncthreads();
+    sync_warpgroups();
+    stage_residual();
     _Pragma("unroll 1") for (int first = warpgroup * 64; first < P::kColumns; first += 64 * kWarpgroups) {
       load_operands(first);
       multiply(first);
+      if (P::kOverlaps && first >= kLastRound) sync_warpgroups();
       if constexpr (sizeof(Stored) == 1) {
         keep_codes(first);
       } else if constexpr (sizeof(Stored) == 2) {
@@ -235,6 +336,7 @@ struct Multiplier {
             store_results<E>(io, locate(r), first + own, Results<E>::of({result(r, 0), result(r, 1)}));
       }
     }
+    if (P::kOverlaps && kLastRound + 64 * warpgroup >= P::kColumns) sync_warpgroups();
   }
 };
 
@@ -242,8 +344,8 @@ struct Multiplier {
 template <int kIndex = 0, class P = Part<kIndex>>
 INLINE void prefetch_weights(const StripParams& p) {
   constexpr int kLines = P::kNorm ? 0 : P::kDepth * P::kColumns / 128;
-  _Pragma("unroll 1") for (int line = thread_index(); line < kLines; line += gridDim.x * kStripThreads)
-      prefetch(p.parts[kIndex].weights + 32 * line);
+  _Pragma("unroll 1") for (int line = thread_index(); line < kLines; line += gridDim.x * blockDim.x)
+      prefetch(p.parts[kIndex].weights + 128 * line);
   if constexpr (kIndex + 1 < PARTS) prefetch_weights<kIndex + 1>(p);
 }
 
@@ -256,24 +358,32 @@ INLINE void prefetch_operands(const StripParams& p) {
 }
 
 template <int kIndex = 0>
-INLINE void run_parts(const StripParams& p, char* memory, Weights& weights) {
+INLINE void run_parts(const StripParams& p, char* memory) {
   if constexpr (Part<kIndex>::kNorm != 0) {
-    if (kIndex > 0) __syncthreads();
+    if (Part<kIndex>::kReadsRows) wait_until_boxes_are_stored();
+    if (kIndex > 0) sync_warpgroups();
     RowReader<kIndex>{p, memory}.normalize();
   } else {
-    if constexpr (kIndex == 0) RowReader<0>{p, memory}.copy();
-    Multiplier<kIndex>{p, memory, weights}.run();
+    Multiplier<kIndex>{p, memory}.run();
   }
-  if constexpr (kIndex + 1 < PARTS) run_parts<kIndex + 1>(p, memory, weights);
+  if constexpr (kIndex + 1 < PARTS) run_parts<kIndex + 1>(p, memory);
 }
 
-KERNEL(StripParams, kStripThreads, 1) {
-  extern __shared__ __align__(128) char memory[];
-  constexpr int kFirst = next_product<0>();
-  Weights weights;
-  weights.load(Weights::at<kFirst>(p, threadIdx.x / 128 * 64, 0), Weights::steps_of<kFirst>());
+KERNEL(StripParams, kStripThreads + 32 * kStripFeeders, 1) {
+  extern __shared__ __align__(1024) char memory[];
+  const Ring ring(memory);
+  if (threadIdx.x < 2 * STAGES) {
+    init_barrier(ring.full(0) + 8 * threadIdx.x, 1);
+    publish_barriers();
+    publish_to_async_units();
+  }
   prefetch_weights(p);
+  __syncthreads();
+  let_next_kernel_launch();
+  if (const int feeder = __shfl_sync(~0U, threadIdx.x / 32, 0) - 4 * kWarpgroups; feeder >= 0)
+    return ring.feed(p, feeder);
   prefetch_operands(p);
-  begin_kernel();
-  run_parts(p, memory, weights);
+  wait_for_inputs();
+  run_parts(p, memory);
+  wait_until_boxes_are_read();
 }

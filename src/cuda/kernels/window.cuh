@@ -37,8 +37,8 @@ INLINE int add_product(int sum, const Pack<T, V>& pixel, int i, int weights) {
   return sum;
 }
 
-/// The host generates W, with Element, Sum, Accumulator, kMode, kHasZero, kChannels, kPitch, and kKernel, kStride,
-/// kDilation and kTile for Y and X. E is the epilogue.
+/// The host generates W, with Element, Sum, Accumulator, kMode, kHasZero, kChannels, kPitch, kSlices (the taps along
+/// the depth of a volume), and kKernel, kStride, kDilation and kTile for Y and X. E is the epilogue.
 template <class W, class E>
 struct WindowTile {
   using Element = typename W::Element;
@@ -48,7 +48,7 @@ struct WindowTile {
   static constexpr int kPlaces = W::kTileY * W::kTileX;
   static constexpr bool kConvolves = W::kMode == WindowMode::convolve;
   static constexpr bool kIsMax = W::kMode == WindowMode::max;
-  static constexpr bool kWeightsFit = kConvolves && kTaps * V <= 100;
+  static constexpr bool kWeightsFit = kConvolves && kTaps * V <= 100;  ///< Those of one slice.
 
   /// Where a tile finds its inputs.
   struct Source {
@@ -59,6 +59,7 @@ struct WindowTile {
 
   const WindowParams& p;
   const int channel;
+  int slice = 0;
   Pack<Sum, V> weights[kWeightsFit ? kTaps : 1];
   Pack<Sum, V> first_sums = {};
   typename E::Values operands;
@@ -67,14 +68,20 @@ struct WindowTile {
 
   /// Reads only constants. It avoids the read-only path, whose loads the assembler moves to after `wait_for_inputs`.
   INLINE WindowTile(const WindowParams& p, int channel) : p(p), channel(channel) {
-    UNROLL for (int tap = 0; tap < (kWeightsFit ? kTaps : 0); ++tap) weights[tap] = load_weights<false>(tap);
+    if (W::kSlices == 1) hold_weights<false>();
     if (W::kHasZero) first_sums = load_weights<false>(kTaps);
     E::template load_columns<false>(p.io, channel, operands);
   }
 
   template <bool kReadOnly>
+  INLINE void hold_weights() {
+    UNROLL for (int tap = 0; tap < (kWeightsFit ? kTaps : 0); ++tap) weights[tap] = load_weights<kReadOnly>(tap);
+  }
+
+  template <bool kReadOnly>
   INLINE Pack<Sum, V> load_weights(int tap) const {
-    return Pack<Sum, V>::template load<kReadOnly>(static_cast<const Sum*>(p.weights) + channel + tap * W::kChannels);
+    return Pack<Sum, V>::template load<kReadOnly>(static_cast<const Sum*>(p.weights) + channel +
+                                                  (slice * kTaps + tap) * W::kChannels);
   }
 
   /// Padding is read as the value that changes nothing.
@@ -101,11 +108,24 @@ struct WindowTile {
     }
   }
 
-  INLINE void accumulate(const Source& source, int top, int left) {
-    const auto neutral = padding<V>(p);
-    UNROLL for (auto& maximum : maxima) maximum = neutral;
+  /// In a volume, `source` is the first slice of the first sample.
+  INLINE void accumulate(const Source& source, int image, int top, int left) {
+    UNROLL for (auto& maximum : maxima) maximum = padding<V>(p);
     UNROLL for (int i = 0; i < kPlaces * V; ++i) sums[i / V][i % V] = first_sums[i % V];
+    if (W::kSlices == 1) return add_picture(source, top, left);
+    const int front = take(image, p.stack.outputs) * p.stack.stride - p.stack.pad;
+    _Pragma("unroll 1") for (slice = 0; slice < W::kSlices; ++slice) {
+      const int z = front + slice * p.stack.dilation;
+      if (!within(z, p.stack.inputs)) continue;
+      hold_weights<true>();
+      add_picture({source.origin + (image * p.stack.inputs + z) * picture_elements(), source.width, false}, top, left);
+    }
+  }
 
+  INLINE int picture_elements() const { return p.input.y * p.input.x * W::kPitch; }
+
+  INLINE void add_picture(const Source& source, int top, int left) {
+    const auto neutral = padding<V>(p);
     constexpr int kSpanY = (W::kTileY - 1) * W::kStrideY + (W::kKernelY - 1) * W::kDilationY + 1;
     constexpr int kSpanX = (W::kTileX - 1) * W::kStrideX + (W::kKernelX - 1) * W::kDilationX + 1;
 #pragma unroll kTaps <= 49 ? kSpanY : 1
@@ -125,7 +145,8 @@ struct WindowTile {
   /// Calls `emit(y, x, row, results)` for each pixel of the tile at (out_y, out_x) that lies in the output.
   template <class Emit>
   INLINE void run(int image, int out_y, int out_x, Emit emit) {
-    const Element* picture = static_cast<const Element*>(p.x) + (image * p.input.y * p.input.x * W::kPitch + channel);
+    const Element* picture =
+        static_cast<const Element*>(p.x) + ((W::kSlices == 1 ? image * picture_elements() : 0) + channel);
     run({picture, p.input.x, false}, image, out_y, out_x, p.output, emit);
   }
 
@@ -134,7 +155,7 @@ struct WindowTile {
   INLINE void run(const Source& source, int image, int out_y, int out_x, Pair end, Emit emit) {
     const int top = out_y * W::kStrideY - p.pad.y;
     const int left = out_x * W::kStrideX - p.pad.x;
-    accumulate(source, top, left);
+    accumulate(source, image, top, left);
     UNROLL for (int place = 0; place < kPlaces; ++place) {
       const int y = place / W::kTileX;
       const int x = place % W::kTileX;

@@ -94,8 +94,9 @@ class ExpressionWriter {
     const std::vector<bool> must_be_exact = instructions_before_thresholds(spec_);
     for (size_t i = 0; i < spec_.expression.size(); ++i) {
       const Instruction& step = spec_.expression[i];
-      std::string value = !fast_ || must_be_exact[i] ? rounded_value_of(step) : "";
-      if (value.empty()) value = value_of(step);
+      const bool is_exact = !fast_ || must_be_exact[i];
+      std::string value = is_exact ? rounded_value_of(step) : "";
+      if (value.empty()) value = step.function == Function::dequantize ? dequantized(step, is_exact) : value_of(step);
       const bool is_last = i + 1 == spec_.expression.size();
       const bool packs_pairs = is_last && spec_.result && is_half(spec_.result->dtype) && spec_.vector % 2 == 0;
       if (step.function == Function::quantize) {
@@ -157,6 +158,14 @@ class ExpressionWriter {
            &spec_.expression[last.arguments[0]] == &step;
   }
 
+  /// The sum of two such values often lies on a tie, which a fused multiply-add would move.
+  std::string dequantized(const Instruction& step, bool is_exact) {
+    const DType dtype = computed_type(step.dtype);
+    const std::string steps = fmt::format("(convert<float32>(r{}) - {})", step.arguments[0], number(step.beta, dtype));
+    const std::string scale = number(step.alpha, dtype);
+    return is_exact ? fmt::format("__fmul_rn({}, {})", steps, scale) : fmt::format("{} * {}", steps, scale);
+  }
+
   std::string quantized(const Instruction& step) {
     const Instruction& before = spec_.expression[step.arguments[0]];
     // Saturation does what a Relu before it would.
@@ -190,10 +199,6 @@ class ExpressionWriter {
         return number(step.alpha, dtype);
       case Function::cast:
         return fmt::format("convert<{}>({})", type_name(step.dtype), x);
-      case Function::dequantize: {
-        const std::string zero = number(step.beta, dtype);
-        return fmt::format("(convert<float32>({}) - {}) * {}", x, zero, number(step.alpha, dtype));
-      }
       case Function::quantize:
         return quantized(step);
       case Function::gelu:
@@ -313,6 +318,15 @@ int ExpressionSpec::numbers_per_row() const {
 
 ExpressionSpec reading(const Shape& shape, const Strided& tensor) {
   return {shape, {}, {tensor}, {{Function::operand, computed_type(tensor.dtype), {0, -1, -1}}}};
+}
+
+ExpressionSpec picking_slices(const Shape& shape, Strided data, Strided indices, int axis) {
+  data.strides.insert(data.strides.erase(data.strides.begin() + axis), indices.strides.size(), 0);
+  indices.strides.insert(indices.strides.begin(), axis, 0);
+  indices.strides.resize(shape.size(), 0);
+  ExpressionSpec spec = reading(shape, data);
+  spec.operands.push_back(indices);
+  return spec;
 }
 
 ExpressionCode generate_expression(std::string_view name, const ExpressionSpec& given, bool fast) {

@@ -58,6 +58,8 @@ struct ExpressionSpec {
 
 /// An expression that is just the tensor.
 ExpressionSpec reading(const Shape& shape, const Strided& tensor);
+/// The same for the slices along `axis` that `indices` pick. Those are operand 1, and the kernel adds their offset.
+ExpressionSpec picking_slices(const Shape& shape, Strided data, Strided indices, int axis);
 
 struct ExpressionCode {
   std::string text;

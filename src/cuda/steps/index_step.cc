@@ -27,6 +27,10 @@ Indexing indexing_of(LayerScope& scope, const Shape& shape, Strided data) {
   const auto* gather = layer.as<work::Gather>();
   const work::Picks picks = gather ? gather->picks : layer.get<work::Scatter>().picks;
   result.first_axis = gather ? gather->axis : layer.get<work::Scatter>().axis;
+  if (picks == work::Picks::slices) {
+    result.places = picking_slices(shape, data, indices, result.first_axis);
+    return result;
+  }
   if (picks == work::Picks::tuples) {
     result.axes = static_cast<int>(scope.input(1).shape.back());
     indices.strides.pop_back();
@@ -34,10 +38,7 @@ Indexing indexing_of(LayerScope& scope, const Shape& shape, Strided data) {
     strides.erase(strides.begin() + result.first_axis, strides.begin() + result.first_axis + result.axes);
     strides.insert(strides.begin() + result.first_axis, result.index_axes - result.first_axis, 0);
   } else {
-    const bool whole_slices = picks == work::Picks::slices;
-    strides.erase(strides.begin() + result.first_axis);
-    strides.insert(strides.begin() + result.first_axis, whole_slices ? indices.strides.size() : 1, 0);
-    if (whole_slices) indices.strides.insert(indices.strides.begin(), result.first_axis, 0);
+    strides[result.first_axis] = 0;
   }
   INGOT_CHECK(result.axes <= kMostIndexedAxes, unsupported, "it indexes more than {} axes", kMostIndexedAxes);
   indices.strides.resize(shape.size(), 0);

@@ -7,7 +7,8 @@
 namespace ingot::cuda {
 namespace {
 
-/// If an operand's neighbours lie along a row axis, makes that the innermost one and returns its size; else 1.
+/// If an operand's neighbours lie along a row axis, makes that the innermost one and returns its size; else 1. Where
+/// the result's rows hold no vectors, the two swap parts, so that neighbouring threads write neighbouring elements.
 int64_t turn_toward_operand(ExpressionSpec& spec) {
   const int last = rank_of(spec.shape) - 1;
   for (const Strided& operand : spec.operands) {
@@ -16,6 +17,7 @@ int64_t turn_toward_operand(ExpressionSpec& spec) {
       if (operand.strides[axis] != 1 || spec.shape[axis] < 8) continue;
       Shape axes = axis_range(0, rank_of(spec.shape));
       std::rotate(axes.begin() + axis, axes.begin() + axis + 1, axes.end() - 1);
+      if (spec.dividing_vector(4) < 4 && spec.shape[last] >= 32) std::swap(axes[last - 1], axes[last]);
       spec.permute(axes);
       return spec.shape[last - 1];
     }
@@ -87,6 +89,10 @@ Launch repack_launch(LayerScope& scope) {
   Draft<RepackParams> draft(scope);
   RepackParams& p = draft.p;
   draft.define_type("Element", scope.output().dtype);
+  const bool stages = vector * size_of(scope.output().dtype) > 32;
+  const int threads = stages ? 64 : 256;
+  draft.define("STAGES", stages);
+  draft.define("THREADS", threads);
   draft.define("VECTOR", vector);
   draft.define("FOLDED_CHANNELS", form.taps > 0 ? source.shape.back() : 0);
   draft.define("FOLDED_TAPS", form.taps);
@@ -105,7 +111,7 @@ Launch repack_launch(LayerScope& scope) {
   p.top = form.top;
   p.left = form.left;
   p.fill = form.fill;
-  return draft.finish_for_items("repack.cu", round_up(p.pixels, p.run.value) * p.vectors.value);
+  return draft.finish_for_items("repack.cu", round_up(p.pixels, p.run.value) * p.vectors.value, threads);
 }
 
 }  // namespace

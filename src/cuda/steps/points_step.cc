@@ -69,6 +69,7 @@ void add_points_kernels(Kernels& table) {
       .offers = one_launch<points_launch>,
       .example = sample_example,
       .takes_epilogue = true,
+      .takes_spread = true,
   });
   table.push_back({
       .name = "regions",

@@ -4,6 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/shape.h"
+#include "cuda/steps/recurrence.h"
 #include "cuda/table.h"
 #include "plan/examples.h"
 
@@ -14,8 +15,6 @@ constexpr int64_t kChainSamples = 8;
 constexpr int64_t kWarpUnits = 8;
 
 bool takes_recurrence(const Schedule& schedule, const Layer& layer, const Note& note) {
-  // Its hidden state then fits the shared memory of every GPU.
-  constexpr int64_t kMostWidth = 3072;
   if (!takes_floats<Recurrence>(schedule, layer, note)) return false;
   const auto& r = layer.get<Recurrence>();
   for (const int input : {Recurrence::kWeights, Recurrence::kBias, Recurrence::kPeepholes}) {
@@ -24,13 +23,13 @@ bool takes_recurrence(const Schedule& schedule, const Layer& layer, const Note& 
   for (int which = 0; which <= static_cast<int>(r.cell); ++which) {
     if (r.activation(0, which).kind != r.activation(r.directions - 1, which).kind) return false;
   }
-  return r.width <= kMostWidth && schedule.slot(layer.inputs[Recurrence::kWeights]).dtype == DType::float32;
+  return schedule.slot(layer.inputs[Recurrence::kWeights]).dtype == DType::float32;
 }
 
 /// How a chain's units are shared out. See kernels/recurrent.cu.
 struct ChainTeam {
   int64_t cluster = 0, blocks = 0, warps = 0, held = 0, rows = 0;
-  int64_t chains = 1;  ///< Of one block.
+  int64_t parts = 1;  ///< Of the depth.
   bool stages_rest = true;
   size_t shared_bytes = 0;
 };
@@ -45,21 +44,26 @@ class RecurrentLayer {
         groups_(ceil_div(r_.width, kWarpUnits)),
         depth_(round_up(r_.width, 32)),
         block_bytes_(tiles_ * 256 * static_cast<int64_t>(size_of(factor_))),
-        turns_(r_.steps * (r_.cell == Recurrence::Cell::gru && !r_.reset_last ? 2 : 1)) {}
+        turns_(turns_of(r_)) {}
 
   /// With a `cluster` of 0, each turn is a launch.
-  ChainTeam team(int64_t cluster, int64_t chains = 1) const {
+  ChainTeam team(int64_t cluster) const {
     constexpr int64_t kRegisters = 64 << 10;
     constexpr int64_t kOtherRegisters = 104;  ///< That a thread needs besides its weights.
-    ChainTeam team{.cluster = cluster, .warps = cluster > 0 ? ceil_div(groups_, cluster) : 2, .chains = chains};
+    ChainTeam team{.cluster = cluster, .warps = cluster > 0 ? ceil_div(groups_, cluster) : 2};
     team.blocks = cluster > 0 ? cluster : depth_ / (team.warps * kWarpUnits);
     team.rows = cluster > 0 ? std::max(depth_, cluster * team.warps * kWarpUnits) : depth_;
-    const int64_t free_registers =
-        std::min<int64_t>(kRegisters / round_up(team.warps * chains, 4) / 32, 248) - kOtherRegisters;
+    const int64_t free_registers = std::min<int64_t>(kRegisters / round_up(team.warps, 4) / 32, 248) - kOtherRegisters;
     if (is_half(factor_)) team.held = std::clamp<int64_t>(free_registers / (8 * tiles_) * 2, 0, depth_ / 16);
     const size_t buffer_bytes = team.rows * kChainSamples * size_of(factor_);
     const size_t rest_bytes = team.warps * (depth_ / 16 - team.held) * block_bytes_;
-    team.shared_bytes = 16 + (cluster > 0 ? 2 : chains) * buffer_bytes;
+    team.shared_bytes = 16 + (cluster > 0 ? 2 : 1) * buffer_bytes;
+    if (cluster == 0 && !is_half(factor_)) {
+      team.parts = 8;
+      team.stages_rest = false;
+      team.shared_bytes += team.warps * team.parts * 32 * 4 * tiles_ * sizeof(float);
+      return team;
+    }
     team.stages_rest =
         cluster > 0 || std::cmp_less_equal(team.shared_bytes + rest_bytes, scope_.options.target.shared_bytes);
     if (team.stages_rest) team.shared_bytes += rest_bytes;
@@ -79,94 +83,47 @@ class RecurrentLayer {
     const int64_t blocks = team.warps * depth_ / 16;
     const auto weight_bytes = static_cast<double>(blocks * block_bytes_);
     const double rate = is_half(factor_) ? speeds.matrix.mma_products : speeds.matrix.fma_products;
-    const double meeting = team.cluster == 0   ? speeds.matrix.start + weight_bytes / speeds.cache_bytes
+    // Fitted to LSTMs of 256 to 2,048 units on an H100.
+    constexpr double kCyclesPerStagedByte = 0.008;
+    const double meeting = team.cluster == 0   ? 2 * speeds.matrix.start + weight_bytes / speeds.cache_bytes
                            : team.cluster == 1 ? 0
                                                : speeds.matrix.pair_start;
-    const double turn = meeting + weight_bytes * kChainSamples / rate +
-                        static_cast<double>(team.chains * team.warps * 32 * r_.gates() * 40) / speeds.instructions;
-    const int64_t rounds = ceil_div(teams(team) * team.blocks, scope_.options.plan.units);
+    const double turn = kCyclesPerStagedByte * static_cast<double>(team.shared_bytes) + meeting +
+                        weight_bytes * kChainSamples / rate +
+                        static_cast<double>(team.warps * 32 * r_.gates() * 40) / speeds.instructions;
+    // Large clusters cannot use every multiprocessor.
+    const int64_t usable = scope_.options.plan.units * (team.cluster > 2 ? 7 : 8) / 8;
+    const int64_t rounds = ceil_div(chains() * team.blocks, std::max<int64_t>(usable, 1));
     return (speeds.matrix.start + turn * static_cast<double>(turns_ * rounds)) / speeds.cycles_per_microsecond;
   }
 
   std::vector<Launch> launches(const ChainTeam& team) const {
     Draft<RecurrentParams> draft(scope_);
-    describe_cell(draft);
-    describe_tensors(draft);
+    describe_recurrence(scope_, draft, draft.p);
+    draft.point(draft.p.weights, scope_.add_constant(packed()));
+    draft.define("DEPTH", depth_);
     draft.define("ROWS", team.rows);
     draft.define("WARPS", team.warps);
-    draft.define("CHAINS", team.chains);
+    draft.define("PARTS", team.parts);
     draft.define("STAGES_REST", team.stages_rest);
     draft.define("CLUSTER", team.cluster);
     draft.define("HELD", team.held);
     draft.p.blocks = divisor(team.blocks);
     if (team.cluster == 0) {
       draft.point(draft.p.saved, scope_.add_scratch(2 * r_.directions * r_.batch * r_.width * sizeof(float)));
-      draft.point(draft.p.passed,
-                  scope_.add_scratch(2 * teams(team) * team.chains * team.rows * kChainSamples * size_of(factor_)));
+      draft.point(draft.p.passed, scope_.add_scratch(2 * chains() * team.rows * kChainSamples * size_of(factor_)));
     }
     std::vector<Launch> launches;
     for (int& turn = draft.p.turn; turn < (team.cluster > 0 ? 1 : turns_); ++turn) {
-      launches.push_back(draft.finish("recurrent.cu", teams(team) * team.blocks,
-                                      static_cast<int>(32 * team.warps * team.chains), team.shared_bytes));
+      launches.push_back(draft.finish("recurrent.cu", chains() * team.blocks,
+                                      static_cast<int>(32 * team.warps * team.parts), team.shared_bytes));
       launches.back().cluster = std::max<int64_t>(team.cluster, 1);
     }
     return launches;
   }
 
  private:
-  int64_t teams(const ChainTeam& team) const { return r_.directions * ceil_div(r_.batch, kChainSamples * team.chains); }
-
-  void describe_cell(Draft<RecurrentParams>& draft) const {
-    RecurrentParams& p = draft.p;
-    std::array<int, 3> kinds = {};
-    for (int which = 0; which <= static_cast<int>(r_.cell); ++which) {
-      kinds.at(which) = static_cast<int>(r_.activation(0, which).kind);
-      for (int direction = 0; direction < r_.directions; ++direction) {
-        const Recurrence::Activation& activation = r_.activation(direction, which);
-        p.activations[direction][which] = {static_cast<float>(activation.alpha), static_cast<float>(activation.beta)};
-      }
-    }
-    draft.add_code(fmt::format("constexpr int kActivations[] = {{{}, {}, {}}};\n", kinds[0], kinds[1], kinds[2]));
-    draft.define("CELL", static_cast<int>(r_.cell));
-    draft.define("RESET_LAST", r_.reset_last);
-    draft.define("COUPLED", r_.coupled);
-    draft.define("PEEPHOLES", scope_.has_input(Recurrence::kPeepholes));
-    draft.define("WIDTH", r_.width);
-    draft.define("DEPTH", depth_);
-    for (int gate = 0; gate < r_.gates(); ++gate) p.columns[gate] = static_cast<int>(r_.column(gate));
-    p.steps = static_cast<int>(r_.steps);
-    p.batch = static_cast<int>(r_.batch);
-    p.directions = static_cast<int>(r_.directions);
-    p.reverse = r_.reverse;
-    p.bound = static_cast<float>(r_.bound);
-  }
-
-  void describe_tensors(Draft<RecurrentParams>& draft) const {
-    RecurrentParams& p = draft.p;
-    const Layer& layer = scope_.layer;
-    const auto bind = [&](std::string_view type, auto*& pointer, const std::vector<int>& slots, size_t position) {
-      const bool is_there = position < slots.size() && slots[position] >= 0;
-      if (!type.empty())
-        draft.define_type(type, is_there ? scope_.schedule.slot(slots[position]).dtype : DType::float32);
-      if (is_there) draft.point(pointer, scope_.address(slots[position]));
-    };
-    bind("Share", p.shares, layer.inputs, Recurrence::kShares);
-    bind("FirstHidden", p.states[0].first, layer.inputs, Recurrence::kHidden);
-    bind("FirstMemory", p.states[1].first, layer.inputs, Recurrence::kMemory);
-    bind("", p.bias, layer.inputs, Recurrence::kBias);
-    bind("", p.peepholes, layer.inputs, Recurrence::kPeepholes);
-    bind("Length", p.lengths, layer.inputs, Recurrence::kLengths);
-    bind("Output", p.output, layer.outputs, 0);
-    bind("LastHidden", p.states[0].last, layer.outputs, 1);
-    bind("LastMemory", p.states[1].last, layer.outputs, 2);
-    for (int i = 0; i < 2; ++i) {
-      if (scope_.has_input(Recurrence::kHidden + i))
-        p.states[i].first_rows = static_cast<int>(scope_.input(Recurrence::kHidden + i).shape[1]);
-    }
-    draft.define_type("Factor", factor_);
-    draft.point(p.weights, scope_.add_constant(packed()));
-    draft.point(p.overflow, scope_.overflow_flag());
-  }
+  int64_t chains() const { return r_.directions * ceil_div(r_.batch, kChainSamples); }
 
   /// [directions, groups of units, blocks of the depth], each block as the kernel's `Weights` reads it.
   Constant packed() const {
@@ -184,7 +141,7 @@ class RecurrentLayer {
             const int64_t lane = unit % kWarpUnits * 4 + k % 8 / 2;
             const int64_t place =
                 is_half(factor) ? (gate / 2 * int64_t{32} + lane) * 8 + k % 16 / 8 * 4 + gate % 2 * int64_t{2} + k % 2
-                                : (k % 16 * kWarpUnits + unit % kWarpUnits) * 2 * tiles + gate;
+                                : (k % 16 / 4 * 32 + unit % kWarpUnits * 4 + k % 4) * 2 * tiles + gate;
             to[(group * shape[1] + k / 16) * shape[2] + place] =
                 from[row * r.gates() * r.width + r.column(gate) + unit];
           }
@@ -206,15 +163,14 @@ class RecurrentLayer {
 
 Offers recurrent_offers(LayerScope& scope) {
   const RecurrentLayer layer(scope);
-  Offers offers;
+  Offers offers = turn_offers(scope);
+  const size_t turns = offers.size();
   const auto offer = [&](const std::string& name, const ChainTeam& team) {
     if (layer.fits(team))
       offers.push_back({name, layer.microseconds(team), [layer, team] { return layer.launches(team); }});
   };
   for (const int64_t cluster : {1, 2, 4, 8}) offer(fmt::format("recurrent x{}", cluster), layer.team(cluster));
-  if (!offers.empty()) return offers;
-  for (const int64_t chains : {1, 2, 4, 8})
-    offer(fmt::format("recurrent by steps of {}", chains * kChainSamples), layer.team(0, chains));
+  if (offers.size() == turns) offer("recurrent by steps", layer.team(0));
   return offers;
 }
 
@@ -223,7 +179,7 @@ Offers recurrent_offers(LayerScope& scope) {
 void add_recurrent_kernels(Kernels& table) {
   table.push_back({
       .name = "recurrent",
-      .summary = "RNN, GRU and LSTM with constant FP32 weights, of up to 3,072 units",
+      .summary = "RNN, GRU and LSTM with constant FP32 weights",
       .takes = takes_recurrence,
       .offers = recurrent_offers,
       .example = recurrent_example,

@@ -19,9 +19,26 @@ int64_t reduction_parts(const LayerScope& scope, int64_t blocks, int64_t thread_
   return std::min(thread_loads / kLeastLoads, 4 * units / blocks);
 }
 
+ExpressionSpec bag_source(LayerScope& scope, Draft<ReduceParams>& draft) {
+  const auto [axis, slices] = *scope.note.bag;
+  const Slot& stored = scope.input(Note::kPrologueInputs);
+  const Strided data = scope.strided(scope.layer.inputs[Note::kPrologueInputs]);
+  const Strided indices = scope.strided(scope.layer.inputs[Note::kPrologueInputs + 1]);
+  draft.define_type("Element", data.dtype);
+  draft.define_type("Index", indices.dtype);
+  draft.p.bag = {static_cast<int>(slices), static_cast<int>(stored.shape[axis]), static_cast<int>(data.strides[axis]),
+                 scope.index + 1};
+  draft.point(draft.p.bag.status, {Address::Space::status});
+  ExpressionSpec source = picking_slices(scope.note.source_shape, data, indices, axis);
+  source.vector = 16 / static_cast<int>(size_of(data.dtype));
+  while (!data.is_packed(stored.shape, source.vector)) source.vector /= 2;
+  return source;
+}
+
 /// A team across rows has `rows_each` times fewer threads than it could.
 std::vector<Launch> reduce_launches(LayerScope& scope, int64_t rows_each) {
-  ExpressionSpec source = scope.prologue();
+  Draft<ReduceParams> draft(scope);
+  ExpressionSpec source = scope.note.bag ? bag_source(scope, draft) : scope.prologue();
   ExpressionSpec epilogue = scope.epilogue();
   const Reduction kind = scope.layer.get<work::Reduce>().kind;
   std::vector<bool> reduced = scope.layer.get<work::Reduce>().reduced;
@@ -34,7 +51,7 @@ std::vector<Launch> reduce_launches(LayerScope& scope, int64_t rows_each) {
   const auto run_end = axes.end() - (keeps_columns ? 1 : 0);
   const auto run_begin = std::stable_partition(axes.begin(), run_end, [&](int64_t axis) { return !reduced[axis]; });
   source.permute(axes);
-  source.vector = source.widest_vector();
+  if (!scope.note.bag) source.vector = source.widest_vector();
   if (keeps_columns) epilogue.vector = source.vector;
   const int64_t run = element_count(source.shape, static_cast<int>(std::min(run_begin, axes.end() - 1) - axes.begin()),
                                     rank_of(axes) - 1);
@@ -45,13 +62,13 @@ std::vector<Launch> reduce_launches(LayerScope& scope, int64_t rows_each) {
 
   const DType values = computed_type(source.expression.back().dtype);
   const DType wide_integer = values == DType::uint64 ? values : DType::int64;
-  Draft<ReduceParams> draft(scope);
   ReduceParams& p = draft.p;
   draft.define_type("Accumulator", kind != Reduction::mean || is_float(values) ? values
                                    : is_8bit(values)                           ? DType::float32
                                                                                : wide_integer);
   draft.define("KIND", static_cast<int>(kind));
   draft.define("TEAM", team);
+  draft.define("GATHERS", scope.note.bag.has_value());
   draft.define("KEEPS_COLUMNS", keeps_columns);
   draft.add_expression("Source", p.source, source);
   draft.add_expression("Epilogue", p.io, epilogue);

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/shape.h"
 #include "cuda/steps/wgmma.h"
@@ -14,11 +15,42 @@ namespace {
 /// What only a norm's `Part` has.
 std::string describe_norm(StripParams::Part& params, const Strip::Part& part) {
   params.epsilon = static_cast<float>(part.layer.get<work::Norm>().epsilon);
-  if (part.codes.empty()) return "";
-  const Instruction& quantize = part.codes.back();
-  params.codes_per_unit = static_cast<float>(1 / quantize.alpha);
-  params.zero = static_cast<float>(quantize.beta);
-  return fmt::format("using Code = {};", type_name(quantize.dtype));
+  const Expression& steps = part.codes.empty() ? part.layer.epilogue : part.codes;
+  const bool only_quantizes = steps.size() == 2 && steps[1].function == Function::quantize;
+  if (!only_quantizes) return "static constexpr bool kOnlyQuantizes = false;";
+  params.codes_per_unit = static_cast<float>(1 / steps[1].alpha);
+  params.zero = static_cast<float>(steps[1].beta);
+  return fmt::format("static constexpr bool kOnlyQuantizes = {}; using Code = {};", part.codes.empty(),
+                     type_name(steps[1].dtype));
+}
+
+/// What only a product's has. Its residual is an operand that is stored as its result is.
+std::string describe_product(const ExpressionSpec& epilogue, DType element) {
+  const auto residual = std::ranges::find_if(epilogue.operands, [&](const Strided& operand) {
+    return operand.varies_by_row() && is_half(operand.dtype) && operand.dtype == epilogue.result->dtype &&
+           operand.is_packed(epilogue.shape, 8);
+  });
+  const bool is_staged =
+      residual != epilogue.operands.end() && std::ranges::count_if(epilogue.operands, &Strided::varies_by_row) == 1;
+  return fmt::format(
+      "static constexpr int kResidual = {0};\n"
+      "template <class Values> static INLINE auto& residual(Values& values) {{ return values.operand{1}; }}\nstatic "
+      "{2}",
+      is_staged ? residual - epilogue.operands.begin() : -1, residual - epilogue.operands.begin(),
+      wgmma_code(kStripRows, element, {.a_is_weights = true}));
+}
+
+TensorMapSpec slabs_map(const ExpressionSpec& epilogue, int64_t pitch) {
+  return {epilogue.result->address, 2,   {uint64_t(epilogue.shape.back()), uint64_t(epilogue.rows())},
+          {2 * uint64_t(pitch)},    128, kStripRows};
+}
+
+/// Smaller stages cost more in barriers, and larger ones leave too little of the ring on its way (DINOv2 on an H100).
+int64_t stage_steps(const LayerScope& scope) {
+  int64_t common = 0;
+  for (const Strip::Part& part : scope.note.strip->parts)
+    common = std::gcd(common, scope.schedule.slot(part.layer.inputs[0]).shape.back() / 32);
+  return common % 4 == 0 ? 4 : common % 3 == 0 ? 3 : 2;
 }
 
 Launch strip_launch(LayerScope& scope) {
@@ -27,6 +59,7 @@ Launch strip_launch(LayerScope& scope) {
   draft.define("PARTS", std::ssize(strip.parts));
   draft.define_type("Accumulator", DType::int32);
   draft.add_code("template <int> struct Part;\n");
+  int maps = 0;
   for (size_t i = 0; i < strip.parts.size(); ++i) {
     const Strip::Part& part = strip.parts[i];
     const auto* norm = part.layer.as<work::Norm>();
@@ -37,19 +70,35 @@ Launch strip_launch(LayerScope& scope) {
     draft.p.rows = static_cast<int>(epilogue.rows());
     draft.add_expression(fmt::format("Epilogue{}", i), params.io, epilogue, true);
     if (!norm) draft.point(params.weights, scope.add_constant(strip_weights(scope.schedule, part.layer)));
-    draft.add_code(fmt::format(
-        "template <> struct Part<{0}> {{ using Epilogue = Epilogue{0}; using Source = {1}; "
-        "static constexpr int kNorm = {2}, kDepth = {3}, kColumns = {4}, kFrom = {5}, kTo = {6}, kStores = {7};\n"
-        "{8} }};\n",
-        i, type_name(x.dtype), norm ? 2 - norm->centres : 0, x.shape.back(), epilogue.shape.back(),
-        i % 2 ? strip.shared_bytes - part.read_bytes : 0, i % 2 ? 0 : strip.shared_bytes - part.written_bytes,
-        std::ranges::count(scope.layer.outputs, part.layer.outputs[0]),
-        norm ? describe_norm(params, part)
-             : "static " + wgmma_code(kStripRows, x.dtype, {.a_in_registers = true, .a_is_weights = true})));
+    const bool stores = std::ranges::count(scope.layer.outputs, part.layer.outputs[0]) > 0;
+    const bool writes_at_end = i % 2 == 0;
+    draft.add_code(fmt::format("template <> struct Part<{0}> {{ using Epilogue = Epilogue{0}; using Source = {1};\n", i,
+                               type_name(x.dtype)));
+    for (const auto& [name, value] : std::initializer_list<std::pair<const char*, int64_t>>{
+             {"kNorm", norm ? 2 - norm->centres : 0},
+             {"kDepth", x.shape.back()},
+             {"kColumns", epilogue.shape.back()},
+             {"kFrom", writes_at_end ? 0 : strip.shared_bytes - part.read_bytes},
+             {"kTo", writes_at_end ? strip.shared_bytes - part.written_bytes : 0},
+             {"kOverlaps", part.read_bytes + part.written_bytes > strip.shared_bytes},
+             {"kStores", stores},
+             {"kMap", maps},
+             {"kReadsRows", std::ranges::any_of(epilogue.operands, &Strided::varies_by_row)}})
+      draft.add_code(fmt::format("static constexpr int {} = {};\n", name, value));
+    draft.add_code((norm ? describe_norm(params, part) : describe_product(epilogue, x.dtype)) + "};\n");
+    if (!norm && stores && is_half(epilogue.result->dtype))
+      draft.add_tensor_map(draft.p.results[maps++], slabs_map(epilogue, scope.pitch(part.layer.outputs[0])));
   }
   draft.point(draft.p.x, scope.address(scope.layer.inputs[0]));
   draft.p.pitch = static_cast<int>(scope.pitch(scope.layer.inputs[0]));
-  return draft.finish("strip.cu", ceil_div(draft.p.rows, kStripRows), kStripThreads, strip.shared_bytes);
+  const int64_t steps = stage_steps(scope);
+  const int64_t stage_bytes = steps * 2048 + 16;
+  const int64_t stages = std::min<int64_t>((scope.options.target.shared_bytes - strip.shared_bytes) / stage_bytes, 12);
+  draft.define("RING", strip.shared_bytes);
+  draft.define("STAGES", stages);
+  draft.define("STAGE_STEPS", steps);
+  return draft.finish("strip.cu", ceil_div(draft.p.rows, kStripRows), kStripThreads + 32 * kStripFeeders,
+                      strip.shared_bytes + stages * stage_bytes);
 }
 
 Value two_integer_layers(Example& e) {

@@ -166,6 +166,30 @@ Constant packed_weights(const Schedule& schedule, const Layer& layer, const Gemm
           sources, make, static_cast<size_t>(form.groups) * form.group_b_rows() * form.depth_bytes()};
 }
 
+Constant turn_weights(const Tensor& weights, const Recurrence& r, const GemmForm& form, bool round_to_tf32) {
+  const Shape shape = {r.directions * form.group_b_rows(), form.group_channels};
+  const auto make = [=] {
+    Tensor packed(DType::float32, shape);
+    const auto to = packed.values<float>();
+    const auto from = weights.values<float>();
+    for (int64_t unit = 0; unit < r.directions * r.width; ++unit) {
+      const auto [direction, own] = std::div(unit, r.width);
+      for (int gate = 0; gate < r.gates(); ++gate) {
+        const int64_t row = direction * form.group_b_rows() + fragment_row(r.gates() == 1 ? own : 4 * own + gate);
+        for (int64_t k = 0; k < r.width; ++k) {
+          const float weight = from[(direction * r.width + k) * r.gates() * r.width + r.column(gate) + own];
+          to[row * shape[1] + k] = round_to_tf32 ? nearest_tf32(weight) : weight;
+        }
+      }
+    }
+    return packed.cast(form.element);
+  };
+  return {fmt::format("turn {} {} {}", to_string(form.element), round_to_tf32, r.blocks),
+          {weights},
+          make,
+          element_count(shape) * size_of(form.element)};
+}
+
 Constant patch_weights(const Schedule& schedule, const Layer& layer, const PatchForm& form) {
   const Filters filters(schedule, layer);
   const int64_t stride = form.window.strides[1];
@@ -190,15 +214,14 @@ Constant patch_weights(const Schedule& schedule, const Layer& layer, const Patch
 
 Constant strip_weights(const Schedule& schedule, const Layer& layer) {
   const Filters filters(schedule, layer);
-  const int64_t steps = filters.channels / 32;
-  const Shape shape = {filters.outputs / 64, steps, 128, 16};
+  const int64_t chunks = filters.channels / 16;
+  const Shape shape = {filters.outputs / 64, chunks, 64, 16};
   const auto make = [=] {
     Tensor packed(DType::int8, shape);
     const auto values = packed.values<int8_t>();
     filters.for_each([&](int64_t column, int64_t k, int64_t, int64_t, float weight) {
-      const int64_t thread = column % 64 / 2 * 4 + k % 16 / 4;
-      const int64_t word = k % 32 / 16 * 2 + column % 2;
-      values[((column / 64 * steps + k / 32) * 128 + thread) * 16 + word * 4 + k % 4] = static_cast<int8_t>(weight);
+      const int64_t row = column % 64 / 16 * 16 + column % 2 * 8 + column % 16 / 2;
+      values[((column / 64 * chunks + k / 16) * 64 + row) * 16 + k % 16] = static_cast<int8_t>(weight);
     });
     return packed;
   };

@@ -12,6 +12,10 @@
 namespace ingot::cuda {
 namespace {
 
+work::Slices slices_of(const Layer& layer) {
+  return layer.is<work::Pool>() ? work::Slices() : layer.get<work::Product>().slices;
+}
+
 int64_t window_items(const Window& window, const WindowTile& tile) {
   return window.batch * ceil_div(window.output[0], tile.y) * ceil_div(window.output[1], tile.x) *
          (window.output_channels / tile.vector);
@@ -28,8 +32,9 @@ double window_estimate(const LayerScope& scope, const WindowTile& tile) {
   const Window& window = window_of(scope.layer);
   const bool has_weights = !scope.layer.is<work::Pool>();
   const int multiprocessors = scope.options.plan.units;
-  const auto taps = static_cast<double>(element_count(window.kernel));
-  const auto loads = static_cast<double>(window_loads(window, tile));
+  const int64_t slices = slices_of(scope.layer).taps;
+  const auto taps = static_cast<double>(slices * element_count(window.kernel));
+  const auto loads = static_cast<double>(slices * window_loads(window, tile));
   const double instructions = 60 + loads * (12 + tile.vector) + (has_weights ? taps * 3 * tile.vector : 0) +
                               tile.y * tile.x * (15 + tile.vector * (taps + 3));
   const double issuing =
@@ -53,7 +58,7 @@ struct Staging {
 bool can_stage(LayerScope& scope) {
   const Window& window = window_of(scope.layer);
   const int64_t taps = element_count(window.kernel);
-  return !scope.layer.is<work::Pool>() && is_half(scope.input(0).dtype) && taps > 25 && taps <= 49 &&
+  return is_planar_depthwise(scope.schedule, scope.layer) && is_half(scope.input(0).dtype) && taps > 25 && taps <= 49 &&
          element_count(window.strides) * element_count(window.dilations) == 1 &&
          scope.strided(scope.layer.inputs[0]).is_packed(scope.input(0).shape, 8);
 }
@@ -131,7 +136,7 @@ std::vector<WindowTile> window_tiles(LayerScope& scope, const Layer& layer) {
   std::vector<WindowTile> tiles = {{1, 1, vector}};
   if (!overlaps || taps > 49 || element_count(window.dilations) > 1) return tiles;
   if (convolves || dense) tiles.push_back({2, 2, vector});
-  if (convolves && dense) tiles.push_back({4, 2, vector});
+  if (convolves && dense && slices_of(layer).taps == 1) tiles.push_back({4, 2, vector});
   return tiles;
 }
 
@@ -140,6 +145,7 @@ void describe_window(LayerScope& scope, const Layer& layer, const WindowTile& ti
   const Window& window = window_of(layer);
   const DType element = scope.schedule.slot(layer.inputs[0]).dtype;
   const bool pools = layer.is<work::Pool>();
+  const work::Slices slices = slices_of(layer);
   const std::string mode = !pools ? "convolve" : layer.get<work::Pool>().is_max ? "max" : "average";
   const int zero = pools ? 0 : input_zero_point(scope.schedule, layer);
   const DType sum = !pools && layer.get<work::Product>().integer ? DType::int32 : DType::float32;
@@ -155,8 +161,8 @@ void describe_window(LayerScope& scope, const Layer& layer, const WindowTile& ti
                     axis == 0 ? tile.y : tile.x));
   }
   // Known at compile time, these turn most address arithmetic into offsets within the load instructions.
-  draft.add_code(fmt::format("  static constexpr int kChannels = {}, kPitch = {};\n}};\n", window.output_channels,
-                             scope.pitch(layer.inputs[0])));
+  draft.add_code(fmt::format("  static constexpr int kChannels = {}, kPitch = {}, kSlices = {};\n}};\n",
+                             window.output_channels, scope.pitch(layer.inputs[0]), slices.taps));
   ExpressionSpec epilogue = scope.epilogue_of(layer);
   epilogue.vector = tile.vector;
   draft.add_expression("WindowEpilogue", p.io, epilogue, !pools || scope.fast_math());
@@ -176,12 +182,13 @@ void describe_window(LayerScope& scope, const Layer& layer, const WindowTile& ti
     p.counted_end = pair_of({window.input[0] + window.pad_end[0], window.input[1] + window.pad_end[1]});
   }
   p.zero = zero;
+  p.stack = stack_of(slices);
 }
 
 void add_window_kernels(Kernels& table) {
   table.push_back({
       .name = "window",
-      .summary = "Depthwise convolutions and pools of one or two axes",
+      .summary = "Depthwise convolutions, and pools of one or two axes",
       .takes = takes_window,
       .offers = window_offers,
       .example =
