@@ -279,6 +279,24 @@ TEST(CpuSteps, ResizeIgnoresAnInfinityThatHasNoWeight) {
   EXPECT_TRUE(runs_right(resize(new_input(input.shape()), {1, 9}), {"resize", 0, {input}}));
 }
 
+TEST(CpuScatter, GivesEachThreadItsOwnPartOfTheResult) {
+  // The rows cross from one thread's part to the next, and then come again.
+  Ints rows = axis_range(90, 230);
+  rows.insert(rows.end(), {0, -1, 100, 100, 99, 200});
+  const Tensor places = Tensor::of({std::ssize(rows), 1}, rows);
+  for (const char* reduction : {"none", "add"}) {
+    for (const bool is_constant : {true, false}) {
+      const Value x = new_input({301, 200});
+      const Value updates = x.graph().input("new", {std::ssize(rows), 200});
+      const Value indices =
+          is_constant ? x.graph().constant(places) : x.graph().input("at", places.shape(), DType::int64);
+      Expected expected{{"scatter"}};
+      if (!is_constant) expected.inputs = {random_tensor(x.shape(), 1), random_tensor(updates.shape(), 2), places};
+      EXPECT_TRUE(runs_right(add_op(Op::ScatterND, {x, indices, updates}, {{attr::reduction, reduction}}), expected));
+    }
+  }
+}
+
 TEST(CpuScatter, AssignsToSlicesAtConstantIndices) {
   for (const DType dtype : {DType::float32, DType::uint8}) {
     for (const int64_t step : {1, -1}) {

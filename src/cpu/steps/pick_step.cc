@@ -138,7 +138,8 @@ class PickStep final : public Step {
   Places places_;
 };
 
-/// Updates apply in order, so threads share only the copy of the input.
+/// Each thread copies a part of the input, and applies in order the updates that land there. A line that one core wrote
+/// and another then updated would cost more than the whole copy.
 class ScatterStep final : public Step {
  public:
   ScatterStep(const StepContext& context, const Layer& layer)
@@ -149,35 +150,57 @@ class ScatterStep final : public Step {
         is_float_(context.slot(output_).dtype == DType::float32),
         places_(context, layer, layer.get<work::Scatter>().picks, layer.get<work::Scatter>().axis) {
     if (!merge_) stretches_ = stretches_of(context, layer, places_);
+    // Every thread goes through all the updates, and each takes about as long as copying this much.
+    constexpr int64_t kBytesPerUpdate = 64;
+    const int64_t bytes = input_.rows * input_.columns * input_.element_bytes;
+    const int64_t updates = stretches_.empty() ? places_.count : std::ssize(stretches_);
+    if (updates * kBytesPerUpdate <= bytes)
+      parts_ = std::min<int64_t>(context.target.threads, ceil_div(bytes, 8 * kGrain));
   }
 
   void run(const Frame& frame) const override {
-    auto* to = frame.at<std::byte>(output_);
-    frame.pool.run_ranges(input_.rows * input_.columns * input_.element_bytes, 8 * kGrain,
-                          [&](int64_t first, int64_t last, int) {
-                            std::memcpy(to + first, frame.at<std::byte>(input_) + first, last - first);
-                          });
-    if (merge_) return is_float_ ? merge<float>(frame) : merge<int64_t>(frame);
-    const std::byte* from = frame.at<std::byte>(updates_);
+    const int64_t picks = input_.rows * input_.columns / places_.length;
+    frame.pool.run(parts_, [&](int64_t part, int) {
+      scatter(frame, picks * part / parts_ * places_.length, picks * (part + 1) / parts_ * places_.length);
+    });
+  }
+
+ private:
+  /// For the elements of the result from `first` to `end`.
+  void scatter(const Frame& frame, int64_t first, int64_t end) const {
     const int64_t size = input_.element_bytes;
-    for (const Stretch& part : stretches_)
-      std::memcpy(to + part.offset * size, from + part.picked * size, part.length * size);
+    auto* to = frame.at<std::byte>(output_);
+    std::copy_n(frame.at<std::byte>(input_) + first * size, (end - first) * size, to + first * size);
+    if (merge_) return is_float_ ? merge<float>(frame, first, end) : merge<int64_t>(frame, first, end);
+    const std::byte* from = frame.at<std::byte>(updates_);
+    for (const Stretch& part : stretches_) {
+      const int64_t start = std::max(part.offset, first);
+      const int64_t count = std::min(part.offset + part.length, end) - start;
+      if (count > 0) std::memcpy(to + start * size, from + (part.picked + start - part.offset) * size, count * size);
+    }
     if (!stretches_.empty()) return;
-    with_sizes(input_.element_bytes, places_.length, [&](auto element, auto bytes) {
-      places_.for_each(frame, 0, places_.count, [=](int64_t pick, int64_t offset) {
+    with_sizes(size, places_.length, [&](auto element, auto bytes) {
+      for_each_update(frame, first, end, [=](int64_t pick, int64_t offset) {
         std::memcpy(to + offset * element, from + pick * bytes, bytes);
       });
     });
   }
 
- private:
+  template <class Visit>
+  void for_each_update(const Frame& frame, int64_t first, int64_t end, const Visit& visit) const {
+    if (parts_ == 1) return places_.for_each(frame, 0, places_.count, visit);
+    places_.for_each(frame, 0, places_.count, [=](int64_t pick, int64_t offset) {
+      if (offset >= first && offset < end) visit(pick, offset);
+    });
+  }
+
   template <class T>
-  void merge(const Frame& frame) const {
+  void merge(const Frame& frame, int64_t first, int64_t end) const {
     T* to = frame.at<T>(output_);
     const T* from = frame.at<T>(updates_);
     const int64_t length = places_.length;
     const auto merge_by = [&](auto step) {
-      places_.for_each(frame, 0, places_.count, [=](int64_t pick, int64_t offset) {
+      for_each_update(frame, first, end, [=](int64_t pick, int64_t offset) {
         if (length == 1) return void(to[offset] = step(to[offset], from[pick]));
 #pragma omp simd
         for (int64_t i = 0; i < length; ++i) to[offset + i] = step(to[offset + i], from[pick * length + i]);
@@ -193,6 +216,7 @@ class ScatterStep final : public Step {
   bool is_float_;
   Places places_;
   std::span<const Stretch> stretches_;
+  int64_t parts_ = 1;
 };
 
 bool takes_scatter(const Schedule& schedule, const Layer& layer) {
