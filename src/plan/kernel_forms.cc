@@ -138,9 +138,7 @@ Value without_expands(const Node& node, std::vector<Value> inputs) {
 /// Whether a function of the value could be part of the epilogue that computes it.
 bool ends_an_epilogue(Value value, const Uses& uses) {
   while (uses.sole_reader(value) && made_by(value, Op::Reshape)) value = value.producer().input(0);
-  const Node producer = value.constant() ? Node() : value.producer();
-  return producer && uses.sole_reader(value) &&
-         (is_one_of(op_of(producer), {Op::Conv, Op::MatMul}) || is_pointwise(producer));
+  return is_private_result(value, uses);
 }
 
 /// A function of a Concat, such as a detector's sigmoid, as the Concat of that of each part.
@@ -190,6 +188,18 @@ bool may_start_a_form(const Node& node, const LoweringRules& rules) {
 }
 
 }  // namespace
+
+bool is_private_result(const Value& value, const Uses& uses) {
+  const Node producer = value.constant() ? Node() : value.producer();
+  return producer && uses.sole_reader(value) &&
+         (is_one_of(op_of(producer), {Op::Conv, Op::MatMul}) || is_pointwise(producer));
+}
+
+Tensor transposed_constant(const Tensor& constant, const Ints& order, ConstantCache& cache) {
+  return cache.tensor("transpose" + to_string(order), {constant}, [&] {
+    return evaluate(Op::Transpose, {constant}, {{attr::permutation, order}})[0];
+  });
+}
 
 Value along_axis(const Value& vector, int axis, int rank) {
   Shape shape(rank, 1);

@@ -105,9 +105,7 @@ class LayoutChooser {
     if (!moves_elements(from, permutation)) return reshape_to(from.value, permuted(from.value.shape(), permutation));
     const Attributes attributes = {{attr::permutation, permutation}};
     if (const Tensor& constant = from.value.constant()) {
-      return rewriter_.target().constant(cache_.tensor("transpose" + to_string(permutation), {constant}, [&] {
-        return evaluate(Op::Transpose, {constant}, attributes)[0];
-      }));
+      return rewriter_.target().constant(transposed_constant(constant, permutation, cache_));
     }
     Value& made = transposes_[{index_of(from.value), permutation}];
     if (!made) made = add_op(Op::Transpose, {from.value}, attributes);

@@ -24,9 +24,7 @@ Node move_within_samples(const Value& value) {
 
 bool is_moved_product(Value value, const Uses& uses) {
   while (uses.sole_reader(value) && move_within_samples(value)) value = value.producer().input(0);
-  const Node producer = value.producer();
-  return producer && uses.sole_reader(value) &&
-         (is_one_of(op_of(producer), {Op::Conv, Op::MatMul}) || is_pointwise(producer));
+  return is_private_result(value, uses);
 }
 
 /// `value + addend`, with the sum taken before the moves that lead to the value.
@@ -37,10 +35,7 @@ Value added_early(const Value& value, const Tensor& addend, Rewriter& rewriter, 
   if (op_of(move) == Op::Reshape)
     return reshape_to(added_early(before, addend.reshaped(of_one_sample(before.shape())), rewriter, cache),
                       value.shape());
-  const Ints back = inverse_permutation(permutation_of(move));
-  const Tensor turned = cache.tensor("transpose" + to_string(back), {addend}, [&] {
-    return evaluate(Op::Transpose, {addend}, {{attr::permutation, back}})[0];
-  });
+  const Tensor turned = transposed_constant(addend, inverse_permutation(permutation_of(move)), cache);
   return transpose(added_early(before, turned, rewriter, cache), permutation_of(move));
 }
 

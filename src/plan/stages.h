@@ -63,6 +63,10 @@ Graph gather_rolls(const Graph& graph);
 /// Groups the nodes into layers.
 Schedule fuse_layers(const LaidOutGraph& laid_out, const LoweringRules& rules);
 
+/// Whether a product or a pointwise node computes the value for one reader, which could so join its epilogue.
+bool is_private_result(const Value& value, const Uses& uses);
+/// All plans share the result.
+Tensor transposed_constant(const Tensor& constant, const Ints& order, ConstantCache& cache);
 /// A vector reshaped to broadcast along `axis` of a tensor of that rank.
 Value along_axis(const Value& vector, int axis, int rank);
 /// Whether the node maps each element on its own: an elementwise function, or a Quantize or Dequantize with one

@@ -102,9 +102,7 @@ Value slices_under_tap(const Sliding& layer, int64_t tap) {
 Value turned_weights(const Sliding& layer, const Ints& order) {
   const Value& weights = layer.inputs[1];
   if (!weights.constant()) return transpose(weights, order);
-  return weights.graph().constant(layer.cache.tensor("transpose" + to_string(order), {weights.constant()}, [&] {
-    return evaluate(Op::Transpose, {weights.constant()}, {{attr::permutation, order}})[0];
-  }));
+  return weights.graph().constant(transposed_constant(weights.constant(), order, layer.cache));
 }
 
 Value weights_of_tap(const Sliding& layer, int64_t tap) {

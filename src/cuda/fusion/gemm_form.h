@@ -117,10 +117,13 @@ TensorMapSpec weights_map(const GemmForm& form, const Address& address, int box_
 /// The activations' zero point; 0 for floats.
 int input_zero_point(const Schedule& schedule, const Layer& layer);
 
+/// A unit's gates are neighbouring columns. A GRU's fourth is spare.
+inline int unit_columns(const Recurrence& r) { return r.gates() == 1 ? 1 : 4; }
+
 /// [groups * group_b_rows, depth_bytes], with the rows in the order of `WarpTile`.
 Constant packed_weights(const Schedule& schedule, const Layer& layer, const GemmForm& form, bool round_to_tf32,
                         const FoldedNorm& norm = {});
-/// The same for a recurrence, with a group for each direction. A unit's gates are neighbours, and take 1 or 4 columns.
+/// The same for a recurrence, with a group for each direction and `unit_columns` for each unit.
 Constant turn_weights(const Tensor& weights, const Recurrence& r, const GemmForm& form, bool round_to_tf32);
 /// Of an 8-bit dense layer, as the first operand of wgmma: [groups of 64 columns, chunks of the depth, 64, 16]. A
 /// thread's two rows of that operand are neighbouring columns.

@@ -368,7 +368,7 @@ struct RecurrentParams {
   const float *bias = nullptr, *peepholes = nullptr;
   void* output = nullptr;
   State states[2];
-  // What one launch leaves for the next: the cells as [directions, batch, width, 2], and two buffers for each chain.
+  // What one launch leaves for the next: the cells, and two buffers of what its product reads.
   float* saved = nullptr;
   char* passed = nullptr;
   unsigned char* overflow = nullptr;

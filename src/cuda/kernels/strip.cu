@@ -150,7 +150,7 @@ struct RowReader {
   }
 };
 
-/// A stage holds STAGE_STEPS of 32 rows of the weights, for 64 columns. Its number counts all that came before.
+/// A stage holds STAGE_STEPS of 32 rows of the weights, for 64 columns.
 struct Ring {
   static constexpr int kStageBytes = STAGE_STEPS * 32 * 64;
   uint32 base;

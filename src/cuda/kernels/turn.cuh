@@ -22,7 +22,6 @@ struct Epilogue {
   struct Place {
     int sample, direction, unit;
 
-    INLINE Place() {}
     INLINE Place(const RecurrentParams& p, int row, int column)
         : sample(min(row, p.batch - 1)),
           direction(column >= UNITS * UNIT_COLUMNS),

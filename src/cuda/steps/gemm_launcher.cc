@@ -19,7 +19,8 @@ GemmLauncher::GemmLauncher(const LayerScope& scope, const GemmForm& form, const 
   describe_sliding();
 }
 
-void GemmLauncher::describe(LaunchDraft& draft, GemmParams& p, const GemmTile& tile, int64_t first_row) const {
+void GemmLauncher::describe(LaunchDraft& draft, GemmParams& p, const GemmTile& tile, const Address& a, const Address& b,
+                            int64_t first_row) const {
   p = params_;
   p.first_row = static_cast<int>(first_row);
   p.rows = static_cast<int>(first_row + tile.launch_rows);
@@ -54,6 +55,9 @@ void GemmLauncher::describe(LaunchDraft& draft, GemmParams& p, const GemmTile& t
     draft.define("IM2COL", !is_plain_matrix());
     draft.define("ELEMENT_BYTES", form_.element_bytes());
     draft.add_code(wgmma_code(tile.columns, form_.element));
+    draft.add_tensor_map(
+        p.a_map, activations_map(a, tile.slide.loaded_rows(tile.rows) / (tile.paired ? 2 : 1), p.output_width.value));
+    draft.add_tensor_map(p.b_map, weights_map(form_, b, tile.columns));
   } else {
     draft.define_type("Element", form_.element);
     draft.define("STAGES", tile.stages);
@@ -61,19 +65,12 @@ void GemmLauncher::describe(LaunchDraft& draft, GemmParams& p, const GemmTile& t
     draft.define("WARPS_ACROSS", tile.across);
     draft.define("EXACT_FP32", work_.exact_fp32);
     draft.add_code(fmt::format("#define LOADER {}\n", form_.batches > 0 ? "RowLoader" : "WindowLoader"));
-  }
-}
-
-Launch GemmLauncher::finish(LaunchDraft& draft, GemmParams& p, const GemmTile& tile, const Address& a,
-                            const Address& b) const {
-  if (work_.hopper) {
-    draft.add_tensor_map(
-        p.a_map, activations_map(a, tile.slide.loaded_rows(tile.rows) / (tile.paired ? 2 : 1), p.output_width.value));
-    draft.add_tensor_map(p.b_map, weights_map(form_, b, tile.columns));
-  } else {
     draft.point(p.a, a);
     draft.point(p.b, b);
   }
+}
+
+Launch GemmLauncher::finish(const LaunchDraft& draft, const GemmTile& tile) const {
   Launch launch =
       draft.finish(work_.hopper ? "gemm_sm90.cu" : "gemm_sm80.cu", tile.blocks, tile.threads, tile.shared_bytes);
   launch.grid[1] = work_.batches;

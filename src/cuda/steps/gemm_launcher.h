@@ -15,8 +15,9 @@ class GemmLauncher {
   const GemmWork& work() const { return work_; }
 
   /// Sets all of `p`, which is in the draft's parameters. The caller then adds `Epilogue`, and calls `finish`.
-  void describe(LaunchDraft& draft, GemmParams& p, const GemmTile& tile, int64_t first_row) const;
-  Launch finish(LaunchDraft& draft, GemmParams& p, const GemmTile& tile, const Address& a, const Address& b) const;
+  void describe(LaunchDraft& draft, GemmParams& p, const GemmTile& tile, const Address& a, const Address& b,
+                int64_t first_row = 0) const;
+  Launch finish(const LaunchDraft& draft, const GemmTile& tile) const;
 
  private:
   int pace(const GemmTile& tile) const;

@@ -49,7 +49,7 @@ class GemmLayer {
   Launch launch(const GemmTile& tile, const Address& b, int64_t first_row) const {
     Draft<GemmParams> draft(scope_);
     GemmParams& p = draft.p;
-    launcher_.describe(draft, p, tile, first_row);
+    launcher_.describe(draft, p, tile, a_, b, first_row);
     if (scope_.note.row_places) draft.point(p.row_places, row_places_);
     if (form_.corrects_border) {
       draft.point(p.border_corrections, border_corrections_);
@@ -60,7 +60,7 @@ class GemmLayer {
     epilogue.vector = tile.vector(work());
     draft.add_expression("Epilogue", p.io, epilogue, true);
     draft.add_code("using Params = GemmParams;\n");
-    return launcher_.finish(draft, p, tile, a_, b);
+    return launcher_.finish(draft, tile);
   }
 
   LayerScope& scope_;

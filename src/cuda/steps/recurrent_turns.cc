@@ -11,9 +11,6 @@
 namespace ingot::cuda {
 namespace {
 
-/// A GRU's fourth is spare.
-int unit_columns(const Recurrence& r) { return r.gates() == 1 ? 1 : 4; }
-
 /// The samples fill whole tiles: the copy engine takes longer over rows that it has to make up than over real ones.
 GemmForm form_of(const Recurrence& r, DType element) {
   GemmForm form{.element = element,
@@ -47,8 +44,8 @@ class Turns {
     const Address passed = scope_.add_scratch(2 * form_.images * sample_bytes_);
     const Address weights = scope_.add_constant(
         turn_weights(scope_.input(Recurrence::kWeights).constant, r_, form_, scope_.layer.factors == Format::tf32));
-    const auto buffer = [&](int turn) {
-      return Address{passed.space, passed.index, passed.offset + turn % 2 * form_.images * sample_bytes_};
+    const auto buffer = [&](int which) {
+      return Address{passed.space, passed.index, passed.offset + which * form_.images * sample_bytes_};
     };
     const auto describe = [&](LaunchDraft& draft, RecurrentParams& p, const Address& written) {
       describe_recurrence(scope_, draft, p);
@@ -61,18 +58,21 @@ class Turns {
     Draft<RecurrentParams> ends(scope_);
     describe(ends, ends.p, passed);
     std::vector<Launch> launches = {ends.finish_for_items("turn_states.cu", states)};
-    for (int turn = 0; turn < turns_of(r_); ++turn) {
+    launches.resize(1 + turns_of(r_));
+    for (const int parity : {0, 1}) {
       Draft<TurnParams> draft(scope_);
-      launcher_.describe(draft, draft.p, tile, 0);
-      describe(draft, draft.p.recurrence, buffer(turn + 1));
-      draft.p.recurrence.turn = turn;
+      launcher_.describe(draft, draft.p, tile, buffer(parity), weights);
+      describe(draft, draft.p.recurrence, buffer(1 - parity));
       draft.point(draft.p.io.overflow, scope_.overflow_flag());
       draft.define("RAGGED", scope_.has_input(Recurrence::kLengths));
       draft.define("UNITS", form_.group_columns / unit_columns(r_));
       draft.define("UNIT_COLUMNS", unit_columns(r_));
       draft.define("IO_OFFSET", offsetof(GemmParams, io));
       draft.add_code("#include \"turn.cuh\"\n");
-      launches.push_back(launcher_.finish(draft, draft.p, tile, buffer(turn), weights));
+      for (int turn = parity; turn < turns_of(r_); turn += 2) {
+        draft.p.recurrence.turn = turn;
+        launches[1 + turn] = launcher_.finish(draft, tile);
+      }
     }
     ends.p.turn = static_cast<int>(turns_of(r_));
     launches.push_back(ends.finish_for_items("turn_states.cu", states));

@@ -175,7 +175,7 @@ Constant turn_weights(const Tensor& weights, const Recurrence& r, const GemmForm
     for (int64_t unit = 0; unit < r.directions * r.width; ++unit) {
       const auto [direction, own] = std::div(unit, r.width);
       for (int gate = 0; gate < r.gates(); ++gate) {
-        const int64_t row = direction * form.group_b_rows() + fragment_row(r.gates() == 1 ? own : 4 * own + gate);
+        const int64_t row = direction * form.group_b_rows() + fragment_row(own * unit_columns(r) + gate);
         for (int64_t k = 0; k < r.width; ++k) {
           const float weight = from[(direction * r.width + k) * r.gates() * r.width + r.column(gate) + own];
           to[row * shape[1] + k] = round_to_tf32 ? nearest_tf32(weight) : weight;
