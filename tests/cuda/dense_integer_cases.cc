@@ -1,4 +1,5 @@
 // The 8-bit dense layers of transformers, with the norms and activations between them.
+#include <algorithm>
 #include <cmath>
 #include <random>
 
@@ -77,6 +78,19 @@ std::vector<GpuCase> dense_integer_cases() {
                          return integer_dense(to_codes(normed, DType::int8, 0), 0, 192);
                        },
                        DType::uint8),
+                   Precision::int8, 1e-2});
+  // Without an epsilon, the rows of padding become NaN, and then the zero point.
+  cases.push_back({"blank_rows_int8",
+                   on(
+                       {2, 150, 256},
+                       [](const Value& x) {
+                         Tensor mask(DType::float32, {150, 1});
+                         std::ranges::fill(mask.values<float>().first(100), 1);
+                         const Value normed = layer_norm(cast(x, DType::float32) * mask, {}, {}, 0);
+                         const Value wide = integer_dense(to_codes(normed, DType::int8, 3), 3, 256);
+                         return integer_dense(to_codes(wide, DType::int8, 0), 0, 192);
+                       },
+                       DType::int8),
                    Precision::int8, 1e-2});
   // The rows lie far from 0, on numbers that FP16 holds. The last layer's warpgroups have unequal shares.
   cases.push_back({"leading_norm_int8",

@@ -106,17 +106,19 @@ struct RowReader {
     return {origin + offset, rsqrtf(mean(squares) - offset * offset + epsilon)};
   }
 
-  /// For a norm whose only result is its codes. A row that is not finite gives NaN or 0, and so the zero point.
+  /// For a norm whose only result is its codes. A row that is not finite, or has no spread and no epsilon, gives NaN
+  /// or 0, and so the zero point.
   template <class Code>
   INLINE void quantize(const StripParams::Part& part, const Moments& moments) const {
     const float factor = moments.factor * part.codes_per_unit, offset = -moments.centre * factor;
+    const bool has_codes = moments.factor > 0 && moments.factor < infinity();
     const uint32 zeros = uint8(int(part.zero)) * 0x01010101U;
     _Pragma("unroll 2") for (int first = 0; first < P::kDepth; first += 64) {
       const auto x = load(first);
       Saturating<Code> codes[16];
       UNROLL for (int i = 0; i < 16; ++i) codes[i] = fn::quantize_quickly<Code>(fmaf(x[i], factor, offset), part.zero);
       auto pack = Pack<Code, 16>::of(codes);
-      UNROLL for (uint32& word : pack.words) word = moments.factor > 0 ? word : zeros;
+      UNROLL for (uint32& word : pack.words) word = has_codes ? word : zeros;
       keep(P::kTo, first, pack);
     }
   }
