@@ -153,6 +153,41 @@ TEST_F(OnGpu, TheCallersGraphOutlivesLargerBatchesAndTheEngine) {
   EXPECT_TRUE(is_close(result, test::reference_outputs(graph, inputs).at("y"), 2e-5));
 }
 
+TEST_F(OnGpu, BranchesInTheCallersGraphFollowWhatCameBeforeAndJoinAgain) {
+  const Gpu& gpu = Gpu::get(0);
+  const ContextScope scope(gpu.context());
+  const Shape shape = {4, 32, 64, 64};
+  Graph graph;
+  const Value input = graph.input("x", shape);
+  graph.output("slow", conv(input, random_tensor({32, 32, 9, 9}, 1, DType::float32, 0.02)));
+  graph.output("quick", relu(input));
+  const ingot::TensorMap inputs = test::random_inputs(graph);
+  const ingot::TensorMap want = Context(Engine(graph)).run(inputs);
+  Context context(Engine(graph), {.device = "cuda"});
+  const Tensor staged = context.pinned_tensor(DType::float32, shape);
+  std::ranges::copy(inputs.at("x").values<float>(), Tensor(staged).values<float>().begin());
+  const Owned x = gpu.allocate(staged.bytes());
+  context.bind("x", DeviceBuffer{x.get(), DType::float32, shape});
+  ingot::TensorMap got;
+  for (const auto& [name, tensor] : want)
+    context.bind(name, got[name] = context.pinned_tensor(DType::float32, tensor.shape()));
+
+  const Owned stream = make_stream(gpu);
+  Handle recorded = nullptr;
+  check(call_driver("cuStreamBeginCapture_v2", stream.get(), 0), "capture");
+  check(api().copy(x.get(), staged.data(), staged.bytes(), stream.get()), "copy");
+  context.enqueue(stream.get());
+  check(api().fill(x.get(), 0, staged.bytes(), stream.get()), "fill");
+  check(call_driver("cuStreamEndCapture", stream.get(), &recorded), "capture");
+  Handle executable = nullptr;
+  check(api().instantiate_graph(&executable, recorded, 0), "instantiate");
+  check(api().launch_graph(executable, stream.get()), "launch");
+  check(api().synchronize_stream(stream.get()), "run");
+  api().destroy_executable(executable);
+  api().destroy_graph(recorded);
+  for (const auto& [name, tensor] : want) EXPECT_TRUE(is_close(got.at(name), tensor, 1e-4)) << name;
+}
+
 TEST_F(OnGpu, MovesInputsAndOutputsOfAnySizeFromAnyHostMemory) {
   Graph graph;
   const Value a = graph.input("a", {kFree}, DType::uint8);

@@ -100,6 +100,7 @@ struct alignas(8) DeviceResource {
   X(add_edges, cuGraphAddDependencies_v2, Handle, const Handle*, const Handle*, const GraphEdge*, size_t)            \
   X(create_user_object, cuUserObjectCreate, Handle*, void*, void (*)(void*), unsigned, unsigned)                     \
   X(retain_user_object, cuGraphRetainUserObject, Handle, Handle, unsigned, unsigned)                                 \
+  X(set_capture_ends, cuStreamUpdateCaptureDependencies, Handle, const Handle*, size_t, unsigned)                    \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, int*)                                                  \
   X(device_resource, cuDeviceGetDevResource, int, DeviceResource*, int)                                              \
   X(split_resource, cuDevSmResourceSplitByCount, DeviceResource*, unsigned*, const DeviceResource*, DeviceResource*, \

@@ -226,7 +226,7 @@ void BoundSegment::run_on_host(const Layer& layer, Handle stream) const {
   }
 }
 
-void BoundSegment::add_step(GraphBuilder& graph, size_t step, std::vector<Handle>& ends) const {
+void BoundSegment::add_step(GraphSink& graph, size_t step, std::vector<Handle>& ends) const {
   for (const BoundLaunch& bound : steps_[step])
     ends = {graph.add(call(*bound.launch, bound.function, bound.params.data()), ends)};
 }
@@ -237,11 +237,8 @@ void BoundSegment::add_transfers(GraphBuilder& graph, const std::vector<Transfer
   for (const Transfer& transfer : transfers) ends = {graph.add(transfer_call(transfer, params), ends)};
 }
 
-Owned BoundSegment::as_graph(const Partition* partition, const Transfers& transfers) const {
+void BoundSegment::add_steps(GraphSink& graph, std::vector<Handle>& ends) const {
   const std::vector<std::vector<int>>& dependencies = program_.memory.dependencies;
-  GraphBuilder graph(segment_.gpu, partition);
-  std::vector<Handle> ends;
-  add_transfers(graph, transfers.before, ends);
   const std::vector<Handle> start = ends;
   std::vector<Handle> last_nodes;
   std::vector<bool> is_followed(steps_.size());
@@ -263,6 +260,21 @@ Owned BoundSegment::as_graph(const Partition* partition, const Transfers& transf
       if (!is_followed[step]) ends.push_back(last_nodes[step]);
     }
   }
+}
+
+void BoundSegment::capture_steps(Handle stream) const {
+  if (!segment_.only_kernels || !CapturedStream::available()) return run_steps(stream);
+  CapturedStream graph(stream);
+  std::vector<Handle> ends = graph.ends();
+  add_steps(graph, ends);
+  if (ends != graph.ends()) graph.set_ends(ends);
+}
+
+Owned BoundSegment::as_graph(const Partition* partition, const Transfers& transfers) const {
+  GraphBuilder graph(segment_.gpu, partition);
+  std::vector<Handle> ends;
+  add_transfers(graph, transfers.before, ends);
+  add_steps(graph, ends);
   add_transfers(graph, transfers.after, ends);
   return graph.finish();
 }

@@ -64,6 +64,8 @@ class BoundSegment {
   void choose(size_t step, size_t variant);
   void run_step(size_t step, Handle stream) const;
   void run_steps(Handle stream) const;
+  /// The same on a stream that is being captured, where independent steps can become branches.
+  void capture_steps(Handle stream) const;
   void run_transfers(const std::vector<Transfer>& transfers, Handle stream) const;
   /// All the steps as a graph, in which those that do not depend on each other run side by side.
   Owned as_graph(const Partition* partition, const Transfers& transfers) const;
@@ -85,7 +87,9 @@ class BoundSegment {
   /// `params` must outlive the call.
   KernelCall transfer_call(const Transfer& transfer, TransferParams& params) const;
   /// Adds a step's launches in a row after `ends`, and makes `ends` the last of them.
-  void add_step(GraphBuilder& graph, size_t step, std::vector<Handle>& ends) const;
+  void add_step(GraphSink& graph, size_t step, std::vector<Handle>& ends) const;
+  /// The same for all steps, each after those that it depends on.
+  void add_steps(GraphSink& graph, std::vector<Handle>& ends) const;
   void add_transfers(GraphBuilder& graph, const std::vector<Transfer>& transfers, std::vector<Handle>& ends) const;
   void run_custom(const Layer& layer, Handle stream) const;
   void run_on_host(const Layer& layer, Handle stream) const;

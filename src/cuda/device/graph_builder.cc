@@ -1,5 +1,7 @@
 #include "cuda/device/graph_builder.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace ingot::cuda {
@@ -47,6 +49,27 @@ Owned GraphBuilder::finish() const {
   Handle executable = nullptr;
   check(api().instantiate_graph(&executable, graph_.get(), 0), "prepare a CUDA graph");
   return gpu_.own(executable, api().destroy_executable);
+}
+
+bool CapturedStream::available() { return api().set_capture_ends != nullptr; }
+
+std::vector<Handle> CapturedStream::ends() const {
+  int status = 0;
+  const Handle* nodes = nullptr;
+  size_t count = 0;
+  check(api().capture_info(stream_, &status, nullptr, nullptr, &nodes, &count), "use the caller's stream");
+  return {nodes, nodes + count};
+}
+
+void CapturedStream::set_ends(std::span<const Handle> nodes) {
+  constexpr unsigned kReplace = 1;
+  check(api().set_capture_ends(stream_, nodes.data(), nodes.size(), kReplace), "use the caller's stream");
+}
+
+Handle CapturedStream::add(const KernelCall& call, std::span<const Handle> after) {
+  if (!std::ranges::equal(after, ends())) set_ends(after);
+  check(call.launch(stream_), "launch on the caller's stream");
+  return ends().at(0);
 }
 
 }  // namespace ingot::cuda

@@ -23,7 +23,17 @@ struct KernelCall {
   Result launch(Handle stream) const;
 };
 
-class GraphBuilder {
+/// Where the calls of a graph go.
+class GraphSink {
+ public:
+  /// Returns the call's node, which follows those of `after`.
+  virtual Handle add(const KernelCall& call, std::span<const Handle> after) = 0;
+
+ protected:
+  ~GraphSink() = default;
+};
+
+class GraphBuilder final : public GraphSink {
  public:
   /// Whether the driver can make graphs.
   static bool available();
@@ -31,8 +41,7 @@ class GraphBuilder {
   /// The kernels run on `partition` if there is one, whatever stream the graph is launched on.
   GraphBuilder(const Gpu& gpu, const Partition* partition);
 
-  /// Returns the call's node, which follows those of `after`.
-  Handle add(const KernelCall& call, std::span<const Handle> after);
+  Handle add(const KernelCall& call, std::span<const Handle> after) override;
   /// A graph that is ready for launch.
   Owned finish() const;
 
@@ -42,6 +51,23 @@ class GraphBuilder {
   Handle context_;
   ContextScope scope_;
   Owned graph_;
+};
+
+/// The graph of a stream that the caller is capturing.
+class CapturedStream final : public GraphSink {
+ public:
+  /// Whether the driver lets a capture branch.
+  static bool available();
+
+  explicit CapturedStream(Handle stream) : stream_(stream) {}
+
+  /// The nodes that the stream's next work will follow.
+  std::vector<Handle> ends() const;
+  void set_ends(std::span<const Handle> nodes);
+  Handle add(const KernelCall& call, std::span<const Handle> after) override;
+
+ private:
+  Handle stream_;
 };
 
 }  // namespace ingot::cuda

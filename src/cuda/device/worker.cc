@@ -139,7 +139,7 @@ class GpuWorker : public Worker {
     if (queued_segment_ && !capturing) check(api().wait_event(stream, queued_.get(), 0), "use the caller's stream");
     replay.bound.run_transfers(send_inputs(replay.bound, inputs, on_slice_, stream), stream);
     if (capturing) {
-      replay.bound.run_steps(stream);
+      replay.bound.capture_steps(stream);
     } else {
       launch(replay, stream);
     }
