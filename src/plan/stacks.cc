@@ -87,14 +87,17 @@ std::optional<work::Slices> window_through(const std::vector<Tap>& taps, int64_t
 std::optional<StackedVolume> stacked_volume(const Schedule& schedule, const std::vector<int>& writers, int slot) {
   const StackFinder finder(schedule, writers);
   const Layer* reshape = finder.writer<work::Reshape>(slot);
-  const Layer* concat = reshape ? finder.writer<work::Concat>(reshape->inputs[0]) : nullptr;
-  if (!concat || concat->get<work::Concat>().axis != 4) return std::nullopt;
-  const Shape& stacked = schedule.slot(concat->outputs[0]).shape;
+  if (!reshape) return std::nullopt;
+  const Shape& stacked = schedule.slot(reshape->inputs[0]).shape;
   if (stacked.size() != 5 ||
       schedule.slot(slot).shape != Shape{stacked[0] * stacked[1], stacked[2], stacked[3], stacked[4]})
     return std::nullopt;
   std::vector<Tap> taps;
-  for (const int part : concat->inputs) taps.push_back(finder.slices_of(part));
+  const Layer* concat = finder.writer<work::Concat>(reshape->inputs[0]);
+  const bool has_many = concat && concat->get<work::Concat>().axis == 4;
+  for (const int part : has_many ? concat->inputs : std::vector{reshape->inputs[0]})
+    taps.push_back(finder.slices_of(part));
+  if (taps[0].slot == reshape->inputs[0]) return std::nullopt;
   const Slot& volume = schedule.slot(taps[0].slot);
   if (std::ranges::count(taps, taps[0].slot, &Tap::slot) != std::ssize(taps) || bytes_of(volume) == 0)
     return std::nullopt;

@@ -12,7 +12,7 @@ void read_volumes_in_place(Schedule& schedule) {
     auto* product = std::get_if<work::Product>(&layer.work.kind);
     if (!product || !product->is_convolution() || !has_constant_weights(layer) || product->window.groups > 1) continue;
     const std::optional<StackedVolume> volume = stacked_volume(schedule, writers, layer.inputs[0]);
-    if (!volume || schedule.slot(volume->slot).dtype != DType::float32 ||
+    if (!volume || volume->slices.taps == 1 || schedule.slot(volume->slot).dtype != DType::float32 ||
         schedule.slot(volume->slot).shape.back() % kChannelMultiple != 0)
       continue;
     product->slices = volume->slices;

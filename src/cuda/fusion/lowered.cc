@@ -24,7 +24,7 @@ bool Lowered::reads_view_of(const Layer& layer, int slot) const {
 bool Lowered::takes_spread(const Layer& layer, const std::vector<Spread>& axes) const {
   constexpr int64_t kVector = 8;
   size_t runs = 0;
-  for (const Spread& axis : axes) runs += axis.size();
+  for (const Spread& axis : axes) runs += axis[0].size > 1 || &axis == &axes.back() ? axis.size() : 0;
   if (axes.empty() || runs > kMostRowAxes + 1 || !kernels_have(&Kernel::takes_spread, schedule, layer, note(layer)))
     return false;
   const bool turns = std::ranges::any_of(note(layer).views, [](const auto& view) { return view.second.turn > 0; });

@@ -14,7 +14,7 @@ std::optional<GemmForm> paired_form(const Lowered& lowered, const Layer& first, 
   const Schedule& schedule = lowered.schedule;
   const Note& note = lowered.note(first);
   if (!is_convolution(first) || !note.gemm || note.pool || first.inputs[0] < 0) return {};
-  if (note.gemm->element == DType::float32 || !note.gemm->is_pointwise()) return {};
+  if (note.gemm->element == DType::float32 || !note.gemm->is_pointwise() || note.gemm->stack) return {};
   if (!has_only_channel_operands(schedule, first)) return {};
   const Slot& between = schedule.slot(depthwise.inputs[0]);
   const Window& window = window_of(depthwise);

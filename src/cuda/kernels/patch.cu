@@ -6,8 +6,8 @@
 // Each warpgroup has PATCHES of them, and works through tiles of 8 x (8 * BLOCKS) outputs without regard to the others.
 //
 // Set by the host, besides those: Element, Accumulator, WARPGROUPS, COLUMNS (per pass), TAPS_Y and TAPS_X (in cells),
-// STRIDE_Y, ROW_STEP, PLANES, PLANE_BYTES, STACKED_SLICES, POOL, EARLY_ROWS, KEEPS_COLUMNS (their operands stay in
-// registers), SUMS, TWINS, wgmma(), and INPUT, which is one of these:
+// STRIDE_Y, ROW_STEP, PLANES, PLANE_BYTES, STACKED_SLICES (or 0), POOL, EARLY_ROWS, KEEPS_COLUMNS (their operands stay
+// in registers), SUMS, TWINS, wgmma(), and INPUT, which is one of these:
 #define STORED 0
 #define EXPRESSION 1
 #define DEPTHWISE 2

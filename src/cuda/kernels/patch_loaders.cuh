@@ -86,7 +86,7 @@ struct PatchLoader {
   /// A thread keeps to one chunk of the patch's rows, so that it finds its place once.
   template <int kPiece, uint32 kFirst, uint32 kBytes, int kDown, int kAcross, int... kLater>
   static INLINE void copy_pieces(const PatchParams& p, const PatchTile& tile, char* patch) {
-    constexpr uint32 kOwn = (kBytes + 15) / 16, kSliceChunks = kOwn / STACKED_SLICES;
+    constexpr uint32 kOwn = (kBytes + 15) / 16, kSliceChunks = kOwn / (STACKED_SLICES ? STACKED_SLICES : 1);
     constexpr uint32 kRows = kCells / kPatchWidth, kRowChunks = kPatchWidth * STRIDE_X * kOwn;
     constexpr uint32 kRounds = (kRowChunks + 127) / 128, kThreads = (kRowChunks + kRounds - 1) / kRounds;
     constexpr uint32 kRowsAtOnce = 128 / kThreads;
@@ -96,19 +96,19 @@ struct PatchLoader {
     const uint32 first_row = thread / kThreads;
     const int top = tile.y * STRIDE_Y - p.pad.y + first_row;
     int sample = tile.image;
-    const int front = STACKED_SLICES > 1 ? take(sample, p.stack.outputs) * p.stack.stride - p.stack.pad : 0;
+    const int front = STACKED_SLICES ? take(sample, p.stack.outputs) * p.stack.stride - p.stack.pad : 0;
     _Pragma("unroll 1") for (uint32 round = 0; round < kRounds; ++round) {
       const uint32 along = round * kThreads + thread % kThreads;
       if (first_row >= kRowsAtOnce || along >= kRowChunks) break;
       const uint32 pixel = along / kOwn, chunk = along % kOwn;
       const int x = tile.x * STRIDE_X - p.pad.x + pixel;
       const int z = front + chunk / kSliceChunks * p.stack.dilation;
-      const int image = STACKED_SLICES > 1 ? sample * p.stack.inputs + z : sample;
+      const int image = STACKED_SLICES ? sample * p.stack.inputs + z : sample;
       const int byte = chunk % kSliceChunks * 16;
       const uint32 from = uint32(image * size.y * size.x + (x >> kAcross)) * piece.pixel_bytes + byte;
       char* to = patch + (pixel % STRIDE_X * (PLANES / STRIDE_X) + kFirst + chunk) * PLANE_BYTES +
                  (first_row * kPatchWidth + pixel / STRIDE_X) * 16;
-      const int height = within(x, p.input.x) && (STACKED_SLICES == 1 || within(z, p.stack.inputs)) ? p.input.y : 0;
+      const int height = within(x, p.input.x) && (!STACKED_SLICES || within(z, p.stack.inputs)) ? p.input.y : 0;
       const auto for_each_row = [&](auto visit) {
         UNROLL for (uint32 row = 0; row < kRows; row += kRowsAtOnce) {
           if (row + kRowsAtOnce <= kRows || first_row + row < kRows)

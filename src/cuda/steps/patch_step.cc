@@ -118,7 +118,7 @@ Launch patch_launch(LayerScope& scope, int blocks) {
   const std::optional<Stack>& stack = scope.note.gemm->stack;
   p.stack = stack.value_or(Stack());
   draft.define("STACKED_SLICES",
-               stack ? form.channels * static_cast<int>(size_of(form.element)) / stack->slice_bytes : 1);
+               stack ? form.channels * static_cast<int>(size_of(form.element)) / stack->slice_bytes : 0);
   draft.define("POOL", scope.note.pool_kind());
   draft.define("INPUT", scope.note.stem ? 3 : scope.note.depthwise ? 2 : form.from_source);
   draft.add_code(wgmma_code(form.columns, form.element));
