@@ -58,9 +58,11 @@ Lowered lower_for_gpu(const Graph& graph, const ProgramOptions& program_options,
     join_into_strips(lowered, program_options);
     join_dense_layers(lowered, program_options);
     read_in_pieces(lowered, program_options);
+    read_factors_in_place(lowered, program_options);
     lowered.has_joins = lowered.schedule.layers.size() < apart;
   }
   read_through_moves(lowered);
+  fuse_sample_inputs(lowered);
   map_arithmetic(lowered);
   return lowered;
 }
@@ -122,6 +124,7 @@ Offers offers_for(LayerScope& scope) {
 /// reads its keys again in every pass. A plan keeps to one choice, since a mixture costs large batches up to 6%.
 bool prefers_shared_memory(const Schedule& schedule, int multiprocessors) {
   constexpr size_t kMostMeanBytesPerMultiprocessor = 16 << 10;
+  if (schedule.layers.size() < 2) return false;
   size_t bytes = 0;
   for (const Layer& layer : schedule.layers) {
     if (layer.is<Detection>() || (layer.is<work::Select>() && layer.get<work::Select>().gives_values)) return false;
@@ -161,7 +164,7 @@ Step step_for(LayerScope& scope) {
     // The host computes only what the graph itself says, not a layer that the GPU's own rewrites have changed.
     const Note& note = scope.note;
     INGOT_CHECK((layer.operation.op || layer.is<work::Map>()) && !note.gemm && !note.pair && !note.tandem &&
-                    !note.repack && note.prologue.empty() && note.views.empty(),
+                    !note.repack && !note.positions && note.prologue.empty() && note.views.empty() && note.axes.empty(),
                 unsupported, "{}", reason);
     INGOT_CHECK(scope.options.plan.allow_fallback, unsupported, "{}; and fallback to the CPU is off", reason);
     return {Step::Kind::host, {{"host", {}, speeds.reference.microseconds(scope.schedule, layer)}}, reason};

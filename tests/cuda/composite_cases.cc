@@ -339,6 +339,13 @@ Builds float_composites() {
             const Value table = constant(x, weights({90, 18}));
             return matmul(reduce(gather(table, indices(x, {3, 2000}, 90)), Reduction::mean, {1}), weights({18, 8}, 18));
           })},
+      {"volume_shortcut", volume(64, 128, {1, 1, 1}, {.strides = {2}})},
+      {"volume_of_single_slices", volume(32, 24, {1, 3, 3}, {.strides = {3, 1, 1}, .pads = {1}})},
+      {"transposed_volume", on({2, 8, 4, 6, 9},
+                               [](const Value& x) {
+                                 const Value wide = relu(layer(x, 32, {1, 1, 1}));
+                                 return conv_transpose(wide, weights({32, 16, 3, 3, 3}, 108), weights({16}), {{2}});
+                               })},
       {"strided_volume",
        volume(32, 72, {3, 1, 3}, {.strides = {2}, .pads = {2, 0, 1, 1, 0, 1}, .dilations = {2, 1, 1}})},
       {"patches", on({2, 3, 45, 70},

@@ -239,6 +239,19 @@ Builds float_products() {
        [](Graph& graph) {
          return matmul(graph.input("a", {2, 1, 70, 37}), graph.input("b", {3, 37, 45}));
        }},
+      {"turned_factors",
+       [](Graph& graph) {
+         const Value a = graph.input("a", {2, 1, 301, 68});
+         const Value b = graph.input("b", {3, 301, 44});
+         return matmul(transpose(a, {0, 1, 3, 2}), b) + graph.input("c", {68, 1});
+       }},
+      {"one_stored_factor",
+       on({3, 70, 24},
+          [](const Value& x) {
+            const Value keys = x.graph().input("keys", {3, 33, 40});
+            const Value scores = matmul(matmul(x, weights({24, 40}, 24)), transpose(keys, {0, 2, 1}));
+            return matmul(scores * 0.25, weights({33, 8}, 33));
+          })},
       {"attention", [](Graph& graph) { return attention(graph, 64, false); }},
       {"masked_attention", [](Graph& graph) { return attention(graph, 32, true); }},
       // No factor of these is large by itself, so the plan cannot tell their masks from a caller's.

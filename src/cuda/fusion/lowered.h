@@ -99,6 +99,10 @@ struct Note {
   /// Conv and MatMul: computes both of these. What they read is in `inputs[kPrologueInputs...]` and the operands.
   std::optional<Tandem> tandem;
   std::optional<Strip> strip;
+  /// MatMul: its two factors are in `inputs[kPrologueInputs...]`. It does what these Repacks would do to them.
+  std::vector<std::optional<Layer>> repacks;
+  /// Sample: computes this Map for input 1. What that reads is in `inputs[kPrologueInputs...]`.
+  std::optional<Layer> positions;
   /// Reduce and Conv: takes this expression of `inputs[kPrologueInputs...]`, of shape `source_shape`, for input 0.
   Expression prologue;
   /// Reduce: its prologue is a Gather of these, with the data and the indices as its operands.
@@ -181,12 +185,16 @@ void join_into_strips(Lowered& lowered, const ProgramOptions& options);
 /// On Hopper, joins a prepared dense layer that widens many rows to the one that narrows them again, if the weights of
 /// both fit in shared memory. The layer's last output is the second's. The first's comes before it, if others read it.
 void join_dense_layers(Lowered& lowered, const ProgramOptions& options);
+/// Has small 16-bit products of two activations convert and turn their factors themselves.
+void read_factors_in_place(Lowered& lowered, const ProgramOptions& options);
 /// Has narrow convolutions of large pictures do the Concat of narrow parts before them, and a Resize that repeats.
 void read_in_pieces(Lowered& lowered, const ProgramOptions& options);
 /// Makes one layer of maximum pools that keep a small picture's size, each of the one before.
 void join_pools(Lowered& lowered);
 /// Has expressions and slices read their rows through moves that would be copies.
 void read_through_moves(Lowered& lowered);
+/// Has a Sample compute its positions, and read a picture of few channels in its planes.
+void fuse_sample_inputs(Lowered& lowered);
 /// Makes a map of each `work::Arithmetic`, and one of a run of them on integers. Its operands may have fewer axes than
 /// its result, which the other rewrites do not expect.
 void map_arithmetic(Lowered& lowered);

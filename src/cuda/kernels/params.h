@@ -180,6 +180,8 @@ inline constexpr int kStripFeeders = 2;
 /// A kernel's argument has at most 4 KiB.
 inline constexpr int kMostStripParts = 6;
 
+inline constexpr int kStripBarriers = 16, kMostStripStagesAhead = 12;
+
 struct StripParams {
   /// For the products that give halves. A norm stands between each two of those.
   TensorMap results[kMostStripParts / 2];
@@ -293,6 +295,16 @@ struct DirectParams {
 struct DotParams {
   Io io, left, right;
   int rows = 0, columns = 0;
+  Divisor down, across;  ///< Blocks on one matrix.
+};
+
+struct SmallProductParams {
+  /// A block takes a square of the result, and that much of the depth at a time.
+  static constexpr int kSide = 64, kDepth = 256, kThreads = 512, kVector = 4;
+  static constexpr int kPanelElements = kDepth * (kSide + 8);
+
+  Io io, left, right;
+  int rows = 0, columns = 0, depth = 0;
   Divisor down, across;  ///< Blocks on one matrix.
 };
 
@@ -429,11 +441,11 @@ inline constexpr int kMostPointAxes = 4;
 
 /// Sample and RoiAlign, of [pictures, sizes..., channels]. A row of the result is a point, or a bin of a region.
 struct PointParams {
-  Io io, source;
-  const void *places = nullptr, *pictures = nullptr;
+  Io io, source, positions;
+  const void *places = nullptr, *pictures = nullptr;  ///< Of regions.
   int* status = nullptr;
   int error = 0;
-  int items = 0;            ///< For regions, their bins.
+  int items = 0;            ///< Points, or the bins of regions.
   Divisor vectors, points;  ///< For regions, the blocks that share a bin's channels. The points are of one picture.
   Divisor bins_y, bins_x;
   int picture_count = 0, sizes[kMostPointAxes] = {};

@@ -1,5 +1,6 @@
-// Sample: a thread takes one vector of channels at one point.
-// Set by the host: Place, AXES, TAPS (1, 2 or 4 along each axis), PADDING, ALIGNED.
+// Sample: a thread takes one vector of channels at one point. If the picture is IN_PLANES, those of a block take
+// the same channels.
+// Set by the host: AXES, TAPS (1, 2 or 4 along each axis), PADDING, ALIGNED.
 
 enum { kZeros, kBorder, kReflection };
 constexpr int V = Source::kVector;
@@ -54,12 +55,16 @@ INLINE void add_corners(const PointParams& p, const Taps (&taps)[AXES], int pixe
 
 KERNEL(PointParams, 256) {
   begin_kernel();
-  int point = thread_index();
-  if (point >= p.items) return;
+  int point = IN_PLANES ? blockIdx.x : thread_index();
   const int column = take(point, p.vectors) * V;
+  if (IN_PLANES) point = point * 256 + threadIdx.x;
+  if (point >= p.items) return;
   Taps taps[AXES];
-  UNROLL for (int axis = 0; axis < AXES; ++axis) taps[axis].find(read<Place>(p.places, point * AXES + axis),
-                                                                 p.sizes[axis]);
+  UNROLL for (int axis = 0; axis < AXES; ++axis) {
+    float position[1];
+    evaluate<Positions>(p.positions, point, axis, position);
+    taps[axis].find(position[0], p.sizes[axis]);
+  }
   float sums[V] = {};
   add_corners<0>(p, taps, quotient(point, p.points), column, 1, sums);
   finish<Epilogue>(p.io, point, column, sums);

@@ -82,8 +82,7 @@ Offers copy_offers(LayerScope& scope) {
 
 Launch repack_launch(LayerScope& scope) {
   const RepackForm& form = *scope.note.repack;
-  ExpressionSpec source{scope.note.source_shape, {}, {}, scope.layer.epilogue};
-  for (const int operand : scope.layer.operands) source.operands.push_back(scope.strided(operand, source.shape));
+  const ExpressionSpec source = scope.repacked();
   const int64_t vector = form.taps > 0 ? form.shape[3] : 16 / static_cast<int64_t>(size_of(scope.output().dtype));
 
   Draft<RepackParams> draft(scope);

@@ -15,11 +15,9 @@ void describe_pictures(LayerScope& scope, Draft<PointParams>& draft, bool aligne
   ExpressionSpec epilogue = scope.epilogue();
   epilogue.vector = source.vector = source.widest_vector();
   draft.define("ALIGNED", aligned);
-  draft.define_type("Place", scope.input(1).dtype);
   draft.add_expression("Source", p.source, source);
   draft.add_expression("Epilogue", p.io, epilogue, scope.fast_math());
-  draft.point(p.places, scope.address(scope.layer.inputs[1]));
-  p.items = static_cast<int>(element_count(epilogue.shape) / epilogue.vector);
+  p.items = static_cast<int>(epilogue.rows());
   p.vectors = divisor(epilogue.shape.back() / epilogue.vector);
   p.picture_count = static_cast<int>(source.shape[0]);
   for (int axis = 0; axis < rank_of(source.shape) - 2; ++axis) p.sizes[axis] = static_cast<int>(source.shape[1 + axis]);
@@ -29,11 +27,17 @@ Launch points_launch(LayerScope& scope) {
   const auto& how = scope.layer.get<work::Sample>();
   Draft<PointParams> draft(scope);
   describe_pictures(scope, draft, how.aligned);
-  draft.define("AXES", scope.input(1).shape.back());
+  ExpressionSpec positions = scope.note.positions ? scope.of(*scope.note.positions).epilogue()
+                                                  : reading(scope.input(1).shape, scope.strided(scope.layer.inputs[1]));
+  positions.result.reset();
+  draft.add_expression("Positions", draft.p.positions, positions, scope.fast_math());
+  draft.define("AXES", positions.shape.back());
   draft.define("TAPS", how.mode == Interpolation::nearest ? 1 : how.mode == Interpolation::linear ? 2 : 4);
   draft.define("PADDING", static_cast<int>(how.padding));
-  draft.p.points = divisor(scope.input(1).shape[1]);
-  return draft.finish_for_items("points.cu", draft.p.items);
+  draft.p.points = divisor(positions.shape[1]);
+  const bool in_planes = !scope.note.axes.empty();
+  draft.define("IN_PLANES", in_planes);
+  return draft.finish_for_items("points.cu", round_up(draft.p.items, in_planes ? 256 : 1) * draft.p.vectors.value);
 }
 
 Launch regions_launch(LayerScope& scope) {
@@ -41,6 +45,8 @@ Launch regions_launch(LayerScope& scope) {
   Draft<PointParams> draft(scope);
   PointParams& p = draft.p;
   describe_pictures(scope, draft, how.aligned);
+  draft.define_type("Place", scope.input(1).dtype);
+  draft.point(p.places, scope.address(scope.layer.inputs[1]));
   draft.define_type("Index", scope.input(2).dtype);
   draft.point(p.pictures, scope.address(scope.layer.inputs[2]));
   draft.point(p.status, {Address::Space::status});
@@ -54,7 +60,6 @@ Launch regions_launch(LayerScope& scope) {
   const int vectors = std::gcd(p.vectors.value / lanes, 2);
   draft.define("LANES", lanes);
   draft.define("VECTORS", vectors);
-  p.items /= p.vectors.value;
   p.vectors = divisor(p.vectors.value / lanes / vectors);
   return draft.finish("regions.cu", ceil_div(p.items, 256 / lanes) * p.vectors.value);
 }

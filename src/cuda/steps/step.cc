@@ -11,12 +11,17 @@
 namespace ingot::cuda {
 
 LayerScope::LayerScope(Program& program, const Lowered& lowered, const ProgramOptions& options, int index)
-    : layer(program.schedule.layers[index]),
+    : LayerScope(program, lowered, options, index, program.schedule.layers[index]) {}
+
+LayerScope::LayerScope(Program& program, const Lowered& lowered, const ProgramOptions& options, int index,
+                       const Layer& layer)
+    : layer(layer),
       note(lowered.note(layer)),
       schedule(program.schedule),
       options(options),
       index(index),
-      program_(program) {}
+      program_(program),
+      lowered_(lowered) {}
 
 Address LayerScope::add_constant(Constant constant) {
   program_.constants.push_back(std::move(constant));
@@ -109,10 +114,16 @@ ExpressionSpec LayerScope::epilogue_of(const Layer& part) {
 }
 
 ExpressionSpec LayerScope::prologue() {
-  if (has_input(0)) return reading(input(0).shape, strided(layer.inputs[0]));
+  if (has_input(0)) return reading(shape_of(layer.inputs[0]), strided(layer.inputs[0]));
   ExpressionSpec spec{note.source_shape, {}, {}, note.prologue};
   for (size_t i = Note::kPrologueInputs; i < layer.inputs.size(); ++i)
     spec.operands.push_back(strided(layer.inputs[i], spec.shape));
+  return spec;
+}
+
+ExpressionSpec LayerScope::repacked() {
+  ExpressionSpec spec{note.source_shape, {}, {}, layer.epilogue};
+  for (const int operand : layer.operands) spec.operands.push_back(strided(operand, spec.shape));
   return spec;
 }
 

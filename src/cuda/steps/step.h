@@ -21,6 +21,9 @@ class LayerScope {
   const ProgramOptions& options;
   const int index;
 
+  /// The scope of a layer that this one has absorbed, with that layer's own note.
+  LayerScope of(const Layer& part) const { return {program_, lowered_, options, index, part}; }
+
   const Slot& input(size_t position) const { return schedule.slot(layer.inputs[position]); }
   const Slot& output() const { return schedule.slot(layer.outputs[0]); }
   bool has_input(size_t position) const { return layer.has_input(position); }
@@ -52,9 +55,14 @@ class LayerScope {
   ExpressionSpec epilogue_of(const Layer& part);
   /// The layer's first input: its prologue, or else just that tensor.
   ExpressionSpec prologue();
+  /// What a Repack copies.
+  ExpressionSpec repacked();
 
  private:
+  LayerScope(Program& program, const Lowered& lowered, const ProgramOptions& options, int index, const Layer& layer);
+
   Program& program_;
+  const Lowered& lowered_;
 };
 
 /// Collects a launch's definitions, and the pointers in its parameters.
