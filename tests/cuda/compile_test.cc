@@ -296,6 +296,18 @@ TEST(GpuPlan, ReadsVolumesAndBagsWhereTheyAre) {
   EXPECT_EQ(kernels_named("bags_fp16", "gather") + kernels_named("bags_fp16", "sample"), 0);
 }
 
+TEST(GpuPlan, SmallProductsAndSamplesPrepareTheirOwnInputs) {
+  EXPECT_EQ(planned_operators("turned_factors_fp16").size(), 1);
+  EXPECT_EQ(kernels_named("one_stored_factor_fp16", "small product"), 1);
+  EXPECT_EQ(kernels_named("two_activations_fp16", "small product"), 0) << "its rows hold no vectors";
+  EXPECT_EQ(planned_operators("warped_picture").size(), 1);
+}
+
+TEST(GpuPlan, WritesTheEightPhasesOfATransposedVolumeInPlace) {
+  EXPECT_EQ(kernels_named("transposed_volume_fp16", "sample"), 0);
+  EXPECT_LE(kernels_named("transposed_volume_fp16", "copy"), 2) << "one turns the input, and one crops the result";
+}
+
 TEST(GpuPlan, TakesTheStepsOfManyWideCellsAsProducts) {
   EXPECT_EQ(kernels_named("wide_ragged_lstm_fp16", "recurrent by wgmma"), 1);
   EXPECT_EQ(kernels_named("lstm_fp16", "recurrent x"), 1);
@@ -325,7 +337,8 @@ TEST(GpuPlan, CopiesNothingThatAKernelCanReadOrWriteInPlace) {
     });
   };
   EXPECT_EQ(moves("stacked_embeddings_fp16"), 0);
-  for (const char* name : {"narrow_volume_fp16", "wide_volume_fp16", "strided_volume_fp16", "upsampled_beside_fp16"})
+  for (const char* name : {"narrow_volume_fp16", "wide_volume_fp16", "strided_volume_fp16", "volume_shortcut_fp16",
+                           "volume_of_single_slices_fp16", "upsampled_beside_fp16"})
     EXPECT_LE(moves(name), 1) << name
                               << " may only turn its input: " << testing::PrintToString(planned_operators(name));
 }
@@ -396,6 +409,8 @@ TEST(GpuPlan, RunsNarrowIntegerLayersInStripsIfMostMultiprocessorsGetOne) {
   EXPECT_EQ(products_in_strips(gpu_case("norms_last_int8"), 4), 4);
   EXPECT_EQ(products_in_strips(gpu_case("deep_first_int8"), 4), 2);
   EXPECT_EQ(products_in_strips(gpu_case("leading_norm_int8"), 4), 2);
+  EXPECT_EQ(products_in_strips(gpu_case("norm_and_narrow_layer_int8"), 4), 1);
+  EXPECT_EQ(products_in_strips(gpu_case("norm_and_wide_layer_int8"), 4), 0);
   EXPECT_EQ(products_in_strips(gpu_case("norms_first_int8"), 132), 0);
 }
 
@@ -436,6 +451,7 @@ TEST(GpuPlan, GivesUpTheCacheOnlyIfLayersAreSmallAndSelectNothing) {
   EXPECT_TRUE(prefers_shared_memory("inverted_residual_fp16", 132));
   EXPECT_FALSE(prefers_shared_memory("inverted_residual_fp16", 1));
   EXPECT_FALSE(prefers_shared_memory("detection", 132));
+  EXPECT_FALSE(prefers_shared_memory("warped_picture", 132)) << "its one launch has none to overlap with";
 }
 
 TEST(GpuPlan, PacesWeightsOnlyOnASlice) {

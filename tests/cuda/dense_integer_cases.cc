@@ -104,6 +104,17 @@ std::vector<GpuCase> dense_integer_cases() {
                        },
                        DType::int8),
                    Precision::int8, 1e-2});
+  for (const int64_t width : {384, 1024}) {
+    cases.push_back({width == 384 ? "norm_and_narrow_layer_int8" : "norm_and_wide_layer_int8",
+                     on(
+                         {2, 150, width},
+                         [](const Value& x) {
+                           const Value normed = layer_norm(cast(x, DType::float32) / 64);
+                           return integer_dense(to_codes(normed, DType::int8, 3), 3, 576);
+                         },
+                         DType::int8),
+                     Precision::int8, 1e-2});
+  }
   cases.push_back({"rough_gelu_int8",
                    on(
                        {90, 200},

@@ -22,9 +22,7 @@ class StripFinder {
     for (size_t first = 0; first < schedule_.layers.size(); ++first) {
       Strip strip = longest_from(first);
       const size_t count = strip.parts.size();
-      if (std::ranges::count_if(strip.parts, [](const Strip::Part& part) { return !part.layer.is_norm(); }) < 2 ||
-          !has_enough_rows(schedule_.layers[first]))
-        continue;
+      if (!spares_enough(strip) || !has_enough_rows(schedule_.layers[first])) continue;
       join(std::move(strip), std::span(schedule_.layers).subspan(first, count));
       first += count - 1;
     }
@@ -33,6 +31,14 @@ class StripFinder {
 
  private:
   int64_t columns_of(int slot) const { return schedule_.slot(slot).shape.back(); }
+
+  /// Every block reads all the weights, which a norm alone pays for only if they are few.
+  bool spares_enough(const Strip& strip) const {
+    constexpr int64_t kMostWeightsAfterNorm = 512 << 10;
+    if (strip.parts.size() != 2 || !strip.parts[0].layer.is_norm()) return strip.parts.size() >= 2;
+    const Layer& product = strip.parts[1].layer;
+    return columns_of(product.inputs[0]) * columns_of(product.outputs[0]) <= kMostWeightsAfterNorm;
+  }
 
   bool has_enough_rows(const Layer& layer) const {
     const Shape& shape = schedule_.slot(layer.outputs[0]).shape;

@@ -126,10 +126,11 @@ FUNCTION(gelu, T x) {
   }
 }
 
-/// Within 3e-4 and tanh's own error, given half of x. It takes half the instructions.
-INLINE float rough_gelu(float half) {
+/// Within 3e-4 and tanh's own error, given half of x. It takes half the instructions. The coefficients set the unit
+/// of x and the result.
+INLINE float rough_gelu(float half, float linear, float cubic) {
   float slope;
-  asm("tanh.approx.f32 %0, %1;" : "=f"(slope) : "f"(half * fmaf(half * half, 0.27760723F, 1.60031416F)));
+  asm("tanh.approx.f32 %0, %1;" : "=f"(slope) : "f"(half * fmaf(half * half, cubic, linear)));
   return fmaf(half, slope, half);
 }
 

@@ -5,17 +5,23 @@
 // warpgroups take turns, each with 64 columns, of which a thread has two neighbours in two of every 8 rows. Further
 // warps feed them the weights of all parts through a ring.
 //
-// Set by the host: PARTS, RING (where it starts), STAGES, STAGE_STEPS, and a Part<i> for each part. That has Epilogue,
-// Source, kNorm, kDepth, kColumns, where in shared memory it reads and writes codes (kFrom, kTo), whether it kStores to
-// memory too and through which kMap, and whether its epilogue kReadsRows. A product's has wgmma(), says whether it
-// kOverlaps what it reads, and which operand is a kResidual that `residual` finds among the values. A norm's has Code,
-// and says whether it kOnlyQuantizes.
+// Set by the host: PARTS, TENSOR_BYTES, BARRIERS (where they start), PLACES for the stages, and a Part<i> for each
+// part. That has Epilogue, Source, kNorm, kDepth, kColumns, kStageSteps, where in shared memory it reads and writes
+// codes (kFrom, kTo), whether it kStores to memory too and through which kMap, and whether its epilogue kReadsRows. A
+// product's has wgmma(), says whether it kOverlaps what it reads, and which operand is a kResidual that `residual`
+// finds among the values. A norm's has Code, and says whether it kOnlyQuantizes.
 #include "barrier.cuh"
 #include "mma.cuh"
 #include "norm_factor.cuh"
 
 constexpr int kWarpgroups = kStripThreads / 128;
 constexpr int kChunkBytes = 16 * kStripRows;
+
+/// Where a stage lies. It is fetched when the one that it is `ahead` of is done, and all before that.
+struct Place {
+  int sixteenths, ahead;
+};
+__constant__ const Place kPlaces[] = {PLACES};
 
 /// Rows past the end repeat the last one, with the same results.
 INLINE int row_at(const StripParams& p, int in_strip) {
@@ -30,7 +36,7 @@ struct Slab {
 
   /// Even parts write at the end of the memory. Their slabs count from there, so the last lie nearest what they read.
   INLINE Slab(char* memory, int writer, int index)
-      : start(memory + (writer % 2 ? index * kBytes : RING - (index + 1) * kBytes)) {}
+      : start(memory + (writer % 2 ? index * kBytes : TENSOR_BYTES - (index + 1) * kBytes)) {}
   INLINE T* at(int row, int column) const {
     return reinterpret_cast<T*>(start + 128 * row + (2 * column ^ row % 8 * 16));
   }
@@ -152,19 +158,21 @@ struct RowReader {
   }
 };
 
-/// A stage holds STAGE_STEPS of 32 rows of the weights, for 64 columns.
+/// A stage holds kStageSteps of 32 rows of the weights, for 64 columns. The stages of all parts are numbered in one
+/// run, and go round the barriers.
 struct Ring {
-  static constexpr int kStageBytes = STAGE_STEPS * 32 * 64;
+  // A feeder must have seen a barrier's phase before the next one can end.
+  static_assert(kMostStripStagesAhead + kStripFeeders <= kStripBarriers);
   uint32 base;
 
-  INLINE explicit Ring(char* memory) : base(shared_address(memory) + RING) {}
-  INLINE uint32 weights(int stage) const { return base + stage * kStageBytes; }
-  INLINE uint32 full(int stage) const { return weights(STAGES) + 16 * stage; }
-  INLINE uint32 empty(int stage) const { return full(stage) + 8; }
+  INLINE explicit Ring(char* memory) : base(shared_address(memory)) {}
+  INLINE uint32 full(uint32 stage) const { return base + BARRIERS + stage % kStripBarriers * 16; }
+  INLINE uint32 empty(uint32 stage) const { return full(stage) + 8; }
+  static INLINE uint32 parity(uint32 stage) { return stage / kStripBarriers % 2; }
 
   template <int kIndex, class P = Part<kIndex>>
   static constexpr int stages_of() {
-    return P::kNorm ? 0 : P::kDepth * P::kColumns / kStageBytes;
+    return P::kNorm ? 0 : P::kDepth * P::kColumns / (P::kStageSteps * 32 * 64);
   }
   template <int kIndex>
   static constexpr int stages_before() {
@@ -176,17 +184,19 @@ struct Ring {
   }
 
   template <int kIndex = 0>
-  INLINE void feed(const StripParams& p, int feeder, RingCursor at = {}) const {
-    _Pragma("unroll 1") for (int i = 0; i < stages_of<kIndex>(); ++i, at.advance(STAGES)) {
-      // The second lap waits for the kernel before, which may run for longer than a barrier's patience.
-      if (stages_before<kIndex>() + i == STAGES) wait_for_inputs();
-      if (at.stage % kStripFeeders != feeder) continue;
-      wait_for(empty(at.stage), at.parity ^ 1);
+  INLINE void feed(const StripParams& p, int stage, int done = 0) const {
+    constexpr int kFirst = stages_before<kIndex>(), kStageBytes = Part<kIndex>::kStageSteps * 32 * 64;
+    _Pragma("unroll 1") for (; stage < kFirst + stages_of<kIndex>(); stage += kStripFeeders) {
+      const Place place = kPlaces[stage];
+      // The kernel before may run for longer than a barrier's patience.
+      if (done == 0 && stage >= place.ahead) wait_for_inputs();
+      _Pragma("unroll 1") for (; done <= stage - place.ahead; ++done) wait_for(empty(done), parity(done));
       if (!is_elected()) continue;
-      arrive_and_expect(full(at.stage), kStageBytes);
-      copy_bytes(weights(at.stage), p.parts[kIndex].weights + i * kStageBytes, kStageBytes, full(at.stage));
+      arrive_and_expect(full(stage), kStageBytes);
+      copy_bytes(base + place.sixteenths * 16, p.parts[kIndex].weights + (stage - kFirst) * kStageBytes, kStageBytes,
+                 full(stage));
     }
-    if constexpr (kIndex + 1 < PARTS) feed<kIndex + 1>(p, feeder, at);
+    if constexpr (kIndex + 1 < PARTS) feed<kIndex + 1>(p, stage, done);
   }
 };
 
@@ -253,21 +263,19 @@ struct Multiplier {
   }
 
   INLINE void multiply(int first) {
-    RingCursor at;
-    at.skip(Ring::stages_before<kIndex>() + first / 64 * (kSteps / STAGE_STEPS), STAGES);
-    int previous = 0;
+    int at = Ring::stages_before<kIndex>() + first / 64 * (kSteps / P::kStageSteps);
     // A parity tells only two laps apart, so a warpgroup looks at the ring only once the one before is through.
     if (first > 0) asm volatile("bar.sync %0, 256;" ::"r"(4 + warpgroup) : "memory");
-    constexpr int kStages = kSteps / STAGE_STEPS;
+    constexpr int kStages = kSteps / P::kStageSteps;
     const uint64 codes = plain_descriptor(shared_address(memory) + P::kFrom, kChunkBytes, 128);
     const uint64 first_weights = plain_descriptor(ring.base, 1024, 128);
 #pragma unroll kStages <= 4 ? kStages : kStages % 3 ? 1 : 3
-    for (int stage = 0; stage < kStages; ++stage, previous = at.stage, at.advance(STAGES)) {
-      wait_for(ring.full(at.stage), at.parity);
-      const uint64 weights = first_weights + uint32(at.stage * (Ring::kStageBytes / 16));
+    for (int stage = 0; stage < kStages; ++stage, ++at) {
+      const uint64 weights = first_weights + uint32(__shfl_sync(~0U, kPlaces[at].sixteenths, 0));
+      wait_for(ring.full(at), ring.parity(at));
       asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-      UNROLL for (int i = 0; i < STAGE_STEPS; ++i)
-          P::wgmma(sums, weights + i * 2048 / 16, codes + uint32(2 * (stage * STAGE_STEPS + i) * kChunkBytes / 16),
+      UNROLL for (int i = 0; i < P::kStageSteps; ++i)
+          P::wgmma(sums, weights + i * 2048 / 16, codes + uint32(2 * (stage * P::kStageSteps + i) * kChunkBytes / 16),
                    i ? 1 : stage);
       asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
       if (stage + 1 == kStages && first + 64 < P::kColumns)
@@ -276,10 +284,10 @@ struct Multiplier {
 #ifdef FINISH_EACH_STAGE
       wait_for_products();
 #endif
-      arrive_if(stage > 0 & threadIdx.x % 128 == 0, ring.empty(previous));
+      arrive_if(stage > 0 & threadIdx.x % 128 == 0, ring.empty(at - 1));
     }
     wait_for_products();
-    arrive_if(threadIdx.x % 128 == 0, ring.empty(previous));
+    arrive_if(threadIdx.x % 128 == 0, ring.empty(at - 1));
   }
 
   /// A pair of columns is an element of the matrices that the instruction transposes.
@@ -374,7 +382,7 @@ INLINE void run_parts(const StripParams& p, char* memory) {
 KERNEL(StripParams, kStripThreads + 32 * kStripFeeders, 1) {
   extern __shared__ __align__(1024) char memory[];
   const Ring ring(memory);
-  if (threadIdx.x < 2 * STAGES) {
+  if (threadIdx.x < 2 * kStripBarriers) {
     init_barrier(ring.full(0) + 8 * threadIdx.x, 1);
     publish_barriers();
     publish_to_async_units();

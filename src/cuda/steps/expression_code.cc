@@ -134,8 +134,8 @@ class ExpressionWriter {
     return fmt::format("convert<{}>(__longlong_as_double({:#x}ULL))", type_name(dtype), std::bit_cast<uint64_t>(value));
   }
 
-  /// A bias and a scale are halved once for all their rows.
-  std::string half_of(int position) const {
+  /// A bias and a scale are multiplied once for all their rows.
+  std::string multiple_of(int position, std::string_view factor) const {
     const Expression& code = spec_.expression;
     const auto takes_column = [&](const Instruction& step, Function function) {
       return step.function == function && step.dtype == DType::float32 &&
@@ -143,19 +143,30 @@ class ExpressionWriter {
              !spec_.operands[code[step.arguments[1]].arguments[0]].varies_by_row();
     };
     const Instruction& sum = code[position];
-    if (!takes_column(sum, Function::add)) return fmt::format("r{} * 0.5F", position);
+    if (!takes_column(sum, Function::add)) return fmt::format("r{} * {}", position, factor);
     const Instruction& term = code[sum.arguments[0]];
     if (!takes_column(term, Function::mul))
-      return fmt::format("fmaf(r{}, 0.5F, r{} * 0.5F)", sum.arguments[0], sum.arguments[1]);
-    return fmt::format("fmaf(r{}, r{} * 0.5F, r{} * 0.5F)", term.arguments[0], term.arguments[1], sum.arguments[1]);
+      return fmt::format("fmaf(r{0}, {2}, r{1} * {2})", sum.arguments[0], sum.arguments[1], factor);
+    return fmt::format("fmaf(r{0}, r{1} * {3}, r{2} * {3})", term.arguments[0], term.arguments[1], sum.arguments[1],
+                       factor);
   }
 
-  /// Whether all that follows the step is a Quantize whose codes lie far enough apart to hide an error of 3e-4.
-  bool ends_in_coarse_codes(const Instruction& step) const {
+  /// Whether all that follows a GELU is a Quantize whose codes lie far enough apart to hide an error of 3e-4.
+  bool is_rough_gelu(const Instruction& step) const {
     constexpr double kLeastScale = 0.005;
+    constexpr double kMostScale = 1e6;  // Its cube must be a float.
     const Instruction& last = spec_.expression.back();
-    return fast_ && spec_.follows_sums && last.function == Function::quantize && last.alpha >= kLeastScale &&
-           &spec_.expression[last.arguments[0]] == &step;
+    return step.function == Function::gelu && fast_ && spec_.follows_sums && last.function == Function::quantize &&
+           last.alpha >= kLeastScale && last.alpha <= kMostScale && &spec_.expression[last.arguments[0]] == &step;
+  }
+
+  /// It counts in steps of the codes after it.
+  std::string rough_gelu(const Instruction& step) {
+    const double scale = spec_.expression.back().alpha;
+    const std::string half = multiple_of(step.arguments[0], number(0.5 / scale, DType::float32));
+    const std::string linear = number(1.60031416 * scale, DType::float32);
+    return fmt::format("fn::rough_gelu({}, {}, {})", half, linear,
+                       number(0.27760723 * scale * scale * scale, DType::float32));
   }
 
   /// The sum of two such values often lies on a tie, which a fused multiply-add would move.
@@ -180,6 +191,7 @@ class ExpressionWriter {
     const bool divides_exactly = !fast_ || std::abs(std::frexp(step.alpha, &exponent)) == 0.5;
     if (has_few_values && !divides_exactly)
       steps = fmt::format("fn::refined_steps(r{}, {}, {})", source, number(step.alpha, DType::float32), scale);
+    if (is_rough_gelu(before)) steps = fmt::format("r{}", source);
     const bool minds_ties = has_few_values || divides_exactly;
     const bool is_quick = is_8bit(step.dtype) && (!minds_ties || std::fmod(step.beta, 2) == 0);
     return fmt::format("fn::quantize{}<{}>({}({}), {})", is_quick ? "_quickly" : "", type_name(step.dtype),
@@ -202,14 +214,14 @@ class ExpressionWriter {
       case Function::quantize:
         return quantized(step);
       case Function::gelu:
-        if (ends_in_coarse_codes(step)) return fmt::format("fn::rough_gelu({})", half_of(step.arguments[0]));
-        return fmt::format("fn::gelu({})", x);
+        return is_rough_gelu(step) ? rough_gelu(step) : fmt::format("fn::gelu({})", x);
       case Function::mul:
         // A gate on another tensor may be tiny and still matter, so only activations such as SiLU are rough.
         for (const int side : {0, 1}) {
           const Instruction& gate = spec_.expression[step.arguments[side]];
           if (gate.function == Function::sigmoid && gate.arguments[0] == step.arguments[1 - side])
-            return fmt::format("fn::gated(r{0}, r{0}, {1}, {1})", gate.arguments[0], half_of(gate.arguments[0]));
+            return fmt::format("fn::gated(r{0}, r{0}, {1}, {1})", gate.arguments[0],
+                               multiple_of(gate.arguments[0], "0.5F"));
         }
         [[fallthrough]];
       default:

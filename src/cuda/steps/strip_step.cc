@@ -2,9 +2,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/shape.h"
+#include "cuda/steps/strip_stages.h"
 #include "cuda/steps/wgmma.h"
 #include "cuda/table.h"
 #include "graph/graph.h"
@@ -45,14 +45,6 @@ TensorMapSpec slabs_map(const ExpressionSpec& epilogue, int64_t pitch) {
           {2 * uint64_t(pitch)},    128, kStripRows};
 }
 
-/// Smaller stages cost more in barriers, and larger ones leave too little of the ring on its way (DINOv2 on an H100).
-int64_t stage_steps(const LayerScope& scope) {
-  int64_t common = 0;
-  for (const Strip::Part& part : scope.note.strip->parts)
-    common = std::gcd(common, scope.schedule.slot(part.layer.inputs[0]).shape.back() / 32);
-  return common % 4 == 0 ? 4 : common % 3 == 0 ? 3 : 2;
-}
-
 Launch strip_launch(LayerScope& scope) {
   const Strip& strip = *scope.note.strip;
   Draft<StripParams> draft(scope);
@@ -71,15 +63,15 @@ Launch strip_launch(LayerScope& scope) {
     draft.add_expression(fmt::format("Epilogue{}", i), params.io, epilogue, true);
     if (!norm) draft.point(params.weights, scope.add_constant(strip_weights(scope.schedule, part.layer)));
     const bool stores = std::ranges::count(scope.layer.outputs, part.layer.outputs[0]) > 0;
-    const bool writes_at_end = i % 2 == 0;
     draft.add_code(fmt::format("template <> struct Part<{0}> {{ using Epilogue = Epilogue{0}; using Source = {1};\n", i,
                                type_name(x.dtype)));
     for (const auto& [name, value] : std::initializer_list<std::pair<const char*, int64_t>>{
              {"kNorm", norm ? 2 - norm->centres : 0},
              {"kDepth", x.shape.back()},
+             {"kStageSteps", stage_steps(x.shape.back())},
              {"kColumns", epilogue.shape.back()},
-             {"kFrom", writes_at_end ? 0 : strip.shared_bytes - part.read_bytes},
-             {"kTo", writes_at_end ? strip.shared_bytes - part.written_bytes : 0},
+             {"kFrom", i == 0 ? 0 : written_at(strip, i - 1)},
+             {"kTo", written_at(strip, i)},
              {"kOverlaps", part.read_bytes + part.written_bytes > strip.shared_bytes},
              {"kStores", stores},
              {"kMap", maps},
@@ -91,14 +83,15 @@ Launch strip_launch(LayerScope& scope) {
   }
   draft.point(draft.p.x, scope.address(scope.layer.inputs[0]));
   draft.p.pitch = static_cast<int>(scope.pitch(scope.layer.inputs[0]));
-  const int64_t steps = stage_steps(scope);
-  const int64_t stage_bytes = steps * 2048 + 16;
-  const int64_t stages = std::min<int64_t>((scope.options.target.shared_bytes - strip.shared_bytes) / stage_bytes, 12);
-  draft.define("RING", strip.shared_bytes);
-  draft.define("STAGES", stages);
-  draft.define("STAGE_STEPS", steps);
+  const int64_t room = scope.options.target.shared_bytes - 16 * kStripBarriers;
+  draft.add_code("#define PLACES");
+  for (int64_t i = 0; const StripStage& stage : place_stages(scope.schedule, strip, room))
+    draft.add_code(fmt::format(" {{{}, {}}},", stage.start / 16, ++i - stage.after));
+  draft.add_code("\n");
+  draft.define("TENSOR_BYTES", strip.shared_bytes);
+  draft.define("BARRIERS", room);
   return draft.finish("strip.cu", ceil_div(draft.p.rows, kStripRows), kStripThreads + 32 * kStripFeeders,
-                      strip.shared_bytes + stages * stage_bytes);
+                      scope.options.target.shared_bytes);
 }
 
 Value two_integer_layers(Example& e) {
