@@ -253,6 +253,24 @@ TEST(CpuWinograd, KeepsAnOutlierInItsWindows) {
                          {",3) + pool", 2 * kWinogradTolerance, {with_outlier(pooled.input, 5000, 1e9)}}));
 }
 
+TEST(CpuWinograd, TakesGroupsAndKeepsAnOutlierInItsOwn) {
+  int64_t index = 0;
+  for (const auto& [inputs, outputs] : {std::pair(16, 16), {5, 19}, {24, 70}}) {
+    for (const float value : {0.5F, -1e5F, INFINITY}) {
+      const int side = 4 + 2 * static_cast<int>(++index / 2 % 3);
+      const ConvCase test{{2, 11, 14, 3 * inputs}, 3 * outputs, {3, 3}, {1, 1}, {1, 2, 1, 0}, {1, index % 2 + 1}, 3};
+      EXPECT_TRUE(runs_right(clip(with_residual(channels_last(test.build())), -8, 8),
+                             {"winograd",
+                              2 * kWinogradTolerance,
+                              {with_outlier(test.input, index * 401, value)},
+                              forced_winograd({side, side - 2, 2, index % 3 == 0})}))
+          << test.text() << ", " << value;
+    }
+  }
+  EXPECT_TRUE(runs_right(ConvCase{{1, 26, 26, 96}, 96, {3, 3}, {1, 1}, {0, 0, 0, 0}, {1, 1}, 3}.build(),
+                         {"winograd", kWinogradTolerance}));
+}
+
 /// On an input whose channels are last.
 Value volume_conv(const Shape& input, int64_t outputs, const ConvOptions& options) {
   const Value x = transpose(new_input(input), {0, 4, 1, 2, 3});

@@ -32,8 +32,8 @@ WinogradStep<Word>::WinogradStep(const StepContext& context, const Layer& layer,
       column_spans_(tile_spans(geometry_.x, pool ? &pool->x : nullptr, plan.outputs)),
       tiles_(geometry_.batch * std::ssize(row_spans_) * std::ssize(column_spans_)),
       positions_(int64_t{plan.side} * plan.side),
-      depth_(ceil_div(geometry_.input_channels, arithmetic.channels_per_word)),
-      input_width_(round_up(depth_ / geometry_.z.kernel, arithmetic.gemm.lanes)),
+      depth_(ceil_div(layout_.group_inputs, arithmetic.channels_per_word)),
+      input_width_(round_up(layout_.groups * depth_ / geometry_.z.kernel, arithmetic.gemm.lanes)),
       shares_slices_(shares_slices(geometry_)),
       padding_(constant_bytes(context, plan.side * geometry_.x.dilation * input_.pitch * input_.element_bytes,
                               static_cast<uint8_t>(arithmetic.zero_point))) {
@@ -191,8 +191,9 @@ void WinogradStep<Word>::multiply(TileBlock& block, int64_t position, int64_t& s
     }
     for (int64_t index = 0; index < block.count; index += gemm.rows) {
       gemm.rows = run_length(block, index);
-      gemm.a = block.slabs + source + input_row(block, index) * input_width_;
-      gemm.c = block.slabs + block.products[position] + index * layout_.total_width + panel.start;
+      gemm.a = block.slabs + source + input_row(block, index) * input_width_ + panel.group * depth_;
+      // A group's last vector may reach into the next group, which is written later.
+      gemm.c = block.slabs + block.products[position] + index * layout_.total_width + panel.column;
       gemm.next_b = {static_cast<const char*>(next_b.data) + next_b.bytes * index / block.count,
                      next_b.bytes * gemm.rows / block.count};
       arithmetic_.gemm.run(gemm);

@@ -69,7 +69,7 @@ class FloatWinogradStep final : public WinogradStep<float> {
     if (pool_) kernel += " + pool";
     const Tensor& weights = context.slot(layer.inputs[1]).constant;
     weights_ = pack_winograd_filters(context, weights, layout_, plan.side);
-    guard_.emplace(context, weights, geometry_.z.kernel, arithmetic_.transforms, plan.outputs, thread_scratch);
+    guard_.emplace(context, weights, geometry_, arithmetic_.transforms, plan.outputs, thread_scratch);
     if (pool_ || epilogue_.has_rest()) reserve_tile();
   }
 

@@ -55,7 +55,7 @@ class LineWinogradStep final : public Step {
         filters_(context.slot(layer.inputs[1]).constant),
         weights_(context.pack<float>("cpu winograd pieces, " + layout_.key(), {filters_},
                                      [&] { return transform_pieces(context, filters_, geometry_, layout_, lines_); })),
-        importance_(channel_importance(context, filters_, 1)),
+        importance_(channel_importance(context, filters_, 1, 1)),
         zeros_(reinterpret_cast<const float*>(constant_bytes(context, input_.columns * int64_t{sizeof(float)}))),
         pitch_(round_up(plan.pieces_at_once * input_.columns + gemm_.lanes - 1, 16) | 16) {
     kernel = fmt::format("winograd F({},{}) in lines", lines_.outputs, lines_.piece_taps);

@@ -18,21 +18,18 @@ constexpr int64_t kChannelsPerPass = 16;
 OutputSet all_outputs(int rows, int columns) { return (OutputSet{1} << rows * columns) - 1; }
 
 /// For each input channel the sum of its squared weights, as a share of the largest such sum.
-Buffer weigh_channels(const Tensor& weights, int64_t channels) {
-  const int64_t taps = weights.shape()[2] * weights.shape()[3];
+void weigh_channels(std::span<const float> weights, int64_t channels, int64_t taps, float* shares) {
   CountedVector<double> squares(channels * taps);
-  const float* from = weights.values<float>().data();
+  const float* from = weights.data();
   for (const float* end = from + weights.size(); from < end; from += squares.size()) {
     for (size_t i = 0; i < squares.size(); ++i) squares[i] += double{from[i]} * from[i];
   }
   CountedVector<double> sums(channels);
   for (int64_t c = 0; c < channels; ++c) sums[c] = std::accumulate(&squares[c * taps], &squares[c * taps] + taps, 0.0);
   const double largest = std::ranges::max(sums);
-  Buffer shares(channels * sizeof(float) + kCacheLine);
   // A channel that training has switched off must not make the energies subnormal, and so slow.
   for (int64_t c = 0; c < channels && largest != 0; ++c)
-    shares.as<float>()[c] = static_cast<float>(std::max(sums[c] / largest, 1e-20));
-  return shares;
+    shares[c] = static_cast<float>(std::max(sums[c] / largest, 1e-20));
 }
 
 }  // namespace
@@ -42,20 +39,31 @@ bool holds_no_data(std::span<const float> pixels, float energy) {
   return 4 * std::ranges::count_if(pixels, is_faint) >= std::ssize(pixels);
 }
 
-const float* channel_importance(const StepContext& context, const Tensor& weights, int64_t slices) {
-  return context.pack<float>(fmt::format("cpu channel importance {}", slices), {weights},
-                             [&] { return weigh_channels(weights, weights.shape()[1] / slices); });
+const float* channel_importance(const StepContext& context, const Tensor& weights, int64_t slices, int64_t groups) {
+  return context.pack<float>(fmt::format("cpu channel importance {} {}", slices, groups), {weights}, [&] {
+    const Shape& shape = weights.shape();
+    const int64_t channels = shape[1] / slices;
+    const int64_t size = weights.size() / groups;
+    Buffer shares(groups * channels * sizeof(float) + kCacheLine);
+    for (int64_t group = 0; group < groups; ++group) {
+      weigh_channels(weights.values<float>().subspan(group * size, size), channels, shape[2] * shape[3],
+                     shares.as<float>() + group * channels);
+    }
+    return shares;
+  });
 }
 
-OutlierGuard::OutlierGuard(const StepContext& context, const Tensor& weights, int64_t slices,
+OutlierGuard::OutlierGuard(const StepContext& context, const Tensor& weights, const Geometry& geometry,
                            const WinogradKernels& transforms, int outputs, ScratchLayout& thread_scratch)
     : weights_(weights),
       size_(static_cast<int>(weights.shape().back())),
-      channels_(weights.shape()[1] / slices),
+      groups_(geometry.groups),
+      channels_(weights.shape()[1] / geometry.z.kernel),
       gemm_(float_gemm(context.target.isa)),
       transforms_(transforms),
-      importance_(channel_importance(context, weights, slices)),
-      zeros_(reinterpret_cast<const float*>(constant_bytes(context, weights.shape()[1] * int64_t{sizeof(float)}))) {
+      importance_(channel_importance(context, weights, geometry.z.kernel, groups_)),
+      zeros_(
+          reinterpret_cast<const float*>(constant_bytes(context, geometry.input_channels * int64_t{sizeof(float)}))) {
   pitch_ = round_up(int64_t{outputs} * outputs, gemm_.lanes);
   windows_ = thread_scratch.add<float>(kChannelsPerPass * size_ * size_ * std::min(pitch_, gemm_.panel_columns));
   sums_ = thread_scratch.add<float>(weights.shape()[0] * pitch_);
@@ -101,23 +109,27 @@ OutputSet OutlierGuard::search_windows(const InputTile& tile, float energy, int 
 }
 
 // The filters are the rows of the left factor just as the model has them, so no second form of them takes memory.
-void OutlierGuard::sum_windows(const Input& slices, std::span<const Point> points, float* windows, float* sums) const {
+void OutlierGuard::sum_windows(const Input& slices, int64_t group, std::span<const Point> points, float* windows,
+                               float* sums) const {
   const int taps = size_ * size_;
   const int64_t width = round_up(std::ssize(points), gemm_.lanes);
   std::fill_n(windows, kChannelsPerPass * taps * width, 0.0F);
   const int64_t all_channels = weights_.shape()[1];
+  const int64_t filters = weights_.shape()[0] / groups_;
+  sums += group * filters * pitch_;
   for (int64_t channel = 0, channels = 0; channel < all_channels; channel += channels) {
     const InputTile input = slices(channel / channels_);
     channels = std::min(kChannelsPerPass, channels_ - channel % channels_);
     for (int64_t i = 0; i < std::ssize(points); ++i) {
       for (int tap = 0; tap < taps; ++tap) {
-        const float* from = pixel(input, points[i].y + tap / size_, points[i].x + tap % size_) + channel % channels_;
+        const float* from = pixel(input, points[i].y + tap / size_, points[i].x + tap % size_) + group * channels_ +
+                            channel % channels_;
         for (int64_t c = 0; c < channels; ++c) windows[(c * taps + tap) * width + i] = from[c];
       }
     }
-    gemm_.run({.rows = weights_.shape()[0],
+    gemm_.run({.rows = filters,
                .columns = width,
-               .a = weights_.values<float>().data() + channel * taps,
+               .a = weights_.values<float>().data() + (group * filters * all_channels + channel) * taps,
                .a_pitch = all_channels * taps,
                .depth = channels * taps,
                .b = windows,
@@ -137,8 +149,9 @@ void OutlierGuard::transform_output(const Frame& frame, int thread, const Input&
   }
   auto* sums = frame.scratch<float>(thread, sums_);
   for (int64_t first = 0; first < count; first += gemm_.panel_columns) {
-    sum_windows(input, {points + first, points + std::min(count, first + gemm_.panel_columns)},
-                frame.scratch<float>(thread, windows_), sums + first);
+    const std::span some(points + first, points + std::min(count, first + gemm_.panel_columns));
+    for (int64_t group = 0; group < groups_; ++group)
+      sum_windows(input, group, some, frame.scratch<float>(thread, windows_), sums + first);
   }
   // The transform may write over the addend.
   for (int64_t i = 0; i < count; ++i) {

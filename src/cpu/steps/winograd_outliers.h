@@ -20,17 +20,16 @@ inline constexpr float kLargestEnergyRatio = 1024;
 /// Whether the energies of a tile's pixels, which come to `energy`, show a no-data value.
 bool holds_no_data(std::span<const float> pixels, float energy);
 /// For `InputTile::importance`. `slices` counts the taps along a volume's depth.
-const float* channel_importance(const StepContext& context, const Tensor& weights, int64_t slices);
+const float* channel_importance(const StepContext& context, const Tensor& weights, int64_t slices, int64_t groups);
 
 class OutlierGuard {
  public:
   /// A tile's pixels under each tap along the depth, of which a picture has one.
   using Input = std::function<InputTile(int64_t tap)>;
 
-  /// Takes its memory from `thread_scratch`. `slices` counts those taps, and `outputs` is the side of a tile of the
-  /// output.
-  OutlierGuard(const StepContext& context, const Tensor& weights, int64_t slices, const WinogradKernels& transforms,
-               int outputs, ScratchLayout& thread_scratch);
+  /// Takes its memory from `thread_scratch`. `outputs` is the side of a tile of the output.
+  OutlierGuard(const StepContext& context, const Tensor& weights, const Geometry& geometry,
+               const WinogradKernels& transforms, int outputs, ScratchLayout& thread_scratch);
 
   /// For `InputTile::importance`.
   const float* importance() const { return importance_; }
@@ -46,12 +45,14 @@ class OutlierGuard {
   };
   const float* pixel(const InputTile& tile, int y, int x) const;
   OutputSet search_windows(const InputTile& tile, float energy, int rows, int columns) const;
-  /// For at most a panel of outputs. `sums` is [filter, point], with rows `pitch_` apart.
-  void sum_windows(const Input& slices, std::span<const Point> points, float* windows, float* sums) const;
+  /// For one group and at most a panel of outputs. `sums` is [filter, point], with rows `pitch_` apart.
+  void sum_windows(const Input& slices, int64_t group, std::span<const Point> points, float* windows,
+                   float* sums) const;
 
   Tensor weights_;
-  int size_;          ///< Of a filter.
-  int64_t channels_;  ///< Of a slice.
+  int size_;  ///< Of a filter.
+  int64_t groups_;
+  int64_t channels_;  ///< Of a slice, in one group.
   GemmKernel<float> gemm_;
   WinogradKernels transforms_;
   const float* importance_;

@@ -39,9 +39,10 @@ class CostModel {
       : target_(target),
         layer_(layer),
         lanes_(float_gemm(target.isa).lanes),
-        depth_(ceil_div(layer.geometry.input_channels, layer.integer ? 2 : 1)),
-        inputs_(round_up(depth_ / (shares_slices(layer.geometry) ? layer.geometry.z.kernel : 1), lanes_)),
-        outputs_(round_up(layer.geometry.output_channels, lanes_)),
+        groups_(layer.geometry.groups),
+        depth_(ceil_div(layer.geometry.input_channels / groups_, layer.integer ? 2 : 1)),
+        inputs_(round_up(groups_ * depth_ / (shares_slices(layer.geometry) ? layer.geometry.z.kernel : 1), lanes_)),
+        outputs_(groups_ * round_up(layer.geometry.output_channels / groups_, lanes_)),
         rate_(!layer.integer || has_vnni(target.isa) ? kVectorProductsPerCycle
               : target.isa >= Isa::neon              ? kNeonPairProductsPerCycle
                                                      : kPairProductsPerCycle) {}
@@ -153,8 +154,9 @@ class CostModel {
 
   const Target& target_;
   const WinogradLayer& layer_;
-  int64_t lanes_;
-  int64_t depth_;  ///< The input channels, in the words of a product. So are `inputs_`, those that a tile transforms.
+  int64_t lanes_, groups_;
+  int64_t
+      depth_;  ///< A group's input channels, in the words of a product. So are `inputs_`, those that a tile transforms.
   int64_t inputs_, outputs_;
   double rate_;  ///< Vector products per cycle.
 };
@@ -185,9 +187,11 @@ CountedVector<TileSpan> tile_spans(const Axis& axis, const Axis* pool, int outpu
 bool suits_winograd(const Target& target, const WinogradLayer& layer) {
   const Axis& y = layer.geometry.y;
   const Axis& x = layer.geometry.x;
-  return !target.lean && layer.geometry.groups == 1 && x.kernel == y.kernel && x.kernel >= 3 &&
-         x.kernel <= kLargestFilter && x.stride == 1 && y.stride == 1 &&
-         std::max(x.dilation, y.dilation) <= (layer.pool ? 1 : kLargestDilation);
+  const int64_t groups = layer.geometry.groups;
+  const bool takes_groups = groups == 1 || (!layer.integer && !layer.geometry.is_volume() &&
+                                            2 * layer.geometry.output_channels / groups > float_gemm(target.isa).lanes);
+  return !target.lean && takes_groups && x.kernel == y.kernel && x.kernel >= 3 && x.kernel <= kLargestFilter &&
+         x.stride == 1 && y.stride == 1 && std::max(x.dilation, y.dilation) <= (layer.pool ? 1 : kLargestDilation);
 }
 
 std::optional<WinogradPlan> plan_winograd(const Target& target, const WinogradLayer& layer) {
