@@ -30,6 +30,11 @@ class ThreadPool {
   static int64_t share_start(int64_t tasks, int thread, int threads) {
     return (tasks * thread + threads - 1) / threads;
   }
+  /// The task that lies as far from the other end of the same share.
+  int64_t mirrored(int64_t task, int64_t tasks) const {
+    const auto thread = static_cast<int>(task * size() / tasks);
+    return share_start(tasks, thread, size()) + share_start(tasks, thread + 1, size()) - 1 - task;
+  }
 
   /// Calls `work(task, thread)` for each task below `tasks`, which is less than 2^32. If one throws, or the caller
   /// is interrupted, no more are begun, and the exception is rethrown once the others have ended.

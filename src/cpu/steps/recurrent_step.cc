@@ -32,7 +32,8 @@ bool takes_recurrence(const Schedule& schedule, const Layer& layer) {
 }
 
 /// A chain is some samples in one direction, and needs no other chain. Threads take whole chains if there are enough,
-/// and otherwise share the units of each step, so that each keeps its part of the weights in its own cache.
+/// and otherwise share the units of each step, so that each keeps its part of the weights in its own cache. They
+/// go to and fro over those, so that weights which overfill the cache are still partly in it.
 class RecurrentStep final : public Step {
  public:
   RecurrentStep(const StepContext& context, const Layer& layer)
@@ -58,13 +59,14 @@ class RecurrentStep final : public Step {
     const int64_t chains = r_.directions * ceil_div(r_.batch, chain_rows_);
     if (shares_steps_) {
       for (int64_t turn = 0; turn < r_.steps * passes_; ++turn) {
-        frame.pool.run(chains * blocks_,
-                       [&](int64_t task, int thread) { advance(frame, thread, task % chains, task / chains, turn); });
+        frame.pool.run(chains * blocks_, [&](int64_t task, int thread) {
+          if (turn % 2 == 1) task = frame.pool.mirrored(task, chains * blocks_);
+          advance(frame, thread, task % chains, task / chains, turn);
+        });
       }
     } else {
       frame.pool.run(chains, [&](int64_t chain, int thread) {
         for (int64_t turn = 0; turn < r_.steps * passes_; ++turn) {
-          // To and fro, so that weights which overfill the cache are still partly in it.
           for (int64_t i = 0; i < blocks_; ++i)
             advance(frame, thread, chain, turn % 2 == 0 ? i : blocks_ - 1 - i, turn);
         }
@@ -169,7 +171,10 @@ class RecurrentStep final : public Step {
     auto* sums = frame.scratch<float>(thread, sums_);
     const auto bound = static_cast<float>(r_.bound);
 
-    for (int gate = is_second_pass ? 2 : 0; gate < (is_last_pass ? r_.gates() : 2); ++gate) {
+    const int first_gate = is_second_pass ? 2 : 0;
+    const int end_gate = is_last_pass ? r_.gates() : 2;
+    const int way = turn % 2 == 0 ? 1 : -1;
+    for (int gate = way > 0 ? first_gate : end_gate - 1; gate >= first_gate && gate < end_gate; gate += way) {
       const float* panel = weights_ + ((direction * blocks_ + block) * r_.gates() + gate) * r_.width * full;
       const bool is_kept_apart = r_.reset_last && gate == Recurrence::kFresh;
       gemm_.run({.rows = rows,
@@ -184,7 +189,7 @@ class RecurrentStep final : public Step {
                  .addend = is_kept_apart ? nullptr : shares + r_.column(gate),
                  .addend_pitch = share_pitch,
                  .clamp = {-bound, bound},
-                 .next_b = rows > 2 ? Upcoming{panel + r_.width * full, r_.width * full * 4} : Upcoming()});
+                 .next_b = rows > 2 ? Upcoming{panel + way * r_.width * full, r_.width * full * 4} : Upcoming()});
     }
     for (int64_t i = 0; i < rows; ++i) {
       const int64_t at = state + i * r_.width + unit;
