@@ -16,6 +16,9 @@ struct Affine {
 /// The function of a sum that a layer has in place of a clamp.
 enum class Activation : uint8_t { clamp, silu, hard_swish, gelu };
 
+/// Whether a quotient by it can come from its reciprocal.
+inline bool is_usable_step(float step) { return step > 1e-18F && step < 1e18F; }
+
 /// A Quantize and the Dequantize that undoes it.
 struct Rounding {
   Clamp clamp;  ///< Tight enough that quantisation cannot saturate.

@@ -13,6 +13,7 @@
 #include <hwy/contrib/math/math-inl.h>
 
 #include "cpu/kernels/math-inl.h"
+#include "cpu/kernels/requantize-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
@@ -308,15 +309,13 @@ void compute(const Operation& operation, const View& x, const View& y, const Vie
   }
 #undef INGOT_CASE
 #undef INGOT_MAP
-#undef INGOT_FUNCTION
 }
 
-/// Stores `steps(x, y, z)` as codes, which spares the passes for the steps and for their rounding.
+/// Stores `steps(x, y, z)`, which do not saturate, as codes, which spares the passes for the steps and for their
+/// rounding.
 template <class To>
 HWY_INLINE void quantize_rows(View x, View y, View z, float zero_point, To* to, int64_t pitch, const Chunk& chunk,
                               auto steps) {
-  const Floats lowest = splat(hwy::LimitsMin<To>() - zero_point);
-  const Floats highest = lowest + splat(255);
   const Int32s zero = nearest(splat(zero_point));
   const bool is_dense =
       x.pitch == chunk.columns && y.pitch == chunk.columns && z.pitch == chunk.columns && pitch == chunk.columns;
@@ -324,8 +323,7 @@ HWY_INLINE void quantize_rows(View x, View y, View z, float zero_point, To* to, 
   for (int64_t rows = is_dense ? 1 : chunk.rows; rows > 0;
        --rows, x.data += x.pitch, y.data += y.pitch, z.data += z.pitch, to += pitch) {
     const auto rounded = [&](int64_t i, int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
-      const Floats exact = steps(load(x.data + i, lanes), load(y.data + i, lanes), load(z.data + i, lanes));
-      return nearest(hn::IfThenElseZero(exact == exact, clamp(exact, lowest, highest)));
+      return nearest(steps(load(x.data + i, lanes), load(y.data + i, lanes), load(z.data + i, lanes)));
     };
     int64_t i = 0;
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
@@ -347,16 +345,28 @@ void store_codes(const Program& program, const View* views, To* to, int64_t pitc
   const Operation& first = *(program.operations.end() - program.quantizing_count);
   const View x = views[first.arguments[0]];
   const View y = views[first.arguments[1]];
+  const float zero_point = first.function == Function::div ? 0 : last.beta;
+  const Floats lowest = splat(hwy::LimitsMin<To>() - zero_point);
+  const Floats highest = lowest + splat(255);
   const Floats step = splat(last.alpha);
+  const Floats reciprocal = splat(1 / last.alpha);
+  const auto bound = [](Floats value, Floats low, Floats high)
+                         HWY_ATTR { return hn::IfThenElseZero(value == value, clamp(value, low, high)); };
   if (first.function == Function::div) {
-    const auto steps = [](Floats a, Floats b, Floats c) HWY_ATTR { return hn::Trunc(hn::Round(a / b) + c); };
-    quantize_rows(x, y, views[last.arguments[1]], 0, to, pitch, chunk, steps);
+    quantize_rows(x, y, views[last.arguments[1]], zero_point, to, pitch, chunk,
+                  INGOT_FUNCTION(bound(hn::Trunc(hn::Round(a / b) + c), lowest, highest)));
   } else if (first.function == Function::mul) {
-    quantize_rows(x, y, y, last.beta, to, pitch, chunk, [](Floats a, Floats b, Floats) HWY_ATTR { return a * b; });
+    quantize_rows(x, y, y, zero_point, to, pitch, chunk, INGOT_FUNCTION(bound(hn::Mul(a, b), lowest, highest)));
+  } else if (is_usable_step(last.alpha)) {
+    const Floats least = lowest * step;
+    const Floats most = highest * step;
+    quantize_rows(x, x, x, zero_point, to, pitch, chunk,
+                  INGOT_FUNCTION(divide(bound(a, least, most), step, reciprocal)));
   } else {
-    quantize_rows(x, x, x, last.beta, to, pitch, chunk, [&](Floats a, Floats, Floats) HWY_ATTR { return a / step; });
+    quantize_rows(x, x, x, zero_point, to, pitch, chunk, INGOT_FUNCTION(bound(a / step, lowest, highest)));
   }
 }
+#undef INGOT_FUNCTION
 
 void interpret(const Program& program, std::byte* const* addresses, const Block& given) {
   Block block = given;

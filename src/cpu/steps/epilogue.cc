@@ -27,8 +27,6 @@ Clamp range_of(DType codes, Affine affine) {
   return {lowest * affine.scale, (lowest + 255) * affine.scale};
 }
 
-bool is_usable_step(float step) { return step > 1e-18F && step < 1e18F; }
-
 /// Follows the accumulator through an expression for as long as each value has one reader.
 class Chain {
  public:

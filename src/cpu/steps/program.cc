@@ -114,8 +114,8 @@ bool allows_flattening(const OperandAccess& access, int64_t rows, int64_t column
   return access.varies_by_column && access.terms[0].size == rows && access.terms[0].stride == columns;
 }
 
-/// Orders the instructions and gives each a register.
-void allocate_registers(Expression expression, Program& program) {
+/// Orders the instructions and gives each a register. With one row, nothing is kept for the next.
+void allocate_registers(Expression expression, bool has_rows, Program& program) {
   const std::vector<bool> is_short = short_values(expression, program);
   const int count = static_cast<int>(expression.size());
   std::vector<bool> invariant(count);
@@ -124,8 +124,9 @@ void allocate_registers(Expression expression, Program& program) {
   for (int i = 0; i < count; ++i) {
     const Instruction& instruction = expression[i];
     order[i] = i;
-    invariant[i] = instruction.function == Function::operand ? program.operands[instruction.arguments[0]].terms.empty()
-                                                             : instruction.function != Function::accumulator;
+    invariant[i] = instruction.function == Function::operand
+                       ? has_rows && program.operands[instruction.arguments[0]].terms.empty()
+                       : instruction.function != Function::accumulator;
     for (const int argument : arguments_of(instruction)) {
       invariant[i] = invariant[i] && invariant[argument];
       last_use[argument] = i;
@@ -230,7 +231,7 @@ Program compile_program(const StepContext& context, const Layer& layer, const Ex
     if (columns == 1 && !access.terms.empty()) program.operands[instruction.arguments[0]].varies_by_column = true;
     if (!allows_flattening(access, rows, columns)) program.flat_columns = 0;
   }
-  allocate_registers(with_products_in_sums(std::move(code)), program);
+  allocate_registers(with_products_in_sums(std::move(code)), rows > 1, program);
   program.quantizing_count = count_quantizing(program);
   return program;
 }
