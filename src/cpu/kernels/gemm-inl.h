@@ -173,6 +173,11 @@ struct GemmPanel {
         INGOT_UNROLL
         for (int i = 0; i < kRows; ++i) sums[i][v] = bias;
       }
+      if (kStoresSums && gemm.row_bias) {
+        INGOT_UNROLL
+        for (int at = 0; at < kRows * kVectors; ++at)
+          sums[at / kVectors][at % kVectors] = hn::Set(Tag(), gemm.row_bias[row + at / kVectors]);
+      }
       fetch_results<kRows>(gemm, row);
       const Word* b = gemm.b;
       [[maybe_unused]] size_t extra = 0;

@@ -50,8 +50,9 @@ struct Gemm {
 
   Word* c = nullptr;
   int64_t c_pitch = 0;
-  const Word* bias = nullptr;    ///< Null, or readable for whole vectors.
-  const Word* addend = nullptr;  ///< May be null, or c itself.
+  const Word* bias = nullptr;      ///< Null, or readable for whole vectors.
+  const Word* row_bias = nullptr;  ///< In its place, for `float_gemm`.
+  const Word* addend = nullptr;    ///< May be null, or c itself.
   int64_t addend_pitch = 0;
   Clamp clamp;
 

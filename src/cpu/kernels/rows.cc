@@ -97,15 +97,36 @@ void pool_bytes(const Pooling& given) {
   }
 }
 
-void pick(const float* from, int64_t step, const float* divisors, float divisor, float* to, int64_t count) {
-  for (int64_t i = 0; i < count && step <= 2; i += kLanes) {
-    const int64_t rest = count - i;
-    const Floats first = load(from + i * step, rest * step);
-    const Floats picked =
-        step == 1 ? first : hn::ConcatEven(kF32, load_or(from + 2 * i + kLanes, 2 * rest - kLanes, first), first);
-    store(divisors ? picked / (load(divisors + i, rest) * splat(divisor)) : picked, to + i, rest);
+/// `kStride` is 1, 2, or 0 for any.
+template <Combiner kCombiner, int kStride>
+void pool_lines_by(const LinePooling& given) {
+  const LinePooling job = given;
+  const Axis& x = job.x;
+  for (int64_t i = 0; i < x.output; i += kLanes) {
+    const int64_t count = x.output - i;
+    const Int32s places = hn::IfThenElseZero(hn::FirstN(kI32, std::min(count, kLanes)), hn::Iota(kI32, 0)) *
+                          hn::Set(kI32, static_cast<int32_t>(x.stride));
+    const auto tap = [&](const float* from) HWY_ATTR __attribute__((always_inline)) {
+      if (kStride == 0) return hn::GatherIndex(kF32, from, places);
+      return kStride == 1 ? load(from) : hn::ConcatEven(kF32, load(from + kLanes), load(from));
+    };
+    const Floats divisors =
+        kCombiner == Combiner::sum ? load_or(job.divisors + i, count, splat(1)) * splat(job.divisor) : splat(1);
+    for (int64_t line = 0; line < job.lines; ++line) {
+      const float* from = job.input + line * job.pitch + i * x.stride;
+      Floats total = tap(from);
+      for (int64_t k = 1; k < x.kernel; ++k) total = combine<kCombiner>(total, tap(from + k * x.dilation));
+      store(kCombiner == Combiner::sum ? total / divisors : total, job.output + line * x.output + i, count);
+    }
   }
-  for (int64_t i = 0; i < count && step > 2; ++i) to[i] = from[i * step] / (divisors ? divisors[i] * divisor : 1);
+}
+
+template <Combiner kCombiner>
+constexpr std::array kLinePools = {pool_lines_by<kCombiner, 0>, pool_lines_by<kCombiner, 1>,
+                                   pool_lines_by<kCombiner, 2>};
+
+void pool_lines(const LinePooling& job) {
+  (job.divisors ? kLinePools<Combiner::sum> : kLinePools<Combiner::max>)[job.x.stride > 2 ? 0 : job.x.stride](job);
 }
 
 template <class Byte>
@@ -132,9 +153,9 @@ Floats reduce_row(const float* row, int64_t length) {
   Floats even = neutral<kCombiner>();
   Floats odd = even;
   int64_t i = 0;
-  for (; i + 2 * kLanes <= length; i += 2 * kLanes) {
-    even = combine<kCombiner>(even, load(row + i));
-    odd = combine<kCombiner>(odd, load(row + i + kLanes));
+  for (; i + 4 * kLanes <= length; i += 4 * kLanes) {
+    even = combine<kCombiner>(even, combine<kCombiner>(load(row + i), load(row + i + kLanes)));
+    odd = combine<kCombiner>(odd, combine<kCombiner>(load(row + i + 2 * kLanes), load(row + i + 3 * kLanes)));
   }
   for (; i < length; i += kLanes) {
     even = combine<kCombiner>(even, first_or(load(row + i, length - i), length - i, neutral<kCombiner>()));
@@ -423,7 +444,7 @@ void add_rows(const float* const* sources, int64_t terms, int64_t rows, int64_t 
 
 constexpr RowKernels kRowKernels = {kLanes,
                                     pool_kernel,
-                                    pick,
+                                    pool_lines,
                                     reduce,
                                     find,
                                     best_of_columns,

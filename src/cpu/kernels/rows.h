@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "cpu/kernels/gemm.h"
+#include "cpu/kernels/geometry.h"
 #include "ingot/tensor.h"
 
 namespace ingot::cpu {
@@ -23,6 +24,16 @@ struct Pooling {
   int64_t output_pitch;
 };
 using PoolKernel = void (*)(const Pooling& pooling);
+
+/// Pools along each of `lines`, which are padded, and readable for two vectors past their last window.
+struct LinePooling {
+  const float* input;
+  int64_t lines, pitch;
+  Axis x;
+  const float* divisors;  ///< For each result of a line, and times `divisor`. Null for a maximum.
+  float divisor;
+  float* output;
+};
 
 /// Turns the scores of a run of keys into weights, in place: exp(score - the query's shift) / 2^`shrink`. The shift is
 /// one of the query's scores so far. When another exceeds it by much, that takes over, and what is summed is scaled
@@ -47,9 +58,7 @@ struct RowKernels {
   int64_t lanes;
   /// For float32, int8 or uint8. A sum is float32; the others keep the type. A product takes only float32.
   PoolKernel (*pool)(Combiner combiner, DType dtype);
-  /// `to[i] = from[i * step] / (divisors[i] * divisor)`, or undivided without `divisors`. It may read up to `step` - 1
-  /// elements past the last.
-  void (*pick)(const float* from, int64_t step, const float* divisors, float divisor, float* to, int64_t count);
+  void (*pool_lines)(const LinePooling& pooling);
   /// Each row of `length` to one number. A sum is divided by `divisor`.
   void (*reduce)(Combiner combiner, const float* input, int64_t rows, int64_t length, float divisor, float* output);
   /// The first place of `value`, or -1.

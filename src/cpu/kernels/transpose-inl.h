@@ -97,6 +97,15 @@ inline void transpose(const void* source, int64_t from_pitch, void* target, int6
         transpose_vectors(kF32, from + top * from_pitch + left, from_pitch, to + left * to_pitch + top, to_pitch);
         continue;
       }
+      // Rows that are far apart may share a set of the cache, so each line of the result is finished at once.
+      if (to_pitch > from_pitch && bottom - top == 16 && right - left == 16) {
+        for (int i = 0; i < 16; ++i) {
+          const int64_t row = top + i % 4 * 4;
+          const int64_t column = left + i / 4 * 4;
+          transpose_4x4(from + row * from_pitch + column, from_pitch, to + column * to_pitch + row, to_pitch);
+        }
+        continue;
+      }
       for (int64_t row = top; row < bottom; row += 4) {
         int64_t column = left;
         for (; column + 4 <= right && row + 4 <= bottom; column += 4) {

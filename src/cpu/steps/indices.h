@@ -27,6 +27,7 @@ class Indices {
   template <class Visit>
   void for_each(const Frame& frame, int64_t first, int64_t step, int64_t count, Visit visit) const {
     const auto walk = [=, this, size = size_](const auto* entry) {
+#pragma GCC unroll 4
       for (int64_t i = 0; i < count; ++i, entry += step) {
         int64_t index = *entry;
         if (static_cast<uint64_t>(index) >= static_cast<uint64_t>(size)) {

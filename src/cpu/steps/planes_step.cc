@@ -44,8 +44,7 @@ class PlanesStep final : public Step {
   size_t tile_;
 };
 
-/// With so few terms, turning the windows is less work than turning the results. The filters, with the bias as a last
-/// term, are then the left factor.
+/// With so few terms, turning the windows is less work than turning the results. The filters are then the left factor.
 class ShallowPlanesStep final : public Step {
  public:
   static bool suits(const Schedule& schedule, const Layer& layer) {
@@ -62,24 +61,30 @@ class ShallowPlanesStep final : public Step {
       : gemm_(float_gemm(context.target.isa)),
         geometry_(geometry_of(context.schedule, layer.parts[0])),
         layout_(context.cache, geometry_, gemm_.lanes, gemm_.panel_columns),
-        windows_(context, geometry_, layout_, context.matrix(layer.parts[0].inputs[0]), 0),
+        input_(context.matrix(layer.parts[0].inputs[0])),
+        windows_(context, geometry_, layout_, input_, 0),
+        is_signal_(geometry_.y.input == 1 && geometry_.y.is_identity() && geometry_.x.pad_begin == 0 &&
+                   geometry_.x.pad_end == 0 && windows_.segments() == 1 &&
+                   geometry_.batch == context.slot(layer.outputs[0]).shape[0]),
         output_(layer.outputs[0]),
         samples_(context.slot(output_).shape[0]),
-        depth_(layout_.depth() + 1),
+        depth_(layout_.depth()),
+        pitch_(round_up(depth_, 16)),
+        transpose_(row_kernels(context.target.isa).transpose),
         filters_(geometry_.output_channels * depth_) {
     kernel = "turned direct + planes";
     const Layer& product = layer.parts[0];
     const FloatEpilogue epilogue(context, product, Stages::bias_and_clamp);
+    bias_ = epilogue.bias;
     clamp_ = epilogue.clamp;
     const float* packed = pack_float_filters(context, context.slot(product.inputs[1]).constant, geometry_, layout_);
     for (const Panel& panel : layout_.panels) {
-      row_kernels(context.target.isa)
-          .transpose(packed + panel.start * layout_.depth(), panel.width, &filters_[panel.column * depth_], depth_,
-                     layout_.depth(), panel.columns);
+      transpose_(packed + panel.start * layout_.depth(), panel.width, &filters_[panel.column * depth_], depth_,
+                 layout_.depth(), panel.columns);
     }
-    for (int64_t i = 0; i < geometry_.output_channels; ++i) filters_[(i + 1) * depth_ - 1] = epilogue.bias[i];
     windows_.reserve(thread_scratch, kPixels);
-    panels_ = thread_scratch.add<float>(kPixels * depth_);
+    rows_ = thread_scratch.add<float>(gemm_.panel_columns * pitch_);
+    panels_ = thread_scratch.add<float>(kPixels * pitch_);
   }
 
   void run(const Frame& frame) const override {
@@ -97,9 +102,10 @@ class ShallowPlanesStep final : public Step {
                    .a = filters_.data(),
                    .a_pitch = depth_,
                    .depth = depth_,
-                   .b = panels + pixel * depth_,
+                   .b = panels + pixel * pitch_,
                    .c = planes + pixel,
                    .c_pitch = pixels,
+                   .row_bias = bias_,
                    .clamp = clamp_});
       }
     });
@@ -112,16 +118,23 @@ class ShallowPlanesStep final : public Step {
     windows_.list(frame, thread, first, count);
     const void* const* runs = windows_.table(frame, thread);
     auto* panels = frame.scratch<float>(thread, panels_);
-    std::fill_n(panels, kPixels * depth_, 1.0F);
+    auto* rows = frame.scratch<float>(thread, rows_);
+    const int64_t segments = windows_.segments();
+    const int64_t length = windows_.segment_length();
+    const int64_t step = geometry_.x.stride * input_.pitch;
     for (int64_t pixel = 0; pixel < count; pixel += gemm_.panel_columns) {
       const int64_t columns = std::min(gemm_.panel_columns, count - pixel);
       const int64_t width = round_up(columns, gemm_.lanes);
-      for (int64_t column = 0; column < columns; ++column) {
-        float* to = panels + pixel * depth_ + column;
-        for (int64_t segment = 0; segment < windows_.segments(); ++segment, ++runs) {
-          for (int64_t i = 0; i < windows_.segment_length(); ++i, to += width)
-            *to = static_cast<const float*>(*runs)[i];
+      const auto run = [&](int64_t index) { return static_cast<const float*>(runs[pixel * segments + index]); };
+      float* panel = panels + pixel * pitch_;
+      if (is_signal_ && frame.at<float>(input_, input_.rows - 1) - run(0) >= width * step + pitch_) {
+        transpose_(run(0), step, panel, width, width, pitch_);
+      } else {
+        for (int64_t column = 0; column < columns; ++column) {
+          for (int64_t segment = 0; segment < segments; ++segment)
+            std::copy_n(run(column * segments + segment), length, rows + column * pitch_ + segment * length);
         }
+        transpose_(rows, pitch_, panel, width, width, pitch_);
       }
     }
     return panels;
@@ -130,12 +143,17 @@ class ShallowPlanesStep final : public Step {
   GemmKernel<float> gemm_;
   Geometry geometry_;
   FilterLayout layout_;
+  Matrix input_;
   Windows windows_;
+  bool is_signal_;  ///< A sample's windows are evenly spaced runs of the input.
   int output_;
   int64_t samples_, depth_;
+  int64_t pitch_;  ///< The depth in whole squares of a transposition.
+  decltype(RowKernels::transpose) transpose_;
   CountedVector<float> filters_;
+  const float* bias_;
   Clamp clamp_;
-  size_t panels_;
+  size_t rows_, panels_;
 };
 
 }  // namespace

@@ -78,7 +78,7 @@ class PoolStep final : public Step {
 };
 
 /// With the channels first, vectors run along a line. A few lines at a time are pooled down into scratch memory, and
-/// then across at every place, of which the stride picks some.
+/// then across.
 class PlanePoolStep final : public Step {
  public:
   PlanePoolStep(const StepContext& context, const Layer& layer)
@@ -87,13 +87,12 @@ class PlanePoolStep final : public Step {
         output_(layer.outputs[0]),
         is_max_(layer.get<work::Pool>().is_max),
         pool_(row_kernels(context.target.isa).pool(pool_combiner(layer), DType::float32)),
-        pick_(row_kernels(context.target.isa).pick),
+        across_(row_kernels(context.target.isa).pool_lines),
         rows_(window_runs(geometry_.y, layer.get<work::Pool>().counts_padding, true)) {
     const Axis& x = geometry_.x;
     pitch_ = round_up(std::max(x.pad_begin + x.input, (x.output - 1) * x.stride + x.extent()), 16);
     lines_ = std::max<int64_t>(2048 / pitch_, 1);
-    down_ = thread_scratch.add<float>(lines_ * pitch_);
-    across_ = thread_scratch.add<float>(lines_ * pitch_ + 1);
+    down_ = thread_scratch.add<float>(lines_ * pitch_ + 2 * row_kernels(context.target.isa).lanes);
     for (const WindowRun& run : window_runs(x, layer.get<work::Pool>().counts_padding, false))
       divisors_.push_back(std::max(static_cast<float>(run.divisor), 1.0F));
   }
@@ -123,7 +122,9 @@ class PlanePoolStep final : public Step {
     const Axis x = geometry_.x;
     const int64_t lines = std::min(lines_, run.outputs - done);
     auto* down = frame.scratch<float>(thread, down_);
-    auto* across = frame.scratch<float>(thread, across_);
+    float* to = frame.at<float>(output_) + (plane * y.output + run.output + done) * x.output;
+    const float taps = std::max(static_cast<float>(run.divisor), 1.0F);
+    const bool is_all = x.is_identity();
     pool_({.input = frame.at<float>(input_) + (plane * y.input + run.input + done * y.stride) * x.input,
            .height = run.taps,
            .row_step = y.dilation * x.input,
@@ -131,32 +132,21 @@ class PlanePoolStep final : public Step {
            .pixels = lines,
            .pixel_step = y.stride * x.input,
            .channels = x.input,
-           .divisor = 1,
-           .output = down + x.pad_begin,
-           .output_pitch = pitch_});
-    pool_({.input = down,
-           .height = 1,
-           .width = x.kernel,
-           .column_step = x.dilation,
-           .pixels = 1,
-           .channels = lines * pitch_ - x.extent() + 1,
-           .divisor = 1,
-           .output = across});
-    float* to = frame.at<float>(output_) + (plane * y.output + run.output + done) * x.output;
-    const float taps = std::max(static_cast<float>(run.divisor), 1.0F);
-    for (int64_t line = 0; line < lines; ++line, across += pitch_, to += x.output)
-      pick_(across, x.stride, is_max_ ? nullptr : divisors_.data(), taps, to, x.output);
+           .divisor = is_all ? taps : 1,
+           .output = is_all ? to : down + x.pad_begin,
+           .output_pitch = is_all ? x.output : pitch_});
+    if (!is_all) across_({down, lines, pitch_, x, is_max_ ? nullptr : divisors_.data(), taps, to});
   }
 
   Geometry geometry_;
   int input_, output_;
   bool is_max_;
   PoolKernel pool_;
-  decltype(RowKernels::pick) pick_;
+  decltype(RowKernels::pool_lines) across_;
   CountedVector<WindowRun> rows_;
   CountedVector<float> divisors_;  ///< For each column of the result.
   int64_t pitch_, lines_;
-  size_t down_, across_;
+  size_t down_;
 };
 
 class PoolIndicesStep final : public Step {
