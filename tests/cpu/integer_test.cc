@@ -1,4 +1,7 @@
 // Integer layers must equal the reference bit for bit.
+#include <bit>
+#include <numeric>
+
 #include "cpu/harness.h"
 
 namespace ingot::test {
@@ -201,6 +204,53 @@ TEST(CpuInteger, AddsAResidualAfterARounding) {
     const DType type = DType::uint8;
     EXPECT_TRUE(runs_right(to_bytes(with_rounded_residual(real(), type, type, 0.02F), type), apart));
     EXPECT_TRUE(runs_right(with_rounded_residual(real(), type, type), apart));
+  }
+}
+
+/// [256, columns], whose row i is i times `scale`, plus the bias.
+Value counting_product(float scale, const std::vector<float>& bias) {
+  const Value x = new_input({256, 1}, DType::uint8);
+  const int64_t columns = std::ssize(bias);
+  const Value sums = add_op(Op::MatMulInteger, {x, x.graph().constant(filled(DType::int8, {1, columns}, 1))});
+  return cast(sums, DType::float32) * scale + x.graph().constant(Tensor::of({columns}, bias));
+}
+
+/// Bytes that count up, and wrap around.
+Tensor counting(DType dtype, const Shape& shape) {
+  Tensor bytes = filled(dtype, shape, 0);
+  std::iota(static_cast<uint8_t*>(bytes.data()), static_cast<uint8_t*>(bytes.data()) + bytes.size(), 0);
+  return bytes;
+}
+
+TEST(CpuInteger, RoundsEveryPairOfProductAndResidual) {
+  for (unsigned seed = 0; seed < 24; ++seed) {
+    const Tensor random = random_tensor({3}, seed);
+    // Round steps make many ties.
+    const auto step = [&](int i) {
+      return seed % 6 == 0 ? 0.01F * static_cast<float>(1 + i / 2) : 0.01F + std::abs(random.values<float>()[i]) / 20;
+    };
+    const DType dtype = kByteTypes[seed % 2];
+    const Value real = counting_product(step(0), std::vector(256, -101 * step(0)));
+    const Value codes = real.graph().input("other", real.shape(), dtype);
+    const Value sum =
+        dequantize(to_bytes(real, DType::uint8, step(0)), Tensor::scalar(step(0)), filled(DType::uint8, {}, 101)) +
+        dequantize(codes, Tensor::scalar(step(1)), filled(dtype, {}, seed % 4 < 2 ? 0 : 77));
+    EXPECT_TRUE(runs_right(to_bytes(sum, dtype, step(2)),
+                           {"int8 gemm", 0, {counting(DType::uint8, {256, 1}), counting(dtype, real.shape())}}))
+        << seed;
+  }
+}
+
+TEST(CpuInteger, RoundsTheFloatsAroundEveryTie) {
+  for (const float step : {0.0371F, 0.1F, 0.25F, 3.3e-5F, 0.99999994F}) {
+    std::vector<float> bias;
+    for (int below = -102; below < 154; ++below) {
+      const auto tie = std::bit_cast<int32_t>((static_cast<float>(below) + 0.5F) * step);
+      for (const int units : {-2, -1, 0, 1}) bias.push_back(std::bit_cast<float>(tie + units));
+    }
+    EXPECT_TRUE(runs_right(to_bytes(counting_product(step / 4096, bias), DType::uint8, step),
+                           {"int8 gemm", 0, {counting(DType::uint8, {256, 1})}}))
+        << step;
   }
 }
 

@@ -28,17 +28,21 @@ HWY_INLINE void set_each(Floats (&values)[kRows][kPanelVectors], const auto& com
 }
 
 template <int kRows>
-HWY_INLINE void divide_each(Floats (&values)[kRows][kPanelVectors], float divisor, float reciprocal) {
-  set_each(values, [&](int i, int v) HWY_ATTR { return divide(values[i][v], splat(divisor), splat(reciprocal)); });
+HWY_INLINE void divide_each(Floats (&values)[kRows][kPanelVectors], const Reciprocal by) {
+  set_each(values, [&](int i, int v) HWY_ATTR { return divide(values[i][v], by); });
 }
 
-/// As `rounded`.
+/// To whole steps.
 template <int kRows>
-HWY_INLINE void round_each(Floats (&values)[kRows][kPanelVectors], const Rounding how) {
-  set_each(values,
-           [&](int i, int v) HWY_ATTR { return clamp(values[i][v], splat(how.clamp.low), splat(how.clamp.high)); });
-  divide_each(values, how.step, how.reciprocal);
-  set_each(values, [&](int i, int v) HWY_ATTR { return hn::Round(values[i][v]) * splat(how.step); });
+HWY_INLINE void round_each(Floats (&values)[kRows][kPanelVectors], const Clamp bounds, const Reciprocal by) {
+  set_each(values, [&](int i, int v) HWY_ATTR { return clamp(values[i][v], splat(bounds.low), splat(bounds.high)); });
+  divide_each(values, by);
+  set_each(values, [&](int i, int v) HWY_ATTR { return hn::Round(values[i][v]); });
+}
+
+template <int kRows, class Byte>
+HWY_INLINE void mix_each(Floats (&values)[kRows][kPanelVectors], const Mixture by, const Byte* codes, int64_t pitch) {
+  set_each(values, [&](int i, int v) HWY_ATTR { return mix(values[i][v], load(codes + i * pitch + v * kLanes), by); });
 }
 
 template <int kRows>
@@ -102,11 +106,21 @@ struct CodesProduct {
     const float* bias = how.bias + job.column;
     set_each(values, [&](int i, int v) HWY_ATTR { return hn::ConvertTo(kF32, sums[i][v]) * load(scale + v * kLanes); });
     set_each(values, [&](int i, int v) HWY_ATTR { return values[i][v] + load(bias + v * kLanes); });
-    if constexpr (kAdds) {
-      if (how.rounding) round_each(values, *how.rounding);
-      add_residual(values, how, job.residual + row * job.residual_pitch, job.residual_pitch);
+    const Shortcuts& shortcuts = *job.shortcuts;
+    const uint8_t* residual = kAdds ? job.residual + row * job.residual_pitch : nullptr;
+    if (kAdds && how.rounding) round_each(values, how.rounding->clamp, shortcuts.rounding);
+    if (kAdds && shortcuts.mixture) {
+      how.signed_addend
+          ? mix_each(values, *shortcuts.mixture, reinterpret_cast<const int8_t*>(residual), job.residual_pitch)
+          : mix_each(values, *shortcuts.mixture, residual, job.residual_pitch);
+    } else {
+      if (kAdds && how.rounding) {
+        const Floats step = splat(how.rounding->step);
+        set_each(values, [&](int i, int v) HWY_ATTR { return values[i][v] * step; });
+      }
+      if (kAdds) add_residual(values, how, residual, job.residual_pitch);
+      divide_each(values, shortcuts.result);
     }
-    divide_each(values, how.result.scale, how.reciprocal);
     store_codes(values, how, job.codes + row * job.codes_pitch, job.codes_pitch);
   }
 };

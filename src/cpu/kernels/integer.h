@@ -5,6 +5,7 @@
 
 #include "cpu/kernels/gemm.h"
 #include "cpu/kernels/interpreter.h"
+#include "cpu/kernels/shortcuts.h"
 
 namespace ingot::cpu {
 
@@ -64,6 +65,7 @@ struct Rescaling {
 /// A product of `unsigned_quads` over a whole panel, whose sums become 8-bit codes. It has no `c` and no `addend`.
 struct CodesGemm : Gemm<int32_t> {
   const Requantization* how = nullptr;
+  const Shortcuts* shortcuts = nullptr;
   int64_t column = 0;
   uint8_t* codes = nullptr;
   int64_t codes_pitch = 0;

@@ -23,6 +23,12 @@ HWY_INLINE Floats divide(Floats x, Floats divisor, [[maybe_unused]] Floats recip
 #endif
 }
 
+HWY_INLINE Floats divide(Floats x, Reciprocal by) { return hn::MulAdd(x, splat(by.high), x * splat(by.low)); }
+
+HWY_INLINE Floats mix(Floats steps, Floats codes, Mixture by) {
+  return hn::MulAdd(steps, splat(by.product), hn::MulAdd(codes, splat(by.addend), splat(by.offset)));
+}
+
 HWY_INLINE Floats rounded(Floats x, const Rounding& how) {
   const Floats step = splat(how.step);
   return hn::Round(divide(clamp(x, splat(how.clamp.low), splat(how.clamp.high)), step, splat(how.reciprocal))) * step;

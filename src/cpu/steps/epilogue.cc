@@ -204,6 +204,15 @@ bool suits_requantization(const ExpressionPrefix& prefix, DType result) {
          all_below({}, prefix.addend < 0 ? 0 : prefix.addend_affine.scale, 1 << 20);
 }
 
+std::optional<Shortcuts> shortcuts_for(const StepContext& context, const Requantization& how) {
+  const Rounding rounding = how.rounding.value_or(Rounding());
+  const std::string recipe =
+      fmt::format(FMT_COMPILE("cpu shortcuts {} {} {}, {} {} {}, {} {} {} {}"), rounding.step, rounding.clamp.low,
+                  rounding.clamp.high, how.addend.scale, how.addend.zero_point, how.signed_addend, how.result.scale,
+                  how.result.zero_point, how.lowest, how.highest);
+  return *context.cache.get<std::optional<Shortcuts>>(recipe, {}, [&] { return find_shortcuts(how); });
+}
+
 int last_axis(const StepContext& context, const Layer& layer) {
   return std::max(rank_of(context.slot(layer.outputs[0]).shape) - 1, 0);
 }
@@ -325,7 +334,6 @@ IntegerEpilogue::IntegerEpilogue(const StepContext& context, const Layer& layer,
     const auto [scale, zero_point] = requantization_.result = *prefix.quantization;
     requantization_.reciprocal = 1 / scale;
     requantization_.signed_result = result == DType::int8;
-    gives_plain_codes_ = true;
     requantization_.clamp = compose(prefix.clamp, range_of(result, *prefix.quantization));
     requantization_.lowest = static_cast<int32_t>(std::nearbyint(requantization_.clamp.low / scale) + zero_point);
     requantization_.highest = static_cast<int32_t>(std::nearbyint(requantization_.clamp.high / scale) + zero_point);
@@ -337,10 +345,13 @@ IntegerEpilogue::IntegerEpilogue(const StepContext& context, const Layer& layer,
     requantization_.signed_addend = addend_type == DType::int8;
   }
   requantize_ = integer_kernels(context.target.isa).requantize(sums, addend_type, result);
+  if (prefix.quantization && sums == DType::int32 && codes_gemm(context.target.isa))
+    shortcuts_ = shortcuts_for(context, requantization_);
 }
 
 void IntegerEpilogue::hand_to(CodesGemm& gemm, const Frame& frame, int64_t row, int64_t column) const {
   gemm.how = &requantization_;
+  gemm.shortcuts = &*shortcuts_;
   gemm.column = column;
   gemm.residual = frame.at<uint8_t>(addend_, row, column);
   gemm.residual_pitch = addend_.pitch;

@@ -81,7 +81,7 @@ class IntegerEpilogue {
   /// Whether it takes one pass, with constant scales.
   bool is_fused() const { return requantize_ != nullptr; }
   /// Whether it only requantises to 8 bits, which a `CodesGemm` can do in its place.
-  bool gives_plain_codes() const { return gives_plain_codes_; }
+  bool gives_plain_codes() const { return shortcuts_.has_value(); }
   /// Has `gemm` do so, for the tile that starts at this row and column.
   void hand_to(CodesGemm& gemm, const Frame& frame, int64_t row, int64_t column) const;
   /// An accumulator of four-byte elements is readable for whole vectors.
@@ -90,7 +90,7 @@ class IntegerEpilogue {
  private:
   Requantization requantization_{};
   RequantizeKernel requantize_ = nullptr;
-  bool gives_plain_codes_ = false;
+  std::optional<Shortcuts> shortcuts_;
   Matrix addend_;
   std::optional<RescalingEpilogue> rescaling_;
   std::optional<Program> program_;
