@@ -44,11 +44,13 @@ TEST_F(CpuBf16, ProductsLargeEnoughForAMatrixUnit) {
 }
 
 TEST_F(CpuBf16, Convolutions) {
-  for (const ConvCase& test : std::vector<ConvCase>{{{2, 13, 11, 3}, 24, {7, 7}, {2, 2}, {3, 3, 3, 3}},
-                                                    {{1, 9, 10, 70}, 33, {3, 3}, {2, 1}, {1, 0, 1, 2}, {1, 2}},
-                                                    {{1, 8, 8, 21}, 60, {1, 3}, {1, 1}, {0, 1, 0, 1}, {1, 1}, 3},
-                                                    {{1, 7, 9, 38}, 40, {1, 1}, {1, 1}, {0, 0, 0, 0}, {1, 1}, 2},
-                                                    {{3, 9, 9, 64}, 70, {1, 1}, {2, 2}}}) {
+  std::vector<ConvCase> cases = {{{2, 13, 11, 3}, 24, {7, 7}, {2, 2}, {3, 3, 3, 3}},
+                                 {{1, 9, 10, 70}, 33, {3, 3}, {2, 1}, {1, 0, 1, 2}, {1, 2}},
+                                 {{1, 8, 8, 21}, 60, {1, 3}, {1, 1}, {0, 1, 0, 1}, {1, 1}, 3},
+                                 {{1, 7, 9, 38}, 40, {1, 1}, {1, 1}, {0, 0, 0, 0}, {1, 1}, 2},
+                                 {{3, 9, 9, 64}, 70, {1, 1}, {2, 2}}};
+  cases.insert(cases.end(), std::begin(kPaddedPictures), std::end(kPaddedPictures));
+  for (const ConvCase& test : cases) {
     for (const bool pooled : {false, true}) {
       const Value x = channels_first(new_input(test.input));
       const Value y =

@@ -28,6 +28,13 @@ TEST(CpuConvolution, WindowsStridesAndGroups) {
   }
 }
 
+TEST(CpuConvolution, LeavesOutThePaddingOfSmallPictures) {
+  for (const ConvCase& test : kPaddedPictures) {
+    EXPECT_TRUE(runs_right(relu(with_residual(channels_last(test.build()))), {"direct", kSumTolerance})) << test.text();
+    EXPECT_TRUE(runs_right(leaky_relu(channels_last(test.build()), 0.1), {"direct", kSumTolerance})) << test.text();
+  }
+}
+
 TEST(CpuConvolution, OfOneOutputRunsAlongTheDepth) {
   for (const ConvCase& test : std::vector<ConvCase>{{{2, 9, 7, 37}, 1, {3, 3}, {1, 1}, {1, 1, 1, 1}},
                                                     {{1, 1, 50, 70}, 1, {1, 7}, {1, 2}, {0, 3, 0, 3}},

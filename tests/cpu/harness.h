@@ -65,6 +65,10 @@ struct ConvCase {
   /// With random weights and bias. The result is channels first.
   Value build() const;
 };
+/// With borders that are multiplied apart, and windows that Winograd's method does not take.
+inline const ConvCase kPaddedPictures[] = {{{2, 7, 7, 64}, 64, {3, 2}, {1, 1}, {1, 1, 1, 1}},
+                                           {{1, 14, 13, 96}, 130, {3, 3}, {2, 2}, {1, 1, 1, 1}},
+                                           {{1, 15, 14, 128}, 128, {2, 3}, {1, 1}, {0, 2, 3, 2}, {3, 2}, 2}};
 inline Value channels_first(const Value& x) { return transpose(x, {0, 3, 1, 2}); }
 inline Value channels_last(const Value& x) { return transpose(x, {0, 2, 3, 1}); }
 

@@ -67,6 +67,24 @@ TEST(CpuInteger, ProductsLargeEnoughForAMatrixUnit) {
   }
 }
 
+TEST(CpuInteger, LeavesOutPaddingOnlyIfItIsZero) {
+  for (const ConvCase& test : kPaddedPictures) {
+    for (const int zero_point : {0, 3}) {
+      const auto sums = [&] {
+        const Value x = channels_first(new_input(test.input, DType::uint8));
+        return channels_last(add_op(Op::ConvInteger,
+                                    {x, random_constant(x, test.weight_shape(), DType::int8),
+                                     x.graph().constant(filled(DType::uint8, {}, zero_point))},
+                                    test.attributes()));
+      };
+      EXPECT_TRUE(runs_right(sums(), {"int8 direct"})) << test.text();
+      const Value y = to_real(sums());
+      const Value other = dequantize(y.graph().input("other", y.shape(), DType::uint8), Tensor::scalar(0.1F));
+      EXPECT_TRUE(runs_right(to_bytes(y + other, DType::uint8, 0.3F), {"int8 direct"})) << test.text();
+    }
+  }
+}
+
 TEST(CpuInteger, ExtremesDoNotSaturate) {
   for (const DType input : kByteTypes) {
     for (const DType weights : kByteTypes) {

@@ -44,6 +44,22 @@ HWY_INLINE Floats narrowed(Floats first, Floats second) {
 void narrow(const Runs& given, float* output, int64_t pitch) {
   const Runs job = given;
   const hn::ScalableTag<uint16_t> halves;
+#if HWY_TARGET == HWY_AVX3
+  if (job.table && job.length < 2 * kLanes) {
+    const auto first = hn::FirstN(kF32, job.length);
+    const auto second = hn::FirstN(kF32, std::max<int64_t>(job.length - kLanes, 0));
+    const void* const* entry = job.table;
+    for (int64_t row = 0; row < job.rows; ++row) {
+      auto* to = reinterpret_cast<uint16_t*>(output + row * pitch);
+      for (int64_t segment = 0; segment < job.segments; ++segment, to += job.length) {
+        const float* from = static_cast<const float*>(*entry++) + job.offset;
+        const Floats both = narrowed(hn::MaskedLoad(first, kF32, from), hn::MaskedLoad(second, kF32, from + kLanes));
+        hn::StoreU(hn::BitCast(halves, both), halves, to);
+      }
+    }
+    return;
+  }
+#endif
   for (int64_t row = 0; row < job.rows; ++row) {
     auto* to = reinterpret_cast<uint16_t*>(output + row * pitch);
     for (int64_t segment = 0; segment < job.segments; ++segment, to += job.length) {

@@ -138,6 +138,15 @@ struct GemmPanel {
   }
 
   template <int kRows>
+  static HWY_INLINE bool are_all(const char* const (&a)[kRows], const char* zeros) {
+    INGOT_UNROLL
+    for (int i = 0; i < kRows; ++i) {
+      if (HWY_LIKELY(a[i] != zeros)) return false;
+    }
+    return true;
+  }
+
+  template <int kRows>
   static HWY_INLINE void prefetch_tile(const auto* tile, int64_t pitch) {
     INGOT_UNROLL
     for (int i = 0; i < kRows; ++i, tile += pitch) {
@@ -165,6 +174,7 @@ struct GemmPanel {
     Lookahead next_a = lookaheads[0];
     Lookahead next_b = lookaheads[1];
     const int64_t depth = gemm.depth;
+    const char* const zeros = gemm.zeros ? static_cast<const char*>(gemm.zeros) + gemm.a_offset * 4 : nullptr;
     for (; count > 0; --count, row += kRows) {
       Vector sums[kRows][kVectors];
       INGOT_UNROLL
@@ -194,7 +204,12 @@ struct GemmPanel {
           for (int i = 0; i < kRows; ++i) a[i] = static_cast<const char*>(gemm.a) + (row + i) * gemm.a_pitch * 4;
         }
         int64_t k = 0;
-        if constexpr (kRows * kVectors <= 4) k = accumulate_apart<kRows>(a, depth, b, sums, next_b);
+        if (are_all(a, zeros)) {
+          k = depth;
+          b += depth * kPitch;
+        } else if constexpr (kRows * kVectors <= 4) {
+          k = accumulate_apart<kRows>(a, depth, b, sums, next_b);
+        }
         for (; k + kUnroll <= depth; k += kUnroll, b += kUnroll * kPitch) {
           next_a.advance();
           next_b.advance();

@@ -26,6 +26,18 @@ struct Upcoming {
   }
 };
 
+/// `rows` of a product, from `first` on and `step` apart.
+struct RowSpan {
+  int64_t first, rows, step;
+  int64_t fetched_before, fetched;  ///< Its share of what is upcoming, in rows.
+
+  template <class T>
+  void follow(T*& start, int64_t& pitch) const {
+    if (start) start += first * pitch;
+    pitch *= step;
+  }
+};
+
 /// c = clamp(a b + bias + addend), for one panel of b. `Word` is float, or int32_t for sums of integers, in which case
 /// each word of a and b holds several factors and nothing is clamped. Pitches and depths count words.
 template <class Word>
@@ -41,6 +53,7 @@ struct Gemm {
   const void* const* table = nullptr;
   int64_t segments = 1;
   int64_t a_offset = 0;
+  const void* zeros = nullptr;  ///< An entry of the table that needs no multiplying.
 
   /// [segments * depth, columns rounded up to whole vectors].
   const Word* b = nullptr;
@@ -61,6 +74,20 @@ struct Gemm {
   /// Null, or where an epilogue will store what it makes of c. It is fetched meanwhile. The pitch counts bytes.
   const std::byte* destination = nullptr;
   int64_t destination_pitch = 0;
+
+  /// Leaves out the other rows. It needs a table. `fetching` is the sum of all the spans' shares.
+  void keep(const RowSpan& span, int64_t fetching) {
+    rows = span.rows;
+    span.follow(table, a_pitch);
+    span.follow(c, c_pitch);
+    span.follow(addend, addend_pitch);
+    span.follow(destination, destination_pitch);
+    for (Upcoming* next : {&next_a, &next_b}) {
+      if (!next->data) continue;
+      *next = {static_cast<const char*>(next->data) + next->bytes * span.fetched_before / fetching,
+               next->bytes * span.fetched / fetching};
+    }
+  }
 };
 
 /// Rows of floats that are each `segments` runs of `length`, from `offset` on.

@@ -71,6 +71,12 @@ struct CodesGemm : Gemm<int32_t> {
   int64_t codes_pitch = 0;
   const uint8_t* residual = nullptr;  ///< The requantisation's addend. It may be null, or `codes`.
   int64_t residual_pitch = 0;
+
+  void keep(const RowSpan& span, int64_t fetching) {
+    Gemm::keep(span, fetching);
+    span.follow(codes, codes_pitch);
+    span.follow(residual, residual_pitch);
+  }
 };
 using CodesKernel = void (*)(const CodesGemm& gemm);
 /// Null without AVX-512 VNNI.

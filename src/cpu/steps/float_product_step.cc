@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cpu/kernels/bf16.h"
 #include "cpu/steps/blocked_product.h"
 #include "cpu/steps/epilogue.h"
 #include "cpu/steps/products.h"
@@ -32,10 +33,17 @@ const float* pack_thin_filters(const StepContext& context, const Tensor& weights
   });
 }
 
+/// Whether to round a picture to BF16 beforehand, and not once for each window. AMX reads no windows in place.
+bool is_narrowed_whole(const Target& target, const Geometry& geometry, const Matrix& input) {
+  return target.isa != Isa::amx && geometry.taps() > 1 && !geometry.is_volume() &&
+         input.columns / geometry.groups % 32 == 0 &&
+         input.rows * input.columns * 4 <= target.caches.l2 * target.threads / geometry.y.stride / geometry.x.stride;
+}
+
 class FloatProductStep final : public BlockedProduct {
  public:
   FloatProductStep(const StepContext& context, const Layer& layer, RowStepPtr producer,
-                   const std::optional<FusedPool>& pool = {})
+                   const std::optional<FusedPool>& pool = {}, bool runs_alone = false)
       : BlockedProduct(context, layer, float_gemm(context.target.isa).lanes,
                        float_gemm(context.target.isa).panel_columns, std::move(producer)),
         gemm_(float_gemm(context.target.isa)),
@@ -59,11 +67,20 @@ class FloatProductStep final : public BlockedProduct {
     }
     if (pool_) output_ = pool_->output;
     pads_tiles_ = pool_ && !thin && !staged_ && layout_.merged == 1 && epilogue_.addend.slot < 0;
+    if (staged_) kernel += std::string(staged_->name) + " ";
+    Matrix source = input_;
+    if (staged_ && layer.precision == Precision::bf16 && layout_.merged == 1 && runs_alone &&
+        is_narrowed_whole(context.target, geometry_, input_)) {
+      narrow_ = bf16_kernels(context.target.isa).narrow;
+      gemm_ = bf16_kernels(context.target.isa).gemm;
+      staged_ = nullptr;
+      source = {.rows = input_.rows, .columns = input_.columns, .pitch = input_.columns, .element_bytes = 2};
+      shared_scratch.add<uint16_t>(input_.rows * input_.columns);
+    }
     if (pool_ || !geometry_.is_pointwise()) {
-      windows_ = std::make_unique<Windows>(context, geometry_, layout_, input_, 0,
+      windows_ = std::make_unique<Windows>(context, geometry_, layout_, source, 0,
                                            pool_ ? std::optional(pool_->geometry) : std::nullopt);
     }
-    if (staged_) kernel += std::string(staged_->name) + " ";
     kernel += std::string(windows_ ? "direct" : "gemm") + (pool_ ? " + pool" : "");
 
     // A panel too deep for the cache is taken in passes, of whole runs if there are windows.
@@ -75,7 +92,7 @@ class FloatProductStep final : public BlockedProduct {
     // Neighbouring windows overlap, so a row brings little more than its stride's worth of new pixels.
     const int64_t new_pixels = std::min(geometry_.taps(), geometry_.x.stride * geometry_.y.stride + 1);
     const int64_t row_bytes = staged_    ? layout_.groups * staged_->pitch() * 4 / passes
-                              : windows_ ? new_pixels * geometry_.input_channels * 4 + steps * 8
+                              : windows_ ? new_pixels * geometry_.input_channels * source.element_bytes + steps * 8
                                          : input_.columns * 4 / passes;
     divide_work(context.target, {.row_bytes = std::max<int64_t>(row_bytes, 1) * rows_per_result(),
                                  .weights = {weights_, words() * layout_.total_width * 4},
@@ -89,6 +106,15 @@ class FloatProductStep final : public BlockedProduct {
   }
 
   void run(const Frame& frame) const override {
+    if (narrow_) {
+      frame.pool.run_ranges(input_.rows, ceil_div(kGrain, input_.columns), [&](int64_t first, int64_t last, int) {
+        narrow_({.rows = last - first,
+                 .input = frame.at<float>(input_, first),
+                 .input_pitch = input_.pitch,
+                 .length = input_.columns},
+                frame.shared<float>(0) + first * input_.columns / 2, input_.columns / 2);
+      });
+    }
     if (weights_) return BlockedProduct::run(frame);
     frame.pool.run(std::ssize(layout_.panels), [&](int64_t index, int thread) {
       const Panel& panel = layout_.panels[index];
@@ -104,7 +130,8 @@ class FloatProductStep final : public BlockedProduct {
   int64_t rows_per_result() const { return pool_ ? pool_->geometry.taps() : 1; }
   /// The most rows of a block's left factor.
   int64_t capacity() const { return block_rows_ * rows_per_result(); }
-  int64_t words() const { return staged_ ? staged_->words : layout_.depth(); }
+  int64_t words() const { return staged_ ? staged_->words : layout_.depth() / per_word(); }
+  int64_t per_word() const { return narrow_ ? 2 : 1; }
   bool reads_table() const { return windows_ && !staged_; }
   /// What a pass takes whole: runs of a window, or words.
   int64_t steps() const { return reads_table() ? windows_->segments() : words(); }
@@ -154,9 +181,12 @@ class FloatProductStep final : public BlockedProduct {
           gemm.destination = task.output + panel.column * output_.element_bytes;
           gemm.destination_pitch = task.pitch * output_.element_bytes;
         }
-        staged_ ? staged_->multiply(gemm, &panel - layout_.panels.data(), step,
-                                    staging(frame, task.thread, panel.group), capacity())
-                : gemm_.run(gemm);
+        if (staged_) {
+          staged_->multiply(gemm, &panel - layout_.panels.data(), step, staging(frame, task.thread, panel.group),
+                            capacity());
+        } else {
+          windows_ ? windows_->multiply(frame, task.thread, gemm, gemm_.run) : gemm_.run(gemm);
+        }
         if (layout_.merged > 1) separate_groups(gemm, panel);
         if (last && tile_size_ > 0) finish(frame, task, panel, gemm.c);
       }
@@ -165,7 +195,7 @@ class FloatProductStep final : public BlockedProduct {
 
   void set_factors(const Frame& frame, const Task& task, const Panel& panel, int64_t step, int64_t count,
                    Gemm<float>& gemm) const {
-    const int64_t step_depth = reads_table() ? windows_->segment_length() : 1;
+    const int64_t step_depth = reads_table() ? windows_->segment_length() / per_word() : 1;
     const auto weights_at = [&](const Panel& of, int64_t at) {
       return (weights_ ? weights_ : frame.shared<float>(packed_)) + of.start * words() + at * step_depth * of.width;
     };
@@ -180,14 +210,16 @@ class FloatProductStep final : public BlockedProduct {
     } else {
       gemm.next_b = task.next_weights;
     }
-    if (step == 0) gemm.next_a = task.next_inputs.part(&panel - task.panels.data(), std::ssize(task.panels));
+    if (step == 0 && !narrow_)
+      gemm.next_a = task.next_inputs.part(&panel - task.panels.data(), std::ssize(task.panels));
 
     gemm.depth = count;
     if (staged_) return;
     if (windows_) {
       gemm.table = windows_->table(frame, task.thread) + step;
       gemm.a_pitch = windows_->segments();
-      gemm.a_offset = panel.group * layout_.group_inputs;
+      gemm.zeros = windows_->zeros();
+      gemm.a_offset = panel.group * layout_.group_inputs / per_word();
       gemm.segments = count;
       gemm.depth = step_depth;
       return;
@@ -230,7 +262,8 @@ class FloatProductStep final : public BlockedProduct {
   }
 
   GemmKernel<float> gemm_;
-  std::unique_ptr<StagedFactors> staged_;  ///< Null if `gemm_` reads the input where it lies.
+  std::unique_ptr<StagedFactors> staged_;           ///< Null if `gemm_` reads the input where it lies.
+  decltype(Bf16Kernels::narrow) narrow_ = nullptr;  ///< If set, that is a copy in the shared scratch memory.
   FloatEpilogue epilogue_;
   std::unique_ptr<const FusedPool> pool_;
   bool pads_tiles_ = false;  ///< To whole vectors, since AVX2 is slow to store part of one.
@@ -251,7 +284,7 @@ StepPtr make_convolution(const StepContext& context, const Layer& layer, const L
   if (!is_thin(context.target, layer, geometry_of(context.schedule, layer))) {
     if (StepPtr step = try_float_winograd(context, layer, pool)) return step;
   }
-  return std::make_unique<FloatProductStep>(context, layer, nullptr, pool);
+  return std::make_unique<FloatProductStep>(context, layer, nullptr, pool, true);
 }
 
 RowStepPtr make_float_product(const StepContext& context, const Layer& layer, RowStepPtr producer) {

@@ -68,6 +68,7 @@ class IntegerProductStep final : public BlockedProduct {
     if (windows_ && !staged_) {
       gemm.a_pitch = gemm.segments = windows_->segments();
       gemm.table = windows_->table(frame, thread) + row * gemm.segments;
+      gemm.zeros = guard_ ? nullptr : windows_->zeros();
       gemm.a_offset = group * layout_.group_inputs / 4;
       gemm.depth = windows_->segment_length() / 4;
     } else {
@@ -164,7 +165,7 @@ class IntegerProductStep final : public BlockedProduct {
       whole.codes = reinterpret_cast<uint8_t*>(output);
       whole.codes_pitch = task.pitch;
       epilogue_.hand_to(whole, frame, task.first + row, panel.column);
-      return to_codes_(whole);
+      return whole.table ? windows_->multiply(frame, task.thread, whole, to_codes_) : to_codes_(whole);
     }
     guard_ ? guard_->multiply(frame, task.thread, panel, row, gemm) : gemm_.run(gemm);
     if (raw_) return;
