@@ -60,6 +60,25 @@ TEST_F(CpuBf16, Convolutions) {
   }
 }
 
+// Small whole numbers stay BF16 through the transforms.
+TEST_F(CpuBf16, WinogradInTilesOfFour) {
+  const auto whole = [](const Shape& shape) {
+    return evaluate(Op::Round, {random_tensor(shape, 1, DType::float32, 7)})[0];
+  };
+  for (const int64_t channels : {5, 37, 64}) {
+    for (const float outlier : {1.0F, INFINITY}) {
+      const Value x = new_input({2, 9, 12, channels});
+      Tensor input = whole(x.shape());
+      input.values<float>()[401] = outlier;
+      const Value y = channels_last(conv(channels_first(x), whole({70, channels, 3, 3}), {}, {.pads = {1}}));
+      const cpu::WinogradPlan plan{
+          .side = 4, .outputs = 2, .blocks = 3, .cooperative = channels == 37, .in_bf16 = true};
+      EXPECT_TRUE(runs_right(relu(y), {"bf16 winograd", 0, {input}, forced_winograd(plan), false, Precision::bf16}))
+          << channels;
+    }
+  }
+}
+
 TEST_F(CpuBf16, TakesItsRowsFromTheLayerBefore) {
   const Value y = matmul(relu(new_input({333, 25})), random_bf16({25, 16}, 4));
   EXPECT_TRUE(runs_in_bf16(y, "expression + bf16 gemm", kSumTolerance));

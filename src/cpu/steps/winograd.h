@@ -17,6 +17,7 @@ struct WinogradPlan {
   /// Otherwise each takes whole blocks, which are small enough for its cache.
   bool cooperative = false;
   double cycles = 0;  ///< Estimated, summed over the threads.
+  bool in_bf16 = false;
 };
 
 struct WinogradLayer {
@@ -24,7 +25,9 @@ struct WinogradLayer {
   const Geometry* pool = nullptr;
   bool integer = false;
   int largest_side = kLargestTile;
-  bool direct_in_bf16 = false;  ///< The transforms would magnify BF16's errors, so the method itself stays FP32.
+  bool direct_in_bf16 = false;
+  /// Only for tiles of 4, where no pixel reaches an output outside its windows. Larger ones magnify BF16's errors.
+  bool in_bf16 = false;
 };
 
 /// Whether neighbouring windows along a volume's depth differ by one slice.

@@ -38,6 +38,7 @@ WinogradStep<Word>::WinogradStep(const StepContext& context, const Layer& layer,
       padding_(constant_bytes(context, plan.side * geometry_.x.dilation * input_.pitch * input_.element_bytes,
                               static_cast<uint8_t>(arithmetic.zero_point))) {
   kernel = fmt::format("winograd F({},{})", plan.outputs, geometry_.x.kernel);
+  if (arithmetic.narrow) depth_ = ceil_div(depth_, 2);
   const Axis& z = geometry_.z;
   const int64_t tiles = ceil_div(tiles_, plan.blocks);
   const int64_t rows = shares_slices_ ? tiles + (z.kernel - 1) * (ceil_div(tiles, z.output) + 1) : tiles * z.kernel;
@@ -177,6 +178,11 @@ template <class Word>
 void WinogradStep<Word>::multiply(TileBlock& block, int64_t position, int64_t& spare, Upcoming next_weights) const {
   const int64_t source = (spares_ + position) * slab_size_;
   block.products[position] = std::exchange(spare, source);
+  if (arithmetic_.narrow) {
+    auto* rows = reinterpret_cast<float*>(block.slabs + source);
+    arithmetic_.narrow({.rows = block.count, .input = rows, .input_pitch = input_width_, .length = input_.columns},
+                       rows, input_width_);
+  }
   const bool last = position + 1 == positions_;
   const int64_t part = block.count * input_width_ / std::ssize(layout_.panels);
   Gemm<Word> gemm{.a_pitch = input_width_ * (shares_slices_ ? 1 : geometry_.z.kernel),

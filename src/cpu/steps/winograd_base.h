@@ -3,6 +3,7 @@
 #include <array>
 #include <optional>
 
+#include "cpu/kernels/bf16.h"
 #include "cpu/kernels/interpreter.h"
 #include "cpu/kernels/winograd.h"
 #include "cpu/steps/filters.h"
@@ -33,7 +34,8 @@ class WinogradStep : public Step {
     GemmKernel<Word> gemm;
     WinogradKernels transforms;
     int64_t channels_per_word = 1;
-    int32_t zero_point = 0;  ///< Of 8-bit inputs.
+    int32_t zero_point = 0;                          ///< Of 8-bit inputs.
+    decltype(Bf16Kernels::narrow) narrow = nullptr;  ///< For `gemm`, if that takes BF16.
   };
   /// `pool` may be null. The subclass sets `weights_`.
   WinogradStep(const StepContext& context, const Layer& layer, const WinogradPlan& plan, const Geometry* pool,

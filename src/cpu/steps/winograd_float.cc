@@ -52,6 +52,24 @@ const float* pack_winograd_filters(const StepContext& context, const Tensor& wei
                              [&] { return transform_filters(context, weights, layout, side); });
 }
 
+const float* pack_in_bf16(const StepContext& context, const Tensor& weights, const FilterLayout& layout, int side) {
+  return context.pack<float>(fmt::format("cpu bf16 winograd {}, {}", side, layout.key()), {weights}, [&] {
+    const Buffer floats = transform_filters(context, weights, layout, side);
+    const int64_t depth = layout.group_inputs;
+    const int64_t words = ceil_div(depth, 2);
+    Buffer packed(words * layout.total_width * side * side * sizeof(float));
+    context.fill(packed, int64_t{side} * side, [&](int64_t position) {
+      for (const Panel& panel : layout.panels) {
+        const int64_t start = position * layout.total_width + panel.start;
+        bf16_kernels(context.target.isa)
+            .pack(floats.as<float>() + start * depth, panel.width, depth, panel.width,
+                  packed.as<float>() + start * words);
+      }
+    });
+    return packed;
+  });
+}
+
 /// Plain sums of whole numbers are exact, and a threshold after them may count on it.
 bool needs_exact_sums(const Layer& layer, const Tensor& weights) {
   const auto jumps = [](const Instruction& step) { return is_threshold(step.function, step.dtype); };
@@ -63,12 +81,15 @@ class FloatWinogradStep final : public WinogradStep<float> {
   FloatWinogradStep(const StepContext& context, const Layer& layer, const WinogradPlan& plan,
                     const std::optional<FusedPool>& pool)
       : WinogradStep(context, layer, plan, pool ? &pool->geometry : nullptr,
-                     {float_gemm(context.target.isa), winograd_kernels(context.target.isa, plan.side, plan.outputs)}),
+                     {.gemm = plan.in_bf16 ? bf16_kernels(context.target.isa).gemm : float_gemm(context.target.isa),
+                      .transforms = winograd_kernels(context.target.isa, plan.side, plan.outputs),
+                      .narrow = plan.in_bf16 ? bf16_kernels(context.target.isa).narrow : nullptr}),
         epilogue_(context, layer),
         pool_(pool) {
+    if (plan.in_bf16) kernel = "bf16 " + kernel;
     if (pool_) kernel += " + pool";
     const Tensor& weights = context.slot(layer.inputs[1]).constant;
-    weights_ = pack_winograd_filters(context, weights, layout_, plan.side);
+    weights_ = (plan.in_bf16 ? pack_in_bf16 : pack_winograd_filters)(context, weights, layout_, plan.side);
     guard_.emplace(context, weights, geometry_, arithmetic_.transforms, plan.outputs, thread_scratch);
     if (pool_ || epilogue_.has_rest()) reserve_tile();
   }

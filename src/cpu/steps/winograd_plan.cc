@@ -1,6 +1,7 @@
 // The cost model that chooses between direct convolution and the tile sizes and schedules of Winograd's method.
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "cpu/steps/winograd.h"
 
@@ -17,6 +18,8 @@ constexpr double kTileProductsPerCycle = 8;
 constexpr double kMemoryBytesPerCycle = 3.5;
 constexpr double kSharedCacheBytesPerCycle = 5;
 constexpr double kTransformCyclesPerVector = 7;
+/// On Zen 5, whose adders work beside its multipliers.
+constexpr double kTransformCyclesWithAdders = 4;
 /// On Zen 5, for a transform along one axis.
 constexpr double kLineCyclesPerVector = 3;
 /// With more of a long filter's channels and pieces in one product, too few tiles would fit the cache.
@@ -42,6 +45,7 @@ class CostModel {
         groups_(layer.geometry.groups),
         depth_(ceil_div(layer.geometry.input_channels / groups_, layer.integer ? 2 : 1)),
         inputs_(round_up(groups_ * depth_ / (shares_slices(layer.geometry) ? layer.geometry.z.kernel : 1), lanes_)),
+        words_(ceil_div(depth_, layer.in_bf16 ? 2 : 1)),
         outputs_(groups_ * round_up(layer.geometry.output_channels / groups_, lanes_)),
         rate_(!layer.integer || has_vnni(target.isa) ? kVectorProductsPerCycle
               : target.isa >= Isa::neon              ? kNeonPairProductsPerCycle
@@ -82,6 +86,7 @@ class CostModel {
                             std::ssize(tile_spans(x, pool ? &pool->x : nullptr, outputs));
       WinogradPlan plan = std::ranges::min(separate(side, tiles), cooperative(side, tiles), {}, &WinogradPlan::cycles);
       plan.outputs = outputs;
+      plan.in_bf16 = layer_.in_bf16;
       if (plan.cycles >= to_beat) continue;
       best = plan;
       to_beat = plan.cycles * 0.95;
@@ -115,10 +120,12 @@ class CostModel {
     // Starting and storing a sum costs as much as several products.
     return static_cast<double>(rows) * vectors((depth + 8) * outputs_);
   }
-  double product_cycles(int64_t rows) const { return products(rows, depth_) / rate_; }
-  double weight_bytes(int64_t matrices) const { return static_cast<double>(matrices * depth_ * outputs_ * 4); }
+  double product_cycles(int64_t rows) const { return products(rows, words_) / rate_; }
+  double weight_bytes(int64_t matrices) const { return static_cast<double>(matrices * words_ * outputs_ * 4); }
   double transform_cycles(int64_t positions) const {
-    return vectors(positions * (inputs_ + outputs_)) * kTransformCyclesPerVector;
+    const bool has_adders = target_.has_spare_adders && target_.isa >= Isa::avx512;
+    return vectors(positions * (inputs_ + outputs_)) *
+           (has_adders ? kTransformCyclesWithAdders : kTransformCyclesPerVector);
   }
   int64_t tile_bytes(int side) const { return (side * side + 1) * std::max(inputs_, outputs_) * 4; }
 
@@ -157,7 +164,9 @@ class CostModel {
   int64_t lanes_, groups_;
   int64_t
       depth_;  ///< A group's input channels, in the words of a product. So are `inputs_`, those that a tile transforms.
-  int64_t inputs_, outputs_;
+  int64_t inputs_;
+  int64_t words_;  ///< The depth once it is transformed.
+  int64_t outputs_;
   double rate_;  ///< Vector products per cycle.
 };
 
@@ -169,6 +178,21 @@ std::optional<int> settled_side(const Target& target, WinogradLayer layer) {
   const CostModel model(target, layer);
   if (target.free_axes == FreeAxes::any) return model.side_for_any_size();
   return model.best(std::nullopt).value_or(WinogradPlan()).side;
+}
+
+/// The same layer with its products in BF16, if that is quicker for one picture.
+WinogradLayer in_best_precision(const Target& target, const WinogradLayer& layer) {
+  if (!layer.direct_in_bf16 || target.isa == Isa::amx || target.free_axes == FreeAxes::any ||
+      layer.geometry.groups > 1 || layer.geometry.is_volume())
+    return layer;
+  WinogradLayer narrow = layer;
+  narrow.in_bf16 = true;
+  narrow.largest_side = 4;
+  const auto cycles = [&](WinogradLayer one) {
+    if (target.free_axes == FreeAxes::first) one.geometry.batch = 1;
+    return CostModel(target, one).best(std::nullopt).value_or(WinogradPlan{.cycles = INFINITY}).cycles;
+  };
+  return cycles(narrow) * kLeastGain < cycles(layer) ? narrow : layer;
 }
 
 }  // namespace
@@ -196,7 +220,8 @@ bool suits_winograd(const Target& target, const WinogradLayer& layer) {
 
 std::optional<WinogradPlan> plan_winograd(const Target& target, const WinogradLayer& layer) {
   if (!suits_winograd(target, layer)) return std::nullopt;
-  return CostModel(target, layer).best(settled_side(target, layer));
+  const WinogradLayer chosen = in_best_precision(target, layer);
+  return CostModel(target, chosen).best(settled_side(target, chosen));
 }
 
 bool Lines::suits(const Geometry& geometry) {
