@@ -20,6 +20,21 @@ void stage_by(const Staging& given) {
   const Staging job = given;
   const hn::CappedTag<uint8_t, kBytes> bytes;
   const hn::CappedTag<int16_t, kBytes> shorts;
+#if HWY_TARGET == HWY_AVX3
+  if (!kWiden && job.table && job.length <= kBytes) {
+    const auto mask = hn::FirstN(bytes, job.length);
+    const void* const* entry = job.table;
+    for (int64_t row = 0; row < job.rows; ++row) {
+      uint8_t* to = static_cast<uint8_t*>(job.output) + row * job.output_pitch;
+#pragma GCC unroll 4
+      for (int64_t segment = 0; segment < job.segments; ++segment, to += job.length) {
+        const auto run = hn::MaskedLoad(mask, bytes, static_cast<const uint8_t*>(*entry++) + job.offset);
+        hn::StoreU(hn::Xor(run, hn::Set(bytes, job.flip)), bytes, to);
+      }
+    }
+    return;
+  }
+#endif
   for (int64_t row = 0; row < job.rows; ++row) {
     auto* to = reinterpret_cast<std::conditional_t<kWiden, int16_t, uint8_t>*>(static_cast<char*>(job.output) +
                                                                                row * job.output_pitch);

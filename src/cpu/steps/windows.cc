@@ -8,7 +8,8 @@ namespace {
 
 /// Fewer rows would leave a tile waiting for its weights.
 constexpr int64_t kFewestInSpan = 5;
-constexpr int64_t kMostColumnsPerBorder = 14;
+/// In wider pictures, the borders' short tiles cost more than they spare.
+constexpr int64_t kMostColumnsPerBorder = 8;
 
 }  // namespace
 
@@ -38,7 +39,7 @@ Windows::Windows(const StepContext& context, const Geometry& geometry, const Fil
   const int64_t inner = inner_end_ - inner_begin_;
   parts_borders_ = !pool && !joined_ && padding == 0 && !geometry.is_volume() && inner >= kFewestInSpan &&
                    inner < x.output && (x.output - inner) * kMostColumnsPerBorder >= x.output &&
-                   layout.panels[0].width > kCacheLine / 4;
+                   layout.panels[0].width == float_gemm(context.target.isa).panel_columns;
 }
 
 void Windows::reserve(ScratchLayout& scratch, int64_t rows) {

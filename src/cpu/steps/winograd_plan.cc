@@ -133,7 +133,8 @@ class CostModel {
     const int64_t l2 = target_.caches.l2;
     const double weights = weight_bytes(side * side);
     const bool resident = weights <= 0.5 * static_cast<double>(l2);
-    const int64_t most_tiles = std::clamp<int64_t>(l2 * (resident ? 3 : 6) / 10 / tile_bytes(side), 6, 96);
+    const int64_t most_tiles =
+        std::clamp<int64_t>(l2 * (resident ? (layer_.integer ? 2 : 3) : 6) / 10 / tile_bytes(side), 6, 96);
     const int64_t blocks = std::min(round_up(ceil_div(tiles, most_tiles), target_.threads), tiles);
     const double fetches =
         weights * static_cast<double>(resident ? target_.threads : blocks) / kSharedCacheBytesPerCycle;
