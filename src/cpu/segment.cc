@@ -59,7 +59,7 @@ CpuSegment::CpuSegment(const Graph& graph, const Target& target, ConstantCache& 
   join_depthwise_slices(schedule, cache);
   join_quantized_residuals(schedule);
   merge_chains(schedule, target);
-  memory = plan_memory(schedule, memory_rules(schedule));
+  memory = plan_memory(schedule, memory_rules(schedule, target));
   const StepContext context{schedule, memory, target, cache, weights};
   steps.reserve(schedule.layers.size());
   info.layers.reserve(schedule.layers.size());

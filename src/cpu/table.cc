@@ -53,7 +53,7 @@ bool has_kernel(const Node& node) {
   return kernel_for(alone, alone.layers[0]).tier != Tier::reference;
 }
 
-MemoryRules memory_rules(const Schedule& schedule) {
+MemoryRules memory_rules(const Schedule& schedule, const Target& target) {
   const auto takes_pitch = [&](const Layer& layer, int slot) {
     const Kernel& row = kernel_for(schedule, layer);
     return row.takes_pitch && row.takes_pitch(schedule, layer, slot);
@@ -61,7 +61,7 @@ MemoryRules memory_rules(const Schedule& schedule) {
   const auto overwrites = [&](const Layer& layer, int slot) {
     return std::ranges::count(layer.operands, slot) > 0 && kernel_for(schedule, layer).in_place;
   };
-  return {.takes_pitch = takes_pitch, .overwrites = overwrites};
+  return {.takes_pitch = takes_pitch, .overwrites = overwrites, .centres = target.threads > 1 && !target.lean};
 }
 
 }  // namespace ingot::cpu

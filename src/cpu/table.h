@@ -39,7 +39,7 @@ const Kernels& kernel_table();
 const Kernel& kernel_for(const Schedule& schedule, const Layer& layer);
 /// Whether more than the reference runs the node, whose sizes are known.
 bool has_kernel(const Node& node);
-MemoryRules memory_rules(const Schedule& schedule);
+MemoryRules memory_rules(const Schedule& schedule, const Target& target);
 
 // Common entries for a row.
 

@@ -176,7 +176,7 @@ class ArenaPlanner {
     return a.users.back() < b.users.front() && (!concurrent_ || std::ranges::all_of(a.users, precedes_writers));
   }
 
-  /// Largest first, each into the smallest gap among the buffers that are live with it.
+  /// Largest first, each into the smallest gap among the buffers that are live with it, unless it can be centred.
   void assign_offsets() {
     std::vector<Buffer*> order;
     for (Buffer& buffer : buffers_) {
@@ -187,6 +187,7 @@ class ArenaPlanner {
     std::optional<Occupancy> occupancy;
     if (!concurrent_ && order.size() > kMostComparedInPairs) occupancy.emplace(schedule_.layers.size());
     std::vector<Occupancy::Range> taken;
+    std::vector<size_t> middles;
     for (size_t placed = 0; placed < order.size(); ++placed) {
       Buffer& buffer = *order[placed];
       taken.clear();
@@ -195,10 +196,24 @@ class ArenaPlanner {
         const Buffer& other = *order[i];
         if (!dies_before(other, buffer) && !dies_before(buffer, other)) taken.push_back(other.range());
       }
-      buffer.offset = smallest_gap(taken, buffer.bytes);
+      const std::optional<size_t> centred = centred_place(middles, taken, buffer.bytes);
+      buffer.offset = centred ? *centred : smallest_gap(taken, buffer.bytes);
+      if (rules_.centres && !centred) middles.push_back(buffer.offset + buffer.bytes / 2);
       if (occupancy) occupancy->add(buffer.users.front(), buffer.users.back(), buffer.range());
       plan_.arena_bytes = std::max(plan_.arena_bytes, buffer.range().second);
     }
+  }
+
+  /// A free place around one of the last `middles`, which are those of buffers that are no smaller.
+  std::optional<size_t> centred_place(std::span<const size_t> middles, std::span<const Occupancy::Range> taken,
+                                      size_t bytes) const {
+    constexpr size_t kMostTried = 16;
+    for (const size_t middle : middles.last(std::min(middles.size(), kMostTried))) {
+      const size_t start = (middle - bytes / 2) / rules_.alignment * rules_.alignment;
+      const auto overlaps = [&](Occupancy::Range other) { return other.first < start + bytes && start < other.second; };
+      if (std::ranges::none_of(taken, overlaps)) return start;
+    }
+    return {};
   }
 
   static size_t smallest_gap(std::span<Occupancy::Range> taken, size_t bytes) {

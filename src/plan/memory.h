@@ -38,6 +38,9 @@ struct MemoryRules {
   size_t alignment = 64;
   /// Memory is reused only between layers that depend on each other anyway, so that branches can run side by side.
   bool concurrent = false;
+  /// A tensor that takes another's memory has the same middle, where it can. Threads that divide each in order then
+  /// write where they worked before, and not to lines in another core's cache. The arena may grow a little.
+  bool centres = false;
 };
 
 struct MemoryPlan {

@@ -109,6 +109,23 @@ TEST(Lower, FusesAResidualBlockAndWritesOverTheResidual) {
   EXPECT_EQ(plan.memory.arena_bytes, 2 * sizeof(float) * 2 * 16 * 6 * 5);
 }
 
+TEST(Lower, CentresATensorInTheMemoryThatItTakesOver) {
+  Graph graph;
+  Value x = graph.input("x", {4, 16});
+  for (const int64_t width : {256, 128, 64, 32, 16}) x = matmul(x, random_tensor({x.shape()[1], width}, 1));
+  graph.output("y", x);
+  ConstantCache cache;
+  Schedule schedule = lower(graph, {}, cache);
+  const MemoryPlan memory = plan_memory(schedule, {.centres = true});
+  const auto middle = [&](int layer) {
+    const int slot = schedule.layers[layer].outputs[0];
+    return memory.placements[slot].offset + bytes_of(schedule.slot(slot)) / 2;
+  };
+  EXPECT_EQ(middle(2), middle(0));
+  EXPECT_EQ(middle(3), middle(1));
+  EXPECT_EQ(memory.arena_bytes, memory.peak_live_bytes);
+}
+
 TEST(Lower, LeavesAResidualAsANormHasTurnedIt) {
   Graph graph;
   Value x = transpose(relu(graph.input("x", {2, 8, 5})), {0, 2, 1});
