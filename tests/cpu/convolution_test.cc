@@ -124,6 +124,16 @@ TEST(CpuConvolution, NarrowGroups) {
   }
 }
 
+TEST(CpuConvolution, DepthwiseInRunsOfEachLength) {
+  for (const int64_t side : {3, 5, 7}) {
+    for (const int64_t width : {5, 8, 10, 14, 19, 40, 47}) {
+      const int64_t pad = side / 2;
+      const ConvCase test{{2, 4, width, 21}, 21, {side, side}, {1, 1}, {pad, pad, pad, pad}, {1, 1}, 21};
+      EXPECT_TRUE(runs_right(tanh(channels_last(test.build())), {"depthwise", kSumTolerance})) << test.text();
+    }
+  }
+}
+
 TEST(CpuConvolution, DepthwiseFeedsPointwise) {
   const Value y = relu(ConvCase{{2, 25, 19, 20}, 20, {3, 3}, {2, 2}, {1, 1, 1, 1}, {1, 1}, 20}.build());
   EXPECT_TRUE(runs_right(conv(y, random_tensor({70, 20, 1, 1}, 3)), {"depthwise + gemm", kSumTolerance}));

@@ -1,5 +1,8 @@
 #include "cpu/kernels/depthwise.h"
 
+#include <span>
+#include <utility>
+
 #include "cpu/kernels/targets.h"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/kernels/depthwise.cc"
@@ -15,64 +18,71 @@ enum class Method : uint8_t { channels, groups, repeats, dots };
 
 /// The window is taken in strips of `kTaps` adjacent taps, whose inputs serve several outputs. With strips of one tap
 /// it suits any width, stride and dilation.
-template <class In, int kTaps, int kStride, Method kMethod = Method::channels>
+template <class In, int kTaps, int kStride, Method kMethod = Method::channels, int kRun = 7>
 struct DepthwiseRuns {
-  static constexpr int kSpan = (kDepthwiseRun - 1) * kStride + kTaps;
+  static constexpr int kSpan = (kRun - 1) * kStride + kTaps;
+
+  struct Strip {
+    int64_t weights;  ///< Where its own begin, among those of a vector of channels.
+    const In* inputs[kSpan];
+  };
+  using Strips = std::span<const Strip>;
 
   /// Whether input `i` of a strip is that tap of some output of the run.
   static constexpr bool serves(int i, int tap) {
-    return i >= tap && (i - tap) % kStride == 0 && (i - tap) / kStride < kDepthwiseRun;
+    return i >= tap && (i - tap) % kStride == 0 && (i - tap) / kStride < kRun;
   }
 
-  /// Lists the `kSpan` input pixels of each strip in one image. Returns whether none is padding.
-  /// `image` is -1 for a slice outside the volume.
-  static bool list_inputs(const Depthwise& job, int64_t image, int64_t output_y, int64_t output_x, const void** entry) {
-    const Axis y = job.geometry->y;
-    const Axis x = job.geometry->x;
+  /// Lists the strips of the run that starts at `column` of a `line` of the result. Rows of zeros are left out.
+  static HWY_INLINE Strips list_strips(const Depthwise& job, int64_t line, int64_t column) {
+    const Geometry& geometry = *job.geometry;
+    const Axis y = geometry.y;
+    const Axis x = geometry.x;
     const int64_t step = kTaps == 1 ? x.stride : 1;
-    bool inside = image >= 0;
-    for (int64_t tap_y = 0; tap_y < y.kernel; ++tap_y) {
-      const int64_t row = y.origin(output_y) + tap_y * y.dilation;
-      for (int64_t tap_x = 0; tap_x < x.kernel; tap_x += kTaps, entry += kSpan) {
-        const int64_t first = x.origin(output_x) + tap_x * x.dilation;
-        const int64_t row_start = (image * y.input + row) * x.input;
-        inside = inside && y.contains(row) && first >= 0 && first + (kSpan - 1) * step < x.input;
+    const auto* padding = static_cast<const In*>(job.padding);
+    Strip* const strips = static_cast<Strip*>(job.table);
+    Strip* strip = strips;
+    for (int64_t tap_z = 0; tap_z < geometry.z.kernel; ++tap_z) {
+      const int64_t image = geometry.is_volume() ? geometry.slice_under(line / y.output, tap_z) : line / y.output;
+      for (int64_t tap_y = 0; tap_y < y.kernel; ++tap_y) {
+        const int64_t row = y.origin(line % y.output) + tap_y * y.dilation;
         const auto width = static_cast<uint64_t>(image >= 0 && y.contains(row) ? x.input : 0);
-        INGOT_UNROLL
-        for (int i = 0; i < kSpan; ++i) {
-          const int64_t column = first + i * step;
-          entry[i] = static_cast<uint64_t>(column) < width
-                         ? static_cast<const In*>(job.input) + (row_start + column) * job.input_pitch
-                         : job.padding;
+        if (std::is_same_v<In, float> && width == 0) continue;
+        for (int64_t tap_x = 0; tap_x < x.kernel; tap_x += kTaps, ++strip) {
+          strip->weights = ((tap_z * y.kernel + tap_y) * x.kernel + tap_x) * kLanes;
+          int64_t at = x.origin(column) + tap_x * x.dilation;
+          int64_t offset = ((image * y.input + row) * x.input + at) * job.input_pitch;
+          INGOT_UNROLL
+          for (int i = 0; i < kSpan; ++i, at += step, offset += step * job.input_pitch)
+            strip->inputs[i] = static_cast<uint64_t>(at) < width ? static_cast<const In*>(job.input) + offset : padding;
         }
       }
     }
-    return inside;
+    return {strips, strip};
   }
 
   /// One vector of channels, of which `lanes` exist, for the `count` pixels from `pixel` of the job on.
-  static HWY_INLINE void convolve(const Depthwise& job, int64_t strips, int64_t shift, int64_t pixel, int64_t count,
+  static HWY_INLINE void convolve(const Depthwise& job, Strips strips, int64_t shift, int64_t pixel, int64_t count,
                                   int64_t channel, int64_t lanes, std::false_type /*by dots*/) {
-    Floats sums[kDepthwiseRun];
+    Floats sums[kRun];
     INGOT_UNROLL
     for (Floats& sum : sums) sum = load(job.bias + channel);
     const int64_t members = kMethod == Method::groups ? job.group_size : 1;
-    const float* weights = job.weights + channel * members * strips * kTaps;
-    for (int member = 0; member < members; ++member) {
+    const float* weights = job.weights + channel * members * job.taps;
+    for (int member = 0; member < members; ++member, weights += job.taps * kLanes) {
       // Every lane of a group takes the same member of it.
       const Int32s group_starts = hn::And(hn::Iota(kI32, 0), hn::Set(kI32, static_cast<int32_t>(-members)));
       const int halvings = kMethod == Method::repeats ? job.halvings : 0;
       [[maybe_unused]] const auto sources =
           hn::IndicesFromVec(kF32, kMethod == Method::repeats ? hn::ShiftRightSame(hn::Iota(kI32, 0), halvings)
                                                               : group_starts + hn::Set(kI32, member));
-      const void* const* inputs = job.table;
-      for (int64_t strip = 0; strip < strips; ++strip, inputs += kSpan, weights += kTaps * kLanes) {
+      for (const Strip& strip : strips) {
         Floats taps[kTaps];
         INGOT_UNROLL
-        for (int tap = 0; tap < kTaps; ++tap) taps[tap] = load(weights + tap * kLanes);
+        for (int tap = 0; tap < kTaps; ++tap) taps[tap] = load(weights + strip.weights + tap * kLanes);
         INGOT_UNROLL
         for (int i = 0; i < kSpan; ++i) {
-          Floats value = load(static_cast<const In*>(inputs[i]) + shift + (channel >> halvings), lanes >> halvings);
+          Floats value = load(strip.inputs[i] + shift + (channel >> halvings), lanes >> halvings);
           if constexpr (kMethod != Method::channels) value = hn::TableLookupLanes(value, sources);
           INGOT_UNROLL
           for (int tap = 0; tap < kTaps; ++tap) {
@@ -82,7 +92,7 @@ struct DepthwiseRuns {
       }
     }
     INGOT_UNROLL
-    for (int i = 0; i < kDepthwiseRun; ++i) {
+    for (int i = 0; i < kRun; ++i) {
       if (i == count) break;
       if constexpr (std::is_same_v<In, float>) {
         if (job.addend) sums[i] += load(job.addend + (pixel + i) * job.addend_pitch + channel, lanes);
@@ -95,12 +105,12 @@ struct DepthwiseRuns {
 #if HWY_TARGET == HWY_AVX3
   /// Each lane gets its channel's bytes from input column `i`, in `kRows` rows from that of `inputs` on.
   template <int kRows>
-  static HWY_INLINE Int32s load_column(const void* const* inputs, int i, int64_t offset, int64_t lanes) {
+  static HWY_INLINE Int32s load_column(const Strip* rows, int i, int64_t offset, int64_t lanes) {
     const __m512i spread = _mm512_mullo_epi32(hn::Iota(kI32, 0).raw, _mm512_set1_epi32(0x01010101));
     __m512i column;
     INGOT_UNROLL
     for (int row = 0; row < kRows; ++row) {
-      const auto bytes = load_lanes(static_cast<const In*>(inputs[row * kSpan + i]) + offset, lanes);
+      const auto bytes = load_lanes(rows[row].inputs[i] + offset, lanes);
       const __m512i repeated = _mm512_broadcast_i32x4(bytes.raw);
       column = row == 0 ? _mm512_shuffle_epi8(repeated, spread)
                         : _mm512_mask_shuffle_epi8(column, 0x1111111111111111U << row, repeated, spread);
@@ -109,14 +119,14 @@ struct DepthwiseRuns {
   }
 
   template <int kRows>
-  static HWY_INLINE void add_band(const void* const* inputs, const float* weights, int64_t offset, int64_t lanes,
-                                  Int32s (&sums)[kDepthwiseRun]) {
+  static HWY_INLINE void add_band(const Strip* rows, const float* weights, int64_t offset, int64_t lanes,
+                                  Int32s (&sums)[kRun]) {
     Int32s taps[kTaps];
     INGOT_UNROLL
     for (int tap = 0; tap < kTaps; ++tap) taps[tap] = hn::BitCast(kI32, load(weights + tap * kLanes));
     INGOT_UNROLL
     for (int i = 0; i < kSpan; ++i) {
-      const Int32s column = load_column<kRows>(inputs, i, offset, lanes);
+      const Int32s column = load_column<kRows>(rows, i, offset, lanes);
       INGOT_UNROLL
       for (int tap = 0; tap < kTaps; ++tap) {
         if (serves(i, tap)) sums[(i - tap) / kStride] = add_byte_dots(column, taps[tap], sums[(i - tap) / kStride]);
@@ -124,17 +134,16 @@ struct DepthwiseRuns {
     }
   }
 
-  static HWY_INLINE void convolve(const Depthwise& job, int64_t /*strips*/, int64_t shift, int64_t pixel, int64_t count,
+  static HWY_INLINE void convolve(const Depthwise& job, Strips strips, int64_t shift, int64_t pixel, int64_t count,
                                   int64_t channel, int64_t lanes, std::true_type /*by dots*/) {
-    Int32s sums[kDepthwiseRun];
+    Int32s sums[kRun];
     INGOT_UNROLL
     for (Int32s& sum : sums) sum = hn::BitCast(kI32, load(job.bias + channel));
     const float* weights = job.weights + channel * dot_words(kTaps);
-    add_band<std::min(kTaps, 4)>(job.table, weights, shift + channel, lanes, sums);
-    if constexpr (kTaps > 4)
-      add_band<kTaps - 4>(job.table + 4 * kSpan, weights + kTaps * kLanes, shift + channel, lanes, sums);
+    add_band<std::min(kTaps, 4)>(strips.data(), weights, shift + channel, lanes, sums);
+    if constexpr (kTaps > 4) add_band<kTaps - 4>(&strips[4], weights + kTaps * kLanes, shift + channel, lanes, sums);
     INGOT_UNROLL
-    for (int i = 0; i < kDepthwiseRun; ++i) {
+    for (int i = 0; i < kRun; ++i) {
       if (i == count) break;
       store(hn::BitCast(kF32, sums[i]), job.output + (pixel + i) * job.output_pitch + channel, lanes);
     }
@@ -142,82 +151,93 @@ struct DepthwiseRuns {
 #endif
 
   static void run(const Depthwise& given) {
+    constexpr std::bool_constant<kMethod == Method::dots> kByDots;
     const Depthwise job = given;
     const Axis x = job.geometry->x;
-    const int64_t height = job.geometry->y.output;
+    const Axis y = job.geometry->y;
     const int64_t channels = job.geometry->output_channels;
-    const int64_t slices = job.geometry->z.kernel;
-    const int64_t slice_strips = job.geometry->taps() / kTaps;
-    const int64_t strips = slices * slice_strips;
+    const auto is_inside = [&](int64_t column) {
+      return x.origin(column) >= 0 && x.origin(column + kRun - 1) + x.extent() <= x.input;
+    };
     for (int64_t pixel = 0; pixel < job.pixels;) {
-      const int64_t row = (job.first_pixel + pixel) / x.output;
+      const int64_t line = (job.first_pixel + pixel) / x.output;
       int64_t column = (job.first_pixel + pixel) % x.output;
-      bool inside = false;
+      const int64_t top = y.origin(line % y.output);
+      const bool lists_padding = !std::is_same_v<In, float> && (top < 0 || top + y.extent() > y.input);
+      Strips strips;
       int64_t shift = 0;
-      while (column < x.output && pixel < job.pixels) {
+      for (bool was_inside = false; column < x.output && pixel < job.pixels;) {
         // Away from the borders, one list of inputs serves the whole row.
-        if (inside && x.origin(column + kDepthwiseRun - 1) + x.extent() <= x.input) {
-          shift += kDepthwiseRun * x.stride * job.input_pitch;
+        const bool inside = !lists_padding && is_inside(column);
+        if (std::exchange(was_inside, inside) && inside) {
+          shift += kRun * x.stride * job.input_pitch;
         } else {
-          inside = true;
-          for (int64_t tap = 0; tap < slices; ++tap) {
-            const int64_t image = slices > 1 ? job.geometry->slice_under(row / height, tap) : row / height;
-            inside &= list_inputs(job, image, row % height, column, job.table + tap * slice_strips * kSpan);
-          }
+          strips = list_strips(job, line, column);
           shift = 0;
         }
-        const int64_t count = std::min<int64_t>({kDepthwiseRun, x.output - column, job.pixels - pixel});
+        const int64_t count = std::min<int64_t>({kRun, x.output - column, job.pixels - pixel});
         int64_t channel = 0;
-        for (; channel + kLanes <= channels; channel += kLanes) {
-          convolve(job, strips, shift, pixel, count, channel, kLanes, std::bool_constant<kMethod == Method::dots>());
-        }
-        if (channel < channels)
-          convolve(job, strips, shift, pixel, count, channel, channels - channel,
-                   std::bool_constant<kMethod == Method::dots>());
+        for (; channel + kLanes <= channels; channel += kLanes)
+          convolve(job, strips, shift, pixel, count, channel, kLanes, kByDots);
+        if (channel < channels) convolve(job, strips, shift, pixel, count, channel, channels - channel, kByDots);
         column += count;
         pixel += count;
       }
     }
   }
+
+  static constexpr DepthwiseKernel kKernel = {run, kRun, sizeof(Strip)};
 };
 
-/// Null unless a strip can be as wide as the window.
+/// A line's last run takes as long as a whole one, so the length suits the width.
+template <int kTaps, int... kRuns>
+DepthwiseKernel choose_run(int64_t width) {
+  const auto cost = [&](const DepthwiseKernel& kernel) { return ceil_div(width, kernel.length) * (kernel.length + 2); };
+  return std::ranges::min({DepthwiseRuns<float, kTaps, 1, Method::channels, kRuns>::kKernel...}, {}, cost);
+}
+
+/// Empty unless a strip can be as wide as the window.
 template <class In, Method kMethod>
 DepthwiseKernel choose_strips(const Axis& x) {
-  if (x.dilation != 1 || x.stride > 2) return nullptr;
+  if (x.dilation != 1 || x.stride > 2) return {};
   if (x.kernel == 3)
-    return x.stride == 1 ? DepthwiseRuns<In, 3, 1, kMethod>::run : DepthwiseRuns<In, 3, 2, kMethod>::run;
+    return x.stride == 1 ? DepthwiseRuns<In, 3, 1, kMethod>::kKernel : DepthwiseRuns<In, 3, 2, kMethod>::kKernel;
   if (x.kernel == 5)
-    return x.stride == 1 ? DepthwiseRuns<In, 5, 1, kMethod>::run : DepthwiseRuns<In, 5, 2, kMethod>::run;
-  return x.kernel == 7 && x.stride == 1 ? DepthwiseRuns<In, 7, 1, kMethod>::run : nullptr;
+    return x.stride == 1 ? DepthwiseRuns<In, 5, 1, kMethod>::kKernel : DepthwiseRuns<In, 5, 2, kMethod>::kKernel;
+  return x.kernel == 7 && x.stride == 1 ? DepthwiseRuns<In, 7, 1, kMethod>::kKernel : DepthwiseKernel();
 }
 
 template <class In>
 DepthwiseKernel choose_for_type(const Axis& x) {
   const DepthwiseKernel wide = choose_strips<In, Method::channels>(x);
-  return wide ? wide : DepthwiseRuns<In, 1, 1>::run;
+  return wide.run ? wide : DepthwiseRuns<In, 1, 1>::kKernel;
 }
 
 DepthwiseKernel choose_groups(int64_t stride) {
-  return stride == 1 ? DepthwiseRuns<float, 3, 1, Method::groups>::run
-                     : DepthwiseRuns<float, 3, 2, Method::groups>::run;
+  return stride == 1 ? DepthwiseRuns<float, 3, 1, Method::groups>::kKernel
+                     : DepthwiseRuns<float, 3, 2, Method::groups>::kKernel;
 }
 
 DepthwiseKernel choose_repeats(const Axis& x) {
-  if (x.dilation == 1 && x.kernel == 3 && x.stride == 1) return DepthwiseRuns<float, 3, 1, Method::repeats>::run;
-  if (x.dilation == 1 && x.kernel == 7 && x.stride == 2) return DepthwiseRuns<float, 7, 2, Method::repeats>::run;
-  return DepthwiseRuns<float, 1, 1, Method::repeats>::run;
+  if (x.dilation == 1 && x.kernel == 3 && x.stride == 1) return DepthwiseRuns<float, 3, 1, Method::repeats>::kKernel;
+  if (x.dilation == 1 && x.kernel == 7 && x.stride == 2) return DepthwiseRuns<float, 7, 2, Method::repeats>::kKernel;
+  return DepthwiseRuns<float, 1, 1, Method::repeats>::kKernel;
 }
 
 DepthwiseKernel choose_dots([[maybe_unused]] const Axis& x, [[maybe_unused]] DType input) {
 #if HWY_TARGET == HWY_AVX3
   return input == DType::int8 ? choose_strips<int8_t, Method::dots>(x) : choose_strips<uint8_t, Method::dots>(x);
 #else
-  return nullptr;
+  return {};
 #endif
 }
 
 DepthwiseKernel choose(const Axis& x, DType input) {
+  if (input == DType::float32 && x.stride == 1 && x.dilation == 1) {
+    if (x.kernel == 3) return choose_run<3, 5, 7, 8, 10>(x.output);
+    if (x.kernel == 5) return choose_run<5, 7, 8, 10>(x.output);
+    if (x.kernel == 7) return choose_run<7, 7, 8>(x.output);
+  }
   if (input == DType::float32) return choose_for_type<float>(x);
   return input == DType::int8 ? choose_for_type<int8_t>(x) : choose_for_type<uint8_t>(x);
 }
@@ -237,7 +257,7 @@ DepthwiseKernel multiplier_kernel(Isa isa, const Axis& x) { return INGOT_FOR_ISA
 
 DepthwiseKernel depthwise_dot_kernel(Isa isa, const Geometry& geometry, DType input) {
   const bool suits = has_vnni(isa) && geometry.y.kernel == geometry.x.kernel;
-  return suits ? INGOT_FOR_ISA(isa, choose_dots)(geometry.x, input) : nullptr;
+  return suits ? INGOT_FOR_ISA(isa, choose_dots)(geometry.x, input) : DepthwiseKernel();
 }
 
 }  // namespace ingot::cpu

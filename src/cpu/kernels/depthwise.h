@@ -15,8 +15,9 @@ struct Depthwise {
   const void* padding;   ///< One pixel, which stands for all those outside the picture.
   const float* weights;  ///< [channels / lanes, taps, lanes].
   const float* bias;     ///< Readable for whole vectors.
-  const void** table;    ///< Room for `depthwise_table_size` entries.
+  void* table;           ///< Scratch memory.
 
+  int64_t taps;  ///< In all slices.
   int64_t group_size;
   int halvings;  ///< Of an output channel's number, that give its input's.
 
@@ -29,13 +30,12 @@ struct Depthwise {
   Clamp clamp;
 };
 
-/// Neighbouring outputs that are computed together, and share their loads.
-inline constexpr int kDepthwiseRun = 7;
-inline int64_t depthwise_table_size(const Geometry& geometry) {
-  return geometry.z.kernel * geometry.taps() * kDepthwiseRun;
-}
+struct DepthwiseKernel {
+  void (*run)(const Depthwise& depthwise) = nullptr;
+  int64_t length = 0;  ///< Of the runs of neighbouring outputs that are computed together, and share their loads.
+  int64_t bytes_per_tap = 0;  ///< That the table may need.
+};
 
-using DepthwiseKernel = void (*)(const Depthwise& depthwise);
 /// The input is float32, int8 or uint8.
 DepthwiseKernel depthwise_kernel(Isa isa, const Axis& x, DType input);
 /// For float32 groups of a few channels in and as many out, several to a vector. The window is 3 wide and undilated,
@@ -43,7 +43,7 @@ DepthwiseKernel depthwise_kernel(Isa isa, const Axis& x, DType input);
 DepthwiseKernel narrow_group_kernel(Isa isa, const Axis& x);
 /// For float32 inputs whose every channel gives two outputs or four.
 DepthwiseKernel multiplier_kernel(Isa isa, const Axis& x);
-/// Null unless the instruction set can take each column of this square 8-bit window as dot products, one for each band
+/// Empty unless the instruction set can take each column of this square 8-bit window as dot products, one for each band
 /// of four rows. `weights` is then [channels / lanes, bands, columns, lanes] words of four int8, int8 inputs are raised
 /// by 128, and `bias` and `output` are int32.
 DepthwiseKernel depthwise_dot_kernel(Isa isa, const Geometry& geometry, DType input);

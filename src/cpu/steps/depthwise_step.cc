@@ -77,8 +77,9 @@ class DepthwiseStep final : public RowStep {
     const std::vector<Tensor> sources = weight_sources(context.schedule, layer);
     const CountedVector<int32_t> zeros = weight_zero_points(context.schedule, layer, channels);
     const DType type = context.slot(input_.slot).dtype;
-    const DepthwiseKernel dots = integer ? depthwise_dot_kernel(context.target.isa, geometry_, type) : nullptr;
-    const bool by_dots = dots && fits_dots(sources[0], zeros);
+    const DepthwiseKernel dots =
+        integer ? depthwise_dot_kernel(context.target.isa, geometry_, type) : DepthwiseKernel();
+    const bool by_dots = dots.run && fits_dots(sources[0], zeros);
     if (by_dots) convolve_ = dots;
     const bool has_groups = geometry_.groups < geometry_.input_channels;
     if (!geometry_.is_depthwise())
@@ -101,10 +102,10 @@ class DepthwiseStep final : public RowStep {
       bias_ = float_epilogue_.emplace(context, layer).bias;
     }
     kernel = integer ? "int8 depthwise" : has_groups ? "narrow groups" : "depthwise";
-    table_ = thread_scratch.add<const void*>(depthwise_table_size(geometry_));
+    table_ = thread_scratch.add<std::byte>(geometry_.z.kernel * geometry_.taps() * convolve_.bytes_per_tap);
     if (integer || float_epilogue_->has_rest()) {
       tile_rows_ =
-          kDepthwiseRun * std::max<int64_t>(context.target.caches.l1 / 4 / (kDepthwiseRun * tile_pitch_ * 4), 1);
+          convolve_.length * std::max<int64_t>(context.target.caches.l1 / 4 / (convolve_.length * tile_pitch_ * 4), 1);
       tile_ = thread_scratch.add<float>(tile_rows_ * tile_pitch_);
     }
   }
@@ -133,7 +134,8 @@ class DepthwiseStep final : public RowStep {
                   padding_,
                   weights_ ? weights_ : frame.shared<float>(packed_),
                   bias_,
-                  frame.scratch<const void*>(thread, table_),
+                  frame.scratch<void>(thread, table_),
+                  geometry_.z.kernel * geometry_.taps(),
                   geometry_.input_channels / geometry_.groups,
                   std::countr_zero<uint64_t>(geometry_.output_channels / geometry_.input_channels)};
     for (int64_t done = 0; done < rows; done += job.pixels) {
@@ -152,7 +154,7 @@ class DepthwiseStep final : public RowStep {
         job.addend_pitch = float_epilogue_->addend.pitch;
         job.clamp = float_epilogue_->clamp;
       }
-      convolve_(job);
+      convolve_.run(job);
       if (tile_rows_ == 0) continue;
       const Block block{job.first_pixel, job.pixels, 0, output_.columns, job.output, tile_pitch_, to, pitch};
       float_epilogue_ ? float_epilogue_->finish(frame, block) : integer_epilogue_->finish(frame, block);
