@@ -134,6 +134,15 @@ TEST(CpuConvolution, DepthwiseInRunsOfEachLength) {
   }
 }
 
+TEST(CpuConvolution, DepthwiseInBands) {
+  const ConvCase lines{{1, 4, 103, 33}, 33, {3, 2}, {1, 1}, {1, 0, 1, 0}, {1, 1}, 33};
+  EXPECT_TRUE(runs_right(channels_last(lines.build()), {"depthwise", kSumTolerance}));
+  const Value volume = transpose(new_input({2, 3, 23, 13, 19}), {0, 4, 1, 2, 3});
+  const Value y =
+      conv(volume, random_tensor({19, 1, 3, 3, 3}, 1), {}, {.strides = {1, 2, 2}, .pads = {1}, .groups = 19});
+  EXPECT_TRUE(runs_right(transpose(y, {0, 2, 3, 4, 1}), {"depthwise", kSumTolerance}));
+}
+
 TEST(CpuConvolution, DepthwiseFeedsPointwise) {
   const Value y = relu(ConvCase{{2, 25, 19, 20}, 20, {3, 3}, {2, 2}, {1, 1, 1, 1}, {1, 1}, 20}.build());
   EXPECT_TRUE(runs_right(conv(y, random_tensor({70, 20, 1, 1}, 3)), {"depthwise + gemm", kSumTolerance}));

@@ -62,6 +62,22 @@ Buffer pack_dots(const Tensor& weights, const CountedVector<int32_t>& zeros, int
   return packed;
 }
 
+/// The result's planes are a volume's slices, or a picture's lines. Where the input's under one window would crowd the
+/// cache, they are cut into bands, and one band goes through all planes before the next.
+struct Bands {
+  Bands(const Geometry& geometry, const Matrix& input, int64_t run, int64_t cache_bytes)
+      : plane(geometry.x.output * (geometry.is_volume() ? geometry.y.output : 1)),
+        unit(geometry.is_volume() ? geometry.x.output : run) {
+    const int64_t lines = geometry.is_volume() ? (geometry.z.kernel + 1) * geometry.y.input : geometry.y.kernel + 1;
+    const int64_t bytes = lines * geometry.x.input * input.pitch * input.element_bytes;
+    count = std::min(ceil_div(bytes, cache_bytes), plane / unit / 2);
+  }
+  int64_t start(int64_t band) const { return std::min(ceil_div(plane, unit) * band / count * unit, plane); }
+
+  int64_t plane, unit;  ///< In pixels. A band has whole units.
+  int64_t count;
+};
+
 class DepthwiseStep final : public RowStep {
  public:
   DepthwiseStep(const StepContext& context, const Layer& layer)
@@ -69,7 +85,8 @@ class DepthwiseStep final : public RowStep {
         row_kernels_(row_kernels(context.target.isa)),
         input_(context.matrix(layer.inputs[0])),
         output_(context.matrix(layer.outputs[0])),
-        convolve_(depthwise_kernel(context.target.isa, geometry_.x, context.slot(input_.slot).dtype)) {
+        convolve_(depthwise_kernel(context.target.isa, geometry_.x, context.slot(input_.slot).dtype)),
+        bands_(geometry_, input_, convolve_.length, context.target.caches.l2 / 2) {
     const int64_t lanes = row_kernels_.lanes;
     const int64_t channels = geometry_.output_channels;
     const bool integer = layer.get<work::Product>().integer;
@@ -116,6 +133,7 @@ class DepthwiseStep final : public RowStep {
       pack_panel(row_kernels_, frame.at<float>(computed_weights_) + first * taps, 1, taps, taps,
                  std::min(row_kernels_.lanes, input_.columns - first), frame.shared<float>(packed_) + first * taps);
     }
+    if (bands_.count > 1) return run_bands(frame);
     const int64_t width = geometry_.x.output;
     const int64_t lines = output_.rows / width;
     if (lines < frame.pool.size()) return run_rows(frame, output_, ceil_div(kGrain, output_.columns));
@@ -166,11 +184,27 @@ class DepthwiseStep final : public RowStep {
   }
 
  private:
+  /// Each thread keeps its usual share of the rows.
+  void run_bands(const Frame& frame) const {
+    const int64_t shares = frame.pool.size();
+    frame.pool.run(shares * bands_.count, [&](int64_t task, int thread) {
+      const auto [share, band] = std::div(task, bands_.count);
+      const int64_t begin = output_.rows * share / shares;
+      const int64_t end = output_.rows * (share + 1) / shares;
+      for (int64_t plane = begin - begin % bands_.plane; plane < end; plane += bands_.plane) {
+        const int64_t first = std::max(plane + bands_.start(band), begin);
+        const int64_t rows = std::min(plane + bands_.start(band + 1), end) - first;
+        if (rows > 0) compute_rows(frame, thread, first, rows, frame.at<void>(output_, first), output_.pitch);
+      }
+    });
+  }
+
   Geometry geometry_;
   const RowKernels& row_kernels_;
   Matrix input_;
   Matrix output_;
   DepthwiseKernel convolve_;
+  Bands bands_;
   const float* weights_ = nullptr;  ///< Null if they are computed, and so packed in each run.
   int computed_weights_ = -1;
   size_t packed_ = 0;
