@@ -148,6 +148,38 @@ TEST(CpuConvolution, DepthwiseFeedsPointwise) {
   EXPECT_TRUE(runs_right(conv(y, random_tensor({70, 20, 1, 1}, 3)), {"depthwise + gemm", kSumTolerance}));
 }
 
+TEST(CpuConvolution, DepthwiseHasItsLinesMadeAsItNeedsThem) {
+  for (ConvOptions options : {ConvOptions{.pads = {1}},
+                              {.strides = {2}, .pads = {0, 0, 1, 1}},
+                              {.strides = {4, 1}},
+                              {.pads = {2, 0, 3, 1}, .dilations = {2, 1}}}) {
+    options.groups = 19;
+    const Value x = channels_first(new_input({3, 37, 25, 6}));
+    const Value wide = tanh(conv(x, random_tensor({19, 6, 1, 1}, 1)));
+    const Value y = conv(wide, random_tensor({19, 1, 3, 3}, 2), {}, options);
+    EXPECT_TRUE(runs_right(with_residual(channels_last(y)), {"gemm + depthwise", kSumTolerance}));
+  }
+}
+
+TEST(CpuConvolution, MakesLinesThroughSeveralDepthwiseLayers) {
+  const auto block = [](const Value& x, int64_t outputs) {
+    const int64_t channels = x.shape()[1];
+    const Value y = conv(x, random_tensor({channels, 1, 3, 3}, 1), {}, {.pads = {1}, .groups = channels});
+    return conv(relu(y), random_tensor({outputs, channels, 1, 1}, 2));
+  };
+  const Value stem = ConvCase{{2, 170, 53, 3}, 11, {3, 3}, {2, 2}, {1, 1, 1, 1}}.build();
+  EXPECT_TRUE(runs_right(channels_last(block(block(stem, 13), 5)),
+                         {"direct + depthwise + gemm + depthwise + gemm", kSumTolerance}));
+}
+
+TEST(CpuConvolution, KeepsTheResidualWhoseLinesABlockStillNeeds) {
+  const Value x = tanh(channels_first(new_input({1, 90, 31, 5})));
+  const Value wide = relu(conv(x, random_tensor({20, 5, 1, 1}, 1)));
+  const Value y = conv(wide, random_tensor({20, 1, 3, 3}, 2), {}, {.pads = {1}, .groups = 20});
+  EXPECT_TRUE(runs_right(max_pool(conv(y, random_tensor({5, 20, 1, 1}, 3)) + x, {3}),
+                         {"gemm + depthwise + gemm", kSumTolerance}));
+}
+
 TEST(CpuConvolution, DepthwiseFeedsLargeWeightsOnlyWithManyRows) {
   for (const int64_t batch : {1, 4}) {
     const Value y = ConvCase{{batch, 13, 13, 150}, 150, {3, 3}, {1, 1}, {1, 1, 1, 1}, {1, 1}, 150}.build();

@@ -245,7 +245,8 @@ TEST(CpuInteger, RoundsEveryPairOfProductAndResidual) {
     const Tensor random = random_tensor({3}, seed);
     // Round steps make many ties.
     const auto step = [&](int i) {
-      return seed % 6 == 0 ? 0.01F * static_cast<float>(1 + i / 2) : 0.01F + std::abs(random.values<float>()[i]) / 20;
+      return seed % 6 == 0 ? 0.01F * static_cast<float>(1 + (i >> 1))
+                           : 0.01F + std::abs(random.values<float>()[i]) / 20;
     };
     const DType dtype = kByteTypes[seed % 2];
     const Value real = counting_product(step(0), std::vector(256, -101 * step(0)));
@@ -387,6 +388,15 @@ TEST(CpuInteger, DepthwiseFeedsPointwise) {
   const Value x = to_bytes(to_real(integer_conv(test, DType::uint8, DType::uint8, ZeroPoints::both)), DType::uint8);
   const Value sums = add_op(Op::MatMulInteger, {x, random_constant(x, {24, 40}, DType::uint8)});
   EXPECT_TRUE(runs_right(to_bytes(to_real(sums), DType::uint8), {"int8 depthwise + int8 gemm"}));
+}
+
+TEST(CpuInteger, PointwiseMakesTheLinesOfDepthwise) {
+  const ConvCase test{{2, 90, 45, 8}, 27};
+  const Value x = to_bytes(to_real(integer_conv(test, DType::uint8, DType::int8, ZeroPoints::both)), DType::uint8);
+  const Value zero = x.graph().constant(Tensor::scalar(uint8_t{7}));
+  const Value sums = add_op(Op::ConvInteger, {channels_first(x), random_constant(x, {27, 1, 3, 3}, DType::int8), zero},
+                            {{"pads", Ints{1, 1, 1, 1}}, {"groups", 27}});
+  EXPECT_TRUE(runs_right(channels_last(sums), {"int8 gemm + int8 depthwise"}));
 }
 
 TEST(CpuInteger, PoolsAndAddsBytes) {

@@ -10,6 +10,9 @@
 namespace ingot::cpu {
 namespace {
 
+/// Each member is called by the next, so a chain takes stack.
+constexpr size_t kLongestChain = 32;
+
 bool is_dense(const Schedule& schedule, const Layer& layer) {
   return is_blocked_product(schedule, layer) && geometry_of(schedule, layer).is_pointwise();
 }
@@ -64,9 +67,39 @@ bool takes_planes(const Schedule& schedule, std::span<const Layer> chain, const 
          weights_stay(schedule, chain, next, target);
 }
 
+/// Whether the lines that a chain's depthwise layers keep fit the cache, and few are made twice where threads meet.
+bool rings_pay(const Schedule& schedule, std::span<const Layer> chain, const Layer& next, const Target& target) {
+  constexpr int64_t kMostPercentRepeated = 15;
+  int64_t percent_repeated = 0;
+  int64_t bytes = 0;
+  const auto add_ring = [&](const Layer& layer) {
+    if (!takes_depthwise(schedule, layer)) return;
+    const Geometry window = geometry_of(schedule, layer);
+    const int64_t lines = window.batch * window.y.input;
+    percent_repeated +=
+        ceil_div(100 * std::max<int64_t>(window.y.extent() - window.y.stride, 0) * target.threads, lines);
+    bytes += static_cast<int64_t>(bytes_of(schedule.slot(layer.inputs[0]))) / lines * window.y.extent();
+  };
+  std::ranges::for_each(chain.subspan(1), add_ring);
+  add_ring(next);
+  return percent_repeated <= kMostPercentRepeated && bytes <= target.caches.l2 / 2;
+}
+
+/// Whether `next` is a depthwise layer whose input is too large for the caches, and is better made a line at a time.
+bool takes_lines(const Schedule& schedule, std::span<const Layer> chain, const Layer& next, const Target& target) {
+  constexpr int64_t kNarrowest = 24;
+  const Layer& last = chain.back();
+  if (chain.size() >= kLongestChain || !is_blocked_product(schedule, last) || !takes_depthwise(schedule, next) ||
+      kernel_for(schedule, next).tier != Tier::tuned)
+    return false;
+  const Geometry window = geometry_of(schedule, next);
+  return window.is_depthwise() && !window.is_volume() && window.x.input >= kNarrowest &&
+         static_cast<int64_t>(bytes_of(schedule.slot(next.inputs[0]))) > 2 * target.caches.l2 * target.threads &&
+         !suits_winograd(target, {geometry_of(schedule, last)}) && weights_stay(schedule, chain, next, target) &&
+         rings_pay(schedule, chain, next, target);
+}
+
 bool feeds(const Schedule& schedule, std::span<const Layer> chain, const Layer& dense, const Target& target) {
-  // Each member is called by the next, so a chain takes stack.
-  constexpr size_t kLongestChain = 32;
   const Layer& last = chain.back();
   if (chain.size() >= kLongestChain || !is_dense(schedule, dense) || !kernel_for(schedule, last).make_rows)
     return false;
@@ -90,7 +123,7 @@ void merge_chains(Schedule& schedule, const Target& target) {
     const std::span<const Layer> before =
         earlier->is<work::Chain>() ? std::span(earlier->parts) : std::span(earlier, 1);
     if (!feeds(schedule, before, layer, target) && !takes_pool(schedule, *earlier, layer, target) &&
-        !takes_planes(schedule, before, layer, target))
+        !takes_planes(schedule, before, layer, target) && !takes_lines(schedule, before, layer, target))
       continue;
 
     std::vector<Layer> parts(before.begin(), before.end());

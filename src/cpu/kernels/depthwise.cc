@@ -33,29 +33,23 @@ struct DepthwiseRuns {
     return i >= tap && (i - tap) % kStride == 0 && (i - tap) / kStride < kRun;
   }
 
-  /// Lists the strips of the run that starts at `column` of a `line` of the result. Rows of zeros are left out.
-  static HWY_INLINE Strips list_strips(const Depthwise& job, int64_t line, int64_t column) {
-    const Geometry& geometry = *job.geometry;
-    const Axis y = geometry.y;
-    const Axis x = geometry.x;
+  /// Lists the strips of the run that starts at `column`. Lines of zeros are left out.
+  static HWY_INLINE Strips list_strips(const Depthwise& job, int64_t column) {
+    const Axis x = job.geometry->x;
     const int64_t step = kTaps == 1 ? x.stride : 1;
     const auto* padding = static_cast<const In*>(job.padding);
-    Strip* const strips = static_cast<Strip*>(job.table);
+    auto* const strips = static_cast<Strip*>(job.table);
     Strip* strip = strips;
-    for (int64_t tap_z = 0; tap_z < geometry.z.kernel; ++tap_z) {
-      const int64_t image = geometry.is_volume() ? geometry.slice_under(line / y.output, tap_z) : line / y.output;
-      for (int64_t tap_y = 0; tap_y < y.kernel; ++tap_y) {
-        const int64_t row = y.origin(line % y.output) + tap_y * y.dilation;
-        const auto width = static_cast<uint64_t>(image >= 0 && y.contains(row) ? x.input : 0);
-        if (std::is_same_v<In, float> && width == 0) continue;
-        for (int64_t tap_x = 0; tap_x < x.kernel; tap_x += kTaps, ++strip) {
-          strip->weights = ((tap_z * y.kernel + tap_y) * x.kernel + tap_x) * kLanes;
-          int64_t at = x.origin(column) + tap_x * x.dilation;
-          int64_t offset = ((image * y.input + row) * x.input + at) * job.input_pitch;
-          INGOT_UNROLL
-          for (int i = 0; i < kSpan; ++i, at += step, offset += step * job.input_pitch)
-            strip->inputs[i] = static_cast<uint64_t>(at) < width ? static_cast<const In*>(job.input) + offset : padding;
-        }
+    for (int64_t tap_y = 0; tap_y < std::ssize(job.lines); ++tap_y) {
+      const auto* line = static_cast<const In*>(job.lines[tap_y]);
+      if (std::is_same_v<In, float> && !line) continue;
+      const auto width = static_cast<uint64_t>(line ? x.input : 0);
+      for (int64_t tap_x = 0; tap_x < x.kernel; tap_x += kTaps, ++strip) {
+        strip->weights = (tap_y * x.kernel + tap_x) * kLanes;
+        int64_t at = x.origin(column) + tap_x * x.dilation;
+        INGOT_UNROLL
+        for (int i = 0; i < kSpan; ++i, at += step)
+          strip->inputs[i] = static_cast<uint64_t>(at) < width ? line + at * job.input_pitch : padding;
       }
     }
     return {strips, strip};
@@ -154,35 +148,27 @@ struct DepthwiseRuns {
     constexpr std::bool_constant<kMethod == Method::dots> kByDots;
     const Depthwise job = given;
     const Axis x = job.geometry->x;
-    const Axis y = job.geometry->y;
     const int64_t channels = job.geometry->output_channels;
-    const auto is_inside = [&](int64_t column) {
-      return x.origin(column) >= 0 && x.origin(column + kRun - 1) + x.extent() <= x.input;
-    };
-    for (int64_t pixel = 0; pixel < job.pixels;) {
-      const int64_t line = (job.first_pixel + pixel) / x.output;
-      int64_t column = (job.first_pixel + pixel) % x.output;
-      const int64_t top = y.origin(line % y.output);
-      const bool lists_padding = !std::is_same_v<In, float> && (top < 0 || top + y.extent() > y.input);
-      Strips strips;
-      int64_t shift = 0;
-      for (bool was_inside = false; column < x.output && pixel < job.pixels;) {
-        // Away from the borders, one list of inputs serves the whole row.
-        const bool inside = !lists_padding && is_inside(column);
-        if (std::exchange(was_inside, inside) && inside) {
-          shift += kRun * x.stride * job.input_pitch;
-        } else {
-          strips = list_strips(job, line, column);
-          shift = 0;
-        }
-        const int64_t count = std::min<int64_t>({kRun, x.output - column, job.pixels - pixel});
-        int64_t channel = 0;
-        for (; channel + kLanes <= channels; channel += kLanes)
-          convolve(job, strips, shift, pixel, count, channel, kLanes, kByDots);
-        if (channel < channels) convolve(job, strips, shift, pixel, count, channel, channels - channel, kByDots);
-        column += count;
-        pixel += count;
+    const bool lists_padding = !std::is_same_v<In, float> && std::ranges::count(job.lines, nullptr) > 0;
+    Strips strips;
+    int64_t shift = 0;
+    bool was_inside = false;
+    for (int64_t pixel = 0; pixel < job.pixels; pixel += kRun) {
+      const int64_t column = job.column + pixel;
+      // Away from the borders, one list of inputs serves the whole line.
+      const bool inside =
+          !lists_padding && x.origin(column) >= 0 && x.origin(column + kRun - 1) + x.extent() <= x.input;
+      if (std::exchange(was_inside, inside) && inside) {
+        shift += kRun * x.stride * job.input_pitch;
+      } else {
+        strips = list_strips(job, column);
+        shift = 0;
       }
+      const int64_t count = std::min<int64_t>(kRun, job.pixels - pixel);
+      int64_t channel = 0;
+      for (; channel + kLanes <= channels; channel += kLanes)
+        convolve(job, strips, shift, pixel, count, channel, kLanes, kByDots);
+      if (channel < channels) convolve(job, strips, shift, pixel, count, channel, channels - channel, kByDots);
     }
   }
 
@@ -192,8 +178,9 @@ struct DepthwiseRuns {
 /// A line's last run takes as long as a whole one, so the length suits the width.
 template <int kTaps, int... kRuns>
 DepthwiseKernel choose_run(int64_t width) {
+  const DepthwiseKernel kernels[] = {DepthwiseRuns<float, kTaps, 1, Method::channels, kRuns>::kKernel...};
   const auto cost = [&](const DepthwiseKernel& kernel) { return ceil_div(width, kernel.length) * (kernel.length + 2); };
-  return std::ranges::min({DepthwiseRuns<float, kTaps, 1, Method::channels, kRuns>::kKernel...}, {}, cost);
+  return *std::ranges::min_element(kernels, {}, cost);
 }
 
 /// Empty unless a strip can be as wide as the window.

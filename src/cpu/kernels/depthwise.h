@@ -7,10 +7,10 @@
 
 namespace ingot::cpu {
 
-/// output = clamp(sum + bias + addend) for a run of output pixels. Pitches count elements.
+/// output = clamp(sum + bias + addend) for `pixels` of one line, from `column` on. Pitches count elements.
 struct Depthwise {
   const Geometry* geometry;
-  const void* input;
+  std::span<const void* const> lines;  ///< Of the input, for each tap in depth and height. Null is padding.
   int64_t input_pitch;
   const void* padding;   ///< One pixel, which stands for all those outside the picture.
   const float* weights;  ///< [channels / lanes, taps, lanes].
@@ -21,7 +21,7 @@ struct Depthwise {
   int64_t group_size;
   int halvings;  ///< Of an output channel's number, that give its input's.
 
-  int64_t first_pixel;
+  int64_t column;
   int64_t pixels;
   float* output;
   int64_t output_pitch;

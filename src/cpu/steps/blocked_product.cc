@@ -100,6 +100,7 @@ Upcoming BlockedProduct::inputs_of(const Frame& frame, int64_t first, int64_t ro
 }
 
 void BlockedProduct::run(const Frame& frame) const {
+  begin(frame);
   const int64_t runs = this->runs();
   for (int thread = 0; runs > 1 && thread < frame.pool.size(); ++thread) {
     *frame.scratch<int64_t>(thread, prepared_block_) = -1;

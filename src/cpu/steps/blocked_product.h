@@ -9,6 +9,9 @@ namespace ingot::cpu {
 class BlockedProduct : public RowStep {
  public:
   void run(const Frame& frame) const override;
+  void begin(const Frame& frame) const final {
+    if (producer_) producer_->begin(frame);
+  }
   void compute_rows(const Frame& frame, int thread, int64_t first, int64_t rows, void* output,
                     int64_t pitch) const final;
   Upcoming inputs_of(const Frame& frame, int64_t first, int64_t rows) const final;

@@ -23,7 +23,7 @@ RowStepPtr make_rows(const StepContext& context, std::span<const Layer> chain) {
 void add_chain_kernels(Kernels& table) {
   table.push_back({
       .name = "chain",
-      .summary = "Dense layers, with the layer before them, a few rows at a time",
+      .summary = "Dense and depthwise layers, with the layer before them, a few rows at a time",
       .takes = [](const Schedule&, const Layer& layer) { return ends_in<work::Product>(layer); },
       .make = [](const StepContext& context, const Layer& layer) -> StepPtr { return make_rows(context, layer.parts); },
       .example =

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "cpu/kernels/depthwise.h"
 #include "cpu/steps/epilogue.h"
+#include "cpu/steps/input_lines.h"
 #include "cpu/steps/integer_filters.h"
 #include "cpu/steps/products.h"
 #include "cpu/steps/windows.h"
@@ -80,13 +81,18 @@ struct Bands {
 
 class DepthwiseStep final : public RowStep {
  public:
-  DepthwiseStep(const StepContext& context, const Layer& layer)
+  DepthwiseStep(const StepContext& context, const Layer& layer, RowStepPtr producer)
       : geometry_(geometry_of(context.schedule, layer)),
         row_kernels_(row_kernels(context.target.isa)),
         input_(context.matrix(layer.inputs[0])),
         output_(context.matrix(layer.outputs[0])),
         convolve_(depthwise_kernel(context.target.isa, geometry_.x, context.slot(input_.slot).dtype)),
         bands_(geometry_, input_, convolve_.length, context.target.caches.l2 / 2) {
+    if (producer) {
+      kernel = producer->kernel + " + ";
+      bands_.count = 1;
+    }
+    lines_.emplace(geometry_, input_, std::move(producer), thread_scratch);
     const int64_t lanes = row_kernels_.lanes;
     const int64_t channels = geometry_.output_channels;
     const bool integer = layer.get<work::Product>().integer;
@@ -118,7 +124,7 @@ class DepthwiseStep final : public RowStep {
     } else {
       bias_ = float_epilogue_.emplace(context, layer).bias;
     }
-    kernel = integer ? "int8 depthwise" : has_groups ? "narrow groups" : "depthwise";
+    kernel += integer ? "int8 depthwise" : has_groups ? "narrow groups" : "depthwise";
     table_ = thread_scratch.add<std::byte>(geometry_.z.kernel * geometry_.taps() * convolve_.bytes_per_tap);
     if (integer || float_epilogue_->has_rest()) {
       tile_rows_ =
@@ -128,6 +134,7 @@ class DepthwiseStep final : public RowStep {
   }
 
   void run(const Frame& frame) const override {
+    begin(frame);
     const int64_t taps = geometry_.taps();
     for (int64_t first = 0; !weights_ && first < input_.columns; first += row_kernels_.lanes) {
       pack_panel(row_kernels_, frame.at<float>(computed_weights_) + first * taps, 1, taps, taps,
@@ -144,46 +151,54 @@ class DepthwiseStep final : public RowStep {
                           });
   }
 
+  void begin(const Frame& frame) const override { lines_->begin(frame); }
+
   void compute_rows(const Frame& frame, int thread, int64_t first, int64_t rows, void* output,
                     int64_t pitch) const override {
-    Depthwise job{&geometry_,
-                  frame.at<void>(input_),
-                  input_.pitch,
-                  padding_,
-                  weights_ ? weights_ : frame.shared<float>(packed_),
-                  bias_,
-                  frame.scratch<void>(thread, table_),
-                  geometry_.z.kernel * geometry_.taps(),
-                  geometry_.input_channels / geometry_.groups,
-                  std::countr_zero<uint64_t>(geometry_.output_channels / geometry_.input_channels)};
-    for (int64_t done = 0; done < rows; done += job.pixels) {
+    if (tile_rows_ == 0) return sum_rows(frame, thread, first, rows, static_cast<float*>(output), pitch);
+    auto* tile = frame.scratch<float>(thread, tile_);
+    for (int64_t done = 0, count = 0; done < rows; done += count) {
+      // Ending with a line of the picture keeps the runs whole.
+      const int64_t past_line = (first + done + tile_rows_) % geometry_.x.output;
+      count = std::min(rows - done, past_line < tile_rows_ ? tile_rows_ - past_line : tile_rows_);
+      sum_rows(frame, thread, first + done, count, tile, tile_pitch_);
       void* to = static_cast<std::byte*>(output) + done * pitch * output_.element_bytes;
-      job.first_pixel = first + done;
-      job.pixels = rows - done;
-      job.output = tile_rows_ > 0 ? frame.scratch<float>(thread, tile_) : static_cast<float*>(to);
-      job.output_pitch = tile_rows_ > 0 ? tile_pitch_ : pitch;
-      if (tile_rows_ > 0) {
-        // Ending with a line of the picture keeps the runs whole.
-        const int64_t past_line = (job.first_pixel + tile_rows_) % geometry_.x.output;
-        job.pixels = std::min(job.pixels, past_line < tile_rows_ ? tile_rows_ - past_line : tile_rows_);
-      }
-      if (float_epilogue_) {
-        job.addend = frame.at<float>(float_epilogue_->addend, job.first_pixel);
-        job.addend_pitch = float_epilogue_->addend.pitch;
-        job.clamp = float_epilogue_->clamp;
-      }
-      convolve_.run(job);
-      if (tile_rows_ == 0) continue;
-      const Block block{job.first_pixel, job.pixels, 0, output_.columns, job.output, tile_pitch_, to, pitch};
+      const Block block{first + done, count, 0, output_.columns, tile, tile_pitch_, to, pitch};
       float_epilogue_ ? float_epilogue_->finish(frame, block) : integer_epilogue_->finish(frame, block);
     }
   }
 
   Upcoming inputs_of(const Frame& frame, int64_t first, int64_t rows) const override {
-    return new_inputs(frame, geometry_, input_, first, rows);
+    return lines_->new_for(frame, first, rows);
   }
 
  private:
+  /// With as much of the epilogue as the kernel applies.
+  void sum_rows(const Frame& frame, int thread, int64_t first, int64_t rows, float* output, int64_t pitch) const {
+    Depthwise job{.geometry = &geometry_,
+                  .input_pitch = lines_->pitch(),
+                  .padding = padding_,
+                  .weights = weights_ ? weights_ : frame.shared<float>(packed_),
+                  .bias = bias_,
+                  .table = frame.scratch<void>(thread, table_),
+                  .taps = geometry_.z.kernel * geometry_.taps(),
+                  .group_size = geometry_.input_channels / geometry_.groups,
+                  .halvings = std::countr_zero<uint64_t>(geometry_.output_channels / geometry_.input_channels),
+                  .column = first % geometry_.x.output,
+                  .output_pitch = pitch};
+    for (int64_t done = 0, line = first / geometry_.x.output; done < rows; done += job.pixels, ++line, job.column = 0) {
+      job.lines = lines_->under(frame, thread, line);
+      job.pixels = std::min(rows - done, geometry_.x.output - job.column);
+      job.output = output + done * pitch;
+      if (float_epilogue_) {
+        job.addend = frame.at<float>(float_epilogue_->addend, first + done);
+        job.addend_pitch = float_epilogue_->addend.pitch;
+        job.clamp = float_epilogue_->clamp;
+      }
+      convolve_.run(job);
+    }
+  }
+
   /// Each thread keeps its usual share of the rows.
   void run_bands(const Frame& frame) const {
     const int64_t shares = frame.pool.size();
@@ -205,6 +220,7 @@ class DepthwiseStep final : public RowStep {
   Matrix output_;
   DepthwiseKernel convolve_;
   Bands bands_;
+  std::optional<InputLines> lines_;
   const float* weights_ = nullptr;  ///< Null if they are computed, and so packed in each run.
   int computed_weights_ = -1;
   size_t packed_ = 0;
@@ -220,11 +236,11 @@ class DepthwiseStep final : public RowStep {
 
 }  // namespace
 
-RowStepPtr make_depthwise(const StepContext& context, const Layer& layer) {
+RowStepPtr make_depthwise(const StepContext& context, const Layer& layer, RowStepPtr producer) {
   // A group that fills a vector wastes nothing as a matrix product.
   if (context.slot(layer.inputs[1]).shape[1] >= row_kernels(context.target.isa).lanes)
     return make_float_product(context, layer, nullptr);
-  return std::make_unique<DepthwiseStep>(context, layer);
+  return std::make_unique<DepthwiseStep>(context, layer, std::move(producer));
 }
 
 bool takes_depthwise(const Schedule& schedule, const Layer& layer) {
@@ -255,8 +271,7 @@ void add_depthwise_kernels(Kernels& table) {
       .takes_epilogue = true,
       .takes_pitch = takes_any_pitch,
       .in_place = true,
-      .make_rows = [](const StepContext& context, const Layer& layer,
-                      RowStepPtr) { return make_depthwise(context, layer); },
+      .make_rows = make_depthwise,
   });
 }
 

@@ -24,6 +24,7 @@ class PlanesStep final : public Step {
   }
 
   void run(const Frame& frame) const override {
+    producer_->begin(frame);
     const int64_t blocks = ceil_div(pixels_, RowStep::kMostRows);
     frame.pool.run(samples_ * blocks, [&](int64_t task, int thread) {
       const int64_t sample = task / blocks;

@@ -23,7 +23,7 @@ RowStepPtr make_rows(const StepContext& context, std::span<const Layer> chain);
 
 /// By Winograd's method where that is quicker. `pool`, if not null, is a Pool layer that it applies to its result.
 StepPtr make_convolution(const StepContext& context, const Layer& layer, const Layer* pool);
-RowStepPtr make_depthwise(const StepContext& context, const Layer& layer);
+RowStepPtr make_depthwise(const StepContext& context, const Layer& layer, RowStepPtr producer = nullptr);
 RowStepPtr make_float_product(const StepContext& context, const Layer& layer, RowStepPtr producer);
 
 }  // namespace ingot::cpu

@@ -90,6 +90,8 @@ using StepPtr = std::unique_ptr<Step>;
 /// in the cache. A row is a run of the last axis.
 class RowStep : public Step {
  public:
+  /// Comes before any rows of a run, on the caller's thread.
+  virtual void begin(const Frame& /*frame*/) const {}
   /// At most `kMostRows` at a time. `output` is where row `first` goes.
   virtual void compute_rows(const Frame& frame, int thread, int64_t first, int64_t rows, void* output,
                             int64_t pitch) const = 0;

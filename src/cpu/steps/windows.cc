@@ -181,17 +181,20 @@ void Windows::list(const Frame& frame, int thread, int64_t first, int64_t rows) 
   }
 }
 
-Upcoming new_inputs(const Frame& frame, const Geometry& geometry, const Matrix& input, int64_t first, int64_t count) {
+int64_t reached_by(const Geometry& geometry, int64_t pixel) {
   const Axis& y = geometry.y;
   const Axis& x = geometry.x;
-  if (y.stride > y.kernel || input.pitch != input.columns || geometry.is_volume()) return {};
-  const auto reached_at = [&](int64_t pixel) {
-    const int64_t line = pixel / x.output;
-    const int64_t row = line / y.output * y.input + y.origin(line % y.output) + y.extent() - y.stride;
-    return std::clamp<int64_t>(row * x.input + pixel % x.output * x.stride * y.stride, 0, input.rows);
-  };
-  const int64_t start = reached_at(first);
-  return {frame.at<void>(input, start), (reached_at(first + count) - start) * input.pitch * input.element_bytes};
+  const int64_t line = pixel / x.output;
+  const int64_t row = line / y.output * y.input + y.origin(line % y.output) + y.extent() - y.stride;
+  return std::clamp<int64_t>(row * x.input + pixel % x.output * x.stride * y.stride, 0,
+                             geometry.batch * y.input * x.input);
+}
+
+Upcoming new_inputs(const Frame& frame, const Geometry& geometry, const Matrix& input, int64_t first, int64_t count) {
+  if (geometry.y.stride > geometry.y.kernel || input.pitch != input.columns || geometry.is_volume()) return {};
+  const int64_t start = reached_by(geometry, first);
+  return {frame.at<void>(input, start),
+          (reached_by(geometry, first + count) - start) * input.pitch * input.element_bytes};
 }
 
 }  // namespace ingot::cpu

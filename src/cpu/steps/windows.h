@@ -9,6 +9,8 @@ namespace ingot::cpu {
 /// `count` bytes of `value`.
 const std::byte* constant_bytes(const StepContext& context, int64_t count, uint8_t value = 0);
 
+/// Roughly how many pixels of the input the output pixels before this one read.
+int64_t reached_by(const Geometry& geometry, int64_t pixel);
 /// Roughly the part of the input that these output pixels read and those before them do not.
 Upcoming new_inputs(const Frame& frame, const Geometry& geometry, const Matrix& input, int64_t first, int64_t count);
 
