@@ -24,6 +24,14 @@ constexpr int tile_rows(int vectors) {
   return vectors == kPanelVectors ? 6 : 8;
 }
 
+/// Keeps a running address as it is written. Otherwise the compiler works each out ahead by multiplying, and spills
+/// them all, which takes as long as a shallow tile's products.
+template <class Address>
+HWY_INLINE Address stepped(Address address) {
+  asm volatile("" : "+r"(address));
+  return address;
+}
+
 /// Walks over an `Upcoming` range, one step per turn of the innermost loop.
 struct Lookahead {
   uintptr_t address;
@@ -39,14 +47,21 @@ struct Lookahead {
   }
 };
 
-/// Adds the addend, clamps and stores. `place_of` gives the row of c for each of the tile's.
-template <class Word, class Vector, int kRows, int kVectors>
-HWY_INLINE void finish_tile(const Gemm<Word>& gemm, const auto& place_of, Vector (&sums)[kRows][kVectors]) {
+/// Adds the addend, clamps and stores. `places` is the tile's first row of c, or a function that gives each of them.
+template <class Word, class Places, class Vector, int kRows, int kVectors>
+HWY_INLINE void finish_tile(const Gemm<Word>& gemm, const Places& places, Vector (&sums)[kRows][kVectors]) {
   const int64_t last_lanes = gemm.columns - (kVectors - 1) * kLanes;
-  if (gemm.addend) {
+  const auto row_at = [&](auto* start, auto* previous, int64_t pitch, int i) {
+    if constexpr (std::is_integral_v<Places>) {
+      return i == 0 ? start + places * pitch : stepped(previous + pitch);
+    } else {
+      return start + places(i) * pitch;
+    }
+  };
+  if (const Word* addend = gemm.addend) {
     INGOT_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      const Word* addend = gemm.addend + place_of(i) * gemm.addend_pitch;
+      addend = row_at(gemm.addend, addend, gemm.addend_pitch, i);
       INGOT_UNROLL
       for (int v = 0; v < kVectors; ++v)
         sums[i][v] += load_lanes(addend + v * kLanes, v == kVectors - 1 ? last_lanes : kLanes);
@@ -68,9 +83,10 @@ HWY_INLINE void finish_tile(const Gemm<Word>& gemm, const auto& place_of, Vector
   }
   const int64_t pitch = gemm.c_pitch;
   Word* const start = gemm.c;
+  Word* c = start;
   INGOT_UNROLL
   for (int i = 0; i < kRows; ++i) {
-    Word* c = start + place_of(i) * pitch;
+    c = row_at(start, c, pitch, i);
     INGOT_UNROLL
     for (int v = 0; v < kVectors; ++v) store_lanes(sums[i][v], c + v * kLanes, v == kVectors - 1 ? last_lanes : kLanes);
   }
@@ -195,13 +211,16 @@ struct GemmPanel {
       do {
         const char* a[kRows];
         if (gemm.table) {
+          const void* const* entry = gemm.table + row * gemm.a_pitch + segment;
           INGOT_UNROLL
           for (int i = 0; i < kRows; ++i) {
-            a[i] = static_cast<const char*>(gemm.table[(row + i) * gemm.a_pitch + segment]) + gemm.a_offset * 4;
+            if (i > 0) entry = stepped(entry + gemm.a_pitch);
+            a[i] = static_cast<const char*>(*entry) + gemm.a_offset * 4;
           }
         } else {
+          a[0] = static_cast<const char*>(gemm.a) + row * gemm.a_pitch * 4;
           INGOT_UNROLL
-          for (int i = 0; i < kRows; ++i) a[i] = static_cast<const char*>(gemm.a) + (row + i) * gemm.a_pitch * 4;
+          for (int i = 1; i < kRows; ++i) a[i] = stepped(a[i - 1] + gemm.a_pitch * 4);
         }
         int64_t k = 0;
         if (are_all(a, zeros)) {
@@ -210,9 +229,11 @@ struct GemmPanel {
         } else if constexpr (kRows * kVectors <= 4) {
           k = accumulate_apart<kRows>(a, depth, b, sums, next_b);
         }
-        for (; k + kUnroll <= depth; k += kUnroll, b += kUnroll * kPitch) {
+        for (; k + kUnroll <= depth; k = stepped(k + kUnroll), b = stepped(b + kUnroll * kPitch)) {
           next_a.advance();
           next_b.advance();
+          next_a.address = stepped(next_a.address);
+          next_b.address = stepped(next_b.address);
           INGOT_UNROLL
           for (int u = 0; u < kUnroll; ++u) accumulate<kRows>(a, k + u, b + u * kPitch, sums);
         }
@@ -226,8 +247,7 @@ struct GemmPanel {
         }
       } while (++segment < gemm.segments);
       if constexpr (kStoresSums) {
-        finish_tile(
-            gemm, [row](int i) { return row + i; }, sums);
+        finish_tile(gemm, row, sums);
       } else {
         Product::finish(gemm, row, sums);
       }

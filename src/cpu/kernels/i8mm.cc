@@ -63,8 +63,7 @@ struct OctetPanel {
       sums[i / kVectors][i % kVectors] =
           i / kVectors % 2 ? hn::ConcatUpperUpper(kI32, right, left) : hn::ConcatLowerLower(kI32, right, left);
     }
-    finish_tile(
-        gemm, [row](int i) { return row + i; }, sums);
+    finish_tile(gemm, row, sums);
   }
 
   static void run(const Gemm<int32_t>& gemm) {
