@@ -80,7 +80,8 @@ std::string_view display_name(Isa isa) { return kIsaNames[static_cast<int>(isa)]
 std::vector<Isa> supported_isas() {
   std::vector<Isa> isas;
 #if HWY_ARCH_X86
-  static const int64_t targets = hwy::SupportedTargets();
+  // Highway still lists AVX where the kernel has XSAVE off, and so cannot run it.
+  static const int64_t targets = __builtin_cpu_supports("avx2") ? hwy::SupportedTargets() : 0;
   if (__builtin_cpu_supports("ssse3")) isas.push_back(Isa::ssse3);
   if (targets & HWY_AVX2) isas.push_back(Isa::avx2);
   if ((targets & HWY_AVX2) && has_short_vnni()) isas.push_back(Isa::avx2_vnni);
