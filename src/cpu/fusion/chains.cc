@@ -89,7 +89,7 @@ bool rings_pay(const Schedule& schedule, std::span<const Layer> chain, const Lay
 bool takes_lines(const Schedule& schedule, std::span<const Layer> chain, const Layer& next, const Target& target) {
   constexpr int64_t kNarrowest = 24;
   const Layer& last = chain.back();
-  if (chain.size() >= kLongestChain || !is_blocked_product(schedule, last) || !takes_depthwise(schedule, next) ||
+  if (chain.size() >= kLongestChain || !takes_depthwise(schedule, next) || !is_blocked_product(schedule, last) ||
       kernel_for(schedule, next).tier != Tier::tuned)
     return false;
   const Geometry window = geometry_of(schedule, next);
