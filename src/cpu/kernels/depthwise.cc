@@ -97,7 +97,7 @@ struct DepthwiseRuns {
   }
 
 #if HWY_TARGET == HWY_AVX3
-  /// Each lane gets its channel's bytes from input column `i`, in `kRows` rows from that of `inputs` on.
+  /// Each lane gets its channel's bytes from input column `i`, in the first `kRows` of `rows`.
   template <int kRows>
   static HWY_INLINE Int32s load_column(const Strip* rows, int i, int64_t offset, int64_t lanes) {
     const __m512i spread = _mm512_mullo_epi32(hn::Iota(kI32, 0).raw, _mm512_set1_epi32(0x01010101));

@@ -87,12 +87,9 @@ class DepthwiseStep final : public RowStep {
         input_(context.matrix(layer.inputs[0])),
         output_(context.matrix(layer.outputs[0])),
         convolve_(depthwise_kernel(context.target.isa, geometry_.x, context.slot(input_.slot).dtype)),
-        bands_(geometry_, input_, convolve_.length, context.target.caches.l2 / 2) {
-    if (producer) {
-      kernel = producer->kernel + " + ";
-      bands_.count = 1;
-    }
-    lines_.emplace(geometry_, input_, std::move(producer), thread_scratch);
+        bands_(geometry_, input_, convolve_.length, context.target.caches.l2 / 2),
+        lines_(geometry_, input_, std::move(producer), thread_scratch) {
+    if (lines_.producer()) kernel = lines_.producer()->kernel + " + ";
     const int64_t lanes = row_kernels_.lanes;
     const int64_t channels = geometry_.output_channels;
     const bool integer = layer.get<work::Product>().integer;
@@ -140,7 +137,8 @@ class DepthwiseStep final : public RowStep {
       pack_panel(row_kernels_, frame.at<float>(computed_weights_) + first * taps, 1, taps, taps,
                  std::min(row_kernels_.lanes, input_.columns - first), frame.shared<float>(packed_) + first * taps);
     }
-    if (bands_.count > 1) return run_bands(frame);
+    // Each band would have its lines made again.
+    if (bands_.count > 1 && !lines_.producer()) return run_bands(frame);
     const int64_t width = geometry_.x.output;
     const int64_t lines = output_.rows / width;
     if (lines < frame.pool.size()) return run_rows(frame, output_, ceil_div(kGrain, output_.columns));
@@ -151,7 +149,7 @@ class DepthwiseStep final : public RowStep {
                           });
   }
 
-  void begin(const Frame& frame) const override { lines_->begin(frame); }
+  void begin(const Frame& frame) const override { lines_.begin(frame); }
 
   void compute_rows(const Frame& frame, int thread, int64_t first, int64_t rows, void* output,
                     int64_t pitch) const override {
@@ -169,14 +167,14 @@ class DepthwiseStep final : public RowStep {
   }
 
   Upcoming inputs_of(const Frame& frame, int64_t first, int64_t rows) const override {
-    return lines_->new_for(frame, first, rows);
+    return lines_.new_for(frame, first, rows);
   }
 
  private:
   /// With as much of the epilogue as the kernel applies.
   void sum_rows(const Frame& frame, int thread, int64_t first, int64_t rows, float* output, int64_t pitch) const {
     Depthwise job{.geometry = &geometry_,
-                  .input_pitch = lines_->pitch(),
+                  .input_pitch = lines_.pitch(),
                   .padding = padding_,
                   .weights = weights_ ? weights_ : frame.shared<float>(packed_),
                   .bias = bias_,
@@ -187,7 +185,7 @@ class DepthwiseStep final : public RowStep {
                   .column = first % geometry_.x.output,
                   .output_pitch = pitch};
     for (int64_t done = 0, line = first / geometry_.x.output; done < rows; done += job.pixels, ++line, job.column = 0) {
-      job.lines = lines_->under(frame, thread, line);
+      job.lines = lines_.under(frame, thread, line);
       job.pixels = std::min(rows - done, geometry_.x.output - job.column);
       job.output = output + done * pitch;
       if (float_epilogue_) {
@@ -220,7 +218,7 @@ class DepthwiseStep final : public RowStep {
   Matrix output_;
   DepthwiseKernel convolve_;
   Bands bands_;
-  std::optional<InputLines> lines_;
+  InputLines lines_;
   const float* weights_ = nullptr;  ///< Null if they are computed, and so packed in each run.
   int computed_weights_ = -1;
   size_t packed_ = 0;

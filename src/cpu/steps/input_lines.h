@@ -9,9 +9,10 @@ namespace ingot::cpu {
 /// before computes them when they are first wanted, into a ring for each thread.
 class InputLines {
  public:
-  /// `producer` may be null, and must be for a volume. `scratch` is each thread's.
+  /// `producer` may be null; a volume has none. `scratch` is each thread's.
   InputLines(const Geometry& geometry, const Matrix& input, RowStepPtr producer, ScratchLayout& scratch);
 
+  const RowStep* producer() const { return producer_.get(); }
   /// See `RowStep::begin`.
   void begin(const Frame& frame) const;
   /// One for each tap in depth and height, or null for padding. They last until the thread's next call.
