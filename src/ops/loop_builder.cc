@@ -51,11 +51,15 @@ Graph finish_subgraph(Graph subgraph, const Values& values) {
   return remove_dead_nodes(subgraph);
 }
 
+bool is_unrolled(const Value& trips, const Value& condition) {
+  const int64_t passes = trips && trips.constant().size() == 1 ? to_ints(trips.constant())[0] : 0;
+  return !condition && passes >= 1 && passes <= kMostUnrolledPasses;
+}
+
 Values add_loop(const Value& trips, const Value& condition, const Values& carried, const Values& captured,
                 const AddPass& add_pass) {
   INGOT_CHECK(trips || condition, invalid_model, "a loop with no trip count and no condition never ends");
-  const int64_t passes = trips && trips.constant().size() == 1 ? to_ints(trips.constant())[0] : 0;
-  if (!condition && passes >= 1 && passes <= kMostUnrolledPasses) return unroll(trips, carried, captured, add_pass);
+  if (is_unrolled(trips, condition)) return unroll(trips, carried, captured, add_pass);
 
   std::vector<TensorType> types;
   for (const Value& value : carried) types.push_back(type_of(value));

@@ -21,9 +21,11 @@ struct PassResults {
   Value condition = {};  ///< No value means to go on.
 };
 
+/// A short loop of known length needs no segment of its own: its passes are added in order to the graph of `trips`.
+bool is_unrolled(const Value& trips, const Value& condition);
+
 /// Gives the carried values after the last pass, and then each scanned one stacked on a new first axis. `trips` or
-/// `condition` may be left out, and so may any of `captured`. A short loop of known length is unrolled, so that it
-/// needs no segment of its own. `add_pass` may be called several times.
+/// `condition` may be left out, and so may any of `captured`. `add_pass` may be called several times.
 Values add_loop(const Value& trips, const Value& condition, const Values& carried, const Values& captured,
                 const std::function<PassResults(const Pass&)>& add_pass);
 

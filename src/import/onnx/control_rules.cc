@@ -77,14 +77,17 @@ Items add_body_pass(const Call& call, const GraphProto& body, const Pass& pass, 
   return call.scope().add_subgraph(body, arguments, pass.iteration.graph(), body.outer_names, pass.captured);
 }
 
-/// Whether the body hands its condition on unchanged, as exporters write a loop that only counts.
-bool keeps_condition(const GraphProto& body) {
+/// Whether the body hands on its condition or an outer constant that is true, as exporters write a loop that only
+/// counts.
+bool keeps_condition(const Scope& scope, const GraphProto& body) {
   if (body.inputs.size() < 2 || body.outputs.empty()) return false;
-  const Names from = {body.inputs[1].name};
-  const Names to = {body.outputs[0].name};
-  return from == to || std::any_of(body.nodes.begin(), body.nodes.end(), [&](const NodeProto& node) {
-           return node.op == "Identity" && node.inputs == from && node.outputs == to;
-         });
+  std::string_view source = body.outputs[0].name;
+  for (const NodeProto& node : body.nodes) {
+    const bool copies = (node.op == "Identity" || node.op == "Cast") && node.domain.empty() && node.inputs.size() == 1;
+    if (copies && node.outputs == Names{body.outputs[0].name}) source = node.inputs[0];
+  }
+  return source == body.inputs[1].name ||
+         (std::ranges::count(body.outer_names, source) > 0 && scalar_value(scope.find(source).value) == 1.0);
 }
 
 /// `start`, followed by what each pass appended: `scanned` is [passes, elements, ...].
@@ -126,15 +129,31 @@ PassResults add_loop_pass(const Call& call, const GraphProto& body, const Pass& 
   return results;
 }
 
+/// Each pass gets the last one's sequences whole, so it may do anything with them, and their elements may differ.
+Items unrolled_loop(const Call& call, const GraphProto& body) {
+  Items carried;
+  for (size_t i = 2; i < call.input_count(); ++i) carried.push_back(call.item(i));
+  const Values scanned = add_loop(call.input(0), {}, {}, call.scope().capture(body.outer_names), [&](const Pass& pass) {
+    Items arguments = {pass.iteration, pass.condition};
+    arguments.insert(arguments.end(), carried.begin(), carried.end());
+    const Items given = add_body_pass(call, body, pass, arguments, 1 + carried.size());
+    std::copy_n(given.begin() + 1, carried.size(), carried.begin());
+    return PassResults{.carried = {}, .scanned = tensors_of(given, 1 + carried.size())};
+  });
+  carried.insert(carried.end(), scanned.begin(), scanned.end());
+  return carried;
+}
+
 Items lower_loop(Call& call) {
   const GraphProto& body = call.subgraph("body");
+  const bool only_counts = call.optional(0) && scalar_value(call.optional(1)) == 1.0 && keeps_condition(call.scope(), body);
+  const Value condition = only_counts ? Value() : call.optional(1);
+  if (is_unrolled(call.optional(0), condition)) return unrolled_loop(call, body);
   Values carried;
   for (size_t i = 2; i < call.input_count(); ++i) {
     if (!call.item(i).sequence && !call.item(i).stacked) carried.push_back(call.input(i));
   }
-  const bool only_counts = call.optional(0) && scalar_value(call.optional(1)) == 1.0 && keeps_condition(body);
-  const Values results = add_loop(call.optional(0), only_counts ? Value() : call.optional(1), carried,
-                                  call.scope().capture(body.outer_names),
+  const Values results = add_loop(call.optional(0), condition, carried, call.scope().capture(body.outer_names),
                                   [&](const Pass& pass) { return add_loop_pass(call, body, pass); });
   Items items;
   auto next = results.begin();

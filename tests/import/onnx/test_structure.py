@@ -63,6 +63,33 @@ def test_counted_loop(tmp_path):
     assert_matches_runtime(parse(text, three=np.int64(3), yes=np.array(True), w=random(3, 3)), tmp_path, {"x": X})
 
 
+SPLIT_BY_A_LOOP = """model (float[N, 7] x {}) => (float[N, 1] first, float[N, 4] last, float[N, 7] y) {{
+  none = SequenceEmpty <dtype = 1> ()
+  parts = Loop (two, yes, none) <body = body (int64 i, bool going, seq(float) some) => (bool more, seq(float) grown) {{
+    more = Identity (yes)
+    start = Gather (starts, i)
+    end = Gather (ends, i)
+    part = Slice (x, start, end, axis)
+    grown = SequenceInsert (some, part) }}>
+  rest = Slice (x, three, seven, axis)
+  all = SequenceInsert (parts, rest)
+  first = SequenceAt (all, zero)
+  last = SequenceAt (all, two)
+  y = ConcatFromSequence <axis = 1> (all) }}"""
+PLACES = {"starts": [[0], [1]], "ends": [[1], [3]], "axis": [1], "three": [3], "seven": [7], "zero": 0, "yes": True}
+
+
+def test_a_counted_loop_grows_a_sequence_of_unequal_parts_as_pytorch_exports_tensor_split(tmp_path):
+    model = parse(SPLIT_BY_A_LOOP.format(""), two=np.int64(2), **{k: np.array(v) for k, v in PLACES.items()})
+    assert_matches_runtime(model, tmp_path, {"x": random(2, 7)})
+
+
+def test_unequal_parts_are_refused_if_only_a_run_counts_them(tmp_path):
+    model = parse(SPLIT_BY_A_LOOP.format(", int64 two"), **{k: np.array(v) for k, v in PLACES.items()})
+    message = run_model(save(model, tmp_path), {"x": random(2, 7), "two": np.array(2)}, status=1, fallback=True)
+    assert "'parts' (Loop): iteration 1 gives a scanned result of shape [1, 2, 2], unlike those before it" in message
+
+
 def test_scan_backward_along_an_inner_axis(tmp_path):
     text = """model (float[N, T] x, float[N] start) => (float[N] last, float[N, T] y) {
       last, y = Scan (start, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [1],
