@@ -373,6 +373,19 @@ Builds float_composites() {
                                  [](const Value& x) {
                                    return layer(x, 24, {7, 7}, {.pads = {3}, .groups = 24}) + x;
                                  })},
+      {"long_depthwise",
+       inside({2, 24, 1, 131},
+              [](const Value& x) {
+                const Value y = layer(x, 24, {1, 75}, {.pads = {0, 37, 0, 37}, .groups = 24}) + x;
+                const Value z = layer(y, 24, {1, 33}, {.strides = {1, 2}, .groups = 24});
+                return layer(z, 24, {1, 3}, {.pads = {0, 32, 0, 0}, .dilations = {1, 16}, .groups = 24});
+              })},
+      {"broad_depthwise", inside({2, 10, 23, 29},
+                                 [](const Value& x) {
+                                   const Value y = layer(x, 10, {9, 9}, {.pads = {4}, .groups = 10});
+                                   const Value z = layer(y, 10, {3, 3}, {.pads = {3}, .dilations = {3}, .groups = 10});
+                                   return layer(z, 10, {21, 1}, {.pads = {10, 0, 10, 0}, .groups = 10});
+                                 })},
       {"shared_rotary_heads", on({3, 77, 24}, shared_rotary_heads)},
       {"interleaved_rotary", on({3, 50, 24}, interleaved_rotary)},
       {"relative_positions", on({2, 70, 24}, relative_positions)},
@@ -464,6 +477,9 @@ Builds float_composites() {
                             return layer(group_norm(layer(second, 56, {3, 3}, {.strides = {2}}), 7), 8, {1, 1});
                           })},
       {"wide_group_norm", inside({3, 330, 9, 5}, [](const Value& x) { return group_norm(x, 2); })},
+      {"one_group_norm", inside({2, 512, 1, 301}, [](const Value& x) { return group_norm(x + 5, 1); })},
+      {"bundled_group_norm", inside({2, 288, 17, 19}, [](const Value& x) { return group_norm(x, 3); })},
+      {"softmax_over_time", on({2, 301, 21}, [](const Value& x) { return softmax(x * 4, 1) * 50; })},
       {"wide_regions", on({2, 192, 9, 11},
                           [](const Value& x) {
                             const Value boxes = x.graph().input("boxes", {5, 4}) * 7 + 5;

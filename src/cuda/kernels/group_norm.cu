@@ -1,6 +1,7 @@
 // Group and instance norms of tensors whose channels are last, in three launches: each slab's moments, each group's
 // mean and factor, and the result. The first is left out if the layer before has left sums.
-// Set by the host: STAGE, TEAM, and for the last, Epilogue.
+// Set by the host: STAGE, TEAM, and for the last, Epilogue. A bundle is neighbouring channels of one group, which the
+// first launch merges.
 #include "team.cuh"
 
 #define MEASURE 0
@@ -71,17 +72,19 @@ KERNEL(GroupNormParams, 256, 4) {
   }
   __syncthreads();
 
-  const int column = min(int(threadIdx.x / TEAM), p.across.value * V - 1);
-  const int channel = first_vector * V + threadIdx.x / TEAM;
+  const int first_column = threadIdx.x / TEAM * p.bundle.value;
+  const int column = min(first_column, p.across.value * V - p.bundle.value);
+  const int channel = first_vector * V + first_column;
   const int each = length / lines;
   const auto of_line = [&](int i, float& size) {
+    const int own = column + take(i, p.bundle);
     size = each + (i < length - each * lines);
-    const int at = i * p.across.value * V + column;
+    const int at = i * p.across.value * V + own;
     return Moments{means[at], spreads[at]};
   };
-  const Moments moments = merged(threadIdx.x % TEAM, lines, length, of_line);
-  if (threadIdx.x == column * TEAM && channel < p.source.columns)
-    p.slab_moments[(sample * p.slabs.value + slab) * p.source.columns + channel] = moments;
+  const Moments moments = merged(threadIdx.x % TEAM, lines * p.bundle.value, float(length) * p.bundle.value, of_line);
+  if (threadIdx.x % TEAM == 0 && column == first_column && channel < p.source.columns)
+    p.slab_moments[quotient(sample * p.source.columns + channel, p.bundle) * p.slabs.value + slab] = moments;
 }
 
 #elif STAGE == MERGE || STAGE == MERGE_SUMS
@@ -103,15 +106,16 @@ KERNEL(GroupNormParams, 256) {
   const int channels = p.groups.value * p.group_channels.value;
   int sample = min(team_index(), p.items - 1);
   const int first_channel = take(sample, p.groups) * p.group_channels.value;
-  const auto of_slab = [&](int slab, float& size) {
-    const int channel = first_channel + take(slab, p.group_channels);
-    size = slab_length(p, slab);
-    return p.slab_moments[(sample * p.slabs.value + slab) * channels + channel];
+  const int first_set = quotient(sample * channels + first_channel, p.bundle) * p.slabs.value;
+  const auto of_slab = [&](int set, float& size) {
+    const Moments moments = p.slab_moments[first_set + set];
+    size = float(slab_length(p, take(set, p.slabs))) * p.bundle.value;
+    return moments;
   };
   const float count = float(p.pixels.value) * p.group_channels.value;
   begin_kernel();
-  const int sets = p.slabs.value * p.group_channels.value;
-  const auto* sums = static_cast<const float2*>(p.sums) + (sample * channels + first_channel) * p.slabs.value;
+  const int sets = p.slabs.value * quotient(p.group_channels.value, p.bundle);
+  const auto* sums = static_cast<const float2*>(p.sums) + first_set;
   const Moments group =
       STAGE == MERGE ? merged(threadIdx.x % TEAM, sets, count, of_slab) : from_sums(sums, sets, count);
   for (int i = threadIdx.x % TEAM; team_index() < p.items && i < p.group_channels.value; i += TEAM) {

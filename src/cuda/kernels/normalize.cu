@@ -11,7 +11,7 @@ using T = Accumulator;
 KERNEL(ReduceParams, 256) {
   const int row = p.backwards ? p.results - 1 - team_index() : team_index();
   const int columns = within(row, p.results) ? p.source.columns : 0;
-  const int first = threadIdx.x % TEAM * V;
+  const int first = place_in_team() * V;
   begin_kernel();
 
   T held[HELD ? HELD : 1][V];

@@ -356,12 +356,12 @@ struct alignas(8) Moments {
 /// Of [samples, pixels, channels]. A slab is a run of one sample's pixels.
 struct GroupNormParams {
   Io io, source;
-  Moments* slab_moments = nullptr;             ///< [samples, slabs, channels]
+  Moments* slab_moments = nullptr;             ///< [samples, bundles, slabs]
   const void* sums = nullptr;                  ///< Or see `sum_before_group_norms`, with a part for each slab.
   float *means = nullptr, *factors = nullptr;  ///< [samples, channels]
   int items = 0;
   int slab_pixels = 0, backwards = 0;
-  Divisor pixels, slabs, vectors, groups, group_channels;
+  Divisor pixels, slabs, vectors, groups, group_channels, bundle;
   Divisor across, chunks;  ///< A block takes `across` vectors of a slab's pixels, which is one of `chunks`.
   float epsilon = 0;
 };

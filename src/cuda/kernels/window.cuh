@@ -48,7 +48,10 @@ struct WindowTile {
   static constexpr int kPlaces = W::kTileY * W::kTileX;
   static constexpr bool kConvolves = W::kMode == WindowMode::convolve;
   static constexpr bool kIsMax = W::kMode == WindowMode::max;
-  static constexpr bool kWeightsFit = kConvolves && kTaps * V <= 100;  ///< Those of one slice.
+  /// A tile along one line has its pixels a dilation apart, so that they share their inputs.
+  static constexpr bool kIsRun = W::kTileY == 1 && W::kTileX > 1;
+  static constexpr int kSpacing = kIsRun && W::kStrideX == 1 ? W::kDilationX : 1;
+  static constexpr bool kWeightsFit = kConvolves && kTaps <= 49 && kTaps * V <= (kIsRun ? 64 : 100);  ///< Those of one slice.
 
   /// Where a tile finds its inputs.
   struct Source {
@@ -60,7 +63,8 @@ struct WindowTile {
   const WindowParams& p;
   const int channel;
   int slice = 0;
-  Pack<Sum, V> weights[kWeightsFit ? kTaps : 1];
+  /// If not all fit, a run holds each from its first pixel's use to its last's.
+  Pack<Sum, V> weights[kWeightsFit ? kTaps : kIsRun ? W::kKernelX : 1];
   Pack<Sum, V> first_sums = {};
   typename E::Values operands;
   Sum sums[kPlaces][V];
@@ -95,12 +99,13 @@ struct WindowTile {
   INLINE void take_in(const Pack<Element, V>& pixel, int y, int x) {
     UNROLL for (int place = 0; place < kPlaces; ++place) {
       const int tap_y = tap_between(y, place / W::kTileX, W::kKernelY, W::kStrideY, W::kDilationY);
-      const int tap_x = tap_between(x, place % W::kTileX, W::kKernelX, W::kStrideX, W::kDilationX);
+      const int tap_x = tap_between(x, place % W::kTileX * kSpacing, W::kKernelX, W::kStrideX, W::kDilationX);
       if (tap_y < 0 || tap_x < 0) continue;
       const int tap = tap_y * W::kKernelX + tap_x;
       Pack<Sum, V> factors = {};
       if (kIsMax) maxima[place] = larger(maxima[place], pixel);
-      if (kConvolves) factors = kWeightsFit ? weights[tap] : load_weights<true>(tap);
+      if (kConvolves && !kWeightsFit && kIsRun && place == 0) weights[tap_x] = load_weights<true>(tap);
+      if (kConvolves) factors = kWeightsFit ? weights[tap] : kIsRun ? weights[tap_x] : load_weights<true>(tap);
       UNROLL for (int i = 0; i < V; ++i) {
         Sum& sum = sums[place][i];
         sum = kConvolves ? add_product(sum, pixel, i, factors[i]) : sum + convert<Sum>(pixel[i]);
@@ -127,13 +132,13 @@ struct WindowTile {
   INLINE void add_picture(const Source& source, int top, int left) {
     const auto neutral = padding<V>(p);
     constexpr int kSpanY = (W::kTileY - 1) * W::kStrideY + (W::kKernelY - 1) * W::kDilationY + 1;
-    constexpr int kSpanX = (W::kTileX - 1) * W::kStrideX + (W::kKernelX - 1) * W::kDilationX + 1;
+    constexpr int kSpanX = (W::kTileX - 1) * kSpacing * W::kStrideX + (W::kKernelX - 1) * W::kDilationX + 1;
 #pragma unroll kTaps <= 49 ? kSpanY : 1
     for (int y = 0; y < kSpanY; y += W::kTileY == 1 ? W::kDilationY : 1) {
       const bool row_inside = source.holds_padding || within(top + y, p.input.y);
       const Element* row = source.origin + ((row_inside ? top + y : 0) * source.width + left) * W::kPitch;
-#pragma unroll kTaps <= 49 ? kSpanX : 1
-      for (int x = 0; x < kSpanX; x += W::kTileX == 1 ? W::kDilationX : 1) {
+#pragma unroll kTaps <= 49 || kIsRun ? kSpanX : 1
+      for (int x = 0; x < kSpanX; x += W::kTileX == 1 ? W::kDilationX : kSpacing) {
         auto pixel = neutral;
         if (source.holds_padding || row_inside & within(left + x, p.input.x))
           pixel = Pack<Element, V>::load(row + x * W::kPitch);
@@ -158,7 +163,7 @@ struct WindowTile {
     accumulate(source, image, top, left);
     UNROLL for (int place = 0; place < kPlaces; ++place) {
       const int y = place / W::kTileX;
-      const int x = place % W::kTileX;
+      const int x = place % W::kTileX * kSpacing;
       if ((y > 0 && out_y + y >= end.y) || (x > 0 && out_x + x >= end.x)) continue;
       const float count =
           counted_taps(top + y * W::kStrideY, W::kKernelY, W::kDilationY, p.counted_begin.y, p.counted_end.y) *

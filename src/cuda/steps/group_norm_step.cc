@@ -1,6 +1,7 @@
 // Group and instance norms.
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "base/shape.h"
 #include "cuda/table.h"
@@ -28,9 +29,10 @@ std::vector<Launch> group_norm_launches(LayerScope& scope, int team) {
   const int64_t slab_pixels = std::max(ceil_div(pixels, wanted_slabs), 256 / across * kLeastThreadPixels);
   const bool has_sums = scope.has_input(1);
   const int64_t slabs = has_sums ? scope.input(1).shape[2] : ceil_div(pixels, slab_pixels);
-  const auto channel_team =
-      static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(256 / (across * source.vector), 32)));
-  const Address slab_moments = scope.add_scratch(has_sums ? 0 : samples * slabs * channels * sizeof(Moments));
+  const int64_t bundle = has_sums ? 1 : std::gcd(channels / norm.groups, across * source.vector);
+  const int64_t bundles = across * source.vector / bundle;
+  const int bundle_team = bundles == 1 ? 256 : std::min(static_cast<int>(std::bit_floor<uint64_t>(256 / bundles)), 32);
+  const Address slab_moments = scope.add_scratch(has_sums ? 0 : samples * slabs * channels / bundle * sizeof(Moments));
   const Address means = scope.add_scratch(samples * channels * sizeof(float));
   const Address factors = scope.add_scratch(samples * channels * sizeof(float));
 
@@ -40,7 +42,7 @@ std::vector<Launch> group_norm_launches(LayerScope& scope, int team) {
     Draft<GroupNormParams> draft(scope);
     GroupNormParams& p = draft.p;
     draft.define("STAGE", has_sums && stage == kMerge ? kMergeSums : stage);
-    draft.define("TEAM", stage == kMerge ? team : stage == kMeasure ? channel_team : 1);
+    draft.define("TEAM", stage == kMerge ? team : stage == kMeasure ? bundle_team : 1);
     if (stage != kMerge) draft.add_expression("Source", p.source, source);
     if (stage == kApply) draft.add_expression("Epilogue", p.io, epilogue, scope.fast_math());
     draft.point(p.slab_moments, slab_moments);
@@ -55,6 +57,7 @@ std::vector<Launch> group_norm_launches(LayerScope& scope, int team) {
     p.vectors = divisor(vectors);
     p.groups = divisor(norm.groups);
     p.group_channels = divisor(channels / norm.groups);
+    p.bundle = divisor(bundle);
     p.across = divisor(across);
     p.chunks = divisor(chunks);
     p.epsilon = static_cast<float>(norm.epsilon);

@@ -121,7 +121,9 @@ Launch normalize_launch(LayerScope& scope) {
   epilogue.vector = expectation ? 1 : source.vector;
   const int64_t vectors = source.shape.back() / source.vector;
   // Threads that walk a strided axis are better spent on neighbouring rows.
-  const int team = source.operands[0].strides.back() > 1 && vectors <= 32 ? 1 : team_size(vectors);
+  const int64_t stride = source.operands[0].strides.back();
+  const bool interleaves = stride >= 16 && vectors > 32 && (vectors <= 512 || stride >= 4096);
+  const int team = interleaves ? 16 : stride > 1 && vectors <= 32 ? 1 : team_size(vectors);
   const int64_t held = ceil_div(vectors, team);
 
   Draft<ReduceParams> draft(scope);
@@ -130,7 +132,8 @@ Launch normalize_launch(LayerScope& scope) {
   draft.define("WEIGHS", expectation != nullptr);
   if (expectation) draft.point(draft.p.weights, scope.address(layer.inputs[1]));
   draft.define("TEAM", team);
-  draft.define("HELD", held <= 2 ? 2 : held <= 4 ? 4 : held <= 8 ? 8 : 0);
+  if (interleaves) draft.define("INTERLEAVED", 1);
+  draft.define("HELD", held <= 2 ? 2 : held <= 4 ? 4 : held <= 8 ? 8 : interleaves && held <= 32 ? 32 : 0);
   draft.add_expression("Source", draft.p.source, source);
   draft.add_expression("Epilogue", draft.p.io, epilogue, scope.fast_math());
   draft.define("WRITES_CODES", !scope.note.codes.empty());

@@ -16,8 +16,14 @@ work::Slices slices_of(const Layer& layer) {
   return layer.is<work::Pool>() ? work::Slices() : layer.get<work::Product>().slices;
 }
 
+/// Along a line. Those of a run take a dilation's pixels in turns.
+int64_t tiles_across(const Window& window, const WindowTile& tile) {
+  const int64_t spacing = tile.y == 1 && tile.x > 1 && window.strides[1] == 1 ? window.dilations[1] : 1;
+  return ceil_div(window.output[1], spacing * tile.x) * spacing;
+}
+
 int64_t window_items(const Window& window, const WindowTile& tile) {
-  return window.batch * ceil_div(window.output[0], tile.y) * ceil_div(window.output[1], tile.x) *
+  return window.batch * ceil_div(window.output[0], tile.y) * tiles_across(window, tile) *
          (window.output_channels / tile.vector);
 }
 
@@ -100,9 +106,27 @@ bool takes_window(const Schedule& schedule, const Layer& layer, const Note& /*no
   return pool->is_planar() && (is_8bit(dtype) || computed_type(dtype) == DType::float32);
 }
 
+/// `window_tiles`, or where those are single pixels, also runs along one axis. Their code grows with the filter's
+/// width.
+std::vector<WindowTile> tiles_and_runs(LayerScope& scope) {
+  std::vector<WindowTile> tiles = window_tiles(scope, scope.layer);
+  const Window& window = window_of(scope.layer);
+  if (tiles.size() > 1 || scope.layer.is<work::Pool>()) return tiles;
+  const int vector = tiles[0].vector;
+  const int64_t height = window.kernel[0];
+  const int64_t width = window.kernel[1];
+  if (width > window.strides[1] && width <= 128 && std::min(window.strides[1], window.dilations[1]) == 1) {
+    tiles.push_back({1, 4, vector});
+    if (width >= 7) tiles.push_back({1, width >= 15 ? 12 : 8, vector});
+  } else if (width == 1 && height > window.strides[0] && height <= 32 && window.dilations[0] == 1) {
+    tiles.push_back({height >= 15 ? 8 : 4, 1, vector});
+  }
+  return tiles;
+}
+
 Offers window_offers(LayerScope& scope) {
   Offers offers;
-  for (const WindowTile& tile : window_tiles(scope, scope.layer)) {
+  for (const WindowTile& tile : tiles_and_runs(scope)) {
     offers.push_back({fmt::format("window {}x{}", tile.y, tile.x), window_estimate(scope, tile),
                       [tile, &scope] { return std::vector{window_launch(scope, tile)}; }});
   }
@@ -173,7 +197,7 @@ void describe_window(LayerScope& scope, const Layer& layer, const WindowTile& ti
   p.backwards = scope.runs_backwards();
   p.vectors = divisor(window.output_channels / tile.vector);
   p.tiles_y = divisor(ceil_div(window.output[0], tile.y));
-  p.tiles_x = divisor(ceil_div(window.output[1], tile.x));
+  p.tiles_x = divisor(tiles_across(window, tile));
   p.input = p.counted_end = pair_of(window.input);
   p.output = pair_of(window.output);
   p.pad = pair_of(window.pad_begin);
