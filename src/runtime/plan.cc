@@ -9,17 +9,6 @@
 namespace ingot {
 namespace {
 
-FreeAxes free_axes_of(const Graph& graph) {
-  FreeAxes axes = FreeAxes::none;
-  for (const Value& input : graph.inputs()) {
-    if (has_static_shape(input)) continue;
-    if (!input.has_shape() || std::count(input.shape().begin() + 1, input.shape().end(), kFree) > 0)
-      return FreeAxes::any;
-    axes = FreeAxes::first;
-  }
-  return axes;
-}
-
 void list_weights(const Graph& graph, std::vector<std::pair<const void*, size_t>>& weights) {
   for_each_constant(graph,
                     [&](const Tensor& constant) { weights.emplace_back(address_of(constant), constant.bytes()); });

@@ -77,6 +77,17 @@ Stage stage_of(const Node& node, const std::vector<Stage>& stages) {
 
 }  // namespace
 
+FreeAxes free_axes_of(const Graph& graph) {
+  FreeAxes axes = FreeAxes::none;
+  for (const Value& input : graph.inputs()) {
+    if (has_static_shape(input)) continue;
+    if (!input.has_shape() || std::count(input.shape().begin() + 1, input.shape().end(), kFree) > 0)
+      return FreeAxes::any;
+    axes = FreeAxes::first;
+  }
+  return axes;
+}
+
 std::vector<bool> parameter_inputs(const Graph& graph) {
   std::vector<bool> is_parameter(value_count(graph));
   for (const Node& node : graph.nodes()) {

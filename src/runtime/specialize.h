@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "runtime/backend.h"
 
 namespace ingot {
 
@@ -13,6 +14,8 @@ struct KnownInput {
   TensorType type;
   Tensor value;  ///< Empty unless the graph is to be specialised to it.
 };
+
+FreeAxes free_axes_of(const Graph& graph);
 
 /// For each input, whether a node reads it as a parameter, so that a plan holds for only one value of it.
 std::vector<bool> parameter_inputs(const Graph& graph);

@@ -4,7 +4,9 @@
 
 #include "base/stowage.h"
 #include "graph/rewriter.h"
+#include "ingot/interrupt.h"
 #include "passes/match.h"
+#include "runtime/specialize.h"
 
 namespace ingot {
 namespace {
@@ -35,9 +37,39 @@ std::vector<Value> dense_weights(const Graph& graph, const Graph& model) {
   return found;
 }
 
+/// The shape of what each constant is multiplied with, at a batch of one. None if that leaves it open.
+using LeftShapes = std::map<const void*, std::optional<Shape>>;
+
+LeftShapes left_shapes(const Graph& graph) {
+  LeftShapes shapes;
+  for_each_node(graph, [&](const Node& node) {
+    if (op_of(node) != Op::MatMul || !node.input(1).constant()) return;
+    std::optional<Shape> shape = type_of(node.input(0)).shape;
+    if (shape && shape->front() == kFree) shape->front() = 1;
+    shapes[address_of(node.input(1).constant())] =
+        shape && std::ranges::count(*shape, kFree) == 0 ? shape : std::nullopt;
+  });
+  return shapes;
+}
+
+/// For a graph whose only free axes are first ones. It is specialised only if need be, which is slow.
+LeftShapes settled_left_shapes(const Graph& graph) {
+  LeftShapes shapes = left_shapes(graph);
+  if (std::ranges::all_of(shapes, [](const auto& entry) { return entry.second.has_value(); })) return shapes;
+  std::vector<KnownInput> inputs;
+  for (const Value& input : graph.inputs()) inputs.push_back({type_of(input)});
+  for (KnownInput& input : inputs) std::ranges::replace(input.type.shape.value(), kFree, 1);
+  try {
+    return left_shapes(specialize(graph, inputs));
+  } catch (const Error&) {
+    check_interrupt();
+    return shapes;  // The model needs another batch, or a run will say what is wrong.
+  }
+}
+
 }  // namespace
 
-void stow_dense_weights(const Backend& backend, const PlanOptions& options, Graph& program, Graph model,
+void stow_dense_weights(const Backend& backend, PlanOptions options, Graph& program, Graph model,
                         const std::function<void(const Graph&)>& replace_model) {
   std::map<const void*, Tensor> stowed;
   size_t bytes = 0;
@@ -51,8 +83,13 @@ void stow_dense_weights(const Backend& backend, const PlanOptions& options, Grap
     malloc_trim(0);  // The heap would keep what has been freed, and packed weights come from elsewhere.
 #endif
   };
-  for (const Value& weights : dense_weights(program, model)) {
-    if (const Tensor same = backend.stow(weights.constant(), options)) {
+  const std::vector<Value> all_weights = dense_weights(program, model);
+  if (all_weights.empty()) return;
+  options.free_axes = free_axes_of(program);
+  LeftShapes shapes = options.free_axes == FreeAxes::any ? LeftShapes() : settled_left_shapes(program);
+  for (const Value& weights : all_weights) {
+    const Shape input = shapes[address_of(weights.constant())].value_or(Shape{1, weights.shape()[0]});
+    if (const Tensor same = backend.stow(weights.constant(), input, options)) {
       stowed[address_of(weights.constant())] = same;
       bytes += same.bytes();
     }

@@ -11,11 +11,13 @@ namespace {
 
 class CpuPaired : public testing::Test {
   void SetUp() override {
-    if (!cpu::paired_kernels(cpu::chosen_isa())) GTEST_SKIP() << "this CPU lacks AVX-512";
+    if (!cpu::paired_kernels(cpu::chosen_isa())) GTEST_SKIP() << "this CPU lacks AVX2";
   }
 };
 
-constexpr int64_t kRows = 13, kDepth = 400, kColumns = 200;
+bool pairs_few_rows() { return cpu::chosen_isa() >= cpu::Isa::avx512; }
+
+constexpr int64_t kRows = 149, kDepth = 400, kColumns = 200;
 
 Tensor product_of(const Tensor& x, const Tensor& weights, const std::string& kernel = "paired gemm") {
   Graph graph;
@@ -28,13 +30,14 @@ Tensor product_of(const Tensor& x, const Tensor& weights, const std::string& ker
   return run_guarded(segment, {x}, {Tensor(DType::float32, graph.outputs()[0].shape())}, true).at(0);
 }
 
-/// The largest error of a result, over the root of the sum of its own terms' squares. A plain sum gives about 1e-6.
+/// The largest error of every eleventh result, over the root of the sum of its own terms' squares. A plain sum gives
+/// about 1e-6.
 double worst_error(const Tensor& x, const Tensor& weights) {
   const Tensor got = product_of(x, weights);
   const auto a = x.values<float>();
   const auto b = weights.values<float>();
   double worst = 0;
-  for (int64_t i = 0; i < got.size(); ++i) {
+  for (int64_t i = 0; i < got.size(); i += 11) {
     double sum = 0;
     double squares = 0;
     for (int64_t k = 0; k < kDepth; ++k) {
@@ -58,7 +61,8 @@ Tensor scaled(const Shape& shape, unsigned seed, const std::function<double(int6
 
 TEST_F(CpuPaired, EveryTileShapeAndEpilogue) {
   for (const auto& [depth, columns] : {std::pair(144, 428), {191, 273}, {401, 225}, {770, 192}}) {
-    for (const int64_t rows : {1, 2, 3, 4, 5, 6, 7, 38}) {
+    for (int64_t rows : {1, 2, 3, 4, 5, 6, 7, 38}) {
+      if (!pairs_few_rows()) rows += 144;
       const Value x = new_input({rows, depth});
       const Value y =
           with_residual(matmul(relu(x), random_constant(x, {depth, columns})) + random_constant(x, {columns}));
@@ -90,7 +94,12 @@ TEST_F(CpuPaired, AFreeBatchKeepsTheFormThatSuitsOnePicture) {
   EXPECT_EQ(kernel_of(8, 7, FreeAxes::first), "gemm");
   EXPECT_EQ(kernel_of(1, 7, FreeAxes::first), "gemm");
   EXPECT_EQ(kernel_of(1, 14, FreeAxes::first), "paired gemm");
-  EXPECT_EQ(kernel_of(1, 7, FreeAxes::any), "paired gemm");
+  EXPECT_EQ(kernel_of(1, 7, FreeAxes::any), pairs_few_rows() ? "paired gemm" : "gemm");
+}
+
+TEST_F(CpuPaired, DenseLayersOfFewRowsNeedAvx512) {
+  product_of(random_tensor({13, kDepth}, 1), random_tensor({kDepth, kColumns}, 2),
+             pairs_few_rows() ? "paired gemm" : "gemm");
 }
 
 TEST_F(CpuPaired, RowsColumnsAndChannelsOfAnySize) {
@@ -108,8 +117,10 @@ TEST_F(CpuPaired, RowsColumnsAndChannelsOfAnySize) {
 TEST_F(CpuPaired, AHugeInputDoesNotReachAColumnThatIgnoresIt) {
   for (const int64_t count : {1, 2, 8, 30, 200}) {
     for (const double size : {1e3, 1e9, 3e35}) {
-      // Those 16 apart are pairs.
-      const auto is_huge = [&](int64_t k) { return k % 16 * 25 + k / 16 < count; };
+      // Neighbours are pairs with AVX2, and those 16 apart with AVX-512.
+      const auto is_huge = [&](int64_t k) {
+        return (pairs_few_rows() ? k % 16 * 25 + k / 16 : k % 32 / 2 * 26 + k / 32 * 2 + k % 2) < count;
+      };
       const Tensor x = scaled({kRows, kDepth}, 3, [&](int64_t, int64_t k) { return is_huge(k) ? size : 1; });
       const Tensor weights = scaled({kDepth, kColumns}, 4,
                                     [&](int64_t k, int64_t column) { return is_huge(k) && column % 50 == 7 ? 0 : 1; });
@@ -137,6 +148,15 @@ TEST_F(CpuPaired, NoRowChangesAnother) {
     EXPECT_TRUE(runs_right(matmul(new_input(x.shape()), weights), {"paired gemm", kSumTolerance, {x}})) << odd;
     EXPECT_TRUE(std::ranges::equal(product_of(x, weights).values<float>().subspan(kColumns),
                                    before.values<float>().subspan(kColumns)));
+  }
+}
+
+TEST_F(CpuPaired, PairedAndPlainRowsShareTiles) {
+  const Tensor weights = random_tensor({kDepth, kColumns}, 10);
+  for (const int64_t every : {2, 3, 5, 7, 50}) {
+    const Tensor x =
+        scaled({kRows, kDepth}, 11, [&](int64_t row, int64_t k) { return row % every == 0 && k == row ? 1e6 : 1; });
+    EXPECT_LT(worst_error(x, weights), 5e-6) << every;
   }
 }
 

@@ -44,6 +44,20 @@ TEST(Stowing, LastsThroughRunsAtNewSizes) {
   }
 }
 
+TEST(Stowing, SuitsRowsThatOnlyABatchSettles) {
+  const auto with_many_rows = [] {
+    Graph graph;
+    const Value x = graph.input("x", {kFree, 2, 100, 300});
+    const Value sizes = concat({slice(add_op(Op::Shape, {x}), 0, 0, 1), ints_like(x, {-1, 300})}, 0);
+    graph.output("y", matmul(add_op(Op::Reshape, {x, sizes}), first_weights()));
+    return graph;
+  };
+  const Engine engine(with_many_rows());
+  Context context(engine);
+  for (const int64_t batch : {1, 3}) context.run({{"x", random_tensor({batch, 2, 100, 300}, 1)}});
+  EXPECT_EQ(stowed_count(engine), 1);
+}
+
 TEST(Stowing, GivesTheSameBitsBackAndRunsOn) {
   const Engine engine(dense_layers());
   const std::vector<std::byte> before = engine.serialize();

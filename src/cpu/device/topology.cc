@@ -125,7 +125,8 @@ bool claim_tiles([[maybe_unused]] Isa isa) {
 
 bool has_spare_adders() {
 #if HWY_ARCH_X86
-  return __builtin_cpu_is("amd");
+  // From Zen 3 on. Before it, an addition takes a multiplier's turn or one of its register ports.
+  return __builtin_cpu_is("amd") && !__builtin_cpu_is("amdfam15h") && !__builtin_cpu_is("amdfam17h");
 #else
   return false;
 #endif

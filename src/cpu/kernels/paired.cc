@@ -8,14 +8,16 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/paired.cc"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/gemm-inl.h"
-
 #if HWY_TARGET == HWY_AVX3
+#include "cpu/kernels/paired_avx512-inl.h"
+#elif HWY_TARGET == HWY_AVX2
+#include "cpu/kernels/paired_avx2-inl.h"
+#endif
+
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
 namespace {
-
-static_assert(kPairedGroup == 3 * kLanes);
 
 /// Every result of a row gets the rounding error of a typical one. That would be too much for a column that all but
 /// ignores a row's large factors. So a column may have only this many slight weights, and a row's size must lie in
@@ -63,8 +65,8 @@ bool scale_columns(float* columns, int64_t depth, int64_t width, const float* ga
   Floats squares = splat(0);
   for (int64_t group = 0; group + kPairedGroup <= depth; group += kPairedGroup) {
     Floats part = splat(0);
-    for (int64_t k = group; k < group + kLanes; ++k) {
-      const Floats pair = load(columns + k * width) * load(columns + (k + kLanes) * width);
+    for (int64_t k = group; k < group + kLanes * kPairStep; k += kPairStep) {
+      const Floats pair = load(columns + k * width) * load(columns + (k + kPartner) * width);
       part += pair;
       squares = hn::MulAdd(pair, pair, squares);
     }
@@ -97,13 +99,17 @@ HWY_INLINE hn::Vec128<float> measure_row(const float* row, const float* gains, i
   Floats pair_squares = magnitudes;
   int64_t k = 0;
   for (; k + kPairedGroup <= depth; k += kPairedGroup) {
-    const auto factor = [&](int64_t at) HWY_ATTR { return load(row + k + at) * load(gains + k + at); };
-    const Floats x = factor(0);
-    const Floats y = factor(kLanes);
-    const Floats z = factor(2 * kLanes);
-    magnitudes += hn::Abs(x) + hn::Abs(y) + hn::Abs(z);
-    squares += hn::MulAdd(x, x, hn::MulAdd(y, y, z * z));
-    const Floats pair = x * y;
+    Floats group[kPairedGroup / kLanes];
+    Floats magnitude, square;
+    INGOT_UNROLL
+    for (int v = 0; v < kPairedGroup / kLanes; ++v) {
+      const Floats x = group[v] = load(row + k + v * kLanes) * load(gains + k + v * kLanes);
+      magnitude = v == 0 ? hn::Abs(x) : magnitude + hn::Abs(x);
+      square = v == 0 ? x * x : hn::MulAdd(x, x, square);
+    }
+    magnitudes += magnitude;
+    squares += square;
+    const Floats pair = pairs_of(group);
     pairs += pair;
     pair_squares = hn::MulAdd(pair, pair, pair_squares);
   }
@@ -115,16 +121,20 @@ HWY_INLINE hn::Vec128<float> measure_row(const float* row, const float* gains, i
   const auto merged = [](Floats a, Floats b)
                           HWY_ATTR { return hn::InterleaveLower(kF32, a, b) + hn::InterleaveUpper(kF32, a, b); };
   const Floats fours = merged(merged(magnitudes, pairs), merged(squares, pair_squares));
+#if HWY_TARGET == HWY_AVX3
   const hn::Full256<float> half;
-  const hn::Full128<float> quarter;
   const auto twos = hn::LowerHalf(half, fours) + hn::UpperHalf(half, fours);
+#else
+  const Floats twos = fours;
+#endif
+  const hn::Full128<float> quarter;
   return hn::LowerHalf(quarter, twos) + hn::UpperHalf(quarter, twos);
 }
 
 /// What rows become, one in each lane.
 struct RowSizes {
   float scales[kLanes], shrinks[kLanes], pair_sums[kLanes];
-  uint16_t paired;  ///< A bit for each.
+  uint8_t paired[8];  ///< A bit for each.
 
   /// `sums` has the four of `measure_row` for each.
   HWY_INLINE RowSizes(const float* sums, int64_t depth) {
@@ -143,183 +153,45 @@ struct RowSizes {
     store(scale, scales);
     store(shrink, shrinks);
     store(pairs * shrink * shrink, pair_sums);
-    paired = is_even.raw;
+    hn::StoreMaskBits(kF32, is_even, paired);
   }
 };
 
-/// `from` may be `to`.
 HWY_INLINE void scale_row(const float* from, const float* gains, Floats shrink, int64_t depth, float* to) {
   int64_t k = 0;
-  for (; k + kLanes <= depth; k += kLanes) store(load(from + k) * load(gains + k) * shrink, to + k);
-  if (k < depth) store(load(from + k, depth - k) * load(gains + k, depth - k) * shrink, to + k);
+  for (; k + kLanes <= depth; k += kLanes) store(load(from + k) * load(gains + k) * shrink, to + k * kBraidedRows);
+  if (k < depth) store(load(from + k, depth - k) * load(gains + k, depth - k) * shrink, to + k * kBraidedRows);
 }
 
 void stage(const Runs& given, const float* gains, const PairedRows& to) {
   const Runs from = given;
   const int64_t depth = from.segments * from.length;
   // So many rows stay in the first-level cache from their measuring to their scaling.
-  const int64_t batch = std::clamp<int64_t>(3072 / depth, 1, kLanes);
-  const auto staged = [&](int64_t place) { return to.factors + place * to.pitch; };
-  const auto row = [&](int64_t place) { return from.segments > 1 ? staged(place) : from.run(place, 0); };
+  const int64_t batch = std::clamp<int64_t>(PairedRows::kBatchFactors / depth, 1, kLanes);
   float sums[4 * kLanes] = {};
   int64_t paired = 0;
   for (int64_t first = 0; first < from.rows; first += batch) {
     const int64_t end = std::min(first + batch, from.rows);
+    const auto gathered = [&](int64_t place) { return to.spare + (place - first) * to.pitch; };
+    const auto row = [&](int64_t place) { return from.segments > 1 ? gathered(place) : from.run(place, 0); };
     for (int64_t place = first; from.segments > 1 && place < end; ++place) {
       for (int64_t segment = 0; segment < from.segments; ++segment) {
         const float* run = from.run(place, segment);
         for (int64_t i = 0; i < from.length; i += kLanes)
-          store(load(run + i, from.length - i), staged(place) + segment * from.length + i, from.length - i);
+          store(load(run + i, from.length - i), gathered(place) + segment * from.length + i, from.length - i);
       }
     }
     for (int64_t place = first; place < end; ++place)
       hn::StoreU(measure_row(row(place), gains, depth), hn::Full128<float>(), sums + 4 * (place - first));
     const RowSizes sizes(sums, depth);
     for (int64_t place = first, lane = 0; place < end; ++place, ++lane) {
-      const int64_t index = sizes.paired >> lane & 1 ? paired++ : from.rows - 1 - (place - paired);
+      const int64_t index = sizes.paired[lane / 8] >> lane % 8 & 1 ? paired++ : from.rows - 1 - (place - paired);
       to.rows[index] = {sizes.scales[lane], sizes.pair_sums[lane], place};
-      scale_row(row(place), gains, splat(sizes.shrinks[lane]), depth, staged(place));
+      scale_row(row(place), gains, splat(sizes.shrinks[lane]), depth, to.start(index, kBraidedRows, kLanes));
     }
   }
   *to.paired_count = paired;
 }
-
-template <int kVectors, bool kPairs>
-struct PairedTiles {
-  static constexpr int64_t kWidth = kVectors * kLanes;
-  /// The sums, two rows of b, two factors of a and their two sums fill the registers.
-  static constexpr int kMostRows = kVectors == kPanelVectors ? 5 : 7;
-
-  struct Job {
-    const Gemm<float>& gemm;
-    const PairedRows& rows;
-    const PairedPanel& panel;
-    Lookahead next_a, next_b;
-  };
-
-  // As statements of assembly, which the compiler cannot regroup until it runs out of registers.
-  template <int kRows>
-  static HWY_INLINE void add_plainly(const float* const (&a)[kRows], int64_t k, const float* b,
-                                     Floats (&sums)[kRows][kVectors]) {
-    Floats weights[kVectors];
-    INGOT_UNROLL
-    for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
-    INGOT_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      const Floats factor = splat(a[i][k]);
-      INGOT_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        auto sum = sums[i][v].raw;
-        asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(factor.raw), "v"(weights[v].raw));
-        sums[i][v] = Floats{sum};
-      }
-    }
-  }
-
-  template <int kRows>
-  static HWY_INLINE void add_pair(const float* const (&a)[kRows], int64_t k, const float* b,
-                                  Floats (&sums)[kRows][kVectors]) {
-    Floats weights[2 * kVectors];
-    INGOT_UNROLL
-    for (int v = 0; v < 2 * kVectors; ++v) weights[v] = load(b + v * kLanes);
-    INGOT_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      const Floats first = splat(a[i][k]);
-      const Floats second = splat(a[i][k + kLanes]);
-      INGOT_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        auto sum = sums[i][v].raw;
-        auto left = sum;
-        auto right = sum;
-        asm volatile("vaddps %3, %4, %1\n\tvaddps %5, %6, %2\n\tvfmadd231ps %2, %1, %0"
-                     : "+v"(sum), "=&v"(left), "=&v"(right)
-                     : "v"(first.raw), "v"(weights[kVectors + v].raw), "v"(second.raw), "v"(weights[v].raw));
-        sums[i][v] = Floats{sum};
-      }
-    }
-  }
-
-  template <int kRows>
-  static HWY_INLINE void finish(const Job& job, const PairedRow* rows, Floats (&sums)[kRows][kVectors]) {
-    const Gemm<float>& gemm = job.gemm;
-    INGOT_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      const Floats scale = load(job.panel.scales + v * kLanes);
-      const Floats bias = gemm.bias ? load(gemm.bias + v * kLanes) : splat(0);
-      INGOT_UNROLL
-      for (int i = 0; i < kRows; ++i) sums[i][v] = hn::MulAdd(sums[i][v] * scale, splat(rows[i].scale), bias);
-    }
-    finish_tile(
-        gemm, [rows](int i) { return rows[i].place; }, sums);
-  }
-
-  static HWY_INLINE void prefetch_row(const void* row) {
-    INGOT_UNROLL
-    for (int v = 0; v < kVectors; ++v) prefetch(row, int64_t{64} * v);
-  }
-
-  template <int kRows>
-  static HWY_NOINLINE void tile(Job& job, int64_t first) {
-    const Gemm<float>& gemm = job.gemm;
-    const PairedRow* rows = job.rows.rows + first;
-    const bool starts = kPairs && gemm.a == job.rows.factors;
-    const float* a[kRows];
-    Floats sums[kRows][kVectors];
-    INGOT_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      a[i] = static_cast<const float*>(gemm.a) + rows[i].place * job.rows.pitch;
-      INGOT_UNROLL
-      for (int v = 0; v < kVectors; ++v)
-        sums[i][v] = starts ? splat(-rows[i].pair_sum) - load(job.panel.pair_sums + v * kLanes) : splat(0);
-      prefetch_row(gemm.c + rows[i].place * gemm.c_pitch);
-      if (gemm.addend && gemm.addend != gemm.c) prefetch_row(gemm.addend + rows[i].place * gemm.addend_pitch);
-      if (gemm.destination) prefetch_row(gemm.destination + rows[i].place * gemm.destination_pitch);
-    }
-    Lookahead next_a = job.next_a;
-    Lookahead next_b = job.next_b;
-    const float* b = gemm.b;
-    const int64_t depth = gemm.depth;
-    int64_t k = 0;
-    for (; k + kPairedGroup <= depth; k += 2 * kLanes) {
-      for (const int64_t end = k + kLanes; k < end; k += 2) {
-        next_a.advance();
-        INGOT_UNROLL
-        for (int u = 0; u < 2; ++u, b += 3 * kWidth) {
-          next_b.advance();
-          if constexpr (kPairs) {
-            add_pair<kRows>(a, k + u, b, sums);
-          } else {
-            add_plainly<kRows>(a, k + u, b, sums);
-            add_plainly<kRows>(a, k + u + kLanes, b + kWidth, sums);
-          }
-          add_plainly<kRows>(a, k + u + 2 * kLanes, b + 2 * kWidth, sums);
-        }
-      }
-    }
-    for (; k < depth; ++k, b += kWidth) add_plainly<kRows>(a, k, b, sums);
-    job.next_a = next_a;
-    job.next_b = next_b;
-    finish<kRows>(job, rows, sums);
-  }
-
-  template <size_t... kLess>
-  static constexpr auto tile_functions(std::index_sequence<kLess...>) {
-    return std::array{&tile<kLess + 1>...};
-  }
-
-  /// The staged rows from `first` to `end`, spread evenly over tiles.
-  static void run(const Gemm<float>& gemm, const PairedRows& rows, const PairedPanel& panel, int64_t first,
-                  int64_t end) {
-    static constexpr auto kTiles = tile_functions(std::make_index_sequence<kMostRows>());
-    if (first == end) return;
-    const int64_t count = (end - first + kMostRows - 1) / kMostRows;
-    const int64_t least = (end - first) / count;
-    const int64_t longer = (end - first) % count;
-    const int64_t turns = count * (gemm.depth / kPairedGroup * kLanes);
-    Job job{gemm, rows, panel, {gemm.next_a, gemm.b, turns / 2}, {gemm.next_b, gemm.b, turns}};
-    for (int64_t i = 0; i < count; ++i) kTiles[least - (i >= longer)](job, first + i * least + std::min(i, longer));
-  }
-};
 
 template <int kVectors = kPanelVectors>
 void multiply(const Gemm<float>& gemm, const PairedRows& rows, const PairedPanel& panel) {
@@ -331,7 +203,8 @@ void multiply(const Gemm<float>& gemm, const PairedRows& rows, const PairedPanel
   PairedTiles<kVectors, false>::run(gemm, rows, panel, paired, gemm.rows);
 }
 
-constexpr PairedKernels kPairedKernels = {weigh_rows, convert, stage, multiply<>};
+constexpr PairedKernels kPairedKernels = {kPairedGroup, kBraidedRows, paired_row, weigh_rows,
+                                          convert,      stage,        multiply<>};
 
 }  // namespace
 }  // namespace ingot::cpu::HWY_NAMESPACE
@@ -344,6 +217,7 @@ namespace ingot::cpu {
 const PairedKernels* paired_kernels([[maybe_unused]] Isa isa) {
 #if HWY_ARCH_X86
   if (isa >= Isa::avx512) return &N_AVX3::kPairedKernels;
+  if (isa >= Isa::avx2) return &N_AVX2::kPairedKernels;
 #endif
   return nullptr;
 }

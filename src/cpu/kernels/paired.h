@@ -2,8 +2,8 @@
 //
 //   a1 b1 + a2 b2 = (a1 + b2) (a2 + b1) - a1 a2 - b1 b2,
 //
-// trades a multiplication for two additions, since the last two terms belong to a row or a column alone. Taking two
-// of every three factors that way keeps both kinds of unit busy.
+// trades a multiplication for two additions, since the last two terms belong to a row or a column alone. Taking only
+// some of the factors that way keeps both kinds of unit busy.
 //
 // It is as exact as a plain sum only if a and b are of one size. So powers of two bring every row of a, and every row
 // and column of b, to a size of about 1. A row or column that stays uneven is multiplied plainly.
@@ -13,27 +13,26 @@
 
 namespace ingot::cpu {
 
-/// The depth is taken in groups of three vectors. The first two are paired, lane by lane.
-inline constexpr int64_t kPairedGroup = 48;
-
-/// The row of b that `convert` puts at this place.
-constexpr int64_t paired_row(int64_t place, int64_t depth) {
-  const int64_t k = place % kPairedGroup;
-  return place - k + kPairedGroup > depth ? place : place - k + k % 3 * (kPairedGroup / 3) + k / 3;
-}
-
 /// What a staged row needs beside its factors.
 struct PairedRow {
   float scale, pair_sum;
   int64_t place;
 };
 
-/// Rows of a, scaled. `rows` lists those that can be paired first.
+/// Rows of a, scaled, in the order of `rows`, which has those that can be paired first.
 struct PairedRows {
-  float* factors;
+  static constexpr int64_t kBatchFactors = 3072;
+
+  float* factors;  ///< With room for a multiple of `braided_rows`.
   int64_t pitch;
+  float* spare;  ///< For up to 16 rows of `kBatchFactors` in all, or one longer row.
   PairedRow* rows;
   int64_t* paired_count;
+
+  /// Where `braided` rows take turns, `lanes` factors each.
+  float* start(int64_t index, int64_t braided, int64_t lanes) const {
+    return factors + (index - index % braided) * pitch + index % braided * lanes;
+  }
 };
 
 /// What a panel of b needs beside its factors, for each of up to 64 columns.
@@ -43,6 +42,10 @@ struct PairedPanel {
 };
 
 struct PairedKernels {
+  int64_t group;         ///< The depth is taken in groups of this many factors, and the rest plainly.
+  int64_t braided_rows;  ///< Are staged and multiplied together.
+  /// The row of b that `convert` puts at this place.
+  int64_t (*row_at)(int64_t place, int64_t depth);
   /// Adds to each row's sum the magnitudes in a panel [depth, width], as shares of their columns' means.
   void (*weigh_rows)(const float* panel, int64_t depth, int64_t width, float* sums);
   /// Divides a panel's rows by `gains` and its columns by their sizes, and puts the rows in the order of use.
@@ -53,7 +56,7 @@ struct PairedKernels {
   void (*multiply)(const Gemm<float>& gemm, const PairedRows& rows, const PairedPanel& panel);
 };
 
-/// Null unless `isa` includes AVX-512.
+/// Null unless `isa` includes AVX2.
 const PairedKernels* paired_kernels(Isa isa);
 
 }  // namespace ingot::cpu

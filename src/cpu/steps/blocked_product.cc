@@ -58,7 +58,8 @@ void BlockedProduct::divide_work(const Target& target, const Footprint& footprin
   if (rows * footprint.rows_per_result >= kRowsPerFetch * target.threads)
     blocks_ = std::max<int64_t>(blocks_, target.threads);
   if (blocks_ > target.threads) blocks_ = std::min(round_up(blocks_, target.threads), rows);
-  block_rows_ = ceil_div(rows, blocks_);
+  row_multiple_ = rows >= 4 * blocks_ * footprint.row_multiple ? footprint.row_multiple : 1;
+  block_rows_ = ceil_div(ceil_div(rows, row_multiple_), blocks_) * row_multiple_;
 
   const int64_t tasks =
       std::max(wanted_tasks, resident || target.threads == 1 ? 1 : 4 * kTasksPerThread * target.threads);
@@ -76,6 +77,10 @@ void BlockedProduct::produce(const Frame& frame, int thread, int64_t first, int6
     void* to = frame.scratch<void>(thread, produced_ + done * input_.pitch * input_.element_bytes);
     producer_->compute_rows(frame, thread, first + done, std::min(kMostRows, rows - done), to, input_.pitch);
   }
+}
+
+int64_t BlockedProduct::block_start(int64_t block) const {
+  return std::min(ceil_div(output_.rows, row_multiple_) * block / blocks_ * row_multiple_, output_.rows);
 }
 
 Upcoming BlockedProduct::weights_of(const Panel& panel) const {
@@ -107,8 +112,8 @@ void BlockedProduct::run(const Frame& frame) const {
   }
   frame.pool.run(blocks_ * runs, [&](int64_t index, int thread) {
     const int64_t block = index / runs;
-    const int64_t first = output_.rows * block / blocks_;
-    const int64_t rows = output_.rows * (block + 1) / blocks_ - first;
+    const int64_t first = block_start(block);
+    const int64_t rows = block_start(block + 1) - first;
     if (runs == 1 || std::exchange(*frame.scratch<int64_t>(thread, prepared_block_), block) != block) {
       prepare(frame, thread, first, rows);
     }

@@ -45,6 +45,7 @@ class BlockedProduct : public RowStep {
     Upcoming weights;
     int64_t rows_per_result = 1;
     int64_t least_panels = 1;  ///< That a task should have, if there are enough.
+    int64_t row_multiple = 1;  ///< That a block should have, likewise.
   };
   /// Sets `block_rows_` and `task_panels_`.
   void divide_work(const Target& target, const Footprint& footprint);
@@ -73,6 +74,7 @@ class BlockedProduct : public RowStep {
  private:
   /// The start of the panel's, if all would crowd the cache.
   Upcoming weights_of(const Panel& panel) const;
+  int64_t block_start(int64_t block) const;
   int64_t runs() const { return ceil_div(std::ssize(layout_.panels), task_panels_); }
   std::span<const Panel> panels_of(int64_t task) const;
 
@@ -80,6 +82,7 @@ class BlockedProduct : public RowStep {
   bool fetches_outputs_ = false;
   int64_t most_prefetched_ = 0;
   int64_t blocks_ = 0;
+  int64_t row_multiple_ = 1;
   int64_t rows_per_result_ = 1;
   size_t produced_ = 0;
   size_t prepared_block_ = 0;

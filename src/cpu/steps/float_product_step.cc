@@ -97,7 +97,8 @@ class FloatProductStep final : public BlockedProduct {
     divide_work(context.target, {.row_bytes = std::max<int64_t>(row_bytes, 1) * rows_per_result(),
                                  .weights = {weights_, words() * layout_.total_width * 4},
                                  .rows_per_result = rows_per_result(),
-                                 .least_panels = passes > 1 && !reads_table() ? 256 / gemm_.panel_columns : 1});
+                                 .least_panels = passes > 1 && !reads_table() ? 256 / gemm_.panel_columns : 1,
+                                 .row_multiple = staged_ ? staged_->row_multiple : 1});
     if (staged_) staging_ = thread_scratch.add<float>(layout_.groups * staged_->staged_size(capacity()));
     if (pool_ || epilogue_.has_rest()) {
       tile_size_ = capacity() * gemm_.panel_columns;

@@ -64,7 +64,8 @@ class PairedFactors final : public StagedFactors {
       : kernels_(*paired_kernels(context.target.isa)) {
     name = "paired";
     words = layout.depth();
-    pass_multiple = kPairedGroup;
+    pass_multiple = kernels_.group;
+    row_multiple = kernels_.braided_rows;
     const int64_t panels = std::ssize(layout.panels);
     const int64_t gains_start = checked_multiply(words, layout.total_width);
     const int64_t terms_start = gains_start + round_up(words, 16);
@@ -93,7 +94,8 @@ class PairedFactors final : public StagedFactors {
   }
 
   int64_t staged_size(int64_t capacity) const override {
-    return capacity * pitch() + (capacity + 1) * int64_t{sizeof(PairedRow) / sizeof(float)};
+    return (round_up(capacity, row_multiple) + spare_rows()) * pitch() +
+           (capacity + 1) * int64_t{sizeof(PairedRow) / sizeof(float)};
   }
   void stage(const Runs& rows, float* staged, int64_t capacity) const override {
     kernels_.stage(rows, gains_, rows_in(staged, capacity));
@@ -106,7 +108,7 @@ class PairedFactors final : public StagedFactors {
   void unpack(int64_t index, const Panel& panel, float* rows, int64_t pitch) const override {
     const float* scales = panels_[index].scales;
     for (int64_t place = 0; place < words; ++place) {
-      const int64_t k = paired_row(place, words);
+      const int64_t k = kernels_.row_at(place, words);
       const float* from = weights + panel.start * words + place * panel.width;
       const float gain = gains_[k];
 #pragma omp simd
@@ -115,9 +117,11 @@ class PairedFactors final : public StagedFactors {
   }
 
  private:
+  int64_t spare_rows() const { return std::clamp<int64_t>(PairedRows::kBatchFactors / words, 1, 16); }
   PairedRows rows_in(float* staged, int64_t capacity) const {
-    auto* rows = reinterpret_cast<PairedRow*>(staged + capacity * pitch());
-    return {staged, pitch(), rows, &rows[capacity].place};
+    float* spare = staged + round_up(capacity, row_multiple) * pitch();
+    auto* rows = reinterpret_cast<PairedRow*>(spare + spare_rows() * pitch());
+    return {staged, pitch(), spare, rows, &rows[capacity].place};
   }
 
   const PairedKernels& kernels_;
@@ -136,13 +140,20 @@ bool can_pair(const StepContext& context, const Tensor& weights) {
   });
 }
 
-/// Threads share the rows of a small picture, and each would stage them all. Sizes that may differ in another plan do
-/// not count, so that one form of the weights serves all.
-bool has_few_pixels(const Target& target, const Layer& layer, const Geometry& geometry) {
-  constexpr int64_t kFewestPixels = 144;
-  if (layer.get<work::Product>().is_matrices() || target.free_axes == FreeAxes::any) return false;
-  const int64_t images = target.free_axes == FreeAxes::first ? geometry.z.output : geometry.batch;
-  return images * geometry.y.output * geometry.x.output < kFewestPixels;
+/// Threads share the rows of a small picture, and each would stage them all. With AVX2 any product of few rows loses,
+/// so there one that may have few counts too. Sizes that may differ in another plan are ignored, so that one form of
+/// the weights serves all.
+bool has_few_rows(const StepContext& context, const Layer& layer, const Geometry& geometry) {
+  constexpr int64_t kFewestRows = 144;
+  const FreeAxes free_axes = context.target.free_axes;
+  const bool is_dense = layer.get<work::Product>().is_matrices();
+  if (context.target.isa >= Isa::avx512 && (is_dense || free_axes == FreeAxes::any)) return false;
+  if (free_axes == FreeAxes::any) return true;
+  const Shape& shape = context.slot(layer.outputs[0]).shape;
+  const int first_counted = free_axes == FreeAxes::first && shape.size() > 1 ? 1 : 0;
+  if (is_dense) return element_count(shape, first_counted, rank_of(shape) - 1) < kFewestRows;
+  const int64_t images = free_axes == FreeAxes::first ? geometry.z.output : geometry.batch;
+  return images * geometry.y.output * geometry.x.output < kFewestRows;
 }
 
 /// Whether the saving outweighs staging each row and scaling each result. The costs are in multiplications, measured on
@@ -151,7 +162,7 @@ bool pays_to_pair(const Target& target, const Geometry& geometry, int64_t depth)
   constexpr int64_t kScaling = 96;
   const int64_t staging = geometry.taps() > 1 ? 320 : 128;
   const int64_t columns = geometry.output_channels;
-  return target.has_spare_adders && paired_kernels(target.isa) && geometry.groups == 1 && depth >= 3 * kPairedGroup &&
+  return target.has_spare_adders && paired_kernels(target.isa) && geometry.groups == 1 && depth >= 144 &&
          depth * columns >= staging * depth + kScaling * columns;
 }
 
@@ -162,7 +173,7 @@ std::unique_ptr<StagedFactors> staged_factors(const StepContext& context, const 
   const Tensor& weights = context.slot(layer.inputs[1]).constant;
   if (layer.precision == Precision::bf16 && layout.merged == 1)
     return std::make_unique<Bf16Factors>(context, weights, geometry, layout);
-  if (pays_to_pair(context.target, geometry, layout.depth()) && !has_few_pixels(context.target, layer, geometry) &&
+  if (pays_to_pair(context.target, geometry, layout.depth()) && !has_few_rows(context, layer, geometry) &&
       can_pair(context, weights))
     return std::make_unique<PairedFactors>(context, weights, geometry, layout);
   return nullptr;

@@ -26,6 +26,7 @@ class StagedFactors {
   const float* weights = nullptr;  ///< Panels of [`words`, width].
   int64_t words = 0;               ///< The depth.
   int64_t pass_multiple = 1;       ///< What `first_word` is a multiple of.
+  int64_t row_multiple = 1;        ///< Fewer rows take as long.
 };
 
 /// Null if the layer is best multiplied plainly. Its weights are constant.

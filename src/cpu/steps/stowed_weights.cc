@@ -75,10 +75,10 @@ class StowedWeights final : public detail::Stowage {
 
 }  // namespace
 
-Tensor stow_weights(const Tensor& weights, const Target& target) {
+Tensor stow_weights(const Tensor& weights, const Shape& input, const Target& target) {
   if (weights.shape()[1] <= thin_gemm(target.isa).panel_columns) return {};
   Graph graph;
-  const Value product = add_op(Op::MatMul, {graph.input("x", {1, weights.shape()[0]}), graph.constant(weights)});
+  const Value product = add_op(Op::MatMul, {graph.input("x", input), graph.constant(weights)});
   const Schedule schedule = single_layer(product.producer(), {});
   const MemoryPlan memory;
   ConstantCache cache;

@@ -5,7 +5,8 @@
 
 namespace ingot::cpu {
 
-/// A tensor with the same bits as `weights`, a float32 matrix. Empty if packing would lose some.
-Tensor stow_weights(const Tensor& weights, const Target& target);
+/// A tensor with the same bits as `weights`, a float32 matrix, packed for a product with `input`. Empty if packing
+/// would lose some.
+Tensor stow_weights(const Tensor& weights, const Shape& input, const Target& target);
 
 }  // namespace ingot::cpu
