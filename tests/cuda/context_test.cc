@@ -388,6 +388,28 @@ TEST_F(OnGpu, InfinitiesThatFp32WouldGiveAreNoOverflow) {
   EXPECT_NO_THROW(context.synchronize());
 }
 
+TEST_F(OnGpu, WhatAnEarlierKernelLeftInRegistersIsNoOverflow) {
+  // Both halves of this float are FP16's infinity.
+  Tensor litter(DType::float32, {4096, 1024});
+  std::ranges::fill(litter.values<float>(), std::bit_cast<float>(0x7c007c00));
+  Graph copying;
+  copying.output("y", max_pool(reshape(copying.input("x", litter.shape()), {1, 64, 256, 256}), {3, 3}));
+  copying.output("z", transpose(copying.inputs()[0], {1, 0}));
+  Context litterer(Engine(copying), {.device = "cuda"});
+
+  Graph graph;
+  const auto rows = [&](const char* name, const Shape& shape) { return softmax(graph.input(name, shape)); };
+  graph.output("y", softmax(unsqueeze(rows("a", {9999, 7}), {2}) + rows("b", {9999, 1, 7}), 1));
+  Context context(Engine(graph, {.precision = Precision::fp16}), {.device = "cuda"});
+  const ingot::TensorMap inputs = test::random_inputs(graph);
+  for (const auto& [name, input] : inputs) context.bind(name, input);
+  for (int turn = 0; turn < 5; ++turn) {
+    litterer.run({{"x", litter}});
+    context.enqueue(nullptr);
+    EXPECT_NO_THROW(context.synchronize());
+  }
+}
+
 TEST_F(OnGpu, AttentionThatZeroesNanWeightsStillShowsANanValue) {
   for (const int64_t keys : {20, 700}) {
     Graph graph;

@@ -97,11 +97,16 @@ INLINE Pack<T, V> narrowed(const Io& io, const From (&values)[V], IsReal is_real
     uint32 largest = pack.words[0];
     UNROLL for (int i = 1; i < pack.kWords; ++i) asm(
         "{.reg .b32 a, b; abs.f16x2 a, %0; abs.f16x2 b, %1; max.f16x2 %0, a, b;}" : "+r"(largest) : "r"(pack.words[i]));
-    uint32 has_infinity;
-    asm("{.reg .b32 a; .reg .pred p, q; abs.f16x2 a, %1; setp.eq.f16x2 p|q, a, %2; or.pred p, p, q; selp.u32 %0, 1, 0, "
-        "p;}"
-        : "=r"(has_infinity)
-        : "r"(largest), "r"(0x7c007c00));
+    uint32 has_infinity = 0;
+    if constexpr (V % 2 == 1) {
+      // The assembler does not clear the other half of a lone value's register for an instruction on pairs.
+      UNROLL for (int i = 0; i < V; ++i) has_infinity |= fabsf(pack[i]) == infinity();
+    } else {
+      asm("{.reg .b32 a; .reg .pred p, q; abs.f16x2 a, %1; setp.eq.f16x2 p|q, a, %2; or.pred p, p, q;"
+          "selp.u32 %0, 1, 0, p;}"
+          : "=r"(has_infinity)
+          : "r"(largest), "r"(0x7c007c00));
+    }
     if constexpr (kTest == kTestForInfinity) {
       if (has_infinity & is_real()) io.overflow[kWritesInfinity] = 1;
     } else if (__builtin_expect(has_infinity, 0)) {
