@@ -177,17 +177,20 @@ void Planner::warn_if_untuned(const Estimate& estimate, const Plan& worst) {
 void Planner::warm_up(const Program& program, const std::vector<KnownInput>& inputs, const PlanOptions& options) {
   if (device_.kind != DeviceKind::cuda) return;
   const std::lock_guard making(making_);
+  FoldedGrowth growth;
   for (const std::vector<KnownInput>& sized : sizes_to_warm(program.graph, inputs)) {
     std::pair<PlanCache::Key, PlanOptions> job(PlanCache::Key(program, sized), options);
     if (std::ranges::count(warmed_, job) > 0) continue;
     try {
+      growth.check(sized);
       PlanOptions own = options;
       own.free_axes = program.free_axes;
       const Graph graph = stages_for(program, sized, own).now;
+      growth.note(sized, graph);
       backend_->warm_up(graph, own);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::invalid_argument && error.code() != ErrorCode::limit_exceeded)
-        throw;  // the network does not take these sizes
+        throw;  // Otherwise the network does not take these sizes.
     }
     warmed_.push_front(std::move(job));
     if (warmed_.size() > kMostWarmed) warmed_.pop_back();

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+#include "base/shape.h"
+
 namespace ingot {
 namespace {
 
@@ -22,6 +25,12 @@ size_t length_axis(const Value& input) {
   const Shape& shape = input.shape();
   if (std::count(shape.begin() + 1, shape.end(), kFree) != 1) return 0;
   return std::find(shape.begin() + 1, shape.end(), kFree) - shape.begin();
+}
+
+double element_total(const std::vector<KnownInput>& inputs) {
+  double total = 0;
+  for (const KnownInput& input : inputs) total += static_cast<double>(element_count(input.type.shape.value()));
+  return total;
 }
 
 }  // namespace
@@ -49,6 +58,19 @@ std::vector<std::vector<KnownInput>> sizes_to_warm(const Graph& graph, const std
     for (const int64_t batch : {1, 3}) add(batch, length);
   }
   return all;
+}
+
+void FoldedGrowth::note(const std::vector<KnownInput>& inputs, const Graph& specialized) {
+  Sample& sample = samples_.emplace_back(Sample{element_total(inputs), 0});
+  for_each_constant(specialized,
+                    [&](const Tensor& constant) { sample.bytes += static_cast<double>(constant.bytes()); });
+}
+
+void FoldedGrowth::check(const std::vector<KnownInput>& inputs) const {
+  if (samples_.size() < 2 || samples_[0].elements == samples_[1].elements) return;
+  const double slope = (samples_[1].bytes - samples_[0].bytes) / (samples_[1].elements - samples_[0].elements);
+  INGOT_CHECK(slope * (element_total(inputs) - samples_[0].elements) <= 1 << 30, limit_exceeded,
+              "its constants would grow by over 1 GiB");
 }
 
 }  // namespace ingot
