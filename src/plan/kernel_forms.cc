@@ -184,7 +184,7 @@ bool may_start_a_form(const Node& node, const LoweringRules& rules) {
     if (is_one_row_repeated(node.input(i).constant())) return true;
   }
   return is_one_of(op, {BatchNorm, Concat, Conv, ConvInteger, ConvTranspose, Dequantize, Expand, GatherElements, Pool,
-                        Quantize, Resize});
+                        Quantize, Resize, ScatterND});
 }
 
 }  // namespace
@@ -239,6 +239,8 @@ Graph to_kernel_forms(const Graph& graph, const LoweringRules& rules, ConstantCa
       result = gather_as_slice(node, inputs);
     } else if (op == Op::GatherElements) {
       result = gather_with_shared_indices(node, inputs);
+    } else if (op == Op::ScatterND) {
+      result = scatter_of_box(node, inputs);
     } else if (op == Op::Transpose && uses.sole_reader(node.input(0))) {
       result = transposed_gather(node, inputs[0]);
     } else if (op == Op::Concat) {

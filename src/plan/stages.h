@@ -31,6 +31,10 @@ Value transposed_gather(const Node& transpose, const Value& input);
 /// a mask after it joins its epilogue; or no value.
 Value gathers_with_heads(const Node& reshape, const Value& input, const Uses& uses);
 
+/// For a ScatterND that replaces a large box of its data, as exporters write an assignment to a slice: the box joined
+/// with what lies around it; or no value.
+Value scatter_of_box(const Node& node, const std::vector<Value>& inputs);
+
 /// For a constant that is added to a Concat of a class token and patches: the Concat of the sums, of which the patches'
 /// can be part of their product's epilogue; or no value.
 Value positions_before_concat(const Node& node, const Uses& uses, Rewriter& rewriter, ConstantCache& cache);

@@ -217,6 +217,19 @@ TEST(Lower, JoinsAMaskToTheFunctionOfRelativePositions) {
   }
 }
 
+TEST(Lower, JoinsALargeBoxThatIsAssignedWithItsSurroundings) {
+  for (const bool is_in_order : {true, false}) {
+    Tensor indices(DType::int64, {2, 4, 5, 3});
+    for (int64_t i = 0; i < 40; ++i)
+      std::ranges::copy(Ints{i / 20, 1 + i / 5 % 4, 1 + i % 5}, &indices.values<int64_t>()[3 * i]);
+    if (!is_in_order) std::swap(indices.values<int64_t>()[5], indices.values<int64_t>()[8]);
+    Graph graph;
+    graph.output("y", add_op(Op::ScatterND, {graph.input("x", {2, 5, 7, 3}), graph.constant(indices),
+                                             graph.input("box", {2, 4, 5, 3})}));
+    EXPECT_EQ(std::ranges::count(lower_and_check(graph).operators(), "ScatterND"), is_in_order ? 0 : 1);
+  }
+}
+
 TEST(Lower, KeepsOneRowOfAConstantThatRepeatsIt) {
   for (const bool repeats : {true, false}) {
     Tensor types(DType::float32, {2, 3, 5});
