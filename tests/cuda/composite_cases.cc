@@ -322,6 +322,16 @@ Builds float_composites() {
       {"upsampled_beside", on({2, 8, 6, 6, 10}, upsampled_beside)},
       {"narrow_volume", volume(16, 32, {3, 3, 3}, {.pads = {1}})},
       {"wide_volume", volume(64, 64, {3, 3, 3}, {.pads = {1}})},
+      {"deep_first_volume", on({2, 3, 6, 20, 24},
+                               [](const Value& x) {
+                                 return layer(x, 8, {5, 3, 3}, {.pads = {2, 1, 1, 2, 1, 1}});
+                               })},
+      {"joints", inside({2, 48, 9, 25},
+                        [](const Value& x) {
+                          return matmul(
+                              reshape(transpose(reshape(x, {2, 3, 16, 9, 25}), {0, 2, 3, 1, 4}), {2, 16, 9, 75}),
+                              weights({75, 25}, 75));
+                        })},
       {"depthwise_volume", volume(24, 24, {3, 3, 3}, {.pads = {1}, .groups = 24})},
       {"strided_depthwise_volume",
        volume(54, 54, {3, 5, 3}, {.strides = {2}, .pads = {2, 0, 1, 1, 0, 1}, .dilations = {2, 1, 1}, .groups = 54})},
@@ -465,7 +475,8 @@ Builds float_composites() {
       {"many_wide_grus", recurrent({"gru", 520, 150, 1, {{attr::reset_last, 1}}, true})},
       {"wide_rnn", recurrent({"rnn", 1203, 3, 2})},
       {"wide_gru", recurrent({"gru", 777, 9, 2})},
-      {"wide_ragged_lstm", recurrent({"lstm", 610, 35, 2, {}, true})},
+      {"wide_ragged_lstm", recurrent({"lstm", 610, 99, 2, {}, true})},
+      {"broad_lstm", recurrent({"lstm", 760, 3})},
       {"leaky_rnn",
        recurrent({"rnn", 64, 17, 1, {{attr::activations, "leakyrelu"}, {attr::alphas, Attributes::Reals{0.3}}}})},
       {"window_attention", on({6, 49, 32}, window_attention)},

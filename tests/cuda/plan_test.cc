@@ -58,6 +58,20 @@ TEST(GpuPlan, NeedsNoNewKernelForANewLength) {
   }
 }
 
+TEST(GpuPlan, WarmsNoBatchWhoseConstantsWouldBeHuge) {
+  const auto sized = [](int64_t batch) { return std::vector<KnownInput>{{{DType::float32, Shape{batch, 8}}}}; };
+  for (const int64_t each : {1 << 10, 2 << 20}) {
+    FoldedGrowth growth;
+    for (const int64_t batch : {1, 3}) {
+      growth.check(sized(batch));
+      Graph graph;
+      graph.output("y", graph.input("x", {1}) + Tensor(DType::float32, {batch * each}));
+      growth.note(sized(batch), graph);
+    }
+    EXPECT_EQ(bool(test::fails_with([&] { growth.check(sized(256)); }, "over 1 GiB")), each > 1 << 10);
+  }
+}
+
 TEST(GpuPlan, FusesPoolsAndPreprocessing) {
   using Names = std::vector<std::string>;
   EXPECT_EQ(planned_operators("lenet_fp16"),
@@ -201,6 +215,7 @@ TEST(GpuPlan, WritesTheEightPhasesOfATransposedVolumeInPlace) {
 TEST(GpuPlan, TakesTheStepsOfManyWideCellsAsProducts) {
   EXPECT_EQ(kernels_named("wide_ragged_lstm_fp16", "recurrent by wgmma"), 1);
   EXPECT_EQ(kernels_named("lstm_fp16", "recurrent x"), 1);
+  EXPECT_EQ(kernels_named("broad_lstm_fp16", "recurrent x16"), 1);
 }
 
 TEST(GpuPlan, TakesTheSumOfTwoWideningConvolutionsAsOne) {

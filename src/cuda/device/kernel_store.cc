@@ -34,6 +34,7 @@ void KernelStore::require(const std::set<KernelSource>& sources) {
 Handle KernelStore::function(const KernelSource& source) {
   constexpr int kStaticSharedBytes = 1;
   constexpr int kMostDynamicSharedBytes = 8;
+  constexpr int kAllowsLargeClusters = 14;
   const std::string key = kernel_key(source, gpu_.target());
   const std::lock_guard lock(mutex_);
   Kernel& kernel = kernels_.at(key);
@@ -54,6 +55,7 @@ Handle KernelStore::function(const KernelSource& source) {
   check(api().function_attribute(&fixed_bytes, kStaticSharedBytes, function), "load a kernel");
   check(api().set_function_attribute(function, kMostDynamicSharedBytes, gpu_.target().shared_bytes - fixed_bytes),
         "load a kernel");
+  if (gpu_.target().hopper) check(api().set_function_attribute(function, kAllowsLargeClusters, 1), "load a kernel");
   return kernel.function = function;
 }
 

@@ -29,6 +29,11 @@ bool Lowered::takes_spread(const Layer& layer, const std::vector<Spread>& axes) 
     return false;
   const bool turns = std::ranges::any_of(note(layer).views, [](const auto& view) { return view.second.turn > 0; });
   if (turns && (axes.back().size() > 1 || axes.back()[0].stride != 1)) return false;
+  // Each part is a launch, and many narrow ones would each write a few bytes of every sector.
+  if (const auto* concat = layer.as<work::Concat>();
+      concat && layer.inputs.size() > 2 && concat->axis + 1 < std::ssize(axes) &&
+      axes[concat->axis].back().stride == 1 && axes[concat->axis].back().size < kVector * std::ssize(layer.inputs))
+    return false;
   const bool only_maps = layer.is<work::Map>() || layer.is<work::Concat>() || layer.is<work::Transpose>() ||
                          layer.is<work::Slice>() || layer.is<work::Expand>();
   if (only_maps) return true;

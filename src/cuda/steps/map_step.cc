@@ -17,7 +17,7 @@ int64_t turn_toward_operand(ExpressionSpec& spec) {
       if (operand.strides[axis] != 1 || spec.shape[axis] < 8) continue;
       Shape axes = axis_range(0, rank_of(spec.shape));
       std::rotate(axes.begin() + axis, axes.begin() + axis + 1, axes.end() - 1);
-      if (spec.dividing_vector(4) < 4 && spec.shape[last] >= 32) std::swap(axes[last - 1], axes[last]);
+      if (spec.dividing_vector(4) < 4 && spec.shape[last] >= 8) std::swap(axes[last - 1], axes[last]);
       spec.permute(axes);
       return spec.shape[last - 1];
     }

@@ -92,7 +92,7 @@ class RecurrentLayer {
                         weight_bytes * kChainSamples / rate +
                         static_cast<double>(team.warps * 32 * r_.gates() * 40) / speeds.instructions;
     // Large clusters cannot use every multiprocessor.
-    const int64_t usable = scope_.options.plan.units * (team.cluster > 2 ? 7 : 8) / 8;
+    const int64_t usable = scope_.options.plan.units * (team.cluster > 8 ? 6 : team.cluster > 2 ? 7 : 8) / 8;
     const int64_t rounds = ceil_div(chains() * team.blocks, std::max<int64_t>(usable, 1));
     return (speeds.matrix.start + turn * static_cast<double>(turns_ * rounds)) / speeds.cycles_per_microsecond;
   }
@@ -170,7 +170,10 @@ Offers recurrent_offers(LayerScope& scope) {
       offers.push_back({name, layer.microseconds(team), [layer, team] { return layer.launches(team); }});
   };
   for (const int64_t cluster : {1, 2, 4, 8}) offer(fmt::format("recurrent x{}", cluster), layer.team(cluster));
-  if (offers.size() == turns) offer("recurrent by steps", layer.team(0));
+  if (offers.size() > turns) return offers;
+  offer("recurrent by steps", layer.team(0));
+  // A cluster lies within one of the chip's eight groups, so only this many multiprocessors are sure to hold one of 16.
+  if (scope.options.plan.units > 8 * 15) offer("recurrent x16", layer.team(16));
   return offers;
 }
 
