@@ -92,7 +92,7 @@ struct CodesProduct {
     const uint8_t* residual = kAdds ? job.residual + row * job.residual_pitch : codes;
     INGOT_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      prefetch(codes, i * job.codes_pitch);
+      prefetch_to_write(codes, i * job.codes_pitch);
       if (kAdds && residual != codes) prefetch(residual, i * job.residual_pitch);
     }
   }

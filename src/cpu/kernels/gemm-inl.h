@@ -162,23 +162,26 @@ struct GemmPanel {
     return true;
   }
 
-  template <int kRows>
+  template <int kRows, int64_t kWrittenBytes = 0>
   static HWY_INLINE void prefetch_tile(const auto* tile, int64_t pitch) {
     INGOT_UNROLL
     for (int i = 0; i < kRows; ++i, tile += pitch) {
       INGOT_UNROLL
-      for (int64_t byte = 0; byte < kWidth * 4; byte += 64) prefetch(tile, byte);
+      for (int64_t byte = 0; byte < kWidth * 4; byte += 64)
+        (byte < kWrittenBytes ? prefetch_to_write : prefetch)(tile, byte);
     }
   }
 
   template <int kRows>
   static HWY_INLINE void fetch_results(const Gemm<Word>& gemm, int64_t row) {
     if constexpr (kStoresSums) {
-      prefetch_tile<kRows>(gemm.c + row * gemm.c_pitch, gemm.c_pitch);
+      prefetch_tile<kRows, kWidth * 4>(gemm.c + row * gemm.c_pitch, gemm.c_pitch);
       if (gemm.addend && gemm.addend != gemm.c)
         prefetch_tile<kRows>(gemm.addend + row * gemm.addend_pitch, gemm.addend_pitch);
+      // Sums of integers may become bytes, and the lines past those may be another thread's.
+      constexpr int64_t kLeastBytes = std::is_same_v<Word, float> ? kWidth * 4 : kWidth;
       if (gemm.destination)
-        prefetch_tile<kRows>(gemm.destination + row * gemm.destination_pitch, gemm.destination_pitch);
+        prefetch_tile<kRows, kLeastBytes>(gemm.destination + row * gemm.destination_pitch, gemm.destination_pitch);
     } else {
       Product::template fetch<kRows>(gemm, row);
     }
