@@ -146,6 +146,10 @@ HWY_INLINE void output_vector(const Sink& sink, const OutputTile& tile, int64_t 
   Vector m[kSide];
   Vector results[kOutputs];
   for (int x = 0; x < kSide; ++x) {
+    if (std::is_same_v<Word, float> && channel % 16 == 0 && x < tile.rows) {
+      INGOT_UNROLL
+      for (int i = 0; i < kOutputs; ++i) prefetch_to_write(tile.output, (x * tile.row_step + i * tile.column_step + channel) * 4);
+    }
     INGOT_UNROLL
     for (int y = 0; y < kSide; ++y) {
       const Word* position = static_cast<const Word*>(tile.positions) + channel + tile.position_offsets[y * kSide + x];
