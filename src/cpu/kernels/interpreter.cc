@@ -32,9 +32,10 @@ struct Chunk {
 struct View {
   const float* data;
   int64_t pitch;
-  bool is_short;  ///< A row is one vector, which serves all its columns.
+  int64_t short_mask;  ///< All ones if a row is one vector, which serves all its columns.
 
-  int64_t column_mask() const { return is_short ? 0 : -1; }
+  int64_t column_mask() const { return ~short_mask; }
+  bool joins_rows(int64_t columns) const { return pitch == (columns & column_mask()); }
 };
 
 template <class From, class To>
@@ -156,7 +157,7 @@ View view_operand(const Operation& operation, const OperandAccess& access, const
       for (int64_t j = 0; j < columns; j += kLanes) store(value, first + i * columns + j, columns - j);
     }
   }
-  return {to, columns, is_short};
+  return {to, columns, is_short ? -1 : 0};
 }
 
 HWY_INLINE Floats truth(hn::Mask<hn::ScalableTag<float>> mask) { return hn::IfThenElseZero(mask, splat(1)); }
@@ -200,8 +201,8 @@ HWY_INLINE Floats truncated_rest(Floats x, Floats y) {
 
 HWY_INLINE void map_rows(View x, View y, View z, float* result, int64_t pitch, int64_t rows, int64_t columns,
                          auto value) {
-  const auto joins_rows = [&](View view) { return view.pitch == (columns & view.column_mask()); };
-  if (joins_rows(x) && joins_rows(y) && joins_rows(z) && pitch == columns) columns *= std::exchange(rows, 1);
+  if (x.joins_rows(columns) && y.joins_rows(columns) && z.joins_rows(columns) && pitch == columns)
+    columns *= std::exchange(rows, 1);
   for (; rows > 0; --rows, x.data += x.pitch, y.data += y.pitch, z.data += z.pitch, result += pitch) {
     const auto map = [&](int64_t i, int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
       store(value(load(x.data + i, lanes), load(y.data + (i & y.column_mask()), lanes),
@@ -317,13 +318,14 @@ template <class To>
 HWY_INLINE void quantize_rows(View x, View y, View z, float zero_point, To* to, int64_t pitch, const Chunk& chunk,
                               auto steps) {
   const Int32s zero = nearest(splat(zero_point));
-  const bool is_dense =
-      x.pitch == chunk.columns && y.pitch == chunk.columns && z.pitch == chunk.columns && pitch == chunk.columns;
+  const bool is_dense = x.joins_rows(chunk.columns) && y.joins_rows(chunk.columns) && z.joins_rows(chunk.columns) &&
+                        pitch == chunk.columns;
   const int64_t columns = is_dense ? chunk.rows * chunk.columns : chunk.columns;
   for (int64_t rows = is_dense ? 1 : chunk.rows; rows > 0;
        --rows, x.data += x.pitch, y.data += y.pitch, z.data += z.pitch, to += pitch) {
     const auto rounded = [&](int64_t i, int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
-      return nearest(steps(load(x.data + i, lanes), load(y.data + i, lanes), load(z.data + i, lanes)));
+      return nearest(steps(load(x.data + i, lanes), load(y.data + (i & y.column_mask()), lanes),
+                           load(z.data + (i & z.column_mask()), lanes)));
     };
     int64_t i = 0;
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
@@ -409,7 +411,7 @@ void interpret(const Program& program, std::byte* const* addresses, const Block&
           view = view_operand(operation, access, addresses[access.slot], result, chunk);
         } else if (operation.function == Function::literal && operation.stays_short) {
           store(splat(operation.alpha), result);
-          view = {result, 0, true};
+          view = {result, 0, -1};
         } else if (operation.function == Function::literal) {
           for (int64_t j = 0; j < chunk.rows * chunk.columns; j += kLanes) store(splat(operation.alpha), result + j);
           view_register();

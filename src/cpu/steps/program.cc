@@ -82,8 +82,7 @@ std::vector<bool> short_values(Expression& expression, const Program& program) {
   for (Instruction& step : expression) {
     if ((step.function == add || step.function == mul) && is_short[step.arguments[0]])
       std::swap(step.arguments[0], step.arguments[1]);
-    // The store of 8-bit codes reads whole rows.
-    const bool reads_short = std::ranges::count(kVectorised, step.function) > 0 && !is_8bit(program.result_type);
+    const bool reads_short = std::ranges::count(kVectorised, step.function) > 0;
     for (bool is_first = true; const int argument : arguments_of(step)) {
       if (std::exchange(is_first, false) || !reads_short) is_short[argument] = false;
     }
@@ -124,9 +123,12 @@ void allocate_registers(Expression expression, bool has_rows, Program& program) 
   for (int i = 0; i < count; ++i) {
     const Instruction& instruction = expression[i];
     order[i] = i;
-    invariant[i] = instruction.function == Function::operand
-                       ? has_rows && program.operands[instruction.arguments[0]].terms.empty()
-                       : instruction.function != Function::accumulator;
+    invariant[i] = instruction.function != Function::accumulator;
+    if (instruction.function == Function::operand) {
+      const OperandAccess& access = program.operands[instruction.arguments[0]];
+      // A zero point must not come between the steps that the store of codes computes.
+      invariant[i] = access.terms.empty() && (has_rows || (is_8bit(program.result_type) && !access.varies_by_column));
+    }
     for (const int argument : arguments_of(instruction)) {
       invariant[i] = invariant[i] && invariant[argument];
       last_use[argument] = i;
