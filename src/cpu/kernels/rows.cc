@@ -335,6 +335,18 @@ float magnitude(const float* input, int64_t rows, int64_t length, int64_t pitch)
   return hn::GetLane(hn::BitCast(kF32, hn::MaxOfLanes(kI32, largest)));
 }
 
+float copy_scaled(const float* input, int64_t rows, int64_t length, int64_t pitch, float scale, float* output) {
+  Int32s largest = hn::Zero(kI32);
+  for (; rows > 0; --rows, input += pitch) {
+    for (int64_t i = 0; i < length; i += kLanes, output += kLanes) {
+      const Floats value = load(input + i, length - i) * splat(scale);
+      store(value, output);
+      largest = hn::Max(largest, hn::BitCast(kI32, hn::Abs(value)));
+    }
+  }
+  return hn::GetLane(hn::BitCast(kF32, hn::MaxOfLanes(kI32, largest)));
+}
+
 /// In every lane, the sums of a row's distances from a number, and of their squares.
 struct Distances {
   Floats sum, squares;
@@ -442,25 +454,11 @@ void add_rows(const float* const* sources, int64_t terms, int64_t rows, int64_t 
   }
 }
 
-constexpr RowKernels kRowKernels = {kLanes,
-                                    pool_kernel,
-                                    pool_lines,
-                                    reduce,
-                                    find,
-                                    best_of_columns,
-                                    softmax,
-                                    weigh_scores<FloatWeights>,
-                                    divide_sums,
-                                    magnitude,
-                                    softmax_columns,
-                                    layer_norm,
-                                    column_distances,
-                                    scale_columns,
-                                    blend,
-                                    add_rows,
-                                    transpose,
-                                    interleave_bytes,
-                                    split_bytes,
+constexpr RowKernels kRowKernels = {kLanes,         pool_kernel,      pool_lines,       reduce,
+                                    find,           best_of_columns,  softmax,          weigh_scores<FloatWeights>,
+                                    divide_sums,    magnitude,        copy_scaled,      softmax_columns,
+                                    layer_norm,     column_distances, scale_columns,    blend,
+                                    add_rows,       transpose,        interleave_bytes, split_bytes,
                                     transpose_bytes};
 
 }  // namespace

@@ -74,6 +74,8 @@ struct RowKernels {
   void (*divide_sums)(const Weighing& weighing, const float* blank);
   /// The largest magnitude, or NaN.
   float (*magnitude)(const float* input, int64_t rows, int64_t length, int64_t pitch);
+  /// The same of the input times `scale`, which it stores in rows of whole vectors. That may be in place.
+  float (*copy_scaled)(const float* input, int64_t rows, int64_t length, int64_t pitch, float scale, float* output);
   /// Over each of `columns` columns of `length` rows.
   void (*softmax_columns)(const float* input, float* output, int64_t columns, int64_t length, int64_t pitch, bool log);
   /// Without `centres`, it divides by the root mean square.

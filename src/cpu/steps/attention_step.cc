@@ -153,23 +153,27 @@ class AttentionStep final : public Step {
   void pack(const Frame& frame, int thread, int64_t entry) const {
     auto* keys = frame.scratch<float>(thread, packed_keys_);
     const int64_t depth = keys_.columns;
+    auto* magnitudes = frame.scratch<float>(thread, magnitudes_);
+    magnitudes[0] = magnitudes[1] = 0;
+    const auto note = [](float& largest, float one) {
+      largest = one <= largest || std::isnan(largest) ? largest : one;
+    };
     for (int64_t key = 0; key < keys_.rows; key += gemm_.panel_columns) {
       keys_.prefetch(frame, entry, key + gemm_.panel_columns, gemm_.panel_columns);
-      pack_panel(kernels_, keys_.at(frame, entry, key), 1, keys_.pitch, depth,
-                 std::min(gemm_.panel_columns, keys_.rows - key), keys + key * depth);
+      values_.prefetch(frame, entry, key, gemm_.panel_columns);
+      const int64_t count = std::min(gemm_.panel_columns, keys_.rows - key);
+      float* panel = keys + key * depth;
+      pack_panel(kernels_, keys_.at(frame, entry, key), 1, keys_.pitch, depth, count, panel);
+      note(magnitudes[0], kernels_.copy_scaled(panel, 1, depth * round_up(count, gemm_.lanes), 0, scale_, panel));
     }
-    const int32_t itself = 0;
-    kernels_.blend(keys, &itself, &scale_, 1, keys, 1, depth * key_pitch_);
     for (int64_t column = 0; column < values_.columns; column += gemm_.panel_columns) {
       const float* from = values_.at(frame, entry) + column;
       const int64_t columns = std::min(gemm_.panel_columns, values_.columns - column);
       float* to = frame.scratch<float>(thread, packed_values_) + column * words(values_.rows);
-      bf16_ ? bf16_->pack(from, values_.pitch, values_.rows, columns, to)
-            : pack_panel(kernels_, from, values_.pitch, 1, values_.rows, columns, to);
+      if (bf16_) bf16_->pack(from, values_.pitch, values_.rows, columns, to);
+      note(magnitudes[1], bf16_ ? kernels_.magnitude(from, values_.rows, columns, values_.pitch)
+                                : kernels_.copy_scaled(from, values_.rows, columns, values_.pitch, 1, to));
     }
-    auto* magnitudes = frame.scratch<float>(thread, magnitudes_);
-    magnitudes[0] = kernels_.magnitude(keys, 1, depth * key_pitch_, 0);
-    magnitudes[1] = kernels_.magnitude(values_.at(frame, entry), values_.rows, values_.columns, values_.pitch);
     auto* blank = frame.scratch<float>(thread, blank_);
     std::fill_n(blank, values_.columns, 0.0F);
     for (int64_t key = 0; key < values_.rows && !std::isfinite(magnitudes[1]); ++key) {
