@@ -118,6 +118,22 @@ TEST(CpuInteger, AFewLargeWeightsDoNotSaturate) {
   }
 }
 
+TEST(CpuInteger, WeightsOfSevenBitsDoNotSaturate) {
+  for (const ConvCase& test : {ConvCase{{1, 9, 7, 200}, 70}, ConvCase{{1, 1, 1, 203}, 21}, ConvCase{{1, 3, 1, 396}, 8},
+                               ConvCase{{1, 6, 5, 128}, 42, {3, 2}, {2, 1}, {1, 1, 1, 0}, {1, 1}, 2},
+                               ConvCase{{1, 6, 5, 68}, 19, {2, 3}, {2, 2}, {1, 1, 1, 0}, {1, 2}}}) {
+    for (const int64_t every : {97, 1999, 1'000'000}) {
+      Tensor weights = random_tensor(test.weight_shape(), 1, DType::float32, 32).cast(DType::int8);
+      const std::span values = weights.values<int8_t>();
+      for (int64_t i = 0; i + 43 < weights.size(); i += every) std::fill_n(&values[i], 43, i % 2 == 0 ? 64 : -64);
+      const Value x = channels_first(new_input(test.input, DType::uint8));
+      const Value sums = channels_last(add_op(Op::ConvInteger, {x, x.graph().constant(weights)}, test.attributes()));
+      EXPECT_TRUE(runs_right(sums, {"int8", 0, {filled(DType::uint8, test.input, 255)}})) << test.text();
+      EXPECT_TRUE(runs_right(sums, {"int8"})) << test.text();
+    }
+  }
+}
+
 TEST(CpuInteger, AFewLargeInputsDoNotSaturate) {
   for (const ConvCase& test :
        {ConvCase{{1, 19, 17, 200}, 70}, ConvCase{{1, 30, 9, 22}, 5}, ConvCase{{1, 30, 9, 20}, 33},

@@ -237,8 +237,13 @@ struct GemmPanel {
           next_b.advance();
           next_a.address = stepped(next_a.address);
           next_b.address = stepped(next_b.address);
-          INGOT_UNROLL
-          for (int u = 0; u < kUnroll; ++u) accumulate<kRows>(a, k + u, b + u * kPitch, sums);
+          if constexpr (requires { Product::kJoinsWords; }) {
+            static_assert(kUnroll == 2);
+            Product::accumulate_two(a, k, b, sums);
+          } else {
+            INGOT_UNROLL
+            for (int u = 0; u < kUnroll; ++u) accumulate<kRows>(a, k + u, b + u * kPitch, sums);
+          }
         }
         if (kUnroll > 1 && k < depth) {
           accumulate<kRows>(a, k, b, sums);

@@ -57,7 +57,7 @@ struct Gemm {
 
   /// [segments * depth, columns rounded up to whole vectors].
   const Word* b = nullptr;
-  /// For `bounded_quads`: more rows of b, and for each the word of a that it multiplies, in rising order.
+  /// For bounded factors: more rows of b, and for each the word of a that it multiplies, in rising order.
   const Word* extra_b = nullptr;
   std::span<const int32_t> extra_words;
 
@@ -127,8 +127,11 @@ enum class IntegerFactors : uint8_t {
   /// The same, for an instruction that sums each two products in 16 bits. Two weights of one sign must add up to 128 at
   /// most, or that would saturate.
   bounded_quads,
-  /// The same for any weights, at one more instruction. A row of b is their magnitudes, and then a row of masks. The
-  /// mask makes a byte x of a into the int8 x - 128, or into 127 - x if its weight is negative.
+  /// With AVX2, the same for weights of about 7 bits, whose products are added up in 16 bits over two words. So the
+  /// bound holds for the four weights in the same half of words 2i and 2i + 1.
+  bounded_octets,
+  /// Like `bounded_quads` for any weights, at one more instruction. A row of b is their magnitudes, and then a row of
+  /// masks. The mask makes a byte x of a into the int8 x - 128, or into 127 - x if its weight is negative.
   masked_quads,
   signed_quads,  ///< Four int8 of a, and four of b.
   /// The same in pairs of words: depths are even, and b is [depth / 2, columns, 2].

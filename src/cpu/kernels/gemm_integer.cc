@@ -81,6 +81,55 @@ struct MaskedProduct {
   }
 };
 constexpr GemmKernel<int32_t> kMaskedGemm = kGemmKernel<MaskedProduct>;
+
+/// Three multiplications for two words, in place of four.
+struct OctetProduct {
+  using Word = int32_t;
+  static constexpr bool kTakesExtras = true;
+  static constexpr bool kJoinsWords = true;
+  static constexpr int kRows = 4;
+  /// No register is left for them.
+  static constexpr __v16hi kOnes = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+
+  static HWY_INLINE Int32s add_halves(__m256i halves, Int32s sum) {
+    auto result = sum.raw;
+    asm volatile("vpmaddwd %2, %1, %1\n\tvpaddd %1, %0, %0" : "+x"(result), "+x"(halves) : "m"(kOnes));
+    return Int32s{result};
+  }
+  static HWY_INLINE Int32s multiply_add(Int32s a, Int32s b, Int32s sum) {
+    return add_halves(_mm256_maddubs_epi16(a.raw, b.raw), sum);
+  }
+
+  template <int kHeight, int kVectors>
+  static HWY_INLINE void accumulate_two(const char* const (&a)[kHeight], int64_t k, const Word* b,
+                                        Int32s (&sums)[kHeight][kVectors]) {
+    Int32s weights[2 * kVectors];
+    INGOT_UNROLL
+    for (int v = 0; v < 2 * kVectors; ++v) weights[v] = load_lanes(b + v * kLanes);
+    INGOT_UNROLL
+    for (int i = 0; i < kHeight; ++i) {
+      __m256i products[2][2];
+      INGOT_UNROLL
+      for (int word = 0; word < 2; ++word) {
+        const auto& factors = *reinterpret_cast<const char(*)[4]>(a[i] + (k + word) * 4);
+        const Int32s* row = weights + word * kVectors;
+        if constexpr (kVectors == 1) {
+          asm volatile("vpbroadcastd %1, %0\n\tvpmaddubsw %2, %0, %0"
+                       : "=&x"(products[word][0])
+                       : "m"(factors), "x"(row[0].raw));
+        } else {
+          asm volatile("vpbroadcastd %2, %1\n\tvpmaddubsw %3, %1, %0\n\tvpmaddubsw %4, %1, %1"
+                       : "=&x"(products[word][0]), "=&x"(products[word][1])
+                       : "m"(factors), "x"(row[0].raw), "x"(row[1].raw));
+        }
+      }
+      INGOT_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        sums[i][v] = add_halves(_mm256_add_epi16(products[0][v], products[1][v]), sums[i][v]);
+    }
+  }
+};
+constexpr GemmKernel<int32_t> kOctetGemm = kGemmKernel<OctetProduct>;
 #endif
 
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
@@ -127,6 +176,7 @@ GemmKernel<int32_t> integer_gemm(Isa isa, IntegerFactors factors) {
   GemmKernel<int32_t> kernel = INGOT_FOR_ISA(isa, kQuadGemm);
 #if HWY_ARCH_X86
   if (factors == IntegerFactors::masked_quads) return N_AVX2::kMaskedGemm;
+  if (factors == IntegerFactors::bounded_octets) return N_AVX2::kOctetGemm;
   if (claim_tiles(isa)) {
     kernel.run = multiply_bytes_in_tiles;
     kernel.strip_rows = kTileStripRows;

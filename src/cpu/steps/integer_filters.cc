@@ -56,10 +56,30 @@ int32_t excess_of(int32_t word) {
   return static_cast<int32_t>(word & ((saturates(0) ? 0xFF00U : 0) | (saturates(16) ? 0xFF000000U : 0)));
 }
 
+/// The same for `bounded_octets`, of the second of two words that each have none.
+int32_t excess_of(int32_t first, int32_t second) {
+  const auto saturates = [&](int bit) {
+    int positive = 0;
+    int negative = 0;
+    for (const int32_t word : {first >> bit, first >> (bit + 8), second >> bit, second >> (bit + 8)})
+      (static_cast<int8_t>(word) > 0 ? positive : negative) += static_cast<int8_t>(word);
+    return positive > 128 || negative < -128;
+  };
+  return static_cast<int32_t>(second & ((saturates(0) ? 0xFFFFU : 0) | (saturates(16) ? 0xFFFF0000U : 0)));
+}
+
+/// Of word `k` of a column, whose words lie `step` apart.
+int32_t excess_at(IntegerFactors factors, const int32_t* column, int64_t k, int64_t step) {
+  if (factors == IntegerFactors::bounded_quads) return excess_of(column[k * step]);
+  return k % 2 == 0 ? 0 : excess_of(column[(k - 1) * step], column[k * step]);
+}
+
 /// `IntegerFilters::extra_starts`, followed by its `extra_words`.
-const int32_t* list_extras(const StepContext& context, const Layer& layer, const ByteWeights& bytes) {
+const int32_t* list_extras(const StepContext& context, const Layer& layer, const ByteWeights& bytes,
+                           IntegerFactors factors) {
   const FilterLayout& layout = bytes.layout;
-  return context.pack<int32_t>("cpu extra words, " + layout.key(), weight_sources(context.schedule, layer), [&] {
+  const std::string recipe = fmt::format("cpu extra words for {}, {}", static_cast<int>(factors), layout.key());
+  return context.pack<int32_t>(recipe, weight_sources(context.schedule, layer), [&] {
     const int64_t words = ceil_div(layout.depth(), 4);
     const int64_t panels = std::ssize(layout.panels);
     Buffer marks(checked_multiply(panels, words));
@@ -68,7 +88,8 @@ const int32_t* list_extras(const StepContext& context, const Layer& layer, const
       CountedVector<int32_t> column(words);
       for (int64_t i = 0; i < layout.panels[index].columns; ++i) {
         bytes.read(layout.panels[index].column + i, centred, column.data());
-        for (int64_t k = 0; k < words; ++k) marks.as<bool>()[index * words + k] |= excess_of(column[k]) != 0;
+        for (int64_t k = 0; k < words; ++k)
+          marks.as<bool>()[index * words + k] |= excess_at(factors, column.data(), k, 1) != 0;
       }
     });
     Buffer list((panels + 1 + std::count(marks.as<bool>(), marks.as<bool>() + panels * words, true)) * sizeof(int32_t));
@@ -94,6 +115,30 @@ int64_t lack_from_masks(std::span<const int32_t> column) {
 
 /// With more extra rows than this share, those factors are quicker.
 double most_extras(IntegerFactors unbounded) { return unbounded == IntegerFactors::masked_quads ? 0.15 : 0.35; }
+
+/// For an instruction set that has `bounded_quads`: takes the factors that suit the weights' sizes.
+void choose_bounds(const StepContext& context, const Layer& layer, const ByteWeights& bytes, IntegerFilters& filters) {
+  constexpr double kMostOctetExtras = 0.1;
+  const FilterLayout& layout = bytes.layout;
+  const int64_t panels = std::ssize(layout.panels);
+  const auto tries = [&](IntegerFactors factors, double most_share) {
+    const int32_t* starts = list_extras(context, layer, bytes, factors);
+    if (starts[panels] > most_share * static_cast<double>(panels * filters.words)) return false;
+    filters.factors = factors;
+    filters.extra_starts = starts;
+    filters.extra_words = starts + panels + 1;
+    return true;
+  };
+  const IntegerFactors unbounded = unbounded_factors(context.target.isa);
+  if (!tries(IntegerFactors::bounded_quads, most_extras(unbounded))) {
+    filters.factors = unbounded;
+    return;
+  }
+  // The words of a window's runs must pair up as they do in the whole depth.
+  const bool has_even_runs = layout.taps == 1 || layout.group_inputs % 8 == 0;
+  if (context.target.isa == Isa::avx2 && filters.extra_starts[panels] == 0 && has_even_runs)
+    tries(IntegerFactors::bounded_octets, kMostOctetExtras);
+}
 
 }  // namespace
 
@@ -134,16 +179,7 @@ IntegerFilters pack_integer_filters(const StepContext& context, const Layer& lay
   const int64_t panels = std::ssize(layout.panels);
   IntegerFilters filters{.factors = integer_factors(context.target.isa)};
   filters.words = round_up(ceil_div(layout.depth(), 4), words_at_once(filters.factors));
-  if (filters.factors == IntegerFactors::bounded_quads) {
-    const int32_t* starts = list_extras(context, layer, bytes);
-    const IntegerFactors unbounded = unbounded_factors(context.target.isa);
-    if (starts[panels] <= most_extras(unbounded) * static_cast<double>(panels * filters.words)) {
-      filters.extra_starts = starts;
-      filters.extra_words = starts + panels + 1;
-    } else {
-      filters.factors = unbounded;
-    }
-  }
+  if (filters.factors == IntegerFactors::bounded_quads) choose_bounds(context, layer, bytes, filters);
   const bool widened = filters.factors == IntegerFactors::int16_pairs;
   if (widened) filters.words = ceil_div(layout.depth(), 2);
   const int input_shift =
@@ -191,8 +227,10 @@ IntegerFilters pack_integer_filters(const StepContext& context, const Layer& lay
       }
       int32_t* extra = all + extras_of(index);
       for (const int64_t word : filters.extra_words_of(index)) {
-        for (int32_t& weight : std::span(rows + word * panel.width, panel.width))
-          weight ^= * extra++ = excess_of(weight);
+        for (int64_t i = 0; i < panel.width; ++i, ++extra) {
+          *extra = excess_at(filters.factors, rows + i, word, panel.width);
+          rows[word * panel.width + i] ^= *extra;
+        }
       }
     });
     return buffer;
