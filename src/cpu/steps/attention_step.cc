@@ -21,7 +21,8 @@ class BatchedProductStep final : public Step {
       : output_(context.matrix(layer.outputs[0])),
         gemm_(float_gemm(context.target.isa)),
         kernels_(row_kernels(context.target.isa)),
-        epilogue_(context, layer) {
+        epilogue_(context, layer),
+        most_prefetched_(context.target.caches.l2 / 4) {
     Shape a = context.slot(layer.inputs[0]).shape;
     const Shape& b = context.slot(layer.inputs[1]).shape;
     if (a.size() == 1) a.insert(a.begin(), 1);
@@ -55,7 +56,7 @@ class BatchedProductStep final : public Step {
     const int64_t rows = a_.rows * (task % parts_ + 1) / parts_ - first;
     const int64_t row = entry * a_.rows + first;
     auto* panel = frame.scratch<float>(thread, panel_);
-    if (new_panel) pack_panel(kernels_, b_.at(frame, entry) + column, b_.columns, 1, b_.rows, columns, panel);
+    if (new_panel) kernels_.copy_scaled(b_.at(frame, entry) + column, b_.rows, columns, b_.columns, 1, panel);
     auto* output = frame.at<float>(output_, row, column);
     const bool direct = !epilogue_.has_rest();
     const Gemm<float> gemm{.rows = rows,
@@ -69,9 +70,18 @@ class BatchedProductStep final : public Step {
                            .bias = epilogue_.bias + column,
                            .addend = frame.at<float>(epilogue_.addend, row, column),
                            .addend_pitch = epilogue_.addend.pitch,
-                           .clamp = epilogue_.clamp};
+                           .clamp = epilogue_.clamp,
+                           .next_b = next_factor(frame, task)};
     gemm_.run(gemm);
     if (!direct) epilogue_.finish(frame, {row, rows, column, columns, gemm.c, columns, output, output_.pitch});
+  }
+
+  /// The task's share of the next right factor, if that is small enough to wait in the cache.
+  Upcoming next_factor(const Frame& frame, int64_t task) const {
+    const int64_t each = parts_ * panels_;
+    const int64_t bytes = b_.rows * b_.columns * 4;
+    if (task + each >= tasks_ || bytes > most_prefetched_) return {};
+    return Upcoming{b_.at(frame, task / each + 1), bytes}.part(task % each, each);
   }
 
   Matrices a_, b_;
@@ -79,7 +89,7 @@ class BatchedProductStep final : public Step {
   GemmKernel<float> gemm_;
   const RowKernels& kernels_;
   FloatEpilogue epilogue_;
-  int64_t panels_, parts_, tasks_;
+  int64_t most_prefetched_, panels_, parts_, tasks_;
   size_t panel_;
   size_t tile_ = 0;
 };
