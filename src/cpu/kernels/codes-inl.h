@@ -42,7 +42,10 @@ HWY_INLINE void round_each(Floats (&values)[kRows][kPanelVectors], const Clamp b
 
 template <int kRows, class Byte>
 HWY_INLINE void mix_each(Floats (&values)[kRows][kPanelVectors], const Mixture by, const Byte* codes, int64_t pitch) {
-  set_each(values, [&](int i, int v) HWY_ATTR { return mix(values[i][v], load(codes + i * pitch + v * kLanes), by); });
+  set_each(values, [&](int i, int v) HWY_ATTR {
+    if (i > 0 && v == 0) codes = stepped(codes + pitch);
+    return mix(values[i][v], load(codes + v * kLanes), by);
+  });
 }
 
 template <int kRows>
@@ -53,7 +56,8 @@ HWY_INLINE void add_residual(Floats (&values)[kRows][kPanelVectors], const Requa
   const Floats zero = splat(std::bit_cast<float>(bits) + how.addend.zero_point);
   const Floats scale = splat(how.addend.scale);
   set_each(values, [&](int i, int v) HWY_ATTR {
-    const Int32s code = hn::PromoteTo(kI32, load_lanes(codes + i * pitch + v * kLanes));
+    if (i > 0 && v == 0) codes = stepped(codes + pitch);
+    const Int32s code = hn::PromoteTo(kI32, load_lanes(codes + v * kLanes));
     return values[i][v] + (hn::BitCast(kF32, hn::Xor(code, hn::Set(kI32, bits))) - zero) * scale;
   });
 }
@@ -69,7 +73,8 @@ HWY_INLINE void store_codes(Floats (&steps)[kRows][kPanelVectors], const Requant
     INGOT_UNROLL
     for (int i = 0; i < kRows; ++i) {
       const Int32s row[] = {nearest(steps[i][0]), nearest(steps[i][1]), nearest(steps[i][2]), nearest(steps[i][3])};
-      hn::StoreU(adjust(pack_four<uint8_t>(row, shifts, hn::Set(kI32, zero_point))), bytes, codes + i * pitch);
+      if (i > 0) codes = stepped(codes + pitch);
+      hn::StoreU(adjust(pack_four<uint8_t>(row, shifts, hn::Set(kI32, zero_point))), bytes, codes);
     }
   };
   if (shift == 0 && zero_point == 0 && how.highest - how.lowest == 255)
