@@ -33,7 +33,17 @@ WIDE = {
 OTHERS = {"regnety_016": 32, "eva02_s": 32, "coatnet_0": 32, "mobilevit_s": 32, "xcit_t": 32, "llama": 8, "deberta": 8}
 
 # And for temporal.py.
-TEMPORAL = {"x3d_s": 8, "r2plus1d_18": 8, "strided_unet3d": 4, "wav2vec2": 8, "conformer": 16, "deepspeech": 16}
+TEMPORAL = {
+    "x3d_s": 8,
+    "r2plus1d_18": 8,
+    "strided_unet3d": 4,
+    "wav2vec2": 8,
+    "conformer": 16,
+    "deepspeech": 16,
+    "conv_tasnet": 8,
+    "quartznet": 8,
+    "rnnt_encoder": 8,
+}
 
 # Named lists of NETWORK:BATCH, for the CPU and for the GPU.
 SUITES = {

@@ -108,6 +108,61 @@ class DeepSpeech(nn.Module):
         return self.letters(self.recurrent(self.front(x).transpose(1, 2).flatten(2))[0])
 
 
+class Residual(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+class ConvTasNet(nn.Module):
+    """Parts two voices. Its norms have one group, and its depthwise filters are dilated."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+        def block(dilation: int) -> nn.Module:
+            depthwise = nn.Conv1d(512, 512, 3, padding=dilation, dilation=dilation, groups=512)
+            widen = [nn.Conv1d(128, 512, 1), nn.PReLU(), nn.GroupNorm(1, 512)]
+            return Residual(*widen, depthwise, nn.PReLU(), nn.GroupNorm(1, 512), nn.Conv1d(512, 128, 1))
+
+        self.encoder = nn.Conv1d(1, 512, 16, 8, bias=False)
+        blocks = (block(2**i) for i in range(8))
+        self.masks = nn.Sequential(nn.GroupNorm(1, 512), nn.Conv1d(512, 128, 1), *blocks, nn.Conv1d(128, 1024, 1))
+        self.decoder = nn.ConvTranspose1d(512, 1, 16, 8, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        mixture = self.encoder(x)
+        voices = self.masks(mixture).sigmoid().view(-1, 2, 512, mixture.shape[2]) * mixture[:, None]
+        return self.decoder(voices.flatten(0, 1)).view(-1, 2, x.shape[2])
+
+
+def quartznet() -> nn.Module:
+    """Its depthwise filters have up to 75 taps."""
+
+    def separable(inputs: int, outputs: int, taps: int, stride: int = 1) -> nn.Module:
+        layers = nn.Conv1d(inputs, inputs, taps, stride, taps // 2, groups=inputs), nn.Conv1d(inputs, outputs, 1)
+        for layer in layers:
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+        return nn.Sequential(*layers, nn.ReLU())
+
+    def block(width: int, taps: int) -> nn.Module:
+        return Residual(*(separable(width, width, taps) for _ in range(3)))
+
+    narrow = separable(64, 256, 33, 2), block(256, 33), block(256, 39)
+    return nn.Sequential(*narrow, separable(256, 512, 51), block(512, 63), block(512, 75), nn.Conv1d(512, 29, 1))
+
+
+class TransducerEncoder(nn.Module):
+    """As an RNN-T has it: the later layer takes two steps of the earlier ones at a time."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.early = nn.LSTM(240, 640, 2, batch_first=True)
+        self.late = nn.LSTM(1280, 640, batch_first=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.late(self.early(x)[0].reshape(-1, x.shape[1] // 2, 1280))[0]
+
+
 # As in zoo.py.
 NETWORKS: dict[str, tuple[Callable[[], nn.Module], Callable[[int], Inputs], float | None]] = {
     "x3d_s": (x3d_s, noise(3, 13, 160, 160), None),
@@ -116,4 +171,7 @@ NETWORKS: dict[str, tuple[Callable[[], nn.Module], Callable[[int], Inputs], floa
     "wav2vec2": (partial(from_transformers, "Wav2Vec2Model", num_hidden_layers=4), noise(80000), None),
     "conformer": (conformer, noise(500, 80), None),
     "deepspeech": (DeepSpeech, noise(1, 300, 161), None),
+    "conv_tasnet": (ConvTasNet, noise(1, 32000), None),
+    "quartznet": (quartznet, noise(64, 1000), None),
+    "rnnt_encoder": (TransducerEncoder, noise(200, 240), None),
 }
