@@ -350,6 +350,21 @@ TEST(CpuInteger, QuantisesFloatsOfAnySize) {
   }
 }
 
+TEST(CpuInteger, QuantisesByOneComputedScaleOrOneForEachRow) {
+  for (const Shape& shape : {Shape{7, 83}, Shape{5, 300}, Shape{3, 1500}}) {
+    for (const int64_t scales : {int64_t{1}, shape[0]}) {
+      const Value x = new_input(shape);
+      const Value scale = x.graph().input("scale", {scales, 1});
+      const Value zero = x.graph().input("zero", {scales, 1});
+      const std::vector<Tensor> given = {random_tensor(shape, 1, DType::float32, 60), random_tensor({scales, 1}, 3),
+                                         random_tensor({scales, 1}, 2, DType::float32, 100)};
+      EXPECT_TRUE(runs_right(cast(add_op(Op::Round, {x / scale}) + zero, DType::int8), {"expression", 0, given}));
+      const Value y = new_input(shape);
+      EXPECT_TRUE(runs_right(to_bytes(y * y.graph().input("gain", {scales, 1}), DType::uint8, 1), {"expression", 0}));
+    }
+  }
+}
+
 TEST(CpuInteger, MultipliesTwoActivations) {
   for (const DType left : kByteTypes) {
     for (const DType right : kByteTypes) {

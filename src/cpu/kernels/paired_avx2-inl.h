@@ -22,7 +22,7 @@ HWY_INLINE Floats pairs_of(const Floats (&group)[4]) {
 inline constexpr int64_t kBraidedRows = 4;
 
 template <int kVectors, bool kPairs>
-struct PairedTiles {
+struct BraidedTiles {
   static constexpr int64_t kWidth = kVectors * kLanes;
   /// So much of b stays in the first-level cache while the rows pass.
   static constexpr int64_t kMostDepth = 256;
@@ -161,6 +161,9 @@ struct PairedTiles {
     }
   }
 };
+
+template <int kVectors, bool kPairs>
+using PairedTiles = BraidedTiles<kVectors, kPairs>;
 
 }  // namespace ingot::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -148,7 +148,8 @@ HWY_INLINE void output_vector(const Sink& sink, const OutputTile& tile, int64_t 
   for (int x = 0; x < kSide; ++x) {
     if (std::is_same_v<Word, float> && channel % 16 == 0 && x < tile.rows) {
       INGOT_UNROLL
-      for (int i = 0; i < kOutputs; ++i) prefetch_to_write(tile.output, (x * tile.row_step + i * tile.column_step + channel) * 4);
+      for (int i = 0; i < kOutputs; ++i)
+        prefetch_to_write(tile.output, (x * tile.row_step + i * tile.column_step + channel) * 4);
     }
     INGOT_UNROLL
     for (int y = 0; y < kSide; ++y) {

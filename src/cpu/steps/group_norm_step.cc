@@ -75,6 +75,7 @@ class GroupNormStep final : public Step {
       const float* centres = frame.at<float>(input_, first_row(run), group * width);
       const float* sums = sums_of(frame, run) + group * width;
       const auto rows = static_cast<double>(rows_in(run));
+#pragma omp simd reduction(+ : sum, squares)
       for (int64_t i = 0; i < width; ++i) {
         const double shift = centres[i] - origin;
         sum += sums[i] + rows * shift;

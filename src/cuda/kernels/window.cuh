@@ -51,7 +51,8 @@ struct WindowTile {
   /// A tile along one line has its pixels a dilation apart, so that they share their inputs.
   static constexpr bool kIsRun = W::kTileY == 1 && W::kTileX > 1;
   static constexpr int kSpacing = kIsRun && W::kStrideX == 1 ? W::kDilationX : 1;
-  static constexpr bool kWeightsFit = kConvolves && kTaps <= 49 && kTaps * V <= (kIsRun ? 64 : 100);  ///< Those of one slice.
+  /// Those of one slice.
+  static constexpr bool kWeightsFit = kConvolves && kTaps <= 49 && kTaps * V <= (kIsRun ? 64 : 100);
 
   /// Where a tile finds its inputs.
   struct Source {

@@ -146,7 +146,8 @@ Items unrolled_loop(const Call& call, const GraphProto& body) {
 
 Items lower_loop(Call& call) {
   const GraphProto& body = call.subgraph("body");
-  const bool only_counts = call.optional(0) && scalar_value(call.optional(1)) == 1.0 && keeps_condition(call.scope(), body);
+  const bool only_counts =
+      call.optional(0) && scalar_value(call.optional(1)) == 1.0 && keeps_condition(call.scope(), body);
   const Value condition = only_counts ? Value() : call.optional(1);
   if (is_unrolled(call.optional(0), condition)) return unrolled_loop(call, body);
   Values carried;
