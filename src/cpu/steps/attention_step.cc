@@ -116,6 +116,8 @@ class AttentionStep final : public Step {
     output_ = matrices(layer.outputs[0], work::Attention::kResult);
     parts_ = row_parts(context.target, element_count(batch), queries_.rows, 1);
     tasks_ = element_count(batch) * parts_;
+    // A causal mask hides more from fewer queries.
+    at_once_ = bias_.pitch > 0 && queries_.rows > kMostQueries ? kMostQueries / 2 : kMostQueries;
     key_pitch_ = round_up(keys_.rows, gemm_.lanes);
     score_pitch_ = std::min(key_pitch_, kKeys + 16);
     packed_keys_ = thread_scratch.add<float>(keys_.columns * key_pitch_);
@@ -123,11 +125,11 @@ class AttentionStep final : public Step {
     blank_ = thread_scratch.add<float>(values_.columns);
     packed_entry_ = thread_scratch.add<int64_t>(1);
     magnitudes_ = thread_scratch.add<float>(2);
-    scores_ = thread_scratch.add<float>(kQueries * score_pitch_);
-    totals_ = thread_scratch.add<float>(kQueries * gemm_.lanes);
+    scores_ = thread_scratch.add<float>(at_once_ * score_pitch_);
+    totals_ = thread_scratch.add<float>(at_once_ * gemm_.lanes);
     if (!bf16_) return;
     kernel = "bf16 attention";
-    narrow_queries_ = thread_scratch.add<float>(kQueries * words(queries_.columns) + gemm_.lanes);
+    narrow_queries_ = thread_scratch.add<float>(at_once_ * words(queries_.columns) + gemm_.lanes);
   }
 
   void run(const Frame& frame) const override {
@@ -138,16 +140,16 @@ class AttentionStep final : public Step {
         if (std::exchange(*frame.scratch<int64_t>(thread, packed_entry_), task / parts_) != task / parts_)
           pack(frame, thread, task / parts_);
         const int64_t end = queries_.rows * (part + 1) / parts_;
-        for (int64_t row = queries_.rows * part / parts_; row < end; row += kQueries) {
+        for (int64_t row = queries_.rows * part / parts_; row < end; row += at_once_) {
           check_interrupt();
-          attend(frame, thread, task / parts_, row, std::min(kQueries, end - row));
+          attend(frame, thread, task / parts_, row, std::min(at_once_, end - row));
         }
       }
     });
   }
 
  private:
-  static constexpr int64_t kQueries = 48;
+  static constexpr int64_t kMostQueries = 96;
   static constexpr int64_t kKeys = 256;
   /// A bias must be lower than this to be looked at as a mask.
   static constexpr float kMasking = -1000;
@@ -228,7 +230,7 @@ class AttentionStep final : public Step {
 
   void attend(const Frame& frame, int thread, int64_t entry, int64_t row, int64_t rows) const {
     const float* queries = queries_.at(frame, entry, row);
-    queries_.prefetch(frame, entry, row + rows, kQueries);
+    queries_.prefetch(frame, entry, row + rows, at_once_);
     const float* bias = bias_.slot < 0 ? nullptr : bias_.at(frame, entry, row);
     const Keys visible = visible_keys(frame, thread, queries, bias, rows);
     Gemm<float> scoring{.rows = rows,
@@ -246,7 +248,7 @@ class AttentionStep final : public Step {
     }
     // The division is left to the result, so the sums of huge values need smaller weights.
     const bool may_overflow = !(frame.scratch<float>(thread, magnitudes_)[1] < 1e25F);
-    float shifts[kQueries];
+    float shifts[kMostQueries];
     Weighing weighing{.scores = frame.scratch<float>(thread, scores_),
                       .pitch = score_pitch_,
                       .queries = rows,
@@ -321,6 +323,7 @@ class AttentionStep final : public Step {
   const RowKernels& kernels_;
   float scale_, hides_from_;
   bool zero_nan_;
+  int64_t at_once_;  ///< Queries.
   int64_t parts_, tasks_, key_pitch_, score_pitch_;
   size_t packed_entry_, packed_keys_, packed_values_, scores_, totals_, narrow_queries_ = 0;
   size_t blank_;       ///< What weights of 0 make of the values.
