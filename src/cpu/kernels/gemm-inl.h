@@ -168,7 +168,7 @@ struct GemmPanel {
     for (int i = 0; i < kRows; ++i, tile += pitch) {
       INGOT_UNROLL
       for (int64_t byte = 0; byte < kWidth * 4; byte += 64)
-        (byte < kWrittenBytes ? prefetch_to_write : prefetch)(tile, byte);
+        byte < kWrittenBytes ? prefetch_to_write(tile, byte) : prefetch(tile, byte);
     }
   }
 

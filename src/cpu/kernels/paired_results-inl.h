@@ -17,7 +17,7 @@ HWY_INLINE void fetch_paired_results(const Gemm<float>& gemm, int64_t row) {
   const auto fetch = [](const void* start, bool to_write) HWY_ATTR {
     INGOT_UNROLL
     for (int64_t byte = 0; byte < kVectors * kLanes * 4; byte += 64)
-      (to_write ? prefetch_to_write : prefetch)(start, byte);
+      to_write ? prefetch_to_write(start, byte) : prefetch(start, byte);
   };
   fetch(gemm.c + row * gemm.c_pitch, true);
   if (gemm.addend && gemm.addend != gemm.c) fetch(gemm.addend + row * gemm.addend_pitch, false);

@@ -210,7 +210,7 @@ HWY_INLINE void prefetch_to_write(const void* base, int64_t bytes = 0) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   const auto* line = reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(base) + bytes);
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-  asm volatile("prefetchw %a0" : : "p"(line));  // The compiler's own needs a feature that Highway's targets leave out.
+  asm volatile("prefetchw %0" : : "m"(*line));  // The compiler's own needs a feature that Highway's targets leave out.
 #else
   __builtin_prefetch(line, 1, 3);
 #endif
