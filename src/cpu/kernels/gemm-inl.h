@@ -176,7 +176,8 @@ struct GemmPanel {
   static HWY_INLINE void fetch_results(const Gemm<Word>& gemm, int64_t row) {
     if constexpr (kStoresSums) {
       prefetch_tile<kRows, kWidth * 4>(gemm.c + row * gemm.c_pitch, gemm.c_pitch);
-      if (gemm.addend && gemm.addend != gemm.c)
+      // Zen 3 is about 1% quicker without.
+      if (HWY_TARGET != HWY_AVX2 && gemm.addend && gemm.addend != gemm.c)
         prefetch_tile<kRows>(gemm.addend + row * gemm.addend_pitch, gemm.addend_pitch);
       // Sums of integers may become bytes, and the lines past those may be another thread's.
       constexpr int64_t kLeastBytes = std::is_same_v<Word, float> ? kWidth * 4 : kWidth;

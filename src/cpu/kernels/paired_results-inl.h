@@ -20,7 +20,8 @@ HWY_INLINE void fetch_paired_results(const Gemm<float>& gemm, int64_t row) {
       to_write ? prefetch_to_write(start, byte) : prefetch(start, byte);
   };
   fetch(gemm.c + row * gemm.c_pitch, true);
-  if (gemm.addend && gemm.addend != gemm.c) fetch(gemm.addend + row * gemm.addend_pitch, false);
+  if (HWY_TARGET != HWY_AVX2 && gemm.addend && gemm.addend != gemm.c)
+    fetch(gemm.addend + row * gemm.addend_pitch, false);
   if (gemm.destination) fetch(gemm.destination + row * gemm.destination_pitch, true);
 }
 
