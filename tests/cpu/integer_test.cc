@@ -102,6 +102,11 @@ TEST(CpuInteger, ExtremesDoNotSaturate) {
   }
 }
 
+Value sums_of_bytes(const ConvCase& test, const Tensor& weights) {
+  const Value x = channels_first(new_input(test.input, DType::uint8));
+  return channels_last(add_op(Op::ConvInteger, {x, x.graph().constant(weights)}, test.attributes()));
+}
+
 TEST(CpuInteger, AFewLargeWeightsDoNotSaturate) {
   for (const ConvCase& test :
        {ConvCase{{1, 9, 7, 200}, 70}, ConvCase{{1, 6, 5, 128}, 42, {3, 2}, {2, 1}, {1, 1, 1, 0}, {1, 1}, 2}}) {
@@ -110,8 +115,7 @@ TEST(CpuInteger, AFewLargeWeightsDoNotSaturate) {
       const std::span values = weights.values<int8_t>();
       // Each run covers neighbouring channels.
       for (int64_t i = 0; i + 13 < weights.size(); i += every) std::fill_n(&values[i], 13, i % 2 == 0 ? 127 : -128);
-      const Value x = channels_first(new_input(test.input, DType::uint8));
-      const Value sums = channels_last(add_op(Op::ConvInteger, {x, x.graph().constant(weights)}, test.attributes()));
+      const Value sums = sums_of_bytes(test, weights);
       EXPECT_TRUE(runs_right(sums, {"int8", 0, {filled(DType::uint8, test.input, 255)}})) << test.text();
       EXPECT_TRUE(runs_right(to_bytes(to_real(sums), DType::int8), {"int8"})) << test.text();
     }
@@ -126,8 +130,7 @@ TEST(CpuInteger, WeightsOfSevenBitsDoNotSaturate) {
       Tensor weights = random_tensor(test.weight_shape(), 1, DType::float32, 32).cast(DType::int8);
       const std::span values = weights.values<int8_t>();
       for (int64_t i = 0; i + 43 < weights.size(); i += every) std::fill_n(&values[i], 43, i % 2 == 0 ? 64 : -64);
-      const Value x = channels_first(new_input(test.input, DType::uint8));
-      const Value sums = channels_last(add_op(Op::ConvInteger, {x, x.graph().constant(weights)}, test.attributes()));
+      const Value sums = sums_of_bytes(test, weights);
       EXPECT_TRUE(runs_right(sums, {"int8", 0, {filled(DType::uint8, test.input, 255)}})) << test.text();
       EXPECT_TRUE(runs_right(sums, {"int8"})) << test.text();
     }
@@ -147,8 +150,7 @@ TEST(CpuInteger, AFewLargeInputsDoNotSaturate) {
       Tensor weights = random_tensor(test.weight_shape(), 1, DType::int8);
       for (int8_t& weight : weights.values<int8_t>())
         weight = weight < -40 ? INT8_MIN : weight > 40 ? INT8_MAX : weight;
-      const Value x = channels_first(new_input(test.input, DType::uint8));
-      const Value sums = channels_last(add_op(Op::ConvInteger, {x, x.graph().constant(weights)}, test.attributes()));
+      const Value sums = sums_of_bytes(test, weights);
       EXPECT_TRUE(runs_right(sums, {"int8", 0, {input}})) << test.text() << " " << every;
     }
   }

@@ -166,8 +166,7 @@ HWY_INLINE void scale_row(const float* from, const float* gains, Floats shrink, 
 void stage(const Runs& given, const float* gains, const PairedRows& to) {
   const Runs from = given;
   const int64_t depth = from.segments * from.length;
-  // So many rows stay in the first-level cache from their measuring to their scaling.
-  const int64_t batch = std::clamp<int64_t>(PairedRows::kBatchFactors / depth, 1, kLanes);
+  const int64_t batch = std::min(PairedRows::batch(depth), kLanes);
   float sums[4 * kLanes] = {};
   int64_t paired = 0;
   for (int64_t first = 0; first < from.rows; first += batch) {

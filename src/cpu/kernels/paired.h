@@ -9,6 +9,8 @@
 // and column of b, to a size of about 1. A row or column that stays uneven is multiplied plainly.
 #pragma once
 
+#include <algorithm>
+
 #include "cpu/kernels/gemm.h"
 
 namespace ingot::cpu {
@@ -21,11 +23,12 @@ struct PairedRow {
 
 /// Rows of a, scaled, in the order of `rows`, which has those that can be paired first.
 struct PairedRows {
-  static constexpr int64_t kBatchFactors = 3072;
+  /// So many rows stay in the first-level cache from their measuring to their scaling.
+  static int64_t batch(int64_t depth) { return std::clamp<int64_t>(3072 / depth, 1, 16); }
 
   float* factors;  ///< With room for a multiple of `braided_rows`.
   int64_t pitch;
-  float* spare;  ///< For up to 16 rows of `kBatchFactors` in all, or one longer row.
+  float* spare;  ///< For a `batch` of rows.
   PairedRow* rows;
   int64_t* paired_count;
 

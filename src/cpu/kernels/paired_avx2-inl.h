@@ -49,11 +49,7 @@ struct BraidedTiles {
       __m256 factor;
       asm volatile("vbroadcastss %1, %0" : "=x"(factor) : "m"(a[i * kLanes]));
       INGOT_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        auto sum = sums[i][v].raw;
-        asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(factor), "x"(weights[v].raw));
-        sums[i][v] = Floats{sum};
-      }
+      for (int v = 0; v < kVectors; ++v) add_in_order(Floats{factor}, weights[v], sums[i][v]);
     }
   }
 
@@ -77,11 +73,7 @@ struct BraidedTiles {
         }
       }
       INGOT_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        auto sum = sums[i][v].raw;
-        asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(terms[0][v]), "x"(terms[1][v]));
-        sums[i][v] = Floats{sum};
-      }
+      for (int v = 0; v < kVectors; ++v) add_in_order(Floats{terms[0][v]}, Floats{terms[1][v]}, sums[i][v]);
     }
   }
 

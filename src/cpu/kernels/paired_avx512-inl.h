@@ -44,11 +44,7 @@ struct PairedTiles {
     for (int i = 0; i < kRows; ++i) {
       const Floats factor = splat(a[i][k]);
       INGOT_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        auto sum = sums[i][v].raw;
-        asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(factor.raw), "v"(weights[v].raw));
-        sums[i][v] = Floats{sum};
-      }
+      for (int v = 0; v < kVectors; ++v) add_in_order(factor, weights[v], sums[i][v]);
     }
   }
 

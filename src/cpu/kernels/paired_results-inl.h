@@ -1,4 +1,4 @@
-// The end of a paired tile. Included once per target.
+// What the paired tiles of all targets share. Included once per target.
 #if defined(INGOT_CPU_PAIRED_RESULTS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef INGOT_CPU_PAIRED_RESULTS_INL
 #undef INGOT_CPU_PAIRED_RESULTS_INL
@@ -11,6 +11,13 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace ingot::cpu::HWY_NAMESPACE {
+
+/// As a statement of assembly, which the compiler keeps in its place.
+HWY_INLINE void add_in_order(Floats a, Floats b, Floats& sum) {
+  auto result = sum.raw;
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(result) : "v"(a.raw), "v"(b.raw));
+  sum = Floats{result};
+}
 
 template <int kVectors>
 HWY_INLINE void fetch_paired_results(const Gemm<float>& gemm, int64_t row) {

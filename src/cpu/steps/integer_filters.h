@@ -21,7 +21,7 @@ struct IntegerFilters {
   int64_t words;
   uint8_t input_flip;  ///< See `Staging`.
   int16_t input_zero;  ///< After the flip.
-  /// For bounded factors, where weights that would saturate are moved to an extra row of its panel.
+  /// For bounded factors, where weights that would saturate are moved to an extra row of their panel.
   /// Panel i has rows `extra_starts[i]` to `extra_starts[i + 1]`, which take the space of the widest panel's.
   const int32_t* extra_starts = nullptr;
   const int32_t* extra_words = nullptr;

@@ -94,7 +94,7 @@ class PairedFactors final : public StagedFactors {
   }
 
   int64_t staged_size(int64_t capacity) const override {
-    return (round_up(capacity, row_multiple) + spare_rows()) * pitch() +
+    return (round_up(capacity, row_multiple) + PairedRows::batch(words)) * pitch() +
            (capacity + 1) * int64_t{sizeof(PairedRow) / sizeof(float)};
   }
   void stage(const Runs& rows, float* staged, int64_t capacity) const override {
@@ -117,10 +117,9 @@ class PairedFactors final : public StagedFactors {
   }
 
  private:
-  int64_t spare_rows() const { return std::clamp<int64_t>(PairedRows::kBatchFactors / words, 1, 16); }
   PairedRows rows_in(float* staged, int64_t capacity) const {
     float* spare = staged + round_up(capacity, row_multiple) * pitch();
-    auto* rows = reinterpret_cast<PairedRow*>(spare + spare_rows() * pitch());
+    auto* rows = reinterpret_cast<PairedRow*>(spare + PairedRows::batch(words) * pitch());
     return {staged, pitch(), spare, rows, &rows[capacity].place};
   }
 
@@ -159,10 +158,11 @@ bool has_few_rows(const StepContext& context, const Layer& layer, const Geometry
 /// Whether the saving outweighs staging each row and scaling each result. The costs are in multiplications, measured on
 /// Zen 5 so that a product about breaks even where another program has the core's second thread.
 bool pays_to_pair(const Target& target, const Geometry& geometry, int64_t depth) {
+  constexpr int64_t kLeastDepth = 144;
   constexpr int64_t kScaling = 96;
   const int64_t staging = geometry.taps() > 1 ? 320 : 128;
   const int64_t columns = geometry.output_channels;
-  return target.has_spare_adders && paired_kernels(target.isa) && geometry.groups == 1 && depth >= 144 &&
+  return target.has_spare_adders && paired_kernels(target.isa) && geometry.groups == 1 && depth >= kLeastDepth &&
          depth * columns >= staging * depth + kScaling * columns;
 }
 
