@@ -27,6 +27,25 @@ TEST(CpuRecurrent, DividesALargeBatch) {
                          {"recurrent", 1e-5}));
 }
 
+TEST(CpuRecurrent, TakesOneSampleAtEveryWidthOfAPanel) {
+  for (const auto& [cell, gates, reset_last] :
+       {std::tuple("rnn", 1, 0), {"gru", 3, 0}, {"gru", 3, 1}, {"lstm", 4, 0}}) {
+    for (const int64_t width : {1, 7, 16, 27, 42, 63, 70}) {
+      const Value shares = new_input({3, 1, gates * width});
+      const Value weights = random_constant(shares, {1, width, gates * width}, DType::float32, 0.3);
+      EXPECT_TRUE(runs_right(add_op(Op::Recurrent, {shares, weights}, {{"cell", cell}, {"reset_last", reset_last}}),
+                             {"recurrent", 1e-5}))
+          << cell << width;
+    }
+  }
+}
+
+TEST(CpuRecurrent, TakesTheUnitsOfManySamplesInStretches) {
+  const Value shares = new_input({3, 95, 4 * 150});
+  const Value weights = random_constant(shares, {1, 150, 600}, DType::float32, 0.1);
+  EXPECT_TRUE(runs_right(add_op(Op::Recurrent, {shares, weights}, {{"max", 0.8}}), {"recurrent", 1e-5}));
+}
+
 TEST(CpuFourier, TakesEveryKindOfLength) {
   for (const int64_t length : {1, 2, 3, 8, 61, 67, 400, 512, 2 * 3 * 5 * 7 * 11, 1031}) {
     for (const int64_t lines : {1, 19}) {
