@@ -109,8 +109,9 @@ class Backend {
   /// Asked of each node that has a decomposition, once its sizes are known.
   virtual bool has_kernel(const Node& /*node*/, const PlanOptions& /*options*/) const { return true; }
   /// A dense layer's float32 weights as a tensor that holds only their packed form; or none. See base/stowage.h.
-  /// The form may depend on the shape of the layer's input.
-  virtual Tensor stow(const Tensor& /*weights*/, const Shape& /*input*/, const PlanOptions& /*options*/) const {
+  /// The form may depend on the shape of the layer's input, which is slow to find.
+  virtual Tensor stow(const Tensor& /*weights*/, const std::function<Shape()>& /*input*/,
+                      const PlanOptions& /*options*/) const {
     return {};
   }
   /// How many passes of a small loop are worth one segment, for the time that it takes to start one.

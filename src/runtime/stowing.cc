@@ -86,9 +86,12 @@ void stow_dense_weights(const Backend& backend, PlanOptions options, Graph& prog
   const std::vector<Value> all_weights = dense_weights(program, model);
   if (all_weights.empty()) return;
   options.free_axes = free_axes_of(program);
-  LeftShapes shapes = options.free_axes == FreeAxes::any ? LeftShapes() : settled_left_shapes(program);
+  std::optional<LeftShapes> shapes;
   for (const Value& weights : all_weights) {
-    const Shape input = shapes[address_of(weights.constant())].value_or(Shape{1, weights.shape()[0]});
+    const auto input = [&] {
+      if (!shapes) shapes = options.free_axes == FreeAxes::any ? LeftShapes() : settled_left_shapes(program);
+      return (*shapes)[address_of(weights.constant())].value_or(Shape{1, weights.shape()[0]});
+    };
     if (const Tensor same = backend.stow(weights.constant(), input, options)) {
       stowed[address_of(weights.constant())] = same;
       bytes += same.bytes();

@@ -16,7 +16,8 @@ TEST(CpuStowedWeights, ServeTheirLayerUnreadAndComeBackWhole) {
     for (const Shape& shape : {Shape{400, 203}, Shape{97, 17}, Shape{384, 512}}) {
       const Tensor weights = random_tensor(shape, 1);
       const Tensor x = random_tensor({shape[1] == 203 ? 150 : 5, shape[0]}, 2);
-      const Tensor stowed = cpu::stow_weights(weights, x.shape(), target);
+      const Tensor stowed = cpu::stow_weights(
+          weights, [&] { return x.shape(); }, target);
       ASSERT_TRUE(stowed);
       const auto product = [&](const Tensor& right) {
         Graph graph;
@@ -38,7 +39,12 @@ TEST(CpuStowedWeights, AreRefusedWherePackingLosesABit) {
     Tensor weights = random_tensor({400, 400}, 1);
     for (float& weight : weights.values<float>()) weight *= 1e9F;
     weights.values<float>()[777] = 1.2345678e-37F;
-    const Tensor stowed = cpu::stow_weights(weights, {150, 400}, target);
+    const Tensor stowed = cpu::stow_weights(
+        weights,
+        [] {
+          return Shape{150, 400};
+        },
+        target);
     const bool is_scaled = target.has_spare_adders && cpu::paired_kernels(target.isa);
     ASSERT_EQ(bool(stowed), !is_scaled);
     EXPECT_TRUE(is_scaled || have_same_bits(stowed, weights));

@@ -18,7 +18,7 @@ class CpuBackend final : public Backend {
     return segment;
   }
   bool has_kernel(const Node& node, const PlanOptions& /*options*/) const override { return cpu::has_kernel(node); }
-  Tensor stow(const Tensor& weights, const Shape& input, const PlanOptions& options) const override {
+  Tensor stow(const Tensor& weights, const std::function<Shape()>& input, const PlanOptions& options) const override {
     const Target target = target_for(options);
     return target.precision == Precision::fp32 ? stow_weights(weights, input, target) : Tensor();
   }

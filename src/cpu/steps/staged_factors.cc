@@ -146,7 +146,7 @@ bool has_few_rows(const StepContext& context, const Layer& layer, const Geometry
   constexpr int64_t kFewestRows = 144;
   const FreeAxes free_axes = context.target.free_axes;
   const bool is_dense = layer.get<work::Product>().is_matrices();
-  if (context.target.isa >= Isa::avx512 && (is_dense || free_axes == FreeAxes::any)) return false;
+  if (!pairs_only_many_rows(context.target) && (is_dense || free_axes == FreeAxes::any)) return false;
   if (free_axes == FreeAxes::any) return true;
   const Shape& shape = context.slot(layer.outputs[0]).shape;
   const int first_counted = free_axes == FreeAxes::first && shape.size() > 1 ? 1 : 0;

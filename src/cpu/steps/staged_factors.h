@@ -29,6 +29,9 @@ class StagedFactors {
   int64_t row_multiple = 1;        ///< Fewer rows take as long.
 };
 
+/// Whether the form of a dense layer's weights depends on its input's shape.
+inline bool pairs_only_many_rows(const Target& target) { return target.has_spare_adders && target.isa < Isa::avx512; }
+
 /// Null if the layer is best multiplied plainly. Its weights are constant.
 std::unique_ptr<StagedFactors> staged_factors(const StepContext& context, const Layer& layer, const Geometry& geometry,
                                               const FilterLayout& layout);

@@ -75,10 +75,11 @@ class StowedWeights final : public detail::Stowage {
 
 }  // namespace
 
-Tensor stow_weights(const Tensor& weights, const Shape& input, const Target& target) {
+Tensor stow_weights(const Tensor& weights, const std::function<Shape()>& input, const Target& target) {
   if (weights.shape()[1] <= thin_gemm(target.isa).panel_columns) return {};
   Graph graph;
-  const Value product = add_op(Op::MatMul, {graph.input("x", input), graph.constant(weights)});
+  const Shape left = pairs_only_many_rows(target) ? input() : Shape{1, weights.shape()[0]};
+  const Value product = add_op(Op::MatMul, {graph.input("x", left), graph.constant(weights)});
   const Schedule schedule = single_layer(product.producer(), {});
   const MemoryPlan memory;
   ConstantCache cache;
