@@ -469,6 +469,7 @@ Builds float_composites() {
       {"lstm", recurrent({"lstm", 256, 3, 2})},
       {"ragged_lstm", recurrent({"lstm", 75, 11, 2, {{attr::max, 0.9}}, true})},
       {"coupled_lstm", recurrent({"lstm", 9, 1, 1, {{attr::coupled, 1}, {attr::permutation, Ints{2, 0, 3, 1}}}})},
+      {"narrow_ragged_gru", recurrent({"gru", 33, 19, 2, {{attr::reset_last, 1}}, true})},
       {"full_lstm", recurrent({"lstm", 512})},
       {"ragged_gru", recurrent({"gru", 130, 9, 1, {{attr::reset_last, 1}, {attr::direction, "reverse"}}, true})},
       {"gru_that_resets_first", recurrent({"gru", 100, 2, 2})},

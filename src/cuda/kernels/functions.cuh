@@ -101,13 +101,21 @@ FUNCTION(sigmoid, T x) {
   }
 }
 
+/// In 16 bits it is within 2^-11 of itself, like the rounding of its result.
+FUNCTION(rough_tanh, T x) {
+  if constexpr (FAST_MATH && kSame<T, float>) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+  } else {
+    return tanh(x);
+  }
+}
+
 /// x * sigmoid(y), given their halves too. An epilogue is bound by its special functions, and this takes one where a
 /// sigmoid takes two.
 FUNCTION(gated, T x, T y, T half_x, T half_y) {
   if constexpr (FAST_MATH && kSame<T, float>) {
-    float slope;
-    asm("tanh.approx.f32 %0, %1;" : "=f"(slope) : "f"(half_y));
-    return fmaf(half_x, slope, half_x);
+    return fmaf(half_x, rough_tanh(half_y), half_x);
   } else {
     return x * sigmoid(y);
   }
@@ -129,9 +137,7 @@ FUNCTION(gelu, T x) {
 /// Within 3e-4 and tanh's own error, given half of x. It takes half the instructions. The coefficients set the unit
 /// of x and the result.
 INLINE float rough_gelu(float half, float linear, float cubic) {
-  float slope;
-  asm("tanh.approx.f32 %0, %1;" : "=f"(slope) : "f"(half * fmaf(half * half, cubic, linear)));
-  return fmaf(half, slope, half);
+  return fmaf(half, rough_tanh(half * fmaf(half * half, cubic, linear)), half);
 }
 
 FUNCTION(gelu_tanh, T x) {

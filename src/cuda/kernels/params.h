@@ -388,7 +388,6 @@ struct RecurrentParams {
   int rows = 0;    ///< Of `saved` and each buffer of `passed`, where the turns are matrix products.
   int turn = 0;    ///< Of a launch that takes only one.
   Divisor blocks;  ///< That share a chain's units.
-  int columns[4] = {};
   Activation activations[2][3];
   float bound = 0;
 };

@@ -17,6 +17,8 @@ constexpr int kBlockBytes = 16 * 16 * kTiles * sizeof(Factor);
 constexpr int kBufferBytes = ROWS * 8 * sizeof(Factor);
 
 constexpr int kBuffers = CLUSTER ? 2 : 1;
+/// The turns whose shares are on their way. A narrow layer's turn is shorter than a load.
+constexpr int kAhead = CLUSTER && DEPTH <= 128 ? 4 : 1;
 
 INLINE int thread_in_part() { return PARTS > 1 ? threadIdx.x % (32 * WARPS) : threadIdx.x; }
 INLINE int own_part() { return PARTS > 1 ? threadIdx.x / (32 * WARPS) : 0; }
@@ -140,9 +142,10 @@ KERNEL(RecurrentParams, 32 * WARPS * PARTS, 1) {
   const auto saved = [&](int i) -> Cell& {
     return reinterpret_cast<Cell*>(p.saved)[(direction * p.batch + sample(i)) * WIDTH + unit];
   };
-  const auto row_of = [&](int turn, int i) {
-    return (step_of(p, direction, turn) * p.batch + sample(i)) * p.directions + direction;
-  };
+  const int first_rows[2] = {(step_of(p, direction, 0) * p.batch + sample(0)) * p.directions + direction,
+                             (step_of(p, direction, 0) * p.batch + sample(1)) * p.directions + direction};
+  const int row_step = (step_of(p, direction, kPasses) - step_of(p, direction, 0)) * p.batch * p.directions;
+  const auto row_of = [&](int turn, int i) { return first_rows[i] + turn / kPasses * row_step; };
   const int first_turn = CLUSTER ? 0 : p.turn;
   const int end_turn = CLUSTER ? p.steps * kPasses : p.turn + 1;
 
@@ -164,14 +167,15 @@ KERNEL(RecurrentParams, 32 * WARPS * PARTS, 1) {
     copy_16(shared_address(buffer(0) + at), passed(first_turn) + at, 16);
   commit_copies();
 
-  InputShare next_shares[2][kGates];
-  const auto load_shares = [&](int turn) {
-    UNROLL for (int i = 0; i < 2 * kGates; ++i) {
-      next_shares[i % 2][i / 2] =
-          static_cast<const InputShare*>(p.shares)[row_of(turn, i % 2) * kGates * WIDTH + p.columns[i / 2] + unit];
+  InputShare next_shares[kAhead][2][kGates];
+  const auto load_shares = [&](int turn, InputShare(&to)[2][kGates]) {
+    UNROLL for (int i = 0; i < 2; ++i) {
+      const auto* row =
+          static_cast<const InputShare*>(p.shares) + (row_of(min(turn, end_turn - 1), i) * kGates * WIDTH + unit);
+      UNROLL for (int gate = 0; gate < kGates; ++gate) to[i][gate] = row[kGateColumns[gate]];
     }
   };
-  load_shares(first_turn);
+  UNROLL for (int i = 0; i < kAhead; ++i) load_shares(first_turn + i, next_shares[i]);
   Cell cells[2];
   int lengths[2];
   UNROLL for (int i = 0; i < 2; ++i) {
@@ -194,10 +198,10 @@ KERNEL(RecurrentParams, 32 * WARPS * PARTS, 1) {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 #endif
 
-  _Pragma("unroll 1") for (int turn = first_turn; turn < end_turn; ++turn) {
+  const auto take_turn = [&](int turn, InputShare(&loaded)[2][kGates]) {
     float shares[2][4] = {};
-    UNROLL for (int i = 0; i < 2 * kGates; ++i) shares[i % 2][i / 2] = convert<float>(next_shares[i % 2][i / 2]);
-    if (turn + 1 < end_turn) load_shares(turn + 1);
+    UNROLL for (int i = 0; i < 2 * kGates; ++i) shares[i % 2][i / 2] = convert<float>(loaded[i % 2][i / 2]);
+    if (CLUSTER) load_shares(turn + kAhead, loaded);
 #if CLUSTER > 1
     // A turn's buffer fills only once every warp has sent its part, and so has read the other buffer. That is why two
     // buffers are enough, and why no warp can miss a phase.
@@ -217,21 +221,28 @@ KERNEL(RecurrentParams, 32 * WARPS * PARTS, 1) {
       UNROLL for (int gate = 0; gate < kGates; ++gate) sums[gate] = products[2 * gate + i];
       Cell next = cells[i];
       const float result = next.advance(p, direction, turn % kPasses, shares[i], sums, own);
-      is_active[i] = step_of(p, direction, turn) < lengths[i];
+      is_active[i] = !RAGGED || step_of(p, direction, turn) < lengths[i];
       results[i] = !is_real(i) ? 0 : is_active[i] ? result : cells[i].hidden;
       if (is_active[i]) cells[i] = next;
     }
     if (turn + 1 < p.steps * kPasses) {
-      const Factor values[2] = {checked<Factor>(p, results[0]), checked<Factor>(p, results[1])};
+      const Factor values[2] = {checked_hidden<Factor>(p, results[0]), checked_hidden<Factor>(p, results[1])};
       publish((CLUSTER ? buffer(turn + 1) : passed(turn + 1)) + (32 * group + threadIdx.x % 32) * 2 * sizeof(Factor),
               barrier(turn + 1), values);
     }
     UNROLL for (int i = 0; i < 2; ++i) {
       if (is_real(i) && ends_step)
         static_cast<Output*>(p.output)[row_of(turn, i) * WIDTH + unit] =
-            checked<Output>(p, is_active[i] ? results[i] : 0);
+            checked_hidden<Output>(p, is_active[i] ? results[i] : 0);
+    }
+  };
+  _Pragma("unroll 1") for (int turn = first_turn; turn < end_turn; turn += kAhead) {
+    UNROLL for (int i = 0; i < kAhead; ++i) {
+      if (turn + i >= end_turn) break;
+      take_turn(turn + i, next_shares[i]);
     }
   }
+  if (own_part() > 0) return;
 
   let_next_kernel_launch();
   UNROLL for (int i = 0; i < 2; ++i) {

@@ -1,5 +1,5 @@
 // What a turn of an RNN, GRU or LSTM does with its sums.
-// Set by the host: CELL, RESET_LAST, COUPLED, PEEPHOLES, kActivations, WIDTH, and the types.
+// Set by the host: CELL, RESET_LAST, COUPLED, PEEPHOLES, BOUNDED, RAGGED, kActivations, kGateColumns, WIDTH, and the types.
 #pragma once
 
 #include "io.cuh"
@@ -13,11 +13,11 @@ constexpr int kPasses = CELL == kGru && !RESET_LAST ? 2 : 1;
 
 INLINE float activated(const RecurrentParams& p, int direction, int which, float x) {
   const auto [alpha, beta] = p.activations[direction][which];
-  if (which < 2) x = fn::clip(x, -p.bound, p.bound);
+  if (BOUNDED && which < 2) x = fn::clip(x, -p.bound, p.bound);
   // clang-format off
   switch (which == 0 ? kActivations[0] : which == 1 ? kActivations[1] : kActivations[2]) {
     case 0: return fn::sigmoid(x);
-    case 1: return fn::tanh(x);
+    case 1: return fn::rough_tanh(x);
     case 2: return fn::relu(x);
     case 3: return fn::softplus(x);
     case 4: return fn::leaky_relu(x, alpha);
@@ -37,6 +37,13 @@ INLINE T checked(const RecurrentParams& p, float x) {
   return convert<T>(x);
 }
 
+/// For a hidden state after the first. The usual activations keep it within 1, or a GRU's within its first.
+template <class T>
+INLINE T checked_hidden(const RecurrentParams& p, float x) {
+  constexpr bool kStaysSmall = kActivations[0] <= 1 && kActivations[CELL] <= 1 && (CELL != kGru || kActivations[0] == 0);
+  return kStaysSmall && kSame<Factor, float16> ? convert<T>(x) : checked<T>(p, x);
+}
+
 template <class T>
 INLINE float first_state(const RecurrentParams::State& state, int direction, int sample, int unit) {
   if (!state.first) return 0;
@@ -48,7 +55,7 @@ INLINE int step_of(const RecurrentParams& p, int direction, int turn) {
 }
 
 INLINE int length_of(const RecurrentParams& p, int sample) {
-  return p.lengths ? convert<int>(double(read<Length>(p.lengths, sample))) : p.steps;
+  return RAGGED ? convert<int>(double(read<Length>(p.lengths, sample))) : p.steps;
 }
 
 /// A unit's bias, or its peepholes.

@@ -1,7 +1,7 @@
 // The epilogue that makes a matrix kernel take one turn of a recurrence. A row is a sample, a group is a direction, and
 // the gates of a unit are neighbouring columns, so that one thread has them all. The states lie as [sample, direction,
 // DEPTH]: whole in `saved`, and as the next product reads them in `passed`.
-// Set by the host, besides what recurrent.cuh lists: DEPTH, RAGGED, UNITS (the width in whole fragments),
+// Set by the host, besides what recurrent.cuh lists: DEPTH, UNITS (the width in whole fragments),
 // UNIT_COLUMNS, and IO_OFFSET (of `GemmParams::io`).
 #pragma once
 
@@ -53,7 +53,7 @@ struct Epilogue {
     const Place at(p, row.at[0], column);
     UNROLL for (int gate = 0; gate < kGates; ++gate) {
       const InputShare* shares =
-          static_cast<const InputShare*>(p.shares) + (at.row(p) * kGates * WIDTH + p.columns[gate]);
+          static_cast<const InputShare*>(p.shares) + (at.row(p) * kGates * WIDTH + kGateColumns[gate]);
       if constexpr (kIsPacked) {
         values.shares[gate] = Pack<InputShare, kUnits>::load(shares + min(at.unit, WIDTH - kUnits));
       } else {

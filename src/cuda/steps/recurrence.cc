@@ -1,6 +1,8 @@
 #include "cuda/steps/recurrence.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+
+#include <cmath>
 
 namespace ingot::cuda {
 namespace {
@@ -21,7 +23,11 @@ void describe_cell(const LayerScope& scope, LaunchDraft& draft, RecurrentParams&
   draft.define("COUPLED", r.coupled);
   draft.define("PEEPHOLES", scope.has_input(Recurrence::kPeepholes));
   draft.define("WIDTH", r.width);
-  for (int gate = 0; gate < r.gates(); ++gate) p.columns[gate] = static_cast<int>(r.column(gate));
+  draft.define("BOUNDED", r.bound != INFINITY);
+  draft.define("RAGGED", scope.has_input(Recurrence::kLengths));
+  std::array<int64_t, 4> columns = {};
+  for (int gate = 0; gate < r.gates(); ++gate) columns.at(gate) = r.column(gate);
+  draft.add_code(fmt::format("__device__ constexpr int kGateColumns[] = {{{}}};\n", fmt::join(columns, ", ")));
   p.steps = static_cast<int>(r.steps);
   p.batch = static_cast<int>(r.batch);
   p.directions = static_cast<int>(r.directions);

@@ -116,7 +116,7 @@ class RecurrentLayer {
     std::vector<Launch> launches;
     for (int& turn = draft.p.turn; turn < (team.cluster > 0 ? 1 : turns_); ++turn) {
       launches.push_back(draft.finish("recurrent.cu", chains() * team.blocks,
-                                      static_cast<int>(32 * team.warps * team.parts), team.shared_bytes));
+                                      static_cast<int>(32 * team.warps * team.parts), spread_bytes(team)));
       launches.back().cluster = std::max<int64_t>(team.cluster, 1);
     }
     return launches;
@@ -124,6 +124,14 @@ class RecurrentLayer {
 
  private:
   int64_t chains() const { return r_.directions * ceil_div(r_.batch, kChainSamples); }
+
+  /// Blocks that start while the kernel before still runs would crowd onto the first multiprocessors that it leaves,
+  /// and slow each other through all their turns. So each takes enough shared memory to keep all but its share away.
+  size_t spread_bytes(const ChainTeam& team) const {
+    const int64_t share = ceil_div(chains() * team.blocks, scope_.options.plan.units);
+    const size_t bytes = (scope_.options.target.shared_bytes + 1024) / (share + 1);
+    return team.cluster > 0 ? std::max(team.shared_bytes, bytes) : team.shared_bytes;
+  }
 
   /// [directions, groups of units, blocks of the depth], each block as the kernel's `Weights` reads it.
   Constant packed() const {

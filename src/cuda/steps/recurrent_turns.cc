@@ -64,7 +64,6 @@ class Turns {
       launcher_.describe(draft, draft.p, tile, buffer(parity), weights);
       describe(draft, draft.p.recurrence, buffer(1 - parity));
       draft.point(draft.p.io.overflow, scope_.overflow_flag());
-      draft.define("RAGGED", scope_.has_input(Recurrence::kLengths));
       draft.define("UNITS", form_.group_columns / unit_columns(r_));
       draft.define("UNIT_COLUMNS", unit_columns(r_));
       draft.define("IO_OFFSET", offsetof(GemmParams, io));
