@@ -235,6 +235,8 @@ Graph to_kernel_forms(const Graph& graph, const LoweringRules& rules, ConstantCa
       result = mapped_parts(node, uses, rewriter);
       if (!result) result = positions_before_concat(node, uses, rewriter, cache);
       if (!result) result = without_expands(node, std::move(inputs));
+    } else if (op == Op::Slice) {
+      result = cropped_convolution(node, uses, rewriter, cache);
     } else if (op == Op::Gather) {
       result = gather_as_slice(node, inputs);
     } else if (op == Op::GatherElements) {

@@ -18,7 +18,7 @@ bool is_pointwise(const Node& node) {
 
 Schedule lower(const Graph& graph, const LoweringRules& rules, ConstantCache& cache) {
   Graph forms = to_channels_first(rules.multiplies_bytes ? multiply_activations_as_integers(graph) : graph);
-  forms = compute_only_needed_rows(forms);
+  forms = merge_parallel_convolutions(compute_only_needed_rows(forms), rules.fp32_layers, cache);
   if (rules.unfolds_computed_filters) forms = fold_computed_filters(forms);
   forms = to_kernel_forms(convolve_before_resizing(forms, cache), rules, cache);
   if (rules.unfolds_computed_filters) forms = unfold_computed_filters(forms);

@@ -13,6 +13,9 @@ namespace ingot {
 /// Has products and norms compute only the rows that a Slice or Gather after them keeps.
 Graph compute_only_needed_rows(const Graph& graph);
 
+/// Makes one convolution of those in a sum that read one input, where the window of one holds the others'.
+Graph merge_parallel_convolutions(const Graph& graph, std::span<const std::string> pinned_layers, ConstantCache& cache);
+
 /// Moves large pointwise convolutions before the Resizes that they read, through a Concat too.
 Graph convolve_before_resizing(const Graph& graph, ConstantCache& cache);
 
@@ -42,6 +45,9 @@ Value positions_before_concat(const Node& node, const Uses& uses, Rewriter& rewr
 /// A convolution or Pool in terms of those with two spatial axes, numeric pads and no bias. No value if it has no such
 /// form.
 Value window_form(Op op, const Attributes& attributes, std::vector<Value> inputs, ConstantCache& cache);
+/// For a Slice that crops what a convolution gives to it alone, as in a causal network: that form of the convolution
+/// with other pads; or no value.
+Value cropped_convolution(const Node& slice, const Uses& uses, Rewriter& rewriter, ConstantCache& cache);
 /// The ConvTranspose of `x` as convolutions that compute the phases of the stride as channels, and a shuffle.
 Value conv_transpose_as_conv(const Value& x, const Value& weights, const Value& bias, const Attributes& attributes,
                              ConstantCache& cache);

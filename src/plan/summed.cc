@@ -39,8 +39,8 @@ Graph merge_summed_convolutions(const Graph& graph, const std::function<bool(con
     const Node first = pointwise_before(sum.input(0), uses);
     const Node second = pointwise_before(sum.input(1), uses);
     // It then moves less even if both inputs have to be copied.
-    return first && second && !stays_apart(sum) && !stays_apart(first) && !stays_apart(second) &&
-           first.input(1).shape()[1] + second.input(1).shape()[1] <= sum.output().shape()[1];
+    return first && second && first.input(0) != second.input(0) && !stays_apart(sum) && !stays_apart(first) &&
+           !stays_apart(second) && first.input(1).shape()[1] + second.input(1).shape()[1] <= sum.output().shape()[1];
   };
   if (!any_node(graph, merges)) return graph;
 

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/shape.h"
 #include "graph/graph.h"
+#include "ops/slice.h"
 #include "ops/window.h"
 #include "plan/stages.h"
 
@@ -197,9 +198,12 @@ Value planar_form(const Sliding& layer, const Value& bias) {
     return reduce(inputs[0], attr::mode(attributes) == "max" ? Reduction::max : Reduction::mean,
                   axis_range(2, 2 + axes), true);
   if (axes == 3 && op != Op::ConvTranspose) return volume_form(layer);
-  const Value x = axes == 1 ? with_unit_height(inputs[0]) : inputs[0];
-  const Value weights = layer.is_pool() ? Value() : axes == 1 ? with_unit_height(inputs[1]) : inputs[1];
-  const Ints moving = axes == 1 ? Ints{-1, 0} : axis_range(0, axes);
+  // Kernels are quickest along a row, so a picture of one column becomes one.
+  const bool is_line =
+      axes == 1 || (axes == 2 && window.input[1] == 1 && layer.leaves_alone(1) && window.kernel[0] > 1);
+  const Value x = is_line ? with_unit_height(inputs[0]) : inputs[0];
+  const Value weights = layer.is_pool() ? Value() : is_line ? with_unit_height(inputs[1]) : inputs[1];
+  const Ints moving = is_line ? Ints{-1, 0} : axis_range(0, axes);
   return op == Op::ConvTranspose ? conv_transpose_as_conv(x, weights, bias, layer.on_axes(moving), cache)
                                  : layer.planar(x, weights, moving);
 }
@@ -226,6 +230,35 @@ Value window_form(Op op, const Attributes& attributes, std::vector<Value> inputs
   if ((op == Op::Conv || op == Op::ConvInteger) && layer.inputs[1].constant()) drop_idle_taps(layer);
   const Value y = planar_form(layer, bias);
   return reshape_to(bias && !transposed ? y + along_axis(bias, 1, rank_of(y.shape())) : y, shape);
+}
+
+Value cropped_convolution(const Node& slice, const Uses& uses, Rewriter& rewriter, ConstantCache& cache) {
+  constexpr int64_t kMostCropped = 1 << 16;
+  const Value whole = slice.input(0);
+  const Node node = whole.constant() ? Node() : whole.producer();
+  if (!node || !is_one_of(op_of(node), {Op::Conv, Op::ConvTranspose}) || !uses.sole_reader(whole)) return {};
+  const SliceRanges ranges = slice_ranges(slice);
+  if (std::ranges::count(ranges.steps, 1) != std::ssize(ranges.steps) || element_count(ranges.counts) == 0 ||
+      !std::equal(ranges.counts.begin(), ranges.counts.begin() + 2, whole.shape().begin()))
+    return {};
+  const bool transposed = op_of(node) == Op::ConvTranspose;
+  const Window window = (transposed ? conv_transpose_window : conv_window)(node.attributes(), node.input(0).shape(),
+                                                                           node.input(1).shape());
+  const size_t axes = window.input.size();
+  Ints pads(2 * axes);
+  for (size_t axis = 0; axis < axes; ++axis) {
+    const int64_t before = ranges.starts[axis + 2];
+    const int64_t after = window.output[axis] - before - ranges.counts[axis + 2];
+    const int64_t step = transposed ? 1 : -window.strides[axis];
+    pads[axis] = window.pad_begin[axis] + before * step;
+    pads[axes + axis] = window.pad_end[axis] + after * step;
+  }
+  if (transposed ? std::ranges::max(pads) > kMostCropped : std::ranges::min(pads) < 0) return {};
+  Attributes attributes = node.attributes();
+  attributes.set(attr::pads, pads).set(attr::auto_pad, "explicit");
+  if (transposed) attributes.set(attr::output_padding, Ints());
+  begin_layer_of(rewriter.target(), node);
+  return window_form(op_of(node), attributes, rewriter[node.inputs()], cache);
 }
 
 }  // namespace ingot

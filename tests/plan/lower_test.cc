@@ -398,6 +398,101 @@ TEST(Lower, FusesThroughTheReshapesOfAOneDimensionalConvolution) {
   EXPECT_EQ(lower_and_check(graph).operators(), (Names{"Conv+Add+Relu", "Pool", "Reduce"}));
 }
 
+TEST(Lower, TurnsAColumnIntoARow) {
+  Graph graph;
+  const Value x = conv(graph.input("x", {2, 1, 19, 1}), random_tensor({4, 1, 5, 1}, 1), random_tensor({4}, 2),
+                       {.strides = {2, 1}, .pads = {2, 0, 1, 0}});
+  graph.output("y", reduce(max_pool(relu(x), {2, 1}), Reduction::mean, {2}));
+  const Lowered plan = lower_and_check(graph);
+  ASSERT_EQ(plan.operators(), (Names{"Conv+Add+Relu", "Pool", "Reduce"}));
+  EXPECT_EQ(plan.schedule.layers[0].get<work::Product>().window.kernel, (Shape{1, 5}));
+}
+
+int64_t convolutions_in(const Graph& graph) {
+  return std::ranges::count_if(lower_and_check(graph).schedule.layers,
+                               [](const Layer& layer) { return layer.is<work::Product>(); });
+}
+
+TEST(Lower, MergesSummedConvolutionsOfOneInputWhoseWindowsNest) {
+  struct Guest {
+    Shape filters;
+    ConvOptions options;
+    int64_t convolutions;
+  };
+  for (const auto& [filters, options, convolutions] :
+       std::vector<Guest>{{{4, 2, 3, 3}, {.pads = {2}, .dilations = {2}, .groups = 2}, 1},
+                          {{4, 2, 1, 1}, {.groups = 2}, 1},
+                          {{4, 2, 2, 1}, {.pads = {0, 0, 2, 0}, .dilations = {2}, .groups = 2}, 1},
+                          {{4, 2, 3, 3}, {.pads = {1}, .groups = 2}, 2},
+                          {{4, 2, 2, 1}, {.pads = {1, 0, 1, 0}, .dilations = {2}, .groups = 2}, 2},
+                          {{4, 2, 1, 5}, {.pads = {0, 4}, .dilations = {2}, .groups = 2}, 2},
+                          {{4, 4, 1, 1}, {}, 2}}) {
+    Graph graph;
+    const Value x = graph.input("x", {2, 4, 7, 6});
+    const Value guest = conv(x, random_tensor(filters, 1), random_tensor({4}, 2), options);
+    const Value host =
+        conv(x, random_tensor({4, 2, 3, 3}, 3), random_tensor({4}, 4), {.pads = {2}, .dilations = {2}, .groups = 2});
+    const Value centre = conv(x, random_tensor({4, 2, 1, 1}, 5), {}, {.groups = 2});
+    graph.output("y", relu((guest + x * 0.5) + (centre + host)));
+    EXPECT_EQ(convolutions_in(graph), convolutions) << to_string(filters);
+  }
+}
+
+TEST(Lower, KeepsSummedConvolutionsApartIfOthersReadThemOrTheirFiltersWouldOverflow) {
+  for (const int read : {0, 1}) {
+    Graph graph;
+    const Value x = graph.input("x", {1, 3, 5, 5});
+    const Value first = conv_to(x, 3);
+    const Value partial = first + x;
+    graph.output("y", partial + conv_to(x, 3, 1));
+    graph.output("z", read == 0 ? first : partial);
+    EXPECT_EQ(convolutions_in(graph), 2);
+  }
+  Graph graph;
+  const Value x = graph.input("x", {1, 1, 2, 2}) * 1e-10;
+  graph.output("y",
+               conv(x, Tensor::of<float>({1, 1, 1, 1}, {3e38F})) + conv(x, Tensor::of<float>({1, 1, 1, 1}, {2e38F})));
+  EXPECT_EQ(convolutions_in(graph), 2);
+}
+
+TEST(Lower, CropsACausalConvolutionByItsPads) {
+  Graph graph;
+  const Value x = conv(graph.input("x", {2, 1, 9}), random_tensor({4, 1, 3}, 1), random_tensor({4}, 2),
+                       {.pads = {4}, .dilations = {2}});
+  graph.output("y", reduce(relu(slice(x, 2, 0, 9)), Reduction::mean, {2}));
+  EXPECT_EQ(lower_and_check(graph).operators(), (Names{"Conv+Add+Relu", "Reduce"}));
+}
+
+TEST(Lower, CroppedConvolutionsOfAnyGeometry) {
+  for (unsigned seed = 0; seed < 300; ++seed) {
+    std::minstd_rand engine(seed * 7919 + 1);
+    const auto any = [&](int64_t low, int64_t high) {
+      return low + static_cast<int64_t>(engine() / 16) % (high - low + 1);
+    };
+    const int rank = 1 + static_cast<int>(seed % 3);
+    Shape input = {2, 2};
+    Shape filters = {2, 2};
+    Ints strides;
+    Ints pads;
+    for (int axis = 0; axis < rank; ++axis) {
+      input.push_back(any(4, 6));
+      filters.push_back(any(1, 3));
+      strides.push_back(any(1, 3));
+      pads.insert(pads.end(), {any(0, seed % 2 == 0 ? 4 : 1), any(0, seed % 2 == 0 ? 4 : 1)});
+    }
+    Graph graph;
+    const Value y = add_op(
+        seed % 2 == 0 ? Op::Conv : Op::ConvTranspose,
+        {graph.input("x", input), graph.constant(random_tensor(filters, seed)), graph.constant(random_tensor({2}, 2))},
+        {{"strides", strides}, {"pads", pads}});
+    const auto axis = static_cast<int>(any(1, rank + 1));
+    const int64_t start = any(0, y.shape()[axis] / 2);
+    graph.output("y", slice(y, axis, start, any(start + 1, y.shape()[axis])));
+    SCOPED_TRACE(seed);
+    lower_and_check(graph);
+  }
+}
+
 TEST(Lower, TurnsTransposedConvolutionsIntoOrdinaryOnes) {
   for (const Attributes& attributes :
        std::vector<Attributes>{{},
