@@ -30,7 +30,8 @@ struct MemoryRules {
   /// Whether the layer's kernel may write its output over this slot, which has the output's type and shape, is read
   /// only as an operand, and is not needed afterwards.
   std::function<bool(const Layer&, int slot)> overwrites = {};
-  /// A pitch for a slot whose rows are to be padded, which all its layers must take; 0 for any other slot.
+  /// A pitch for a slot whose rows are to be padded, which all its layers must take; 0 for any other slot. A Reshape
+  /// that keeps the rows is a view if both its slots have one.
   std::function<int64_t(int slot)> own_pitch = {};
   /// Views start at multiples of this many bytes, and so do the rows of pitched ones.
   size_t view_alignment = 4;

@@ -29,6 +29,12 @@ class ViewFinder {
   }
 
   Views run() {
+    for (size_t i = 0; i < schedule_.layers.size(); ++i) {
+      const Layer& layer = schedule_.layers[i];
+      if (!keeps_rows(schedule_, layer) || padded(layer.outputs[0]) == 0) continue;
+      views_.of_slot[layer.outputs[0]] = views_.of_slot[layer.inputs[0]];
+      views_.layer_is_free[i] = true;
+    }
     // Backwards, producers are told to write where their results will be needed; forwards, readers look into results.
     for (int i = static_cast<int>(schedule_.layers.size()); i-- > 0;) {
       const Layer& layer = schedule_.layers[i];
@@ -136,20 +142,13 @@ class ViewFinder {
     if (pitch * size_of(host.dtype) % rules_.view_alignment != 0) return false;
     // A Reshape that keeps the rows hands their pitch on to its input.
     const int writer = writers_[slot];
-    const bool hands_on = writer >= 0 && writer != layer && keeps_rows(schedule_.layers[writer]);
+    const bool hands_on = writer >= 0 && writer != layer && keeps_rows(schedule_, schedule_.layers[writer]);
     if (!all_take_pitch(slot, layer, hands_on ? writer : layer)) return false;
     if (!hands_on) return place(slot, parent, offset, pitch);
     const int source = schedule_.layers[writer].inputs[0];
     if (fixed_[source] || !all_take_pitch(source, writer, writer) || !place(slot, parent, offset, pitch)) return false;
     views_.layer_is_free[writer] = place(source, slot, 0, pitch);
     return true;
-  }
-
-  bool keeps_rows(const Layer& layer) const {
-    if (!is_plain<work::Reshape>(layer)) return false;
-    const Slot& from = schedule_.slot(layer.inputs[0]);
-    const Slot& to = schedule_.slot(layer.outputs[0]);
-    return from.dtype == to.dtype && row_length(from) == row_length(to);
   }
 
   /// Of the layers that read or write `slot`, but for two that are to be spared.
@@ -206,6 +205,13 @@ class ViewFinder {
 };
 
 }  // namespace
+
+bool keeps_rows(const Schedule& schedule, const Layer& layer) {
+  if (!layer.is<work::Reshape>() || !layer.epilogue.empty()) return false;
+  const Slot& from = schedule.slot(layer.inputs[0]);
+  const Slot& to = schedule.slot(layer.outputs[0]);
+  return from.dtype == to.dtype && row_length(from) == row_length(to);
+}
 
 std::vector<size_t> concat_offsets(const Schedule& schedule, const Layer& concat) {
   const Slot& whole = schedule.slot(concat.outputs[0]);

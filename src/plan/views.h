@@ -20,6 +20,9 @@ struct Views {
   std::vector<bool> layer_is_free;  ///< The layer has nothing left to do.
 };
 
+/// Whether the layer is a plain Reshape that leaves the last axis as it is.
+bool keeps_rows(const Schedule& schedule, const Layer& layer);
+
 Views find_views(const Schedule& schedule, const MemoryRules& rules);
 
 /// Bytes from the start of a Concat's output to where each part begins, if the output's rows are dense or the axis is

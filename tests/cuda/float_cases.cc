@@ -88,13 +88,36 @@ Builds float_products() {
                                 [](const Value& x) {
                                   return max_pool(layer(x, 256, {3, 3}, {.pads = {1}}), {2}, {.ceil_mode = true});
                                 })},
+      {"sliding_short_rows", inside({2, 32, 6, 33},
+                                    [](const Value& x) {
+                                      return layer(layer(x, 16, {5, 5}, {.pads = {2}}), 24, {2, 5}, {{1, 2}, {0, 2}});
+                                    })},
+      {"sliding_volume",
+       inside({2, 32, 5, 6},
+              [](const Value& x) {
+                const Value volume = reshape(layer(x, 32 * 14, {1, 1}), {2, 32, 5, 6, 14});
+                return reshape(layer(relu(volume), 16, {3, 3, 5}, {.pads = {1, 1, 2}}), {2, 16, 30, 14});
+              })},
+      {"causal_odd_channels", on({3, 11, 70},
+                                 [](const Value& x) {
+                                   const Value first = layer(x, 50, {1});
+                                   const auto causal = [](const Value& y, int64_t step) {
+                                     return relu(
+                                         slice(layer(y, 50, {3}, {.pads = {2 * step}, .dilations = {step}}), 2, 0, 70));
+                                   };
+                                   return layer(relu(causal(causal(first, 1), 4) + first), 7, {1});
+                                 })},
+      {"one_column", on({3, 1, 300, 1},
+                        [](const Value& x) {
+                          return layer(max_pool(relu(layer(x, 40, {70, 1}, {{4, 1}, {33, 0}})), {2, 1}), 8, {9, 1});
+                        })},
       {"strided_patch", inside({2, 16, 35, 21},
                                [](const Value& x) {
                                  return average_pool(layer(x, 90, {4, 3}, {{2}, {1}}), {2});
                                })},
       {"wide_patch", inside({2, 48, 19, 13},
                             [](const Value& x) {
-                              return layer(x, 80, {3, 3}, {.pads = {1}}) + layer(x, 80, {1, 1});
+                              return layer(x, 80, {3, 3}, {.pads = {1}}) - layer(x, 80, {1, 1});
                             })},
       {"heads", inside({2, 128, 17, 16},
                        [](const Value& x) {

@@ -6,6 +6,7 @@
 #include "cuda/fusion/lowered.h"
 #include "cuda/steps/expression_code.h"
 #include "plan/stacks.h"
+#include "plan/views.h"
 
 namespace ingot::cuda {
 namespace {
@@ -21,9 +22,12 @@ class ProductPreparer {
         private_writers_(schedule_.private_writers()),
         dense_slots_(schedule_.outputs.begin(), schedule_.outputs.end()) {
     for (const Layer& layer : schedule_.layers) {
-      if (lowered.takes_pitch(layer)) continue;
-      for (const int slot : layer.reads()) dense_slots_.insert(slot);
-      dense_slots_.insert(layer.outputs.begin(), layer.outputs.end());
+      if (keeps_rows(schedule_, layer)) {
+        reshapes_of_[owner_of_rows(layer.inputs[0])].push_back(layer.outputs[0]);
+      } else if (!lowered.takes_pitch(layer)) {
+        for (const int slot : layer.reads()) dense_slots_.insert(slot);
+        dense_slots_.insert(layer.outputs.begin(), layer.outputs.end());
+      }
     }
   }
 
@@ -55,6 +59,12 @@ class ProductPreparer {
   }
 
   const Layer* writer_of(int slot) const { return writers_[slot] < 0 ? nullptr : &schedule_.layers[writers_[slot]]; }
+
+  /// The slot, or what it is a Reshape of that keeps the rows.
+  int owner_of_rows(int slot) const {
+    while (writer_of(slot) && keeps_rows(schedule_, *writer_of(slot))) slot = writer_of(slot)->inputs[0];
+    return slot;
+  }
 
   /// An expression for `source` seen through `axes`, for the layer that writes `result`. It reads through a Transpose,
   /// and takes over an expression that nothing else needs.
@@ -92,10 +102,12 @@ class ProductPreparer {
     return result;
   }
 
-  /// The same rows, each padded to a multiple of 16 bytes.
+  /// The same rows, each padded to a multiple of 16 bytes; or of 32, as in `align_rows`, if the weights are constant.
   int repack_rows(const Layer& reader, int source, const Shape& axes, const Shape& shape, DType element) {
     const int64_t rows = element_count(shape, 0, rank_of(shape) - 1);
-    const int64_t depth = round_up(shape.back(), 16 / static_cast<int64_t>(size_of(element)));
+    const int64_t chunk = 16 / static_cast<int64_t>(size_of(element));
+    const bool has_weights = reader.get<work::Product>().constant_weights;
+    const int64_t depth = round_up(shape.back(), has_weights && shape.back() > chunk ? 2 * chunk : chunk);
     return repack(reader, source, axes, shape, {{1, 1, rows, depth}, 1, static_cast<int>(rows)}, element);
   }
 
@@ -106,8 +118,12 @@ class ProductPreparer {
     const Slot& stored = schedule_.slot(slot);
     const int64_t pitch = round_up(stored.shape.back(), 32 / static_cast<int64_t>(size_of(stored.dtype)));
     if (pitch == stored.shape.back() || stored.shape.back() * size_of(stored.dtype) == 16) return true;
-    if (!writer_of(slot) || dense_slots_.contains(slot)) return stored.shape.back() * size_of(stored.dtype) % 16 == 0;
-    lowered_.pitches[slot] = pitch;
+    std::vector<int> same_rows = reshapes_of_[owner_of_rows(slot)];
+    same_rows.push_back(owner_of_rows(slot));
+    if (!writer_of(same_rows.back()) ||
+        std::ranges::any_of(same_rows, [&](int each) { return dense_slots_.contains(each); }))
+      return stored.shape.back() * size_of(stored.dtype) % 16 == 0;
+    for (const int each : same_rows) lowered_.pitches[each] = pitch;
     return true;
   }
 
@@ -247,7 +263,8 @@ class ProductPreparer {
   const ProgramOptions& options_;
   ConstantCache& cache_;
   std::vector<int> writers_, private_writers_;
-  std::set<int> dense_slots_;  ///< Their rows can have no gaps between them.
+  std::set<int> dense_slots_;                    ///< Their rows can have no gaps between them.
+  std::map<int, std::vector<int>> reshapes_of_;  ///< By `owner_of_rows`.
   std::vector<Layer> layers_;
   std::vector<size_t> prepared_at_;                ///< Where each of the schedule's layers is in `layers_`.
   std::map<int, std::vector<Repacked>> repacked_;  ///< By the slot that they copy.

@@ -151,13 +151,14 @@ void GemmLauncher::describe_work() {
 void GemmLauncher::describe_sliding() {
   const GemmParams& p = params_;
   const Slide slide{form_.kernel.x, p.stride.x};
-  if (!work_.hopper || form_.dilation.x != 1 || form_.block_bytes != 128 || slide.taps > 8 || slide.most_shift() == 0)
-    return;
+  if (!work_.hopper || form_.dilation.x != 1 || slide.taps > 8 || slide.most_shift() == 0) return;
   const int right_pad = output_.x + slide.taps - 1 - p.pad.x - p.input.x;
   const bool shares_padding = slide.stride == 1 && p.phases == 1;
   const int added =
       slide.most_shift() - (shares_padding ? std::clamp(std::min(p.pad.x, right_pad), 0, slide.most_shift()) : 0);
-  if (added * 16 > output_.x || upper_corner(output_.x + added).x >= corner_limit()) return;
+  // With few columns, loads take most of the time, and more rows may be wasted to spare them.
+  if (added * (form_.group_columns <= 32 ? 6 : 16) > output_.x || upper_corner(output_.x + added).x >= corner_limit())
+    return;
   work_.slide = slide;
   work_.width = output_.x;
   work_.sliding_width = output_.x + added;
