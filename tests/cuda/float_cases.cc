@@ -98,6 +98,23 @@ Builds float_products() {
                 const Value volume = reshape(layer(x, 32 * 14, {1, 1}), {2, 32, 5, 6, 14});
                 return reshape(layer(relu(volume), 16, {3, 3, 5}, {.pads = {1, 1, 2}}), {2, 16, 30, 14});
               })},
+      {"volume_of_chunks", inside({2, 8, 5, 11},
+                                  [](const Value& x) {
+                                    const Value volume = reshape(layer(x, 8 * 13, {1, 1}), {2, 8, 5, 11, 13});
+                                    const Value wider = layer(relu(volume), 24, {3, 3, 3}, {.pads = {1}});
+                                    return reshape(layer(relu(wider), 8, {3, 3, 2}, {{2}, {1}}), {2, 8, 3, -1});
+                                  })},
+      {"odd_columns", on({3, 70, 520},
+                         [](const Value& x) {
+                           const Value even = matmul(x, weights({520, 154}, 520)) + constant(x, weights({154}));
+                           const Value odd = relu(matmul(relu(even), weights({154, 83}, 154)));
+                           return matmul(matmul(odd, weights({83, 154}, 83)) + even, weights({154, 301}, 154));
+                         })},
+      {"odd_columns_of_activations", on({5, 600, 40},
+                                        [](const Value& x) {
+                                          const Value keys = transpose(slice(x, 1, 0, 197), {0, 2, 1});
+                                          return matmul(x, keys) * 0.1;
+                                        })},
       {"causal_odd_channels", on({3, 11, 70},
                                  [](const Value& x) {
                                    const Value first = layer(x, 50, {1});

@@ -37,7 +37,7 @@ struct GemmForm {
   /// Narrow groups are merged, with zeros between their weights; these count the merged ones.
   int groups = 1, group_channels = 0, group_columns = 0;
   int block_bytes = 128;
-  /// The neighbouring columns that the order of the packed weights gives to one thread: 8 or 16.
+  /// The neighbouring columns that the order of the packed weights gives to one thread: 2, 8 or 16.
   int lane_columns = 8;
   /// Integer weights less their zero point may not fit int8. They are then split into a sum of this many parts.
   int parts = 1;
@@ -95,7 +95,8 @@ GemmForm gemm_form(const Schedule& schedule, const Layer& layer, DType element, 
 Border border_of(const Window& window, int axis);
 
 Stack stack_of(const work::Slices& slices, int slice_bytes = 0);
-/// For an input that is still a volume, with blocks that stay inside one slice.
+/// For an input that is still a volume, with blocks that stay inside one slice. Only a patch can take blocks of 16
+/// bytes.
 GemmForm with_stack(GemmForm form, const Stack& stack);
 /// With the weights in one part. Nothing if they have several zero points, and so no common offset.
 std::optional<GemmForm> with_whole_weights(GemmForm form, const Schedule& schedule, const Layer& layer);

@@ -192,7 +192,7 @@ class ProductPreparer {
     const std::optional<StackedVolume> volume = stacked_volume(schedule_, writers_, layer.inputs[0]);
     if (!volume || schedule_.slot(volume->slot).dtype != form.element) return false;
     const auto slice_bytes = static_cast<int>(schedule_.slot(volume->slot).shape.back()) * form.element_bytes();
-    if (slice_bytes % 32 != 0) return false;
+    if (slice_bytes % (note.patch ? 16 : 32) != 0) return false;
     note.gemm = with_stack(form, stack_of(volume->slices, slice_bytes));
     layer.inputs[0] = volume->slot;
     layer.operation = {};

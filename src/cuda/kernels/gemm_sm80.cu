@@ -61,6 +61,7 @@ struct RowLoader {
   const char* starts[kAPasses + kBPasses];
 
   static INLINE int column_at(const Tile& tile, int r) {
+    if (LANE_COLUMNS == 2) return tile.column + r;
     return tile.column + (r & ~31) + r % 8 / 2 * 8 + r % 32 / 8 * 2 + r % 2;
   }
 

@@ -156,7 +156,7 @@ INLINE void store_results(const Io& io, const Row<E::kRowAxes>& row, int column,
   }
 }
 
-/// The same for 4 columns or more, which start `further` columns after `column`.
+/// The same for 4 bytes or more, which start `further` columns after `column`.
 template <class E>
 INLINE void store_results_if(bool condition, const Io& io, const Row<E::kRowAxes>& row, int column, int further,
                              const Results<E>& results) {

@@ -45,7 +45,7 @@ void GemmLauncher::describe(LaunchDraft& draft, GemmParams& p, const GemmTile& t
   draft.define("CORRECTS_BORDER", form_.corrects_border);
   draft.define("EARLY_FRAGMENTS", tile.early_fragments);
   draft.define("LANE_COLUMNS", work_.lane_columns);
-  draft.define("FRAGMENT_REGISTERS", tile.vector(work_) / 4 * work_.row_operand_bytes);
+  draft.define("FRAGMENT_REGISTERS", ceil_div(int64_t{tile.vector(work_)} * work_.row_operand_bytes, 4));
   draft.define("PREFETCH_COLUMNS", tile.prefetch_columns);
   if (work_.hopper) {
     draft.define("WARPGROUPS", tile.down);

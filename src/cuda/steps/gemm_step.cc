@@ -9,6 +9,15 @@
 namespace ingot::cuda {
 namespace {
 
+/// Rows that are no whole number of vectors would be stored an element at a time, each in a sector of its own. They
+/// take the tensor cores' own order instead, in which neighbouring threads have neighbouring pairs.
+bool stores_pairs(const ExpressionSpec& epilogue) {
+  constexpr int64_t kFewestColumns = 16;
+  const Strided& result = *epilogue.result;
+  return epilogue.shape.back() % 8 != 0 && epilogue.shape.back() > kFewestColumns && size_of(result.dtype) > 1 &&
+         result.strides.back() == 1 && (result.runs.empty() || result.runs.back().size() == 1);
+}
+
 /// All about a layer's launch that does not depend on the tile.
 class GemmLayer {
  public:
@@ -21,6 +30,7 @@ class GemmLayer {
     epilogue_.vector = 8;
     GemmWork& work = launcher_.work();
     if (work.hopper && !scope.note.pool) form_.lane_columns = lane_columns_for(form_, epilogue_);
+    if (!scope.note.pool && stores_pairs(epilogue_)) epilogue_.vector = form_.lane_columns = 2;
     work.lane_columns = form_.lane_columns;
     work.result_bytes = static_cast<int>(size_of(epilogue_.result->dtype));
     work.row_operand_bytes = epilogue_.operand_bytes(true);
@@ -86,8 +96,10 @@ void add_gemm_kernels(Kernels& table) {
   table.push_back({
       .name = "gemm",
       .summary = "Matrix products, and convolutions of one or two axes with constant weights, on the tensor cores",
-      .takes = [](const Schedule&, const Layer& layer,
-                  const Note& note) { return note.gemm && layer.has_input(0) && !note.sums; },
+      .takes =
+          [](const Schedule&, const Layer& layer, const Note& note) {
+            return note.gemm && layer.has_input(0) && !note.sums && note.gemm->block_bytes >= 32;
+          },
       .offers = gemm_offers,
       .example =
           [](Example& e) {
