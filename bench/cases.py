@@ -43,6 +43,8 @@ TEMPORAL = {
     "conv_tasnet": 8,
     "quartznet": 8,
     "rnnt_encoder": 8,
+    "sensor_lstm": 256,
+    "tcn": 16,
 }
 
 # Named lists of NETWORK:BATCH, for the CPU and for the GPU.

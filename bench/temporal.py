@@ -163,6 +163,31 @@ class TransducerEncoder(nn.Module):
         return self.late(self.early(x)[0].reshape(-1, x.shape[1] // 2, 1280))[0]
 
 
+class SensorLstm(nn.Module):
+    """So narrow that a step's overhead is most of its time."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.recurrent = nn.LSTM(6, 32, 2, batch_first=True)
+        self.forecast = nn.Linear(32, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.forecast(self.recurrent(x)[0])
+
+
+class CausalConv(nn.Conv1d):
+    """Pads both ends, and drops the results that saw the future."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x)[:, :, : x.shape[2]].relu()
+
+
+def tcn() -> nn.Module:
+    """Its width is no multiple of a vector."""
+    blocks = (Residual(*(CausalConv(150, 150, 3, padding=2 << i, dilation=1 << i) for _ in range(2))) for i in range(6))
+    return nn.Sequential(nn.Conv1d(88, 150, 1), *blocks)
+
+
 # As in zoo.py.
 NETWORKS: dict[str, tuple[Callable[[], nn.Module], Callable[[int], Inputs], float | None]] = {
     "x3d_s": (x3d_s, noise(3, 13, 160, 160), None),
@@ -174,4 +199,6 @@ NETWORKS: dict[str, tuple[Callable[[], nn.Module], Callable[[int], Inputs], floa
     "conv_tasnet": (ConvTasNet, noise(1, 32000), None),
     "quartznet": (quartznet, noise(64, 1000), None),
     "rnnt_encoder": (TransducerEncoder, noise(200, 240), None),
+    "sensor_lstm": (SensorLstm, noise(500, 6), None),
+    "tcn": (tcn, noise(88, 1000), None),
 }
