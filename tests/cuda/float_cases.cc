@@ -93,17 +93,16 @@ Builds float_products() {
                                       return layer(layer(x, 16, {5, 5}, {.pads = {2}}), 24, {2, 5}, {{1, 2}, {0, 2}});
                                     })},
       {"sliding_volume",
-       inside({2, 32, 5, 6},
-              [](const Value& x) {
-                const Value volume = reshape(layer(x, 32 * 14, {1, 1}), {2, 32, 5, 6, 14});
-                return reshape(layer(relu(volume), 16, {3, 3, 5}, {.pads = {1, 1, 2}}), {2, 16, 30, 14});
-              })},
-      {"volume_of_chunks", inside({2, 8, 5, 11},
-                                  [](const Value& x) {
-                                    const Value volume = reshape(layer(x, 8 * 13, {1, 1}), {2, 8, 5, 11, 13});
-                                    const Value wider = layer(relu(volume), 24, {3, 3, 3}, {.pads = {1}});
-                                    return reshape(layer(relu(wider), 8, {3, 3, 2}, {{2}, {1}}), {2, 8, 3, -1});
-                                  })},
+       on({2, 16, 5, 6, 14},
+          [](const Value& x) {
+            const Value first = layer(relu(layer(x, 32, {1, 1, 1})), 16, {3, 3, 5}, {.pads = {1, 1, 2}});
+            return layer(relu(first), 24, {3, 3, 3}, {.pads = {1}});
+          })},
+      {"volume_of_chunks", on({2, 16, 5, 11, 13},
+                              [](const Value& x) {
+                                const Value wider = layer(relu(layer(x, 8, {1, 1, 1})), 24, {3, 3, 3}, {.pads = {1}});
+                                return layer(relu(wider), 8, {3, 3, 2}, {{2}, {1}});
+                              })},
       {"odd_columns", on({3, 70, 520},
                          [](const Value& x) {
                            const Value even = matmul(x, weights({520, 154}, 520)) + constant(x, weights({154}));

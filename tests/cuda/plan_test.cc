@@ -212,6 +212,32 @@ TEST(GpuPlan, WritesTheEightPhasesOfATransposedVolumeInPlace) {
   EXPECT_LE(kernels_named("transposed_volume_fp16", "copy"), 2) << "one turns the input, and one crops the result";
 }
 
+TEST(GpuPlan, NeedsNoCopiesForOddWidthsOrNarrowVolumes) {
+  EXPECT_EQ(kernels_named("causal_odd_channels_fp16", "repack"), 0);
+  EXPECT_EQ(kernels_named("causal_odd_channels_fp16", "map"), 0);
+  EXPECT_EQ(kernels_named("volume_of_chunks_fp16", "sample"), 0);
+}
+
+TEST(GpuPlan, OffersToSlideOverRowsOf32And64Bytes) {
+  ConstantCache cache;
+  const auto slides = [](const Variant& variant) { return variant.name.find("sliding") != std::string::npos; };
+  const Program program = gpu_case("sliding_volume_fp16").program({}, 132, true, cache);
+  EXPECT_EQ(std::ranges::count_if(program.steps,
+                                  [&](const Step& step) { return std::ranges::any_of(step.variants, slides); }),
+            2);
+}
+
+TEST(GpuPlan, PadsRowsThroughAReshapeThatKeepsThem) {
+  Graph graph;
+  const Value x = conv(graph.input("x", {2, 64, 8, 8}), test::random_tensor({50, 64, 3, 3}, 1));
+  const Value tokens = reshape(transpose(relu(x), {0, 2, 3, 1}), {2, 36, 50});
+  graph.output("y", linear(tokens, test::random_tensor({64, 50}, 2)));
+  graph.output("z", conv(relu(x), test::random_tensor({64, 50, 3, 3}, 3)));
+  ConstantCache cache;
+  const Program program = test::gpu_program(graph, {{}, {.precision = Precision::fp16, .units = 132}}, cache);
+  for (const LayerInfo& layer : program.describe().layers) EXPECT_NE(layer.kernel, "repack");
+}
+
 TEST(GpuPlan, TakesTheStepsOfManyWideCellsAsProducts) {
   EXPECT_EQ(kernels_named("wide_ragged_lstm_fp16", "recurrent by wgmma"), 1);
   EXPECT_EQ(kernels_named("lstm_fp16", "recurrent x"), 1);

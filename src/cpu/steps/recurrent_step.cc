@@ -183,6 +183,7 @@ class RecurrentStep final : public Step {
     const int64_t count = std::min(stretch_, r_.width - unit);
     const int64_t full = gemm_.panel_columns;
     const int64_t pitch = r_.width * full;
+    constexpr int64_t kMostStreamingRows = 4;  // On Zen 3, so few leave no time to fetch weights ahead.
     const int64_t last = round_up(count, full) - full;
     for (int64_t at = way > 0 ? 0 : last; at >= 0 && at <= last; at += way * full) {
       const int64_t units = std::min(full, count - at);
@@ -203,7 +204,7 @@ class RecurrentStep final : public Step {
                    .c = chain.sums + gate * stretch_ + at,
                    .c_pitch = r_.gates() * stretch_,
                    .next_a = next_shares.part((unit + at) / full * r_.gates() + gate, blocks_ * r_.gates()),
-                   .next_b = chain.rows > 2 ? Upcoming{panel + way * pitch, pitch * 4} : Upcoming()});
+                   .next_b = chain.rows > kMostStreamingRows ? Upcoming{panel + way * pitch, pitch * 4} : Upcoming()});
       }
     }
   }

@@ -1,5 +1,6 @@
 // What a turn of an RNN, GRU or LSTM does with its sums.
-// Set by the host: CELL, RESET_LAST, COUPLED, PEEPHOLES, BOUNDED, RAGGED, kActivations, kGateColumns, WIDTH, and the types.
+// Set by the host: CELL, RESET_LAST, COUPLED, PEEPHOLES, BOUNDED, RAGGED, kActivations, kGateColumns, WIDTH, and the
+// types.
 #pragma once
 
 #include "io.cuh"
@@ -40,7 +41,8 @@ INLINE T checked(const RecurrentParams& p, float x) {
 /// For a hidden state after the first. The usual activations keep it within 1, or a GRU's within its first.
 template <class T>
 INLINE T checked_hidden(const RecurrentParams& p, float x) {
-  constexpr bool kStaysSmall = kActivations[0] <= 1 && kActivations[CELL] <= 1 && (CELL != kGru || kActivations[0] == 0);
+  constexpr bool kStaysSmall =
+      kActivations[0] <= 1 && kActivations[CELL] <= 1 && (CELL != kGru || kActivations[0] == 0);
   return kStaysSmall && kSame<Factor, float16> ? convert<T>(x) : checked<T>(p, x);
 }
 
