@@ -24,6 +24,7 @@ struct Description {
     double shared_bytes;      ///< That wgmma reads.
     double unaligned_factor;  ///< On loads whose rows start inside a sector.
     double unaligned_slide;   ///< On all the products, if taps slide over rows that start inside a cache line.
+    double short_slide;       ///< On the tensor cores' time, if taps slide over rows of under 128 bytes.
     double short_row_factor;  ///< On memory's time, if a row of the input is a sector or less.
     double stored_bytes;
     double start, large_start;  ///< For blocks of up to 256 threads, and of more.
@@ -89,6 +90,7 @@ inline constexpr Description kH100 = {
                .shared_bytes = 110,
                .unaligned_factor = 5,
                .unaligned_slide = 1.2,
+               .short_slide = 1.5,
                .short_row_factor = 1.2,
                .stored_bytes = 32,
                .start = 2500,

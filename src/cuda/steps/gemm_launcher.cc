@@ -152,6 +152,7 @@ void GemmLauncher::describe_sliding() {
   const GemmParams& p = params_;
   const Slide slide{form_.kernel.x, p.stride.x};
   if (!work_.hopper || form_.dilation.x != 1 || slide.taps > 8 || slide.most_shift() == 0) return;
+  if (form_.block_bytes < 128 && slide.taps < 3) return;
   const int right_pad = output_.x + slide.taps - 1 - p.pad.x - p.input.x;
   const bool shares_padding = slide.stride == 1 && p.phases == 1;
   const int added =

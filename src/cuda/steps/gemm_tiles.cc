@@ -125,7 +125,8 @@ double estimate(const GemmTile& tile, const GemmWork& work, const Description& s
   const double power =
       work.hopper ? fetched_rows / 400 + (area <= 128 * 128 && !work.integer ? 0.14 * products : 0) : 0;
   const double misalignment = tile.slide.taps > 1 && !work.rows_start_lines ? matrix.unaligned_slide : 1;
-  const double multiplying = work.phases * depth * (std::max(products, loads) + power) * misalignment;
+  const double short_steps = tile.slide.taps > 1 && work.block_bytes < 128 ? matrix.short_slide : 1;
+  const double multiplying = work.phases * depth * (std::max(products * short_steps, loads) + power) * misalignment;
   // Operands' loads hide behind the products only if they start early, and others are at work meanwhile.
   const double exposed = !tile.prefetch_rows ? 2.5 : tile.take_turns ? 2 : 1;
   const double finishing = work.phases * (matrix.finish_start + area / 40) +
