@@ -1,4 +1,4 @@
-// Recurrent layers, Fourier transforms and norms, at the sizes where their kernels change course.
+// Recurrent layers, products of float64, Fourier transforms and norms, at the sizes where their kernels change course.
 #include "cpu/harness.h"
 
 namespace ingot::test {
@@ -44,6 +44,14 @@ TEST(CpuRecurrent, TakesTheUnitsOfManySamplesInStretches) {
   const Value shares = new_input({3, 95, 4 * 150});
   const Value weights = random_constant(shares, {1, 150, 600}, DType::float32, 0.1);
   EXPECT_TRUE(runs_right(add_op(Op::Recurrent, {shares, weights}, {{"max", 0.8}}), {"recurrent", 1e-5}));
+}
+
+TEST(CpuWideProducts, TakeDeepFactorsInPartsAndEveryWidthOfAPanel) {
+  for (const int64_t columns : {1, 3, 5, 9, 16, 31}) {
+    const Value a = new_input({23, 530}, DType::float64);
+    EXPECT_TRUE(runs_right(matmul(a, a.graph().input("b", {530, columns}, DType::float64)), {"float64 product", 1e-13}))
+        << columns;
+  }
 }
 
 TEST(CpuFourier, TakesEveryKindOfLength) {

@@ -148,35 +148,53 @@ RunningSum find_running_sum(DType dtype) {
 }
 
 template <int kRows>
-HWY_INLINE void multiply_tile(const double* a, const double* b, double* c, int64_t depth, int64_t columns) {
+void multiply_tile(const double* a, int64_t a_pitch, const double* panel, int64_t depth, double* c, int64_t c_pitch,
+                   int64_t columns, bool adds) {
   const hn::ScalableTag<double> tag;
   constexpr int64_t kWidth = kLanes / 2;
-  hn::Vec<decltype(tag)> sums[kRows][2];
+  hn::Vec<decltype(tag)> sums[2 * kRows];
   INGOT_UNROLL
-  for (int i = 0; i < 2 * kRows; ++i) sums[i / 2][i % 2] = hn::Zero(tag);
-  for (int64_t k = 0; k < depth; ++k, b += columns) {
+  for (int i = 0; i < 2 * kRows; ++i) sums[i] = hn::Zero(tag);
+  for (int64_t k = 0; k < depth; ++k, panel += kLanes) {
     INGOT_UNROLL
     for (int i = 0; i < 2 * kRows; ++i)
-      sums[i / 2][i % 2] =
-          hn::MulAdd(hn::Set(tag, a[i / 2 * depth + k]), hn::LoadU(tag, b + i % 2 * kWidth), sums[i / 2][i % 2]);
+      sums[i] = hn::MulAdd(hn::Set(tag, a[i / 2 * a_pitch + k]), hn::LoadU(tag, panel + i % 2 * kWidth), sums[i]);
   }
   INGOT_UNROLL
-  for (int i = 0; i < 2 * kRows; ++i) hn::StoreU(sums[i / 2][i % 2], tag, c + i / 2 * columns + i % 2 * kWidth);
+  for (int i = 0; i < 2 * kRows; ++i) {
+    const int64_t count = columns - i % 2 * kWidth;
+    if (count <= 0) continue;
+    double* to = c + i / 2 * c_pitch + i % 2 * kWidth;
+    if (HWY_LIKELY(count >= kWidth)) {
+      hn::StoreU(adds ? sums[i] + hn::LoadU(tag, to) : sums[i], tag, to);
+    } else {
+      store_first(adds ? sums[i] + load_first(tag, to, count) : sums[i], tag, to, count);
+    }
+  }
 }
 
+/// Each part of b is copied into a panel first, since its rows may all fall in a few sets of the cache.
 void multiply(const double* a, const double* b, double* c, int64_t rows, int64_t depth, int64_t columns) {
-  int64_t column = 0;
-  for (; column + kLanes <= columns; column += kLanes) {
-    int64_t row = 0;
-    for (; row + 6 <= rows; row += 6)
-      multiply_tile<6>(a + row * depth, b + column, c + row * columns + column, depth, columns);
-    for (; row < rows; ++row) multiply_tile<1>(a + row * depth, b + column, c + row * columns + column, depth, columns);
-  }
-  for (; column < columns; ++column) {
-    for (int64_t row = 0; row < rows; ++row) {
-      double sum = 0;
-      for (int64_t k = 0; k < depth; ++k) sum += a[row * depth + k] * b[k * columns + column];
-      c[row * columns + column] = sum;
+  constexpr int64_t kMostDepth = 2048 / kLanes;
+  alignas(64) double panel[kMostDepth * kLanes];
+  for (int64_t first = 0; first == 0 || first < depth; first += kMostDepth) {
+    const int64_t part = std::min(kMostDepth, depth - first);
+    for (int64_t column = 0; column < columns; column += kLanes) {
+      const int64_t width = std::min(kLanes, columns - column);
+      for (int64_t k = 0; k < part; ++k) {
+        const double* from = b + (first + k) * columns + column;
+        if (width == kLanes) {
+          std::memcpy(panel + k * kLanes, from, kLanes * sizeof(double));
+        } else {
+          std::fill(std::copy_n(from, width, panel + k * kLanes), panel + (k + 1) * kLanes, 0.0);
+        }
+      }
+      for (int64_t row = 0; row < rows;) {
+        const int64_t count = rows - row >= 6 ? 6 : rows - row >= 4 ? 4 : 1;
+        const auto tile = count == 6 ? multiply_tile<6> : count == 4 ? multiply_tile<4> : multiply_tile<1>;
+        tile(a + row * depth + first, depth, panel, part, c + row * columns + column, columns, width, first > 0);
+        row += count;
+      }
     }
   }
 }

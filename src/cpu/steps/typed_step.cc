@@ -134,15 +134,18 @@ class WideProductStep final : public Step {
         kernels_(typed_kernels(context.target.isa)) {}
 
   void run(const Frame& frame) const override {
-    constexpr int64_t kRows = 24;
-    const int64_t parts = ceil_div(rows_each_, kRows);
+    constexpr int64_t kMostRows = 144;
+    const int64_t matrices = a_.rows / rows_each_;
+    const int64_t wanted = round_up(ceil_div(rows_each_, kMostRows), ceil_div(int64_t{frame.pool.size()}, matrices));
+    const int64_t rows = round_up(ceil_div(rows_each_, wanted), 6);
+    const int64_t parts = ceil_div(rows_each_, rows);
     frame.pool.run_ranges(
-        a_.rows / rows_each_ * parts, ceil_div(kGrain, a_.columns * b_.columns), [&](int64_t task, int64_t last, int) {
+        matrices * parts, ceil_div(kGrain, a_.columns * b_.columns), [&](int64_t task, int64_t last, int) {
           for (; task < last; ++task) {
-            const int64_t row = task / parts * rows_each_ + task % parts * kRows;
+            const int64_t row = task / parts * rows_each_ + task % parts * rows;
             kernels_.multiply(frame.at<double>(a_, row), frame.at<double>(b_, task / parts * a_.columns),
                               frame.at<double>(output_) + row * b_.columns,
-                              std::min(kRows, rows_each_ - task % parts * kRows), a_.columns, b_.columns);
+                              std::min(rows, rows_each_ - task % parts * rows), a_.columns, b_.columns);
           }
         });
   }
