@@ -46,6 +46,12 @@ TEST(CpuRecurrent, TakesTheUnitsOfManySamplesInStretches) {
   EXPECT_TRUE(runs_right(add_op(Op::Recurrent, {shares, weights}, {{"max", 0.8}}), {"recurrent", 1e-5}));
 }
 
+TEST(CpuRecurrent, SharesTheStepsOfSeveralChainsIfTheWeightsAreLarge) {
+  const Value shares = new_input({2, 50, 4 * 520});
+  const Value weights = random_constant(shares, {1, 520, 4 * 520}, DType::float32, 0.05);
+  EXPECT_TRUE(runs_right(add_op(Op::Recurrent, {shares, weights}), {"recurrent", 1e-5}));
+}
+
 TEST(CpuWideProducts, TakeDeepFactorsInPartsAndEveryWidthOfAPanel) {
   for (const int64_t columns : {1, 3, 5, 9, 16, 31}) {
     const Value a = new_input({23, 530}, DType::float64);

@@ -104,9 +104,12 @@ class RecurrentStep final : public Step {
     constexpr int64_t kWorthSharing = 1 << 16;
     const int64_t weights = r_.gates() * r_.width * r_.width;
     const int64_t wanted = ceil_div(target.threads, r_.directions);
-    const bool fits_cache = weights * 4 <= target.caches.l2;
-    shares_steps_ = wanted > 1 && blocks_ > 1 && weights * r_.batch >= kWorthSharing * wanted &&
-                    r_.batch < wanted * (fits_cache ? 1 : gemm_.tile_rows);
+    // A thread with a chain of its own reads all the weights at each step. On Zen 3, four samples hide that as long as
+    // the weights come from the third cache.
+    const int64_t bytes = weights * 4;
+    const int64_t least_own_rows = bytes <= target.caches.l2 ? 1 : bytes <= 8 * target.caches.l2 ? 4 : r_.batch;
+    shares_steps_ =
+        wanted > 1 && blocks_ > 1 && weights * r_.batch >= kWorthSharing * wanted && r_.batch < wanted * least_own_rows;
     const int64_t chains = round_up(ceil_div(r_.batch, kMostChainRows), shares_steps_ ? 1 : wanted);
     chain_rows_ = ceil_div(r_.batch, chains);
     chains_ = r_.directions * ceil_div(r_.batch, chain_rows_);
