@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <numeric>
 #include <optional>
 
 #include "base/shape.h"
@@ -43,10 +42,10 @@ std::optional<Shape> place_within(const Branch& host, const Branch& guest) {
   return first;
 }
 
-/// The first of `family` has a window that holds the others'.
+/// The first of `family` has a window that holds the others'. The result has no elements if the sum is not finite.
 Tensor summed_filters(const std::vector<Branch>& family) {
   const Shape& shape = family[0].filters().shape();
-  Tensor sum = family[0].filters().clone();
+  Tensor sum = family[0].filters();
   for (const Branch& branch : std::span(family).subspan(1)) {
     const Shape first = place_within(family[0], branch).value();
     Ints pads(2 * shape.size());
@@ -56,7 +55,8 @@ Tensor summed_filters(const std::vector<Branch>& family) {
     }
     sum = evaluate(Op::Add, {sum, evaluate(Op::Pad, {branch.filters(), ints_tensor(pads)})[0]})[0];
   }
-  return sum;
+  const bool is_finite = std::ranges::all_of(sum.values<float>(), [](float weight) { return std::isfinite(weight); });
+  return is_finite ? sum : Tensor(DType::float32, {0});
 }
 
 class BranchMerger {
@@ -135,12 +135,8 @@ class BranchMerger {
       if (const Value bias = branch.convolution.input(2)) biases.push_back(bias.constant());
     }
     const Tensor sum = cache_.tensor(recipe, filters, [&] { return summed_filters(family); });
-    if (!std::ranges::all_of(sum.values<float>(), [](float weight) { return std::isfinite(weight); })) return {};
-    const auto add = [](const Tensor& a, const Tensor& b) { return evaluate(Op::Add, {a, b})[0]; };
-    const auto summed_bias = [&] { return std::accumulate(biases.begin() + 1, biases.end(), biases[0], add); };
-    const Tensor bias = biases.empty()       ? Tensor()
-                        : biases.size() == 1 ? biases[0]
-                                             : cache_.tensor("summed bias", biases, summed_bias);
+    if (sum.size() == 0) return {};
+    const Tensor bias = summed_bias(biases, cache_);
     const Node& host = family[0].convolution;
     Graph& target = rewriter.target();
     begin_layer_of(target, host);

@@ -77,6 +77,8 @@ Schedule fuse_layers(const LaidOutGraph& laid_out, const LoweringRules& rules);
 bool is_private_result(const Value& value, const Uses& uses);
 /// All plans share the result.
 Tensor transposed_constant(const Tensor& constant, const Ints& order, ConstantCache& cache);
+/// Of convolutions that become one, shared likewise. No tensor if none has a bias.
+Tensor summed_bias(const std::vector<Tensor>& biases, ConstantCache& cache);
 /// A vector reshaped to broadcast along `axis` of a tensor of that rank.
 Value along_axis(const Value& vector, int axis, int rank);
 /// Whether the node maps each element on its own: an elementwise function, or a Quantize or Dequantize with one

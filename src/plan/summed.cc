@@ -5,6 +5,7 @@
 #include "ingot/ops.h"
 #include "passes/match.h"
 #include "plan/siblings.h"
+#include "plan/stages.h"
 
 namespace ingot {
 namespace {
@@ -31,6 +32,15 @@ Value pixels_of(const Node& convolution, const Value& x) {
 
 }  // namespace
 
+Tensor summed_bias(const std::vector<Tensor>& biases, ConstantCache& cache) {
+  if (biases.size() < 2) return biases.empty() ? Tensor() : biases[0];
+  return cache.tensor("summed bias", biases, [&] {
+    Tensor sum = biases[0];
+    for (const Tensor& bias : std::span(biases).subspan(1)) sum = evaluate(Op::Add, {sum, bias})[0];
+    return sum;
+  });
+}
+
 Graph merge_summed_convolutions(const Graph& graph, const std::function<bool(const Node&)>& stays_apart,
                                 ConstantCache& cache) {
   const Uses uses(graph);
@@ -38,7 +48,7 @@ Graph merge_summed_convolutions(const Graph& graph, const std::function<bool(con
     if (op_of(sum) != Op::Add || sum.input(0).shape() != sum.input(1).shape()) return false;
     const Node first = pointwise_before(sum.input(0), uses);
     const Node second = pointwise_before(sum.input(1), uses);
-    // It then moves less even if both inputs have to be copied.
+    // It then moves less even if both inputs have to be copied. Two of one input are left to add their filters.
     return first && second && first.input(0) != second.input(0) && !stays_apart(sum) && !stays_apart(first) &&
            !stays_apart(second) && first.input(1).shape()[1] + second.input(1).shape()[1] <= sum.output().shape()[1];
   };
@@ -55,13 +65,11 @@ Graph merge_summed_convolutions(const Graph& graph, const std::function<bool(con
       filters.push_back(convolution.input(1).constant());
       if (convolution.input(2)) biases.push_back(convolution.input(2).constant());
     }
-    if (biases.size() == 2)
-      biases = {cache.tensor("summed bias", biases, [&] { return evaluate(Op::Add, biases)[0]; })};
     const Tensor joined = cache.tensor("summed filters", filters, [&] {
       return evaluate(Op::Concat, filters, {{attr::axis, 1}})[0];
     });
     begin_layer_of(rewriter.target(), sum.input(0).producer());
-    rewriter.replace(sum.output(), conv(concat(pictures, 1), joined, biases.empty() ? Tensor() : biases[0]));
+    rewriter.replace(sum.output(), conv(concat(pictures, 1), joined, summed_bias(biases, cache)));
     return true;
   });
 }

@@ -177,7 +177,7 @@ void multiply_tile(const double* a, int64_t a_pitch, const double* panel, int64_
 void multiply(const double* a, const double* b, double* c, int64_t rows, int64_t depth, int64_t columns) {
   constexpr int64_t kMostDepth = 2048 / kLanes;
   alignas(64) double panel[kMostDepth * kLanes];
-  for (int64_t first = 0; first == 0 || first < depth; first += kMostDepth) {
+  for (int64_t first = 0; first < depth; first += kMostDepth) {
     const int64_t part = std::min(kMostDepth, depth - first);
     for (int64_t column = 0; column < columns; column += kLanes) {
       const int64_t width = std::min(kLanes, columns - column);

@@ -18,7 +18,7 @@ struct TypedKernels {
   /// These give null if they have no kernel for the types. `dtype` is that of the last argument.
   TypedMap (*map)(Function function, DType dtype, DType result);
   RunningSum (*running_sum)(DType dtype);
-  /// c = a b, for dense matrices of float64.
+  /// c = a b, for dense matrices of float64 that are not empty.
   void (*multiply)(const double* a, const double* b, double* c, int64_t rows, int64_t depth, int64_t columns);
 };
 
